@@ -1,0 +1,60 @@
+//! The environment of one request. The daemon's own is never used for anything that a request starts.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::{Result, error};
+
+/// Variables as Node sees them: bytes that are not UTF-8 have become U+FFFD.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Environment(pub BTreeMap<String, String>);
+
+impl Environment {
+    pub fn of_this_process() -> Self {
+        let text = |bytes: std::ffi::OsString| bytes.to_string_lossy().into_owned();
+        Self(std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// The value, where an empty one counts as unset.
+    pub fn non_empty(&self, name: &str) -> Option<&str> {
+        self.get(name).filter(|value| !value.is_empty())
+    }
+
+    pub fn set(&mut self, name: impl Into<String>, value: impl Into<String>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    /// Every executable `program` on this `PATH`, in order. Relative entries start at `folder`.
+    pub fn programs<'a>(&'a self, program: &'a str, folder: &'a Path) -> impl Iterator<Item = PathBuf> + 'a {
+        let path = if program.contains('/') { "" } else { self.get("PATH").unwrap_or("/usr/bin:/bin") };
+        path.split(':').map(move |entry| folder.join(entry).join(program)).filter(|candidate| {
+            candidate.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        })
+    }
+
+    /// A command that runs in `folder` with exactly these variables.
+    ///
+    /// The program is looked up here because std leaves its `posix_spawn` path when it must search a changed `PATH`.
+    pub fn command(&self, program: &str, folder: &Path) -> Result<Command> {
+        let path = self.programs(program, folder).next().ok_or_else(|| error!("{program} was not found on PATH"))?;
+        let mut command = Command::new(path);
+        command.env_clear().envs(&self.0).current_dir(folder);
+        Ok(command)
+    }
+}
+
+/// Shows names only, because values can be secrets.
+impl fmt::Debug for Environment {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_set().entries(self.0.keys()).finish()
+    }
+}

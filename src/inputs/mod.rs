@@ -1,0 +1,1 @@
+//! What changed: the git snapshot, file events and fingerprints.

@@ -1,0 +1,9 @@
+//! A build daemon for Rush monorepos.
+#![allow(dead_code, unused_imports)]
+
+mod base;
+mod inputs;
+mod reactor;
+mod store;
+mod sys;
+mod workspace;

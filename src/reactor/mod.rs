@@ -1,0 +1,1 @@
+//! The event loop's machinery. It knows nothing of Rush.

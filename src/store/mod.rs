@@ -1,0 +1,1 @@
+//! What Rush keeps on disk, and our own records beside it.

@@ -1,0 +1,2 @@
+//! Every `unsafe` block.
+#![allow(unsafe_code)]

@@ -1,0 +1,1 @@
+//! Rush's configuration as plain data.
