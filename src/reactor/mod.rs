@@ -1,1 +1,82 @@
-//! The event loop's machinery. It knows nothing of Rush.
+//! The event loop's machinery: polling, signals, children and sockets. It knows nothing of Rush.
+
+mod backlog;
+mod child;
+mod children;
+mod drain;
+mod signals;
+mod socket;
+mod source;
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Instant;
+
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll};
+
+pub use backlog::Backlog;
+pub use child::{ChildEvent, Completion, Input, Spawn, Stream};
+pub use children::Children;
+pub use signals::{STOP_SIGNALS, Signals};
+pub use socket::Socket;
+pub use source::{ChildId, ConnectionId, Source};
+
+pub use crate::sys::process::Exit;
+
+/// Sources past this many stay with the kernel until the next turn.
+const EVENTS_PER_TURN_MAX: usize = 1024;
+
+pub struct Reactor {
+    poll: Poll,
+    events: Events,
+    pub children: Children,
+}
+
+/// A source that can make progress. mio is edge-triggered, so its owner remembers this until a call would block.
+#[derive(Clone, Copy, Debug)]
+pub struct Ready {
+    pub source: Source,
+    pub readable: bool,
+    pub writable: bool,
+}
+
+impl Reactor {
+    pub fn new() -> io::Result<Self> {
+        let poll = Poll::new()?;
+        let children = Children::new(poll.registry().try_clone()?);
+        Ok(Self { poll, events: Events::with_capacity(EVENTS_PER_TURN_MAX), children })
+    }
+
+    /// Reports `source` whenever `descriptor` becomes ready, until the descriptor is closed.
+    pub fn register(&self, descriptor: BorrowedFd<'_>, source: Source) -> io::Result<()> {
+        let interest = match source {
+            Source::Connection(_) => Interest::READABLE | Interest::WRITABLE,
+            _ => Interest::READABLE,
+        };
+        self.poll.registry().register(&mut SourceFd(&descriptor.as_raw_fd()), source.into(), interest)
+    }
+
+    /// Sleeps until a source is ready or `deadline` passes. What concerns children waits in [`Children::gather`].
+    pub fn poll(&mut self, deadline: Option<Instant>) -> io::Result<Vec<Ready>> {
+        let now = Instant::now();
+        let deadline = deadline.into_iter().chain(self.children.deadline(now)).min();
+        match self.poll.poll(&mut self.events, deadline.map(|deadline| deadline.saturating_duration_since(now))) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(Vec::new()),
+            result => result?,
+        }
+        let mut ready = Vec::new();
+        for event in &self.events {
+            match Source::from(event.token()) {
+                Source::Child(child, part) => self.children.note_ready(child, part),
+                Source::ChildSignal => self.children.note_child_signal(),
+                source => ready.push(Ready {
+                    source,
+                    readable: event.is_readable() || event.is_read_closed() || event.is_error(),
+                    writable: event.is_writable() || event.is_write_closed() || event.is_error(),
+                }),
+            }
+        }
+        Ok(ready)
+    }
+}

@@ -1,2 +1,5 @@
 //! Every `unsafe` block.
 #![allow(unsafe_code)]
+
+pub mod descriptor;
+pub mod process;

@@ -1,0 +1,155 @@
+//! A queue of bytes that moves to disk instead of growing in memory.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::rc::Rc;
+
+/// Above what a script may queue before it is paused, so that only builds ever spill.
+const MEMORY_BYTES_MAX: usize = 1024 * 1024;
+
+/// Small pieces are joined up to this size, so that a write moves many.
+const PIECE_BYTES: usize = 64 * 1024;
+
+pub struct Backlog {
+    spill_folder: Rc<Path>,
+    pieces: VecDeque<Piece>,
+    /// How much of the first piece is already written.
+    written_bytes: usize,
+    memory_bytes: usize,
+    /// The unlinked file that takes what memory may not, and its length.
+    spill: Option<(Rc<File>, u64)>,
+}
+
+enum Piece {
+    Memory(Vec<u8>),
+    Disk(Rc<File>, Range<u64>),
+}
+
+impl Backlog {
+    pub fn new(spill_folder: Rc<Path>) -> Self {
+        Self { spill_folder, pieces: VecDeque::new(), written_bytes: 0, memory_bytes: 0, spill: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
+    /// Whether so much is queued that a producer which can wait should.
+    pub fn is_congested(&self) -> bool {
+        self.memory_bytes > MEMORY_BYTES_MAX / 4 || self.spill.is_some()
+    }
+
+    pub fn push(&mut self, bytes: Vec<u8>) -> io::Result<()> {
+        if self.memory_bytes > MEMORY_BYTES_MAX {
+            return self.spill(&bytes);
+        }
+        self.memory_bytes += bytes.len();
+        match self.pieces.back_mut() {
+            Some(Piece::Memory(last)) if last.len() + bytes.len() <= PIECE_BYTES => last.extend(bytes),
+            _ if bytes.is_empty() => {}
+            _ => self.pieces.push_back(Piece::Memory(bytes)),
+        }
+        Ok(())
+    }
+
+    /// Queues a copy of `other`, from which nothing has been written. What is on disk is shared, not copied.
+    pub fn push_copy(&mut self, other: &Self) -> io::Result<()> {
+        for piece in &other.pieces {
+            match piece {
+                Piece::Memory(bytes) => self.push(bytes.clone())?,
+                Piece::Disk(file, range) => self.pieces.push_back(Piece::Disk(file.clone(), range.clone())),
+            }
+        }
+        Ok(())
+    }
+
+    fn spill(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let (file, length) = match &mut self.spill {
+            Some(spill) => spill,
+            None => self.spill.insert((Rc::new(unlinked_file(&self.spill_folder)?), 0)),
+        };
+        file.write_all_at(bytes, *length)?;
+        let range = *length..*length + bytes.len() as u64;
+        *length = range.end;
+        match self.pieces.back_mut() {
+            Some(Piece::Disk(last_file, last)) if Rc::ptr_eq(last_file, file) => last.end = range.end,
+            _ => self.pieces.push_back(Piece::Disk(file.clone(), range)),
+        }
+        Ok(())
+    }
+
+    /// Makes one write from the front of the queue, and returns its size.
+    pub fn write_to(&mut self, sink: &mut impl Write) -> io::Result<usize> {
+        let (count, finished) = match self.pieces.front_mut() {
+            None => return Ok(0),
+            Some(Piece::Memory(bytes)) => {
+                let count = sink.write(&bytes[self.written_bytes..])?;
+                self.written_bytes += count;
+                self.memory_bytes -= count;
+                (count, self.written_bytes == bytes.len())
+            }
+            Some(Piece::Disk(file, range)) => {
+                let mut bytes = vec![0; (range.end - range.start).min(PIECE_BYTES as u64) as usize];
+                file.read_exact_at(&mut bytes, range.start)?;
+                let count = sink.write(&bytes)?;
+                range.start += count as u64;
+                (count, range.is_empty())
+            }
+        };
+        if finished {
+            self.pieces.pop_front();
+            self.written_bytes = 0;
+            self.spill.take_if(|_| self.pieces.is_empty());
+        }
+        Ok(count)
+    }
+}
+
+fn unlinked_file(folder: &Path) -> io::Result<File> {
+    // Only the last level is made, so that a deleted workspace stays deleted.
+    let _ = fs::create_dir(folder);
+    let path = folder.join(format!("rushd-backlog-{}", nix::unistd::gettid()));
+    let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
+    fs::remove_file(path)?;
+    Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn drain(mut backlog: Backlog) -> Vec<u8> {
+        let mut all = Vec::new();
+        while !backlog.is_empty() {
+            // A short sink makes most writes partial.
+            let mut sink = [0; 50_001];
+            let count = backlog.write_to(&mut sink.as_mut_slice()).unwrap();
+            all.extend(&sink[..count]);
+        }
+        all
+    }
+
+    #[test]
+    fn a_long_queue_keeps_its_order_in_bounded_memory_and_can_be_copied() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut original = Backlog::new(folder.path().into());
+        let mut expected = Vec::new();
+        for byte in 0..=255 {
+            expected.extend([byte; 20_000]);
+            original.push(vec![byte; 20_000]).unwrap();
+        }
+        let mut copy = Backlog::new(folder.path().into());
+        copy.push_copy(&original).unwrap();
+        copy.push(b"only the copy".to_vec()).unwrap();
+        original.push(b"only the original".to_vec()).unwrap();
+
+        assert!(original.memory_bytes <= MEMORY_BYTES_MAX + 20_000);
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+        assert!(drain(original) == [&expected[..], b"only the original"].concat());
+        assert!(drain(copy) == [&expected[..], b"only the copy"].concat());
+    }
+}

@@ -1,0 +1,403 @@
+//! One child process. Its exit, the end of its output and its clean-up are separate steps.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{self, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use mio::unix::{SourceFd, pipe};
+use mio::{Interest, Registry};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use super::drain::Drain;
+use super::source::{ChildId, Part, Source};
+use crate::sys::descriptor::unread_bytes;
+use crate::sys::process::{Exit, open_pidfd, peek_exit};
+
+/// A few pipe buffers, so that a noisy compiler cannot delay a cancel.
+const PIPE_READ_BYTES_MAX: usize = 256 * 1024;
+
+/// The time between a cancel's signal and SIGKILL.
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
+
+/// Killed processes die in their own time, and nothing reports when the last of a group is gone.
+const GROUP_PROBE_INTERVAL: Duration = Duration::from_millis(5);
+
+/// A process stuck in the kernel survives SIGKILL, and must not hold the workspace for ever.
+const GROUP_WAIT_MAX: Duration = Duration::from_secs(2);
+
+pub struct Spawn {
+    /// Its program must be an absolute path, as [`crate::base::Environment::command`] makes it.
+    pub command: Command,
+    pub input: Input,
+    pub completion: Completion,
+}
+
+pub enum Input {
+    None,
+    /// These bytes, then the end of the file.
+    Bytes(Vec<u8>),
+    /// A pipe for [`super::Children::write_input`].
+    Open,
+}
+
+/// When a child that exits by itself is complete. One that fails or is cancelled always loses its group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completion {
+    /// Once it has exited, its group is killed, and its pipes are drained.
+    OnExit,
+    /// The same, but the group lives on and may keep writing, whatever the exit code.
+    OnExitKeepingGroup,
+    /// Once it has exited and both pipes have closed.
+    OnClose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Debug)]
+pub enum ChildEvent {
+    Output {
+        child: ChildId,
+        stream: Stream,
+        bytes: Vec<u8>,
+    },
+    /// All input so far is in the pipe, or was dropped because the child closed its end.
+    InputWritten {
+        child: ChildId,
+    },
+    /// The child has exited, but other processes hold its pipes open.
+    HeldOpen {
+        child: ChildId,
+    },
+    /// The last event of a child.
+    Completed {
+        child: ChildId,
+        exit: Exit,
+    },
+}
+
+impl ChildEvent {
+    pub fn child(&self) -> ChildId {
+        let (Self::Output { child, .. }
+        | Self::InputWritten { child }
+        | Self::HeldOpen { child }
+        | Self::Completed { child, .. }) = self;
+        *child
+    }
+}
+
+enum Stage {
+    Running,
+    /// It has exited, and its group runs on until the pipes close or a cancel's grace period ends.
+    AwaitingClose(Exit),
+    /// Nothing that is still meant to write is left.
+    Draining(Exit, Drain),
+    /// The leader is reaped, so the group's id must not be signalled any more.
+    AwaitingGroup {
+        exit: Exit,
+        probe_at: Instant,
+        give_up_at: Instant,
+    },
+    Complete,
+}
+
+struct OutputPipe {
+    receiver: pipe::Receiver,
+    readable: bool,
+}
+
+#[derive(Default)]
+struct InputPipe {
+    sender: Option<pipe::Sender>,
+    /// `Some` until [`ChildEvent::InputWritten`] has answered for these bytes.
+    unwritten: Option<io::Cursor<Vec<u8>>>,
+    writable: bool,
+    closes_when_written: bool,
+}
+
+pub struct Child {
+    id: ChildId,
+    process: process::Child,
+    pidfd: Option<OwnedFd>,
+    may_have_exited: bool,
+    input: InputPipe,
+    output: [Option<OutputPipe>; 2],
+    paused: bool,
+    completion: Completion,
+    /// Set by a cancel: when the group gets SIGKILL.
+    kill_at: Option<Instant>,
+    killed: bool,
+    stage: Stage,
+}
+
+impl Child {
+    pub fn spawn(id: ChildId, spawn: Spawn, registry: &Registry) -> io::Result<Self> {
+        let Spawn { mut command, input, completion } = spawn;
+        let stdin = if matches!(input, Input::None) { Stdio::null() } else { Stdio::piped() };
+        let process = command.process_group(0).stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut child = Self::adopt(id, process, completion, registry)?;
+        if let Input::Bytes(bytes) = input {
+            child.write_input(bytes);
+            child.close_input();
+        }
+        Ok(child)
+    }
+
+    /// Takes over a process that leads its own group, with whichever pipes it has.
+    pub fn adopt(
+        id: ChildId,
+        process: process::Child,
+        completion: Completion,
+        registry: &Registry,
+    ) -> io::Result<Self> {
+        let mut child = Self {
+            id,
+            pidfd: open_pidfd(process.id()).ok(),
+            process,
+            may_have_exited: false,
+            input: InputPipe::default(),
+            output: [None, None],
+            paused: false,
+            completion,
+            kill_at: None,
+            killed: false,
+            stage: Stage::Running,
+        };
+        child.may_have_exited = child.pidfd.is_none();
+        child.register(registry).inspect_err(|_| child.abandon())?;
+        Ok(child)
+    }
+
+    fn register(&mut self, registry: &Registry) -> io::Result<()> {
+        let token = |part| Source::Child(self.id, part).into();
+        if let Some(pidfd) = &self.pidfd {
+            registry.register(&mut SourceFd(&pidfd.as_raw_fd()), token(Part::Exit), Interest::READABLE)?;
+        }
+        if let Some(mut sender) = self.process.stdin.take().map(pipe::Sender::from) {
+            sender.set_nonblocking(true)?;
+            registry.register(&mut sender, token(Part::Stdin), Interest::WRITABLE)?;
+            self.input = InputPipe { sender: Some(sender), writable: true, ..InputPipe::default() };
+        }
+        let stdout = self.process.stdout.take().map(|stdout| (pipe::Receiver::from(stdout), Part::Stdout));
+        let stderr = self.process.stderr.take().map(|stderr| (pipe::Receiver::from(stderr), Part::Stderr));
+        for (slot, pipe) in self.output.iter_mut().zip([stdout, stderr]) {
+            if let Some((mut receiver, part)) = pipe {
+                receiver.set_nonblocking(true)?;
+                registry.register(&mut receiver, token(part), Interest::READABLE)?;
+                *slot = Some(OutputPipe { receiver, readable: false });
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a child that has just started and cannot be looked after.
+    pub fn abandon(&mut self) {
+        self.signal_group(Signal::SIGKILL);
+        let _ = self.process.wait();
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn needs_child_signal(&self) -> bool {
+        self.pidfd.is_none()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        matches!(self.stage, Stage::Complete)
+    }
+
+    pub fn note_ready(&mut self, part: Part) {
+        let [stdout, stderr] = &mut self.output;
+        match part {
+            Part::Stdin => self.input.writable = true,
+            Part::Stdout => stdout.iter_mut().for_each(|pipe| pipe.readable = true),
+            Part::Stderr => stderr.iter_mut().for_each(|pipe| pipe.readable = true),
+            Part::Exit => self.may_have_exited = true,
+        }
+    }
+
+    pub fn write_input(&mut self, bytes: Vec<u8>) {
+        match &mut self.input.unwritten {
+            Some(unwritten) => unwritten.get_mut().extend(bytes),
+            None => self.input.unwritten = Some(io::Cursor::new(bytes)),
+        }
+    }
+
+    pub fn close_input(&mut self) {
+        self.input.closes_when_written = true;
+        if self.input.unwritten.is_none() {
+            self.input.sender = None;
+        }
+    }
+
+    pub fn set_paused(&mut self, now: Instant, paused: bool) {
+        if std::mem::replace(&mut self.paused, paused) != paused
+            && let Stage::Draining(_, drain) = &mut self.stage
+        {
+            drain.set_paused(now, paused);
+        }
+    }
+
+    /// Sends `signal` to the group, and SIGKILL after the grace period or when called again.
+    pub fn cancel(&mut self, now: Instant, signal: Signal) {
+        if self.kill_at.is_some() {
+            self.kill_at = Some(now);
+        } else {
+            self.kill_at = Some(now + GRACE_PERIOD);
+            self.signal_group(signal);
+            // A stopped process would not see the signal until SIGKILL.
+            self.signal_group(Signal::SIGCONT);
+        }
+    }
+
+    fn signal_group(&self, signal: Signal) {
+        if !matches!(self.stage, Stage::AwaitingGroup { .. } | Stage::Complete) {
+            // It fails only when nobody is left whom we may signal.
+            let _ = killpg(self.group(), signal);
+        }
+    }
+
+    fn kill_group(&mut self) {
+        self.signal_group(Signal::SIGKILL);
+        self.killed = true;
+    }
+
+    fn group(&self) -> Pid {
+        Pid::from_raw(self.pid() as i32)
+    }
+
+    /// When [`Self::advance`] next has something to do without a new event.
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        let can_read = !self.paused && self.output.iter().flatten().any(|pipe| pipe.readable);
+        let can_write = self.input.unwritten.is_some() && (self.input.writable || self.input.sender.is_none());
+        if can_read || can_write || self.may_have_exited {
+            return Some(now);
+        }
+        let stage = match &self.stage {
+            Stage::Draining(_, drain) => drain.deadline(),
+            Stage::AwaitingGroup { probe_at, .. } => Some(*probe_at),
+            _ => None,
+        };
+        stage.into_iter().chain(self.kill_at.filter(|_| !self.killed)).min()
+    }
+
+    pub fn advance(&mut self, now: Instant, events: &mut Vec<ChildEvent>) {
+        self.flush_input(events);
+        if !self.paused {
+            self.read_output(now, events);
+        }
+        if !self.killed && self.kill_at.is_some_and(|kill_at| kill_at <= now) {
+            self.kill_group();
+        }
+        while let Some(stage) = self.next_stage(now, events) {
+            self.stage = stage;
+        }
+    }
+
+    fn next_stage(&mut self, now: Instant, events: &mut Vec<ChildEvent>) -> Option<Stage> {
+        let may_have_exited = std::mem::take(&mut self.may_have_exited);
+        let closed = self.output.iter().all(Option::is_none);
+        match self.stage {
+            Stage::Running if may_have_exited => {
+                let exit = peek_exit(self.pid()).ok()??;
+                if !closed && self.awaits_close(exit) {
+                    events.push(ChildEvent::HeldOpen { child: self.id });
+                }
+                Some(Stage::AwaitingClose(exit))
+            }
+            Stage::AwaitingClose(exit) if closed || self.killed || !self.awaits_close(exit) => {
+                if !self.spares_group(exit) {
+                    self.kill_group();
+                }
+                let unread = |pipe: &OutputPipe| unread_bytes(pipe.receiver.as_fd()).unwrap_or_default();
+                let owed_bytes = self.output.each_ref().map(|pipe| pipe.as_ref().map_or(0, unread));
+                Some(Stage::Draining(exit, Drain::new(now, owed_bytes, self.paused)))
+            }
+            Stage::Draining(exit, ref drain) if closed || drain.deadline().is_some_and(|deadline| deadline <= now) => {
+                self.read_output(now, events);
+                if self.kill_at.is_some() {
+                    self.kill_group();
+                }
+                if self.killed {
+                    self.output = [None, None];
+                }
+                // It has exited, so this does not wait.
+                let _ = self.process.wait();
+                Some(Stage::AwaitingGroup { exit, probe_at: now, give_up_at: now + GROUP_WAIT_MAX })
+            }
+            Stage::AwaitingGroup { exit, probe_at, give_up_at } if probe_at <= now => {
+                if self.killed && now < give_up_at && self.group_is_alive() {
+                    return Some(Stage::AwaitingGroup { exit, probe_at: now + GROUP_PROBE_INTERVAL, give_up_at });
+                }
+                events.push(ChildEvent::Completed { child: self.id, exit });
+                Some(Stage::Complete)
+            }
+            _ => None,
+        }
+    }
+
+    /// A shell dies of a cancel's signal at once, while the program under it is still cleaning up.
+    fn awaits_close(&self, exit: Exit) -> bool {
+        self.kill_at.is_some() || (self.completion == Completion::OnClose && exit.is_success())
+    }
+
+    fn spares_group(&self, exit: Exit) -> bool {
+        self.kill_at.is_none() && (self.completion == Completion::OnExitKeepingGroup || self.awaits_close(exit))
+    }
+
+    fn group_is_alive(&self) -> bool {
+        killpg(self.group(), None).is_ok()
+    }
+
+    /// The pipes that a spared group still holds.
+    pub fn into_open_pipes(self) -> impl Iterator<Item = pipe::Receiver> {
+        self.output.into_iter().flatten().map(|pipe| pipe.receiver)
+    }
+
+    fn read_output(&mut self, now: Instant, events: &mut Vec<ChildEvent>) {
+        for (index, stream) in [Stream::Stdout, Stream::Stderr].into_iter().enumerate() {
+            let Some(pipe) = self.output[index].as_mut().filter(|pipe| pipe.readable) else { continue };
+            let mut bytes = Vec::new();
+            match (&pipe.receiver).take(PIPE_READ_BYTES_MAX as u64).read_to_end(&mut bytes) {
+                Ok(PIPE_READ_BYTES_MAX) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => pipe.readable = false,
+                Ok(_) | Err(_) => self.output[index] = None,
+            }
+            if !bytes.is_empty() {
+                if let Stage::Draining(_, drain) = &mut self.stage {
+                    drain.note_read(now, index, bytes.len());
+                }
+                events.push(ChildEvent::Output { child: self.id, stream, bytes });
+            }
+        }
+    }
+
+    fn flush_input(&mut self, events: &mut Vec<ChildEvent>) {
+        let input = &mut self.input;
+        let Some(unwritten) = &mut input.unwritten else { return };
+        while let Some(sender) = &mut input.sender {
+            let rest = &unwritten.get_ref()[unwritten.position() as usize..];
+            if rest.is_empty() {
+                break;
+            }
+            match sender.write(rest) {
+                Ok(count) => unwritten.set_position(unwritten.position() + count as u64),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return input.writable = false,
+                Err(_) => input.sender = None,
+            }
+        }
+        input.unwritten = None;
+        if input.closes_when_written {
+            input.sender = None;
+        }
+        events.push(ChildEvent::InputWritten { child: self.id });
+    }
+}

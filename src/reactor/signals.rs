@@ -1,0 +1,32 @@
+//! Signals as a descriptor that can be polled.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::sys::signal::Signal;
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+
+/// The signals with which people and supervisors ask a program to stop.
+pub const STOP_SIGNALS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
+
+pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
+
+impl Signals {
+    pub fn catch(signals: &[Signal]) -> io::Result<Self> {
+        let (reader, writer) = UnixStream::pair()?;
+        SignalDelivery::with_pipe(reader, writer, SignalOnly, signals.iter().map(|&signal| signal as i32)).map(Self)
+    }
+
+    /// The signals that arrived since the last call.
+    pub fn take(&mut self) -> Vec<Signal> {
+        self.0.pending().filter_map(|number| Signal::try_from(number).ok()).collect()
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.get_read().as_fd()
+    }
+}
