@@ -1,0 +1,38 @@
+//! The fixture that the end-to-end tests, the parity suite and the benchmarks share.
+//!
+//! ```ignore
+//! let workspace = Workspace::new("app -> lib");
+//! let mut lib = workspace.gate("lib");
+//! let build = workspace.start("build --to app");
+//! lib.wait_for_arrival();
+//! assert_eq!(workspace.status()["workspace"]["state"], "executing");
+//! lib.release();
+//! build.finish().success();
+//! assert_eq!(workspace.take_ran(), ["lib", "app"]);
+//! ```
+//!
+//! Scripts find the programs of `bin/` on their `PATH`: `step LABEL` records a run and obeys the gate and the behaviour
+//! of that label, `compile` is a step that also writes an output, and `gate NAME` only waits.
+
+#![allow(dead_code, unused_imports, reason = "each executable that includes this module uses a part of it")]
+
+mod builder;
+mod gate;
+mod process;
+mod random;
+mod runs;
+mod status;
+mod stream;
+mod terminal;
+pub mod tools;
+mod workspace;
+
+pub use builder::Builder;
+pub use gate::Gate;
+pub use process::{Launch, Output, Process, is_alive};
+pub use random::Random;
+pub use runs::Run;
+pub use status::StatusWatch;
+pub use stream::PATIENCE;
+pub use terminal::Terminal;
+pub use workspace::{CLIENT, DAEMON, Workspace};

@@ -1,0 +1,252 @@
+//! A temporary Rush workspace with a home, an environment and a daemon of its own.
+
+use std::cell::Cell;
+use std::env;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, symlink};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::gate::Gate;
+use super::process::{Launch, Output, Process, is_alive};
+use super::runs::{self, Run};
+use super::status::StatusWatch;
+use super::tools;
+
+pub const CLIENT: &str = env!("CARGO_BIN_EXE_rushd-client");
+pub const DAEMON: &str = env!("CARGO_BIN_EXE_rushd");
+
+/// Above the time that a daemon gives its scripts before it kills them.
+const STOP_PATIENCE: Duration = Duration::from_secs(15);
+
+/// Methods that take `arguments` split them at white space; add any other with `Command::arg`. Paths are relative to
+/// the folder of rush.json.
+pub struct Workspace {
+    base: PathBuf,
+    root: PathBuf,
+    rush_version: String,
+    taken_runs: Cell<usize>,
+    _folder: TempDir,
+}
+
+impl Workspace {
+    pub(super) fn empty(root: &str, rush_version: &str) -> Self {
+        // Not under TMPDIR, which can be too long for a socket's path.
+        let folder = tempfile::Builder::new().prefix("rushd-t").tempdir_in("/tmp").unwrap();
+        let base = folder.path().canonicalize().unwrap();
+        for name in [root, "behaviours", "bin", "gates", "home", "run", "runs"] {
+            fs::create_dir_all(base.join(name)).unwrap();
+        }
+        for program in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/bin")).unwrap() {
+            let program = program.unwrap();
+            symlink(program.path(), base.join("bin").join(program.file_name())).unwrap();
+        }
+        fs::write(base.join("runs/order"), "").unwrap();
+        let git_config = "[user]\nname = test\nemail = test@example.com\n[init]\ndefaultBranch = main\n\
+                          [gc]\nauto = 0\n[maintenance]\nauto = false\n";
+        fs::write(base.join("home/.gitconfig"), git_config).unwrap();
+        let root = base.join(root);
+        Self { base, root, rush_version: rush_version.to_owned(), taken_runs: Cell::new(0), _folder: folder }
+    }
+
+    /// The temporary folder that holds the checkout (`repo`), `home`, the runtime folder (`run`) and `bin`.
+    pub fn base(&self) -> &Path {
+        &self.base
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.root.join(path)
+    }
+
+    pub fn exists(&self, path: impl AsRef<Path>) -> bool {
+        self.path(path).exists()
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: impl AsRef<Path>) -> String {
+        let path = self.path(path);
+        fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        let path = self.path(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    /// Removes a file or a whole folder.
+    pub fn remove(&self, path: impl AsRef<Path>) {
+        let path = self.path(path);
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }.unwrap();
+    }
+
+    /// Adds a line to the source file of the project in that folder.
+    pub fn edit(&self, project_folder: &str) {
+        let path = format!("{project_folder}/src/main.txt");
+        self.write(&path, self.read(&path) + "edited\n");
+    }
+
+    pub fn edit_json(&self, path: &str, change: impl FnOnce(&mut Value)) {
+        let mut value = serde_json::from_str(&self.read(path)).unwrap();
+        change(&mut value);
+        self.write(path, format!("{value:#}\n"));
+    }
+
+    /// Puts a shell script first on the `PATH`.
+    pub fn install_program(&self, name: &str, script: &str) -> PathBuf {
+        let path = self.base.join("bin").join(name);
+        // Written by a child: a descriptor of ours could leak into another test's fork and make the file busy.
+        let write = r#"rm -f "$0" && printf '#!/bin/sh\n%s\n' "$1" > "$0" && chmod +x "$0""#;
+        self.command("sh").args(["-c", write]).arg(&path).arg(script).run().success();
+        path
+    }
+
+    /// Any program, in the root and with a clean environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.root).env_clear();
+        command.env("PATH", format!("{}/bin:{}", self.base.display(), env::var("PATH").unwrap()));
+        command.env("HOME", self.base.join("home")).env("GIT_CONFIG_NOSYSTEM", "1");
+        command.env("RUSHD_RUNTIME_DIR", self.base.join("run"));
+        command.env("RUSHD_NATIVE_RUSH", self.base.join("bin/native-rush"));
+        command
+    }
+
+    fn command_with(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
+        let mut command = self.command(program);
+        command.args(arguments.split_whitespace());
+        command
+    }
+
+    pub fn client(&self, arguments: &str) -> Command {
+        self.command_with(CLIENT, arguments)
+    }
+
+    /// Native Rush, in the release that the workspace pins.
+    #[track_caller]
+    pub fn native_rush(&self, arguments: &str) -> Command {
+        self.command_with(tools::rush(&self.rush_version, "rush"), arguments)
+    }
+
+    #[track_caller]
+    pub fn native_rushx(&self, arguments: &str) -> Command {
+        self.command_with(tools::rush(&self.rush_version, "rushx"), arguments)
+    }
+
+    /// Runs the client to its end.
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> Output {
+        self.client(arguments).run()
+    }
+
+    /// Starts the client in the background.
+    pub fn start(&self, arguments: &str) -> Process {
+        self.client(arguments).start()
+    }
+
+    /// Runs git, which must succeed, and returns its trimmed output.
+    #[track_caller]
+    pub fn git(&self, arguments: &str) -> String {
+        self.command_with("git", arguments).run().success().stdout.trim_end().to_owned()
+    }
+
+    #[track_caller]
+    pub fn commit(&self) {
+        self.git("add --all");
+        self.git("commit --quiet --allow-empty --message change");
+    }
+
+    /// Holds the scripts that run `gate NAME`, and the steps with that label.
+    pub fn gate(&self, name: &str) -> Gate {
+        Gate::new(&self.base.join("gates"), name)
+    }
+
+    /// From now on, steps with that label end by running `script`, such as `exit 3`. No input changes.
+    pub fn set_behaviour(&self, label: &str, script: &str) {
+        fs::write(self.base.join("behaviours").join(label.replace('/', "_")), script).unwrap();
+    }
+
+    /// The steps that have started since the last take, in order.
+    pub fn take_runs(&self) -> Vec<Run> {
+        let mut runs = runs::read_all(&self.base.join("runs"));
+        runs.split_off(self.taken_runs.replace(runs.len()))
+    }
+
+    /// The labels of [`Self::take_runs`].
+    pub fn take_ran(&self) -> Vec<String> {
+        self.take_runs().into_iter().map(|run| run.label).collect()
+    }
+
+    /// The same by name, for steps whose order is free.
+    pub fn take_ran_sorted(&self) -> Vec<String> {
+        let mut labels = self.take_ran();
+        labels.sort();
+        labels
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        let output = self.run("daemon status --json");
+        serde_json::from_str(&output.stdout).unwrap_or_else(|error| panic!("{error}: {output}"))
+    }
+
+    /// The daemon must be running.
+    #[track_caller]
+    pub fn watch_status(&self) -> StatusWatch {
+        StatusWatch::new(self.start("daemon status --json --watch"))
+    }
+
+    #[track_caller]
+    pub fn wait_for_state(&self, state: &str) -> Value {
+        self.watch_status().wait_for_state(state)
+    }
+
+    #[track_caller]
+    pub fn daemon_pid(&self) -> Pid {
+        Pid::from_raw(serde_json::from_value(self.status()["pid"].take()).expect("a running daemon"))
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        let daemons = listeners(&self.base.join("run"));
+        if !daemons.is_empty() && self.root.is_dir() {
+            let _ = self.start("daemon stop").finish_within(STOP_PATIENCE);
+        }
+        for daemon in daemons.into_iter().filter(|&daemon| is_alive(daemon)) {
+            let _ = kill(daemon, Signal::SIGKILL);
+        }
+    }
+}
+
+/// Who listens on the sockets under `folder`. The kernel can tell even for a daemon that no longer answers.
+fn listeners(folder: &Path) -> Vec<Pid> {
+    let mut pids = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let Ok(kind) = entry.file_type() else { continue };
+        if kind.is_dir() {
+            pids.extend(listeners(&entry.path()));
+        } else if kind.is_socket()
+            && let Ok(socket) = UnixStream::connect(entry.path())
+            && let Ok(peer) = getsockopt(&socket, PeerCredentials)
+            && peer.pid() > 0
+            && Pid::from_raw(peer.pid()) != Pid::this()
+        {
+            pids.push(Pid::from_raw(peer.pid()));
+        }
+    }
+    pids
+}
