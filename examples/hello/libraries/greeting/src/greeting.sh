@@ -1,0 +1,1 @@
+greeting() { echo "$(salutation), ${1:-$(audience)}!"; }

@@ -1,0 +1,2 @@
+salutation() { echo Hello; }
+audience() { echo world; }
