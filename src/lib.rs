@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod base;
+mod engine;
 mod inputs;
 mod reactor;
 mod store;

@@ -1,0 +1,146 @@
+//! Who has the workspace and who waits for it, first in first out, and the lease that goes with it.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::vocabulary::{Action, Class, Refusal, RequestId};
+
+#[derive(Default)]
+pub(super) struct Admission {
+    waiting: VecDeque<Waiter>,
+    admitted: Vec<RequestId>,
+    /// The class of everything in `admitted`.
+    class: Option<Class>,
+    lock: Lock,
+}
+
+struct Waiter {
+    request: RequestId,
+    class: Class,
+    deadline: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Lock {
+    /// We do not hold it, and know of nobody who does.
+    #[default]
+    Unclaimed,
+    Taking,
+    Probing,
+    /// A probe has just found it free.
+    Free,
+    Foreign,
+    Held,
+    Releasing,
+}
+
+impl Admission {
+    pub fn submit(&mut self, request: RequestId, class: Class, deadline: Option<Instant>) {
+        self.waiting.push_back(Waiter { request, class, deadline });
+    }
+
+    /// Removes a waiting request, and says whether it was one.
+    pub fn withdraw(&mut self, request: RequestId) -> bool {
+        let position = self.waiting.iter().position(|waiter| waiter.request == request);
+        position.and_then(|position| self.waiting.remove(position)).is_some()
+    }
+
+    pub fn finish(&mut self, request: RequestId) {
+        self.admitted.retain(|&admitted| admitted != request);
+    }
+
+    pub fn lock_answered(&mut self, is_ours: bool) {
+        self.lock = match self.lock {
+            Lock::Taking if is_ours => Lock::Held,
+            Lock::Probing if is_ours => Lock::Free,
+            _ => Lock::Foreign,
+        };
+    }
+
+    pub fn lock_may_be_free(&mut self) {
+        if self.lock == Lock::Foreign {
+            self.lock = Lock::Unclaimed;
+        }
+    }
+
+    pub fn lease_released(&mut self) {
+        self.lock = Lock::Unclaimed;
+    }
+
+    pub fn holds_lease(&self) -> bool {
+        matches!(self.lock, Lock::Held | Lock::Releasing)
+    }
+
+    pub fn is_releasing(&self) -> bool {
+        self.lock == Lock::Releasing
+    }
+
+    pub fn admitted(&self) -> &[RequestId] {
+        &self.admitted
+    }
+
+    pub fn waiting(&self) -> impl ExactSizeIterator<Item = RequestId> {
+        self.waiting.iter().map(|waiter| waiter.request)
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.waiting.iter().filter_map(|waiter| waiter.deadline).min()
+    }
+
+    /// Releases the lease once nothing needs it, and returns the action that does so.
+    pub fn release(&mut self, has_runs: bool) -> Option<Action> {
+        // With no class, the lease has just been taken for whoever is first in line.
+        let is_wanted = self.class.is_none() && self.waiting.front().is_some_and(|first| first.class != Class::Native);
+        if self.lock != Lock::Held || is_wanted || has_runs || !self.admitted.is_empty() {
+            return None;
+        }
+        self.lock = Lock::Releasing;
+        Some(Action::ReleaseLease)
+    }
+
+    pub fn decide(&mut self, now: Instant, actions: &mut VecDeque<Action>) {
+        loop {
+            self.admit(actions);
+            // Nobody has waited yet while the lock is only changing hands.
+            if matches!(self.lock, Lock::Taking | Lock::Probing | Lock::Releasing) {
+                return;
+            }
+            let is_late = |waiter: &Waiter| waiter.deadline.is_some_and(|deadline| deadline <= now);
+            let Some(late) = self.waiting.iter().position(is_late).and_then(|late| self.waiting.remove(late)) else {
+                return;
+            };
+            actions.push_back(Action::Refuse { request: late.request, refusal: Refusal::OutOfPatience });
+        }
+    }
+
+    fn admit(&mut self, actions: &mut VecDeque<Action>) {
+        if self.admitted.is_empty() && !self.holds_lease() {
+            self.class = None;
+        }
+        let first = self.waiting.front().map(|first| first.class);
+        let count = match (first, self.class, self.lock) {
+            (Some(Class::SharedBuild), None | Some(Class::SharedBuild), Lock::Held) => {
+                self.waiting.iter().take_while(|waiter| waiter.class == Class::SharedBuild).count()
+            }
+            (Some(Class::Exclusive), None, Lock::Held) | (Some(Class::Native), None, Lock::Free) => 1,
+            (Some(Class::Native), None, Lock::Unclaimed) => {
+                self.lock = Lock::Probing;
+                return actions.push_back(Action::ProbeLock);
+            }
+            (Some(_), None, Lock::Unclaimed | Lock::Free) => {
+                self.lock = Lock::Taking;
+                return actions.push_back(Action::TakeLease);
+            }
+            // What we know of others is too old for the next request.
+            (None, _, Lock::Foreign | Lock::Free) => return self.lock = Lock::Unclaimed,
+            _ => return,
+        };
+        if self.lock == Lock::Free {
+            self.lock = Lock::Unclaimed;
+        }
+        let batch: Vec<_> = self.waiting.drain(..count).map(|waiter| waiter.request).collect();
+        self.class = first;
+        self.admitted.extend(&batch);
+        actions.push_back(Action::Admit(batch));
+    }
+}

@@ -1,0 +1,296 @@
+//! One request's way through its plan, and the judgement whether a step is up to date for it.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::ledger::{Entry, Ledger, Standing};
+use super::plan::{Fingerprint, OperationKey, Plan, Policy, Reuse, Role};
+use super::vocabulary::{Action, Cause, RequestId, RunId, Status};
+
+pub(super) struct Build {
+    pub request: RequestId,
+    pub plan: Rc<Plan>,
+    pub policy: Policy,
+    pub stage: Stage,
+    /// Counts up with each plan, so a build with a higher one has read its inputs no earlier.
+    pub sequence: u64,
+    /// The number of the last run that started before this build was planned.
+    pub last_earlier_run: u64,
+    /// Whether another build has been at work during this one.
+    pub had_company: bool,
+    /// The last run that it was given a slot for, so that equals take turns.
+    pub last_turn: Option<RunId>,
+    nodes: Vec<Node>,
+    ready: VecDeque<usize>,
+    queue: BinaryHeap<(Duration, Reverse<usize>)>,
+    parked: Vec<usize>,
+    /// The longest path from each step to the end. It is worked out only once something must run.
+    remaining_paths: Vec<Duration>,
+    unsettled_count: usize,
+    unsettled_target_count: usize,
+    has_failed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Attended,
+    /// Its client has left with an early failure.
+    Continuing,
+    /// Only runs that are being stopped are left.
+    Cancelled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Waiting {
+        dependency_count: usize,
+    },
+    /// Its dependencies are settled, and it is about to be examined.
+    Ready,
+    Inspecting,
+    /// It must run, and waits for a slot.
+    Queued(Cause),
+    /// It will be examined afresh once the obstacle has gone.
+    Parked(Obstacle),
+    Attached(RunId),
+    Settled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    Run(RunId),
+    Inspection(OperationKey),
+    /// A newer build is about to replace outputs that this step reads or writes.
+    NewerStep(RequestId, usize),
+    /// An older build still relies on this step of its own, which it runs with other settings.
+    OlderStep(RequestId, usize),
+}
+
+#[derive(Clone, Copy)]
+struct Node {
+    state: State,
+    /// The ledger's fingerprint of the outputs when the step was settled.
+    seen_outputs: Fingerprint,
+    /// What the step and all below it are to its consumers.
+    summary: Below,
+}
+
+/// What a step is built on.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Below {
+    pub basis: Fingerprint,
+    pub finished_ns: i64,
+    /// The last run that this build took part in there, or 0.
+    run_number: u64,
+}
+
+impl Build {
+    pub fn new(request: RequestId, plan: Rc<Plan>, policy: Policy, sequence: u64, last_earlier_run: u64) -> Self {
+        let waiting = |dependency_count| Node {
+            state: State::Waiting { dependency_count },
+            seen_outputs: Fingerprint::default(),
+            summary: Below::default(),
+        };
+        let mut build = Self {
+            request,
+            policy,
+            stage: Stage::Attended,
+            sequence,
+            last_earlier_run,
+            had_company: false,
+            last_turn: None,
+            nodes: plan.steps.iter().map(|step| waiting(step.dependencies.len())).collect(),
+            ready: VecDeque::new(),
+            queue: BinaryHeap::new(),
+            parked: Vec::new(),
+            remaining_paths: Vec::new(),
+            unsettled_count: plan.steps.len(),
+            unsettled_target_count: plan.steps.iter().filter(|step| step.is_target).count(),
+            has_failed: false,
+            plan: plan.clone(),
+        };
+        for step in (0..plan.steps.len()).filter(|&step| plan.steps[step].dependencies.is_empty()) {
+            build.set_state(step, State::Ready);
+        }
+        build
+    }
+
+    pub fn state(&self, step: usize) -> State {
+        self.nodes[step].state
+    }
+
+    /// The lists may keep steps that have moved on. Their readers check the state.
+    pub fn set_state(&mut self, step: usize, next: State) {
+        let previous = std::mem::replace(&mut self.nodes[step].state, next);
+        assert_ne!(previous, State::Settled, "step {step} cannot become {next:?}");
+        match next {
+            State::Ready => self.ready.push_back(step),
+            State::Queued(_) => self.queue.push((self.remaining_paths[step], Reverse(step))),
+            State::Parked(_) => self.parked.push(step),
+            State::Settled => {
+                self.unsettled_count -= 1;
+                self.unsettled_target_count -= usize::from(self.plan.steps[step].is_target);
+            }
+            State::Waiting { .. } | State::Inspecting | State::Attached(_) => {}
+        }
+    }
+
+    pub fn take_ready(&mut self) -> Option<usize> {
+        std::iter::from_fn(|| self.ready.pop_front()).find(|&step| self.nodes[step].state == State::Ready)
+    }
+
+    pub fn enqueue(&mut self, step: usize, cause: Cause, ledger: &Ledger) {
+        if self.remaining_paths.is_empty() {
+            self.remaining_paths = remaining_paths(&self.plan, ledger);
+        }
+        self.set_state(step, State::Queued(cause));
+    }
+
+    /// The queued step with the longest remaining path.
+    pub fn first_queued(&mut self) -> Option<(usize, Cause)> {
+        loop {
+            let &(_, Reverse(step)) = self.queue.peek()?;
+            match self.state(step) {
+                State::Queued(cause) => return Some((step, cause)),
+                _ => self.queue.pop(),
+            };
+        }
+    }
+
+    pub fn parked(&self) -> impl Iterator<Item = (usize, Obstacle)> {
+        self.parked.iter().filter_map(|&step| match self.state(step) {
+            State::Parked(obstacle) => Some((step, obstacle)),
+            _ => None,
+        })
+    }
+
+    pub fn unpark(&mut self, step: usize) {
+        self.parked.retain(|&parked| parked != step);
+        self.set_state(step, State::Ready);
+    }
+
+    pub fn unsettled(&self) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(|&step| self.state(step) != State::Settled)
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.unsettled_count == 0
+    }
+
+    pub fn can_fail_early(&self) -> bool {
+        self.stage == Stage::Attended && self.policy.fails_early && self.has_failed && self.unsettled_target_count == 0
+    }
+
+    /// Whether the outputs of `step` are still to be made or read.
+    pub fn relies_on(&self, step: usize) -> bool {
+        let mut steps = std::iter::once(step).chain(self.plan.all_consumers(step));
+        self.stage != Stage::Cancelled && steps.any(|step| self.state(step) != State::Settled)
+    }
+
+    /// Whether another build has replaced outputs below `step` since this one settled them.
+    pub fn is_overtaken(&self, step: usize, ledger: &Ledger) -> bool {
+        self.had_company
+            && self.plan.all_dependencies(step).any(|below| {
+                let planned = &self.plan.steps[below];
+                planned.role != Role::NoOp && ledger.get(planned.key).outputs != self.nodes[below].seen_outputs
+            })
+    }
+
+    pub fn below(&self, step: usize) -> Below {
+        let summaries = || self.plan.steps[step].dependencies.iter().map(|&dependency| &self.nodes[dependency].summary);
+        Below {
+            basis: summaries().map(|summary| summary.basis).sum(),
+            finished_ns: summaries().map(|summary| summary.finished_ns).max().unwrap_or_default(),
+            run_number: summaries().map(|summary| summary.run_number).max().unwrap_or_default(),
+        }
+    }
+
+    /// Why the step must run, if it must.
+    pub fn judge(&self, step: usize, entry: &Entry) -> Option<Cause> {
+        let planned = &self.plan.steps[step];
+        let below = self.below(step);
+        let dependencies_hold = match planned.reuse {
+            _ if !self.policy.is_incremental => return Some(Cause::NotIncremental),
+            Reuse::Never => return Some(Cause::NeverReused),
+            Reuse::Cache => entry.record.basis == self.plan.ideal(step).basis,
+            // As in Rush, a dependency that ran for this request counts as changed, whatever its inputs.
+            Reuse::SkipFile => {
+                planned.waives_dependencies
+                    || (entry.record.basis == below.basis && entry.run_number >= below.run_number)
+            }
+        };
+        if entry.record.standing != Standing::Reusable {
+            Some(Cause::Record(entry.record.standing))
+        } else if entry.record.inputs != planned.inputs {
+            Some(Cause::Inputs)
+        } else if !dependencies_hold {
+            let recency = |&&step: &&usize| (self.nodes[step].summary.run_number, self.nodes[step].summary.finished_ns);
+            Some(Cause::Dependency(planned.dependencies.iter().max_by_key(recency).copied()))
+        } else {
+            None
+        }
+    }
+
+    /// Settles a step that lets its consumers go ahead. `entry` describes its outputs, unless it is a no-op.
+    pub fn pass(&mut self, step: usize, entry: Option<&Entry>, run: Option<RunId>) {
+        let (below, ideal) = (self.below(step), self.plan.ideal(step));
+        let basis = match entry {
+            None if below.basis == ideal.basis => ideal.outputs,
+            None => self.plan.steps[step].inputs.and(below.basis),
+            Some(entry) if entry.record.basis == below.basis => entry.outputs,
+            // Its outputs were made from other dependencies than those that its consumers will see.
+            Some(entry) => entry.outputs.and(below.basis),
+        };
+        let node = &mut self.nodes[step];
+        node.seen_outputs = entry.map(|entry| entry.outputs).unwrap_or_default();
+        node.summary = Below {
+            basis,
+            finished_ns: below.finished_ns.max(entry.map_or(0, |entry| entry.record.finished_ns)),
+            run_number: below.run_number.max(run.map_or(0, |run| run.0)),
+        };
+        self.set_state(step, State::Settled);
+        for &consumer in self.plan.clone().consumers(step) {
+            match self.state(consumer) {
+                State::Waiting { dependency_count: 1 } => self.set_state(consumer, State::Ready),
+                State::Waiting { dependency_count } => {
+                    self.set_state(consumer, State::Waiting { dependency_count: dependency_count - 1 });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Settles a step that failed or was aborted, and with it all its consumers.
+    pub fn fail(&mut self, step: usize, status: Status, actions: &mut VecDeque<Action>) {
+        self.has_failed |= status == Status::Failure;
+        let inherited = if status == Status::Failure { Status::Blocked { by: step } } else { status };
+        let mut pending = VecDeque::from([(step, status)]);
+        while let Some((step, status)) = pending.pop_front() {
+            if self.state(step) != State::Settled {
+                self.set_state(step, State::Settled);
+                self.report(step, status, actions);
+                pending.extend(self.plan.consumers(step).iter().map(|&consumer| (consumer, inherited)));
+            }
+        }
+    }
+
+    pub fn report(&self, step: usize, status: Status, actions: &mut VecDeque<Action>) {
+        if self.plan.steps[step].role != Role::Unselected {
+            actions.push_back(Action::Settle { request: self.request, step, status });
+        }
+    }
+}
+
+/// An operation that has never run counts as an average one.
+fn remaining_paths(plan: &Plan, ledger: &Ledger) -> Vec<Duration> {
+    let known: Vec<_> = plan.steps.iter().filter_map(|step| ledger.duration(step.key)).collect();
+    let average = known.iter().sum::<Duration>().checked_div(known.len() as u32).unwrap_or(Duration::from_secs(1));
+    let mut paths = vec![Duration::ZERO; plan.steps.len()];
+    for (index, step) in plan.steps.iter().enumerate().rev() {
+        let own = if step.role == Role::Script { ledger.duration(step.key).unwrap_or(average) } else { Duration::ZERO };
+        paths[index] = own + plan.consumers(index).iter().map(|&consumer| paths[consumer]).max().unwrap_or_default();
+    }
+    paths
+}

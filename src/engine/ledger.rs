@@ -1,0 +1,94 @@
+//! What each operation's outputs on disk were made from.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::plan::{Fingerprint, OperationKey};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// The operation's own inputs. Where nobody knows what the outputs hold, a value that occurs nowhere else.
+    pub inputs: Fingerprint,
+    /// The outputs of its dependencies, direct or not, as they were when it ran.
+    pub basis: Fingerprint,
+    pub standing: Standing,
+    /// Wall-clock time, to order native Rush's skip files against.
+    pub finished_ns: i64,
+    /// How long its script last took, or 0.
+    pub duration_ms: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Standing {
+    #[default]
+    NeverBuilt,
+    Reusable,
+    /// The last run failed, was cancelled, or had its inputs changed under it.
+    Unfinished,
+    /// The last run wrote to stderr, so Rush would run it again.
+    Warned,
+    /// A build that left it out found it out of date.
+    Revoked,
+    OutputsDamaged,
+    /// Native Rush ran it, or removed its skip file, and left nothing that we can adopt.
+    ChangedByNativeRush,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Entry {
+    pub record: Record,
+    /// Stands for the outputs, in the basis of consumers.
+    pub outputs: Fingerprint,
+    /// Whether the disk is known to agree with the record.
+    pub is_verified: bool,
+    /// The number of the run that made the record, or 0.
+    pub run_number: u64,
+}
+
+pub(super) struct Ledger {
+    entries: Vec<Entry>,
+    last_unique: Fingerprint,
+}
+
+impl Ledger {
+    /// `seed` must differ between daemons, whose records meet on disk.
+    pub fn new(seed: Fingerprint) -> Self {
+        Self { entries: Vec::new(), last_unique: seed }
+    }
+
+    pub fn get(&self, key: OperationKey) -> Entry {
+        self.entries.get(key.0).copied().unwrap_or_default()
+    }
+
+    pub fn get_mut(&mut self, key: OperationKey) -> &mut Entry {
+        if self.entries.len() <= key.0 {
+            self.entries.resize(key.0 + 1, Entry::default());
+        }
+        &mut self.entries[key.0]
+    }
+
+    pub fn set(&mut self, key: OperationKey, record: Record, run_number: u64) {
+        let entry = self.get_mut(key);
+        *entry = Entry { record, outputs: record.inputs.and(record.basis), run_number, ..*entry };
+    }
+
+    /// Notes that the outputs have changed to nobody knows what, so that nothing built on them counts later.
+    pub fn void(&mut self, key: OperationKey, standing: Standing) -> Record {
+        let record = Record { inputs: self.unique(), standing, ..self.get(key).record };
+        self.set(key, record, 0);
+        record
+    }
+
+    pub fn unique(&mut self) -> Fingerprint {
+        self.last_unique = self.last_unique.and(self.last_unique);
+        self.last_unique
+    }
+
+    pub fn duration(&self, key: OperationKey) -> Option<Duration> {
+        let milliseconds = self.get(key).record.duration_ms;
+        (milliseconds > 0).then(|| Duration::from_millis(milliseconds.into()))
+    }
+}

@@ -1,0 +1,151 @@
+//! Decisions, with no I/O and no clock: admission, batches, scheduling, fan-out and the workspace's state.
+//!
+//! The same events in the same order give the same actions.
+
+mod admission;
+mod build;
+mod ledger;
+mod plan;
+mod scheduler;
+mod vocabulary;
+mod work;
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use admission::Admission;
+use build::{Stage, State};
+pub use ledger::{Record, Standing};
+pub use plan::{Fingerprint, OperationKey, Plan, Policy, Reuse, Role, Step};
+use scheduler::Scheduler;
+pub use vocabulary::*;
+use work::Phase;
+
+pub struct Engine {
+    admission: Admission,
+    scheduler: Scheduler,
+    state: WorkspaceState,
+    /// Admitted requests that are past their last operation.
+    concluded: BTreeSet<RequestId>,
+    /// Finished requests whose result may still have to wait for the release of the lease.
+    unanswered: Vec<RequestId>,
+}
+
+impl Engine {
+    /// `seed` must differ between daemons, whose records meet on disk.
+    pub fn new(slot_count: u32, seed: Fingerprint) -> Self {
+        Self {
+            admission: Admission::default(),
+            scheduler: Scheduler::new(slot_count.max(1), seed),
+            state: WorkspaceState::Idle,
+            concluded: BTreeSet::new(),
+            unanswered: Vec::new(),
+        }
+    }
+
+    /// Notes what happened. Nothing is admitted or started before [`Self::decide`], so a turn's requests are one batch.
+    pub fn handle(&mut self, now: Instant, event: Event) {
+        let (admission, scheduler) = (&mut self.admission, &mut self.scheduler);
+        match event {
+            Event::Submitted { request, class, patience } => {
+                admission.submit(request, class, patience.and_then(|patience| now.checked_add(patience)));
+            }
+            Event::Planned { request, plan, policy } => scheduler.add(request, plan, policy),
+            Event::Cancelled { request } if admission.withdraw(request) => {
+                scheduler.actions.push_back(Action::Refuse { request, refusal: Refusal::Cancelled });
+            }
+            Event::Cancelled { request } => scheduler.cancel(request),
+            Event::Finished { request } => {
+                admission.finish(request);
+                self.concluded.remove(&request);
+                self.unanswered.push(request);
+            }
+            Event::LockAnswered { is_ours } => admission.lock_answered(is_ours),
+            Event::LockMayBeFree => admission.lock_may_be_free(),
+            Event::LeaseReleased => admission.lease_released(),
+            Event::RecordFound { key, record } => {
+                scheduler.ledger.set(key, record, 0);
+                scheduler.ledger.get_mut(key).is_verified = false;
+            }
+            Event::Disturbed { key } => scheduler.ledger.get_mut(key).is_verified = false,
+            Event::Inspected { key, evidence } => scheduler.inspected(key, evidence),
+            Event::RunExited { run } => scheduler.run_exited(run),
+            Event::RunEnded { run, result } => scheduler.run_ended(run, result),
+            Event::RunClosed { run } => drop(scheduler.work.runs.remove(&run)),
+        }
+    }
+
+    /// What to do about the events so far, in order. Performing it may bring new events.
+    pub fn decide(&mut self, now: Instant) -> Vec<Action> {
+        let planned: Vec<_> = self.scheduler.work.builds.keys().copied().collect();
+        self.scheduler.decide();
+        self.concluded.extend(planned.into_iter().filter(|request| !self.scheduler.work.builds.contains_key(request)));
+        self.update_state();
+
+        let is_busy = !self.scheduler.work.runs.is_empty() || !self.scheduler.work.inspections.is_empty();
+        self.scheduler.actions.extend(self.admission.release(is_busy));
+        if !self.admission.is_releasing() {
+            self.scheduler.actions.extend(self.unanswered.drain(..).map(|request| Action::Reply { request }));
+        }
+        self.admission.decide(now, &mut self.scheduler.actions);
+        self.update_state();
+        self.scheduler.actions.drain(..).collect()
+    }
+
+    fn update_state(&mut self) {
+        let working = self.admission.admitted().iter().filter(|request| !self.concluded.contains(request));
+        let stage = |request| self.scheduler.work.builds.get(request).map_or(Stage::Attended, |build| build.stage);
+        let stages: Vec<_> = working.map(stage).collect();
+        let state = if stages.contains(&Stage::Attended) {
+            WorkspaceState::Executing
+        } else if stages.contains(&Stage::Continuing) {
+            WorkspaceState::Draining
+        } else if self.admission.is_releasing() || (self.admission.holds_lease() && self.state != WorkspaceState::Idle)
+        {
+            WorkspaceState::Cleanup
+        } else {
+            WorkspaceState::Idle
+        };
+        if std::mem::replace(&mut self.state, state) != state {
+            self.scheduler.actions.push_back(Action::EnterState(state));
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.admission.deadline()
+    }
+
+    pub fn record(&self, key: OperationKey) -> Record {
+        self.scheduler.ledger.get(key).record
+    }
+
+    /// The requests that wait for admission, first in line first.
+    pub fn waiting(&self) -> impl ExactSizeIterator<Item = RequestId> {
+        self.admission.waiting()
+    }
+
+    pub fn admitted(&self) -> &[RequestId] {
+        self.admission.admitted()
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = OperationKey> {
+        let runs = self.scheduler.work.runs.values();
+        runs.filter(|run| run.phase != Phase::Ended && !run.is_stopping).map(|run| run.planned().key)
+    }
+
+    /// The operations that have not started, and that no build has found up to date yet.
+    pub fn queued(&self) -> BTreeSet<OperationKey> {
+        let steps = self.scheduler.work.builds.values().flat_map(|build| {
+            let has_not_started = |&step: &usize| !matches!(build.state(step), State::Attached(_));
+            build.unsettled().filter(has_not_started).map(|step| &build.plan.steps[step])
+        });
+        steps.filter(|step| step.role == Role::Script).map(|step| step.key).collect()
+    }
+
+    /// The builds that have nothing running because other builds are in their way or hold every slot.
+    pub fn stalled(&self) -> impl Iterator<Item = RequestId> {
+        let work = &self.scheduler.work;
+        let is_stalled = |request| !work.runs.is_empty() && !work.runs.values().any(|run| run.serves(request));
+        work.builds.keys().copied().filter(move |&request| is_stalled(request))
+    }
+}

@@ -1,0 +1,151 @@
+//! What one build request asks for: its operations, as they stood when its inputs were read.
+
+use std::collections::HashMap;
+use std::iter::Sum;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Digest;
+
+/// An operation's identity across requests and reloads. Keys are dense.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OperationKey(pub usize);
+
+/// Stands for some content. Equal fingerprints mean equal content.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint(pub u128);
+
+impl Fingerprint {
+    pub fn and(self, other: Self) -> Self {
+        Digest::of([self.0.to_le_bytes(), other.0.to_le_bytes()].as_flattened()).into()
+    }
+}
+
+impl From<Digest> for Fingerprint {
+    fn from(Digest(bytes): Digest) -> Self {
+        Self(u128::from_le_bytes(std::array::from_fn(|index| bytes[index])))
+    }
+}
+
+/// Joins a set, whose order must not matter, without hashing.
+impl Sum for Fingerprint {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        Self(parts.fold(0, |sum, part| sum.wrapping_add(part.0)))
+    }
+}
+
+/// One operation within a plan.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub key: OperationKey,
+    /// Equal for the operations of one project.
+    pub project: usize,
+    /// Indexes of earlier steps.
+    pub dependencies: Vec<usize>,
+    pub role: Role,
+    pub reuse: Reuse,
+    /// The command and the declared variables: what two requests can disagree on without any edit.
+    pub settings: Fingerprint,
+    /// The settings and the operation's own files.
+    pub inputs: Fingerprint,
+    pub weight: u32,
+    /// Whether a change in its dependencies alone is no reason to run it.
+    pub waives_dependencies: bool,
+    /// Whether its project is selected and has no selected consumer.
+    pub is_target: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Script,
+    NoOp,
+    /// It has a script that this request does not run. It still orders and blocks its consumers.
+    Unselected,
+}
+
+/// How an earlier result may stand in for a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reuse {
+    Never,
+    SkipFile,
+    Cache,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    consumers: Vec<Vec<usize>>,
+    ideals: Vec<Ideal>,
+    indexes: HashMap<OperationKey, usize>,
+}
+
+/// The fingerprints that a step has when it and everything below it is built from the plan's inputs.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ideal {
+    pub basis: Fingerprint,
+    pub outputs: Fingerprint,
+}
+
+/// How a request wants its plan carried out.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    /// The environment and umask. Runs are shared only between requests that agree on it.
+    pub context: Fingerprint,
+    pub parallelism: u32,
+    pub oversubscribes: bool,
+    pub is_incremental: bool,
+    pub fails_early: bool,
+    pub is_dry_run: bool,
+}
+
+impl Plan {
+    pub fn new(steps: Vec<Step>) -> Self {
+        let mut consumers = vec![Vec::new(); steps.len()];
+        let mut ideals: Vec<Ideal> = Vec::with_capacity(steps.len());
+        for (index, step) in steps.iter().enumerate() {
+            step.dependencies.iter().for_each(|&dependency| consumers[dependency].push(index));
+            let basis = step.dependencies.iter().map(|&dependency| ideals[dependency].outputs).sum();
+            ideals.push(Ideal { basis, outputs: step.inputs.and(basis) });
+        }
+        let indexes = steps.iter().enumerate().map(|(index, step)| (step.key, index)).collect();
+        Self { steps, consumers, ideals, indexes }
+    }
+
+    pub(super) fn consumers(&self, step: usize) -> &[usize] {
+        &self.consumers[step]
+    }
+
+    pub(super) fn ideal(&self, step: usize) -> Ideal {
+        self.ideals[step]
+    }
+
+    pub(super) fn step_of(&self, key: OperationKey) -> Option<usize> {
+        self.indexes.get(&key).copied()
+    }
+
+    /// The dependencies of `step`, direct or not.
+    pub(super) fn all_dependencies(&self, step: usize) -> impl Iterator<Item = usize> {
+        self.reachable(step, |step| &self.steps[step].dependencies)
+    }
+
+    /// The consumers of `step`, direct or not.
+    pub(super) fn all_consumers(&self, step: usize) -> impl Iterator<Item = usize> {
+        self.reachable(step, |step| &self.consumers[step])
+    }
+
+    pub(super) fn depends_on(&self, step: usize, key: OperationKey) -> bool {
+        self.step_of(key)
+            .is_some_and(|wanted| wanted < step && self.all_dependencies(step).any(|found| found == wanted))
+    }
+
+    fn reachable<'a>(&self, start: usize, edges: impl Fn(usize) -> &'a [usize]) -> impl Iterator<Item = usize> {
+        let mut seen = vec![false; self.steps.len()];
+        let mut stack = vec![start];
+        let walk = std::iter::from_fn(move || {
+            let step = stack.pop()?;
+            stack.extend(edges(step).iter().filter(|&&next| !std::mem::replace(&mut seen[next], true)));
+            Some(step)
+        });
+        walk.skip(1)
+    }
+}

@@ -1,0 +1,313 @@
+//! Moves every build forward: skips what is up to date, shares runs, and hands out the slots.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::build::{Build, Obstacle, Stage, State};
+use super::ledger::{Entry, Ledger, Record, Standing};
+use super::plan::{Fingerprint, OperationKey, Plan, Policy, Reuse, Role};
+use super::vocabulary::{Action, Cause, Evidence, Keep, RequestId, RunId, RunResult, Status};
+use super::work::{Phase, Run, Work};
+
+pub(super) struct Scheduler {
+    pub work: Work,
+    pub ledger: Ledger,
+    pub actions: VecDeque<Action>,
+    slot_count: u32,
+    plan_count: u64,
+    run_count: u64,
+}
+
+impl Scheduler {
+    pub fn new(slot_count: u32, seed: Fingerprint) -> Self {
+        let (work, ledger, actions) = (Work::default(), Ledger::new(seed), VecDeque::new());
+        Self { work, ledger, actions, slot_count, plan_count: 0, run_count: 0 }
+    }
+
+    pub fn add(&mut self, request: RequestId, plan: Rc<Plan>, policy: Policy) {
+        // The new plan may have seen an edit that is undone before the run ends.
+        for run in self.work.runs.values_mut() {
+            let has_changed = |step: usize| {
+                let theirs = &run.plan.steps[step];
+                let ours = plan.step_of(theirs.key).map(|ours| &plan.steps[ours]);
+                ours.is_some_and(|ours| ours.settings == theirs.settings && ours.inputs != theirs.inputs)
+            };
+            run.is_spoiled |= has_changed(run.step) || run.plan.all_dependencies(run.step).any(has_changed);
+        }
+        self.plan_count += 1;
+        self.work.builds.insert(request, Build::new(request, plan, policy, self.plan_count, self.run_count));
+        if self.work.builds.len() > 1 {
+            self.work.builds.values_mut().for_each(|build| build.had_company = true);
+        }
+    }
+
+    pub fn cancel(&mut self, request: RequestId) {
+        let Some(build) = self.work.builds.get_mut(&request) else { return };
+        build.stage = Stage::Cancelled;
+        for step in build.unsettled().collect::<Vec<_>>() {
+            if let State::Attached(id) = self.work.builds[&request].state(step) {
+                let is_needed = self.work.is_needed(&self.work.runs[&id]);
+                let Some(run) = self.work.runs.get_mut(&id) else { continue };
+                if !is_needed {
+                    // The client stays for the run's last words, and until its ports and files are free.
+                    run.is_stopping = true;
+                    self.actions.push_back(Action::Stop { run: id, request });
+                    continue;
+                }
+                run.subscribers.retain(|&(subscriber, _)| subscriber != request);
+            }
+            self.work.build(request).fail(step, Status::Aborted, &mut self.actions);
+        }
+    }
+
+    pub fn decide(&mut self) {
+        loop {
+            self.examine_ready();
+            if !self.unpark() && !self.fill_slot() {
+                break;
+            }
+        }
+        let Work { builds, runs, queued, .. } = &mut self.work;
+        builds.retain(|&request, build| {
+            let awaits = |phase| runs.values().any(|run| run.phase == phase && run.serves(request));
+            if awaits(Phase::Ended) {
+                return true;
+            }
+            if build.is_settled() {
+                self.actions.push_back(Action::Conclude { request });
+                return false;
+            }
+            if build.can_fail_early() && !awaits(Phase::Exited) {
+                build.stage = Stage::Continuing;
+                self.actions.push_back(Action::FailEarly { request });
+            }
+            true
+        });
+        if builds.is_empty() {
+            queued.clear();
+        }
+    }
+
+    fn examine_ready(&mut self) {
+        for request in self.work.builds.keys().copied().collect::<Vec<_>>() {
+            while let Some(step) = self.work.build(request).take_ready() {
+                self.examine(request, step);
+            }
+        }
+    }
+
+    fn examine(&mut self, request: RequestId, step: usize) {
+        let build = &self.work.builds[&request];
+        let planned = &build.plan.steps[step];
+        let (key, role) = (planned.key, planned.role);
+        if role == Role::NoOp {
+            return self.pass(request, step, Status::NoOp, None, None);
+        }
+        let entry = self.ledger.get(key);
+        let cause = build.judge(step, &entry);
+        if let Some((id, run)) = self.work.run_of(key) {
+            let is_usable = run.phase == Phase::Ended && cause.is_none() && entry.is_verified;
+            match cause {
+                Some(cause) if build.policy.is_dry_run => return self.conclude_examination(request, step, Some(cause)),
+                Some(cause) if role == Role::Script && run.suits(build, step) => {
+                    return self.attach(request, step, id, cause);
+                }
+                _ if is_usable => {}
+                _ => return self.work.build(request).set_state(step, State::Parked(Obstacle::Run(id))),
+            }
+        }
+        if self.work.inspections.contains_key(&key) {
+            return self.work.build(request).set_state(step, State::Parked(Obstacle::Inspection(key)));
+        }
+        let runs_anyway = role == Role::Script && matches!(cause, Some(Cause::NotIncremental | Cause::NeverReused));
+        if entry.is_verified || runs_anyway {
+            return self.conclude_examination(request, step, cause);
+        }
+        self.work.inspections.insert(key, (request, step));
+        self.work.build(request).set_state(step, State::Inspecting);
+        self.actions.push_back(Action::Inspect { request, step });
+    }
+
+    pub fn inspected(&mut self, key: OperationKey, evidence: Evidence) {
+        let Some((request, step)) = self.work.inspections.remove(&key) else { return };
+        let build = self.work.builds.get(&request).filter(|build| build.state(step) == State::Inspecting);
+        let known = self.ledger.get(key).record;
+        match (evidence, build) {
+            (Evidence::Intact, _) => {}
+            (Evidence::SkipFile { written_ns }, Some(build)) => {
+                // A skip file knows nothing of dependencies, so only its age can tell whether it has seen them.
+                let below = build.below(step);
+                let basis = if written_ns >= below.finished_ns { below.basis } else { self.ledger.unique() };
+                let inputs = build.plan.steps[step].inputs;
+                let record = Record { inputs, basis, standing: Standing::Reusable, finished_ns: written_ns, ..known };
+                self.ledger.set(key, record, 0);
+                self.actions.push_back(Action::Remember { key, record });
+            }
+            (Evidence::SkipFile { .. }, None) => return,
+            (Evidence::Void(standing), _) if known.standing != standing => {
+                self.actions.push_back(Action::Remember { key, record: self.ledger.void(key, standing) });
+            }
+            (Evidence::Void(_), _) => {}
+        }
+        let entry = self.ledger.get_mut(key);
+        // Other inputs may yet match a skip file that these do not.
+        entry.is_verified = !matches!(evidence, Evidence::Void(_));
+        if let Some(build) = build {
+            let cause = build.judge(step, entry);
+            self.conclude_examination(request, step, cause);
+        }
+    }
+
+    fn conclude_examination(&mut self, request: RequestId, step: usize, cause: Option<Cause>) {
+        let build = self.work.build(request);
+        let planned = &build.plan.steps[step];
+        let (key, entry) = (planned.key, self.ledger.get(planned.key));
+        match (planned.role, cause) {
+            (Role::Script, Some(cause)) if build.policy.is_dry_run => {
+                self.actions.push_back(Action::Predict { request, step, cause });
+                // Outputs that do not exist yet count like those of a no-op, and are newer than any record.
+                return self.pass(request, step, Status::Success, None, Some(RunId(u64::MAX)));
+            }
+            (Role::Script, Some(cause)) => {
+                build.enqueue(step, cause, &self.ledger);
+                let queued = self.work.queued.entry(key).or_default();
+                if !queued.contains(&(request, step)) {
+                    queued.push((request, step));
+                }
+                return;
+            }
+            (Role::Unselected, Some(_))
+                if planned.reuse == Reuse::SkipFile
+                    && !build.policy.is_dry_run
+                    && entry.run_number <= build.last_earlier_run =>
+            {
+                self.actions.push_back(Action::Revoke { request, step });
+                if entry.record.standing == Standing::Reusable {
+                    let record = Record { standing: Standing::Revoked, ..entry.record };
+                    self.ledger.set(key, record, entry.run_number);
+                    self.actions.push_back(Action::Remember { key, record });
+                }
+            }
+            _ => {}
+        }
+        self.pass(request, step, Status::Skipped, Some(&entry), None);
+    }
+
+    fn pass(&mut self, request: RequestId, step: usize, status: Status, entry: Option<&Entry>, run: Option<RunId>) {
+        let build = self.work.build(request);
+        build.report(step, status, &mut self.actions);
+        build.pass(step, entry, run);
+    }
+
+    fn attach(&mut self, request: RequestId, step: usize, run: RunId, cause: Cause) {
+        self.work.runs.entry(run).and_modify(|run| run.subscribers.push((request, step)));
+        self.work.build(request).set_state(step, State::Attached(run));
+        self.actions.push_back(Action::Attach { request, step, run, cause });
+    }
+
+    /// Returns whether any step was freed.
+    fn unpark(&mut self) -> bool {
+        let parked = self.work.builds.values().flat_map(|build| build.parked().map(|parked| (build.request, parked)));
+        let freed: Vec<_> = parked.filter(|&(_, (_, obstacle))| !self.work.still_stands(obstacle)).collect();
+        for &(request, (step, _)) in &freed {
+            self.work.build(request).unpark(step);
+        }
+        !freed.is_empty()
+    }
+
+    /// Starts or parks one step of the build that has the least so far. Returns whether there was one.
+    fn fill_slot(&mut self) -> bool {
+        let total_load = self.work.load(None);
+        if total_load >= self.slot_count {
+            return false;
+        }
+        let queued = |build: &mut Build| Some((build.request, build.first_queued()?));
+        let heads: Vec<_> = self.work.builds.values_mut().filter_map(queued).collect();
+        let candidates = heads.into_iter().filter_map(|(request, (step, cause))| {
+            let (build, load) = (&self.work.builds[&request], self.work.load(Some(request)));
+            let limit = build.policy.parallelism.clamp(1, self.slot_count);
+            let weight = build.plan.steps[step].weight.min(limit);
+            let fits = load + weight <= limit && total_load + weight <= self.slot_count;
+            let rank = (build.stage == Stage::Continuing, load, build.last_turn, build.sequence);
+            (load < limit && (fits || build.policy.oversubscribes)).then_some((rank, request, step, cause, weight))
+        });
+        let Some((_, request, step, cause, weight)) = candidates.min_by_key(|&(rank, ..)| rank) else { return false };
+        match self.work.obstacle(&self.work.builds[&request], step) {
+            Some(obstacle) => self.work.build(request).set_state(step, State::Parked(obstacle)),
+            None => self.start(request, step, cause, weight),
+        }
+        true
+    }
+
+    fn start(&mut self, request: RequestId, step: usize, cause: Cause, weight: u32) {
+        self.run_count += 1;
+        let id = RunId(self.run_count);
+        let build = self.work.build(request);
+        build.last_turn = Some(id);
+        let planned = &build.plan.steps[step];
+        let (key, may_restore) = (planned.key, planned.reuse == Reuse::Cache && build.policy.is_incremental);
+        let run = Run {
+            plan: build.plan.clone(),
+            step,
+            sequence: build.sequence,
+            context: build.policy.context,
+            basis: build.below(step).basis,
+            weight,
+            subscribers: Vec::new(),
+            phase: Phase::Active,
+            is_stopping: false,
+            is_spoiled: build.is_overtaken(step, &self.ledger),
+        };
+        self.work.runs.insert(id, run);
+        self.actions.push_back(Action::Remember { key, record: self.ledger.void(key, Standing::Unfinished) });
+        self.ledger.get_mut(key).is_verified = true;
+        self.actions.push_back(Action::Start { run: id, request, step, may_restore });
+        self.attach(request, step, id, cause);
+
+        // Whoever else was queued for the operation now adopts this run or waits for it.
+        for (request, step) in self.work.queued.remove(&key).unwrap_or_default() {
+            if let Some(build) = self.work.builds.get_mut(&request)
+                && matches!(build.state(step), State::Queued(_) | State::Parked(_))
+            {
+                build.unpark(step);
+            }
+        }
+    }
+
+    pub fn run_exited(&mut self, id: RunId) {
+        self.work.runs.entry(id).and_modify(|run| run.phase = Phase::Exited);
+    }
+
+    pub fn run_ended(&mut self, id: RunId, result: RunResult) {
+        let Some(run) = self.work.runs.get_mut(&id) else { return };
+        run.phase = Phase::Ended;
+        let (key, ideal) = (run.planned().key, run.plan.ideal(run.step));
+        let is_sound = result.status.lets_consumers_run() && result.inputs_held && !run.is_spoiled;
+        let basis = if result.status == Status::FromCache { ideal.basis } else { run.basis };
+        let mut record = Record { finished_ns: result.finished_ns, ..self.ledger.get(key).record };
+        if is_sound {
+            let standing = if result.is_reusable { Standing::Reusable } else { Standing::Warned };
+            record =
+                Record { inputs: run.planned().inputs, basis, standing, duration_ms: result.duration_ms, ..record };
+        }
+        self.ledger.set(key, record, id.0);
+        // Native Rush may run an operation that we keep nothing of, and no guard would tell us.
+        self.ledger.get_mut(key).is_verified &= is_sound;
+        let keep = match record.standing {
+            Standing::Reusable if basis == ideal.basis => Keep::Everywhere,
+            Standing::Reusable => Keep::Locally,
+            _ => Keep::Nothing,
+        };
+        self.actions.push_back(Action::Close { run: id, keep });
+        self.actions.push_back(Action::Remember { key, record });
+
+        let entry = self.ledger.get(key);
+        for (request, step) in run.subscribers.clone() {
+            if result.status.lets_consumers_run() {
+                self.pass(request, step, result.status, Some(&entry), Some(id));
+            } else {
+                self.work.build(request).fail(step, result.status, &mut self.actions);
+            }
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Everything that the engine is told, and everything that it answers.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::ledger::{Record, Standing};
+use super::plan::{OperationKey, Plan, Policy};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub u64);
+
+/// One execution or restoration of an operation, for any number of requests. Ids count up from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunId(pub(super) u64);
+
+#[derive(Debug)]
+pub enum Event {
+    /// A request wants the workspace. It waits no longer than `patience`.
+    Submitted {
+        request: RequestId,
+        class: Class,
+        patience: Option<Duration>,
+    },
+    /// The inputs of an admitted build have been read.
+    Planned {
+        request: RequestId,
+        plan: Rc<Plan>,
+        policy: Policy,
+    },
+    /// Withdraws a waiting request, or stops a planned build. A second one stops its runs again.
+    Cancelled {
+        request: RequestId,
+    },
+    /// An admitted request, which has no plan or is concluded, has no child left.
+    Finished {
+        request: RequestId,
+    },
+
+    /// The answer to [`Action::TakeLease`] and [`Action::ProbeLock`].
+    LockAnswered {
+        is_ours: bool,
+    },
+    /// Whoever kept us from the lock may have gone.
+    LockMayBeFree,
+    LeaseReleased,
+
+    /// A record that an earlier or another daemon left.
+    RecordFound {
+        key: OperationKey,
+        record: Record,
+    },
+    /// The operation's skip file or outputs may have changed.
+    Disturbed {
+        key: OperationKey,
+    },
+    Inspected {
+        key: OperationKey,
+        evidence: Evidence,
+    },
+
+    /// The run's processes are gone, so its slot is free.
+    RunExited {
+        run: RunId,
+    },
+    /// The run's result is known, so its consumers can go ahead.
+    RunEnded {
+        run: RunId,
+        result: RunResult,
+    },
+    /// The run's record and cache entry are written, so its outputs can be replaced.
+    RunClosed {
+        run: RunId,
+    },
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    TakeLease,
+    /// Find out whether the lock is free, without keeping it.
+    ProbeLock,
+    ReleaseLease,
+    EnterState(WorkspaceState),
+
+    /// These requests have the workspace. Each is answered with `Planned` or `Finished`.
+    Admit(Vec<RequestId>),
+    /// The request never got the workspace, and the engine has forgotten it.
+    Refuse {
+        request: RequestId,
+        refusal: Refusal,
+    },
+
+    /// Compare the step's record with the disk, and answer with `Inspected` even if the request has gone.
+    Inspect {
+        request: RequestId,
+        step: usize,
+    },
+    /// Store the record.
+    Remember {
+        key: OperationKey,
+        record: Record,
+    },
+    /// Remove the skip file of an unselected step that is out of date, as Rush does.
+    Revoke {
+        request: RequestId,
+        step: usize,
+    },
+
+    /// Restore or execute the step. `RunExited`, `RunEnded` and `RunClosed` must follow.
+    Start {
+        run: RunId,
+        request: RequestId,
+        step: usize,
+        may_restore: bool,
+    },
+    /// Nobody needs the run now that `request` is cancelled.
+    Stop {
+        run: RunId,
+        request: RequestId,
+    },
+    /// Write the skip file and cache entry that `keep` allows, and answer with `RunClosed`.
+    Close {
+        run: RunId,
+        keep: Keep,
+    },
+
+    /// The request gets the run's output so far, and all that follows until the step is settled.
+    Attach {
+        request: RequestId,
+        step: usize,
+        run: RunId,
+        cause: Cause,
+    },
+    /// A dry run would have run the step.
+    Predict {
+        request: RequestId,
+        step: usize,
+        cause: Cause,
+    },
+    Settle {
+        request: RequestId,
+        step: usize,
+        status: Status,
+    },
+    /// The request's failure is settled, so its client can leave. Its work goes on until `Conclude`.
+    FailEarly {
+        request: RequestId,
+    },
+    /// Every step is settled and recorded. Answer with `Finished`.
+    Conclude {
+        request: RequestId,
+    },
+    /// Send the result. If no other work remains, the lease is released by now.
+    Reply {
+        request: RequestId,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    SharedBuild,
+    Exclusive,
+    /// Exclusive, and takes Rush's lock by itself.
+    Native,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    OutOfPatience,
+    Cancelled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkspaceState {
+    Executing,
+    /// Only work whose client has left.
+    Draining,
+    /// No operation is left, and the lease is not released yet.
+    Cleanup,
+    Idle,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// The disk is as the record says.
+    Intact,
+    /// Somebody else's skip file vouches for the step's inputs.
+    SkipFile { written_ns: i64 },
+    /// The record does not hold, for this reason.
+    Void(Standing),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RunResult {
+    pub status: Status,
+    /// Whether the inputs of the step and of all its dependencies still are what the plan says.
+    pub inputs_held: bool,
+    /// Whether Rush's rules on warnings let the result be reused.
+    pub is_reusable: bool,
+    pub finished_ns: i64,
+    pub duration_ms: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Keep {
+    Nothing,
+    /// The result holds for the dependencies' outputs as they are here.
+    Locally,
+    /// The result holds wherever the inputs are the same.
+    Everywhere,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Skipped,
+    NoOp,
+    FromCache,
+    Success,
+    SuccessWithWarnings,
+    Aborted,
+    Blocked { by: usize },
+    Failure,
+}
+
+impl Status {
+    pub fn lets_consumers_run(self) -> bool {
+        !matches!(self, Self::Aborted | Self::Blocked { .. } | Self::Failure)
+    }
+}
+
+/// Why a step is not up to date.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    NotIncremental,
+    NeverReused,
+    Record(Standing),
+    Inputs,
+    /// The direct dependency that changed last.
+    Dependency(Option<usize>),
+}

@@ -1,0 +1,159 @@
+//! All work in the workspace, and the rules by which different builds share it or keep out of each other's way.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use super::build::{Build, Obstacle, Stage, State};
+use super::plan::{Fingerprint, OperationKey, Plan, Step};
+use super::vocabulary::{RequestId, RunId};
+
+#[derive(Default)]
+pub(super) struct Work {
+    pub builds: BTreeMap<RequestId, Build>,
+    pub runs: BTreeMap<RunId, Run>,
+    /// The step that asked for each inspection under way.
+    pub inspections: HashMap<OperationKey, (RequestId, usize)>,
+    /// The steps that have been queued for each operation. Some may have moved on since.
+    pub queued: HashMap<OperationKey, Vec<(RequestId, usize)>>,
+}
+
+pub(super) struct Run {
+    /// The plan and step of the build that started it, which may have gone since.
+    pub plan: Rc<Plan>,
+    pub step: usize,
+    pub sequence: u64,
+    pub context: Fingerprint,
+    pub basis: Fingerprint,
+    pub weight: u32,
+    pub subscribers: Vec<(RequestId, usize)>,
+    pub phase: Phase,
+    pub is_stopping: bool,
+    /// Whether it is known to have seen other inputs than its plan's, so that it must not be recorded.
+    pub is_spoiled: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// It holds a slot.
+    Active,
+    /// Its inputs and outputs are being looked at.
+    Exited,
+    /// Its outputs are final, and are being archived.
+    Ended,
+}
+
+impl Run {
+    pub fn planned(&self) -> &Step {
+        &self.plan.steps[self.step]
+    }
+
+    pub fn serves(&self, request: RequestId) -> bool {
+        self.subscribers.iter().any(|&(subscriber, _)| subscriber == request)
+    }
+
+    /// Whether the run gives `build` what it asked for at `step`, or the same from newer inputs.
+    pub fn suits(&self, build: &Build, step: usize) -> bool {
+        let has_same_inputs = !self.is_spoiled
+            && self.plan.ideal(self.step).outputs == build.plan.ideal(step).outputs
+            && self.basis == build.below(step).basis;
+        !self.is_stopping
+            && self.phase != Phase::Ended
+            && self.context == build.policy.context
+            && self.planned().settings == build.plan.steps[step].settings
+            && (has_same_inputs || (self.sequence > build.sequence && self.has_settings_of(build, step)))
+    }
+
+    fn has_settings_of(&self, build: &Build, step: usize) -> bool {
+        build.plan.all_dependencies(step).map(|below| &build.plan.steps[below]).all(|below| {
+            self.plan.step_of(below.key).is_some_and(|own| self.plan.steps[own].settings == below.settings)
+        })
+    }
+
+    fn conflicts_with(&self, build: &Build, step: usize) -> bool {
+        let (running, wanted) = (self.planned(), &build.plan.steps[step]);
+        if running.key == wanted.key {
+            return true;
+        }
+        // No graph orders two different commands, and in one project they may well write the same files.
+        let is_other_command = running.project == wanted.project && build.plan.step_of(running.key).is_none();
+        self.phase != Phase::Ended
+            && !self.serves(build.request)
+            && (is_other_command
+                || build.plan.depends_on(step, running.key)
+                || self.plan.depends_on(self.step, wanted.key))
+    }
+}
+
+impl Work {
+    pub fn build(&mut self, request: RequestId) -> &mut Build {
+        self.builds.get_mut(&request).expect("a build stays until none of its steps or runs is left")
+    }
+
+    pub fn run_of(&self, key: OperationKey) -> Option<(RunId, &Run)> {
+        self.runs.iter().find(|(_, run)| run.planned().key == key).map(|(&id, run)| (id, run))
+    }
+
+    /// The weight of the runs that hold slots, for one request or for all.
+    pub fn load(&self, request: Option<RequestId>) -> u32 {
+        let counts = |run: &&Run| run.phase == Phase::Active && request.is_none_or(|request| run.serves(request));
+        self.runs.values().filter(counts).map(|run| run.weight).sum()
+    }
+
+    /// What keeps a queued step from starting although a slot is free.
+    pub fn obstacle(&self, build: &Build, step: usize) -> Option<Obstacle> {
+        if !build.had_company {
+            return None;
+        }
+        let key = build.plan.steps[step].key;
+        let run = self.runs.iter().find(|(_, run)| run.conflicts_with(build, step));
+        run.map(|(&id, _)| Obstacle::Run(id))
+            .or_else(|| self.inspections.contains_key(&key).then_some(Obstacle::Inspection(key)))
+            .or_else(|| self.older_disagreement(build, step))
+            .or_else(|| self.newer_replacement(build, step))
+    }
+
+    /// Without this, a build would run its consumers on outputs made with somebody else's parameters.
+    fn older_disagreement(&self, build: &Build, step: usize) -> Option<Obstacle> {
+        let wanted = &build.plan.steps[step];
+        self.builds.values().filter(|older| older.sequence < build.sequence).find_map(|older| {
+            let theirs = older.plan.step_of(wanted.key)?;
+            (older.plan.steps[theirs].settings != wanted.settings && older.relies_on(theirs))
+                .then_some(Obstacle::OlderStep(older.request, theirs))
+        })
+    }
+
+    /// Without this, a long build would keep starting consumers of an operation that a newer one must run again.
+    fn newer_replacement(&self, build: &Build, step: usize) -> Option<Obstacle> {
+        std::iter::once(step).chain(build.plan.all_dependencies(step)).find_map(|own| {
+            let ours = &build.plan.steps[own];
+            let replaces = |&&(request, theirs): &&(RequestId, usize)| {
+                self.builds.get(&request).is_some_and(|newer| {
+                    newer.sequence > build.sequence
+                        && is_about_to_run(newer, theirs)
+                        && newer.plan.steps[theirs].settings == ours.settings
+                        && (own != step || newer.plan.ideal(theirs).outputs != build.plan.ideal(own).outputs)
+                })
+            };
+            self.queued.get(&ours.key)?.iter().find(replaces).map(|&(newer, theirs)| Obstacle::NewerStep(newer, theirs))
+        })
+    }
+
+    pub fn still_stands(&self, obstacle: Obstacle) -> bool {
+        match obstacle {
+            Obstacle::Run(run) => self.runs.contains_key(&run),
+            Obstacle::Inspection(key) => self.inspections.contains_key(&key),
+            Obstacle::NewerStep(request, step) => self.builds.get(&request).is_some_and(|it| is_about_to_run(it, step)),
+            Obstacle::OlderStep(request, step) => self.builds.get(&request).is_some_and(|it| it.relies_on(step)),
+        }
+    }
+
+    /// Whether any subscriber of the run still wants its result.
+    pub fn is_needed(&self, run: &Run) -> bool {
+        run.subscribers.iter().any(|(request, _)| self.builds[request].stage != Stage::Cancelled)
+    }
+}
+
+/// A step that waits for another build does not count, so that two builds never wait for each other.
+fn is_about_to_run(build: &Build, step: usize) -> bool {
+    matches!(build.state(step), State::Queued(_) | State::Parked(Obstacle::Run(_)))
+}
