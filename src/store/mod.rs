@@ -1,1 +1,17 @@
 //! What Rush keeps on disk, and our own records beside it.
+
+mod archive;
+pub mod cache;
+mod chunk_log;
+mod files;
+mod journal;
+mod lease;
+mod operation_log;
+mod pending_entry;
+pub mod skip_file;
+mod tool;
+
+pub use chunk_log::{Chunk, ChunkReader};
+pub use journal::Journal;
+pub use lease::{Holder, HolderKind, Lease, LeaseError};
+pub use operation_log::{LogSummary, OperationLog};

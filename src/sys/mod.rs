@@ -3,3 +3,6 @@
 
 pub mod descriptor;
 pub mod process;
+
+pub mod local_time;
+pub mod process_table;

@@ -1,0 +1,131 @@
+//! Saving and restoring with the real `tar`, including entries and output folders that must do no harm.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
+
+use super::*;
+use crate::store::{Chunk, ChunkReader, OperationLog};
+
+/// A project with the output `lib/old`, beside a folder `outside` that nothing may touch.
+struct Fixture {
+    root: tempfile::TempDir,
+    entry: Entry,
+}
+
+impl Fixture {
+    fn new(output_folders: &[&str]) -> Self {
+        let root = tempfile::tempdir().unwrap();
+        let entry = Entry {
+            cache_folder: root.path().join("common/temp/build-cache"),
+            id: "a/1".into(),
+            project_folder: root.path().join("a"),
+            output_folders: output_folders.iter().map(|&name| name.into()).collect(),
+            log_id: "build".into(),
+            log_base: "a.build".into(),
+            environment: Environment::of_this_process(),
+        };
+        let fixture = Self { root, entry };
+        fixture.shell("mkdir -p a/lib outside && echo old > a/lib/old && echo kept > outside/file");
+        fixture
+    }
+
+    fn shell(&self, script: &str) {
+        let output = Command::new("sh").args(["-ec", script]).current_dir(&self.root).output().unwrap();
+        assert!(output.status.success(), "{script}: {output:?}");
+    }
+
+    #[track_caller]
+    fn assert_unharmed(&self) {
+        self.shell("test \"$(ls outside) $(cat outside/file) $(ls a/lib)\" = 'file kept old'");
+    }
+
+    fn stored(&self) -> Vec<PathBuf> {
+        list_files(&self.entry.cache_folder, vec![PathBuf::new()]).unwrap()
+    }
+}
+
+#[test]
+fn restores_outputs_logs_and_duration() {
+    let mut fixture = Fixture::new(&["./lib/", "lib/deep", "-C", "never/made"]);
+    fixture.entry.environment.set("TAR_OPTIONS", "--exclude=old");
+    let Fixture { entry, .. } = &fixture;
+    let project = &entry.project_folder;
+    let long = format!("lib/deep/{}", "é".repeat(100));
+    let names = [b"lib/old", &b"-C/--help"[..], b"lib/a\nb", b"lib/a\\nb", b"lib/ \xff*", long.as_bytes()];
+    let paths = names.map(|name| project.join(OsStr::from_bytes(name)));
+    fixture.shell("mkdir a/-C a/lib/deep; chmod 755 a/lib/old");
+    paths.iter().zip(names).for_each(|(path, name)| fs::write(path, name).unwrap());
+    let mut log = OperationLog::create(project, &entry.log_base).unwrap();
+    log.write(true, b"warning");
+    log.finish().unwrap();
+    assert_eq!(restore(entry), Restored::Miss);
+    save(entry, 12.5, || true).unwrap();
+    assert!(contains(&entry.cache_folder, &entry.id));
+
+    fixture.shell("rm -r a/-C a/rush-logs a/lib; ln -s ../outside a/lib; mkdir -p a/never/made");
+    let Restored::Hit { non_cached_duration_ms: Some(12.5), chunk_log: Some(chunk_log) } = restore(entry) else {
+        panic!("{:?}", restore(entry));
+    };
+    paths.iter().zip(names).for_each(|(path, name)| assert_eq!(fs::read(path).unwrap(), name));
+    assert!(ChunkReader::open(&chunk_log).unwrap().eq([Chunk { is_stderr: true, text: "warning\n".into() }]));
+    fixture.shell("test -x a/lib/old; test ! -e a/never/made; test $(ls outside) = file");
+    fixture.shell("grep -q warning a/rush-logs/a.build.error.log; grep -q a/1 a/rush-logs/a.build.cache.log");
+}
+
+#[test]
+fn a_bad_entry_changes_nothing() {
+    let scripts = [
+        ": > $entry",
+        "echo text > $entry",
+        "tar -czf $entry -T /dev/null",
+        "tar -czf - lib | head -c -4 > $entry",
+        "echo x > package.json; tar -czf $entry lib package.json",
+        "tar -Pczf $entry lib ../outside/file",
+        "tar -Pczf $entry --transform \"s,.*,${PWD%/*}/outside/new,\" lib/new",
+        "tar -czf $entry --transform 's,.*,link/new,' lib/new",
+        "ln -s ../../outside lib/link; tar -czf $entry lib",
+        "ln -s ${PWD%/*}/outside lib/link; tar -czf $entry lib/link lib/new --transform 's,lib/new,lib/link/new,'",
+        "mkfifo lib/pipe; tar -czf $entry lib",
+    ];
+    for script in scripts {
+        let fixture = Fixture::new(&["lib"]);
+        fixture.shell("mkdir -p made/lib common/temp/build-cache/a; echo new > made/lib/new; ln -s ../outside a/link");
+        fixture.shell(&format!("entry=$PWD/common/temp/build-cache/a/1; cd made; {script}"));
+        assert!(matches!(restore(&fixture.entry), Restored::Bad(_)), "{script}");
+        fixture.assert_unharmed();
+        assert_eq!(fixture.entry.project_folder.join(RUSH_TEMP_FOLDER).read_dir().unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn output_folders_stay_inside_the_project() {
+    let mut fixture = Fixture::new(&["lib"]);
+    save(&fixture.entry, 1.0, || true).unwrap();
+    fixture.shell("ln -s ../outside a/link");
+    let absolute = fixture.root.path().join("outside").display().to_string();
+    for name in ["", ".", "..", "../outside", "lib/../..", &absolute, "link/file", ".rush"] {
+        fixture.entry.output_folders = vec!["lib".into(), name.into()];
+        assert!(matches!(restore(&fixture.entry), Restored::Bad(_)), "{name}");
+        assert!(save(&fixture.entry, 1.0, || true).is_err(), "{name}");
+        fixture.assert_unharmed();
+    }
+}
+
+#[test]
+fn an_entry_appears_whole_or_not_at_all() {
+    let fixture = Fixture::new(&["lib"]);
+    let entry = &fixture.entry;
+    fixture.shell("mkdir -p common/temp/build-cache/rushd.temp; : > common/temp/build-cache/rushd.temp/abandoned");
+    save(entry, 1.0, || false).unwrap();
+    assert_eq!(fixture.stored(), [""; 0].map(PathBuf::from));
+
+    fixture.shell("ln -s old a/lib/link");
+    assert!(save(entry, 1.0, || true).unwrap_err().to_string().contains("\"lib/link\" is a symbolic link"));
+    fixture.shell("rm a/lib/link");
+    let another_writer_finishes_first =
+        || !contains(&entry.cache_folder, &entry.id) && save(entry, 1.0, || true).is_ok();
+    save(entry, 2.0, another_writer_finishes_first).unwrap();
+    assert_eq!(fixture.stored(), [PathBuf::from("a/1")]);
+    assert!(matches!(restore(entry), Restored::Hit { non_cached_duration_ms: Some(2.0), .. }));
+}

@@ -1,0 +1,257 @@
+//! Our own records, as a file of changes that outlives the daemon and that other daemons can follow.
+//!
+//! Each line is `[version, key, record]`, with `null` for a removal. Only the holder of the lease writes.
+
+use std::borrow::Borrow;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::marker::PhantomData;
+use std::mem;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::files;
+use crate::base::{Context, Result};
+
+/// Raise this when the meaning of a record changes.
+const VERSION: u32 = 1;
+/// A longer line is read in pieces, none of which parses.
+const LINE_BYTES_MAX: u64 = 64 << 20;
+/// Below this many dead lines a rewrite costs more than reading them.
+const DEAD_LINES_MIN: usize = 1000;
+
+pub struct Journal<T> {
+    temp_folder: PathBuf,
+    path: PathBuf,
+    opened: Option<Opened>,
+    replaced: bool,
+    record: PhantomData<T>,
+}
+
+/// Holding the file open keeps its inode number from being reused, so the number identifies it.
+struct Opened {
+    file: File,
+    inode: u64,
+    /// The end of the last whole line that was read or written here.
+    offset: u64,
+    /// How much of the file was looked at. It is past `offset` when the last line is torn.
+    seen_bytes: u64,
+    has_more: bool,
+    line_count: usize,
+}
+
+impl<T: Serialize + DeserializeOwned> Journal<T> {
+    /// Touches no file.
+    pub fn new(temp_folder: &Path) -> Self {
+        let path = temp_folder.join("rushd/records");
+        Self { temp_folder: temp_folder.to_owned(), path, opened: None, replaced: false, record: PhantomData }
+    }
+
+    /// Up to `count` changes that this value has neither read nor written, oldest first. `None` is a removal.
+    pub fn catch_up(&mut self, count: usize) -> Vec<(String, Option<T>)> {
+        let on_disk = self.path.metadata().ok();
+        self.close_unless(on_disk.as_ref());
+        let Some(on_disk) = on_disk else { return Vec::new() };
+        if self.opened.is_none() {
+            self.opened = File::options().read(true).append(true).open(&self.path).and_then(Opened::new).ok();
+        }
+        let mut changes = Vec::new();
+        if let Some(opened) = self.opened.as_mut().filter(|opened| opened.seen_bytes != on_disk.len()) {
+            let read = opened.read_lines(count, |line| changes.extend(parse(line)));
+            opened.has_more = read.is_ok_and(|at_end| !at_end);
+        }
+        changes
+    }
+
+    /// Whether the last `catch_up` stopped before the end.
+    pub fn has_more(&self) -> bool {
+        self.opened.as_ref().is_some_and(|opened| opened.has_more)
+    }
+
+    /// Whether the file was wiped or replaced since the last call, so that it may lack records that the caller has.
+    pub fn take_replaced(&mut self) -> bool {
+        mem::take(&mut self.replaced)
+    }
+
+    pub fn put(&mut self, key: &str, record: &T) -> Result<()> {
+        self.append(key, Some(record))
+    }
+
+    pub fn remove(&mut self, key: &str) -> Result<()> {
+        self.append(key, None)
+    }
+
+    pub fn wants_compaction(&self, live_count: usize) -> bool {
+        let dead_count = self.opened.as_ref().map_or(0, |opened| opened.line_count.saturating_sub(live_count));
+        dead_count > live_count.max(DEAD_LINES_MIN)
+    }
+
+    /// Replaces the whole file at once.
+    pub fn rewrite(&mut self, entries: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<T>)>) -> Result<()> {
+        let temporary = self.path.with_extension("temp");
+        let file = files::create_below(files::base_of(&self.temp_folder), &temporary)?;
+        let write = || -> io::Result<Opened> {
+            let (mut writer, mut line_count) = (BufWriter::with_capacity(64 << 10, file), 0);
+            for (key, record) in entries {
+                write_line(&mut writer, key.as_ref(), Some(record.borrow()))?;
+                line_count += 1;
+            }
+            let mut file = writer.into_inner()?;
+            let offset = file.stream_position()?;
+            fs::rename(&temporary, &self.path)?;
+            Ok(Opened { offset, seen_bytes: offset, line_count, ..Opened::new(file)? })
+        };
+        self.opened = Some(write().context(|| format!("cannot write {}", self.path.display()))?);
+        self.replaced = false;
+        Ok(())
+    }
+
+    fn append(&mut self, key: &str, record: Option<&T>) -> Result<()> {
+        let appended = self.try_append(key, record);
+        if appended.is_err() {
+            // The file may hold the record that this line was to overrule.
+            let _ = fs::remove_file(&self.path);
+        }
+        appended.context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    fn try_append(&mut self, key: &str, record: Option<&T>) -> io::Result<()> {
+        let on_disk = self.path.metadata().ok();
+        self.close_unless(on_disk.as_ref());
+        let opened = match &mut self.opened {
+            Some(opened) => opened,
+            closed => {
+                let (base, mut options) = (files::base_of(&self.temp_folder), File::options());
+                let file = files::open_below(base, &self.path, options.read(true).append(true).create(true))?;
+                closed.insert(Opened::new(file)?)
+            }
+        };
+        // What we have not read may end in a torn line. Ours then starts afresh, and is read back in its turn.
+        let is_caught_up = opened.offset == on_disk.map_or(0, |file| file.len());
+        let mut line = if is_caught_up { Vec::new() } else { vec![b'\n'] };
+        write_line(&mut line, key, record)?;
+        opened.file.write_all(&line)?;
+        if is_caught_up {
+            opened.advance(line.len());
+        }
+        Ok(())
+    }
+
+    /// Lets go of the open file unless it is still the one on disk, with all that was read.
+    fn close_unless(&mut self, on_disk: Option<&Metadata>) {
+        let is_current =
+            |opened: &Opened| on_disk.is_some_and(|file| file.ino() == opened.inode && file.len() >= opened.offset);
+        self.replaced |= self.opened.take_if(|opened| !is_current(opened)).is_some();
+    }
+}
+
+impl Opened {
+    fn new(file: File) -> io::Result<Self> {
+        Ok(Self { inode: file.metadata()?.ino(), file, offset: 0, seen_bytes: 0, has_more: false, line_count: 0 })
+    }
+
+    fn advance(&mut self, line_bytes: usize) {
+        self.offset += line_bytes as u64;
+        self.seen_bytes = self.offset;
+        self.line_count += 1;
+    }
+
+    /// Tells whether it reached the end.
+    fn read_lines(&mut self, count: usize, mut on_line: impl FnMut(&[u8])) -> io::Result<bool> {
+        let mut reader = BufReader::with_capacity(64 << 10, self.file.try_clone()?);
+        reader.seek(SeekFrom::Start(self.offset))?;
+        let mut line = Vec::new();
+        for _ in 0..count {
+            line.clear();
+            let length = reader.by_ref().take(LINE_BYTES_MAX).read_until(b'\n', &mut line)?;
+            if !line.ends_with(b"\n") && (length as u64) < LINE_BYTES_MAX {
+                // Its writer may not have finished, so this line is read again when the file grows.
+                self.seen_bytes = self.offset + length as u64;
+                return Ok(true);
+            }
+            self.advance(length);
+            on_line(&line);
+        }
+        Ok(reader.fill_buf()?.is_empty())
+    }
+}
+
+fn write_line<T: Serialize>(writer: &mut impl Write, key: &str, record: Option<&T>) -> io::Result<()> {
+    serde_json::to_writer(&mut *writer, &(VERSION, key, record))?;
+    writer.write_all(b"\n")
+}
+
+/// A record that cannot be used still overrules the older ones of its key.
+fn parse<T: DeserializeOwned>(line: &[u8]) -> Option<(String, Option<T>)> {
+    if let Ok((VERSION, key, record)) = serde_json::from_slice(line) {
+        return Some((key, record));
+    }
+    let mut after_version = line.strip_prefix(b"[")?.splitn(2, |&byte| byte == b',').skip(1);
+    let key = serde_json::Deserializer::from_slice(after_version.next()?).into_iter().next()?.ok()?;
+    Some((key, None))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn check(journal: &mut Journal<u32>, expected: &[(&str, Option<u32>)]) {
+        let mut changes = journal.catch_up(2);
+        while journal.has_more() {
+            changes.extend(journal.catch_up(2));
+        }
+        assert_eq!(changes.iter().map(|(key, record)| (key.as_str(), *record)).collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn each_side_reads_what_the_other_wrote() {
+        let temp = tempfile::tempdir().unwrap();
+        let (mut first, mut second) = (Journal::new(temp.path()), Journal::new(temp.path()));
+        check(&mut second, &[]);
+        first.put("a\n", &1).unwrap();
+        first.put("b", &2).unwrap();
+        first.remove("a\n").unwrap();
+        check(&mut first, &[]);
+        check(&mut second, &[("a\n", Some(1)), ("b", Some(2)), ("a\n", None)]);
+        second.put("c", &3).unwrap();
+        first.put("c", &4).unwrap();
+        check(&mut first, &[("c", Some(3)), ("c", Some(4))]);
+        check(&mut second, &[("c", Some(4))]);
+        assert!(!first.take_replaced() && !second.take_replaced());
+    }
+
+    #[test]
+    fn damage_costs_only_its_own_records() {
+        let temp = tempfile::tempdir().unwrap();
+        let mut journal = Journal::new(temp.path());
+        fs::create_dir(temp.path().join("rushd")).unwrap();
+        fs::write(&journal.path, b"[1,\"a\",1]\n\xff\0\n[2,\"b\",2]\n[1,\"c\",{}]\n[1,\"d\",4]\n[1,\"a\",5").unwrap();
+        check(&mut journal, &[("a", Some(1)), ("b", None), ("c", None), ("d", Some(4))]);
+        check(&mut journal, &[]);
+        journal.put("e", &6).unwrap();
+        check(&mut journal, &[("a", None), ("e", Some(6))]);
+    }
+
+    #[test]
+    fn says_when_the_file_is_another() {
+        let temp = tempfile::tempdir().unwrap();
+        let (mut first, mut second) = (Journal::new(temp.path()), Journal::new(temp.path()));
+        (0..2000).for_each(|record| first.put("a", &record).unwrap());
+        assert_eq!(second.catch_up(usize::MAX).len(), 2000);
+        assert!(first.wants_compaction(1) && !first.wants_compaction(1500));
+        first.rewrite([("a", 7)]).unwrap();
+        first.put("b", &8).unwrap();
+        check(&mut first, &[]);
+        check(&mut second, &[("a", Some(7)), ("b", Some(8))]);
+        assert!(second.take_replaced() && !first.take_replaced() && !first.wants_compaction(2));
+
+        fs::remove_dir_all(temp.path().join("rushd")).unwrap();
+        first.put("c", &9).unwrap();
+        check(&mut second, &[("c", Some(9))]);
+        assert!(first.take_replaced() && second.take_replaced());
+    }
+}

@@ -1,0 +1,61 @@
+//! A cache entry that is being written. It appears whole or not at all, and a killed writer leaves no lasting litter.
+//!
+//! Writers share an `flock` on the cache folder. One that finishes and finds itself alone removes the folder of
+//! unfinished files, since whatever is still in it has no writer.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::files;
+use crate::base::{Context, Digest, Result, error};
+
+const UNFINISHED_FOLDER: &str = "rushd.temp";
+
+pub struct PendingEntry {
+    pub file: File,
+    pub path: PathBuf,
+    destination: PathBuf,
+    cache_folder: PathBuf,
+    writers_lock: File,
+}
+
+pub fn entry_path(cache_folder: &Path, id: &str) -> Result<PathBuf> {
+    let name = files::inner_path(id).ok_or_else(|| error!("the cache id {id:?} leads out of the cache folder"))?;
+    Ok(cache_folder.join(name))
+}
+
+impl PendingEntry {
+    pub fn create(cache_folder: &Path, id: &str) -> Result<Self> {
+        let destination = entry_path(cache_folder, id)?;
+        let writers_lock = File::open(cache_folder)
+            .or_else(|_| {
+                files::create_folder_below(files::base_of(cache_folder), cache_folder)?;
+                File::open(cache_folder)
+            })
+            .context(|| format!("cannot open {}", cache_folder.display()))?;
+        // Where locks do not work, no writer finds itself alone either.
+        let _ = writers_lock.lock_shared();
+        // The pid alone would not do: containers can share a cache folder.
+        let name = Digest::of(format!("{id} {} {:?}", std::process::id(), SystemTime::now()));
+        let path = cache_folder.join(format!("{UNFINISHED_FOLDER}/{name}"));
+        let file = files::create_below(cache_folder, &path)?;
+        Ok(Self { file, path, destination, cache_folder: cache_folder.to_owned(), writers_lock })
+    }
+
+    pub fn commit(self) -> Result<()> {
+        files::create_folder_below(&self.cache_folder, self.destination.parent().unwrap_or(&self.cache_folder))
+            .and_then(|()| fs::rename(&self.path, &self.destination))
+            .context(|| format!("cannot write {}", self.destination.display()))
+    }
+}
+
+impl Drop for PendingEntry {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+        if self.writers_lock.unlock().is_ok() && self.writers_lock.try_lock().is_ok() {
+            let _ = fs::remove_dir_all(self.cache_folder.join(UNFINISHED_FOLDER));
+            let _ = self.writers_lock.unlock();
+        }
+    }
+}

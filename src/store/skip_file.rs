@@ -1,0 +1,146 @@
+//! Rush's record of the inputs that an operation last succeeded with, when the build cache is off.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::files;
+use crate::base::{Context, Digest, FileStamp, Result};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct SkipFile {
+    /// Blob ids by path from the git root.
+    pub files: BTreeMap<String, String>,
+    pub arguments: String,
+    /// The declared variables, which only we record.
+    pub variables: Option<Digest>,
+    pub stamp: FileStamp,
+}
+
+pub fn path(project_folder: &Path, log_id: &str) -> PathBuf {
+    project_folder.join(format!(".rush/temp/package-deps_{log_id}.json"))
+}
+
+/// The file appears whole or not at all.
+pub fn write<'a>(
+    path: &Path,
+    files: impl Iterator<Item = (&'a str, impl Display)>,
+    arguments: &str,
+    variables: Option<Digest>,
+) -> Result<FileStamp> {
+    let attempt = || format!("cannot write {}", path.display());
+    let text = render(files, arguments, variables).context(attempt)?;
+    let project_folder = path.ancestors().nth(3).unwrap_or(path);
+    let temporary = path.with_extension("temp");
+    let mut file = files::create_below(project_folder, &temporary)?;
+    if let Err(error) = file.write_all(&text).and_then(|()| fs::rename(&temporary, path)) {
+        let _ = fs::remove_file(&temporary);
+        return Err(error).context(attempt);
+    }
+    // Renaming moves the change time, so the stamp is taken after it.
+    Ok(FileStamp::from(&file.metadata().context(attempt)?))
+}
+
+fn render<'a>(
+    files: impl Iterator<Item = (&'a str, impl Display)>,
+    arguments: &str,
+    variables: Option<Digest>,
+) -> io::Result<Vec<u8>> {
+    let mut text = Vec::with_capacity(4096);
+    text.extend(b"{\n  \"files\": {");
+    let mut is_empty = true;
+    for (path, blob_id) in files {
+        text.extend(if is_empty { "\n    " } else { ",\n    " }.as_bytes());
+        serde_json::to_writer(&mut text, path)?;
+        write!(text, ": \"{blob_id}\"")?;
+        is_empty = false;
+    }
+    write!(text, "{}}},\n  \"arguments\": ", if is_empty { "" } else { "\n  " })?;
+    serde_json::to_writer(&mut text, arguments)?;
+    if let Some(variables) = variables {
+        write!(text, ",\n  \"rushdVariables\": \"{variables}\"")?;
+    }
+    text.extend(b"\n}\n");
+    Ok(text)
+}
+
+/// A file that is missing or damaged says that the operation has not been built.
+pub fn read(path: &Path) -> Option<SkipFile> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Content {
+        files: BTreeMap<String, String>,
+        arguments: String,
+        rushd_variables: Option<Digest>,
+    }
+
+    let file = File::open(path).ok()?;
+    let stamp = FileStamp::from(&file.metadata().ok()?);
+    let mut text = Vec::new();
+    text.try_reserve_exact(stamp.size.try_into().ok()?).ok()?;
+    file.take(stamp.size).read_to_end(&mut text).ok()?;
+    let Content { files, arguments, rushd_variables } = serde_json::from_slice(&text).ok()?;
+    Some(SkipFile { files, arguments, variables: rushd_variables, stamp })
+}
+
+/// Also removes the file that early versions of Rush kept in the project folder, as Rush does.
+pub fn remove(project_folder: &Path, log_id: &str) -> Result<()> {
+    files::remove_file(&path(project_folder, log_id))?;
+    files::remove_file(&project_folder.join("package-deps.json"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn check(files: &[(&str, &str)], arguments: &str, variables: Option<Digest>, expected: &str) {
+        let project = tempfile::tempdir().unwrap();
+        let path = path(project.path(), "build");
+        let stamp = write(&path, files.iter().copied(), arguments, variables).unwrap();
+        assert_eq!(fs::read_to_string(&path).unwrap(), expected);
+        let files = files.iter().map(|&(path, id)| (path.into(), id.into())).collect();
+        assert_eq!(read(&path), Some(SkipFile { files, arguments: arguments.into(), variables, stamp }));
+
+        fs::write(project.path().join("package-deps.json"), "{}").unwrap();
+        remove(project.path(), "build").unwrap();
+        assert_eq!(path.parent().unwrap().read_dir().unwrap().count(), 0);
+        assert!(!project.path().join("package-deps.json").exists());
+    }
+
+    #[test]
+    fn has_the_layout_of_rush() {
+        check(&[], "", None, "{\n  \"files\": {},\n  \"arguments\": \"\"\n}\n");
+        let expected = r#"{
+  "files": {
+    "b/é\n\"": "12",
+    "a": "34"
+  },
+  "arguments": "sh \"b\" ",
+  "rushdVariables": "0000000000000000000000000000000000000000"
+}
+"#;
+        check(&[("b/é\n\"", "12"), ("a", "34")], "sh \"b\" ", Some(Digest::default()), expected);
+    }
+
+    #[test]
+    fn a_damaged_file_is_no_record() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for text in ["", "{\"files\": {", "{\"files\": [], \"arguments\": \"\"}", &"[".repeat(100_000)] {
+            fs::write(&file, text).unwrap();
+            assert_eq!(read(file.path()), None);
+        }
+    }
+
+    #[test]
+    fn a_deleted_project_stays_deleted() {
+        let root = tempfile::tempdir().unwrap();
+        let project = root.path().join("a");
+        assert!(write(&path(&project, "build"), [("a", "1")].into_iter(), "", None).is_err());
+        assert!(!project.exists());
+    }
+}

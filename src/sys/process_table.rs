@@ -1,0 +1,129 @@
+//! What `/proc` says about processes.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use nix::time::ClockId;
+
+use crate::base::Digest;
+
+/// `USER_HZ`, the unit of times in `/proc`. It is part of the kernel's ABI, whatever its timer frequency.
+pub const TICKS_PER_SECOND: u64 = 100;
+/// Parents are read one by one while they may exit and be replaced, so the walk needs an end of its own.
+const ANCESTORS_MAX: usize = 1024;
+/// Enough for a message that names a process.
+const COMMAND_LINE_BYTES_MAX: u64 = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process {
+    pub pid: u32,
+    pub parent: u32,
+    pub group: u32,
+    pub session: u32,
+    /// Since boot. With the pid, this tells a process from a later one that got the same number.
+    pub start_ticks: u64,
+    pub is_zombie: bool,
+}
+
+impl Process {
+    pub fn with_pid(pid: u32) -> Option<Self> {
+        let mut bytes = [0; 1024];
+        let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut bytes).ok()?;
+        Self::parse(pid, &String::from_utf8_lossy(&bytes[..length]))
+    }
+
+    fn parse(pid: u32, stat: &str) -> Option<Self> {
+        // The name before the last parenthesis may hold any character.
+        let mut fields = stat.rsplit_once(')')?.1.split_ascii_whitespace();
+        Some(Self {
+            pid,
+            is_zombie: matches!(fields.next()?, "Z" | "X"),
+            parent: fields.next()?.parse().ok()?,
+            group: fields.next()?.parse().ok()?,
+            session: fields.next()?.parse().ok()?,
+            start_ticks: fields.nth(15)?.parse().ok()?,
+        })
+    }
+
+    /// Seconds since 1970, rounded as `ps` does.
+    pub fn start_seconds(&self) -> u64 {
+        boot_seconds() + self.start_ticks / TICKS_PER_SECOND
+    }
+}
+
+pub fn all() -> impl Iterator<Item = Process> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Process::with_pid(entry.file_name().to_str()?.parse().ok()?))
+}
+
+/// The parent of `pid`, then its parent, and so on.
+pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
+    let parent = |pid: &u32| Some(Process::with_pid(*pid)?.parent).filter(|&parent| parent != 0);
+    std::iter::successors(parent(&pid), parent).take(ANCESTORS_MAX)
+}
+
+/// The start of the arguments, as one printable line.
+pub fn command_line(pid: u32) -> Option<String> {
+    let mut bytes = Vec::new();
+    File::open(format!("/proc/{pid}/cmdline")).ok()?.take(COMMAND_LINE_BYTES_MAX).read_to_end(&mut bytes).ok()?;
+    let line = String::from_utf8_lossy(&bytes).replace(char::is_control, " ");
+    Some(line.trim().to_owned()).filter(|line| !line.is_empty())
+}
+
+/// The present, on the clock of `Process::start_ticks`.
+pub fn now_ticks() -> u64 {
+    uptime().as_millis() as u64 / (1000 / TICKS_PER_SECOND)
+}
+
+/// Equal for two processes only if pids and ticks mean the same to both.
+pub fn identity() -> Option<Digest> {
+    static IDENTITY: LazyLock<Option<Digest>> = LazyLock::new(|| {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        let pids = fs::read_link("/proc/self/ns/pid").ok()?;
+        let clocks = fs::read_link("/proc/self/ns/time").ok();
+        // A namespace's number is reused once it ends, as when a container restarts.
+        let first_start = Process::with_pid(1).map(|first| first.start_ticks);
+        Some(Digest::of(format!("{boot} {pids:?} {clocks:?} {first_start:?}")))
+    });
+    *IDENTITY
+}
+
+fn uptime() -> Duration {
+    ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default()
+}
+
+/// `btime`, which moves when the clock is set. `/proc/stat` is slow with many cores, so it is read only then.
+fn boot_seconds() -> u64 {
+    static KNOWN: Mutex<Option<(u64, u64)>> = Mutex::new(None);
+    let by_clocks = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(uptime()).as_secs();
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    known.take_if(|(read_at, _)| *read_at != by_clocks);
+    let read = || {
+        let stat = fs::read_to_string("/proc/stat").ok()?;
+        stat.lines().find_map(|line| line.strip_prefix("btime ")?.parse().ok())
+    };
+    known.get_or_insert_with(|| (by_clocks, read().unwrap_or(by_clocks))).1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_shift_the_fields() {
+        let stat = "7 (a) S 9 (\n) Z 1 5 4 0 -1 4194304 88 0 0 0 0 0 0 0 20 0 1 0 110913 2637824 230\n";
+        let expected = Process { pid: 7, parent: 1, group: 5, session: 4, start_ticks: 110913, is_zombie: true };
+        assert_eq!(Process::parse(7, stat), Some(expected));
+    }
+
+    #[test]
+    fn finds_this_process() {
+        let pid = std::process::id();
+        let this = all().find(|process| process.pid == pid).unwrap();
+        assert!(this.start_ticks <= now_ticks());
+        assert_eq!(ancestors(pid).next().unwrap_or(0), std::os::unix::process::parent_id());
+        assert!(command_line(pid).unwrap().starts_with(&std::env::args().next().unwrap()));
+    }
+}
