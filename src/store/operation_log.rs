@@ -40,8 +40,8 @@ pub struct OperationLog {
     errors: Option<BufWriter<File>>,
     /// The first failure ends all writing.
     outcome: Result<()>,
-    stdout: TextNormalizer,
-    stderr: TextNormalizer,
+    /// stdout, then stderr.
+    streams: [Stream; 2],
     colors: ColorRemover,
     /// Both streams add to one line, which counts as stderr if any of it is.
     line: String,
@@ -52,6 +52,13 @@ pub struct OperationLog {
     without_colors: String,
     wrote_stderr: bool,
     excerpt: Excerpt,
+}
+
+#[derive(Default)]
+struct Stream {
+    normalizer: TextNormalizer,
+    /// Rush gives each stream a final newline of its own.
+    is_mid_line: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -73,8 +80,7 @@ impl OperationLog {
             paths,
             errors: None,
             outcome: Ok(()),
-            stdout: TextNormalizer::new(false),
-            stderr: TextNormalizer::new(false),
+            streams: Default::default(),
             colors: ColorRemover::default(),
             line: String::new(),
             line_is_stderr: false,
@@ -94,8 +100,11 @@ impl OperationLog {
     pub fn write(&mut self, is_stderr: bool, bytes: &[u8]) {
         self.wrote_stderr |= is_stderr && !bytes.is_empty();
         for bytes in bytes.chunks(LINE_BYTES_MAX) {
-            let mut text = String::new();
-            if is_stderr { &mut self.stderr } else { &mut self.stdout }.push(bytes, &mut text);
+            let (stream, mut text) = (&mut self.streams[usize::from(is_stderr)], String::new());
+            stream.normalizer.push(bytes, &mut text);
+            if !text.is_empty() {
+                stream.is_mid_line = !text.ends_with('\n');
+            }
             self.add_text(is_stderr, &text);
         }
     }
@@ -109,13 +118,12 @@ impl OperationLog {
     }
 
     pub fn finish(mut self) -> Result<LogSummary> {
-        for is_stderr in [false, true] {
-            let mut text = String::new();
-            if is_stderr { &mut self.stderr } else { &mut self.stdout }.finish(&mut text);
-            self.add_text(is_stderr, &text);
-        }
-        if self.line_is_continued || !self.line.is_empty() {
-            self.add_text(false, "\n");
+        for is_stderr in [true, false] {
+            let (stream, mut text) = (&mut self.streams[usize::from(is_stderr)], String::new());
+            stream.normalizer.finish(&mut text);
+            if stream.is_mid_line || !text.is_empty() {
+                self.add_text(is_stderr, &(text + "\n"));
+            }
         }
         self.flush();
         self.outcome.map(|()| LogSummary { wrote_stderr: self.wrote_stderr, excerpt: self.excerpt.render() })
@@ -242,6 +250,7 @@ mod tests {
     fn a_line_with_any_stderr_is_stderr() {
         let writes: &[(bool, &[u8])] = &[(false, b"a\nb"), (true, b"c"), (false, b"d\ne\n"), (true, b"\n")];
         check(writes, "a\nbcd\ne\n\n", Some("bcd\n\n"), "Oa\nEbcd\nOe\nE\n", "bcd\n\n");
+        check(&[(false, b"a"), (true, b"b")], "ab\n\n", Some("ab\n"), "Eab\nO\n", "ab\n");
     }
 
     #[test]
