@@ -4,6 +4,7 @@
 mod base;
 mod engine;
 mod inputs;
+mod protocol;
 mod reactor;
 mod store;
 mod sys;

@@ -1,0 +1,116 @@
+//! Where a workspace's daemon listens, and the checks that keep everybody else out.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::unistd::geteuid;
+
+use crate::base::{Context, Digest, Environment, Result, bail};
+
+#[derive(Clone)]
+pub struct Endpoint {
+    folder: PathBuf,
+    key: String,
+}
+
+/// The right to be the workspace's daemon, which lasts as long as this value.
+pub struct Claim {
+    pub listener: UnixListener,
+    _lock: File,
+}
+
+impl Endpoint {
+    /// The folder that holds each user's folder of endpoints.
+    pub fn runtime_folder(environment: &Environment) -> &Path {
+        let chosen = environment.get("RUSHD_RUNTIME_DIR").map(Path::new).filter(|path| path.is_absolute());
+        chosen.unwrap_or(Path::new("/tmp"))
+    }
+
+    /// Namespaces are part of the key, so that a command never enters or leaves a sandbox by way of the daemon.
+    pub fn new(runtime_folder: &Path, root: &Path) -> Self {
+        let namespaces = ["mnt", "net", "pid", "user"].map(|name| fs::read_link(format!("/proc/self/ns/{name}")));
+        let parts = namespaces.iter().flatten().map(PathBuf::as_path).chain([root]);
+        let key = Digest::of_parts(parts.map(|part| part.as_os_str().as_bytes())).to_string()[..24].to_owned();
+        Self { folder: runtime_folder.join(format!("rushd-{}", geteuid())), key }
+    }
+
+    pub fn socket_path(&self) -> PathBuf {
+        self.folder.join(format!("{}.sock", self.key))
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.folder.join(format!("{}.log", self.key))
+    }
+
+    /// `None` means that no daemon listens.
+    pub fn connect(&self) -> Result<Option<UnixStream>> {
+        let Some(folder) = self.open_folder()? else { return Ok(None) };
+        match UnixStream::connect(self.within(&folder, "sock")) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
+            result => {
+                let attempt = || format!("cannot use the daemon at {}", self.socket_path().display());
+                let stream = result.context(attempt)?;
+                trusted_peer(&stream).context(attempt)?;
+                Ok(Some(stream))
+            }
+        }
+    }
+
+    /// `None` means that another daemon has it. Whatever a dead one left is replaced.
+    pub fn claim(&self) -> Result<Option<Claim>> {
+        let attempt = || format!("cannot listen at {}", self.socket_path().display());
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).context(attempt)?;
+        let Some(folder) = self.open_folder()? else { bail!("{}: its folder was removed", attempt()) };
+        let lock = File::options().append(true).create(true).mode(0o600).open(self.within(&folder, "lock"));
+        let lock = lock.context(attempt)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            result => result.context(attempt)?,
+        }
+        let socket = self.within(&folder, "sock");
+        let _ = fs::remove_file(&socket);
+        let listener = UnixListener::bind(socket).context(attempt)?;
+        listener.set_nonblocking(true).context(attempt)?;
+        Ok(Some(Claim { listener, _lock: lock }))
+    }
+
+    /// A path through the open folder is short enough for a socket address, and cannot be swapped after the check.
+    fn within(&self, folder: &File, extension: &str) -> String {
+        format!("/proc/self/fd/{}/{}.{extension}", folder.as_raw_fd(), self.key)
+    }
+
+    fn open_folder(&self) -> Result<Option<File>> {
+        let attempt = || {
+            let folder = self.folder.display();
+            format!("{folder} must be a real folder of your own; remove it, or set RUSHD_RUNTIME_DIR")
+        };
+        let folder = match File::options().read(true).custom_flags(O_DIRECTORY | O_NOFOLLOW).open(&self.folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            result => result.context(attempt)?,
+        };
+        let metadata = folder.metadata().context(attempt)?;
+        if metadata.uid() != geteuid().as_raw() {
+            bail!("{}: it belongs to user {}", attempt(), metadata.uid());
+        }
+        if metadata.mode() & 0o777 != 0o700 {
+            folder.set_permissions(Permissions::from_mode(0o700)).context(attempt)?;
+        }
+        Ok(Some(folder))
+    }
+}
+
+/// The peer's process id, or 0 in another PID namespace. Any other user is refused, root too.
+pub fn trusted_peer(socket: &impl AsFd) -> io::Result<u32> {
+    let peer = getsockopt(socket, PeerCredentials)?;
+    if peer.uid() != geteuid().as_raw() {
+        return Err(io::Error::other(format!("the other end belongs to user {}", peer.uid())));
+    }
+    Ok(peer.pid() as u32)
+}

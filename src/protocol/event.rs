@@ -1,0 +1,89 @@
+//! The build events of plain protocol 0.14, for clients that negotiate no extension.
+
+use std::time::SystemTime;
+
+use serde_json::json;
+
+use super::frame::{Frame, to_json};
+use super::message::PROTOCOL_VERSION;
+use super::progress::OperationStatus;
+use crate::reactor::Stream;
+
+pub enum Event<'a> {
+    Registered {
+        operation: &'a str,
+    },
+    StatusChanged {
+        operation: &'a str,
+        status: OperationStatus,
+        log_file_path: Option<&'a str>,
+    },
+    /// One line, without its newline.
+    Activity {
+        operation: Option<&'a str>,
+        stream: Stream,
+        text: &'a str,
+    },
+    Header {
+        operation: &'a str,
+        number: usize,
+        total: usize,
+    },
+    StreamClosed {
+        operation: &'a str,
+    },
+}
+
+/// Numbers the events of one connection.
+pub struct EventSequence {
+    pub session_id: String,
+    count: u64,
+}
+
+impl EventSequence {
+    pub fn new(session_id: String) -> Self {
+        Self { session_id, count: 0 }
+    }
+
+    pub fn encode(&mut self, event: &Event<'_>) -> Vec<u8> {
+        let extension = |name: &str, data| ("extension", json!({ "name": name, "data": data }));
+        let (kind, payload) = match *event {
+            Event::Registered { operation } => ("operationRegistered", json!({ "operationId": operation })),
+            Event::StatusChanged { operation, status, log_file_path } => {
+                let mut payload = json!({ "operationId": operation, "status": status });
+                if let Some(path) = log_file_path {
+                    payload["logFilePath"] = path.into();
+                }
+                ("operationStatusChanged", payload)
+            }
+            Event::Activity { stream, text, .. } => {
+                let stream = if stream == Stream::Stdout { "stdout" } else { "stderr" };
+                ("activityChanged", json!({ "text": text, "stream": stream }))
+            }
+            Event::Header { operation, number, total } => extension(
+                "rushd.operation-header",
+                json!({ "operationId": operation, "completedOperations": number, "totalOperations": total }),
+            ),
+            Event::StreamClosed { operation } => {
+                extension("rushd.operation-stream-closed", json!({ "operationId": operation }))
+            }
+        };
+        self.count += 1;
+        let mut envelope = json!({
+            "protocolVersion": PROTOCOL_VERSION,
+            "eventId": format!("{}-{}", self.session_id, self.count),
+            "sessionId": self.session_id,
+            "sequence": self.count,
+            "timestamp": humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            "source": { "packageName": env!("CARGO_PKG_NAME"), "packageVersion": env!("CARGO_PKG_VERSION") },
+            "privacy": "public",
+            "required": !matches!(event, Event::Registered { .. } | Event::StatusChanged { .. }),
+            "type": kind,
+            "payload": payload,
+        });
+        if let Event::Activity { operation: Some(operation), .. } = event {
+            envelope["scope"] = json!({ "operationId": operation });
+        }
+        Frame::Event(&to_json(&envelope)).encode()
+    }
+}

@@ -1,0 +1,72 @@
+//! The course of a build in its compact form. A build with nothing to do takes two of these, not five per operation.
+
+use std::fmt::{self, Display};
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Progress {
+    Planned {
+        operation_count: usize,
+        is_verbose: bool,
+    },
+    /// Operations that needed no run.
+    Passed {
+        status: OperationStatus,
+        operation_ids: Vec<Rc<str>>,
+    },
+    Started {
+        operation_id: Rc<str>,
+        /// Why it runs, if the client asked.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cause: Option<String>,
+    },
+    Finished(Finished),
+    /// A dry run would have run the operation.
+    Predicted {
+        operation_id: Rc<str>,
+        cause: String,
+    },
+    /// No more is said of any operation. The summary follows.
+    Concluded {},
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Finished {
+    pub operation_id: Rc<str>,
+    pub status: OperationStatus,
+    pub duration_ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_message: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<Rc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_file_path: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum OperationStatus {
+    Waiting,
+    Executing,
+    Skipped,
+    #[serde(rename = "NO OP")]
+    NoOp,
+    #[serde(rename = "FROM CACHE")]
+    FromCache,
+    Success,
+    #[serde(rename = "SUCCESS WITH WARNINGS")]
+    SuccessWithWarnings,
+    Aborted,
+    Blocked,
+    Failure,
+}
+
+impl Display for OperationStatus {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}

@@ -1,0 +1,137 @@
+//! Rush's console wording, which the daemon needs for plain clients and our client for itself.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use super::progress::{Finished, OperationStatus};
+use crate::reactor::Stream;
+
+const RULE_COLUMNS: usize = 79;
+
+#[derive(Clone, Copy)]
+pub enum Color {
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Cyan = 36,
+    White = 37,
+    Gray = 90,
+}
+
+/// Colours text, or leaves it plain.
+#[derive(Clone, Copy)]
+pub struct Palette {
+    pub has_color: bool,
+}
+
+impl Palette {
+    pub fn paint(self, color: Color, text: impl Display) -> impl Display {
+        fmt::from_fn(move |out| match self.has_color {
+            true => write!(out, "\x1b[{}m{text}\x1b[39m", color as u8),
+            false => text.fmt(out),
+        })
+    }
+
+    /// `==[ title ]=======[ note ]==`, or without a note `==[ title ]=======`.
+    pub fn rule(self, line: char, color: Color, title: &str, note: Option<&str>) -> impl Display {
+        fmt::from_fn(move |out| {
+            let used = 6 + title.chars().count() + note.map_or(0, |note| 6 + note.len());
+            let fill = line.to_string().repeat(RULE_COLUMNS.saturating_sub(used));
+            let gray = |text| self.paint(Color::Gray, text);
+            write!(out, "{} {} ", gray(format!("{line}{line}[")), self.paint(color, printable(title)))?;
+            match note {
+                Some(note) => write!(out, "{} {note} {}", gray(format!("]{fill}[")), gray(format!("]{line}{line}"))),
+                None => gray(format!("]{fill}")).fmt(out),
+            }
+        })
+    }
+}
+
+/// Keeps a name or path from the repository from acting on a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_harmful = |character: char| character.is_control() && !matches!(character, '\n' | '\t');
+    if !text.contains(is_harmful) {
+        return text.into();
+    }
+    text.chars().map(|it| if is_harmful(it) { it.escape_default().to_string() } else { it.to_string() }).collect()
+}
+
+pub fn elapsed(duration: Duration) -> String {
+    let seconds = duration.as_secs_f64();
+    match duration.as_secs() / 60 {
+        0 => format!("{seconds:.2} seconds"),
+        minutes => format!("{} {:.1} seconds", counted(minutes as usize, "minute"), seconds % 60.0),
+    }
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn status_color(status: OperationStatus) -> Color {
+    match status {
+        OperationStatus::Skipped | OperationStatus::FromCache | OperationStatus::Success => Color::Green,
+        OperationStatus::NoOp => Color::Gray,
+        OperationStatus::SuccessWithWarnings => Color::Yellow,
+        OperationStatus::Failure => Color::Red,
+        _ => Color::White,
+    }
+}
+
+impl Finished {
+    pub fn without_run(operation_id: std::rc::Rc<str>, status: OperationStatus) -> Self {
+        Self { operation_id, status, duration_ms: 0, error_message: None, blocked_by: None, log_file_path: None }
+    }
+
+    /// The last words of the operation's block, without a newline.
+    pub fn closing_line(&self) -> (Stream, impl Display) {
+        let is_bad = matches!(self.status, OperationStatus::Failure | OperationStatus::SuccessWithWarnings);
+        let line = fmt::from_fn(|out| {
+            if let Some(message) = &self.error_message {
+                writeln!(out, "{}", printable(message))?;
+            }
+            let time = || elapsed(Duration::from_millis(self.duration_ms));
+            write!(out, "\"{}\" ", printable(&self.operation_id))?;
+            match self.status {
+                OperationStatus::Skipped => out.write_str("was skipped."),
+                OperationStatus::NoOp => out.write_str("did not define any work."),
+                OperationStatus::FromCache => out.write_str("was restored from the build cache."),
+                OperationStatus::Success => write!(out, "completed successfully in {}.", time()),
+                OperationStatus::SuccessWithWarnings => write!(out, "completed with warnings in {}.", time()),
+                OperationStatus::Blocked => {
+                    write!(out, "is blocked by \"{}\".", printable(self.blocked_by.as_deref().unwrap_or_default()))
+                }
+                OperationStatus::Failure => out.write_str("failed to build."),
+                OperationStatus::Aborted => out.write_str("was aborted."),
+                OperationStatus::Waiting | OperationStatus::Executing => out.write_str("continues in the daemon."),
+            }
+        });
+        (if is_bad { Stream::Stderr } else { Stream::Stdout }, line)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rules_and_times_read_as_in_rush() {
+        let plain = Palette { has_color: false };
+        assert_eq!(
+            plain.rule('=', Color::Cyan, "words", Some("1 of 4")).to_string(),
+            "==[ words ]========================================================[ 1 of 4 ]=="
+        );
+        assert_eq!(
+            plain.rule('=', Color::Cyan, "SUCCESS: 4 operations", None).to_string(),
+            "==[ SUCCESS: 4 operations ]===================================================="
+        );
+        assert_eq!(elapsed(Duration::from_millis(40)), "0.04 seconds");
+        assert_eq!(elapsed(Duration::from_secs(65)), "1 minute 5.0 seconds");
+    }
+
+    #[test]
+    fn a_name_cannot_steer_the_terminal() {
+        assert_eq!(printable("a\x1b[2Jé\r"), "a\\u{1b}[2Jé\\r");
+    }
+}
