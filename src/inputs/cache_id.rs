@@ -1,0 +1,99 @@
+//! Rush's hashes of an operation, from which its cache id is made.
+
+use sha1::{Digest as _, Sha1};
+
+use super::file_list::FileList;
+use super::paths::js_order;
+use crate::base::Digest;
+
+/// The hash of what an operation itself depends on. It is the same for every [`Formula`].
+///
+/// `variables` are the names and values of `dependsOnEnvVars`, where unset is empty. `output_folders` is `None`
+/// without an `outputFolderNames` field, which differs from an empty one.
+pub fn local_hash(
+    files: &FileList,
+    variables: &[(&str, &str)],
+    node_version: Option<&str>,
+    output_folders: Option<&[String]>,
+) -> Digest {
+    let mut hasher = Sha1::new();
+    for (name, value) in variables {
+        hasher.update(format!("|${name}={value}"));
+    }
+    if let Some(version) = node_version {
+        hasher.update(format!("|nodeVersion={version}"));
+    }
+    if let Some(folders) = output_folders {
+        hasher.update(format!("|{}", serde_json::Value::from(folders)));
+    }
+    for (path, id) in files.entries() {
+        ["|", &path, "|"].into_iter().for_each(|part| hasher.update(part));
+        id.feed(&mut hasher);
+    }
+    hasher.into()
+}
+
+/// How a release of Rush combines hashes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Formula {
+    Since5_139,
+    Since5_148,
+    Since5_152,
+    Since5_178,
+    /// For releases whose formula we do not know. Its ids are never Rush's.
+    Private,
+}
+
+impl Formula {
+    pub fn for_version(rush_version: &str) -> Self {
+        let numbers: Option<Vec<u32>> = rush_version.split('.').map(|number| number.parse().ok()).collect();
+        match numbers.as_deref() {
+            Some([5, 139..=147, _]) => Self::Since5_139,
+            Some([5, 148..=151, _]) => Self::Since5_148,
+            Some([5, 152..=177, _]) => Self::Since5_152,
+            Some([5, 178, _] | [5, 179, 0]) => Self::Since5_178,
+            _ => Self::Private,
+        }
+    }
+
+    /// Whether native Rush computes the same ids.
+    pub fn is_shared(self) -> bool {
+        self != Self::Private
+    }
+
+    /// `dependencies` are the names and states of all direct ones, in any order. `salt` is empty if there is none.
+    pub fn state(
+        self,
+        dependencies: impl IntoIterator<Item = (impl AsRef<str>, Digest)>,
+        local: Digest,
+        config: &str,
+        salt: &str,
+    ) -> Digest {
+        let mut parts: Vec<_> =
+            dependencies.into_iter().map(|(name, state)| format!("{}={state}", name.as_ref())).collect();
+        parts.sort_by(|left, right| js_order(left, right));
+        let mut hasher = Sha1::new();
+        if matches!(self, Self::Since5_139 | Self::Since5_148) {
+            hasher.update(format!("1{salt}"));
+            parts.push(local.to_string());
+            parts.extend((self == Self::Since5_148 || !config.is_empty()).then(|| config.to_owned()));
+        } else {
+            parts.extend([format!("local={local}"), format!("config={config}")]);
+        }
+        for part in parts {
+            hasher.update(if self == Self::Since5_152 { "||" } else { "|" });
+            hasher.update(part);
+        }
+        hasher.into()
+    }
+
+    /// The `[hash]` of the cache id.
+    pub fn hash(self, state: Digest, salt: &str) -> Digest {
+        match self {
+            Self::Since5_139 | Self::Since5_148 => state,
+            Self::Since5_152 | Self::Since5_178 if salt.is_empty() => Digest::of(format!("1{state}")),
+            Self::Since5_152 | Self::Since5_178 => Digest::of(format!("1|{salt}{state}")),
+            Self::Private => Digest::of(format!("rushd|{salt}|{state}")),
+        }
+    }
+}

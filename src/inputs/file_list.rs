@@ -1,0 +1,64 @@
+//! The input files of one operation.
+
+use std::borrow::Cow;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use sha1::{Digest as _, Sha1};
+
+use super::blob::BlobId;
+use super::paths::{bytes_of, resolve};
+use crate::base::Digest;
+
+/// Paths are relative to the git root, and in Rush's order: additional files first, then the project's own.
+#[derive(Debug)]
+pub struct FileList {
+    pub(super) project_folder: Rc<Path>,
+    pub(super) entries: Vec<(Rc<Path>, BlobId)>,
+    pub(super) additional_count: usize,
+    /// The project's files that are ignored by a glob or listed as additional. They are no part of the content.
+    pub(super) set_aside: RefCell<Vec<Rc<Path>>>,
+    pub(super) digest: OnceCell<Digest>,
+}
+
+impl FileList {
+    /// Paths are as Node reads them: bytes that are not UTF-8 have become U+FFFD.
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = (Cow<'_, str>, &BlobId)> + Clone {
+        self.entries.iter().map(|(path, id)| (path.to_string_lossy(), id))
+    }
+
+    /// Equal exactly when the paths and ids are.
+    pub fn digest(&self) -> Digest {
+        *self.digest.get_or_init(|| {
+            let mut hasher = Sha1::new();
+            for (path, id) in &self.entries {
+                hasher.update(bytes_of(path));
+                hasher.update([0]);
+                id.feed(&mut hasher);
+                hasher.update([0]);
+            }
+            hasher.into()
+        })
+    }
+
+    /// A path that only one of the lists has, or that has another id in each.
+    pub fn first_difference(&self, other: &Self) -> Option<String> {
+        let first_unmatched = |list: &Self, other: &Self| {
+            let ids: HashMap<_, _> = other.entries.iter().map(|(path, id)| (path, id)).collect();
+            let (path, _) = list.entries.iter().find(|(path, id)| ids.get(path) != Some(&id))?;
+            Some(path.to_string_lossy().into_owned())
+        };
+        first_unmatched(self, other).or_else(|| first_unmatched(other, self))
+    }
+
+    /// A file of the project in `folder`, which is relative to the project. As in Rush, ignored globs do not hide it.
+    pub fn first_under(&self, folder: impl AsRef<Path>) -> Option<String> {
+        let folder = resolve(&self.project_folder, folder);
+        let set_aside = self.set_aside.borrow();
+        let own = self.entries.iter().skip(self.additional_count).map(|(path, _)| path).chain(set_aside.iter());
+        let is_under = |path: &&Rc<Path>| bytes_of(path).starts_with(bytes_of(&folder)) && path.starts_with(&folder);
+        Some(own.filter(is_under).min_by_key(|path| bytes_of(path))?.to_string_lossy().into_owned())
+    }
+}

@@ -1,0 +1,135 @@
+//! Keeping the snapshot of the checkout current, by an update where that is enough and by a scan where it is not.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::checkout::Checkout;
+use super::git::Job;
+use super::hasher::Tools;
+use super::scan::Scan;
+use super::table::Kind;
+use super::update::{NeedsScan, Update};
+use super::watcher::Event;
+use crate::base::{Result, error};
+
+/// Past this, a scan is quicker than visiting each.
+const DIRTY_PATHS_MAX: usize = 10_000;
+
+pub struct Snapshot {
+    rush_root: PathBuf,
+    /// The result of the last work. It stays whole, and keeps its watches, while the next is under way.
+    pub checkout: Result<Checkout>,
+    symlinks_are_files: bool,
+    /// What events have named since the last work began.
+    dirty: BTreeSet<PathBuf>,
+    needs_scan: bool,
+    work: Option<Work>,
+    /// Kept from one update to the next, because every operation of a build creates new paths.
+    ignore_check: Option<Job>,
+}
+
+enum Work {
+    Scan(Box<Scan>),
+    Update(Box<Update>),
+}
+
+pub enum Changed {
+    Anything,
+    /// Relative to the git root.
+    Paths(Vec<Rc<Path>>),
+}
+
+impl Snapshot {
+    pub fn new(rush_root: PathBuf) -> Self {
+        Self {
+            rush_root,
+            checkout: Err(error!("the repository has not been read yet")),
+            symlinks_are_files: false,
+            dirty: BTreeSet::new(),
+            needs_scan: true,
+            work: None,
+            ignore_check: None,
+        }
+    }
+
+    pub fn set_symlinks_are_files(&mut self, symlinks_are_files: bool) {
+        self.symlinks_are_files = symlinks_are_files;
+        self.adopt_rules();
+    }
+
+    pub fn request_scan(&mut self) {
+        self.needs_scan = true;
+        self.dirty.clear();
+    }
+
+    pub fn note(&mut self, event: Event) {
+        match event {
+            Event::Changed { is_among_sources: false, .. } => {}
+            Event::Changed { path, .. } if self.dirty.len() < DIRTY_PATHS_MAX => drop(self.dirty.insert(path)),
+            Event::Changed { .. } | Event::Lost => self.request_scan(),
+        }
+    }
+
+    /// Sets out to catch up with all that has happened so far, and returns whether there is anything to do.
+    pub fn begin(&mut self) -> bool {
+        match &self.checkout {
+            Ok(checkout) if !self.needs_scan && !checkout.needs_scan() && self.fits_rules(checkout) => {
+                self.dirty.extend(checkout.table.due_rechecks(checkout.root()));
+                let dirty = std::mem::take(&mut self.dirty);
+                self.work = (!dirty.is_empty()).then(|| Work::Update(Box::new(Update::new(dirty))));
+                self.ignore_check.take_if(|job| job.has_exited());
+            }
+            _ => self.begin_scan(),
+        }
+        self.work.is_some()
+    }
+
+    fn fits_rules(&self, checkout: &Checkout) -> bool {
+        checkout.table.symlinks_are_files == self.symlinks_are_files
+    }
+
+    /// The first scan starts before the configuration is known. Without tracked links, the rule makes no difference.
+    fn adopt_rules(&mut self) {
+        if let Ok(Checkout { table, .. }) = &mut self.checkout
+            && table.symlinks_are_files != self.symlinks_are_files
+            && table.index.iter().all(|entry| entry.kind != Kind::Symlink)
+        {
+            table.symlinks_are_files = self.symlinks_are_files;
+        }
+    }
+
+    fn begin_scan(&mut self) {
+        self.needs_scan = false;
+        self.dirty.clear();
+        self.ignore_check = None;
+        self.work = Some(Work::Scan(Box::new(Scan::new(&self.rush_root, self.symlinks_are_files))));
+    }
+
+    /// Returns what changed, once the work is complete.
+    pub fn advance(&mut self, tools: &mut Tools) -> Option<Changed> {
+        let changed = loop {
+            match (&mut self.work, &mut self.checkout) {
+                (Some(Work::Scan(scan)), _) => {
+                    self.checkout = scan.advance(&mut self.dirty, tools).transpose()?;
+                    self.adopt_rules();
+                    break Changed::Anything;
+                }
+                (Some(Work::Update(update)), Ok(checkout)) => {
+                    match update.advance(checkout, &mut self.ignore_check, tools) {
+                        Ok(paths) => break Changed::Paths(paths?),
+                        Err(NeedsScan) => self.begin_scan(),
+                    }
+                }
+                _ => break Changed::Paths(Vec::new()),
+            }
+        };
+        self.work = None;
+        Some(changed)
+    }
+
+    /// Must not be called while work is under way.
+    pub fn drop_helpers(&mut self) {
+        self.ignore_check = None;
+    }
+}

@@ -1,0 +1,85 @@
+//! A summary of output folders, from `stat` alone, that tells whether they are still as a build left them.
+
+use std::fs::{Metadata, ReadDir};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::paths::{bytes_of, resolve};
+use crate::base::{Digest, FileStamp};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Survey {
+    /// Covers names, kinds and modes, and the sizes, inodes and times of all but folders.
+    pub digest: Digest,
+    /// Whether each of the folders exists.
+    pub present: Vec<bool>,
+    /// Relative to the project. Rush caches no output that holds a link.
+    pub first_symlink: Option<PathBuf>,
+}
+
+/// Walks `folders`, which are relative to the project, in one go.
+pub fn survey(project_folder: &Path, folders: &[String]) -> Survey {
+    let mut walk = SurveyWalk::new(project_folder, folders);
+    while walk.step(|_| {}) {}
+    walk.survey
+}
+
+pub struct SurveyWalk {
+    pub survey: Survey,
+    project_folder: PathBuf,
+    unlisted: Vec<PathBuf>,
+    listing: Option<ReadDir>,
+}
+
+impl SurveyWalk {
+    pub fn new(project_folder: &Path, folders: &[String]) -> Self {
+        let project_folder = resolve(project_folder, "");
+        let mut walk = Self { survey: Survey::default(), project_folder, unlisted: Vec::new(), listing: None };
+        for folder in folders {
+            // An output folder may itself be a link to a folder.
+            let path = resolve(&walk.project_folder, folder);
+            let metadata = path.metadata();
+            walk.survey.present.push(metadata.is_ok());
+            if let Ok(metadata) = metadata {
+                walk.add(path, &metadata);
+            }
+        }
+        walk
+    }
+
+    /// Visits one entry, and returns false once there is none left.
+    pub fn step(&mut self, before_listing: impl FnOnce(&Path)) -> bool {
+        if let Some(Ok(entry)) = self.listing.as_mut().and_then(Iterator::next) {
+            if let Ok(metadata) = entry.metadata() {
+                self.add(entry.path(), &metadata);
+            }
+            return true;
+        }
+        let Some(folder) = self.unlisted.pop() else { return false };
+        before_listing(&folder);
+        self.listing = folder.read_dir().ok();
+        true
+    }
+
+    fn add(&mut self, path: PathBuf, metadata: &Metadata) {
+        let name = path.strip_prefix(&self.project_folder).unwrap_or(&path);
+        let mut facts = metadata.mode().to_le_bytes().to_vec();
+        if !metadata.is_dir() {
+            let FileStamp { inode, size, modified_ns, changed_ns } = metadata.into();
+            facts.extend([inode, size, modified_ns as u64, changed_ns as u64].map(u64::to_le_bytes).as_flattened());
+        }
+        // A sum does not depend on the order in which a folder lists its entries.
+        let mut carry = false;
+        for (sum, byte) in self.survey.digest.0.iter_mut().zip(Digest::of_parts([bytes_of(name), &facts]).0) {
+            (*sum, carry) = sum.carrying_add(byte, carry);
+        }
+        if metadata.is_symlink() && self.survey.first_symlink.as_deref().is_none_or(|first| name < first) {
+            self.survey.first_symlink = Some(name.to_owned());
+        }
+        if metadata.is_dir() {
+            self.unlisted.push(path);
+        }
+    }
+}

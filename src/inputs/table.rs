@@ -1,0 +1,134 @@
+//! The files of a checkout and their ids: git's index, overlaid with what differs on disk.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::blob::{BlobId, last_digits};
+use super::hasher::{Hashed, Recheck};
+use super::paths::{bytes_of, path_of, within};
+use crate::base::{Digest, Error, FileStamp};
+
+/// Paths are relative to the git root.
+#[derive(Default)]
+pub struct Table {
+    /// In git's order, which is that of the bytes.
+    pub index: Vec<Indexed>,
+    /// `None` for a tracked file that is gone, and for a file that cannot be read.
+    changes: BTreeMap<Rc<Path>, Option<BlobId>>,
+    unreadable: BTreeMap<Rc<Path>, Error>,
+    /// Links and unreadable files, whose ids can change without an event.
+    rechecks: BTreeMap<Rc<Path>, Recheck>,
+    pub symlinks_are_files: bool,
+}
+
+pub struct Indexed {
+    pub path: Rc<Path>,
+    pub id: Digest,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    File,
+    /// Conflicted, `assume-unchanged` or `skip-worktree`: what is on disk does not decide its id.
+    Flagged,
+    Symlink,
+    Submodule,
+}
+
+impl Indexed {
+    /// Reads a record of `git ls-files --stage -v`: `<tag> <mode> <id> <stage>\t<path>`.
+    pub fn parse(record: &[u8]) -> Option<Self> {
+        let mut halves = record.splitn(2, |byte| *byte == b'\t');
+        let mut fields = halves.next()?.split(|byte| *byte == b' ');
+        let kind = match (fields.next()?, fields.next()?) {
+            (_, b"120000") => Kind::Symlink,
+            (_, b"160000") => Kind::Submodule,
+            (b"H", _) => Kind::File,
+            _ => Kind::Flagged,
+        };
+        Some(Self { id: last_digits(fields.next()?)?, path: path_of(halves.next()?).into(), kind })
+    }
+}
+
+impl Table {
+    pub fn indexed(&self, path: &Path) -> Option<&Indexed> {
+        self.index.get(self.index.binary_search_by(|entry| bytes_of(&entry.path).cmp(bytes_of(path))).ok()?)
+    }
+
+    pub fn indexed_beneath(&self, folder: &Path) -> &[Indexed] {
+        let prefix = folder.join("");
+        let rest = &self.index[self.index.partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix))..];
+        &rest[..rest.partition_point(|entry| bytes_of(&entry.path).starts_with(bytes_of(&prefix)))]
+    }
+
+    /// Whether Rush takes the entry for a file.
+    pub fn counts(&self, entry: &Indexed) -> bool {
+        entry.kind != Kind::Submodule && (entry.kind != Kind::Symlink || self.symlinks_are_files)
+    }
+
+    pub fn id(&self, path: &Path) -> Option<BlobId> {
+        match self.changes.get(path) {
+            Some(id) => id.clone(),
+            None => self.indexed(path).filter(|entry| self.counts(entry)).map(|entry| BlobId::Short(entry.id)),
+        }
+    }
+
+    /// In no particular order.
+    pub fn files_beneath(&self, folder: &Path) -> Vec<(Rc<Path>, BlobId)> {
+        let has_changes = self.changed_within(folder).next().is_some();
+        let is_unchanged = |entry: &&Indexed| !has_changes || !self.changes.contains_key(&entry.path);
+        let unchanged = self.indexed_beneath(folder).iter().filter(|entry| self.counts(entry)).filter(is_unchanged);
+        let changed = within(&self.changes, folder).filter_map(|(path, id)| Some((path.clone(), id.clone()?)));
+        unchanged.map(|entry| (entry.path.clone(), BlobId::Short(entry.id))).chain(changed).collect()
+    }
+
+    /// The paths that are untracked or differ from the index.
+    pub fn changed_within<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Rc<Path>> {
+        within(&self.changes, path).map(|(path, _)| path)
+    }
+
+    pub fn first_unreadable(&self) -> Option<&Error> {
+        self.unreadable.values().next()
+    }
+
+    /// The absolute paths of the files that must be hashed again although no event names them.
+    pub fn due_rechecks<'a>(&'a self, root: &'a Path) -> impl Iterator<Item = PathBuf> {
+        self.rechecks.iter().filter_map(|(path, recheck)| {
+            let location = root.join(path);
+            (FileStamp::at(&location).map(Recheck::Unless) != Some(*recheck)).then_some(location)
+        })
+    }
+
+    /// Returns whether that changed anything.
+    pub fn record(&mut self, hashed: Hashed) -> bool {
+        let Hashed { path, id, recheck, .. } = hashed;
+        let before = (self.id(&path), self.unreadable.remove(&path));
+        let after = (id.clone().unwrap_or_default(), id.err());
+        self.changes.remove(&path);
+        self.rechecks.remove(&path);
+        if after.1.is_some() || after.0 != self.id(&path) {
+            self.changes.insert(path.clone(), after.0.clone());
+        }
+        if let Some(error) = &after.1 {
+            self.unreadable.insert(path.clone(), error.clone());
+            self.rechecks.insert(path, Recheck::Always);
+        } else if recheck != Recheck::Never {
+            self.rechecks.insert(path, recheck);
+        }
+        before != after
+    }
+
+    /// Takes in the files of the submodule at `folder`.
+    pub fn absorb(&mut self, folder: &Path, submodule: Self) {
+        let moved = |path: Rc<Path>| Rc::from(folder.join(path));
+        let prefix = folder.join("");
+        let position = self.index.partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix));
+        let entries = submodule.index.into_iter().map(|entry| Indexed { path: moved(entry.path), ..entry });
+        self.index.splice(position..position, entries);
+        self.changes.extend(submodule.changes.into_iter().map(|(path, id)| (moved(path), id)));
+        self.unreadable.extend(submodule.unreadable.into_iter().map(|(path, error)| (moved(path), error)));
+        self.rechecks.extend(submodule.rechecks.into_iter().map(|(path, recheck)| (moved(path), recheck)));
+    }
+}

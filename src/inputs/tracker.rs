@@ -1,0 +1,240 @@
+//! The one owner of the watches, the snapshot and the guards, and the order in which they catch up.
+
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::file_list::FileList;
+use super::git::Git;
+use super::guards::{GuardId, Guards};
+use super::hasher::Tools;
+use super::lists::{InputRules, InputSpec, InputsId, Lists, NoSnapshot};
+use super::slice::Slice;
+use super::snapshot::{Changed, Snapshot};
+use super::survey::Survey;
+use super::watcher::{Event, Watcher};
+use crate::base::{Environment, FileStamp, Result};
+use crate::reactor::{ChildEvent, Children};
+
+/// Stands for the moment of one [`Tracker::refresh`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+pub struct Tracker {
+    rush_root: PathBuf,
+    pub(super) watcher: Watcher,
+    git: Git,
+    snapshot: Snapshot,
+    lists: Lists,
+    guards: Guards,
+    generation: u64,
+    issued: Ticket,
+    fresh: Ticket,
+    pass: Option<Pass>,
+    is_resting: bool,
+}
+
+/// Catches up with what was known when it began. Later events wait for the next pass, so every pass ends.
+struct Pass {
+    ticket: Ticket,
+    stage: Stage,
+    guards_mark: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Snapshot,
+    Extras,
+    Guards,
+}
+
+impl Tracker {
+    /// `rush_root` is a real path, as are the guarded paths that are to be watched rather than polled.
+    pub fn new(rush_root: impl Into<PathBuf>) -> Self {
+        let rush_root = rush_root.into();
+        Self {
+            watcher: Watcher::new(&rush_root),
+            git: Git::default(),
+            snapshot: Snapshot::new(rush_root.clone()),
+            lists: Lists::default(),
+            guards: Guards::default(),
+            generation: 0,
+            issued: Ticket::default(),
+            fresh: Ticket::default(),
+            pass: None,
+            is_resting: false,
+            rush_root,
+        }
+    }
+
+    /// When it becomes readable, call [`Self::read_events`].
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.watcher.descriptor()
+    }
+
+    /// Notes what is dirty, and starts nothing.
+    pub fn read_events(&mut self) {
+        self.watcher.read(|event| {
+            self.guards.note(&event);
+            self.lists.extras.note(&event);
+            self.snapshot.note(event);
+        });
+    }
+
+    /// `folders` are relative to the Rush root, and their order gives the project numbers. Earlier ids become invalid.
+    pub fn set_projects(&mut self, folders: Vec<PathBuf>, rules: InputRules) {
+        self.lists = self.lists.next(&self.rush_root, folders, rules.installed_dependencies);
+        if let Ok(checkout) = &self.snapshot.checkout {
+            self.lists.extras.note_scan(&checkout.hashing);
+        }
+        self.snapshot.set_symlinks_are_files(rules.symlinks_are_files);
+        self.generation += 1;
+    }
+
+    /// Equal specs give one id. Its files are known once a later refresh is fresh. Fails on an unsupported glob.
+    pub fn declare(&mut self, spec: InputSpec) -> Result<InputsId> {
+        self.lists.declare(spec)
+    }
+
+    /// Sets out to catch up with everything that has happened so far. git runs with `environment`.
+    pub fn refresh(&mut self, environment: &Environment) -> Ticket {
+        self.is_resting = false;
+        self.issued.0 += 1;
+        if self.git.set_environment(environment, &self.rush_root) {
+            self.snapshot.request_scan();
+        }
+        self.read_events();
+        if self.watcher.has_lost_root() {
+            self.guards.note(&Event::Lost);
+            self.lists.extras.note(&Event::Lost);
+            self.snapshot.note(Event::Lost);
+        }
+        self.begin_pass();
+        self.issued
+    }
+
+    /// Whether the lists and the guards reflect all that happened before that refresh.
+    pub fn is_fresh(&self, ticket: Ticket) -> bool {
+        ticket <= self.fresh
+    }
+
+    fn begin_pass(&mut self) {
+        if self.pass.is_some() || self.fresh == self.issued {
+            return;
+        }
+        let guards_mark = self.guards.poll();
+        if self.snapshot.begin() | self.lists.extras.begin() | !self.guards.has_reached(guards_mark) {
+            self.pass = Some(Pass { ticket: self.issued, stage: Stage::Snapshot, guards_mark });
+        } else {
+            self.fresh = self.issued;
+        }
+    }
+
+    /// Does a slice of work, and returns whether more can be done without waiting for a child.
+    pub fn advance(&mut self, children: &mut Children) -> bool {
+        if self.guards.has_work() {
+            self.read_events();
+            self.guards.advance(&mut self.watcher, Slice::start());
+        }
+        let slice = Slice::start();
+        while let Some(mut pass) = self.pass.take() {
+            if !self.advance_pass(&mut pass, children, slice) {
+                self.pass = Some(pass);
+                break;
+            }
+            self.fresh = pass.ticket;
+            self.begin_pass();
+        }
+        self.end_helpers(children);
+        self.guards.has_work() || (self.pass.is_some() && slice.is_spent())
+    }
+
+    /// Returns whether the pass is complete.
+    fn advance_pass(&mut self, pass: &mut Pass, children: &mut Children, slice: Slice) -> bool {
+        let tools = &mut Tools { git: &mut self.git, children, watcher: &mut self.watcher, slice };
+        if pass.stage == Stage::Snapshot {
+            let Some(changed) = self.snapshot.advance(tools) else { return false };
+            self.generation += u64::from(!matches!(&changed, Changed::Paths(paths) if paths.is_empty()));
+            pass.stage = if self.snapshot.checkout.is_ok() { Stage::Extras } else { Stage::Guards };
+            match (changed, &self.snapshot.checkout) {
+                (Changed::Paths(paths), Ok(checkout)) => {
+                    self.lists.outdate_paths(paths.iter().map(|path| checkout.root().join(path)));
+                }
+                (Changed::Anything, Ok(checkout)) => {
+                    self.lists.extras.note_scan(&checkout.hashing);
+                    self.lists.outdate_all();
+                }
+                (_, Err(error)) => log::info!("no snapshot: {error}"),
+            }
+        }
+        if pass.stage == Stage::Extras {
+            let Some(changed) = self.lists.extras.advance(tools) else { return false };
+            self.generation += u64::from(!changed.is_empty());
+            changed.into_iter().for_each(|extra| self.lists.outdate_extra(extra));
+            pass.stage = Stage::Guards;
+        }
+        self.guards.has_reached(pass.guards_mark)
+    }
+
+    /// Takes the events of the children that it started, and passes over others. Call [`Self::advance`] afterwards.
+    pub fn handle(&mut self, event: &ChildEvent) {
+        self.git.handle(event);
+    }
+
+    /// Ends helper processes, now or when the work under way is complete. The next refresh may start them again.
+    pub fn rest(&mut self, children: &mut Children) {
+        self.is_resting = true;
+        self.end_helpers(children);
+    }
+
+    fn end_helpers(&mut self, children: &mut Children) {
+        if self.is_resting && self.pass.is_none() {
+            self.snapshot.drop_helpers();
+        }
+        self.git.end_abandoned(children);
+    }
+
+    /// Changes whenever a result of [`Self::files`] may have changed.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// The same `Rc` for as long as the content is unchanged.
+    pub fn files(&self, id: InputsId) -> Result<Rc<FileList>, NoSnapshot> {
+        let checkout = self.snapshot.checkout.as_ref().map_err(Clone::clone);
+        checkout.and_then(|checkout| self.lists.files(id, checkout)).map_err(NoSnapshot)
+    }
+
+    /// Trips when one of the absolute paths is no longer what its stamp says. A folder stands for its list of names.
+    pub fn guard_files(&mut self, files: Vec<(PathBuf, Option<FileStamp>)>) -> GuardId {
+        self.guards.guard_files(files)
+    }
+
+    /// Surveys `folders`, which are relative to the absolute `project_folder`, and trips on any change after that.
+    pub fn guard_outputs(&mut self, project_folder: impl Into<PathBuf>, folders: impl Into<Vec<String>>) -> GuardId {
+        self.guards.guard_outputs(project_folder.into(), folders.into())
+    }
+
+    /// `None` until [`Self::advance`] has walked the folders. It stays until the guard is released.
+    pub fn survey(&self, guard: GuardId) -> Option<&Survey> {
+        self.guards.survey(guard)
+    }
+
+    /// A guard trips once, and then watches nothing. It must still be released.
+    pub fn take_tripped(&mut self) -> Vec<GuardId> {
+        self.guards.take_tripped()
+    }
+
+    pub fn release(&mut self, guard: GuardId) {
+        self.guards.release(guard);
+    }
+
+    /// What the user should hear about slower ways of working.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        self.watcher.take_notices()
+    }
+
+    pub fn watch_count(&self) -> usize {
+        self.watcher.count()
+    }
+}

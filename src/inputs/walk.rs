@@ -1,0 +1,96 @@
+//! Watching the folders of a checkout while `git status` reads them.
+//!
+//! git may have passed a folder before its watch is in place. File times tell whether anything changed in between.
+
+use std::collections::BTreeSet;
+use std::fs::{DirEntry, Metadata, ReadDir};
+use std::io;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use super::checkout::{Checkout, is_rule_file};
+use super::hasher::Tools;
+use super::table::Kind;
+use super::watcher::was_settled;
+
+pub struct Walk {
+    /// A time before git began to look.
+    since: SystemTime,
+    tracked: Vec<PathBuf>,
+    /// Folders with no tracked file. They wait until git has said which are ignored.
+    untracked: Vec<PathBuf>,
+    listing: Option<ReadDir>,
+    is_newly_watched: bool,
+}
+
+impl Walk {
+    pub fn new(root: PathBuf, since: SystemTime) -> Self {
+        Self { since, tracked: vec![root], untracked: Vec::new(), listing: None, is_newly_watched: false }
+    }
+
+    /// Returns whether the walk is complete. Files that may have changed unreported are added to `dirty`.
+    pub fn advance(
+        &mut self,
+        checkout: &mut Checkout,
+        knows_ignored: bool,
+        dirty: &mut BTreeSet<PathBuf>,
+        tools: &mut Tools,
+    ) -> bool {
+        while !tools.slice.is_spent() {
+            if let Some(entry) = self.listing.as_mut().and_then(Iterator::next) {
+                match entry {
+                    Ok(entry) => self.visit(&entry, checkout, dirty),
+                    Err(_) => (self.listing, checkout.is_doubtful) = (None, true),
+                }
+            } else if let Some(folder) = self.tracked.pop() {
+                self.enter(folder, checkout, tools);
+            } else if let Some(folder) = self.untracked.pop_if(|_| knows_ignored) {
+                let is_submodule = checkout
+                    .table
+                    .indexed(checkout.relative(&folder))
+                    .is_some_and(|entry| entry.kind == Kind::Submodule);
+                if !is_submodule && checkout.ignored.get(&folder) != Some(&true) {
+                    self.enter(folder, checkout, tools);
+                }
+            } else {
+                return knows_ignored;
+            }
+        }
+        false
+    }
+
+    fn enter(&mut self, folder: PathBuf, checkout: &mut Checkout, tools: &mut Tools) {
+        self.is_newly_watched = checkout.watch(&folder, tools.watcher);
+        checkout.is_doubtful |= self.may_have_changed(|| folder.metadata());
+        let listing = folder.read_dir();
+        // Running out of descriptors, unlike a folder that is gone or closed, will not be followed by an event.
+        checkout.is_doubtful |= listing.is_err() && checkout.folders.contains_key(&*folder);
+        self.listing = listing.ok();
+    }
+
+    fn visit(&mut self, entry: &DirEntry, checkout: &mut Checkout, dirty: &mut BTreeSet<PathBuf>) {
+        let (name, path) = (entry.file_name(), entry.path());
+        if is_rule_file(&name) {
+            checkout.rule_files.insert(path.clone(), ());
+        }
+        if name == ".gitattributes" {
+            checkout.hashing.note_attributes(&path);
+        }
+        if name == ".git" {
+            if path.parent() != Some(checkout.root()) {
+                // Whether this makes its folder a repository depends on what is inside.
+                checkout.depend_on_since(path.join("HEAD"), self.since);
+                checkout.depend_on_since(path, self.since);
+            }
+        } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            let holds_tracked = !checkout.table.indexed_beneath(checkout.relative(&path)).is_empty();
+            if holds_tracked { self.tracked.push(path) } else { self.untracked.push(path) }
+        } else if self.may_have_changed(|| entry.metadata()) {
+            dirty.insert(path);
+        }
+    }
+
+    fn may_have_changed(&self, look: impl FnOnce() -> io::Result<Metadata>) -> bool {
+        self.is_newly_watched && !look().is_ok_and(|metadata| was_settled((&metadata).into(), self.since))
+    }
+}

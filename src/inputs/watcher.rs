@@ -1,0 +1,292 @@
+//! The one inotify instance, whose watches are shared by all who hold them.
+//!
+//! A folder is watched only while all its ancestors up to the root are. So whatever happens to a watched path is
+//! reported for that path or for one of its ancestors, and a watch never outlives the name that it was made under.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use nix::errno::Errno;
+use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
+use nix::sys::statfs::statfs;
+
+use super::paths::remove_within;
+use crate::base::FileStamp;
+
+/// Twice the kernel's default queue. A writer that keeps ahead of us for so long must not hold up the turn.
+const EVENTS_PER_READ_MAX: usize = 32 * 1024;
+
+/// File times come from a clock that ticks at least every 10 ms.
+const TIME_GRAIN: Duration = Duration::from_millis(20);
+
+/// The grain of file systems that keep no fractions of a second.
+const TIME_GRAIN_COARSE: Duration = Duration::from_secs(2);
+
+const STRUCTURAL: Flags = Flags::IN_CREATE.union(Flags::IN_DELETE).union(Flags::IN_MOVE);
+
+/// Closing is the only sign of a write through a memory mapping.
+const CONTENT: Flags = Flags::IN_MODIFY.union(Flags::IN_CLOSE_WRITE).union(Flags::IN_ATTRIB);
+
+/// File systems that only this kernel writes to. On any other, such as NFS, 9p or FUSE, changes can go unreported.
+const REPORTING_FILE_SYSTEMS: [u32; 14] = [
+    0x0000_ef53, // ext2 to ext4
+    0x9123_683e, // Btrfs
+    0x5846_5342, // XFS
+    0x2fc1_2fc1, // ZFS
+    0xf2f5_2010, // F2FS
+    0xca45_1a4e, // bcachefs
+    0x3153_464a, // JFS
+    0x0102_1994, // tmpfs
+    0x8584_58f6, // ramfs
+    0x794c_7630, // overlayfs
+    0x0000_f15f, // eCryptfs
+    0x0000_4d44, // FAT
+    0x2011_bab0, // exFAT
+    0x7366_746e, // NTFS3
+];
+
+pub struct Watcher {
+    instance: Option<Rc<Instance>>,
+    rush_root: PathBuf,
+    /// Nothing outside it is watched: folders such as `/tmp` would keep an idle daemon awake.
+    root: Root,
+    notices: Vec<String>,
+    has_given_notice: bool,
+    pub events_per_read_max: usize,
+    /// A limit below the kernel's, if there is one.
+    pub watches_max: usize,
+}
+
+#[derive(PartialEq)]
+struct Root {
+    path: PathBuf,
+    device_and_inode: Option<(u64, u64)>,
+}
+
+struct Instance {
+    inotify: Inotify,
+    by_path: RefCell<BTreeMap<Rc<Path>, WatchDescriptor>>,
+    by_descriptor: RefCell<HashMap<WatchDescriptor, Weak<Watch>>>,
+}
+
+/// A watched folder. The watch ends when its last holder drops it, or with an event that renames or removes it.
+pub struct Watch {
+    pub path: Rc<Path>,
+    /// Whether the snapshot wants its events.
+    pub holds_sources: Cell<bool>,
+    descriptor: WatchDescriptor,
+    instance: Rc<Instance>,
+    _parent: Option<Rc<Watch>>,
+}
+
+pub enum Reach {
+    Watched(Rc<Watch>),
+    /// There is no such folder. This watch on an ancestor will report its arrival.
+    Missing(Rc<Watch>),
+    /// Changes there will not be reported.
+    Blind,
+}
+
+pub enum Event {
+    Changed {
+        path: PathBuf,
+        /// The name was created, removed or renamed.
+        is_structural: bool,
+        is_among_sources: bool,
+    },
+    /// Anything may have happened, and all watches have ended.
+    Lost,
+}
+
+impl Watcher {
+    pub fn new(rush_root: &Path) -> Self {
+        let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK);
+        let failure = inotify.as_ref().err().copied();
+        let instance = |inotify| Instance { inotify, by_path: RefCell::default(), by_descriptor: RefCell::default() };
+        let mut watcher = Self {
+            instance: inotify.ok().map(instance).map(Rc::new),
+            rush_root: rush_root.to_owned(),
+            root: Root::find(rush_root),
+            notices: Vec::new(),
+            has_given_notice: false,
+            events_per_read_max: EVENTS_PER_READ_MAX,
+            watches_max: usize::MAX,
+        };
+        if let Some(errno) = failure {
+            watcher
+                .give_notice(format!("inotify is not available ({}; see fs.inotify.max_user_instances)", errno.desc()));
+        }
+        watcher
+    }
+
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.instance.as_ref().map(|instance| instance.inotify.as_fd())
+    }
+
+    pub fn count(&self) -> usize {
+        self.instance.as_ref().map_or(0, |instance| instance.by_path.borrow().len())
+    }
+
+    pub fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notices)
+    }
+
+    fn give_notice(&mut self, cause: String) {
+        if !std::mem::replace(&mut self.has_given_notice, true) {
+            self.notices.push(format!("{cause}, so files are checked on every request, which is slower."));
+        }
+    }
+
+    /// Watches `folder`, an absolute path, and its ancestors. Links are not followed.
+    pub fn watch(&mut self, folder: &Path) -> Reach {
+        let Some(instance) = self.instance.clone() else { return Reach::Blind };
+        if let Some(watch) = instance.find(folder) {
+            return Reach::Watched(watch);
+        }
+        if !folder.starts_with(&self.root.path) || folder.iter().any(|name| name == "..") {
+            return Reach::Blind;
+        }
+        let mut nearest = None;
+        let mut unwatched = vec![folder];
+        for ancestor in folder.ancestors().skip(1).take_while(|ancestor| ancestor.starts_with(&self.root.path)) {
+            nearest = instance.find(ancestor);
+            if nearest.is_some() {
+                break;
+            }
+            unwatched.push(ancestor);
+        }
+        for path in unwatched.into_iter().rev() {
+            match self.add(&instance, path, nearest.clone()) {
+                Ok(watch) => nearest = Some(watch),
+                Err(Errno::ENOTDIR) if path.is_symlink() => return Reach::Blind,
+                Err(Errno::ENOENT | Errno::ENOTDIR) => return nearest.map_or(Reach::Blind, Reach::Missing),
+                Err(Errno::ENOSPC) => {
+                    self.give_notice("The limit on inotify watches (fs.inotify.max_user_watches) is reached".into());
+                    return Reach::Blind;
+                }
+                Err(_) => return Reach::Blind,
+            }
+        }
+        nearest.map_or(Reach::Blind, Reach::Watched)
+    }
+
+    fn add(&mut self, instance: &Rc<Instance>, path: &Path, parent: Option<Rc<Watch>>) -> nix::Result<Rc<Watch>> {
+        if self.count() >= self.watches_max {
+            return Err(Errno::ENOSPC);
+        }
+        let flags = STRUCTURAL | CONTENT | Flags::IN_ONLYDIR | Flags::IN_DONT_FOLLOW;
+        let descriptor = instance.inotify.add_watch(path, flags)?;
+        if instance.by_descriptor.borrow().contains_key(&descriptor) {
+            // Its events go to another name: it is a bind mount, or was renamed a moment ago.
+            return Err(Errno::EEXIST);
+        }
+        let (path, instance) = (Rc::from(path), instance.clone());
+        let watch = Rc::new(Watch { path, holds_sources: Cell::new(false), descriptor, instance, _parent: parent });
+        watch.instance.by_path.borrow_mut().insert(watch.path.clone(), descriptor);
+        watch.instance.by_descriptor.borrow_mut().insert(descriptor, Rc::downgrade(&watch));
+        if !REPORTING_FILE_SYSTEMS.contains(&(statfs(&*watch.path)?.filesystem_type().0 as u32)) {
+            self.give_notice(format!("The file system of {} may not report changes", watch.path.display()));
+            return Err(Errno::EOPNOTSUPP);
+        }
+        Ok(watch)
+    }
+
+    /// Whether the root is another folder by now, which no watch reports. If so, all watches have ended.
+    pub fn has_lost_root(&mut self) -> bool {
+        let before = std::mem::replace(&mut self.root, Root::find(&self.rush_root));
+        if let Some(instance) = self.instance.as_ref().filter(|_| before != self.root) {
+            instance.end_within(&before.path);
+        }
+        before != self.root
+    }
+
+    /// Empties the kernel's queue.
+    pub fn read(&self, mut report: impl FnMut(Event)) {
+        let Some(instance) = &self.instance else { return };
+        let mut count = 0;
+        while let Ok(events) = instance.inotify.read_events() {
+            for event in events.into_iter().filter_map(|event| self.translate(instance, event)) {
+                count += 1;
+                let event = if count > self.events_per_read_max { Event::Lost } else { event };
+                match &event {
+                    Event::Lost => instance.end_within(&self.root.path),
+                    Event::Changed { path, is_structural: true, .. } => instance.end_within(path),
+                    Event::Changed { .. } => {}
+                }
+                report(event);
+            }
+        }
+    }
+
+    fn translate(&self, instance: &Instance, event: InotifyEvent) -> Option<Event> {
+        if event.mask.intersects(Flags::IN_Q_OVERFLOW | Flags::IN_UNMOUNT) {
+            return Some(Event::Lost);
+        }
+        let watch = instance.by_descriptor.borrow().get(&event.wd)?.upgrade()?;
+        // An event without a name is about the folder itself, and its parent's watch reports that too.
+        let Some(name) = event.name else {
+            return (event.mask.contains(Flags::IN_IGNORED) && *watch.path == self.root.path).then_some(Event::Lost);
+        };
+        let is_structural = event.mask.intersects(STRUCTURAL);
+        Some(Event::Changed { path: watch.path.join(name), is_structural, is_among_sources: watch.holds_sources.get() })
+    }
+}
+
+impl Root {
+    fn find(rush_root: &Path) -> Self {
+        let path = enclosing_checkout(rush_root).unwrap_or(rush_root).to_owned();
+        Self { device_and_inode: path.metadata().ok().map(|folder| (folder.dev(), folder.ino())), path }
+    }
+}
+
+impl Instance {
+    fn find(&self, folder: &Path) -> Option<Rc<Watch>> {
+        self.by_descriptor.borrow().get(self.by_path.borrow().get(folder)?)?.upgrade()
+    }
+
+    fn end_within(&self, folder: &Path) {
+        for descriptor in remove_within(&mut self.by_path.borrow_mut(), folder) {
+            self.end(descriptor);
+        }
+    }
+
+    /// Returns whether the watch was still in place.
+    fn end(&self, descriptor: WatchDescriptor) -> bool {
+        let was_in_place = self.by_descriptor.borrow_mut().remove(&descriptor).is_some();
+        if was_in_place {
+            // It fails when the folder was deleted, which has ended the watch already.
+            let _ = self.inotify.rm_watch(descriptor);
+        }
+        was_in_place
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if self.instance.end(self.descriptor) {
+            self.instance.by_path.borrow_mut().remove(&self.path);
+        }
+    }
+}
+
+/// The nearest folder that has a `.git`.
+pub fn enclosing_checkout(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|ancestor| ancestor.join(".git").exists())
+}
+
+/// How many watches all of this user's processes may have together.
+pub fn watch_limit() -> Option<usize> {
+    std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").ok()?.trim().parse().ok()
+}
+
+/// Whether the file last changed clearly before `time`. Where no watch was in place, only this proves that it has
+/// not changed since, and that its next change will give it another stamp.
+pub fn was_settled(stamp: FileStamp, time: SystemTime) -> bool {
+    let changed = Duration::from_nanos(stamp.changed_ns.try_into().unwrap_or_default());
+    UNIX_EPOCH + changed + if changed.subsec_nanos() == 0 { TIME_GRAIN_COARSE } else { TIME_GRAIN } < time
+}
