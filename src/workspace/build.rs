@@ -1,0 +1,103 @@
+//! One use of a bulk or phased command.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::command::{BuildCommand, Parameter};
+use super::flags::{FlagError, Flags};
+use super::selection::Selection;
+use super::share::Share;
+use super::variables;
+use crate::base::Environment;
+
+#[derive(Clone, Debug)]
+pub struct Build {
+    pub command: Rc<BuildCommand>,
+    pub verbose: bool,
+    pub changed_projects_only: bool,
+    pub timeline: bool,
+    pub ignore_hooks: bool,
+    pub debug: bool,
+    pub quiet: bool,
+    pub watch: bool,
+    pub(super) selection: Selection,
+    /// Every custom parameter of the command, with the words that scripts get for it.
+    pub(super) parameters: Vec<(Rc<Parameter>, Vec<String>)>,
+    pub(super) include_phase_deps: bool,
+    /// Set by `RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD`.
+    pub(super) allow_warnings: bool,
+    parallelism: Share,
+}
+
+/// Equal for builds that have the same graph, given the same configuration and the same answers for `git:` selectors.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct GraphKey {
+    command: String,
+    selection: Selection,
+    cwd: Option<PathBuf>,
+    parameters: Vec<Vec<String>>,
+    switches: [bool; 3],
+}
+
+impl Build {
+    pub(super) fn new(
+        command: &Rc<BuildCommand>,
+        parameters: &[Rc<Parameter>],
+        leading: &Flags,
+        flags: &Flags,
+        environment: &Environment,
+    ) -> Result<Self, FlagError> {
+        let requested = flags.built_in("--parallelism").or_else(|| environment.get("RUSH_PARALLELISM"));
+        let requested = if command.enable_parallelism { requested.filter(|text| !text.is_empty()) } else { Some("1") };
+        let requested = requested.unwrap_or("max");
+        let parallelism = Share::parse_parallelism(requested).ok_or_else(|| {
+            FlagError::new(format!("The parallelism must be a number, a percentage or \"max\", not {requested:?}."), 1)
+        })?;
+        let is_on = |name| variables::switch(environment, name) == Some(true);
+        Ok(Self {
+            command: command.clone(),
+            verbose: flags.has("--verbose"),
+            changed_projects_only: flags.has("--changed-projects-only"),
+            timeline: flags.has("--timeline"),
+            ignore_hooks: flags.has("--ignore-hooks"),
+            debug: leading.has("--debug"),
+            quiet: leading.has("--quiet") || is_on("RUSH_QUIET_MODE"),
+            watch: command.always_watch || flags.has("--watch"),
+            selection: Selection::of(flags),
+            parameters: parameters.iter().map(|parameter| (parameter.clone(), flags.words(parameter))).collect(),
+            include_phase_deps: flags.has("--include-phase-deps"),
+            allow_warnings: is_on("RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD"),
+            parallelism,
+        })
+    }
+
+    pub fn parallelism(&self, cores: u32) -> u32 {
+        self.parallelism.of(cores).max(1)
+    }
+
+    /// The references for which `Graph::new` needs the changed projects.
+    pub fn git_references(&self) -> Vec<&str> {
+        self.selection.git_references()
+    }
+
+    pub fn graph_key(&self, cwd: &Path) -> GraphKey {
+        GraphKey {
+            command: self.command.name.clone(),
+            selection: self.selection.clone(),
+            cwd: self.selection.depends_on_cwd().then(|| cwd.to_owned()),
+            parameters: self.parameters.iter().map(|(_, words)| words.clone()).collect(),
+            switches: [self.include_phase_deps, self.watch, self.allow_warnings],
+        }
+    }
+
+    /// The phases that run in the selected projects.
+    pub(super) fn selected_phases(&self) -> Vec<usize> {
+        if self.watch && !self.command.watch_phases.is_empty() {
+            self.command.watch_phases.clone()
+        } else if self.include_phase_deps {
+            self.command.listed_phases.clone()
+        } else {
+            self.command.phase_closure()
+        }
+    }
+}

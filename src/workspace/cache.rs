@@ -1,0 +1,318 @@
+//! The configuration of the build cache, as one request sees it.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::json::{self, Dialect};
+use super::refusal::Refusal;
+use super::repository::Repository;
+use super::sources::Sources;
+use super::{paths, variables};
+use crate::base::{Context, Environment, Result, bail, error};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CacheConfiguration {
+    /// Set if only native Rush can use this cache. The other fields mean nothing then.
+    pub hand_over: Option<String>,
+    /// Where local entries are kept.
+    pub folder: PathBuf,
+    /// Empty if there is none.
+    pub hash_salt: String,
+    /// False under `RUSH_BUILD_CACHE_WRITE_ALLOWED=0`, for local and remote entries alike.
+    pub write_allowed: bool,
+    /// The provider's `isCacheWriteAllowed`, unless `RUSH_BUILD_CACHE_WRITE_ALLOWED` overrides it.
+    pub remote_write_allowed: bool,
+    pub provider: CacheProvider,
+    name_pattern: Vec<NamePart>,
+    hotlinked_subspaces: Vec<String>,
+}
+
+/// A credential is not kept here: it is the request's `RUSH_BUILD_CACHE_CREDENTIAL`, or in the user's own file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum CacheProvider {
+    #[default]
+    LocalOnly,
+    Http(HttpConfiguration),
+    AmazonS3(S3Configuration),
+    AzureBlobStorage(AzureConfiguration),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct HttpConfiguration {
+    pub url: String,
+    pub upload_method: Option<String>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    pub cache_key_prefix: Option<String>,
+    #[serde(default)]
+    pub is_cache_write_allowed: bool,
+    /// Used by `rush update-cloud-credentials` only.
+    token_handler: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct S3Configuration {
+    pub s3_region: String,
+    /// Exactly one of this and `s3_endpoint` is set.
+    pub s3_bucket: Option<String>,
+    pub s3_endpoint: Option<String>,
+    pub s3_prefix: Option<String>,
+    #[serde(default)]
+    pub is_cache_write_allowed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct AzureConfiguration {
+    pub storage_account_name: String,
+    pub storage_container_name: String,
+    pub storage_endpoint: Option<String>,
+    pub azure_environment: Option<String>,
+    pub blob_prefix: Option<String>,
+    #[serde(default)]
+    pub is_cache_write_allowed: bool,
+    #[serde(default)]
+    pub read_requires_authentication: bool,
+    /// Used by `rush update-cloud-credentials` only, like the next.
+    login_flow: Option<String>,
+    login_flow_failover: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct BuildCacheJson {
+    #[serde(default, rename = "$schema")]
+    _schema: IgnoredAny,
+    build_cache_enabled: bool,
+    cache_provider: String,
+    cache_entry_name_pattern: Option<String>,
+    #[serde(default)]
+    cache_hash_salt: String,
+    #[serde(default, rename = "httpConfiguration")]
+    _http: IgnoredAny,
+    #[serde(default, rename = "amazonS3Configuration")]
+    _s3: IgnoredAny,
+    #[serde(default, rename = "azureBlobStorageConfiguration")]
+    _azure: IgnoredAny,
+}
+
+// Only the block of the chosen provider is read. `rush init` leaves the others in the file with no keys.
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct HttpBlock {
+    http_configuration: HttpConfiguration,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct S3Block {
+    amazon_s3_configuration: S3Configuration,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AzureBlock {
+    azure_blob_storage_configuration: AzureConfiguration,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CobuildJson {
+    cobuild_feature_enabled: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct UserSettingsJson {
+    build_cache_folder: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct HotlinkStateJson {
+    links_by_subspace: BTreeMap<String, Vec<IgnoredAny>>,
+}
+
+impl CacheConfiguration {
+    /// `None` if there is no cache or it is turned off.
+    pub fn load(repository: &Repository, environment: &Environment) -> Result<Option<Self>> {
+        match Self::load_understood(repository, environment) {
+            Err(Refusal::HandOver(reason)) => Ok(Some(Self { hand_over: Some(reason), ..Self::default() })),
+            loaded => Ok(loaded?),
+        }
+    }
+
+    fn load_understood(repository: &Repository, environment: &Environment) -> Result<Option<Self>, Refusal> {
+        let sources = &mut Sources::default();
+        let Some((path, text)) = configuration_text(repository, environment, sources)? else { return Ok(None) };
+        let file: BuildCacheJson = json::parse(Dialect::Json5, &path, &text)?;
+        if !variables::switch(environment, "RUSH_BUILD_CACHE_ENABLED").unwrap_or(file.build_cache_enabled) {
+            return Ok(None);
+        }
+        if environment.non_empty("RUSH_COBUILD_CONTEXT_ID").is_some() {
+            let cobuild: Option<CobuildJson> = json::load(&repository.configuration_file("cobuild.json"), sources)?;
+            if cobuild.is_some_and(|cobuild| cobuild.cobuild_feature_enabled) {
+                return Err(Refusal::HandOver("cobuilds are coordinated by a plugin".to_owned()));
+            }
+        }
+        let provider = CacheProvider::parse(&file.cache_provider, &path, &text)?;
+        let pattern =
+            file.cache_entry_name_pattern.as_deref().filter(|pattern| !pattern.is_empty()).unwrap_or("[hash]");
+        let name_pattern = parse_name_pattern(pattern.trim())
+            .context(|| format!("{}: the cacheEntryNamePattern {pattern:?}", path.display()))?;
+
+        let temp_folder = repository.temp_folder(environment);
+        let hotlinks: Option<HotlinkStateJson> = json::load(&temp_folder.join("rush-hotlink-state.json"), sources)?;
+        let hotlinks = hotlinks.into_iter().flat_map(|state| state.links_by_subspace);
+        let write_allowed = variables::switch(environment, "RUSH_BUILD_CACHE_WRITE_ALLOWED");
+        Ok(Some(Self {
+            hand_over: None,
+            folder: user_cache_folder(environment, sources)?.unwrap_or_else(|| temp_folder.join("build-cache")),
+            hash_salt: file.cache_hash_salt,
+            write_allowed: write_allowed != Some(false),
+            remote_write_allowed: write_allowed.unwrap_or(provider.is_write_allowed()),
+            provider,
+            name_pattern,
+            hotlinked_subspaces: hotlinks.filter(|(_, links)| !links.is_empty()).map(|(name, _)| name).collect(),
+        }))
+    }
+
+    /// Projects in a subspace with hotlinked packages do not use the cache.
+    pub fn is_hotlinked(&self, subspace: &str) -> bool {
+        self.hotlinked_subspaces.iter().any(|name| name == subspace)
+    }
+
+    /// The id of an entry, which is also its path below `folder`. `hash` is salted already.
+    pub fn entry_name(&self, hash: impl Display, project_name: &str, phase_name: &str) -> String {
+        let expand = |part: &NamePart| match part {
+            NamePart::Text(text) => text.clone(),
+            NamePart::Hash => hash.to_string(),
+            NamePart::Project => project_name.to_owned(),
+            NamePart::NormalizedProject => project_name.replacen('@', "", 1).replace('+', "++").replace('/', "+"),
+            NamePart::NormalizedPhase => phase_name.replace(':', "_"),
+            NamePart::TrimmedPhase => phase_name.strip_prefix("_phase:").unwrap_or(phase_name).to_owned(),
+        };
+        self.name_pattern.iter().map(expand).collect()
+    }
+}
+
+impl CacheProvider {
+    fn parse(name: &str, path: &Path, text: &str) -> Result<Self, Refusal> {
+        let dialect = Dialect::Json5;
+        let provider = match name {
+            "local-only" => Self::LocalOnly,
+            "http" => Self::Http(json::parse::<HttpBlock>(dialect, path, text)?.http_configuration),
+            "amazon-s3" => Self::AmazonS3(json::parse::<S3Block>(dialect, path, text)?.amazon_s3_configuration),
+            "azure-blob-storage" => {
+                Self::AzureBlobStorage(json::parse::<AzureBlock>(dialect, path, text)?.azure_blob_storage_configuration)
+            }
+            _ => return Err(Refusal::HandOver(format!("the cache provider {name:?} comes from a plugin"))),
+        };
+        match &provider {
+            Self::Http(http) if !matches!(http.upload_method.as_deref(), None | Some("PUT" | "POST" | "PATCH")) => {
+                bail!("{}: the uploadMethod must be PUT, POST or PATCH", path.display())
+            }
+            Self::AmazonS3(s3) if s3.s3_bucket.is_some() == s3.s3_endpoint.is_some() => {
+                bail!("{}: exactly one of s3Bucket and s3Endpoint must be set", path.display())
+            }
+            _ => Ok(provider),
+        }
+    }
+
+    fn is_write_allowed(&self) -> bool {
+        match self {
+            Self::LocalOnly => false,
+            Self::Http(http) => http.is_cache_write_allowed,
+            Self::AmazonS3(s3) => s3.is_cache_write_allowed,
+            Self::AzureBlobStorage(azure) => azure.is_cache_write_allowed,
+        }
+    }
+}
+
+/// The text of build-cache.json or of what replaces it, with the name to use in errors.
+fn configuration_text(
+    repository: &Repository,
+    environment: &Environment,
+    sources: &mut Sources,
+) -> Result<Option<(PathBuf, String)>> {
+    if let Some(text) = environment.non_empty("RUSH_BUILD_CACHE_OVERRIDE_JSON") {
+        return Ok(Some(("RUSH_BUILD_CACHE_OVERRIDE_JSON".into(), text.to_owned())));
+    }
+    if let Some(path) = environment.non_empty("RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH") {
+        let text = sources.read(&repository.root.join(path))?;
+        let text =
+            text.ok_or_else(|| error!("RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH names {path}, which is missing"))?;
+        return Ok(Some((path.into(), text)));
+    }
+    let path = repository.configuration_file("build-cache.json");
+    Ok(sources.read(&path)?.map(|text| (path, text)))
+}
+
+fn user_cache_folder(environment: &Environment, sources: &mut Sources) -> Result<Option<PathBuf>> {
+    let Some(path) = paths::user_file(environment, "settings.json") else { return Ok(None) };
+    let settings: Option<UserSettingsJson> = json::load(&path, sources)?;
+    let folder = settings.and_then(|settings| settings.build_cache_folder).filter(|folder| folder != Path::new(""));
+    if folder.as_ref().is_some_and(|folder| folder.is_relative()) {
+        bail!("{}: the buildCacheFolder must be an absolute path", path.display());
+    }
+    Ok(folder)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum NamePart {
+    Text(String),
+    Hash,
+    Project,
+    NormalizedProject,
+    NormalizedPhase,
+    TrimmedPhase,
+}
+
+fn parse_name_pattern(pattern: &str) -> Result<Vec<NamePart>> {
+    let literal = |text: &str| -> Result<NamePart> {
+        if !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_/".contains(&byte)) {
+            bail!("outside its tokens it may hold only letters, digits, \"-\", \"_\" and \"/\"");
+        }
+        Ok(NamePart::Text(text.to_owned()))
+    };
+    let (mut parts, mut rest) = (Vec::new(), pattern);
+    while let Some((text, opened)) = rest.split_once('[') {
+        let (token, after) = opened.split_once(']').ok_or_else(|| error!("a \"[\" is not closed"))?;
+        parts.push(literal(text)?);
+        parts.push(match token {
+            "hash" => NamePart::Hash,
+            "projectName" => NamePart::Project,
+            "projectName:normalize" => NamePart::NormalizedProject,
+            "phaseName:normalize" => NamePart::NormalizedPhase,
+            "phaseName:trimPrefix" => NamePart::TrimmedPhase,
+            "os" => literal(std::env::consts::OS)?,
+            "arch" => literal(node_architecture())?,
+            _ => bail!("[{token}] is not a token"),
+        });
+        rest = after;
+    }
+    parts.push(literal(rest)?);
+    if pattern.starts_with('/') || !parts.contains(&NamePart::Hash) {
+        bail!("it must contain [hash] and must not start with \"/\"");
+    }
+    Ok(parts)
+}
+
+/// The name that Node's `process.arch` has for this machine.
+fn node_architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "x64",
+        "x86" => "ia32",
+        "aarch64" => "arm64",
+        "powerpc64" => "ppc64",
+        "loongarch64" => "loong64",
+        same => same,
+    }
+}

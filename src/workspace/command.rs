@@ -1,0 +1,199 @@
+//! A command of the repository, with its phases and parameters.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::plugins::Plugin;
+
+#[derive(Debug)]
+pub struct Command {
+    pub name: String,
+    pub summary: String,
+    pub description: Option<String>,
+    pub takes_lock: bool,
+    /// In the order of the file, which is the order in which scripts get them.
+    pub parameters: Vec<Rc<Parameter>>,
+    pub kind: CommandKind,
+    /// The plugin whose file defines the command.
+    pub(super) plugin: Option<Rc<Plugin>>,
+}
+
+#[derive(Debug)]
+pub enum CommandKind {
+    /// Bulk or phased. A bulk command has one phase, named after it.
+    Build(Rc<BuildCommand>),
+    Global {
+        shell_command: String,
+        autoinstaller_name: Option<String>,
+    },
+    /// Implemented in a plugin's JavaScript.
+    GlobalPlugin,
+}
+
+#[derive(Clone, Debug)]
+pub struct BuildCommand {
+    pub name: String,
+    pub incremental: bool,
+    pub takes_lock: bool,
+    pub disable_build_cache: bool,
+    /// Whether `preRushBuild` and `postRushBuild` belong to it.
+    pub runs_build_hooks: bool,
+    pub allow_oversubscription: bool,
+    pub enable_parallelism: bool,
+    pub always_watch: bool,
+    pub watch_debounce: Duration,
+    /// `None` for a command without `installOptions`.
+    pub(super) always_install: Option<bool>,
+    /// Every phase of the file that defines the command. Phases refer to each other by their index here.
+    pub(super) phases: Rc<[Phase]>,
+    pub(super) listed_phases: Vec<usize>,
+    pub(super) watch_phases: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub struct Phase {
+    /// `_phase:test`, or the name of a bulk command.
+    pub name: String,
+    pub is_bulk: bool,
+    pub shell_command: Option<String>,
+    pub after_own: Vec<usize>,
+    pub after_upstream: Vec<usize>,
+    pub missing_script: MissingScript,
+    pub allow_warnings: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MissingScript {
+    Error,
+    Log,
+    Silent,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Parameter {
+    #[serde(rename = "parameterKind")]
+    pub(super) kind: ParameterKind,
+    pub long_name: String,
+    pub short_name: Option<String>,
+    #[serde(default)]
+    pub description: String,
+    #[serde(default)]
+    pub required: bool,
+    pub(super) argument_name: Option<String>,
+    #[serde(default)]
+    pub(super) alternatives: Vec<Alternative>,
+    pub(super) default_value: Option<String>,
+    #[serde(default)]
+    pub(super) associated_commands: Vec<String>,
+    /// Includes the phases of the associated bulk commands, once the file is loaded.
+    #[serde(default)]
+    pub(super) associated_phases: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ParameterKind {
+    Flag,
+    Choice,
+    String,
+    Integer,
+    ChoiceList,
+    StringList,
+    IntegerList,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Alternative {
+    pub name: String,
+    #[serde(default, rename = "description")]
+    _description: IgnoredAny,
+}
+
+impl Parameter {
+    pub fn choices(&self) -> impl Iterator<Item = &str> {
+        self.alternatives.iter().map(|alternative| alternative.name.as_str())
+    }
+
+    /// One of Rush's own parameters. `names` is the long name, with the short one before it if there is one.
+    pub(super) fn built_in(names: &str, argument_name: Option<&str>, description: &str) -> Rc<Self> {
+        let (short_name, long_name) = names.split_once(' ').map_or((None, names), |(short, long)| (Some(short), long));
+        Rc::new(Self {
+            kind: if argument_name.is_some() { ParameterKind::StringList } else { ParameterKind::Flag },
+            long_name: long_name.to_owned(),
+            short_name: short_name.map(str::to_owned),
+            description: description.to_owned(),
+            required: false,
+            argument_name: argument_name.map(str::to_owned),
+            alternatives: Vec::new(),
+            default_value: None,
+            associated_commands: Vec::new(),
+            associated_phases: Vec::new(),
+        })
+    }
+}
+
+impl Command {
+    /// The parameters that Rush itself gives this command.
+    pub fn built_in_parameters(&self) -> Vec<Rc<Parameter>> {
+        let help = Parameter::built_in("-h --help", None, "Show this help.");
+        let CommandKind::Build(command) = &self.kind else { return vec![help] };
+        let (project, policy) = (Some("PROJECT"), Some("POLICY"));
+        let watches = !command.watch_phases.is_empty();
+        #[rustfmt::skip]
+        let table = [
+            (true, "-t --to", project, "Select the project and all that it depends on."),
+            (true, "-T --to-except", project, "Select all that the project depends on, without the project."),
+            (true, "-f --from", project, "Select the project, all that depends on it, and their dependencies."),
+            (true, "-o --only", project, "Select the project alone."),
+            (true, "-i --impacted-by", project, "Select the project and all that depends on it."),
+            (true, "-I --impacted-by-except", project, "Select all that depends on the project, without the project."),
+            (true, "--to-version-policy", policy, "The same as --to version-policy:POLICY."),
+            (true, "--from-version-policy", policy, "The same as --from version-policy:POLICY."),
+            (true, "--include-phase-deps", None, "Also run the phases that the selected ones need in other projects."),
+            (command.incremental, "-c --changed-projects-only", None, "Do not run a project because a dependency changed."),
+            (command.enable_parallelism, "-p --parallelism", Some("COUNT"), "Run at most COUNT scripts at once: a number, a percentage of the cores, or \"max\"."),
+            (true, "-v --verbose", None, "Show the standard output of scripts."),
+            (true, "--timeline", None, "Finish with a chart of when each operation ran."),
+            (true, "--ignore-hooks", None, "Skip the eventHooks of rush.json."),
+            (watches && !command.always_watch, "--watch", None, "Run again whenever a file changes."),
+            (watches, "--no-ipc", None, "Do not use \":ipc\" scripts while watching."),
+            (command.always_install == Some(false), "--install", None, "Install first. Native Rush runs the command."),
+            (command.always_install.is_some(), "--variant", Some("VARIANT"), "The variant to install."),
+            (true, "--node-diagnostic-dir", Some("DIRECTORY"), "Where Node writes reports. Native Rush runs the command."),
+            (true, "--log-cobuild-plan", None, "Show the cobuild plan. Native Rush runs the command."),
+            (true, "--debug-build-cache-ids", None, "Show the parts of cache ids. Native Rush runs the command."),
+        ];
+        let offered = table.into_iter().filter(|(offered, ..)| *offered);
+        let offered = offered.map(|(_, names, argument, text)| Parameter::built_in(names, argument, text));
+        std::iter::once(help).chain(offered).collect()
+    }
+
+    /// Our `--watch`, for an incremental command to which neither Rush nor the repository gives one.
+    pub fn added_watch_parameter(&self) -> Option<Rc<Parameter>> {
+        let CommandKind::Build(command) = &self.kind else { return None };
+        let is_taken = !command.watch_phases.is_empty() && !command.always_watch
+            || self.parameters.iter().any(|parameter| parameter.long_name == "--watch");
+        (command.incremental && !is_taken)
+            .then(|| Parameter::built_in("--watch", None, "Run again whenever a file changes."))
+    }
+}
+
+impl BuildCommand {
+    /// The listed phases and all that they depend on.
+    pub(super) fn phase_closure(&self) -> Vec<usize> {
+        let mut included = vec![false; self.phases.len()];
+        let mut pending = self.listed_phases.clone();
+        while let Some(index) = pending.pop() {
+            if !std::mem::replace(&mut included[index], true) {
+                pending.extend(self.phases[index].after_own.iter().chain(&self.phases[index].after_upstream));
+            }
+        }
+        (0..included.len()).filter(|&index| included[index]).collect()
+    }
+}

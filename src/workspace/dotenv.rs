@@ -1,0 +1,90 @@
+//! The environment of a request: the caller's, completed from `.env` files in the grammar of npm's dotenv.
+
+use std::collections::BTreeMap;
+
+use super::nearest::suggestion;
+use super::repository::Repository;
+use super::sources::Sources;
+use super::{paths, variables};
+use crate::base::{Environment, Result, bail};
+
+/// The caller's variables win over the repository's file, which wins over the user's.
+pub fn request_environment(repository: Option<&Repository>, mut caller: Environment) -> Result<Environment> {
+    let files = [repository.map(|repository| repository.root.join(".env")), paths::user_file(&caller, ".env")];
+    for file in files.into_iter().flatten() {
+        // Rush passes over a file that it cannot read, such as a Python environment in a folder of this name.
+        let text = if file.is_file() { Sources::default().read(&file)? } else { None };
+        for (name, value) in parse(&text.unwrap_or_default()) {
+            caller.0.entry(name).or_insert(value);
+        }
+    }
+    if let Some(repository) = repository {
+        variables::check_values(&caller)?;
+        if let Some(name) = variables::first_unknown(&caller).filter(|_| !repository.is_newer_than_known(&caller)) {
+            let suggestion = suggestion(name, variables::known());
+            bail!("The environment variable {name} has the prefix RUSH_, but Rush does not know it.{suggestion}");
+        }
+    }
+    Ok(caller)
+}
+
+pub(super) fn parse(text: &str) -> BTreeMap<String, String> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut variables = BTreeMap::new();
+    let mut rest = skip_space(&text);
+    while !rest.is_empty() {
+        let exported = rest.strip_prefix("export").filter(|after| after.starts_with(is_space)).map(skip_space);
+        if let Some((name, after)) = exported.and_then(split_name).or_else(|| split_name(rest)) {
+            let (value, after) = split_quoted(after).unwrap_or_else(|| split_bare(after));
+            variables.insert(name.to_owned(), unquote(value.trim_matches(is_space)));
+            rest = after;
+        }
+        rest = skip_space(rest.split_once('\n').map_or("", |(_, next)| next));
+    }
+    variables
+}
+
+/// JavaScript counts a byte order mark as space.
+fn is_space(character: char) -> bool {
+    character.is_whitespace() || character == '\u{feff}'
+}
+
+fn skip_space(text: &str) -> &str {
+    text.trim_start_matches(is_space)
+}
+
+/// Splits `NAME=` or `NAME: ` from what follows.
+fn split_name(text: &str) -> Option<(&str, &str)> {
+    let length = text.find(|character: char| !character.is_ascii_alphanumeric() && !"_.-".contains(character))?;
+    let (name, after) = text.split_at(length);
+    let value = skip_space(after).strip_prefix('=').or_else(|| after.strip_prefix(':')?.strip_prefix(is_space))?;
+    (!name.is_empty()).then_some((name, value))
+}
+
+/// A quoted value may span lines. It ends at the last possible quote that only space or a comment follows.
+fn split_quoted(text: &str) -> Option<(&str, &str)> {
+    let text = skip_space(text);
+    let quote = text.chars().next().filter(|first| "'\"`".contains(*first))?;
+    let mut split = None;
+    for (index, _) in text.match_indices(quote).skip(1) {
+        let (value, after) = text.split_at(index + 1);
+        let next = after.chars().find(|&character| character == '\n' || !is_space(character));
+        if matches!(next, None | Some('\n' | '#')) {
+            split = Some((value, after));
+        }
+        if !text[..index].ends_with('\\') {
+            break;
+        }
+    }
+    split
+}
+
+fn split_bare(text: &str) -> (&str, &str) {
+    text.split_at(text.find(['#', '\n']).unwrap_or(text.len()))
+}
+
+fn unquote(value: &str) -> String {
+    let inner = ['\'', '"', '`'].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
+    let inner = inner.unwrap_or(value);
+    if value.starts_with('"') { inner.replace("\\n", "\n").replace("\\r", "\r") } else { inner.to_owned() }
+}

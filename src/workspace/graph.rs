@@ -1,0 +1,202 @@
+//! The operations that one build consists of, in an order in which they could run.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::rc::Rc;
+
+use super::build::Build;
+use super::operation::{Operation, Recipe};
+use super::project_settings::OperationSettings;
+use super::projects::Projects;
+use super::refusal::Refusal;
+use super::repository::Repository;
+use super::rush_json::ProjectId;
+use crate::base::{Error, Result, bail, error};
+
+#[derive(Clone, Debug)]
+pub struct Graph {
+    /// Dependencies come before their consumers.
+    pub operations: Vec<Operation>,
+    pub selected_projects: usize,
+}
+
+impl Graph {
+    /// `changed` holds the changed projects for each of the build's `git_references`.
+    pub fn new(
+        repository: &Repository,
+        projects: &Projects,
+        build: &Build,
+        cwd: &Path,
+        changed: &HashMap<String, Vec<ProjectId>>,
+    ) -> Result<Self, Refusal> {
+        let selected = build.selection.resolve(repository, projects, cwd, changed)?;
+        let phases = build.selected_phases();
+        let mut builder = Builder {
+            projects,
+            build,
+            selected: &selected,
+            phases: &phases,
+            no_settings: Rc::default(),
+            visits: HashMap::new(),
+            operations: Vec::new(),
+        };
+        for &project in &selected {
+            for &phase in &phases {
+                builder.visit(Node { project, phase })?;
+            }
+        }
+        let mut operations = builder.operations;
+        check_settings(&operations, projects, build)?;
+        operations.shrink_to_fit();
+        Ok(Self { operations, selected_projects: selected.len() })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Node {
+    project: ProjectId,
+    phase: usize,
+}
+
+enum Visit {
+    /// On the path being walked, so meeting it again closes a cycle.
+    Open,
+    /// Holds the index of the operation that consumers wait for.
+    Done(u32),
+}
+
+/// A node on the path being walked.
+struct Step {
+    node: Node,
+    unvisited: Vec<Node>,
+    dependencies: Vec<u32>,
+}
+
+struct Builder<'a> {
+    projects: &'a Projects,
+    build: &'a Build,
+    selected: &'a BTreeSet<ProjectId>,
+    phases: &'a [usize],
+    no_settings: Rc<OperationSettings>,
+    visits: HashMap<Node, Visit>,
+    operations: Vec<Operation>,
+}
+
+impl Builder<'_> {
+    /// Walks depth first with a stack of its own, since a chain of projects can be longer than ours allows.
+    fn visit(&mut self, start: Node) -> Result<(), Refusal> {
+        if self.visits.contains_key(&start) {
+            return Ok(());
+        }
+        let mut path = vec![self.open(start)];
+        while let Some(mut step) = path.pop() {
+            let Some(&next) = step.unvisited.last() else {
+                self.close(step)?;
+                continue;
+            };
+            match self.visits.get(&next) {
+                Some(&Visit::Done(index)) => {
+                    step.unvisited.pop();
+                    step.dependencies.push(index);
+                    path.push(step);
+                }
+                Some(Visit::Open) => {
+                    path.push(step);
+                    return Err(self.cycle(&path, next).into());
+                }
+                None => path.extend([step, self.open(next)]),
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, node: Node) -> Step {
+        self.visits.insert(node, Visit::Open);
+        let (phase, dependencies) = (&self.build.command.phases[node.phase], &self.projects[node.project].dependencies);
+        let own = phase.after_own.iter().map(|&phase| Node { phase, ..node });
+        let in_each_dependency = |&phase| dependencies.iter().map(move |&project| Node { project, phase });
+        let unvisited: Vec<Node> = own.chain(phase.after_upstream.iter().flat_map(in_each_dependency)).rev().collect();
+        Step { node, dependencies: Vec::with_capacity(unvisited.len()), unvisited }
+    }
+
+    fn close(&mut self, Step { node, dependencies, .. }: Step) -> Result<(), Refusal> {
+        let (project, phase) = (&self.projects[node.project], &self.build.command.phases[node.phase]);
+        let settings = project.settings.as_ref().map_err(Refusal::clone)?.as_ref();
+        let is_selected = self.selected.contains(&node.project);
+        let recipe = Recipe {
+            build: self.build,
+            phase,
+            id: node.project,
+            project,
+            settings: settings.and_then(|settings| settings.operation(&phase.name)).unwrap_or(&self.no_settings),
+            enabled: self.build.include_phase_deps || is_selected && self.phases.contains(&node.phase),
+            is_target: is_selected && !project.consumers.iter().any(|consumer| self.selected.contains(consumer)),
+        };
+        if let Some(glob) = recipe.settings.additional_files().iter().find(|glob| is_extended_glob(glob)) {
+            let name = &project.name;
+            return Err(Refusal::HandOver(format!(
+                "{name} has the extended glob {glob:?} in dependsOnAdditionalFiles"
+            )));
+        }
+        recipe.append_to(&mut self.operations, dependencies)?;
+        self.visits.insert(node, Visit::Done(self.operations.len() as u32 - 1));
+        Ok(())
+    }
+
+    fn cycle(&self, path: &[Step], repeated: Node) -> Error {
+        let nodes = path.iter().map(|step| step.node).skip_while(|&node| node != repeated).chain([repeated]);
+        let mut names: Vec<&str> = nodes.map(|node| self.projects[node.project].name.as_str()).collect();
+        names.dedup();
+        if let [only] = names[..] {
+            names.push(only);
+        }
+        error!(
+            "Projects depend on each other in a cycle: {}\n\
+             Remove one of these dependencies, or list it in decoupledLocalDependencies in rush.json.",
+            names.join(" -> ")
+        )
+    }
+}
+
+/// Groups such as `+(a|b)` and ranges such as `{1..3}` mean something to Rush's glob library and not to ours.
+fn is_extended_glob(glob: &str) -> bool {
+    let has_range =
+        |braced: &str| braced.split('}').next().is_some_and(|inside| inside.contains("..") && !inside.contains(','));
+    glob.contains('(') || glob.split('{').skip(1).any(has_range)
+}
+
+/// Rush checks the settings of those phases that have work to do, whether or not they are enabled.
+fn check_settings(operations: &[Operation], projects: &Projects, build: &Build) -> Result<()> {
+    let mut outputs = Vec::new();
+    for operation in operations.iter().filter(|operation| operation.command.is_some()) {
+        let Operation { project, phase_name, hashed_settings, .. } = operation;
+        for name in hashed_settings.ignored_parameters() {
+            let mut parameters = build.parameters.iter().map(|(parameter, _)| parameter);
+            if !parameters
+                .any(|parameter| parameter.long_name == *name && parameter.associated_phases.contains(phase_name))
+            {
+                bail!(
+                    "The project {:?} has {name} in the parameterNamesToIgnore of {phase_name:?}, \
+                     but \"{}\" passes no such parameter to it.",
+                    projects[*project].name,
+                    build.command.name
+                );
+            }
+        }
+        let folders = hashed_settings.output_folders().iter().enumerate();
+        outputs.extend(folders.map(|(index, folder)| (*project, Path::new(folder), phase_name, index)));
+    }
+    // Paths sort by component, so a folder comes right before what lies in it. Shards repeat their phase's folders.
+    outputs.sort_unstable();
+    outputs.dedup();
+    for pair in outputs.windows(2) {
+        if let [(project, outer, first, _), (other, inner, second, _)] = pair
+            && project == other
+            && inner.starts_with(outer)
+        {
+            let name = &projects[*project].name;
+            bail!("The outputFolderNames of {name:?} overlap: {outer:?} of {first:?} and {inner:?} of {second:?}.");
+        }
+    }
+    Ok(())
+}

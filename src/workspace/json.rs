@@ -1,0 +1,185 @@
+//! The two JSON dialects that Rush reads, with errors in the form `path:line:column: cause`.
+//!
+//! Text becomes a `Value` first and a struct second. That way the last of two equal keys wins, as in JavaScript.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use super::refusal::Refusal;
+use super::sources::Sources;
+use crate::base::{Error, Result, error};
+
+/// Parsing recurses, so nesting needs a bound. Real files stay below ten.
+const DEPTH_MAX: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// Comments, trailing commas and a byte order mark are allowed.
+    Json5,
+    /// What `JSON.parse` takes.
+    Strict,
+}
+
+/// Reads a JSON5 file, or gives `None` if it is missing.
+pub fn load<T: DeserializeOwned>(path: &Path, sources: &mut Sources) -> Result<Option<T>, Refusal> {
+    sources.read(path)?.map(|text| parse(Dialect::Json5, path, &text)).transpose()
+}
+
+/// A key that a `deny_unknown_fields` struct refuses is a hand-over, since a newer Rush may know it.
+pub fn parse<T: DeserializeOwned>(dialect: Dialect, path: &Path, text: &str) -> Result<T, Refusal> {
+    let value = dialect.decode::<Document>(text).map_err(|fault| fault.explained(text).at(path))?;
+    T::deserialize(value.0).map_err(|cause| {
+        // A `Value` has no positions, so the text is read once more to find the place.
+        let located = dialect.decode::<T>(text).err().filter(|fault| !fault.cause.starts_with("duplicate field"));
+        let fault = located.unwrap_or_else(|| Fault { position: None, cause: cause.to_string() });
+        match fault.cause.strip_prefix("unknown field ").and_then(|rest| rest.split(", expected").next()) {
+            Some(key) => Refusal::HandOver(Fault { cause: format!("unknown key {key}"), ..fault }.at(path).to_string()),
+            None => Refusal::Invalid(fault.at(path)),
+        }
+    })
+}
+
+impl Dialect {
+    fn decode<T: DeserializeOwned>(self, text: &str) -> Result<T, Fault> {
+        let without = |suffix: String, message: String| message.strip_suffix(&suffix).unwrap_or(&message).to_owned();
+        match self {
+            Self::Json5 => {
+                let text = text.trim_start_matches('\u{feff}');
+                json5::from_str(text).map_err(|cause| {
+                    let message = cause.to_string();
+                    // The parser gives the start of the enclosing value, or nothing, when the text ends too early.
+                    let position = cause.position().filter(|_| !message.starts_with("EOF"));
+                    let position = position.map_or_else(|| end_of(text), |at| (at.line + 1, at.column + 1));
+                    let suffix = cause.position().map(|at| format!(" at {at}")).unwrap_or_default();
+                    Fault { position: Some(position), cause: without(suffix, message) }
+                })
+            }
+            Self::Strict => serde_json::from_str(text).map_err(|cause| Fault {
+                position: Some((cause.line(), cause.column().max(1))),
+                cause: without(format!(" at line {} column {}", cause.line(), cause.column()), cause.to_string()),
+            }),
+        }
+    }
+}
+
+fn end_of(text: &str) -> (usize, usize) {
+    (text.split('\n').count(), text.chars().rev().take_while(|&character| character != '\n').count() + 1)
+}
+
+struct Fault {
+    /// Line and column, counted from 1.
+    position: Option<(usize, usize)>,
+    cause: String,
+}
+
+impl Fault {
+    /// Names the causes that an editor does not show.
+    fn explained(self, text: &str) -> Self {
+        let cause = match self.position {
+            Some((1, 1)) if text.starts_with('\u{feff}') && self.cause == "expected value" => {
+                "Rush does not allow a byte order mark in this file".to_owned()
+            }
+            Some((1, 1 | 2)) if text.contains('\0') => "the file is not UTF-8 text".to_owned(),
+            _ => self.cause.replacen("EOF", "the file ends", 1).replacen("ends parsing", "ends while parsing", 1),
+        };
+        Self { cause, ..self }
+    }
+
+    fn at(self, path: &Path) -> Error {
+        match self.position {
+            Some((line, column)) => error!("{}:{line}:{column}: {}", path.display(), self.cause),
+            None => error!("{}: {}", path.display(), self.cause),
+        }
+    }
+}
+
+struct Document(Value);
+
+impl<'de> de::Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Nested { depth: 0 }.deserialize(deserializer).map(Self)
+    }
+}
+
+/// Builds a `Value` while counting levels, which the JSON5 parser does not do.
+#[derive(Clone, Copy)]
+struct Nested {
+    depth: usize,
+}
+
+impl Nested {
+    fn deeper<E: de::Error>(self) -> Result<Self, E> {
+        if self.depth == DEPTH_MAX {
+            return Err(E::custom(format_args!("nested deeper than the limit of {DEPTH_MAX} levels")));
+        }
+        Ok(Self { depth: self.depth + 1 })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Nested {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Nested {
+    type Value = Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i128<E>(self, value: i128) -> Result<Value, E> {
+        Ok((value as f64).into())
+    }
+
+    fn visit_u128<E>(self, value: u128) -> Result<Value, E> {
+        Ok((value as f64).into())
+    }
+
+    /// JavaScript does not tell `2.0` from `2`.
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(if f64::from(value as i32) == value { (value as i32).into() } else { value.into() })
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let (inner, mut array) = (self.deeper()?, Vec::new());
+        while let Some(item) = items.next_element_seed(inner)? {
+            array.push(item);
+        }
+        Ok(array.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let (inner, mut object) = (self.deeper()?, Map::new());
+        while let Some(key) = entries.next_key()? {
+            object.insert(key, entries.next_value_seed(inner)?);
+        }
+        Ok(object.into())
+    }
+}

@@ -1,0 +1,36 @@
+//! Finding files the way Rush and Node do.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::sources::Sources;
+use crate::base::Environment;
+
+/// The real path of the nearest folder with a rush.json. Like Rush, this never looks in `/`.
+pub fn find_root(cwd: &Path) -> Option<PathBuf> {
+    let cwd = cwd.canonicalize().ok()?;
+    cwd.ancestors().find(|folder| folder.parent().is_some() && folder.join("rush.json").exists()).map(Path::to_owned)
+}
+
+/// Joins like Node's `path.resolve`, which removes `.` and `..` without following links.
+pub fn resolve(base: &Path, path: impl AsRef<Path>) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for component in base.join(path).components() {
+        if component == Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(component);
+        }
+    }
+    resolved
+}
+
+/// Looks for `file` in the node_modules folders of `folder` and above. Links in the result are not resolved.
+pub fn find_in_node_modules(folder: &Path, file: &str, sources: &mut Sources) -> Option<PathBuf> {
+    let folders = folder.ancestors().filter(|folder| !folder.ends_with("node_modules"));
+    folders.map(|folder| folder.join("node_modules").join(file)).find(|candidate| sources.exists(candidate))
+}
+
+/// A file in the folder of per-user settings.
+pub fn user_file(environment: &Environment, name: &str) -> Option<PathBuf> {
+    Some(Path::new(environment.non_empty("HOME")?).join(".rush-user").join(name))
+}

@@ -1,0 +1,298 @@
+//! What a repository says about itself, short of reading any project's files.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use nodejs_semver::{Range, Version};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::rush_json::{OtherKeys, PackageManager, ProjectEntry, ProjectId, RushJson, first_unknown};
+use super::settings::Settings;
+use super::sources::Sources;
+use super::{json, paths, variables};
+use crate::base::{Context, Environment, Result, bail, error};
+
+/// The newest release of Rush whose keys, files and variables are all known here, as major and minor version.
+const NEWEST_KNOWN_RUSH: (u64, u64) = (5, 179);
+
+#[derive(Debug)]
+pub struct Repository {
+    pub root: PathBuf,
+    /// The pinned version. The method of the same name gives the one that a request would run.
+    pub rush_version: Version,
+    pub package_manager: PackageManager,
+    pub package_manager_version: String,
+    /// Indexed by `ProjectId`.
+    pub projects: Vec<ProjectEntry>,
+    pub experiments: Experiments,
+    pub subspaces_enabled: bool,
+    pub settings: Settings,
+    pub(super) subspace_names: Vec<String>,
+    pub(super) version_policy_names: Vec<String>,
+    pub(super) event_hooks: BTreeMap<String, Vec<String>>,
+    node_requirement: Option<NodeRequirement>,
+    by_name: HashMap<String, ProjectId>,
+    by_folder: HashMap<PathBuf, ProjectId>,
+    /// A key or file that only the newer Rush of this repository can know.
+    unknown: Option<String>,
+}
+
+#[derive(Debug)]
+struct NodeRequirement {
+    range: Range,
+    as_written: String,
+    instructions: Option<String>,
+}
+
+/// The keys of experiments.json that bear on builds and scripts.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Experiments {
+    pub build_cache_with_allow_warnings_in_successful_build: bool,
+    pub build_skip_with_allow_warnings_in_successful_build: bool,
+    pub print_event_hooks_output_to_console: bool,
+    pub trim_rush_environment_variables_for_operations: bool,
+    #[serde(rename = "useIPCScriptsInWatchMode")]
+    pub use_ipc_scripts_in_watch_mode: bool,
+    pub use_pnpm_sync_for_injected_dependencies: bool,
+    #[serde(flatten)]
+    other: OtherKeys,
+}
+
+const EXPERIMENTS_WITHOUT_EFFECT: [&str; 18] = [
+    "$schema",
+    "allowCobuildWithoutCache",
+    "cleanInstallAfterNpmrcChanges",
+    "enableSubpathScan",
+    "exemptDecoupledDependenciesBetweenSubspaces",
+    "forbidPhantomResolvableNodeModulesFolders",
+    "generateProjectImpactGraphDuringRushUpdate",
+    "noChmodFieldInTarHeaderNormalization",
+    "omitAppleDoubleFilesFromBuildCache",
+    "omitImportersFromPreventManualShrinkwrapChanges",
+    "phasedCommands",
+    "provideNpmrcCredentialsViaEnvironment",
+    "rushAlerts",
+    "strictChangefileValidation",
+    "useDirectFileTransfersForBuildCache",
+    "usePnpmFrozenLockfileForRushInstall",
+    "usePnpmLockfileOnlyThenFrozenLockfileForRushUpdate",
+    "usePnpmPreferFrozenLockfileForRushUpdate",
+];
+
+const CONFIGURATION_FILES: [&str; 16] = [
+    "artifactory.json",
+    "browser-approved-packages.json",
+    "build-cache.json",
+    "cobuild.json",
+    "command-line.json",
+    "common-versions.json",
+    "custom-tips.json",
+    "deploy.json",
+    "experiments.json",
+    "nonbrowser-approved-packages.json",
+    "pnpm-config.json",
+    "repo-state.json",
+    "rush-alerts.json",
+    "rush-plugins.json",
+    "subspaces.json",
+    "version-policies.json",
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SubspacesJson {
+    subspaces_enabled: bool,
+    subspace_names: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct VersionPolicy {
+    policy_name: String,
+}
+
+impl Repository {
+    /// `root` is a real path, as `find_root` gives it.
+    pub fn load(root: &Path, sources: &mut Sources) -> Result<Self> {
+        let (path, folder) = (root.join("rush.json"), root.join("common/config/rush"));
+        let in_file = || path.display();
+        let mut file: RushJson = json::load(&path, sources)?.ok_or_else(|| error!("{} is missing", in_file()))?;
+        let rush_version = Version::parse(&file.rush_version)
+            .map_err(|_| error!("{}: the rushVersion {:?} is not a version", in_file(), file.rush_version))?;
+        let (package_manager, package_manager_version) = file.package_manager().context(in_file)?;
+
+        let experiments_path = folder.join("experiments.json");
+        let experiments: Experiments = json::load(&experiments_path, sources)?.unwrap_or_default();
+        let unknown_key = |path: &Path, key: Option<&str>| Some(format!("{}: unknown key `{}`", path.display(), key?));
+        let unknown = unknown_file(&folder, package_manager, sources)?
+            .or_else(|| unknown_key(&path, file.unknown_key()))
+            .or_else(|| unknown_key(&experiments_path, first_unknown(&experiments.other, &EXPERIMENTS_WITHOUT_EFFECT)));
+        if let Some(unknown) = unknown.as_ref().filter(|_| !is_newer_than_known(&rush_version)) {
+            bail!("{unknown}");
+        }
+
+        let subspaces: SubspacesJson = json::load(&folder.join("subspaces.json"), sources)?.unwrap_or_default();
+        let mut subspace_names = if subspaces.subspaces_enabled { subspaces.subspace_names } else { Vec::new() };
+        subspace_names.push("default".to_owned());
+        let policies: Option<Vec<VersionPolicy>> = json::load(&folder.join("version-policies.json"), sources)?;
+        let mut repository = Self {
+            root: root.to_owned(),
+            rush_version,
+            package_manager,
+            package_manager_version,
+            projects: file.take_projects().context(in_file)?,
+            experiments,
+            subspaces_enabled: subspaces.subspaces_enabled,
+            settings: Settings::load_recorded(root, sources)?,
+            subspace_names,
+            version_policy_names: policies.into_iter().flatten().map(|policy| policy.policy_name).collect(),
+            node_requirement: NodeRequirement::of(&file).context(in_file)?,
+            event_hooks: file.event_hooks,
+            by_name: HashMap::new(),
+            by_folder: HashMap::new(),
+            unknown,
+        };
+        repository.index_projects().context(in_file)?;
+        Ok(repository)
+    }
+
+    fn index_projects(&mut self) -> Result<()> {
+        for (id, entry) in (0..).map(ProjectId).zip(&self.projects) {
+            if self.by_name.insert(entry.name.clone(), id).is_some() {
+                bail!("the project {:?} is listed twice", entry.name);
+            }
+            self.by_folder.insert(paths::resolve(&self.root, &entry.folder), id);
+        }
+        for entry in &self.projects {
+            let (name, subspace) = (&entry.name, self.subspace_of(entry));
+            if let Some(other) = entry.decoupled_local_dependencies.iter().find(|name| self.find(name).is_none()) {
+                bail!("the decoupledLocalDependencies of {name:?} list {other:?}, which is not a project");
+            }
+            if !self.subspace_names.iter().any(|known| known == subspace) {
+                bail!("the subspace {subspace:?} of {name:?} is not in subspaces.json");
+            }
+        }
+        Ok(())
+    }
+
+    pub fn find(&self, name: &str) -> Option<ProjectId> {
+        self.by_name.get(name).copied()
+    }
+
+    /// The deepest project that contains an absolute, normalized path.
+    pub fn owner_of(&self, path: &Path) -> Option<ProjectId> {
+        path.ancestors().find_map(|folder| self.project_at(folder))
+    }
+
+    pub(super) fn project_at(&self, folder: &Path) -> Option<ProjectId> {
+        self.by_folder.get(folder).copied()
+    }
+
+    pub(super) fn subspace_of<'a>(&self, entry: &'a ProjectEntry) -> &'a str {
+        entry.subspace_name.as_deref().filter(|_| self.subspaces_enabled).unwrap_or("default")
+    }
+
+    pub(super) fn configuration_file(&self, name: &str) -> PathBuf {
+        self.root.join("common/config/rush").join(name)
+    }
+
+    pub fn temp_folder(&self, environment: &Environment) -> PathBuf {
+        paths::resolve(&self.root, environment.non_empty("RUSH_TEMP_FOLDER").unwrap_or("common/temp"))
+    }
+
+    pub fn rush_version(&self, environment: &Environment) -> Version {
+        let preview = environment.non_empty("RUSH_PREVIEW_VERSION").and_then(|text| Version::parse(text).ok());
+        preview.unwrap_or_else(|| self.rush_version.clone())
+    }
+
+    pub(super) fn is_newer_than_known(&self, environment: &Environment) -> bool {
+        is_newer_than_known(&self.rush_version(environment))
+    }
+
+    /// Why no command at all can be served in this environment.
+    pub fn hand_over_reason(&self, environment: &Environment) -> Option<String> {
+        let is_relative = |name: &&str| environment.non_empty(name).is_some_and(|path| !path.starts_with('/'));
+        let relative = ["RUSH_TEMP_FOLDER", "RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH"].into_iter().find(is_relative);
+        (self.unknown.clone())
+            .or_else(|| Some(format!("the variable {} is unknown", variables::first_unknown(environment)?)))
+            .or_else(|| Some(format!("{} is a relative path", relative?)))
+    }
+
+    pub fn check_install(&self, environment: &Environment) -> Result<()> {
+        if self.subspaces_enabled {
+            return Ok(());
+        }
+        let flag = json::load(&self.temp_folder(environment).join("last-link.flag"), &mut Sources::default());
+        match flag {
+            Ok(Some(Value::Object(state))) if state.is_empty() => Ok(()),
+            _ => bail!("Link flag invalid.\nDid you run \"rush install\" or \"rush update\"?"),
+        }
+    }
+
+    pub fn needs_node_version(&self) -> bool {
+        self.node_requirement.is_some()
+    }
+
+    /// Takes what `node --version` prints. A miss is a warning instead of an error if the caller allows it.
+    pub fn check_node(&self, version: &str, environment: &Environment) -> Result<Option<String>> {
+        let Some(NodeRequirement { range, as_written, instructions }) = &self.node_requirement else { return Ok(None) };
+        let version = version.trim();
+        if Version::parse(version).is_ok_and(|version| range.satisfies(&version)) {
+            return Ok(None);
+        }
+        let instructions = instructions.as_ref().map(|text| format!("\n\n{text}")).unwrap_or_default();
+        let message = format!(
+            "Node.js {version} is outside the nodeSupportedVersionRange of rush.json, {as_written:?}.{instructions}"
+        );
+        if variables::switch(environment, "RUSH_ALLOW_UNSUPPORTED_NODEJS") != Some(true) {
+            bail!("{message}");
+        }
+        Ok(Some(message))
+    }
+
+    /// Whether Rush would copy the package in `folder` to the places where it is injected, after a script.
+    pub(super) fn needs_pnpm_sync(&self, folder: &Path) -> bool {
+        self.package_manager == PackageManager::Pnpm
+            && self.experiments.use_pnpm_sync_for_injected_dependencies
+            && self.root.join(folder).join("node_modules/.pnpm-sync.json").exists()
+    }
+}
+
+impl NodeRequirement {
+    fn of(file: &RushJson) -> Result<Option<Self>> {
+        let Some(as_written) = file.node_supported_version_range.clone().filter(|range| !range.is_empty()) else {
+            return Ok(None);
+        };
+        let range = Range::parse(&as_written)
+            .map_err(|_| error!("the nodeSupportedVersionRange {as_written:?} is not a version range"))?;
+        Ok(Some(Self { range, as_written, instructions: file.node_supported_version_instructions.clone() }))
+    }
+}
+
+fn is_newer_than_known(version: &Version) -> bool {
+    (version.major(), version.minor()) > NEWEST_KNOWN_RUSH
+}
+
+/// Rush allows only a closed set of files in common/config/rush.
+fn unknown_file(folder: &Path, package_manager: PackageManager, sources: &mut Sources) -> Result<Option<String>> {
+    if !sources.exists(folder) {
+        return Ok(None);
+    }
+    let attempt = || format!("Cannot list {}", folder.display());
+    for entry in folder.read_dir().context(attempt)? {
+        let entry = entry.context(attempt)?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let mut known = CONFIGURATION_FILES.into_iter().chain([package_manager.lockfile_name()]);
+        let is_allowed = known.any(|known| known.eq_ignore_ascii_case(&name))
+            || name.starts_with('.')
+            || name.starts_with("deploy-") && name.ends_with(".json")
+            || [".bak", ".disabled", ".md", ".old", ".orig"].iter().any(|extension| name.ends_with(extension))
+            || !entry.file_type().is_ok_and(|kind| kind.is_file() || kind.is_symlink());
+        if !is_allowed {
+            return Ok(Some(format!("{}: unknown file in Rush's configuration folder", entry.path().display())));
+        }
+    }
+    Ok(None)
+}

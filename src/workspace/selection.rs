@@ -1,0 +1,177 @@
+//! The selection flags, and the projects that they stand for.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use super::flags::Flags;
+use super::nearest::suggestion;
+use super::paths;
+use super::projects::{Project, Projects, unscoped};
+use super::repository::Repository;
+use super::rush_json::{ProjectEntry, ProjectId};
+use crate::base::{Context, Result, bail};
+
+/// The union of its terms, or every project if it has none.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Selection(BTreeSet<Term>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Term {
+    reach: Reach,
+    /// What stands before the colon, such as `tag`.
+    scope: String,
+    value: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Reach {
+    To,
+    ToExcept,
+    From,
+    Only,
+    ImpactedBy,
+    ImpactedByExcept,
+}
+
+const SCOPES: [&str; 6] = ["git", "name", "path", "subspace", "tag", "version-policy"];
+
+impl Selection {
+    pub fn of(flags: &Flags) -> Self {
+        let terms = flags.iter().filter_map(|(parameter, text)| {
+            let is_path = matches!(text.split('/').next(), Some("." | "..")) || text.starts_with('/');
+            let selector = text.split_once(':').unwrap_or((if is_path { "path" } else { "name" }, text));
+            let (reach, (scope, value)) = match parameter.long_name.as_str() {
+                "--to" => (Reach::To, selector),
+                "--to-except" => (Reach::ToExcept, selector),
+                "--from" => (Reach::From, selector),
+                "--only" => (Reach::Only, selector),
+                "--impacted-by" => (Reach::ImpactedBy, selector),
+                "--impacted-by-except" => (Reach::ImpactedByExcept, selector),
+                "--to-version-policy" => (Reach::To, ("version-policy", text)),
+                "--from-version-policy" => (Reach::From, ("version-policy", text)),
+                _ => return None,
+            };
+            Some(Term { reach, scope: scope.to_owned(), value: value.to_owned() })
+        });
+        Self(terms.collect())
+    }
+
+    pub fn git_references(&self) -> Vec<&str> {
+        let references = self.0.iter().filter(|term| term.scope == "git").map(|term| term.value.as_str());
+        references.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub fn depends_on_cwd(&self) -> bool {
+        self.0.iter().any(|term| term.scope == "path")
+    }
+
+    pub fn resolve(
+        &self,
+        repository: &Repository,
+        projects: &Projects,
+        cwd: &Path,
+        changed: &HashMap<String, Vec<ProjectId>>,
+    ) -> Result<BTreeSet<ProjectId>> {
+        if self.0.is_empty() {
+            return Ok(projects.ids().collect());
+        }
+        // Each closure is taken once, over all the terms that need it.
+        let (mut only, mut to, mut from, mut impacted) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for term in &self.0 {
+            let named = term.projects(repository, cwd, changed)?;
+            match term.reach {
+                Reach::Only => only.extend(named),
+                Reach::To => to.extend(named),
+                Reach::ToExcept => to.extend(named.iter().flat_map(|&id| &projects[id].dependencies)),
+                Reach::From => from.extend(named),
+                Reach::ImpactedBy => impacted.extend(named),
+                Reach::ImpactedByExcept => impacted.extend(named.iter().flat_map(|&id| &projects[id].consumers)),
+            }
+        }
+        to.extend(closure(projects, from, |project| &project.consumers));
+        let mut selected = closure(projects, to, |project| &project.dependencies);
+        selected.extend(closure(projects, impacted, |project| &project.consumers));
+        selected.extend(only);
+        Ok(selected)
+    }
+}
+
+fn closure(
+    projects: &Projects,
+    mut pending: Vec<ProjectId>,
+    next: fn(&Project) -> &[ProjectId],
+) -> BTreeSet<ProjectId> {
+    let mut reached = BTreeSet::new();
+    while let Some(id) = pending.pop() {
+        if reached.insert(id) {
+            pending.extend(next(&projects[id]));
+        }
+    }
+    reached
+}
+
+impl Term {
+    fn projects(
+        &self,
+        repository: &Repository,
+        cwd: &Path,
+        changed: &HashMap<String, Vec<ProjectId>>,
+    ) -> Result<Vec<ProjectId>> {
+        let value = &self.value;
+        let matching = |test: &dyn Fn(&ProjectEntry) -> bool| -> Vec<ProjectId> {
+            (0..).map(ProjectId).zip(&repository.projects).filter(|(_, entry)| test(entry)).map(|(id, _)| id).collect()
+        };
+        let check_defined = |what: &str, names: &[String]| -> Result<()> {
+            if !names.contains(value) {
+                bail!("There is no {what} named {value:?}.{}", suggestion(value, names.iter().map(String::as_str)));
+            }
+            Ok(())
+        };
+        let entries = repository.projects.iter();
+        match self.scope.as_str() {
+            "name" => match repository
+                .find(value)
+                .map_or_else(|| matching(&|entry| unscoped(&entry.name) == value), |id| vec![id])[..]
+            {
+                [id] => Ok(vec![id]),
+                [] => {
+                    let names = entries.flat_map(|entry| [&entry.name, unscoped(&entry.name)]);
+                    bail!("The project {value:?} does not exist in rush.json.{}", suggestion(value, names))
+                }
+                [first, second, ..] => {
+                    let [first, second] = [first, second].map(|id| &repository.projects[id.index()].name);
+                    bail!("The project name {value:?} is ambiguous: it could be {first:?} or {second:?}.")
+                }
+            },
+            "path" => {
+                let path = paths::resolve(cwd, value);
+                let below = || matching(&|entry| paths::resolve(&repository.root, &entry.folder).starts_with(&path));
+                let found = repository.owner_of(&path).map_or_else(below, |id| vec![id]);
+                if found.is_empty() {
+                    bail!("There is no project at or below {}.", path.display());
+                }
+                Ok(found)
+            }
+            "tag" => {
+                let found = matching(&|entry| entry.tags.contains(value));
+                if found.is_empty() {
+                    let tags = entries.flat_map(|entry| &entry.tags).map(String::as_str);
+                    bail!("No project has the tag {value:?}.{}", suggestion(value, tags));
+                }
+                Ok(found)
+            }
+            "version-policy" => {
+                check_defined("version policy", &repository.version_policy_names)?;
+                Ok(matching(&|entry| entry.version_policy_name.as_ref() == Some(value)))
+            }
+            "subspace" => {
+                check_defined("subspace", &repository.subspace_names)?;
+                Ok(matching(&|entry| repository.subspace_of(entry) == value))
+            }
+            "git" => {
+                changed.get(value).cloned().ok_or("git was not asked").context(|| format!("Cannot select git:{value}"))
+            }
+            scope => bail!("Unknown selector prefix {scope:?}. The prefixes are {}.", SCOPES.join(", ")),
+        }
+    }
+}

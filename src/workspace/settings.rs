@@ -1,0 +1,39 @@
+//! Our own optional settings, in common/config/rushd.json.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::json;
+use super::sources::Sources;
+use crate::base::Result;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    #[serde(rename = "$schema")]
+    _schema: String,
+    pub idle_timeout_seconds: Option<u64>,
+    pub background_processes: BackgroundProcesses,
+    /// Plugins, by plugin or package name, whose code may be left out.
+    pub compatible_plugins: Vec<String>,
+}
+
+/// What happens to the processes that a rushx script or global command leaves behind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BackgroundProcesses {
+    #[default]
+    Kill,
+    Keep,
+}
+
+impl Settings {
+    pub fn load(root: &Path) -> Result<Self> {
+        Self::load_recorded(root, &mut Sources::default())
+    }
+
+    pub(super) fn load_recorded(root: &Path, sources: &mut Sources) -> Result<Self> {
+        Ok(json::load(&root.join("common/config/rushd.json"), sources)?.unwrap_or_default())
+    }
+}
