@@ -71,6 +71,9 @@ pub(super) enum Obstacle {
 #[derive(Clone, Copy)]
 struct Node {
     state: State,
+    was_inspected: bool,
+    /// Whether a newer plan has seen other files for it, or for a step below it.
+    is_outdated: bool,
     /// The ledger's fingerprint of the outputs when the step was settled.
     seen_outputs: Fingerprint,
     /// What the step and all below it are to its consumers.
@@ -90,6 +93,8 @@ impl Build {
     pub fn new(request: RequestId, plan: Rc<Plan>, policy: Policy, sequence: u64, last_earlier_run: u64) -> Self {
         let waiting = |dependency_count| Node {
             state: State::Waiting { dependency_count },
+            was_inspected: false,
+            is_outdated: false,
             seen_outputs: Fingerprint::default(),
             summary: Below::default(),
         };
@@ -133,8 +138,14 @@ impl Build {
                 self.unsettled_count -= 1;
                 self.unsettled_target_count -= usize::from(self.plan.steps[step].is_target);
             }
-            State::Waiting { .. } | State::Inspecting | State::Attached(_) => {}
+            State::Inspecting => self.nodes[step].was_inspected = true,
+            State::Waiting { .. } | State::Attached(_) => {}
         }
+    }
+
+    /// A void record is looked into once, or two builds would take turns at that and neither would start.
+    pub fn must_inspect(&self, step: usize, entry: &Entry) -> bool {
+        !entry.is_verified && (entry.record.standing == Standing::Reusable || !self.nodes[step].was_inspected)
     }
 
     pub fn take_ready(&mut self) -> Option<usize> {
@@ -180,13 +191,25 @@ impl Build {
     }
 
     pub fn can_fail_early(&self) -> bool {
-        self.stage == Stage::Attended && self.policy.fails_early && self.has_failed && self.unsettled_target_count == 0
+        let is_failure_settled = self.has_failed && self.unsettled_target_count == 0;
+        self.stage == Stage::Attended && self.policy.fails_early && is_failure_settled && !self.is_settled()
     }
 
     /// Whether the outputs of `step` are still to be made or read.
     pub fn relies_on(&self, step: usize) -> bool {
         let mut steps = std::iter::once(step).chain(self.plan.all_consumers(step));
         self.stage != Stage::Cancelled && steps.any(|step| self.state(step) != State::Settled)
+    }
+
+    pub fn note_edits(&mut self, newer: &Plan) {
+        for (index, step) in self.plan.steps.iter().enumerate() {
+            let is_outdated = newer.has_edited(step) || step.dependencies.iter().any(|&below| self.is_outdated(below));
+            self.nodes[index].is_outdated |= is_outdated;
+        }
+    }
+
+    pub fn is_outdated(&self, step: usize) -> bool {
+        self.nodes[step].is_outdated
     }
 
     /// Whether another build has replaced outputs below `step` since this one settled them.
@@ -243,11 +266,17 @@ impl Build {
             // Its outputs were made from other dependencies than those that its consumers will see.
             Some(entry) => entry.outputs.and(below.basis),
         };
+        let finished_ns = match (entry, run) {
+            (Some(entry), _) => entry.record.finished_ns,
+            // A predicted run is later than any skip file.
+            (None, Some(_)) => i64::MAX,
+            (None, None) => 0,
+        };
         let node = &mut self.nodes[step];
         node.seen_outputs = entry.map(|entry| entry.outputs).unwrap_or_default();
         node.summary = Below {
             basis,
-            finished_ns: below.finished_ns.max(entry.map_or(0, |entry| entry.record.finished_ns)),
+            finished_ns: below.finished_ns.max(finished_ns),
             run_number: below.run_number.max(run.map_or(0, |run| run.0)),
         };
         self.set_state(step, State::Settled);
@@ -272,6 +301,17 @@ impl Build {
                 self.set_state(step, State::Settled);
                 self.report(step, status, actions);
                 pending.extend(self.plan.consumers(step).iter().map(|&consumer| (consumer, inherited)));
+            }
+        }
+    }
+
+    /// Gives up what is left above a step that had passed, when another build's run of it has failed.
+    pub fn block_consumers(&mut self, step: usize, actions: &mut VecDeque<Action>) {
+        self.has_failed = true;
+        for consumer in self.plan.clone().all_consumers(step) {
+            if self.state(consumer) != State::Settled {
+                self.set_state(consumer, State::Settled);
+                self.report(consumer, Status::Blocked { by: step }, actions);
             }
         }
     }

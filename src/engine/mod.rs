@@ -7,6 +7,8 @@ mod build;
 mod ledger;
 mod plan;
 mod scheduler;
+#[cfg(test)]
+mod tests;
 mod vocabulary;
 mod work;
 

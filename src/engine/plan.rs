@@ -123,6 +123,12 @@ impl Plan {
         self.indexes.get(&key).copied()
     }
 
+    /// Whether this plan has the step of another plan with other files.
+    pub(super) fn has_edited(&self, theirs: &Step) -> bool {
+        let ours = self.step_of(theirs.key).map(|ours| &self.steps[ours]);
+        ours.is_some_and(|ours| ours.settings == theirs.settings && ours.inputs != theirs.inputs)
+    }
+
     /// The dependencies of `step`, direct or not.
     pub(super) fn all_dependencies(&self, step: usize) -> impl Iterator<Item = usize> {
         self.reachable(step, |step| &self.steps[step].dependencies)

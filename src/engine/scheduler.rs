@@ -27,13 +27,10 @@ impl Scheduler {
     pub fn add(&mut self, request: RequestId, plan: Rc<Plan>, policy: Policy) {
         // The new plan may have seen an edit that is undone before the run ends.
         for run in self.work.runs.values_mut() {
-            let has_changed = |step: usize| {
-                let theirs = &run.plan.steps[step];
-                let ours = plan.step_of(theirs.key).map(|ours| &plan.steps[ours]);
-                ours.is_some_and(|ours| ours.settings == theirs.settings && ours.inputs != theirs.inputs)
-            };
+            let has_changed = |step: usize| plan.has_edited(&run.plan.steps[step]);
             run.is_spoiled |= has_changed(run.step) || run.plan.all_dependencies(run.step).any(has_changed);
         }
+        self.work.builds.values_mut().for_each(|older| older.note_edits(&plan));
         self.plan_count += 1;
         self.work.builds.insert(request, Build::new(request, plan, policy, self.plan_count, self.run_count));
         if self.work.builds.len() > 1 {
@@ -44,19 +41,23 @@ impl Scheduler {
     pub fn cancel(&mut self, request: RequestId) {
         let Some(build) = self.work.builds.get_mut(&request) else { return };
         build.stage = Stage::Cancelled;
-        for step in build.unsettled().collect::<Vec<_>>() {
-            if let State::Attached(id) = self.work.builds[&request].state(step) {
-                let is_needed = self.work.is_needed(&self.work.runs[&id]);
-                let Some(run) = self.work.runs.get_mut(&id) else { continue };
-                if !is_needed {
-                    // The client stays for the run's last words, and until its ports and files are free.
-                    run.is_stopping = true;
-                    self.actions.push_back(Action::Stop { run: id, request });
-                    continue;
-                }
-                run.subscribers.retain(|&(subscriber, _)| subscriber != request);
+        let own = self.work.runs.iter().filter(|(_, run)| run.phase != Phase::Ended && run.serves(request));
+        for id in own.map(|(&id, _)| id).collect::<Vec<_>>() {
+            let heirs = self.work.heirs(&self.work.runs[&id]);
+            let Some(run) = self.work.runs.get_mut(&id) else { continue };
+            if heirs.is_empty() {
+                // The client stays for the run's last words, and until its ports and files are free.
+                run.is_stopping = true;
+                self.actions.push_back(Action::Stop { run: id, request });
+            } else {
+                run.subscribers = heirs;
             }
-            self.work.build(request).fail(step, Status::Aborted, &mut self.actions);
+        }
+        for step in self.work.builds[&request].unsettled().collect::<Vec<_>>() {
+            let state = self.work.builds[&request].state(step);
+            if !matches!(state, State::Attached(id) if self.work.runs[&id].serves(request)) {
+                self.work.build(request).fail(step, Status::Aborted, &mut self.actions);
+            }
         }
     }
 
@@ -70,14 +71,11 @@ impl Scheduler {
         let Work { builds, runs, queued, .. } = &mut self.work;
         builds.retain(|&request, build| {
             let awaits = |phase| runs.values().any(|run| run.phase == phase && run.serves(request));
-            if awaits(Phase::Ended) {
-                return true;
-            }
-            if build.is_settled() {
+            if build.is_settled() && !runs.values().any(|run| run.serves(request)) {
                 self.actions.push_back(Action::Conclude { request });
                 return false;
             }
-            if build.can_fail_early() && !awaits(Phase::Exited) {
+            if build.can_fail_early() && !awaits(Phase::Exited) && !awaits(Phase::Ended) {
                 build.stage = Stage::Continuing;
                 self.actions.push_back(Action::FailEarly { request });
             }
@@ -103,6 +101,12 @@ impl Scheduler {
         if role == Role::NoOp {
             return self.pass(request, step, Status::NoOp, None, None);
         }
+        if role == Role::Script
+            && !build.policy.is_dry_run
+            && let Some(obstacle) = self.work.older_disagreement(build, step)
+        {
+            return self.work.build(request).set_state(step, State::Parked(obstacle));
+        }
         let entry = self.ledger.get(key);
         let cause = build.judge(step, &entry);
         if let Some((id, run)) = self.work.run_of(key) {
@@ -120,7 +124,7 @@ impl Scheduler {
             return self.work.build(request).set_state(step, State::Parked(Obstacle::Inspection(key)));
         }
         let runs_anyway = role == Role::Script && matches!(cause, Some(Cause::NotIncremental | Cause::NeverReused));
-        if entry.is_verified || runs_anyway {
+        if runs_anyway || !build.must_inspect(step, &entry) {
             return self.conclude_examination(request, step, cause);
         }
         self.work.inspections.insert(key, (request, step));
@@ -245,7 +249,9 @@ impl Scheduler {
         let build = self.work.build(request);
         build.last_turn = Some(id);
         let planned = &build.plan.steps[step];
-        let (key, may_restore) = (planned.key, planned.reuse == Reuse::Cache && build.policy.is_incremental);
+        let key = planned.key;
+        // A script reads the files as they are, but an old plan's cache entry would undo a newer build's work.
+        let may_restore = planned.reuse == Reuse::Cache && build.policy.is_incremental && !build.is_outdated(step);
         let run = Run {
             plan: build.plan.clone(),
             step,
@@ -302,7 +308,16 @@ impl Scheduler {
         self.actions.push_back(Action::Remember { key, record });
 
         let entry = self.ledger.get(key);
-        for (request, step) in run.subscribers.clone() {
+        let subscribers = run.subscribers.clone();
+        if result.status == Status::Failure {
+            for (request, step) in self.work.readers(key).collect::<Vec<_>>() {
+                self.work.build(request).block_consumers(step, &mut self.actions);
+            }
+        }
+        for (request, step) in subscribers {
+            if self.work.builds[&request].state(step) == State::Settled {
+                continue;
+            }
             if result.status.lets_consumers_run() {
                 self.pass(request, step, result.status, Some(&entry), Some(id));
             } else {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use super::build::{Build, Obstacle, Stage, State};
-use super::plan::{Fingerprint, OperationKey, Plan, Step};
+use super::plan::{Fingerprint, OperationKey, Plan, Role, Step};
 use super::vocabulary::{RequestId, RunId};
 
 #[derive(Default)]
@@ -25,6 +25,7 @@ pub(super) struct Run {
     pub context: Fingerprint,
     pub basis: Fingerprint,
     pub weight: u32,
+    /// The steps that wait for its result, or that passed before it began and inherited it from a cancelled build.
     pub subscribers: Vec<(RequestId, usize)>,
     pub phase: Phase,
     pub is_stopping: bool,
@@ -75,9 +76,11 @@ impl Run {
             return true;
         }
         // No graph orders two different commands, and in one project they may well write the same files.
-        let is_other_command = running.project == wanted.project && build.plan.step_of(running.key).is_none();
+        let own = build.plan.step_of(running.key);
+        let is_other_command = running.project == wanted.project && own.is_none();
+        let is_ordered_by_plan = own.is_some_and(|own| matches!(build.state(own), State::Attached(_)));
         self.phase != Phase::Ended
-            && !self.serves(build.request)
+            && !is_ordered_by_plan
             && (is_other_command
                 || build.plan.depends_on(step, running.key)
                 || self.plan.depends_on(self.step, wanted.key))
@@ -108,12 +111,11 @@ impl Work {
         let run = self.runs.iter().find(|(_, run)| run.conflicts_with(build, step));
         run.map(|(&id, _)| Obstacle::Run(id))
             .or_else(|| self.inspections.contains_key(&key).then_some(Obstacle::Inspection(key)))
-            .or_else(|| self.older_disagreement(build, step))
             .or_else(|| self.newer_replacement(build, step))
     }
 
     /// Without this, a build would run its consumers on outputs made with somebody else's parameters.
-    fn older_disagreement(&self, build: &Build, step: usize) -> Option<Obstacle> {
+    pub fn older_disagreement(&self, build: &Build, step: usize) -> Option<Obstacle> {
         let wanted = &build.plan.steps[step];
         self.builds.values().filter(|older| older.sequence < build.sequence).find_map(|older| {
             let theirs = older.plan.step_of(wanted.key)?;
@@ -147,9 +149,20 @@ impl Work {
         }
     }
 
-    /// Whether any subscriber of the run still wants its result.
-    pub fn is_needed(&self, run: &Run) -> bool {
-        run.subscribers.iter().any(|(request, _)| self.builds[request].stage != Stage::Cancelled)
+    /// The steps that have passed, and whose consumers have yet to read the operation's outputs.
+    pub fn readers(&self, key: OperationKey) -> impl Iterator<Item = (RequestId, usize)> {
+        self.builds.values().filter(|build| !build.policy.is_dry_run).filter_map(move |build| {
+            let step = build.plan.step_of(key)?;
+            let has_passed = build.plan.steps[step].role == Role::Script && build.state(step) == State::Settled;
+            (has_passed && build.relies_on(step)).then_some((build.request, step))
+        })
+    }
+
+    /// Who still needs the run: its live subscribers, or else those who would be left with half-written outputs.
+    pub fn heirs(&self, run: &Run) -> Vec<(RequestId, usize)> {
+        let mut live = run.subscribers.clone();
+        live.retain(|(request, _)| self.builds[request].stage != Stage::Cancelled);
+        if live.is_empty() { self.readers(run.planned().key).collect() } else { live }
     }
 }
 

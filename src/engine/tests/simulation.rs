@@ -1,0 +1,207 @@
+//! Random repositories and random days in them. `RUSHD_TEST_SEED` is the first seed, `RUSHD_TEST_STEPS` their number.
+
+use std::panic::catch_unwind;
+
+use super::daemon::{Daemon, Stage};
+use super::disk::{BROKEN, Disk, Phase, Source, WARNING};
+use super::random::Random;
+use super::request::Command;
+use crate::engine::*;
+
+#[test]
+fn every_rule_holds_for_every_seed() {
+    let variable = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().expect(name));
+    let first = variable("RUSHD_TEST_SEED");
+    let count = variable("RUSHD_TEST_STEPS").unwrap_or(if first.is_some() { 1 } else { 2000 });
+    for seed in (first.unwrap_or(0)..).take(count as usize) {
+        if catch_unwind(|| simulate(seed, false)).is_err() {
+            let _ = catch_unwind(|| simulate(seed, true));
+            panic!("replay with RUSHD_TEST_SEED={seed}");
+        }
+    }
+}
+
+#[test]
+fn a_seed_replays_to_an_identical_trace() {
+    for seed in 0..50 {
+        assert_eq!(simulate(seed, true), simulate(seed, true));
+    }
+    assert_ne!(simulate(0, true), simulate(1, true));
+}
+
+fn simulate(seed: u64, is_traced: bool) -> Option<Vec<String>> {
+    let mut simulation = Simulation::new(seed, is_traced);
+    for _ in 0..simulation.random.range(5..40) {
+        simulation.act();
+        let pause_ms = *simulation.random.pick(&[0, 0, 1, 2, 5, 10, 30]) * simulation.pace;
+        match simulation.random.range(0..10) {
+            // The next act falls into the same turn, at once or after the loop has stalled.
+            0..3 => {}
+            3 => simulation.daemon.now_ms += pause_ms,
+            _ => simulation.daemon.advance(pause_ms),
+        }
+    }
+    simulation.daemon.finish();
+    simulation.check_recovery();
+    simulation.daemon.trace.take()
+}
+
+struct Simulation {
+    daemon: Daemon,
+    random: Random,
+    pace: u64,
+    phases: &'static [Phase],
+    uses_cache: bool,
+    /// Whether native Rush builds here and records get lost, so that skip files have to be taken at their word.
+    adopts_skip_files: bool,
+    /// How often a command has each unusual option, in percent. Rare ones leave room for deep races.
+    oddity: usize,
+}
+
+impl Simulation {
+    fn new(seed: u64, is_traced: bool) -> Self {
+        let mut random = Random::new(seed);
+        let phases = &[Phase::Build, Phase::Test, Phase::Lint][..*random.pick(&[1, 1, 2, 3])];
+        let mut disk = Disk::default();
+        let density = random.range(20..80);
+        for project in 0..random.range(2..8 - phases.len()) {
+            let mut upstream: Vec<_> = (0..project).filter(|_| random.chance(density)).collect();
+            random.shuffle(&mut upstream);
+            disk.add_project(&project.to_string(), &upstream, phases);
+        }
+        for operation in &mut disk.operations {
+            operation.is_no_op = random.chance(12);
+            operation.is_cacheable = random.chance(85);
+            operation.takes_parameter = random.chance(60);
+            operation.weight = *random.pick(&[0, 1, 1, 1, 1, 1, 2, 5]);
+            operation.duration_ms = *random.pick(&[1, 3, 10, 10, 40]);
+        }
+        let mut daemon = Daemon::new(disk, random.range(1..5) as u32);
+        daemon.chaos = Some(Random::new(random.next_u64()));
+        daemon.trace = is_traced.then(Vec::new);
+        daemon.disk.operations.clone().iter().for_each(|operation| daemon.note(operation));
+        Self {
+            daemon,
+            pace: *random.pick(&[1, 1, 4]),
+            phases,
+            uses_cache: random.chance(40),
+            adopts_skip_files: random.chance(50),
+            oddity: *random.pick(&[3, 10, 30]),
+            random,
+        }
+    }
+
+    fn act(&mut self) {
+        let operation = self.random.range(0..self.daemon.disk.operations.len());
+        match self.random.range(0..100) {
+            0..45 => {
+                let command = self.command();
+                self.daemon.submit(command);
+            }
+            45..70 => {
+                let source = *self.random.pick(&[0, 0, 0, 1, 2, 3, 3, 4]);
+                self.edit(self.daemon.disk.operations[operation].project, source);
+            }
+            70..82 if !self.daemon.clients.is_empty() => {
+                let count = self.daemon.clients.len();
+                self.daemon.cancel(RequestId(self.random.range(count.saturating_sub(4)..count) as u64));
+            }
+            82..87 => self.damage(operation),
+            87..90 => self.daemon.tell(Event::Disturbed { key: OperationKey(operation) }),
+            90..97 if self.adopts_skip_files => {
+                let command = self.command();
+                self.daemon.start_native_rush(command, self.random.range(0..20) as u64);
+            }
+            97.. => self.restart(),
+            _ => {}
+        }
+    }
+
+    fn command(&mut self) -> Command {
+        let mut command = Command::new(&self.daemon.disk);
+        let (random, oddity) = (&mut self.random, self.oddity);
+        command.phase = *random.pick(self.phases);
+        if random.chance(60) {
+            command.selection.fill_with(|| random.chance(40));
+            if !random.chance(oddity * 2) {
+                command.select_dependencies(&self.daemon.disk);
+            }
+        }
+        if random.chance(oddity / 2) {
+            command.class = if self.adopts_skip_files && random.chance(50) { Class::Native } else { Class::Exclusive };
+            command.policy.is_incremental = random.chance(30);
+        }
+        command.parameter = random.chance(oddity).into();
+        // With the cache on, native Rush leaves old skip files beside new outputs, which nobody can see through.
+        command.uses_cache = self.uses_cache != (!self.adopts_skip_files && random.chance(oddity));
+        command.waives_dependencies = random.chance(oddity);
+        command.patience_ms = random.chance(oddity).then(|| *random.pick(&[0, 5, 50]));
+        command.policy.context = Fingerprint(random.chance(oddity).into());
+        command.policy.parallelism = *random.pick(&[1, 2, 8, 8]);
+        command.policy.oversubscribes = random.chance(70);
+        command.policy.fails_early = random.chance(70);
+        command.policy.is_dry_run = random.chance(oddity / 3);
+        command
+    }
+
+    fn edit(&mut self, project: usize, source: Source) {
+        let daemon = &self.daemon;
+        // An edit that is undone within one run cannot be seen, unless a plan has met it.
+        let hides_an_edit = daemon.runs.values().any(|run| {
+            !run.has_ended
+                && !run.is_exposed
+                && run.inputs_held
+                && daemon.client(run.request).sources[project] == source
+                && daemon.projects_read_by(run.operation).any(|read| read == project)
+        });
+        // No skip file says anything about the sources of a dependency that has no script.
+        let evades_skip_files =
+            self.adopts_skip_files && daemon.disk.operations.iter().any(|it| it.project == project && it.is_no_op);
+        if !hides_an_edit && !evades_skip_files {
+            self.daemon.edit(project, source);
+        }
+    }
+
+    /// Damage cannot be seen before we have adopted the outputs, or by a build that is already past them.
+    fn damage(&mut self, operation: usize) {
+        let daemon = &self.daemon;
+        let includes = |plan: &Plan| plan.step_of(OperationKey(operation)).is_some();
+        let is_in_use = !daemon.runs.is_empty() || daemon.admitted().any(|it| it.plan.as_deref().is_some_and(includes));
+        if !is_in_use && !daemon.disk.has_foreign_skip_file(operation) {
+            self.daemon.damage(operation);
+        }
+    }
+
+    fn restart(&mut self) {
+        let loss = if self.adopts_skip_files { *self.random.pick(&[0, 50, 100]) } else { 0 };
+        for files in self.daemon.disk.files.iter_mut().filter(|files| files.output.is_some()) {
+            files.record.take_if(|_| self.random.chance(loss));
+        }
+        self.daemon.restart();
+    }
+
+    /// Whatever has happened, one build of mended sources equals a clean build, and the next has nothing to do.
+    fn check_recovery(&mut self) {
+        let daemon = &mut self.daemon;
+        daemon.chaos = None;
+        for project in 0..daemon.disk.sources.len() {
+            if [BROKEN, WARNING].contains(&daemon.disk.sources[project]) {
+                daemon.edit(project, 0);
+            }
+        }
+        let phase = *self.random.pick(self.phases);
+        let command = Command { phase, uses_cache: self.uses_cache, ..Command::new(&daemon.disk) };
+        let [_, second] = [(); 2].map(|()| {
+            let request = daemon.submit(command.clone());
+            daemon.finish();
+            assert_eq!(daemon.client(request).stage, Stage::Replied);
+            request
+        });
+        let disk = &daemon.disk;
+        for (&operation, &status) in daemon.client(second).settled.iter().filter(|it| *it.1 != Status::NoOp) {
+            assert_eq!(disk.files[operation].output, disk.clean_build(operation, &disk.sources, 0), "no clean build");
+            let always_runs = self.uses_cache && !disk.operations[operation].is_cacheable;
+            assert!(always_runs || status == Status::Skipped, "a build with nothing to do ran {operation}");
+        }
+    }
+}
