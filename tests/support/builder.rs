@@ -1,5 +1,7 @@
 //! Describing a workspace that native Rush accepts with no install.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::tools::RUSH_VERSION;
@@ -10,6 +12,7 @@ const GIT_IGNORE: &str = "common/temp/\n.rush/\nrush-logs/\nnode_modules/\ndist*
 /// Each project lives in the folder of its unscoped name and has the source `src/main.txt`. Its `build` script is a
 /// step labelled with the project's name, which joins its sources and its dependencies' outputs into `dist/out`.
 /// git ignores every folder whose name starts with `dist`.
+#[derive(Clone)]
 #[must_use]
 pub struct Builder {
     projects: Vec<Project>,
@@ -20,6 +23,7 @@ pub struct Builder {
     root: &'static str,
 }
 
+#[derive(Clone)]
 struct Project {
     name: String,
     dependencies: Vec<String>,
@@ -45,7 +49,7 @@ impl Workspace {
             has_git: true,
             root: "repo",
         };
-        let mut edges = std::collections::BTreeMap::<&str, Vec<String>>::new();
+        let mut edges = BTreeMap::<&str, Vec<String>>::new();
         for chain in graph.split(',') {
             let mut below = "";
             for link in chain.rsplit("->") {
@@ -78,9 +82,14 @@ impl Builder {
     }
 
     /// Gives every project `_phase:<phase>`: a step labelled `<project>:<phase>` that writes `dist-<phase>/out`.
+    /// The phase `build` reads its dependencies' `dist-build`, and any other phase its own project's.
     pub fn phase_scripts(mut self, phase: &str) -> Self {
         for project in &mut self.projects {
-            let script = project.compile(&format!("{}:{phase}", project.name), &format!("dist-{phase}"));
+            let label = format!("{}:{phase}", project.name);
+            let script = match phase {
+                "build" => project.compile(&label, "dist-build"),
+                _ => format!("compile {label} dist-{phase} dist-build --"),
+            };
             project.package_json["scripts"][format!("_phase:{phase}")] = script.into();
         }
         self

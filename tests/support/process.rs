@@ -128,7 +128,7 @@ impl Process {
     }
 
     /// The error holds the output of a command that had to be killed.
-    pub fn finish_within(mut self, patience: Duration) -> Result<Output, Output> {
+    pub fn finish_within(mut self, patience: Duration) -> Result<Output, Box<Output>> {
         drop(self.child.stdin.take());
         let deadline = Instant::now() + patience;
         while self.read(deadline) {}
@@ -141,7 +141,7 @@ impl Process {
             stdout_bytes: self.stdout.bytes().to_vec(),
             stderr_bytes: self.stderr.bytes().to_vec(),
         };
-        if finished { Ok(output) } else { Err(output) }
+        if finished { Ok(output) } else { Err(Box::new(output)) }
     }
 
     #[track_caller]

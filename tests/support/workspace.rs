@@ -1,6 +1,5 @@
 //! A temporary Rush workspace with a home, an environment and a daemon of its own.
 
-use std::cell::Cell;
 use std::env;
 use std::ffi::OsStr;
 use std::fs;
@@ -8,6 +7,7 @@ use std::os::unix::fs::{FileTypeExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
@@ -34,7 +34,7 @@ pub struct Workspace {
     base: PathBuf,
     root: PathBuf,
     rush_version: String,
-    taken_runs: Cell<usize>,
+    taken_runs: AtomicUsize,
     _folder: TempDir,
 }
 
@@ -55,7 +55,7 @@ impl Workspace {
                           [gc]\nauto = 0\n[maintenance]\nauto = false\n";
         fs::write(base.join("home/.gitconfig"), git_config).unwrap();
         let root = base.join(root);
-        Self { base, root, rush_version: rush_version.to_owned(), taken_runs: Cell::new(0), _folder: folder }
+        Self { base, root, rush_version: rush_version.to_owned(), taken_runs: AtomicUsize::new(0), _folder: folder }
     }
 
     /// The temporary folder that holds the checkout (`repo`), `home`, the runtime folder (`run`) and `bin`.
@@ -182,7 +182,7 @@ impl Workspace {
     /// The steps that have started since the last take, in order.
     pub fn take_runs(&self) -> Vec<Run> {
         let mut runs = runs::read_all(&self.base.join("runs"));
-        runs.split_off(self.taken_runs.replace(runs.len()))
+        runs.split_off(self.taken_runs.swap(runs.len(), Ordering::Relaxed))
     }
 
     /// The labels of [`Self::take_runs`].
