@@ -1,0 +1,186 @@
+//! Workspaces, commands and edits drawn from a seed.
+
+use std::env;
+use std::ops::Range;
+
+use serde_json::json;
+
+use crate::configuration::{every_parameter, phased};
+use crate::support::{Builder, Random, Workspace};
+use crate::twins::Twins;
+
+/// Byte order, UTF-16 order and the locale's order all disagree about these.
+const NAMES: [&str; 9] = ["a", "a-b", "a.c", "a_d", "a1", "@s/b", "@s/b-c", "@t/c", "z"];
+
+#[test]
+#[ignore = "needs native Rush"]
+fn with_skip_files() {
+    seeds(0..10).for_each(|seed| check(seed, false));
+}
+
+#[test]
+#[ignore = "needs native Rush"]
+fn with_the_cache() {
+    seeds(10..15).for_each(|seed| check(seed, true));
+}
+
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let Ok(text) = env::var("RUSHD_TEST_SEEDS") else { return default };
+    let (start, end) = text.split_once("..").expect("RUSHD_TEST_SEEDS is a range, such as 0..10");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+/// A selection comes only first and last. Anywhere else it could leave a consumer stale, which we rebuild on purpose.
+fn check(seed: u64, has_cache: bool) {
+    let mut case = Case::new(seed);
+    let twins = Twins::new(case.workspace().cache(has_cache));
+    let run = |line: String| {
+        println!("seed {seed}: {line}");
+        twins.check(&line)
+    };
+    let whole = case.command_line();
+
+    run(format!("{whole} {}", case.selection())).output.success();
+    run(whole.clone()).output.success();
+
+    case.edit(&twins);
+    let troubled = case.project();
+    let label = if case.is_phased { format!("{troubled}:build") } else { troubled.to_owned() };
+    let trouble = *case.random.pick(&["echo broken >&2; exit 2", "echo broken; exit 1", "echo careful >&2"]);
+    twins.both(|workspace| {
+        workspace.edit(folder(troubled));
+        workspace.set_behaviour(&label, trouble);
+    });
+    run(whole.clone());
+    twins.both(|workspace| workspace.set_behaviour(&label, "echo mended"));
+    run(whole.clone()).output.success();
+
+    case.edit(&twins);
+    let last = match case.random.range(0..3) {
+        0 => case.command_line(),
+        1 if !has_cache => format!("{whole} --changed-projects-only"),
+        _ => whole,
+    };
+    run(format!("{last} {}", case.selection())).output.success();
+}
+
+struct Case {
+    random: Random,
+    /// Each depends only on those before it.
+    projects: Vec<&'static str>,
+    is_phased: bool,
+    command: &'static str,
+}
+
+impl Case {
+    fn new(seed: u64) -> Self {
+        let mut random = Random::new(seed);
+        let mut projects = NAMES.to_vec();
+        random.shuffle(&mut projects);
+        projects.truncate(random.range(3..NAMES.len() + 1));
+        let is_phased = random.chance(50);
+        let command = if is_phased && random.chance(70) { "test" } else { "build" };
+        Self { random, projects, is_phased, command }
+    }
+
+    fn project(&mut self) -> &'static str {
+        self.projects[self.random.range(0..self.projects.len())]
+    }
+
+    fn workspace(&mut self) -> Builder {
+        let chains = self.projects.iter().enumerate().map(|(index, name)| {
+            let below: Vec<_> = self.projects[..index].iter().copied().filter(|_| self.random.chance(35)).collect();
+            format!("{name} -> {}", below.join(" "))
+        });
+        let graph = chains.collect::<Vec<_>>().join(", ");
+        println!("{graph}");
+        let tagged = self.project();
+        let mut builder = Workspace::builder(&graph).project_entry(tagged, "tags", json!(["tagged"]));
+        if self.random.chance(30) {
+            builder = builder.below_git_root();
+        }
+        builder = if self.is_phased {
+            self.with_phases(builder)
+        } else {
+            builder.command_line(json!({ "parameters": every_parameter(&["build"], json!({})) }))
+        };
+        for project in &self.projects {
+            if self.random.chance(15) {
+                builder = builder.script(project, if self.is_phased { "_phase:build" } else { "build" }, "");
+            }
+        }
+        builder
+    }
+
+    fn with_phases(&mut self, builder: Builder) -> Builder {
+        let mut parameters = every_parameter(&["build", "test"], json!({}));
+        for parameter in &mut parameters {
+            let phases = ["_phase:build", "_phase:test"].into_iter().filter(|_| self.random.chance(60));
+            parameter["associatedPhases"] = phases.collect();
+        }
+        let upstream: &[&str] = self.random.pick::<&[&str]>(&[&[], &["_phase:build"], &["_phase:test"]]);
+        let untested = self.project();
+        builder.phase_scripts("build").phase_scripts("test").without_script(untested, "_phase:test").command_line(
+            json!({
+                "commands": [phased("build", &["_phase:build"], true), phased("test", &["_phase:test"], true)],
+                "phases": [
+                    { "name": "_phase:build", "dependencies": { "upstream": ["_phase:build"] } },
+                    { "name": "_phase:test", "dependencies": { "self": ["_phase:build"], "upstream": upstream },
+                      "missingScriptBehavior": self.random.pick(&["log", "silent"]) },
+                ],
+                "parameters": parameters,
+            }),
+        )
+    }
+
+    fn command_line(&mut self) -> String {
+        let forms = [
+            "-x",
+            "--prod",
+            "--colour=blue",
+            "-s 'two words'",
+            "--text=-",
+            "-n007",
+            "--word a --word b",
+            "--port 80",
+            "--shade red",
+            "--verbose",
+            "-p 1",
+        ];
+        let mut chosen: Vec<_> = forms.into_iter().filter(|_| self.random.chance(25)).collect();
+        self.random.shuffle(&mut chosen);
+        format!("rush {} {}", self.command, chosen.join(" "))
+    }
+
+    fn selection(&mut self) -> String {
+        let flags = (0..self.random.range(1..4)).map(|_| {
+            let project = self.project();
+            let selectors = [project, folder(project), &format!("path:{}", folder(project)), "tag:tagged", "git:HEAD"];
+            let flag = self.random.pick(&["--to ", "-T ", "--from=", "-o", "--only ", "-i ", "--impacted-by-except "]);
+            format!("{flag}{}", self.random.pick(&selectors))
+        });
+        flags.collect::<Vec<_>>().join(" ")
+    }
+
+    fn edit(&mut self, twins: &Twins) {
+        for _ in 0..self.random.range(1..4) {
+            let project = folder(self.project());
+            let new_file = format!("{project}/src/new/{}", self.random.next_u64());
+            let kind = self.random.range(0..5);
+            twins.both(|workspace| match kind {
+                0 => workspace.write(&new_file, "new\n"),
+                1 => workspace.write(format!("{project}/dist-ignored/file"), "no input\n"),
+                2 => workspace.commit(),
+                3 => {
+                    workspace.edit(project);
+                    workspace.git("add --all");
+                }
+                _ => workspace.edit(project),
+            });
+        }
+    }
+}
+
+fn folder(project: &str) -> &str {
+    project.rsplit('/').next().unwrap()
+}

@@ -1,0 +1,21 @@
+//! Compares rushd with native Rush, which `.ci/install-tools rush` puts in the folder that `RUSHD_TEST_TOOLS` names.
+//!
+//! Run with `cargo test --test parity -- --ignored`. `RUSHD_TEST_SEEDS=100..200` chooses other generated workspaces.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod configuration;
+mod observation;
+mod twins;
+
+mod alternation;
+mod cache;
+mod commands;
+mod differences;
+mod execution;
+mod generated;
+mod lock;
+mod projects;
+mod scripts;
+mod selection;
