@@ -1,0 +1,36 @@
+//! The chart: a panel of bars for each case, each on a linear scale of its own.
+
+const WIDTH: usize = 720;
+const LABEL_WIDTH: usize = 130;
+const BAR_WIDTH_MAX: f64 = 490.0;
+const ROW_HEIGHT: usize = 22;
+
+/// A panel is a title, and each tool's name and milliseconds.
+pub fn draw(size: usize, panels: &[(&str, Vec<(&str, f64)>)]) -> String {
+    let mut shapes = String::new();
+    let mut y = 0;
+    for (title, bars) in panels {
+        y += ROW_HEIGHT + 10;
+        shapes += &format!("<text x='12' y='{y}' font-weight='bold'>{title} ({size} projects)</text>\n");
+        let longest = bars.iter().map(|(_, milliseconds)| *milliseconds).fold(0.0, f64::max);
+        for (name, milliseconds) in bars {
+            y += ROW_HEIGHT;
+            let width = (milliseconds / longest * BAR_WIDTH_MAX).max(1.0);
+            let colour = if name.starts_with("rushd") { "#0969da" } else { "#afb8c1" };
+            let decimals = usize::from(*milliseconds < 100.0);
+            let (top, label_end, value_start) = (y - 13, LABEL_WIDTH - 8, LABEL_WIDTH as f64 + width + 6.0);
+            shapes += &format!(
+                "<text x='{label_end}' y='{y}' text-anchor='end'>{name}</text>\
+                 <rect x='{LABEL_WIDTH}' y='{top}' width='{width:.1}' height='16' fill='{colour}'/>\
+                 <text x='{value_start:.1}' y='{y}'>{milliseconds:.decimals$} ms</text>\n"
+            );
+        }
+    }
+    let height = y + ROW_HEIGHT;
+    format!(
+        "<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{height}' viewBox='0 0 {WIDTH} {height}' \
+         font-family='sans-serif' font-size='13' fill='#1f2328'>\n\
+         <title>Median build times; shorter is better</title>\n\
+         <rect width='100%' height='100%' fill='white'/>\n{shapes}</svg>\n"
+    )
+}

@@ -1,0 +1,51 @@
+//! Times rushd beside its peers, and says whether each speed target holds. `--help` has the options.
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod chart;
+mod contender;
+mod options;
+mod report;
+mod timing;
+mod workload;
+
+mod builds;
+mod overlap;
+mod schedule;
+mod scripts;
+mod status;
+
+use std::process::ExitCode;
+
+use options::Options;
+use report::Report;
+
+fn main() -> ExitCode {
+    let options = match Options::parse() {
+        Ok(Some(options)) => options,
+        Ok(None) => {
+            print!("{}", options::USAGE);
+            return ExitCode::SUCCESS;
+        }
+        Err(error) => {
+            eprint!("{error}\n\n{}", options::USAGE);
+            return ExitCode::from(2);
+        }
+    };
+    println!("{} cores. Times are whole processes: the median, then the quartiles.", timing::cores());
+    let mut report = Report::default();
+    for section in &options.sections {
+        match section.as_str() {
+            "builds" => builds::run(&options, &mut report),
+            "scripts" => scripts::run(&options, &mut report),
+            "latency" => scripts::run_latency(&options),
+            "overlap" => overlap::run(&options, &mut report),
+            "status" => status::run(&options, &mut report),
+            "schedule" => schedule::run(&options),
+            _ => unreachable!("the options accept no other section"),
+        }
+    }
+    report.print();
+    ExitCode::SUCCESS
+}
