@@ -14,7 +14,7 @@ pub fn milliseconds_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1e3
 }
 
-/// Times a command that must succeed, and returns what it printed. Output goes to a file, so no reader competes with it.
+/// Times a command that must succeed, and returns what it printed. That goes to a file, so no reader competes.
 pub fn time_with_output(command: &mut Command, log: &Path) -> (f64, String) {
     let file = File::create(log).unwrap();
     let (milliseconds, status) = time(command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file));

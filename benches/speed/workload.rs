@@ -1,4 +1,4 @@
-//! The workload: projects in ten layers, each depending on three in the layer below, with 20 source files in four folders.
+//! The workload: ten layers of projects, each with three dependencies in the layer below and 20 source files.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;

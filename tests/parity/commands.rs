@@ -119,7 +119,8 @@ fn phased_commands() {
                 ],
                 "phases": [
                     { "name": "_phase:build", "dependencies": { "upstream": ["_phase:build"] } },
-                    { "name": "_phase:test", "dependencies": { "self": ["_phase:build"] }, "missingScriptBehavior": "log" },
+                    { "name": "_phase:test", "dependencies": { "self": ["_phase:build"] },
+                      "missingScriptBehavior": "log" },
                     { "name": "_phase:lint", "missingScriptBehavior": "silent" },
                 ],
                 "parameters": [
