@@ -15,7 +15,7 @@ pub fn create(archive: &File, folder: &Path, members: &[PathBuf], environment: &
     let mut tar = command(folder, environment)?;
     // With `--null`, tar takes each name as it is: neither as an option nor as quoted text.
     tar.args(["-c", "--no-recursion", "--null", "--files-from=-"]);
-    run(tar.stdin(tool::input(&names)?).stdout(archive.try_clone().context(|| "cannot run tar")?))
+    run(tar.stdin(tool::memory_file(&names)?).stdout(archive.try_clone().context(|| "cannot run tar")?))
 }
 
 /// Unpacks into an empty `folder`, where no member can meet a link that leads out. Files get the present time.

@@ -8,6 +8,7 @@ mod journal;
 mod lease;
 mod operation_log;
 mod pending_entry;
+mod remote;
 pub mod skip_file;
 mod tool;
 
@@ -15,3 +16,4 @@ pub use chunk_log::{Chunk, ChunkReader};
 pub use journal::Journal;
 pub use lease::{Holder, HolderKind, Lease, LeaseError};
 pub use operation_log::{LogSummary, OperationLog};
+pub use remote::{Remote, RemoteError};

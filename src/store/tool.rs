@@ -9,10 +9,10 @@ use crate::base::{Context, Result};
 
 const MESSAGE_CHARACTERS_MAX: usize = 300;
 
-/// A child's stdin that is all there before it starts, so that neither side can block. It never reaches a disk.
-pub fn input(bytes: &[u8]) -> Result<File> {
-    let attempt = || "cannot prepare a child's input";
-    let file = File::from(memfd_create("input", MFdFlags::MFD_CLOEXEC).context(attempt)?);
+/// A stream for a child on which neither side can block, and whose content reaches no file system.
+pub fn memory_file(bytes: &[u8]) -> Result<File> {
+    let attempt = || "cannot create a file in memory";
+    let file = File::from(memfd_create("rushd", MFdFlags::MFD_CLOEXEC).context(attempt)?);
     file.write_all_at(bytes, 0).context(attempt)?;
     Ok(file)
 }

@@ -21,6 +21,7 @@ mod gate;
 mod process;
 mod random;
 mod runs;
+pub mod servers;
 mod status;
 mod stream;
 mod terminal;

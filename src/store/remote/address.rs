@@ -1,0 +1,82 @@
+//! The little that the remote cache must know about URLs.
+
+use std::fmt::{self, Display, Write};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Result, bail};
+
+/// An HTTP or HTTPS URL. It is displayed without the parts that can be secrets.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Address {
+    pub is_secure: bool,
+    /// A user and password with their `@`, or nothing.
+    pub user: String,
+    /// In lower case, with the port unless that is the scheme's own.
+    pub host: String,
+    pub path: String,
+    pub query: Option<String>,
+}
+
+impl Address {
+    /// `setting` names the source in the error, which does not repeat the text.
+    pub fn parse(text: &str, setting: &str) -> Result<Self> {
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
+        let is_secure = scheme.eq_ignore_ascii_case("https");
+        let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let (user, host) = authority.split_at(authority.rfind('@').map_or(0, |index| index + 1));
+        if !(is_secure || scheme.eq_ignore_ascii_case("http")) || host.is_empty() {
+            bail!("{setting} is not a URL that starts with http:// or https://");
+        }
+        let host = host.strip_suffix(if is_secure { ":443" } else { ":80" }).unwrap_or(host).to_lowercase();
+        let rest = rest.split('#').next().unwrap_or_default();
+        let (path, query) = rest.split_once('?').map_or((rest, None), |(path, query)| (path, Some(query.to_owned())));
+        Ok(Self { is_secure, user: user.to_owned(), host, path: encode_path(path), query })
+    }
+
+    /// The same address as a folder, with one slash at its end.
+    pub fn into_folder(mut self) -> Self {
+        if !self.path.ends_with('/') {
+            self.path.push('/');
+        }
+        self
+    }
+
+    pub fn has_origin_of(&self, other: &Self) -> bool {
+        (self.is_secure, &self.host) == (other.is_secure, &other.host)
+    }
+
+    /// The whole URL.
+    pub fn with_secrets(&self) -> String {
+        let query = self.query.as_ref().map_or(String::new(), |query| format!("?{query}"));
+        format!("{}://{}{}{}{query}", self.scheme(), self.user, self.host, self.path)
+    }
+
+    fn scheme(&self) -> &str {
+        if self.is_secure { "https" } else { "http" }
+    }
+}
+
+impl Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}://{}{}", self.scheme(), self.host, self.path)
+    }
+}
+
+/// For text that is a piece of a URL already, so that its own escapes stay.
+pub fn encode_path(path: &str) -> String {
+    percent_encode(path, |byte| byte.is_ascii_graphic() && !b"\"#<>?`{}".contains(&byte))
+}
+
+/// For the name of an object, in the one form that S3 accepts in a signature.
+pub fn encode_name(name: &str) -> String {
+    percent_encode(name, |byte| byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte))
+}
+
+fn percent_encode(text: &str, is_plain: impl Fn(u8) -> bool) -> String {
+    let mut encoded = String::new();
+    for byte in text.bytes() {
+        let _ = if is_plain(byte) { encoded.write_char(byte.into()) } else { write!(encoded, "%{byte:02X}") };
+    }
+    encoded
+}

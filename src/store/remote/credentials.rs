@@ -1,0 +1,65 @@
+//! Where Rush finds the credential for a remote cache: a variable, or the file of `rush update-cloud-credentials`.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::Deserialize;
+
+use crate::base::{Context, Environment, Result, bail, error};
+
+pub const HOW_TO_PROVIDE: &str = "set RUSH_BUILD_CACHE_CREDENTIAL, or run \"rush update-cloud-credentials\"";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CredentialFile {
+    cache_entries: HashMap<String, StoredCredential>,
+}
+
+#[derive(Deserialize)]
+struct StoredCredential {
+    /// Milliseconds since 1970, or 0 for never.
+    #[serde(default)]
+    expires: f64,
+    credential: String,
+}
+
+/// Secrets that come from a file often end in a newline.
+pub fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a str> {
+    environment.get(name).map(str::trim).filter(|value| !value.is_empty())
+}
+
+pub fn from_environment(environment: &Environment) -> Option<String> {
+    variable(environment, "RUSH_BUILD_CACHE_CREDENTIAL").map(str::to_owned)
+}
+
+/// Rush keeps separate credentials for configurations that allow writes. An expired one counts as none.
+pub fn stored(environment: &Environment, key: &str, is_for_writing: bool) -> Result<Option<String>> {
+    let Some(home) = environment.non_empty("HOME") else { return Ok(None) };
+    let path = PathBuf::from(home).join(".rush-user/credentials.json");
+    let text = match fs::read_to_string(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        read => read.context(|| format!("cannot read {}", path.display()))?,
+    };
+    // The parser's own message can quote a secret.
+    let mut file: CredentialFile = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+        error!("{}:{}:{}: this is not a credential file of Rush", path.display(), error.line(), error.column())
+    })?;
+    let key = format!("{key}{}", if is_for_writing { "|cacheWriteAllowed" } else { "" });
+    let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as f64;
+    let current = file.cache_entries.remove(&key).filter(|entry| entry.expires == 0.0 || entry.expires > now_ms);
+    Ok(current.map(|entry| entry.credential))
+}
+
+pub fn from_any_source(environment: &Environment, key: &str, is_for_writing: bool) -> Result<Option<String>> {
+    from_environment(environment).map_or_else(|| stored(environment, key, is_for_writing), |found| Ok(Some(found)))
+}
+
+pub fn require<T>(credential: Option<T>, is_required: bool) -> Result<Option<T>> {
+    if is_required && credential.is_none() {
+        bail!("the remote cache needs a credential, and there is none or it has expired; {HOW_TO_PROVIDE}");
+    }
+    Ok(credential)
+}

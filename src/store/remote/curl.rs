@@ -1,0 +1,115 @@
+//! One HTTP request, made by the system's `curl`. All that can be secret reaches it on stdin.
+
+use std::fs::File;
+use std::io::Seek;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use super::address::Address;
+use crate::base::{Context, Environment, Error, Result, bail, error};
+use crate::store::tool;
+
+const CONNECT_SECONDS_MAX: &str = "10";
+/// A transfer ends when it has moved less than a byte a second for this long.
+const STALL_SECONDS_MAX: &str = "30";
+const TRANSFER_SECONDS_MAX: &str = "3600";
+
+/// curl's exit codes for a connection that was refused or broke, where another attempt is quick and may work.
+const TRANSIENT_CODES: [i32; 8] = [7, 16, 18, 35, 52, 55, 56, 92];
+/// Further codes whose messages quote no URL: name lookup, a full disk, timeouts and certificates.
+const QUOTABLE_CODES: [i32; 6] = [5, 6, 23, 28, 60, 77];
+
+pub struct Request<'a> {
+    pub method: &'a str,
+    pub address: Address,
+    pub headers: Vec<(String, String)>,
+    pub upload: Option<&'a Path>,
+}
+
+pub struct Response {
+    pub status: u16,
+    /// Where a redirect points.
+    pub location: Option<Address>,
+    /// The reason that S3 and Azure give for a failure, such as `NoSuchBucket`.
+    pub code: Option<String>,
+}
+
+/// No whole response came.
+pub struct NoResponse {
+    pub cause: Error,
+    pub is_transient: bool,
+}
+
+impl From<Error> for NoResponse {
+    fn from(cause: Error) -> Self {
+        Self { cause, is_transient: false }
+    }
+}
+
+/// Follows no redirect. The response's body replaces the content of `body`.
+pub fn send(request: &Request, mut body: &File, environment: &Environment) -> Result<Response, NoResponse> {
+    let attempt = || "cannot run curl";
+    body.set_len(0).and_then(|()| body.rewind()).context(attempt)?;
+    let mut curl = environment.command("curl", Path::new("/"))?;
+    // `--disable` keeps `~/.curlrc` out, but only as the first argument.
+    curl.args(["--disable", "--silent", "--show-error", "--globoff", "--config", "-"])
+        .args(["--connect-timeout", CONNECT_SECONDS_MAX, "--max-time", TRANSFER_SECONDS_MAX])
+        .args(["--speed-limit", "1", "--speed-time", STALL_SECONDS_MAX])
+        .args(["--user-agent", concat!("rushd/", env!("CARGO_PKG_VERSION"))])
+        .args(["--write-out", "%{stderr}%{http_code} %{redirect_url}"]);
+    if let Some(path) = request.upload {
+        curl.args(["--request", request.method, "--upload-file"]).arg(path);
+    }
+    curl.stdin(tool::memory_file(configuration(request, environment)?.as_bytes())?);
+    let output = curl.stdout(body.try_clone().context(attempt)?).output().context(attempt)?;
+
+    let report = String::from_utf8_lossy(&output.stderr);
+    let report = report.lines().last().and_then(|line| line.split_once(' '));
+    let code = output.status.code().unwrap_or(-1);
+    if let (0, Some((status, location))) = (code, report) {
+        let status = status.parse().context(|| "curl gave no status")?;
+        let code = if status >= 300 { error_code(body) } else { None };
+        return Ok(Response { status, location: Address::parse(location, "").ok(), code });
+    }
+    let is_transient = TRANSIENT_CODES.contains(&code);
+    let message = tool::first_line(&output.stderr);
+    // A proxy's address, which may hold a password, is quoted when it cannot be parsed.
+    let is_quotable = (is_transient || QUOTABLE_CODES.contains(&code)) && !message.contains('@');
+    let cause = if is_quotable { Error::new(message) } else { error!("curl failed ({})", output.status) };
+    Err(NoResponse { cause, is_transient })
+}
+
+fn configuration(request: &Request, environment: &Environment) -> Result<String> {
+    let mut text = option("url", &request.address.with_secrets()).context(|| "the address")?;
+    for (name, value) in &request.headers {
+        if name.is_empty()
+            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+        {
+            bail!("{name:?} is not the name of a header");
+        }
+        // To curl, a colon with nothing after it means to leave the header out.
+        let header = if value.trim().is_empty() { format!("{name};") } else { format!("{name}: {value}") };
+        text += &option("header", &header).context(|| format!("the {name} header"))?;
+    }
+    // Rush takes these two for either scheme, where curl ignores the second.
+    if let Some(proxy) = environment.non_empty("HTTPS_PROXY").or(environment.non_empty("HTTP_PROXY")) {
+        text += &option("proxy", proxy).context(|| "the proxy's address")?;
+    }
+    Ok(text)
+}
+
+fn option(name: &str, value: &str) -> Result<String> {
+    if value.contains(|character: char| character.is_ascii_control() && character != '\t') {
+        bail!("it holds a line break or another control character");
+    }
+    Ok(format!("{name} = \"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\"")))
+}
+
+/// Takes nothing else from the body, because S3 repeats the request's credentials there.
+fn error_code(body: &File) -> Option<String> {
+    let mut start = [0; 1024];
+    let length = body.read_at(&mut start, 0).ok()?;
+    let text = String::from_utf8_lossy(&start[..length]);
+    let code = text.split_once("<Code>")?.1.split_once("</Code>")?.0;
+    code.bytes().all(|byte| byte.is_ascii_alphanumeric()).then(|| code.to_owned())
+}

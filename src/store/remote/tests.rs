@@ -1,0 +1,225 @@
+//! Addresses and credentials, and transfers with real servers. Only the ignored tests make requests, all on loopback.
+
+#[path = "../../../tests/support/servers.rs"]
+mod servers;
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, from_value, json};
+use tempfile::TempDir;
+
+use self::servers::Server;
+use super::*;
+
+const CREDENTIAL: &str = "RUSH_BUILD_CACHE_CREDENTIAL";
+/// With every kind of character that a name pattern can put in an id.
+const ID: &str = "@scope/a+b/0123";
+
+/// `settings` is the content of a `build-cache.json`.
+fn remote(settings: &Value, variables: &[(&str, &str)]) -> Result<Remote> {
+    let block = |name: &str| settings.get(name).cloned();
+    let mut configuration = CacheConfiguration::default();
+    configuration.remote_write_allowed = true;
+    configuration.provider = None
+        .or(block("httpConfiguration").map(|block| CacheProvider::Http(from_value(block).unwrap())))
+        .or(block("amazonS3Configuration").map(|block| CacheProvider::AmazonS3(from_value(block).unwrap())))
+        .or(block("azureBlobStorageConfiguration")
+            .map(|block| CacheProvider::AzureBlobStorage(from_value(block).unwrap())))
+        .unwrap();
+    let mut environment = Environment::default();
+    environment.set("PATH", std::env::var("PATH").unwrap());
+    variables.iter().for_each(|&(name, value)| environment.set(name, value));
+    let remote = Remote::new(&configuration, &environment)?.unwrap();
+    assert!(!format!("{remote:?}").contains("sesame"));
+    Ok(from_value(json!(remote)).unwrap())
+}
+
+/// `expected` is a part of the request's address and headers, or of the error.
+#[track_caller]
+fn check_request(settings: &Value, variables: &[(&str, &str)], expected: &str) {
+    let shown = remote(settings, variables).map_or_else(
+        |error| format!("error: {error}"),
+        |remote| {
+            let request = remote.provider.request(ID, None).unwrap();
+            let headers: String = request.headers.iter().map(|(name, value)| format!("{name}: {value}; ")).collect();
+            format!("{} {headers}end", request.address.with_secrets())
+        },
+    );
+    assert!(shown.contains(expected), "{shown}");
+}
+
+#[test]
+fn addresses_are_those_of_rush() {
+    let http = |url: &str, prefix: &str| json!({ "httpConfiguration": { "url": url, "cacheKeyPrefix": prefix } });
+    check_request(&http("HTTPS://Cache.test:443", ""), &[], "https://cache.test/@scope/a+b/0123 end");
+    check_request(
+        &http("http://u:sesame@cache.test/a b", "é-"),
+        &[],
+        "http://u:sesame@cache.test/a%20b/%C3%A9-@scope/",
+    );
+    check_request(&http("http://cache.test/a/", "/b/"), &[], "http://cache.test/b/@scope/");
+    check_request(&http("file:///etc", ""), &[], "error: the url of httpConfiguration is not a URL");
+
+    let s3 =
+        |region: &str| json!({ "amazonS3Configuration": { "s3Region": region, "s3Bucket": "b", "s3Prefix": "p" } });
+    check_request(&s3("us-east-1"), &[], "https://b.s3.amazonaws.com/p/%40scope/a%2Bb/0123 end");
+    check_request(&s3("eu-west-1"), &[], "https://b.s3-eu-west-1.amazonaws.com/p/");
+
+    let azure = json!({ "storageAccountName": "a", "storageContainerName": "c", "blobPrefix": "p" });
+    let expected = "https://a.blob.core.windows.net/c/p/%40scope/a%2Bb/0123?sig=sesame ";
+    check_request(&json!({ "azureBlobStorageConfiguration": azure }), &[(CREDENTIAL, "?sig=sesame\n")], expected);
+}
+
+#[test]
+fn credentials_come_from_variables_and_then_from_the_file() {
+    let folder = TempDir::new().unwrap();
+    let (home, path) = (("HOME", folder.path().to_str().unwrap()), folder.path().join(".rush-user/credentials.json"));
+    let entries = json!({
+        "http://cache.test/": { "expires": 0, "credential": "reader" },
+        "http://cache.test/|cacheWriteAllowed": { "expires": 1, "credential": "expired" },
+        "aws-s3|r|http://cache.test|cacheWriteAllowed": { "expires": 9e12, "credential": "stored:sesame" },
+        "azure-blob-storage|AzurePublicCloud|a|c": { "expires": 0, "credential": "sig=sesame" },
+    });
+    fs::create_dir(path.parent().unwrap()).unwrap();
+    fs::write(&path, json!({ "version": "0.1.0", "cacheEntries": entries }).to_string()).unwrap();
+
+    let http =
+        |writes: bool| json!({ "httpConfiguration": { "url": "http://cache.test", "isCacheWriteAllowed": writes } });
+    check_request(&http(false), &[home], "Authorization: reader;");
+    check_request(&http(false), &[home, (CREDENTIAL, "variable")], "Authorization: variable;");
+    check_request(&http(true), &[home], "0123 end");
+
+    let s3 = json!({ "s3Region": "r", "s3Endpoint": "http://cache.test", "isCacheWriteAllowed": true });
+    let s3 = json!({ "amazonS3Configuration": s3 });
+    let (id, secret) = (("AWS_ACCESS_KEY_ID", "aws"), ("AWS_SECRET_ACCESS_KEY", "sesame"));
+    check_request(&s3, &[home], "Credential=stored/");
+    check_request(&s3, &[home, id, secret], "Credential=aws/");
+    check_request(
+        &s3,
+        &[id, secret, (CREDENTIAL, "rush:sesame:t")],
+        "x-amz-security-token: t; authorization: AWS4-HMAC-SHA256 Credential=rush/",
+    );
+    check_request(&s3, &[home, id], "error: set both");
+    check_request(&s3, &[(CREDENTIAL, "sesame")], "error: the credential for S3 must be");
+    check_request(&s3, &[], "error: the remote cache needs a credential");
+
+    let azure = json!({ "storageAccountName": "a", "storageContainerName": "c", "readRequiresAuthentication": true });
+    let azure = json!({ "azureBlobStorageConfiguration": azure });
+    check_request(&azure, &[home], "0123?sig=sesame ");
+    check_request(&azure, &[], "error: the remote cache needs a credential");
+
+    fs::write(&path, r#"{"cacheEntries": "sesame"}"#).unwrap();
+    check_request(&azure, &[home], "credentials.json:1:25: this is not a credential file of Rush");
+}
+
+/// A local cache that holds `ID`, large enough for curl to ask before it sends, and the file `damaged`.
+fn filled_cache() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let script = format!(
+        "mkdir -p @scope/a+b; head -c 2000000 /dev/urandom > noise; tar -czf {ID} noise; head -c -4 {ID} > damaged"
+    );
+    assert!(Command::new("sh").args(["-ec", &script]).current_dir(&folder).status().unwrap().success());
+    folder
+}
+
+#[track_caller]
+fn assert_unavailable<T: Debug>(result: Result<T, RemoteError>, expected: &str) {
+    let Err(RemoteError::Unavailable(error)) = result else { panic!("{result:?}") };
+    let message = error.to_string();
+    assert!(message.contains(expected) && !message.contains("sesame") && !message.contains("sig="), "{message}");
+}
+
+fn check_transfers(mut server: Server) {
+    let (source, destination) = (filled_cache(), TempDir::new().unwrap());
+    let (source, destination) = (source.path(), destination.path());
+    let cache = remote(&server.configuration, &[(CREDENTIAL, &server.credential)]).unwrap();
+    assert_eq!(cache.download(ID, destination), Ok(false));
+    for id in [ID, ID, "damaged"] {
+        assert_eq!(cache.upload(id, source), Ok(()));
+    }
+    assert!(matches!(cache.upload("missing", source), Err(RemoteError::Entry(_))));
+    assert!(matches!(cache.download("damaged", destination), Err(RemoteError::Entry(_))));
+    assert_eq!(destination.read_dir().unwrap().count(), 0);
+    assert_eq!(cache.download(ID, destination), Ok(true));
+    assert!(fs::read(destination.join(ID)).unwrap() == fs::read(source.join(ID)).unwrap());
+
+    let stranger = remote(&server.configuration, &[(CREDENTIAL, &server.wrong_credential)]).unwrap();
+    assert_unavailable(stranger.download(ID, destination), CREDENTIAL);
+    assert_unavailable(stranger.upload("damaged", source), CREDENTIAL);
+    assert_unavailable(Remote { may_write: false, ..cache.clone() }.upload(ID, source), "not allowed");
+    server.stop();
+    assert_unavailable(cache.download(ID, destination), "cannot reach");
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn remote_http_transfers() {
+    check_transfers(Server::http(""));
+}
+
+#[test]
+#[ignore = "needs SeaweedFS"]
+fn remote_s3_transfers() {
+    check_transfers(Server::s3());
+}
+
+#[test]
+#[ignore = "needs Azurite"]
+fn remote_azure_transfers() {
+    check_transfers(Server::azure());
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn remote_requests_are_few_and_credentials_stay_with_their_origin() {
+    let mut other = Server::http("");
+    let mut server = Server::http(&format!(
+        "location = /cache/busy {{ return 503; }}
+         location = /cache/loop {{ return 302 /cache/loop; }}
+         location = /cache/near {{ return 301 /entry; }}
+         location = /cache/far {{ return 302 {}/entry; }}",
+        other.origin
+    ));
+    let local = filled_cache();
+    for folder in [server.folder(), other.folder()] {
+        fs::copy(local.path().join(ID), folder.join("entry")).unwrap();
+    }
+    server.configuration["httpConfiguration"]["headers"] = json!({ "X-Team": r#"a"\b"# });
+    let cache = remote(&server.configuration, &[(CREDENTIAL, &server.credential)]).unwrap();
+    let sent = |request: &str| format!(r"GET {request} Bearer open-sesame a\x22\x5Cb");
+
+    assert_eq!(cache.download("missing", local.path()), Ok(false));
+    assert_eq!(server.take_requests(), [sent("/cache/missing 404")]);
+    assert_unavailable(cache.download("busy", local.path()), "status 503");
+    assert_eq!(server.take_requests(), ["/cache/busy 503"; 3].map(sent));
+    assert_unavailable(cache.download("loop", local.path()), "status 302");
+    assert_eq!(server.take_requests().len(), 1 + REDIRECTS_MAX);
+    assert_eq!(cache.download("near", local.path()), Ok(true));
+    assert_eq!(server.take_requests(), ["/cache/near 301", "/entry 200"].map(sent));
+    assert_eq!(cache.download("far", local.path()), Ok(true));
+    assert_eq!((server.take_requests().len(), other.take_requests()), (1, vec!["GET /entry 200 - -".to_owned()]));
+
+    let two_lines = remote(&server.configuration, &[(CREDENTIAL, "open-sesame\r\nX-Team: b")]).unwrap();
+    assert_unavailable(two_lines.download("near", local.path()), "the Authorization header: it holds a line break");
+    assert_eq!(server.take_requests(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn remote_credentials_are_not_arguments_and_curlrc_is_not_read() {
+    let (mut server, home) = (Server::http(""), TempDir::new().unwrap());
+    let real_curl = Environment::of_this_process().programs("curl", home.path()).next().unwrap();
+    let folder = home.path().to_str().unwrap();
+    // A program cannot be run while another test's child has inherited it open for writing, so a shell writes it.
+    let wrapper = format!("#!/bin/sh\necho \"$@\" > ~/arguments\nexec {real_curl:?} \"$@\"\n");
+    let install = ["-ec", "printf %s \"$0\" > curl; chmod +x curl", &wrapper];
+    assert!(Command::new("sh").args(install).current_dir(folder).status().unwrap().success());
+    fs::write(home.path().join(".curlrc"), "header = \"X-Team: curlrc\"\n").unwrap();
+
+    let cache = remote(&server.configuration, &[(CREDENTIAL, &server.credential), ("HOME", folder), ("PATH", folder)]);
+    assert_eq!(cache.unwrap().download("a", home.path()), Ok(false));
+    assert_eq!(server.take_requests(), ["GET /cache/a 404 Bearer open-sesame -"]);
+    let arguments = fs::read_to_string(home.path().join("arguments")).unwrap();
+    assert!(!arguments.contains("sesame") && !arguments.contains(&server.origin), "{arguments}");
+}
