@@ -71,6 +71,7 @@ impl Engine {
             }
             Event::Disturbed { key } => scheduler.ledger.get_mut(key).is_verified = false,
             Event::Inspected { key, evidence } => scheduler.inspected(key, evidence),
+            Event::InputsMoved { run } => drop(scheduler.work.runs.entry(run).and_modify(|run| run.is_spoiled = true)),
             Event::RunExited { run } => scheduler.run_exited(run),
             Event::RunEnded { run, result } => scheduler.run_ended(run, result),
             Event::RunClosed { run } => drop(scheduler.work.runs.remove(&run)),

@@ -101,8 +101,7 @@ impl Scheduler {
         if role == Role::NoOp {
             return self.pass(request, step, Status::NoOp, None, None);
         }
-        if role == Role::Script
-            && !build.policy.is_dry_run
+        if !build.policy.is_dry_run
             && let Some(obstacle) = self.work.older_disagreement(build, step)
         {
             return self.work.build(request).set_state(step, State::Parked(obstacle));

@@ -58,6 +58,10 @@ pub enum Event {
         evidence: Evidence,
     },
 
+    /// The run has started on other inputs than its plan's. It must come before any plan that is read later.
+    InputsMoved {
+        run: RunId,
+    },
     /// The run's processes are gone, so its slot is free.
     RunExited {
         run: RunId,

@@ -346,6 +346,9 @@ impl Daemon {
             status: None,
             has_ended: false,
         };
+        if !run.inputs_held {
+            self.tell(Event::InputsMoved { run: id });
+        }
         self.runs.insert(id, run);
         self.starts.push((self.now_ms, operation));
         self.disk.files[operation].skip_file = None;
