@@ -88,7 +88,8 @@ impl Hashed {
 #[derive(Default)]
 pub struct Hasher {
     unread: Vec<Rc<Path>>,
-    for_git: VecDeque<Hashed>,
+    /// With the stamp that each had before git looked.
+    for_git: VecDeque<(Hashed, Option<FileStamp>)>,
     job: Option<Job>,
     pub done: Vec<Hashed>,
 }
@@ -137,13 +138,17 @@ impl Hasher {
                 hashed.id = Ok(hashed.unconverted.clone());
             }
         }
-        if hashed.was_asked_of_git { self.for_git.push_back(hashed) } else { self.done.push(hashed) }
+        if hashed.was_asked_of_git {
+            self.for_git.push_back((hashed, FileStamp::at(&location)))
+        } else {
+            self.done.push(hashed)
+        }
     }
 
     /// Returns whether git had an answer ready.
     fn receive(&mut self, hashing: &Hashing, tools: &mut Tools) -> Result<bool> {
         let Some(job) = &self.job else {
-            let paths = self.for_git.iter().flat_map(|hashed| quoted_line(&hashed.path)).collect();
+            let paths = self.for_git.iter().flat_map(|(hashed, _)| quoted_line(&hashed.path)).collect();
             self.job = Some(tools.start_git(&hashing.root, "hash-object --stdin-paths", Input::Bytes(paths))?);
             return Ok(false);
         };
@@ -152,16 +157,22 @@ impl Hasher {
             Next::Waiting => return Ok(false),
             Next::End => return Err(job.garbled()),
         };
-        self.done.extend(self.for_git.pop_front().map(|hashed| Hashed { id: Ok(Some(id)), ..hashed }));
+        self.done.extend(self.for_git.pop_front().map(|(hashed, _)| Hashed { id: Ok(Some(id)), ..hashed }));
         Ok(true)
     }
 
-    /// git stops at the first file that it cannot read. If that has just been deleted, the others get another run.
+    /// git stops at the first file that it cannot read. If that one was changed under it, it is worth another run.
     fn fail(&mut self, hashing: &Hashing, error: Error) {
         self.job = None;
-        match self.for_git.pop_front_if(|first| hashing.root.join(&first.path).symlink_metadata().is_err()) {
-            Some(deleted) => self.done.push(Hashed::absent(deleted.path)),
-            None => self.done.extend(self.for_git.drain(..).map(|hashed| Hashed { id: Err(error.clone()), ..hashed })),
+        let has_changed = |(hashed, stamp): &mut (Hashed, Option<FileStamp>)| {
+            stamp.is_none() || FileStamp::at(&hashing.root.join(&hashed.path)) != *stamp
+        };
+        match self.for_git.pop_front_if(has_changed) {
+            Some((hashed, _)) => self.unread.push(hashed.path),
+            None => {
+                let failed = self.for_git.drain(..).map(|(hashed, _)| Hashed { id: Err(error.clone()), ..hashed });
+                self.done.extend(failed);
+            }
         }
     }
 }

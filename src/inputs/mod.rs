@@ -24,6 +24,8 @@ mod slice;
 mod snapshot;
 mod survey;
 mod table;
+#[cfg(test)]
+mod tests;
 mod tracker;
 mod update;
 mod walk;

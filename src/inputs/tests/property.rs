@@ -1,0 +1,136 @@
+//! Random changes to a checkout. `RUSHD_TEST_STEPS` makes the run longer, and `RUSHD_TEST_SEED` picks another.
+
+use super::rig::{Rig, STANDARD};
+use crate::inputs::InputRules;
+
+/// A checkout that is changed at random decays, so a long run starts afresh this often.
+const STEPS_PER_CHECKOUT: u64 = 60;
+
+/// `$f` and `$g` are random files, `$d` and `$e` folders, `$text` content, and `$ignore` and `$attribute` rules.
+/// The number is a weight. A change that fails half-way is as good as any other.
+const CHANGES: &[(usize, &str)] = &[
+    (12, r#"put $f "$text""#),
+    (3, r#"put $f.new "$text"; mv $f.new $f"#),
+    // git trusts whole seconds, except for a file that is not older than the index.
+    (2, "[ ! -h $f ] && touch -c -d 2100-01-01 $f"),
+    (3, "[ ! -h $f -a $f -nt ~/later ] && tr a-z b-za < $f > ~/next && cat ~/next > $f && touch -d 2100-01-01 $f"),
+    (2, "touch -c $f; chmod +x $g"),
+    (4, "rm -f $f"),
+    (3, "mv -T $f $g"),
+    (2, "rm -rf $d"),
+    (3, "mv -T $d $e"),
+    (2, "mv $d ~/swap && { mv $e $d; mv -T ~/swap $e; }; rm -rf ~/swap"),
+    (1, r#"rm -rf $d; put $d "$text""#),
+    (1, "rm -f $f; mkdir -p $f/empty"),
+    (1, r#"echo "$ignore" >> $(dirname $f)/.gitignore"#),
+    (1, r#"echo "$ignore" > $(git rev-parse --git-path info/exclude)"#),
+    (1, r#"put ~/.config/git/ignore "$ignore""#),
+    (1, r#"echo "$attribute" > $(dirname $f)/.gitattributes"#),
+    (1, "rm -f $(dirname $f)/.gitignore $(dirname $g)/.gitattributes"),
+    (1, "git config core.autocrlf input"),
+    (1, "[ -f $g -a ! -h $g ] && ln -sfT $PWD/$g $f"),
+    (1, "ln -sfT ~/target $f"),
+    (1, r#"put ~/target "$text""#),
+    (1, r#"put a/.rush/temp/shrinkwrap-deps.json "$text""#),
+    (2, "git add -f $f"),
+    (2, "commit"),
+    (1, "git rm -q --cached $f"),
+    (1, "git stash -q -u"),
+    (1, "git stash pop -q"),
+    (1, "git checkout -q other || git checkout -q main"),
+    (1, "git reset -q --soft HEAD~"),
+    (1, "git checkout -q -- $d"),
+    (1, "git update-index --assume-unchanged $f; git update-index --no-assume-unchanged $g"),
+    (1, "git update-index --skip-worktree $f; git update-index --no-skip-worktree $g"),
+];
+
+/// Brings the snapshot back, so that the run does not go on comparing one failure with another.
+const REPAIR: &str = "find . -name .git -prune -o -type l -exec rm {} +; install";
+
+const PROJECTS: &[&str] = &["a", "a", "a/nested", "b", "shared"];
+const FOLDERS: &[&str] = &["src", "src", "src/deep", "lib", "new", "new/lib", "new/er"];
+const NAMES: &[&str] = &["x", "x", "y", "z.log", "deep"];
+const TEXTS: &[&str] = &["y", "x a", "one", "two", r"one\r\n", r"one\n", "$Id: 1 $", ""];
+const IGNORES: &[&str] = &["x", "deep/", "new", "!lib/", "!*.log", "/src", "*", "!y"];
+const ATTRIBUTES: &[&str] = &["* text=auto", "x text", "* -text", "y ident", "x filter=up"];
+
+/// SplitMix64.
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ mixed >> 31) as usize % bound
+    }
+
+    fn pick<'a>(&mut self, choices: &[&'a str]) -> &'a str {
+        choices[self.below(choices.len())]
+    }
+
+    fn change(&mut self) -> String {
+        let weighted: Vec<_> = CHANGES.iter().flat_map(|(weight, change)| vec![*change; *weight]).collect();
+        let mut script = self.pick(&weighted).to_owned();
+        let values: [(&str, &[&[&str]]); 7] = [
+            ("f", &[PROJECTS, FOLDERS, NAMES]),
+            ("g", &[PROJECTS, FOLDERS, NAMES]),
+            ("d", &[PROJECTS, FOLDERS]),
+            ("e", &[PROJECTS, FOLDERS]),
+            ("text", &[TEXTS]),
+            ("ignore", &[IGNORES]),
+            ("attribute", &[ATTRIBUTES]),
+        ];
+        for (name, parts) in values {
+            if script.contains(&format!("${name}")) {
+                let value: Vec<_> = parts.iter().map(|choices| self.pick(choices)).collect();
+                script = format!("{name}='{}'; {script}", value.join("/"));
+            }
+        }
+        script
+    }
+}
+
+fn run_one_checkout(seed: u64, step_count: u64) {
+    let mut random = Random(seed);
+    let format = if random.below(8) == 0 { "sha256" } else { "sha1" };
+    let mut rig = Rig::new(&format!(
+        "export GIT_DEFAULT_HASH={format}; {STANDARD}; git branch other; git config filter.up.clean 'tr a-z A-Z'; \
+         put ~/target target; touch -d 2099-01-01 ~/later"
+    ));
+    rig.configure(InputRules { symlinks_are_files: random.below(4) == 0, ..InputRules::default() });
+    match random.below(8) {
+        0 => rig.tracker.watcher.events_per_read_max = 1 + random.below(8),
+        1 => rig.tracker.watcher.watches_max = random.below(24),
+        _ => {}
+    }
+    let mut history = format!("RUSHD_TEST_SEED={seed}");
+    let mut has_snapshot = true;
+    for _ in 0..step_count {
+        for _ in 0..=random.below(4) / 3 * 2 {
+            let change = if has_snapshot { random.change() } else { REPAIR.to_owned() };
+            rig.try_sh(&change);
+            history += &format!("\n{change}");
+            // The next change then lands in the middle of the tracker's work.
+            if random.below(4) == 0 {
+                let ticket = rig.tracker.refresh(&rig.environment);
+                let mut turns = 0..random.below(12);
+                rig.run_until(|rig| turns.next().is_none() || rig.tracker.is_fresh(ticket));
+            }
+        }
+        has_snapshot = rig.check(&history);
+        history += " # checked";
+        if random.below(8) == 0 {
+            rig.tracker.rest(&mut rig.reactor.children);
+        }
+    }
+}
+
+#[test]
+fn the_warm_snapshot_equals_a_fresh_one() {
+    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let (seed, step_count): (u64, u64) = (setting("RUSHD_TEST_SEED", 1), setting("RUSHD_TEST_STEPS", 180));
+    for checkout in 0..step_count.div_ceil(STEPS_PER_CHECKOUT) {
+        run_one_checkout(seed + checkout, STEPS_PER_CHECKOUT.min(step_count - checkout * STEPS_PER_CHECKOUT));
+    }
+}

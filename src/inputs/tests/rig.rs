@@ -1,0 +1,160 @@
+//! A temporary checkout with a tracker on it, and the loop that drives the tracker.
+
+use std::path::{Path, PathBuf};
+use std::process::Output;
+use std::time::{Duration, Instant, SystemTime};
+
+use tempfile::TempDir;
+
+use super::oracle::{Files, Oracle};
+use crate::base::Environment;
+use crate::inputs::{InputRules, InputSpec, InputsId, NoSnapshot, Tracker};
+use crate::reactor::{Reactor, Source};
+
+const PROJECTS: [&str; 3] = ["a", "a/nested", "b"];
+
+const HANG_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Shell functions for the scripts of the tests.
+const FUNCTIONS: &str = r#"
+put() { mkdir -p -- "$(dirname -- "$1")" && printf "$2" > "$1"; }
+commit() { git add -A && git commit -qm change --allow-empty; }
+install() { for p in a a/nested b; do put $p/.rush/temp/shrinkwrap-deps.json "{$p}"; done; }
+projects() { for p in a a/nested b; do put $p/package.json $p; put $p/src/x "x $p"; put $p/src/deep/y y; done; install; }
+ignores() { put .gitignore 'lib/\ntemp/\nnode_modules\n*.log\n'; }
+"#;
+
+pub const STANDARD: &str = "git init -q; ignores; projects; commit";
+
+pub struct Rig {
+    pub tracker: Tracker,
+    pub environment: Environment,
+    pub rush_root: PathBuf,
+    pub ids: Vec<InputsId>,
+    pub reactor: Reactor,
+    symlinks_are_files: bool,
+    folder: TempDir,
+}
+
+impl Rig {
+    /// Runs `setup` in an empty folder. The folder that it ends in is the Rush root.
+    pub fn new(setup: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        let home = folder.path().canonicalize().unwrap();
+        let mut environment = Environment::default();
+        environment.set("PATH", std::env::var("PATH").unwrap());
+        environment.set("HOME", home.to_str().unwrap());
+        environment.set("GIT_CONFIG_NOSYSTEM", "1");
+        environment.set("GIT_TRACE", home.join("trace").to_str().unwrap());
+        let settings = "[user]\nname=t\nemail=t@example.com\n[init]\ndefaultBranch=main\n\
+                        [protocol \"file\"]\nallow=always\n[maintenance]\nauto=false\n";
+        std::fs::write(home.join(".gitconfig"), settings).unwrap();
+
+        let output = run(&environment, &home, &format!("set -e; mkdir repo; cd repo; {setup}; pwd -P"));
+        assert!(output.status.success(), "{setup}: {}", String::from_utf8_lossy(&output.stderr));
+        let rush_root = PathBuf::from(String::from_utf8(output.stdout).unwrap().lines().last().unwrap());
+        let (tracker, reactor) = (Tracker::new(&rush_root), Reactor::new().unwrap());
+        reactor.register(tracker.descriptor().unwrap(), Source::FileEvents).unwrap();
+        let mut rig =
+            Self { tracker, environment, rush_root, ids: Vec::new(), reactor, symlinks_are_files: false, folder };
+        rig.configure(InputRules::default());
+        rig
+    }
+
+    pub fn configure(&mut self, rules: InputRules) {
+        self.symlinks_are_files = rules.symlinks_are_files;
+        self.tracker.set_projects(PROJECTS.map(PathBuf::from).into(), rules);
+        let declare = |project| self.tracker.declare(InputSpec { project, ..InputSpec::default() }).unwrap();
+        self.ids = (0..PROJECTS.len()).map(declare).collect();
+    }
+
+    pub fn try_sh(&self, script: &str) -> Output {
+        run(&self.environment, &self.rush_root, script)
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let output = self.try_sh(&format!("set -e; {script}"));
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
+    }
+
+    /// Turns the loop as the daemon does.
+    pub fn run_until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
+        let give_up_at = Instant::now() + HANG_TIMEOUT;
+        loop {
+            let has_more = self.tracker.advance(&mut self.reactor.children);
+            if is_done(self) {
+                return;
+            }
+            let ready = self.reactor.poll(Some(if has_more { Instant::now() } else { give_up_at })).unwrap();
+            assert!(Instant::now() < give_up_at, "the tracker hangs");
+            self.reactor.children.gather(Instant::now()).iter().for_each(|event| self.tracker.handle(event));
+            if !ready.is_empty() {
+                self.tracker.read_events();
+            }
+        }
+    }
+
+    pub fn refresh(&mut self) {
+        let ticket = self.tracker.refresh(&self.environment);
+        self.run_until(|rig| rig.tracker.is_fresh(ticket));
+    }
+
+    /// Refreshes until the tracker no longer doubts files for being brand new.
+    pub fn settle(&mut self) {
+        let give_up_at = SystemTime::now() + HANG_TIMEOUT;
+        loop {
+            let ticket = self.tracker.refresh(&self.environment);
+            if self.tracker.is_fresh(ticket) {
+                return;
+            }
+            self.run_until(|rig| rig.tracker.is_fresh(ticket));
+            assert!(SystemTime::now() < give_up_at, "the tracker never settles");
+        }
+    }
+
+    /// The git commands that a refresh starts, in alphabetical order.
+    pub fn commands_of_refresh(&mut self) -> Vec<String> {
+        let trace = self.folder.path().join("trace");
+        std::fs::write(&trace, "").unwrap();
+        self.refresh();
+        let trace = std::fs::read_to_string(trace).unwrap();
+        let commands = trace.lines().filter_map(|line| line.split_once("built-in: git ")?.1.split(' ').next());
+        let mut commands: Vec<_> = commands.map(str::to_owned).collect();
+        commands.sort();
+        commands
+    }
+
+    pub fn files(&self, id: InputsId) -> Result<Files, NoSnapshot> {
+        Ok(self.tracker.files(id)?.entries().map(|(path, id)| (path.into_owned(), id.to_string())).collect())
+    }
+
+    /// Refreshes and compares with the oracle. Returns whether there is a snapshot.
+    #[track_caller]
+    pub fn check(&mut self, context: &str) -> bool {
+        self.refresh();
+        let warm: Result<Vec<_>, _> = self.ids.iter().map(|id| self.files(*id)).collect();
+        let git_root =
+            self.rush_root.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&self.rush_root);
+        let projects = PROJECTS.map(|project| self.rush_root.strip_prefix(git_root).unwrap().join(project));
+        let oracle = Oracle { environment: &self.environment, symlinks_are_files: self.symlinks_are_files };
+        let fresh = oracle.lists(git_root, &projects);
+        assert_eq!(warm.as_ref().ok(), fresh.as_ref(), "{context}\n{:?}", warm.as_ref().err());
+        fresh.is_some()
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.tracker.rest(&mut self.reactor.children);
+            self.run_until(|rig| rig.reactor.children.is_empty());
+        }
+    }
+}
+
+fn run(environment: &Environment, folder: &Path, script: &str) -> Output {
+    let mut sh = environment.command("sh", folder).unwrap();
+    sh.env_remove("GIT_TRACE").arg("-c").arg(format!("{FUNCTIONS}{script}")).output().unwrap()
+}
