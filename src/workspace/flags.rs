@@ -38,12 +38,17 @@ pub struct Grammar {
 pub struct Flags(Vec<(Rc<Parameter>, String)>);
 
 impl Grammar {
-    /// Stops at `--help`, whatever follows it.
+    /// Stops at `--help`, which also excuses an unknown name before it.
     pub fn parse(&self, arguments: &[String]) -> Result<Flags, FlagError> {
         let mut flags = Flags::default();
         let mut arguments = arguments.iter().map(String::as_str).peekable();
         while let Some(argument) = arguments.next() {
-            let (mut parameter, mut attached) = self.split(argument)?;
+            let (mut parameter, mut attached) = match self.split(argument) {
+                Err(error) if error.is_unknown && arguments.any(|later| matches!(later, "-h" | "--help")) => {
+                    self.split("--help")?
+                }
+                split => split?,
+            };
             // In a bundle such as `-vt`, what is attached to a flag is the next short name.
             while let Some(rest) = attached.filter(|_| parameter.kind == ParameterKind::Flag) {
                 let mut letters = rest.chars();
@@ -56,7 +61,7 @@ impl Grammar {
             }
             let value = match parameter.kind {
                 ParameterKind::Flag => Some(""),
-                _ => attached.or_else(|| arguments.next_if(|next| is_value(next))),
+                _ => attached.or_else(|| arguments.next_if(|next| self.is_value(next))),
             };
             let value = value.ok_or_else(|| malformed(format!("{} needs a value.", parameter.long_name)))?;
             flags.0.push((parameter.clone(), checked_value(parameter, value)?));
@@ -76,7 +81,9 @@ impl Grammar {
             return Err(malformed(format!("Unexpected argument {argument:?}.")));
         }
         let (name, attached) = match (argument.split_once('='), argument.split_at_checked(2)) {
-            (Some((name, value)), _) if name.len() == 2 || name.starts_with("--") => (name, Some(value)),
+            (Some((name, value)), _) if name.len() == 2 || name.starts_with("--") => {
+                (name, Some(value).filter(|value| !value.is_empty()))
+            }
             (_, Some((name, rest))) if name != "--" && !rest.is_empty() => (name, Some(rest)),
             _ => (argument, None),
         };
@@ -108,12 +115,13 @@ impl Grammar {
             }
         }
     }
-}
 
-/// A separate value starts with a dash only if it is a negative number or has a space in it.
-fn is_value(argument: &str) -> bool {
-    let Some(rest) = argument.strip_prefix('-') else { return true };
-    rest.contains(' ') || rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+    /// A separate value starts with a dash only if it is a negative number, or has a space and names no parameter.
+    fn is_value(&self, argument: &str) -> bool {
+        let Some(rest) = argument.strip_prefix('-') else { return true };
+        rest.splitn(2, '.').all(|part| part.bytes().all(|byte| byte.is_ascii_digit()))
+            || rest.contains(' ') && self.split(argument).is_err_and(|error| error.is_unknown)
+    }
 }
 
 fn checked_value(parameter: &Parameter, value: &str) -> Result<String, FlagError> {
@@ -124,14 +132,14 @@ fn checked_value(parameter: &Parameter, value: &str) -> Result<String, FlagError
             Err(malformed(format!("{name} must be one of {}, not {value:?}.", choices.join(", "))))
         }
         ParameterKind::Integer | ParameterKind::IntegerList => leading_integer(value)
-            .map(|number| number.to_string())
+            .map(|number| (number as f64).to_string())
             .ok_or_else(|| malformed(format!("{name} must be an integer, not {value:?}."))),
         _ => Ok(value.to_owned()),
     }
 }
 
 /// Like JavaScript's `parseInt`, this ignores what follows the digits.
-fn leading_integer(text: &str) -> Option<i64> {
+fn leading_integer(text: &str) -> Option<i128> {
     let text = text.trim_start();
     let rest = text.strip_prefix(['+', '-']).unwrap_or(text).trim_start_matches(|next: char| next.is_ascii_digit());
     text.strip_suffix(rest)?.parse().ok()

@@ -231,12 +231,15 @@ fn workspace_alias(target: &str) -> Option<&str> {
     target.get(..at).filter(|name| !name.starts_with(['.', '_', '/']))
 }
 
-/// The parser is lenient where npm's is strict: it would read a range out of a URL, or out of `01.2.3`.
+/// The parser skips what it does not understand, so it would read a range out of a URL or out of `01.2.3`. npm does not.
 fn satisfies(version: &Version, range: &str) -> bool {
-    let mut numbers = range.split(|character: char| !character.is_ascii_alphanumeric() && character != '-');
-    let has_leading_zero = numbers.any(|part| part.len() > 1 && part.starts_with('0') && part.parse::<u64>().is_ok());
+    let is_number =
+        |part: &str| matches!(part, "0" | "x" | "X" | "*") || !part.starts_with('0') && part.parse::<u64>().is_ok();
+    let is_comparator = |word: &str| {
+        let word = word.trim_start_matches(['<', '>', '=', '~', '^', 'v']);
+        matches!(word, "" | "-") || word.split(['-', '+']).next().is_some_and(|core| core.split('.').all(is_number))
+    };
     !range.is_empty()
-        && !range.contains([':', '/'])
-        && !has_leading_zero
+        && range.split([' ', '|']).all(is_comparator)
         && Range::parse(range).is_ok_and(|range| range.satisfies(version))
 }
