@@ -33,6 +33,9 @@ mod share;
 mod sources;
 mod variables;
 
+#[cfg(test)]
+mod tests;
+
 pub use build::{Build, GraphKey};
 pub use cache::{AzureConfiguration, CacheConfiguration, CacheProvider, HttpConfiguration, S3Configuration};
 pub use command::{BuildCommand, Command, CommandKind, Parameter};
