@@ -231,7 +231,7 @@ fn workspace_alias(target: &str) -> Option<&str> {
     target.get(..at).filter(|name| !name.starts_with(['.', '_', '/']))
 }
 
-/// The parser skips what it does not understand, so it would read a range out of a URL or out of `01.2.3`. npm does not.
+/// Unlike npm, the parser skips what it does not understand, so it would read a range out of a URL or `01.2.3`.
 fn satisfies(version: &Version, range: &str) -> bool {
     let is_number =
         |part: &str| matches!(part, "0" | "x" | "X" | "*") || !part.starts_with('0') && part.parse::<u64>().is_ok();
