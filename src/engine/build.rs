@@ -18,8 +18,8 @@ pub(super) struct Build {
     pub sequence: u64,
     /// The number of the last run that started before this build was planned.
     pub last_earlier_run: u64,
-    /// Whether another build has been at work during this one.
-    pub had_company: bool,
+    /// Whether another build has wanted an operation that this one is past. Until then nothing can overtake it.
+    pub is_contested: bool,
     /// The last run that it was given a slot for, so that equals take turns.
     pub last_turn: Option<RunId>,
     nodes: Vec<Node>,
@@ -71,7 +71,8 @@ pub(super) enum Obstacle {
 #[derive(Clone, Copy)]
 struct Node {
     state: State,
-    was_inspected: bool,
+    /// One for the step until it is settled, and one for each consumer that has a count itself.
+    reliance_count: usize,
     /// Whether a newer plan has seen other files for it, or for a step below it.
     is_outdated: bool,
     /// The ledger's fingerprint of the outputs when the step was settled.
@@ -91,9 +92,9 @@ pub(super) struct Below {
 
 impl Build {
     pub fn new(request: RequestId, plan: Rc<Plan>, policy: Policy, sequence: u64, last_earlier_run: u64) -> Self {
-        let waiting = |dependency_count| Node {
-            state: State::Waiting { dependency_count },
-            was_inspected: false,
+        let waiting = |step: usize| Node {
+            state: State::Waiting { dependency_count: plan.steps[step].dependencies.len() },
+            reliance_count: 1 + plan.consumers(step).len(),
             is_outdated: false,
             seen_outputs: Fingerprint::default(),
             summary: Below::default(),
@@ -104,9 +105,9 @@ impl Build {
             stage: Stage::Attended,
             sequence,
             last_earlier_run,
-            had_company: false,
+            is_contested: false,
             last_turn: None,
-            nodes: plan.steps.iter().map(|step| waiting(step.dependencies.len())).collect(),
+            nodes: (0..plan.steps.len()).map(waiting).collect(),
             ready: VecDeque::new(),
             queue: BinaryHeap::new(),
             parked: Vec::new(),
@@ -137,15 +138,20 @@ impl Build {
             State::Settled => {
                 self.unsettled_count -= 1;
                 self.unsettled_target_count -= usize::from(self.plan.steps[step].is_target);
+                self.release(step);
             }
-            State::Inspecting => self.nodes[step].was_inspected = true,
-            State::Waiting { .. } | State::Attached(_) => {}
+            State::Waiting { .. } | State::Inspecting | State::Attached(_) => {}
         }
     }
 
-    /// A void record is looked into once, or two builds would take turns at that and neither would start.
-    pub fn must_inspect(&self, step: usize, entry: &Entry) -> bool {
-        !entry.is_verified && (entry.record.standing == Standing::Reusable || !self.nodes[step].was_inspected)
+    fn release(&mut self, step: usize) {
+        let mut pending = vec![step];
+        while let Some(step) = pending.pop() {
+            self.nodes[step].reliance_count -= 1;
+            if self.nodes[step].reliance_count == 0 {
+                pending.extend(&self.plan.steps[step].dependencies);
+            }
+        }
     }
 
     pub fn take_ready(&mut self) -> Option<usize> {
@@ -197,8 +203,11 @@ impl Build {
 
     /// Whether the outputs of `step` are still to be made or read.
     pub fn relies_on(&self, step: usize) -> bool {
-        let mut steps = std::iter::once(step).chain(self.plan.all_consumers(step));
-        self.stage != Stage::Cancelled && steps.any(|step| self.state(step) != State::Settled)
+        self.stage != Stage::Cancelled && self.nodes[step].reliance_count > 0
+    }
+
+    pub fn state_of(&self, key: OperationKey) -> Option<State> {
+        self.plan.step_of(key).map(|step| self.state(step))
     }
 
     pub fn note_edits(&mut self, newer: &Plan) {
@@ -214,7 +223,7 @@ impl Build {
 
     /// Whether another build has replaced outputs below `step` since this one settled them.
     pub fn is_overtaken(&self, step: usize, ledger: &Ledger) -> bool {
-        self.had_company
+        self.is_contested
             && self.plan.all_dependencies(step).any(|below| {
                 let planned = &self.plan.steps[below];
                 planned.role != Role::NoOp && ledger.get(planned.key).outputs != self.nodes[below].seen_outputs

@@ -1,6 +1,5 @@
 //! What one build request asks for: its operations, as they stood when its inputs were read.
 
-use std::collections::HashMap;
 use std::iter::Sum;
 
 use serde::{Deserialize, Serialize};
@@ -76,7 +75,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     consumers: Vec<Vec<usize>>,
     ideals: Vec<Ideal>,
-    indexes: HashMap<OperationKey, usize>,
+    /// By operation key.
+    indexes: Vec<Option<usize>>,
 }
 
 /// The fingerprints that a step has when it and everything below it is built from the plan's inputs.
@@ -107,7 +107,8 @@ impl Plan {
             let basis = step.dependencies.iter().map(|&dependency| ideals[dependency].outputs).sum();
             ideals.push(Ideal { basis, outputs: step.inputs.and(basis) });
         }
-        let indexes = steps.iter().enumerate().map(|(index, step)| (step.key, index)).collect();
+        let mut indexes = vec![None; steps.iter().map(|step| step.key.0 + 1).max().unwrap_or_default()];
+        steps.iter().enumerate().for_each(|(index, step)| indexes[step.key.0] = Some(index));
         Self { steps, consumers, ideals, indexes }
     }
 
@@ -120,7 +121,7 @@ impl Plan {
     }
 
     pub(super) fn step_of(&self, key: OperationKey) -> Option<usize> {
-        self.indexes.get(&key).copied()
+        *self.indexes.get(key.0)?
     }
 
     /// Whether this plan has the step of another plan with other files.

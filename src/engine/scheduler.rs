@@ -33,9 +33,6 @@ impl Scheduler {
         self.work.builds.values_mut().for_each(|older| older.note_edits(&plan));
         self.plan_count += 1;
         self.work.builds.insert(request, Build::new(request, plan, policy, self.plan_count, self.run_count));
-        if self.work.builds.len() > 1 {
-            self.work.builds.values_mut().for_each(|build| build.had_company = true);
-        }
     }
 
     pub fn cancel(&mut self, request: RequestId) {
@@ -123,10 +120,13 @@ impl Scheduler {
             return self.work.build(request).set_state(step, State::Parked(Obstacle::Inspection(key)));
         }
         let runs_anyway = role == Role::Script && matches!(cause, Some(Cause::NotIncremental | Cause::NeverReused));
-        if runs_anyway || !build.must_inspect(step, &entry) {
+        // Builds that took turns at inspecting one void record would keep each other from ever starting.
+        let is_known_void = entry.record.standing != Standing::Reusable && self.work.queued.contains_key(&key);
+        if entry.is_verified || runs_anyway || is_known_void {
             return self.conclude_examination(request, step, cause);
         }
         self.work.inspections.insert(key, (request, step));
+        self.work.contest(key);
         self.work.build(request).set_state(step, State::Inspecting);
         self.actions.push_back(Action::Inspect { request, step });
     }
@@ -177,7 +177,7 @@ impl Scheduler {
                 if !queued.contains(&(request, step)) {
                     queued.push((request, step));
                 }
-                return;
+                return self.work.contest(key);
             }
             (Role::Unselected, Some(_))
                 if planned.reuse == Reuse::SkipFile
@@ -194,6 +194,7 @@ impl Scheduler {
             _ => {}
         }
         self.pass(request, step, Status::Skipped, Some(&entry), None);
+        self.work.build(request).is_contested |= self.work.queued.contains_key(&key);
     }
 
     fn pass(&mut self, request: RequestId, step: usize, status: Status, entry: Option<&Entry>, run: Option<RunId>) {

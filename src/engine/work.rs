@@ -53,6 +53,7 @@ impl Run {
     }
 
     /// Whether the run gives `build` what it asked for at `step`, or the same from newer inputs.
+    /// A newer build cannot have other settings here, or it would still be waiting for this one.
     pub fn suits(&self, build: &Build, step: usize) -> bool {
         let has_same_inputs = !self.is_spoiled
             && self.plan.ideal(self.step).outputs == build.plan.ideal(step).outputs
@@ -60,14 +61,7 @@ impl Run {
         !self.is_stopping
             && self.phase != Phase::Ended
             && self.context == build.policy.context
-            && self.planned().settings == build.plan.steps[step].settings
-            && (has_same_inputs || (self.sequence > build.sequence && self.has_settings_of(build, step)))
-    }
-
-    fn has_settings_of(&self, build: &Build, step: usize) -> bool {
-        build.plan.all_dependencies(step).map(|below| &build.plan.steps[below]).all(|below| {
-            self.plan.step_of(below.key).is_some_and(|own| self.plan.steps[own].settings == below.settings)
-        })
+            && (has_same_inputs || self.sequence > build.sequence)
     }
 
     fn conflicts_with(&self, build: &Build, step: usize) -> bool {
@@ -75,21 +69,28 @@ impl Run {
         if running.key == wanted.key {
             return true;
         }
-        // No graph orders two different commands, and in one project they may well write the same files.
-        let own = build.plan.step_of(running.key);
-        let is_other_command = running.project == wanted.project && own.is_none();
-        let is_ordered_by_plan = own.is_some_and(|own| matches!(build.state(own), State::Attached(_)));
-        self.phase != Phase::Ended
-            && !is_ordered_by_plan
-            && (is_other_command
-                || build.plan.depends_on(step, running.key)
-                || self.plan.depends_on(self.step, wanted.key))
+        if self.phase == Phase::Ended {
+            return false;
+        }
+        match build.state_of(running.key) {
+            // The build's own plan has ordered the two.
+            Some(State::Attached(_)) => false,
+            Some(State::Settled) if build.plan.depends_on(step, running.key) => true,
+            // No graph orders two different commands, and in one project they may well write the same files.
+            None if running.project == wanted.project => true,
+            _ => self.plan.depends_on(self.step, wanted.key),
+        }
     }
 }
 
 impl Work {
     pub fn build(&mut self, request: RequestId) -> &mut Build {
         self.builds.get_mut(&request).expect("a build stays until none of its steps or runs is left")
+    }
+
+    /// Warns the builds that are past an operation that its record may change.
+    pub fn contest(&mut self, key: OperationKey) {
+        self.builds.values_mut().for_each(|build| build.is_contested |= build.state_of(key) == Some(State::Settled));
     }
 
     pub fn run_of(&self, key: OperationKey) -> Option<(RunId, &Run)> {
@@ -104,9 +105,6 @@ impl Work {
 
     /// What keeps a queued step from starting although a slot is free.
     pub fn obstacle(&self, build: &Build, step: usize) -> Option<Obstacle> {
-        if !build.had_company {
-            return None;
-        }
         let key = build.plan.steps[step].key;
         let run = self.runs.iter().find(|(_, run)| run.conflicts_with(build, step));
         run.map(|(&id, _)| Obstacle::Run(id))
@@ -126,17 +124,17 @@ impl Work {
 
     /// Without this, a long build would keep starting consumers of an operation that a newer one must run again.
     fn newer_replacement(&self, build: &Build, step: usize) -> Option<Obstacle> {
-        std::iter::once(step).chain(build.plan.all_dependencies(step)).find_map(|own| {
-            let ours = &build.plan.steps[own];
+        let below = build.is_contested.then(|| build.plan.all_dependencies(step));
+        std::iter::once(step).chain(below.into_iter().flatten()).find_map(|own| {
             let replaces = |&&(request, theirs): &&(RequestId, usize)| {
                 self.builds.get(&request).is_some_and(|newer| {
                     newer.sequence > build.sequence
                         && is_about_to_run(newer, theirs)
-                        && newer.plan.steps[theirs].settings == ours.settings
                         && (own != step || newer.plan.ideal(theirs).outputs != build.plan.ideal(own).outputs)
                 })
             };
-            self.queued.get(&ours.key)?.iter().find(replaces).map(|&(newer, theirs)| Obstacle::NewerStep(newer, theirs))
+            let queued = self.queued.get(&build.plan.steps[own].key)?;
+            queued.iter().find(replaces).map(|&(newer, theirs)| Obstacle::NewerStep(newer, theirs))
         })
     }
 

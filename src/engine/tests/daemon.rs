@@ -108,7 +108,7 @@ impl Client {
 impl Daemon {
     pub fn new(disk: Disk, slot_count: u32) -> Self {
         Self {
-            engine: Engine::new(slot_count, Fingerprint(0)),
+            engine: Engine::new(slot_count, Fingerprint(u128::MAX)),
             disk,
             slot_count,
             now_ms: 0,

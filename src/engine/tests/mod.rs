@@ -1,9 +1,17 @@
 //! The real engine on a virtual clock, inside a model of the daemon and of the disk.
+//!
+//! Every rule in `checks` is enforced throughout, in the scenarios as in the simulation.
 
+mod admission;
 mod checks;
 mod daemon;
 mod disk;
+mod failure;
 #[path = "../../../tests/support/random.rs"]
 mod random;
 mod request;
+mod reuse;
+mod scenario;
+mod sharing;
 mod simulation;
+mod slots;

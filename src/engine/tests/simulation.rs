@@ -1,5 +1,6 @@
 //! Random repositories and random days in them. `RUSHD_TEST_SEED` is the first seed, `RUSHD_TEST_STEPS` their number.
 
+use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
 use super::daemon::{Daemon, Stage};
@@ -27,6 +28,25 @@ fn a_seed_replays_to_an_identical_trace() {
         assert_eq!(simulate(seed, true), simulate(seed, true));
     }
     assert_ne!(simulate(0, true), simulate(1, true));
+}
+
+#[test]
+fn overlapping_builds_run_each_operation_once() {
+    for seed in 0..300 {
+        let mut simulation = Simulation::new(seed, false);
+        simulation.oddity = 0;
+        simulation.daemon.chaos = None;
+        simulation.daemon.disk.operations.iter_mut().for_each(|operation| operation.is_cacheable = true);
+        for _ in 0..8 {
+            let mut command = simulation.command();
+            command.policy.context = Fingerprint(simulation.random.chance(30).into());
+            simulation.daemon.submit(command);
+            simulation.daemon.advance(simulation.random.range(0..15) as u64);
+        }
+        simulation.daemon.finish();
+        let operations: BTreeSet<_> = simulation.daemon.starts.iter().map(|&(_, operation)| operation).collect();
+        assert_eq!(simulation.daemon.starts.len(), operations.len(), "seed {seed}");
+    }
 }
 
 fn simulate(seed: u64, is_traced: bool) -> Option<Vec<String>> {

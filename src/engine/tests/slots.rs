@@ -1,0 +1,60 @@
+//! Which operation gets the next slot.
+
+use super::scenario::workspace;
+
+/// The requests arrive together, at a daemon with three slots.
+#[track_caller]
+fn check(projects: &str, weights: &[(&str, u32)], requests: &[&str], starts: &str) {
+    let mut daemon = workspace(3, projects);
+    weights.iter().for_each(|&(name, weight)| daemon.operation(name).weight = weight);
+    for line in requests {
+        daemon.ask(line);
+    }
+    daemon.finish();
+    assert_eq!(daemon.starts(), starts);
+}
+
+#[test]
+fn the_daemons_limit_and_a_requests_own_both_hold() {
+    check("a, b, c, d", &[], &["build --parallelism=8"], "a@0 b@0 c@0 d@10");
+    check("a, b, c, d", &[], &["build --to=a,b --parallelism=1", "build --to=c,d"], "a@0 c@0 d@0 b@10");
+}
+
+#[test]
+fn clients_take_turns() {
+    let projects = "a, b, c, d, w, x, y, z";
+    check(projects, &[], &["build --to=a,b,c,d", "build --to=w,x,y,z"], "a@0 w@0 b@0 x@10 c@10 y@10 d@20 z@20");
+}
+
+#[test]
+fn a_heavy_operation_oversubscribes_only_if_allowed() {
+    check("a, b, c", &[("b", 3)], &["build"], "a@0 b@0 c@10");
+    check("a, b, c", &[("b", 3)], &["build +no-oversubscription"], "a@0 b@10 c@20");
+}
+
+#[test]
+fn a_weight_above_the_limit_runs_alone() {
+    check("a, b", &[("a", 100)], &["build +no-oversubscription"], "a@0 b@10");
+}
+
+#[test]
+fn a_late_arrival_gets_the_next_free_slot() {
+    let mut daemon = workspace(2, "a, b=20, c, d, small");
+    daemon.ask("build --to=a,b,c,d");
+    daemon.advance(5);
+    let small = daemon.ask("build --to=small");
+    daemon.advance(1);
+    assert_eq!(daemon.engine.stalled().collect::<Vec<_>>(), [small]);
+    daemon.finish();
+    assert_eq!(daemon.starts(), "a@0 b@0 small@10 c@20 d@20");
+}
+
+#[test]
+fn the_longest_remaining_path_goes_first_by_count_and_then_by_recorded_durations() {
+    let mut daemon = workspace(1, "slow=50, lib, app: lib");
+    daemon.run("build");
+    assert_eq!(daemon.starts(), "lib@0 slow@10 app@60");
+    daemon.restart();
+    daemon.run("rebuild");
+    assert_eq!(daemon.starts(), "slow@0 lib@50 app@60");
+}
