@@ -221,7 +221,10 @@ pub enum Status {
     Success,
     SuccessWithWarnings,
     Aborted,
-    Blocked { by: usize },
+    /// The step `by` has failed, for this request or, after it had passed here, for another.
+    Blocked {
+        by: usize,
+    },
     Failure,
 }
 

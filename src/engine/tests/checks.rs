@@ -1,6 +1,7 @@
 //! What must hold for every action and after every turn, judged by the model and never by a fingerprint.
 
-use super::daemon::{Client, Daemon, Holder, Run, Stage};
+use super::client::{Client, Stage};
+use super::daemon::{Daemon, Holder, Run};
 use super::disk::{Output, Phase};
 use crate::engine::*;
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::client::{Client, Stage};
 use super::disk::{BROKEN, Disk, Output, Source, WARNING};
 use super::random::Random;
 use super::request::Command;
@@ -35,36 +35,6 @@ pub struct Daemon {
 pub enum Holder {
     Daemon,
     NativeRush,
-}
-
-pub struct Client {
-    pub command: Command,
-    pub stage: Stage,
-    pub submitted_ms: u64,
-    pub answered_ms: Option<u64>,
-    pub is_cancelled: bool,
-    pub has_failed_early: bool,
-    pub plan: Option<Rc<Plan>>,
-    /// The sources as its plan saw them, and each edit since.
-    pub sources: Vec<Source>,
-    pub edits: Vec<(usize, Source)>,
-    /// By operation.
-    pub attached: BTreeMap<usize, (RunId, Cause)>,
-    pub predicted: BTreeMap<usize, Cause>,
-    pub settled: BTreeMap<usize, Status>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
-    Waiting,
-    Admitted,
-    Planned,
-    Concluded,
-    Finished,
-    Replied,
-    Refused(Refusal),
-    /// The daemon died under it.
-    Lost,
 }
 
 pub struct Run {
@@ -98,12 +68,6 @@ enum Task {
 }
 
 pub const DYING_MS: u64 = 3;
-
-impl Client {
-    pub fn step(&self, step: usize) -> &Step {
-        &self.plan.as_ref().expect("an action names a step of a request with no plan").steps[step]
-    }
-}
 
 impl Daemon {
     pub fn new(disk: Disk, slot_count: u32) -> Self {
@@ -139,20 +103,7 @@ impl Daemon {
         let request = RequestId(self.clients.len() as u64);
         let patience = command.patience_ms.map(Duration::from_millis);
         self.tell(Event::Submitted { request, class: command.class, patience });
-        self.clients.push(Client {
-            command,
-            stage: Stage::Waiting,
-            submitted_ms: self.now_ms,
-            answered_ms: None,
-            is_cancelled: false,
-            has_failed_early: false,
-            plan: None,
-            sources: Vec::new(),
-            edits: Vec::new(),
-            attached: BTreeMap::new(),
-            predicted: BTreeMap::new(),
-            settled: BTreeMap::new(),
-        });
+        self.clients.push(Client::new(command, self.now_ms));
         request
     }
 

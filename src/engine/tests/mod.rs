@@ -4,6 +4,7 @@
 
 mod admission;
 mod checks;
+mod client;
 mod daemon;
 mod disk;
 mod failure;

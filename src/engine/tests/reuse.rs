@@ -2,7 +2,7 @@
 
 use super::daemon::Daemon;
 use super::disk::{BROKEN, WARNING};
-use super::scenario::{EDITED, MENDED, workspace};
+use super::scenario::{EDITED, workspace};
 use crate::engine::*;
 
 const CHAIN: &str = "lib, mid: lib, app: mid";
@@ -93,6 +93,32 @@ fn nothing_is_recorded_of_a_run_whose_inputs_changed_under_it() {
 }
 
 #[test]
+fn nothing_is_recorded_of_a_run_under_which_a_plan_saw_an_edit_that_was_then_undone() {
+    let mut daemon = workspace(4, "a");
+    daemon.ask("build +cache");
+    daemon.advance(2);
+    daemon.save("a", EDITED);
+    daemon.ask("build --dry-run +cache");
+    daemon.advance(2);
+    daemon.save("a", 0);
+    daemon.finish();
+    assert_eq!(daemon.cached(), "");
+}
+
+#[test]
+fn nothing_is_recorded_of_a_run_on_outputs_that_another_build_has_replaced() {
+    let mut daemon = workspace(4, "lib, slow=50, app: lib slow");
+    daemon.ask("build +cache");
+    daemon.advance(15);
+    daemon.save("lib", EDITED);
+    daemon.ask("build --to=lib +cache");
+    daemon.advance(15);
+    daemon.save("lib", 0);
+    daemon.finish();
+    assert_eq!(daemon.cached(), "lib lib slow");
+}
+
+#[test]
 fn a_failure_is_not_forgotten_when_the_inputs_return_to_a_good_state() {
     let mut daemon = after("build");
     daemon.save("app", BROKEN);
@@ -171,7 +197,7 @@ fn an_old_plan_does_not_restore_over_the_result_of_a_newer_one() {
     daemon.save("slow", EDITED);
     daemon.ask("build +cache --parallelism=1");
     daemon.advance(5);
-    daemon.save("app", MENDED);
+    daemon.save("app", EDITED);
     daemon.run("build --to=app +cache");
     let app = daemon.index("app");
     assert_eq!(daemon.disk.files[app].output, daemon.disk.clean_build(app, &daemon.disk.sources, 0));

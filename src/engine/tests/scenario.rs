@@ -1,6 +1,7 @@
 //! The words in which scenarios are told. A script takes 10 ms unless told otherwise, and all else takes no time.
 
-use super::daemon::{Daemon, Stage};
+use super::client::Stage;
+use super::daemon::Daemon;
 use super::disk::{Disk, Operation, Phase, Source};
 use super::request::Command;
 use crate::engine::*;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
-use super::daemon::{Daemon, Stage};
+use super::client::Stage;
+use super::daemon::Daemon;
 use super::disk::{BROKEN, Disk, Phase, Source, WARNING};
 use super::random::Random;
 use super::request::Command;
