@@ -1,12 +1,15 @@
 //! All that a scan learns about a git checkout, and that updates keep current.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::convert::identity;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::hasher::Hashing;
+use super::path_map::PathMap;
+use super::paths::{bytes_of, path_of};
 use super::table::Table;
 use super::watcher::{Reach, Watch, Watcher, was_settled};
 use crate::base::{Error, FileStamp};
@@ -19,11 +22,11 @@ pub struct Checkout {
     /// Why Rush would have no snapshot, other than an unreadable file.
     pub obstacle: Option<Error>,
     /// Every folder that can hold an input.
-    pub folders: BTreeMap<Rc<Path>, Rc<Watch>>,
+    pub folders: PathMap<Rc<Watch>>,
     /// Paths that git has called ignored, and whether each was a folder then.
     pub ignored: HashMap<PathBuf, bool>,
     /// The files for which [`is_rule_file`] holds.
-    pub rule_files: BTreeMap<PathBuf, ()>,
+    pub rule_files: PathMap<()>,
     /// Folders beneath which only a scan can tell what a change means.
     pub opaque: HashSet<PathBuf>,
     /// git's own state and configuration. There are few of them, so they are checked by `stat` and not watched.
@@ -43,7 +46,10 @@ impl Checkout {
     }
 
     pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
-        path.strip_prefix(self.root()).unwrap_or(path)
+        match bytes_of(path).strip_prefix(bytes_of(self.root())) {
+            Some([b'/', rest @ ..]) => path_of(rest),
+            _ => path.strip_prefix(self.root()).unwrap_or(path),
+        }
     }
 
     pub fn failure(&self) -> Option<&Error> {
@@ -75,8 +81,7 @@ impl Checkout {
             Reach::Missing(_) => {}
             // git finds no untracked files in a folder that cannot be listed, and a change of its mode is reported.
             Reach::Blind => {
-                self.is_doubtful |=
-                    folder.read_dir().is_ok() || !self.table.indexed_beneath(self.relative(folder)).is_empty();
+                self.is_doubtful |= folder.read_dir().is_ok() || self.table.holds_tracked(self.relative(folder));
             }
         }
         false
@@ -85,9 +90,9 @@ impl Checkout {
     pub fn absorb(&mut self, submodule: Self) {
         self.table.absorb(self.relative(&submodule.hashing.root), submodule.table);
         self.obstacle = self.obstacle.take().or(submodule.obstacle);
-        self.folders.extend(submodule.folders);
+        self.folders.absorb(submodule.folders, identity);
         self.ignored.extend(submodule.ignored);
-        self.rule_files.extend(submodule.rule_files);
+        self.rule_files.absorb(submodule.rule_files, identity);
         self.opaque.insert(submodule.hashing.root);
         self.git_files.extend(submodule.git_files);
         self.is_doubtful |= submodule.is_doubtful;

@@ -1,13 +1,14 @@
 //! Tripwires on files and folders that are not sources: configuration, skip files, outputs.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use super::paths::{resolve, within};
+use super::path_map::PathMap;
+use super::paths::resolve;
 use super::slice::Slice;
 use super::survey::{Survey, SurveyWalk};
 use super::watcher::{Event, Reach, Watch, Watcher, was_settled};
@@ -24,7 +25,7 @@ pub struct Guards {
     guards: HashMap<GuardId, Guard>,
     created_count: u64,
     /// The targets that events are matched against.
-    armed: BTreeMap<Rc<Path>, Vec<TargetId>>,
+    armed: PathMap<Vec<TargetId>>,
     /// Targets that no watch covers. They are checked again at each refresh.
     polled: BTreeSet<TargetId>,
     /// Targets to watch, and to compare with their stamps.
@@ -75,14 +76,14 @@ impl Guards {
 
     pub fn guard_files(&mut self, files: Vec<(PathBuf, Option<FileStamp>)>) -> GuardId {
         let count = files.len();
-        let targets = files.into_iter().map(|(path, stamp)| Target::new(path, stamp)).collect();
+        let targets = files.into_iter().map(|(path, stamp)| Target::new(&path, stamp)).collect();
         let id = self.insert(Guard { targets, ..Guard::default() });
         self.unchecked.extend((0..count).map(|index| (id, index)));
         id
     }
 
     pub fn guard_outputs(&mut self, project_folder: PathBuf, folders: Vec<String>) -> GuardId {
-        let targets = folders.iter().map(|folder| Target::new(resolve(&project_folder, folder), None)).collect();
+        let targets = folders.iter().map(|folder| Target::new(&resolve(&project_folder, folder), None)).collect();
         let outputs = Outputs { project_folder, folders, walk: None, survey: None, watches: Vec::new() };
         let id = self.insert(Guard { targets, outputs: Some(Box::new(outputs)), has_tripped: false });
         self.unsurveyed.push_back(id);
@@ -95,7 +96,7 @@ impl Guards {
             return path.metadata().ok();
         };
         let index = guard.targets.len();
-        guard.targets.push(Target::new(path.to_owned(), None));
+        guard.targets.push(Target::new(path, None));
         let metadata = self.arm((id, index), watcher);
         self.target((id, index))?.stamp = metadata.as_ref().map(FileStamp::from);
         metadata
@@ -154,7 +155,7 @@ impl Guards {
         };
         let is_outputs = |id: &GuardId| self.guards.get(id).is_some_and(|guard| guard.outputs.is_some());
         let mut hit = Vec::new();
-        for (target_path, targets) in within(&self.armed, path) {
+        for (target_path, targets) in self.armed.within(path) {
             for &(id, index) in targets {
                 if **target_path == **path || (is_outputs(&id) && is_structural) {
                     hit.push(id);
@@ -229,7 +230,7 @@ impl Guards {
         let (cover, metadata) = Cover::of(&path, watcher);
         let is_polled = !matches!(cover, Cover::Watched { .. });
         if matches!(std::mem::replace(&mut target.cover, cover), Cover::Unarmed) {
-            self.armed.entry(path).or_insert_with(|| Vec::with_capacity(1)).push(target_id);
+            self.armed.get_or_insert_with(path, || Vec::with_capacity(1)).push(target_id);
         }
         if is_polled {
             self.polled.insert(target_id);
@@ -260,8 +261,8 @@ impl Guards {
 }
 
 impl Target {
-    fn new(path: PathBuf, stamp: Option<FileStamp>) -> Self {
-        Self { path: path.into(), stamp, cover: Cover::Unarmed }
+    fn new(path: &Path, stamp: Option<FileStamp>) -> Self {
+        Self { path: path.components().collect::<PathBuf>().into(), stamp, cover: Cover::Unarmed }
     }
 }
 

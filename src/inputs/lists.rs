@@ -12,7 +12,8 @@ use super::checkout::Checkout;
 use super::extras::{ExtraId, Extras};
 use super::file_list::FileList;
 use super::ignored_globs::IgnoredGlobs;
-use super::paths::{bytes_of, js_order, path_of, resolve, within};
+use super::path_map::PathMap;
+use super::paths::{bytes_of, js_order, path_of, resolve};
 use crate::base::{Error, Result, bail, error};
 
 const SHRINKWRAP_DEPS: &str = ".rush/temp/shrinkwrap-deps.json";
@@ -68,7 +69,7 @@ pub struct Lists {
     installed_dependencies: InstalledDependencies,
     projects: Vec<Project>,
     /// By absolute folder.
-    project_numbers: BTreeMap<PathBuf, usize>,
+    project_numbers: PathMap<usize>,
     /// The projects that are known to have no `shrinkwrap-deps.json`.
     uninstalled: BTreeMap<usize, Error>,
     extra_owners: BTreeMap<ExtraId, usize>,
@@ -272,7 +273,7 @@ impl Lists {
             bail!("{} is outside the git repository", project.folder.display());
         }
         let mut files = checkout.table.files_beneath(checkout.relative(&project.folder));
-        for (nested, _) in within(&self.project_numbers, &project.folder).skip(1) {
+        for (nested, _) in self.project_numbers.within(&project.folder).skip(1) {
             let nested = checkout.relative(nested);
             files.retain(|(path, _)| !path.starts_with(nested));
         }

@@ -18,6 +18,7 @@ mod ignored_globs;
 mod lists;
 mod location;
 mod lockfile;
+mod path_map;
 mod paths;
 mod scan;
 mod slice;

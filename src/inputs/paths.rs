@@ -1,10 +1,7 @@
-//! Paths as keys: their order, their bytes, and what lies within a folder.
+//! Paths as git and Node see them.
 
-use std::borrow::Borrow;
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -24,21 +21,6 @@ pub fn js_order(left: &str, right: &str) -> Ordering {
         Some((left, right)) => rank(left).cmp(&rank(right)),
         None => left.len().cmp(&right.len()),
     }
-}
-
-/// The entries for `folder` and everything beneath it. Paths sort by component, so these are neighbours.
-pub fn within<'a, K: Borrow<Path> + Ord, V>(
-    map: &'a BTreeMap<K, V>,
-    folder: &'a Path,
-) -> impl Iterator<Item = (&'a K, &'a V)> {
-    let from_folder = map.range::<Path, _>((Bound::Included(folder), Bound::Unbounded));
-    from_folder.take_while(move |(path, _)| (*path).borrow().starts_with(folder))
-}
-
-/// Removes what [`within`] finds, and returns the values.
-pub fn remove_within<K: Borrow<Path> + Ord + Clone, V>(map: &mut BTreeMap<K, V>, folder: &Path) -> Vec<V> {
-    let paths: Vec<K> = within(map, folder).map(|(path, _)| path.clone()).collect();
-    paths.iter().filter_map(|path| map.remove(path.borrow())).collect()
 }
 
 /// Joins as Node's `path.resolve` does: `..` removes a name without looking at the disk.

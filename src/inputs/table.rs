@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use super::blob::{BlobId, last_digits};
 use super::hasher::{Hashed, Recheck};
-use super::paths::{bytes_of, path_of, within};
+use super::path_map::PathMap;
+use super::paths::{bytes_of, path_of};
 use crate::base::{Digest, Error, FileStamp};
 
 /// Paths are relative to the git root.
@@ -15,7 +16,7 @@ pub struct Table {
     /// In git's order, which is that of the bytes.
     pub index: Vec<Indexed>,
     /// `None` for a tracked file that is gone, and for a file that cannot be read.
-    changes: BTreeMap<Rc<Path>, Option<BlobId>>,
+    changes: PathMap<Option<BlobId>>,
     unreadable: BTreeMap<Rc<Path>, Error>,
     /// Links and unreadable files, whose ids can change without an event.
     rechecks: BTreeMap<Rc<Path>, Recheck>,
@@ -57,10 +58,14 @@ impl Table {
         self.index.get(self.index.binary_search_by(|entry| bytes_of(&entry.path).cmp(bytes_of(path))).ok()?)
     }
 
-    pub fn indexed_beneath(&self, folder: &Path) -> &[Indexed] {
+    fn indexed_beneath(&self, folder: &Path) -> impl Iterator<Item = &Indexed> {
         let prefix = folder.join("");
-        let rest = &self.index[self.index.partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix))..];
-        &rest[..rest.partition_point(|entry| bytes_of(&entry.path).starts_with(bytes_of(&prefix)))]
+        let start = self.index.partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix));
+        self.index[start..].iter().take_while(move |entry| bytes_of(&entry.path).starts_with(bytes_of(&prefix)))
+    }
+
+    pub fn holds_tracked(&self, folder: &Path) -> bool {
+        self.indexed_beneath(folder).next().is_some()
     }
 
     /// Whether Rush takes the entry for a file.
@@ -77,16 +82,15 @@ impl Table {
 
     /// In no particular order.
     pub fn files_beneath(&self, folder: &Path) -> Vec<(Rc<Path>, BlobId)> {
-        let has_changes = self.changed_within(folder).next().is_some();
-        let is_unchanged = |entry: &&Indexed| !has_changes || !self.changes.contains_key(&entry.path);
-        let unchanged = self.indexed_beneath(folder).iter().filter(|entry| self.counts(entry)).filter(is_unchanged);
-        let changed = within(&self.changes, folder).filter_map(|(path, id)| Some((path.clone(), id.clone()?)));
+        let is_unchanged = |entry: &&Indexed| !self.changes.contains(&entry.path);
+        let unchanged = self.indexed_beneath(folder).filter(|entry| self.counts(entry)).filter(is_unchanged);
+        let changed = self.changes.within(folder).filter_map(|(path, id)| Some((path.clone(), id.clone()?)));
         unchanged.map(|entry| (entry.path.clone(), BlobId::Short(entry.id))).chain(changed).collect()
     }
 
     /// The paths that are untracked or differ from the index.
-    pub fn changed_within<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Rc<Path>> {
-        within(&self.changes, path).map(|(path, _)| path)
+    pub fn changed_within(&self, path: &Path) -> impl Iterator<Item = &Rc<Path>> {
+        self.changes.within(path).map(|(path, _)| path)
     }
 
     pub fn first_unreadable(&self) -> Option<&Error> {
@@ -127,7 +131,7 @@ impl Table {
         let position = self.index.partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix));
         let entries = submodule.index.into_iter().map(|entry| Indexed { path: moved(entry.path), ..entry });
         self.index.splice(position..position, entries);
-        self.changes.extend(submodule.changes.into_iter().map(|(path, id)| (moved(path), id)));
+        self.changes.absorb(submodule.changes, moved);
         self.unreadable.extend(submodule.unreadable.into_iter().map(|(path, error)| (moved(path), error)));
         self.rechecks.extend(submodule.rechecks.into_iter().map(|(path, recheck)| (moved(path), recheck)));
     }

@@ -51,7 +51,7 @@ enum Stage {
 impl Tracker {
     /// `rush_root` is a real path, as are the guarded paths that are to be watched rather than polled.
     pub fn new(rush_root: impl Into<PathBuf>) -> Self {
-        let rush_root = rush_root.into();
+        let rush_root: PathBuf = rush_root.into().components().collect();
         Self {
             watcher: Watcher::new(&rush_root),
             git: Git::default(),

@@ -9,7 +9,7 @@ use super::blob::BlobId;
 use super::checkout::{Checkout, is_rule_file};
 use super::git::{Job, Next};
 use super::hasher::{Hashed, Hasher, Tools};
-use super::paths::{bytes_of, remove_within, within};
+use super::paths::bytes_of;
 use super::table::Kind;
 use crate::base::Error;
 use crate::reactor::Input;
@@ -97,7 +97,7 @@ impl Update {
     ) -> Result<bool, NeedsScan> {
         while !tools.slice.is_spent() {
             if let Some(path) = self.unvisited.pop_first() {
-                if path.parent().is_some_and(|parent| checkout.folders.contains_key(parent)) {
+                if path.parent().is_some_and(|parent| checkout.folders.contains(parent)) {
                     self.visit(path, checkout)?;
                 }
             } else if let Some(entry) = self.listing.as_mut().and_then(Iterator::next) {
@@ -127,8 +127,8 @@ impl Update {
         let kind = path.symlink_metadata().ok().map(|metadata| metadata.file_type());
         let is_folder = kind.is_some_and(|kind| kind.is_dir());
         if path.file_name().is_some_and(is_rule_file)
-            || within(&checkout.rule_files, &path).next().is_some()
-            || !checkout.table.indexed_beneath(name).is_empty()
+            || checkout.rule_files.within(&path).next().is_some()
+            || checkout.table.holds_tracked(name)
             || indexed.is_some_and(|entry| entry.kind != Kind::File || is_folder)
         {
             return Err(NeedsScan);
@@ -142,7 +142,7 @@ impl Update {
             return Err(NeedsScan);
         }
 
-        remove_within(&mut checkout.folders, &path);
+        checkout.folders.remove_within(&path);
         self.results.extend(checkout.table.changed_within(name).map(|known| (known.clone(), None)));
         if let Some(entry) = indexed {
             self.hasher.push(entry.path.clone());

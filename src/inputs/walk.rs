@@ -64,7 +64,7 @@ impl Walk {
         checkout.is_doubtful |= self.may_have_changed(|| folder.metadata());
         let listing = folder.read_dir();
         // Running out of descriptors, unlike a folder that is gone or closed, will not be followed by an event.
-        checkout.is_doubtful |= listing.is_err() && checkout.folders.contains_key(&*folder);
+        checkout.is_doubtful |= listing.is_err() && checkout.folders.contains(&folder);
         self.listing = listing.ok();
     }
 
@@ -83,7 +83,7 @@ impl Walk {
                 checkout.depend_on_since(path, self.since);
             }
         } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            let holds_tracked = !checkout.table.indexed_beneath(checkout.relative(&path)).is_empty();
+            let holds_tracked = checkout.table.holds_tracked(checkout.relative(&path));
             if holds_tracked { self.tracked.push(path) } else { self.untracked.push(path) }
         } else if self.may_have_changed(|| entry.metadata()) {
             dirty.insert(path);

@@ -4,7 +4,7 @@
 //! reported for that path or for one of its ancestors, and a watch never outlives the name that it was made under.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 use nix::sys::statfs::statfs;
 
-use super::paths::remove_within;
+use super::path_map::PathMap;
 use crate::base::FileStamp;
 
 /// Twice the kernel's default queue. A writer that keeps ahead of us for so long must not hold up the turn.
@@ -70,7 +70,7 @@ struct Root {
 
 struct Instance {
     inotify: Inotify,
-    by_path: RefCell<BTreeMap<Rc<Path>, WatchDescriptor>>,
+    by_path: RefCell<PathMap<WatchDescriptor>>,
     by_descriptor: RefCell<HashMap<WatchDescriptor, Weak<Watch>>>,
 }
 
@@ -142,23 +142,23 @@ impl Watcher {
         }
     }
 
-    /// Watches `folder`, an absolute path, and its ancestors. Links are not followed.
+    /// Watches `folder`, spelled as a [`PathMap`] needs it, and its ancestors. Links are not followed.
     pub fn watch(&mut self, folder: &Path) -> Reach {
         let Some(instance) = self.instance.clone() else { return Reach::Blind };
-        if let Some(watch) = instance.find(folder) {
-            return Reach::Watched(watch);
-        }
-        if !folder.starts_with(&self.root.path) || folder.iter().any(|name| name == "..") {
-            return Reach::Blind;
-        }
-        let mut nearest = None;
-        let mut unwatched = vec![folder];
-        for ancestor in folder.ancestors().skip(1).take_while(|ancestor| ancestor.starts_with(&self.root.path)) {
+        let (mut nearest, mut unwatched) = (None, Vec::new());
+        for ancestor in folder.ancestors() {
             nearest = instance.find(ancestor);
             if nearest.is_some() {
                 break;
             }
             unwatched.push(ancestor);
+            if ancestor.as_os_str() == self.root.path.as_os_str() {
+                break;
+            }
+            // It ends in `..`, or the search has come to the top without meeting the root.
+            if ancestor.file_name().is_none() {
+                return Reach::Blind;
+            }
         }
         for path in unwatched.into_iter().rev() {
             match self.add(&instance, path, nearest.clone()) {
@@ -250,7 +250,7 @@ impl Instance {
     }
 
     fn end_within(&self, folder: &Path) {
-        for descriptor in remove_within(&mut self.by_path.borrow_mut(), folder) {
+        for descriptor in self.by_path.borrow_mut().remove_within(folder) {
             self.end(descriptor);
         }
     }
