@@ -1,7 +1,8 @@
-//! A build daemon for Rush monorepos.
-#![allow(dead_code, unused_imports)]
+//! A build daemon for Rush monorepos. The library exists to share code between the two programs, and has no other API.
 
 mod base;
+mod client;
+mod daemon;
 mod engine;
 mod inputs;
 mod protocol;
@@ -9,3 +10,28 @@ mod reactor;
 mod store;
 mod sys;
 mod workspace;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// The `rushd-client` program. Under the name `rushd` it is the daemon, so that one file is a whole installation.
+pub fn client_main() -> ExitCode {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    match program.file_name().and_then(|name| name.to_str()) {
+        Some("rushd") => daemon_main(),
+        name => finish("ERROR", client::main(matches!(name, Some("rushx" | "rushx-client")))),
+    }
+}
+
+/// The `rushd` program.
+pub fn daemon_main() -> ExitCode {
+    finish("rushd", daemon::main().map(|()| 0))
+}
+
+fn finish(label: &str, result: base::Result<u8>) -> ExitCode {
+    ExitCode::from(result.unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "{label}: {}", protocol::wording::printable(&error.to_string()));
+        1
+    }))
+}

@@ -3,6 +3,7 @@
 mod digest;
 mod environment;
 mod error;
+mod seconds;
 mod stamp;
 mod text;
 
@@ -10,5 +11,6 @@ pub use digest::Digest;
 pub use environment::Environment;
 pub use error::{Context, Error, Result};
 pub(crate) use error::{bail, error};
+pub use seconds::parse_seconds;
 pub use stamp::FileStamp;
 pub use text::{ColorRemover, TextNormalizer};

@@ -32,13 +32,10 @@ mod update;
 mod walk;
 mod watcher;
 
-pub use blob::BlobId;
 pub use cache_id::{Formula, local_hash};
 pub use changed_projects::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, changed_projects};
 pub use file_list::FileList;
 pub use guards::GuardId;
 pub use lists::{InputRules, InputSpec, InputsId, InstalledDependencies, NoSnapshot};
-pub use paths::js_order;
 pub use survey::{Survey, survey};
 pub use tracker::{Ticket, Tracker};
-pub use watcher::watch_limit;

@@ -96,6 +96,11 @@ impl Message {
         })
     }
 
+    pub fn invalid_request(request_id: String, message: &str) -> Self {
+        let (code, message) = (RejectionCode::InvalidRequest, message.to_owned());
+        Self::RequestRejected(Rejection { request_id, code, message, fallback: None })
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         Frame::Control(&to_json(self)).encode()
     }
@@ -145,6 +150,12 @@ pub struct RequestStart {
     /// An addition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<ClientDetails>,
+}
+
+impl RequestStart {
+    pub fn command_name_of(argv: &[String]) -> &str {
+        argv.iter().find(|word| !word.starts_with('-')).map_or("", String::as_str)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -15,12 +15,13 @@ use super::drain::Drain;
 use super::source::{ChildId, Part, Source};
 use crate::sys::descriptor::unread_bytes;
 use crate::sys::process::{Exit, open_pidfd, peek_exit};
+use crate::sys::process_table;
 
 /// A few pipe buffers, so that a noisy compiler cannot delay a cancel.
 const PIPE_READ_BYTES_MAX: usize = 256 * 1024;
 
 /// The time between a cancel's signal and SIGKILL.
-const GRACE_PERIOD: Duration = Duration::from_secs(3);
+pub const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
 /// Killed processes die in their own time, and nothing reports when the last of a group is gone.
 const GROUP_PROBE_INTERVAL: Duration = Duration::from_millis(5);
@@ -354,7 +355,9 @@ impl Child {
     }
 
     fn group_is_alive(&self) -> bool {
+        // The probe is cheap but counts zombies, which nobody reaps in some containers.
         killpg(self.group(), None).is_ok()
+            && process_table::all().any(|process| process.group == self.pid() && !process.is_zombie)
     }
 
     /// The pipes that a spared group still holds.

@@ -86,12 +86,6 @@ impl Children {
         self.with(child, |child| child.cancel(Instant::now(), signal));
     }
 
-    pub fn cancel_all(&mut self, signal: Signal) {
-        for (_, child) in self.table.iter_mut().filter(|(id, _)| !self.sinks.contains(id)) {
-            child.cancel(Instant::now(), signal);
-        }
-    }
-
     fn with(&mut self, child: ChildId, change: impl FnOnce(&mut Child)) {
         self.table.get_mut(&child).map(change);
     }

@@ -16,7 +16,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 
 pub use backlog::Backlog;
-pub use child::{ChildEvent, Completion, Input, Spawn, Stream};
+pub use child::{ChildEvent, Completion, GRACE_PERIOD, Input, Spawn, Stream};
 pub use children::Children;
 pub use signals::{STOP_SIGNALS, Signals};
 pub use socket::Socket;

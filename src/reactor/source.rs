@@ -15,8 +15,6 @@ pub enum Source {
     Signals,
     Listener,
     FileEvents,
-    /// The folder that holds the listening socket.
-    EndpointEvents,
     /// The exit of a process that is not our child.
     ForeignExit,
     ChildSignal,
@@ -40,14 +38,13 @@ impl From<Source> for Token {
             Source::Signals => (0, 0),
             Source::Listener => (1, 0),
             Source::FileEvents => (2, 0),
-            Source::EndpointEvents => (3, 0),
-            Source::ForeignExit => (4, 0),
-            Source::ChildSignal => (5, 0),
-            Source::Connection(id) => (6, id.0),
-            Source::Child(id, Part::Stdin) => (7, id.0),
-            Source::Child(id, Part::Stdout) => (8, id.0),
-            Source::Child(id, Part::Stderr) => (9, id.0),
-            Source::Child(id, Part::Exit) => (10, id.0),
+            Source::ForeignExit => (3, 0),
+            Source::ChildSignal => (4, 0),
+            Source::Connection(id) => (5, id.0),
+            Source::Child(id, Part::Stdin) => (6, id.0),
+            Source::Child(id, Part::Stdout) => (7, id.0),
+            Source::Child(id, Part::Stderr) => (8, id.0),
+            Source::Child(id, Part::Exit) => (9, id.0),
         };
         Token(id << KIND_BITS | kind)
     }
@@ -60,13 +57,12 @@ impl From<Token> for Source {
             0 => Self::Signals,
             1 => Self::Listener,
             2 => Self::FileEvents,
-            3 => Self::EndpointEvents,
-            4 => Self::ForeignExit,
-            5 => Self::ChildSignal,
-            6 => Self::Connection(ConnectionId(id)),
-            7 => Self::Child(ChildId(id), Part::Stdin),
-            8 => Self::Child(ChildId(id), Part::Stdout),
-            9 => Self::Child(ChildId(id), Part::Stderr),
+            3 => Self::ForeignExit,
+            4 => Self::ChildSignal,
+            5 => Self::Connection(ConnectionId(id)),
+            6 => Self::Child(ChildId(id), Part::Stdin),
+            7 => Self::Child(ChildId(id), Part::Stdout),
+            8 => Self::Child(ChildId(id), Part::Stderr),
             _ => Self::Child(ChildId(id), Part::Exit),
         }
     }

@@ -12,8 +12,7 @@ mod remote;
 pub mod skip_file;
 mod tool;
 
-pub use chunk_log::{Chunk, ChunkReader};
+pub use chunk_log::ChunkReader;
 pub use journal::Journal;
 pub use lease::{Holder, HolderKind, Lease, LeaseError};
 pub use operation_log::{LogSummary, OperationLog};
-pub use remote::{Remote, RemoteError};

@@ -1,7 +1,8 @@
-//! A time as `ps -o lstart` prints it in a given zone and locale.
+//! Times in a given zone and locale.
 
 use std::ffi::{CString, OsStr};
 use std::sync::{Mutex, PoisonError};
+use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, mem, ptr};
 
 use nix::libc;
@@ -10,7 +11,7 @@ unsafe extern "C" {
     fn tzset();
 }
 
-/// `zone` is a value of `TZ`, and `None` the system's zone. Gives `None` for a locale that is not installed.
+/// As `ps -o lstart` prints it. `zone` is a value of `TZ`, and `None` the system's zone. Gives `None` for a locale that is not installed.
 pub fn format(seconds: u64, zone: Option<&str>, locale: &str) -> Option<String> {
     let time = broken_down(seconds.try_into().ok()?, zone)?;
     let name = CString::new(locale).ok()?;
@@ -28,6 +29,12 @@ pub fn format(seconds: u64, zone: Option<&str>, locale: &str) -> Option<String> 
         length
     };
     Some(String::from_utf8_lossy(&text[..length]).trim().to_owned())
+}
+
+/// `14:03:27`, in this process's own zone.
+pub fn time_of_day(time: SystemTime) -> Option<String> {
+    let time = broken_down(time.duration_since(UNIX_EPOCH).ok()?.as_secs() as i64, env::var("TZ").ok().as_deref())?;
+    Some(format!("{:02}:{:02}:{:02}", time.tm_hour, time.tm_min, time.tm_sec))
 }
 
 /// The C library takes a zone only from the environment, so `TZ` is changed for the length of the call.

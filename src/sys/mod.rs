@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod descriptor;
-pub mod process;
-
+pub mod inheritance;
 pub mod local_time;
+pub mod process;
 pub mod process_table;

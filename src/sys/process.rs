@@ -1,12 +1,12 @@
 //! System calls about processes that std and nix lack, or get wrong for us.
 
-use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::{fmt, io};
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigSet, Signal};
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,19 @@ pub enum Exit {
 impl Exit {
     pub fn is_success(self) -> bool {
         self == Self::Code(0)
+    }
+}
+
+/// In Rush's words.
+impl fmt::Display for Exit {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Code(code) => write!(formatter, "Returned error code: {code}"),
+            Self::Signal(number) => match Signal::try_from(number) {
+                Ok(signal) => write!(formatter, "Terminated by signal: {signal}"),
+                Err(_) => write!(formatter, "Terminated by signal: {number}"),
+            },
+        }
     }
 }
 
@@ -64,9 +77,4 @@ pub fn reset_signals() -> io::Result<()> {
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
     Ok(SigSet::empty().thread_set_mask()?)
-}
-
-pub fn niceness() -> i32 {
-    // SAFETY: The call takes two integers, and cannot fail for the calling process.
-    unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) }
 }

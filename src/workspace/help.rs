@@ -8,7 +8,7 @@ const COLUMNS: usize = 100;
 pub const USAGE: &str = "usage: rushd-client [OPTIONS] <command> [its parameters]";
 
 pub fn overview(commands: &Commands) -> String {
-    let mut page = format!("{USAGE}\n\nCommands of this repository:\n");
+    let mut page = "Commands of this repository:\n".to_owned();
     page += &table(commands.iter().map(|command| (command.name.clone(), command.summary.clone())));
     page += "\nHanded over to native Rush:\n";
     page += &wrap("  ", &BUILT_IN_ACTIONS.join(", "), 2);

@@ -54,7 +54,9 @@ impl Commands {
         if let Some(reason) = self.not_understood.clone() {
             return Ok(Invocation::HandOver { reason, takes_lock: named.is_some() });
         }
-        let Some((name, arguments)) = named else { return Ok(Invocation::Help(help::overview(self))) };
+        let Some((name, arguments)) = named else {
+            return Ok(Invocation::Help(format!("{}\n\n{}", help::USAGE, help::overview(self))));
+        };
         let command = self.find(name);
         if let Some(reason) = repository.hand_over_reason(environment) {
             return Ok(Invocation::HandOver { reason, takes_lock: command.is_none_or(|command| command.takes_lock) });

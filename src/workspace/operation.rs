@@ -64,7 +64,6 @@ impl Operation {
         &self,
         repository: &Repository,
         project: &Project,
-        _build: &Build,
         environment: &Environment,
         invoked_from: &Path,
     ) -> Script {

@@ -11,6 +11,10 @@ pub fn find_root(cwd: &Path) -> Option<PathBuf> {
     cwd.ancestors().find(|folder| folder.parent().is_some() && folder.join("rush.json").exists()).map(Path::to_owned)
 }
 
+pub fn temp_folder(root: &Path, environment: &Environment) -> PathBuf {
+    resolve(root, environment.non_empty("RUSH_TEMP_FOLDER").unwrap_or("common/temp"))
+}
+
 /// Joins like Node's `path.resolve`, which removes `.` and `..` without following links.
 pub fn resolve(base: &Path, path: impl AsRef<Path>) -> PathBuf {
     let mut resolved = PathBuf::new();

@@ -38,6 +38,12 @@ pub struct Repository {
     unknown: Option<String>,
 }
 
+pub struct SubspaceFiles {
+    pub lockfile: PathBuf,
+    pub pnpm_config: Option<PathBuf>,
+    pub temp_folder: PathBuf,
+}
+
 #[derive(Debug)]
 struct NodeRequirement {
     range: Range,
@@ -199,7 +205,23 @@ impl Repository {
     }
 
     pub fn temp_folder(&self, environment: &Environment) -> PathBuf {
-        paths::resolve(&self.root, environment.non_empty("RUSH_TEMP_FOLDER").unwrap_or("common/temp"))
+        paths::temp_folder(&self.root, environment)
+    }
+
+    /// The files that say what is installed in a subspace, for the variant that is installed.
+    pub fn subspace_files(&self, subspace: &str, environment: &Environment) -> SubspaceFiles {
+        let (mut folder, mut temp_folder) = (self.root.join("common/config/rush"), self.temp_folder(environment));
+        let installed: Option<Value> =
+            json::load(&temp_folder.join("current-variants.json"), &mut Sources::default()).unwrap_or_default();
+        if self.subspaces_enabled {
+            folder = self.root.join("common/config/subspaces").join(subspace);
+            temp_folder.push(subspace);
+        }
+        let pnpm_config = (self.package_manager == PackageManager::Pnpm).then(|| folder.join("pnpm-config.json"));
+        if let Some(variant) = installed.as_ref().and_then(|installed| installed["variant"].as_str()) {
+            folder.extend(["variants", variant]);
+        }
+        SubspaceFiles { lockfile: folder.join(self.package_manager.lockfile_name()), pnpm_config, temp_folder }
     }
 
     pub fn rush_version(&self, environment: &Environment) -> Version {

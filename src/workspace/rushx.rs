@@ -1,9 +1,7 @@
 //! Resolving `rushx <script>` into what to print and what to run.
 
 use std::collections::BTreeMap;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -132,18 +130,6 @@ impl Rushx {
             } else if repository.has_hooks(event) {
                 run.stdout += &event.skipped_line();
             }
-        }
-    }
-}
-
-impl ScriptRun {
-    /// The line for stderr after a script that failed.
-    pub fn failure_message(&self, status: ExitStatus) -> Option<String> {
-        let text = &self.script.as_ref()?.text;
-        match status.code() {
-            Some(0) => None,
-            Some(code) => Some(format!("Error: Failed calling {text}.  Exit code: {code}\n")),
-            None => Some(format!("Error: Failed calling {text}.  Ended by signal {}\n", status.signal()?)),
         }
     }
 }

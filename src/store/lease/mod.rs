@@ -6,8 +6,8 @@ mod lock_file;
 mod tests;
 
 use std::fs::{File, TryLockError};
-use std::io;
 use std::path::Path;
+use std::{fmt, io};
 
 use self::group_record::GroupRecord;
 use self::lock_file::{LockFiles, Rival};
@@ -134,6 +134,17 @@ impl Holder {
     fn of_lease_file(temp_folder: &Path) -> Self {
         let rival = lock_file::find_rival(temp_folder, drop).ok().flatten();
         rival.map_or_else(|| Self::new(HolderKind::OtherDaemon, None), Self::from)
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(if self.kind == HolderKind::Native { "native Rush" } else { "another rushd" })?;
+        match (self.pid, &self.command) {
+            (Some(pid), Some(command)) => write!(formatter, " (pid {pid}: {command})"),
+            (Some(pid), None) => write!(formatter, " (pid {pid})"),
+            (None, _) => Ok(()),
+        }
     }
 }
 

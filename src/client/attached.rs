@@ -1,0 +1,102 @@
+//! Running a program on the client's own streams and in its job, so that prompts, Ctrl+C and Ctrl+Z work as without us.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use nix::libc::SI_KERNEL;
+use nix::poll::PollFlags;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
+use nix::unistd::Pid;
+
+use super::link::wait;
+use crate::base::{Context, Result};
+use crate::reactor::{Exit, GRACE_PERIOD, STOP_SIGNALS};
+use crate::sys::process_table::{self, Process};
+
+/// Nothing reports the end of processes that are not our children.
+const SURVIVOR_PROBE_INTERVAL: Duration = Duration::from_millis(10);
+
+pub enum Ending {
+    Finished(Exit),
+    /// A signal to the client ended it.
+    Cancelled(Signal),
+}
+
+impl Ending {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Finished(Exit::Code(code)) => code as u8,
+            Self::Finished(Exit::Signal(number)) => 128 + number as u8,
+            Self::Cancelled(signal) => 128 + signal as u8,
+        }
+    }
+}
+
+pub fn run(mut command: Command) -> Result<Ending> {
+    let terminal_settings = tcgetattr(io::stdin()).ok();
+    let program = command.get_program().to_string_lossy().into_owned();
+    let ending = supervise(&mut command).context(|| format!("cannot run {program}"));
+    // A program that dies in raw mode leaves the terminal unusable.
+    if let Some(settings) = terminal_settings.filter(|settings| tcgetattr(io::stdin()).as_ref() != Ok(settings)) {
+        let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, &settings);
+    }
+    ending
+}
+
+fn supervise(command: &mut Command) -> io::Result<Ending> {
+    let mut child = command.spawn()?;
+    // Blocked only now, because a child inherits the mask.
+    let caught: SigSet = STOP_SIGNALS.into_iter().chain([Signal::SIGQUIT, Signal::SIGCHLD]).collect();
+    caught.thread_block()?;
+    let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    let (mut from_terminal, mut cancel, mut targets) = (None, None, Vec::new());
+    let ending = loop {
+        let exit = child.try_wait()?.map(Exit::from);
+        while let Some(info) = signals.read_signal()? {
+            match Signal::try_from(info.ssi_signo as i32)? {
+                Signal::SIGCHLD => {}
+                // The terminal has told the whole job, and the program may well carry on.
+                signal if info.ssi_code == SI_KERNEL && signal != Signal::SIGHUP => from_terminal = Some(signal),
+                signal => {
+                    let grace = if cancel.is_none() { GRACE_PERIOD } else { Duration::ZERO };
+                    cancel = Some((signal, Instant::now() + grace));
+                    signal_descendants(&mut targets, signal);
+                }
+            }
+        }
+        targets.retain(is_alive);
+        match (exit, cancel, from_terminal) {
+            (Some(_), Some((signal, _)), _) if targets.is_empty() => break Ending::Cancelled(signal),
+            (_, Some((_, kill_at)), _) if kill_at <= Instant::now() => {
+                signal_descendants(&mut targets, Signal::SIGKILL)
+            }
+            (Some(Exit::Signal(_)), None, Some(signal)) => break Ending::Cancelled(signal),
+            (Some(exit), None, _) => break Ending::Finished(exit),
+            _ => {}
+        }
+        wait([Some((signals.as_fd(), PollFlags::POLLIN))], cancel.map(|_| Instant::now() + SURVIVOR_PROBE_INTERVAL));
+    };
+    caught.thread_unblock()?;
+    Ok(ending)
+}
+
+/// The program shares its process group with us and perhaps with our caller, so the group cannot be signalled.
+fn signal_descendants(targets: &mut Vec<Process>, signal: Signal) {
+    let (own_pid, own_group) = (std::process::id(), nix::unistd::getpgrp().as_raw() as u32);
+    let is_ours = |process: &Process| {
+        process.group == own_group && process_table::ancestors(process.pid).any(|ancestor| ancestor == own_pid)
+    };
+    let new = |process: &Process| targets.iter().all(|known| known.pid != process.pid);
+    targets.extend(process_table::all().filter(is_ours).filter(new).collect::<Vec<_>>());
+    for target in targets.iter().filter(|target| is_alive(target)) {
+        let _ = kill(Pid::from_raw(target.pid as i32), signal);
+    }
+}
+
+fn is_alive(known: &Process) -> bool {
+    Process::with_pid(known.pid).is_some_and(|now| now.start_ticks == known.start_ticks && !now.is_zombie)
+}

@@ -1,0 +1,208 @@
+//! Gets one command run by whoever can: the daemon, a private engine, the client itself, or native Rush.
+
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::console::REQUEST_ID;
+use super::hand_over::native_command;
+use super::link::Link;
+use super::options::{Options, is_on};
+use super::session::{Session, Turn};
+use super::{attached, launch, terminal_script};
+use crate::base::{Environment, Result, bail, error};
+use crate::protocol::wording::{Palette, printable};
+use crate::protocol::{
+    ClientDetails, CommandOrigin, Endpoint, Executable, Fallback, InvocationKind, Message, Rejection, RequestStart,
+    Terminal, TerminalRequirement,
+};
+use crate::sys::descriptor::terminal_columns;
+use crate::workspace::{Routine, built_in_takes_lock, is_built_in_action};
+
+/// Longer than a stopping daemon takes to end its children and see its clients off.
+const SUCCESSION_TIME_MAX: Duration = Duration::from_secs(15);
+const SUCCESSION_RETRY_DELAY: Duration = Duration::from_millis(10);
+
+pub struct Invocation {
+    pub options: Options,
+    pub kind: InvocationKind,
+    pub argv: Vec<String>,
+    pub cwd: PathBuf,
+    pub root: Option<PathBuf>,
+    pub environment: Environment,
+}
+
+/// What became of one attempt.
+enum Attempt {
+    Ended(u8),
+    /// Nothing has happened yet.
+    Passed(Fallback, String),
+}
+
+impl Invocation {
+    /// Returns the exit code.
+    pub fn run(&self) -> Result<u8> {
+        let name = RequestStart::command_name_of(&self.argv);
+        let is_rushx = self.kind == InvocationKind::Rushx;
+        let is_built_in = !is_rushx && is_built_in_action(name);
+        if self.options.native || is_built_in {
+            let reason = (!self.options.native).then(|| format!("\"{name}\" is built into Rush"));
+            return self.hand_over(reason, !is_rushx && (!is_built_in || built_in_takes_lock(name)));
+        }
+        if is_rushx && has_terminal() {
+            let mut run =
+                terminal_script::resolve_rushx(self.root.as_deref(), &self.cwd, &self.argv, self.environment.clone())?;
+            return match run.hand_over.take() {
+                Some(reason) => self.hand_over(Some(reason), false),
+                None => terminal_script::perform(Routine::rushx(run)),
+            };
+        }
+        if !is_rushx && self.root.is_none() {
+            bail!("Unable to find rush.json configuration file in or above {}", self.cwd.display());
+        }
+        let (started, mut endpoint) =
+            (Instant::now(), self.endpoint().filter(|_| self.options.uses_daemon(&self.environment)));
+        loop {
+            let attempt = match &endpoint {
+                Some(endpoint) => self.ask_daemon(endpoint)?,
+                None => self.ask_private_engine()?,
+            };
+            match attempt {
+                Attempt::Ended(exit_code) => return Ok(exit_code),
+                Attempt::Passed(Fallback::NativeRush, reason) => return self.hand_over(Some(reason), false),
+                Attempt::Passed(Fallback::NativeRushWithLock, reason) => return self.hand_over(Some(reason), true),
+                Attempt::Passed(_, reason) if endpoint.is_none() => bail!("the build engine gave up: {reason}"),
+                Attempt::Passed(Fallback::Successor, _) if started.elapsed() < SUCCESSION_TIME_MAX => {
+                    std::thread::sleep(SUCCESSION_RETRY_DELAY);
+                }
+                Attempt::Passed(Fallback::Alone, _) => endpoint = None,
+                Attempt::Passed(Fallback::NoDaemon | Fallback::Successor, reason) => {
+                    notify(&format!("running without the daemon: {reason}"));
+                    endpoint = None;
+                }
+            }
+        }
+    }
+
+    fn endpoint(&self) -> Option<Endpoint> {
+        self.root.as_ref().map(|root| Endpoint::new(Endpoint::runtime_folder(&self.environment), root))
+    }
+
+    fn ask_daemon(&self, endpoint: &Endpoint) -> Result<Attempt> {
+        let root = self.root.as_ref().unwrap_or(&self.cwd);
+        let stream = match launch::connect_or_launch(endpoint, root, &self.environment) {
+            Ok(stream) => stream,
+            Err(error) => return Ok(Attempt::Passed(Fallback::NoDaemon, error.to_string())),
+        };
+        let details = ClientDetails { executable: Some(Executable::of_this_process()), ..self.details() };
+        self.attend(Link::open(stream, None, &self.request(details, true))?)?.ok_or_else(|| {
+            let log = endpoint.log_path();
+            error!("The daemon ended in the middle of this command. See {}, then run the command again.", log.display())
+        })
+    }
+
+    fn ask_private_engine(&self) -> Result<Attempt> {
+        let (stream, engine) = launch::private_engine(self.root.as_ref().unwrap_or(&self.cwd))?;
+        let link = Link::open(stream, Some(engine), &self.request(self.details(), false))?;
+        self.attend(link)?.ok_or_else(|| error!("The build engine was killed in the middle of this command."))
+    }
+
+    /// `None` if the other side vanished after the request had started.
+    fn attend(&self, link: Link) -> Result<Option<Attempt>> {
+        let mut session = Session::new(link, self.palette())?;
+        loop {
+            return Ok(Some(match session.next_turn()? {
+                Turn::Started => continue,
+                Turn::Ended(exit_code) => Attempt::Ended(exit_code),
+                Turn::RunScript(script) => {
+                    Attempt::Ended(session.hold_while(|| terminal_script::perform(Routine::global(script)))?)
+                }
+                Turn::Rejected(Rejection { fallback: Some(fallback), message, .. }) => {
+                    Attempt::Passed(fallback, message)
+                }
+                Turn::Rejected(Rejection { message, .. }) => bail!("the daemon refused the request: {message}"),
+                Turn::Lost { has_started: false } => {
+                    Attempt::Passed(Fallback::Successor, "it keeps exiting".to_owned())
+                }
+                Turn::Lost { has_started: true } => return Ok(None),
+            }));
+        }
+    }
+
+    fn hand_over(&self, reason: Option<String>, takes_lock: bool) -> Result<u8> {
+        if let Some(reason) = reason {
+            if self.options.dry_run {
+                bail!("--dry-run has no plan to show, because native Rush would run this: {reason}");
+            }
+            notify(&format!("handing over to native Rush: {reason}"));
+        }
+        let mut command = native_command(self.kind, &self.argv, self.root.as_deref(), &self.cwd, &self.environment)?;
+        let daemon = self.endpoint().filter(|_| takes_lock).and_then(|endpoint| endpoint.connect().ok()?);
+        if let Some(stream) = daemon {
+            let details = ClientDetails { runs_native_rush: true, ..ClientDetails::default() };
+            let mut session = Session::new(Link::open(stream, None, &self.request(details, true))?, self.palette())?;
+            match session.next_turn()? {
+                Turn::Started => return session.hold_while(|| attached::run(command).map(attached::Ending::exit_code)),
+                Turn::Ended(exit_code) => return Ok(exit_code),
+                // Without a daemon, Rush's own lock is all that there is to wait for.
+                Turn::RunScript(_) | Turn::Rejected(_) | Turn::Lost { .. } => {}
+            }
+        }
+        Err(error!("cannot run {}: {}", command.get_program().to_owned().display(), command.exec()))
+    }
+
+    fn details(&self) -> ClientDetails {
+        let Options { explain, dry_run, .. } = self.options;
+        ClientDetails { runs_scripts: has_terminal(), explain, dry_run, ..ClientDetails::default() }
+    }
+
+    fn request(&self, details: ClientDetails, has_daemon: bool) -> Message {
+        let name = RequestStart::command_name_of(&self.argv);
+        let is_built_in =
+            self.kind == InvocationKind::Rush && (matches!(name, "build" | "rebuild") || details.runs_native_rush);
+        let columns = terminal_columns(io::stdout().as_fd());
+        Message::RequestStart(Box::new(RequestStart {
+            request_id: REQUEST_ID.to_owned(),
+            argv: self.argv.clone(),
+            command_name: name.to_owned(),
+            command_origin: if is_built_in { CommandOrigin::BuiltIn } else { CommandOrigin::Custom },
+            invocation_kind: self.kind,
+            cwd: self.cwd.to_string_lossy().into_owned(),
+            environment: self.environment.clone(),
+            terminal: Terminal {
+                is_tty: columns.is_some(),
+                supports_color: self.palette().has_color,
+                columns: columns.map(u32::from),
+                accepts_stdin: true,
+                terminal_requirement: TerminalRequirement::None,
+            },
+            admission: self.options.admission,
+            return_early_on_failure: self.options.fails_early(&self.environment, has_daemon),
+            client: Some(details),
+        }))
+    }
+
+    fn palette(&self) -> Palette {
+        let environment = &self.environment;
+        let has_color = match environment.get("FORCE_COLOR") {
+            Some(value) => value.is_empty() || is_on(environment, "FORCE_COLOR"),
+            None => {
+                environment.non_empty("NO_COLOR").is_none()
+                    && environment.get("TERM") != Some("dumb")
+                    && io::stdout().is_terminal()
+                    && io::stderr().is_terminal()
+            }
+        };
+        Palette { has_color }
+    }
+}
+
+fn has_terminal() -> bool {
+    io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal()
+}
+
+fn notify(text: &str) {
+    let _ = writeln!(io::stderr(), "rushd: {}", printable(text));
+}

@@ -1,0 +1,196 @@
+//! One request, from the client's side: its output, its input, its waits and its signals.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::PollFlags;
+
+use super::collator::Collator;
+use super::console::{Console, REQUEST_ID};
+use super::link::{Link, wait};
+use crate::base::{Context, Result, bail, error};
+use crate::protocol::wording::{Color, Palette, elapsed, printable};
+use crate::protocol::{Frame, Message, Rejection, RequestResult};
+use crate::reactor::Stream;
+use crate::workspace::Script;
+
+/// What the protocol allows for one credit.
+const INPUT_CHUNK_BYTES: usize = 64 * 1024;
+
+/// More than the daemon's grace period and drain together.
+const CANCEL_WAIT: Duration = Duration::from_secs(10);
+
+/// A wait is explained again this often, and at most this often when the explanation changes.
+const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
+const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Session {
+    link: Link,
+    console: Console,
+    collator: Collator,
+    palette: Palette,
+    has_started: bool,
+    has_input_credit: bool,
+    wait: Option<Wait>,
+}
+
+struct Wait {
+    explanation: String,
+    since: Instant,
+    told_at: Option<Instant>,
+    tell_at: Instant,
+}
+
+/// A point at which the caller must act.
+pub enum Turn {
+    Started,
+    RunScript(Script),
+    Rejected(Rejection),
+    /// The result is printed, and this is the exit code.
+    Ended(u8),
+    /// The daemon has gone. A request that has not started has had no effect.
+    Lost {
+        has_started: bool,
+    },
+}
+
+impl Session {
+    pub fn new(link: Link, palette: Palette) -> Result<Self> {
+        let console = link.sender().and_then(Console::new).context(|| "cannot catch signals")?;
+        let collator = Collator::new(palette);
+        Ok(Self { link, console, collator, palette, has_started: false, has_input_credit: false, wait: None })
+    }
+
+    /// Keeps the request's admission while the client runs something itself, and then gives it back.
+    pub fn hold_while<T>(mut self, run: impl FnOnce() -> T) -> T {
+        let result = run();
+        self.console.send(&Message::RequestCancel { request_id: REQUEST_ID.into(), signal: None }.encode());
+        let _ = self.next_turn();
+        result
+    }
+
+    pub fn next_turn(&mut self) -> Result<Turn> {
+        let turn = self.exchange();
+        self.console.flush();
+        // Whatever came of a request that the user has cancelled, nothing more is to be tried.
+        match (turn?, self.console.cancelled) {
+            (Turn::Started | Turn::RunScript(_), Some(_)) => self.next_turn(),
+            (_, Some((signal, _))) => Ok(Turn::Ended(128 + signal as u8)),
+            (turn, None) => Ok(turn),
+        }
+    }
+
+    fn exchange(&mut self) -> Result<Turn> {
+        let stdin = io::stdin();
+        loop {
+            if let Some(turn) = self.handle_frames()? {
+                return Ok(turn);
+            }
+            self.explain_wait();
+            self.console.flush();
+            let give_up_at = self.console.cancelled.map(|(_, since)| since + CANCEL_WAIT);
+            let deadline = give_up_at.into_iter().chain(self.wait.as_ref().map(|wait| wait.tell_at)).min();
+            let sources =
+                [Some(self.console.signals()), Some(self.link.as_fd()), self.has_input_credit.then(|| stdin.as_fd())];
+            let [signals, daemon, input] = wait(sources.map(|source| Some((source?, PollFlags::POLLIN))), deadline);
+            if signals {
+                self.console.forward_signals();
+            }
+            if input {
+                self.send_input();
+            }
+            if (daemon && !self.link.receive()) || give_up_at.is_some_and(|time| time <= Instant::now()) {
+                return Ok(Turn::Lost { has_started: self.has_started });
+            }
+        }
+    }
+
+    fn handle_frames(&mut self) -> Result<Option<Turn>> {
+        let misunderstood = |fault| error!("the daemon cannot be understood: {fault}");
+        while let Some(frame) = self.link.inbox.next_frame().map_err(misunderstood)? {
+            match frame {
+                Frame::Log { stream, id: REQUEST_ID, bytes } => {
+                    self.collator.interrupt(&mut self.console);
+                    self.console.write(stream, bytes);
+                }
+                Frame::Log { stream, id, bytes } => {
+                    self.collator.output(&mut self.console, id, stream, bytes).context(|| "cannot hold output back")?;
+                }
+                Frame::Control(json) => {
+                    let message = Message::decode(json).map_err(misunderstood)?;
+                    if let Some(turn) = self.handle(message)? {
+                        return Ok(Some(turn));
+                    }
+                }
+                Frame::Stdin { .. } | Frame::Event(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn handle(&mut self, message: Message) -> Result<Option<Turn>> {
+        let wait = self.wait.take();
+        match message {
+            Message::QueuePosition(position) => {
+                let (now, told_at) = (Instant::now(), wait.as_ref().and_then(|wait| wait.told_at));
+                let (since, tell_at) =
+                    (wait.map_or(now, |wait| wait.since), told_at.map_or(now, |at| at + UPDATE_INTERVAL));
+                self.wait = position.explanation.map(|explanation| Wait { explanation, since, told_at, tell_at });
+                self.explain_wait();
+            }
+            Message::RequestStarted { .. } => {
+                self.has_started = true;
+                return Ok(Some(Turn::Started));
+            }
+            Message::RunScript { text, folder, environment, .. } => {
+                return Ok(Some(Turn::RunScript(Script { text, folder: folder.into(), environment })));
+            }
+            Message::StdinReady { .. } => self.has_input_credit = true,
+            Message::Progress(progress) => {
+                self.collator.progress(&mut self.console, progress).context(|| "cannot hold output back")?;
+            }
+            Message::RequestRejected(rejection) => return Ok(Some(Turn::Rejected(rejection))),
+            Message::RequestResult(result) => return Ok(Some(Turn::Ended(self.print_result(&result)))),
+            Message::Error { message, .. } => bail!("the daemon refused: {message}"),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn explain_wait(&mut self) {
+        let now = Instant::now();
+        let Some(wait) = self.wait.as_mut().filter(|wait| wait.tell_at <= now) else { return };
+        let so_far = wait.told_at.map(|_| format!(" ({} s so far)", (now - wait.since).as_secs())).unwrap_or_default();
+        self.collator.interrupt(&mut self.console);
+        self.console.print(Stream::Stderr, format_args!("rushd: {}{so_far}\n", printable(&wait.explanation)));
+        (wait.told_at, wait.tell_at) = (Some(now), now + REMINDER_INTERVAL);
+    }
+
+    fn send_input(&mut self) {
+        let mut bytes = vec![0; INPUT_CHUNK_BYTES];
+        let frame = match nix::unistd::read(io::stdin(), &mut bytes) {
+            Err(Errno::EAGAIN | Errno::EINTR) => return,
+            Ok(count @ 1..) => Frame::Stdin { id: REQUEST_ID, bytes: &bytes[..count] }.encode(),
+            Ok(0) | Err(_) => Message::StdinEnd { request_id: REQUEST_ID.into() }.encode(),
+        };
+        self.has_input_credit = false;
+        self.console.send(&frame);
+    }
+
+    fn print_result(&mut self, result: &RequestResult) -> u8 {
+        if let Some(usage) = &result.usage {
+            self.console.print(Stream::Stdout, format_args!("{}\n", printable(usage)));
+        }
+        if let Some(message) = &result.error_message {
+            let line = self.palette.paint(Color::Red, format!("ERROR: {}", printable(message)));
+            self.console.print(Stream::Stderr, format_args!("{line}\n"));
+        }
+        if let (Some(waited), Some(executed)) = (result.waited_ms, result.executed_ms) {
+            let [waited, executed] = [waited, executed].map(|time| elapsed(Duration::from_millis(time)));
+            self.console.print(Stream::Stderr, format_args!("rushd: waited {waited}, then ran for {executed}.\n"));
+        }
+        result.exit_code
+    }
+}

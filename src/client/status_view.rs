@@ -1,0 +1,136 @@
+//! The workspace's state in words, once or as it changes.
+
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use crate::protocol::wording::{counted, printable};
+use crate::protocol::{DaemonStatus, LockHolder, LockStatus, Phase, WorkspaceStatus};
+use crate::sys::descriptor::terminal_columns;
+use crate::sys::local_time;
+
+const NAMES_SHOWN_MAX: usize = 3;
+
+/// On a pipe: how often changes within one state are printed at most, and how long it may stay silent.
+const CHANGE_INTERVAL: Duration = Duration::from_secs(1);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+
+pub const NOT_RUNNING: &str = "No daemon is running for this workspace.";
+
+pub fn daemon_line(status: &DaemonStatus) -> String {
+    let (uptime, memory) = (clock(status.uptime_ms), status.resident_memory_bytes as f64 / 1024.0 / 1024.0);
+    format!("Daemon: ready | pid {} | up {uptime} | {memory:.1} MiB | {}", status.pid, printable(&status.socket_path))
+}
+
+pub fn lock_phrase(lock: &LockStatus) -> String {
+    let process = || match (lock.pid, &lock.command) {
+        (Some(pid), Some(command)) => format!(" (pid {pid}: {})", printable(command)),
+        (Some(pid), None) => format!(" (pid {pid})"),
+        _ => String::new(),
+    };
+    match lock.holder {
+        None => "released".to_owned(),
+        Some(LockHolder::Daemon) if lock.command.is_none() => "held by rushd".to_owned(),
+        Some(LockHolder::Daemon) => format!("held by another rushd{}", process()),
+        Some(LockHolder::Native) => format!("held by native Rush{}", process()),
+    }
+}
+
+/// `age` is the time since the daemon sent `workspace`. Lines are wrapped or shortened to fit `columns`.
+pub fn workspace_lines(workspace: &WorkspaceStatus, age: Duration, columns: usize) -> Vec<String> {
+    let state = match workspace.state {
+        Phase::Executing => "executing".to_owned(),
+        Phase::Draining => format!("draining for {}", clock(workspace.draining_ms + age.as_millis() as u64)),
+        Phase::Cleanup => "cleanup".to_owned(),
+        Phase::Idle => format!("idle since {}", time_of_day(&workspace.since)),
+    };
+    let mut lines = Vec::new();
+    let mut add_pair = |left: String, gap: &str, right: String| match left.len() + gap.len() + right.len() <= columns {
+        true => lines.push(format!("{left}{gap}{right}")),
+        false => lines.extend([left, right]),
+    };
+    add_pair(format!("Workspace: {state}"), " | ", format!("repository lock: {}", lock_phrase(&workspace.lock)));
+    if workspace.running.count + workspace.queued.count > 0 {
+        let [running, queued] =
+            [("Running", &workspace.running), ("Queued", &workspace.queued)].map(|(label, names)| {
+                let line =
+                    |shown| format!("{label}: {}", if names.count == 0 { "none".into() } else { names.list(shown) });
+                let fitting = (1..=NAMES_SHOWN_MAX).rev().map(line).find(|line| line.len() <= columns);
+                printable(&fitting.unwrap_or_else(|| line(0))).into_owned()
+            });
+        add_pair(running, "    ", queued);
+    }
+    if workspace.waiting_requests > 0 {
+        lines.push(format!("Waiting: {}", counted(workspace.waiting_requests, "request")));
+    }
+    if workspace.scripts > 0 {
+        lines.push(format!("Scripts: {} running, without the lock", workspace.scripts));
+    }
+    for failed in &workspace.failed {
+        lines.push(
+            printable(&format!("Failed after its client left: {} (log: {})", failed.name, failed.log_path)).into(),
+        );
+    }
+    if is_free(workspace) {
+        lines.push("An install can take the lock now, unless another command takes it first.".to_owned());
+    }
+    lines
+}
+
+pub fn is_free(workspace: &WorkspaceStatus) -> bool {
+    workspace.state == Phase::Idle && !workspace.lock.held && workspace.waiting_requests == 0
+}
+
+fn clock(milliseconds: u64) -> String {
+    let seconds = milliseconds / 1000;
+    let hours = if seconds < 3600 { String::new() } else { format!("{}:", seconds / 3600) };
+    format!("{hours}{:02}:{:02}", seconds / 60 % 60, seconds % 60)
+}
+
+fn time_of_day(timestamp: &str) -> String {
+    humantime::parse_rfc3339(timestamp).ok().and_then(local_time::time_of_day).unwrap_or_else(|| timestamp.to_owned())
+}
+
+/// Redraws in place on a terminal. On a pipe it prints every new state, and other changes at a bounded rate.
+pub struct LiveView {
+    is_terminal: bool,
+    latest: Option<(WorkspaceStatus, Instant)>,
+    /// The lines on the screen, which the next draw replaces.
+    drawn: Vec<String>,
+    drawn_at: Instant,
+    is_behind: bool,
+}
+
+impl LiveView {
+    pub fn new() -> Self {
+        let is_terminal = io::stdout().is_terminal();
+        Self { is_terminal, latest: None, drawn: Vec::new(), drawn_at: Instant::now(), is_behind: false }
+    }
+
+    /// `None` means that the daemon has gone.
+    pub fn update(&mut self, workspace: Option<WorkspaceStatus>) -> io::Result<()> {
+        let headline = |workspace: &WorkspaceStatus| (workspace.state, workspace.lock.clone());
+        let is_news = self.latest.as_ref().map(|(latest, _)| headline(latest)) != workspace.as_ref().map(headline);
+        self.latest = workspace.map(|workspace| (workspace, Instant::now()));
+        self.is_behind = true;
+        if is_news || self.is_terminal || self.deadline() <= Instant::now() { self.draw() } else { Ok(()) }
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.drawn_at + if self.is_behind || self.is_terminal { CHANGE_INTERVAL } else { HEARTBEAT_INTERVAL }
+    }
+
+    pub fn draw(&mut self) -> io::Result<()> {
+        let mut stdout = io::stdout().lock();
+        let columns = terminal_columns(stdout.as_fd()).map_or(usize::MAX, usize::from);
+        let lines = match &self.latest {
+            Some((workspace, received_at)) => workspace_lines(workspace, received_at.elapsed(), columns),
+            None => vec![NOT_RUNNING.to_owned()],
+        };
+        let rows: usize = self.drawn.iter().map(|line| line.chars().count().div_ceil(columns)).sum();
+        let erase = if self.is_terminal && rows > 0 { format!("\x1b[{rows}F\x1b[J") } else { String::new() };
+        stdout.write_all(format!("{erase}{}\n", lines.join("\n")).as_bytes())?;
+        (self.drawn, self.drawn_at, self.is_behind) = (lines, Instant::now(), false);
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+//! Scripts that run in the client, because they have a terminal.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::Stdio;
+
+use super::attached::{self, Ending};
+use crate::base::{Context, Environment, Result};
+use crate::reactor::Stream;
+use crate::workspace::{Act, Repository, Routine, Rushx, ScriptRun, Sources, request_environment};
+
+pub fn resolve_rushx(root: Option<&Path>, cwd: &Path, argv: &[String], environment: Environment) -> Result<ScriptRun> {
+    let repository = root.map(|root| Repository::load(root, &mut Sources::default())).transpose()?;
+    let environment = request_environment(repository.as_ref(), environment)?;
+    let mut run = Rushx::parse(argv).resolve(repository.as_ref(), cwd, &environment)?;
+    if let Some(repository) = repository.filter(Repository::needs_node_version)
+        && let Ok(mut node) = environment.command("node", cwd)
+    {
+        let version = node.arg("--version").output().context(|| "node --version failed")?.stdout;
+        let warning = repository.check_node(&String::from_utf8_lossy(&version), &environment)?;
+        run.stderr.extend(warning.map(|warning| warning + "\n"));
+    }
+    Ok(run)
+}
+
+/// Returns the exit code.
+pub fn perform(mut routine: Routine) -> Result<u8> {
+    loop {
+        let command = match routine.next_act() {
+            Act::End { exit_code } => return Ok(exit_code),
+            Act::Print(stream, text) => {
+                // A script whose reader has left finds that out by itself.
+                let _ = if stream == Stream::Stdout {
+                    write!(io::stdout(), "{text}")
+                } else {
+                    write!(io::stderr(), "{text}")
+                };
+                continue;
+            }
+            Act::Main(script) | Act::Hook { script, shows_output: true } => script.command()?,
+            Act::Hook { script, shows_output: false } => {
+                let mut command = script.command()?;
+                command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+                command
+            }
+        };
+        match attached::run(command)? {
+            Ending::Finished(exit) => routine.script_ended(exit),
+            cancelled => return Ok(cancelled.exit_code()),
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! An admitted bulk or phased command: its hooks, its plan, and its report.
+
+use std::rc::Rc;
+use std::task::{Poll, ready};
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+
+use super::caller::Caller;
+use super::ending::Ending;
+use super::order::Order;
+use super::performance::Performance;
+use super::planner::{Planner, Preparation, strategy};
+use super::reading::{Reading, Strategy};
+use super::report::Report;
+use super::services::Services;
+use crate::base::error;
+use crate::engine::{Event, Policy};
+use crate::protocol::RequestResult;
+use crate::protocol::wording::printable;
+use crate::reactor::{Completion, Stream};
+use crate::workspace::{Build, Commands, GraphError, HookEvent, Invocation, Repository, Routine};
+
+pub struct BuildRequest {
+    caller: Rc<Caller>,
+    /// What `build` was parsed with.
+    commands: Rc<Commands>,
+    repository: Rc<Repository>,
+    build: Build,
+    stage: Stage,
+    admitted_at: Instant,
+}
+
+enum Stage {
+    /// Looks for a reason to hand over, which must be found before a hook has had an effect.
+    Surveying(Preparation),
+    PreHooks(Performance),
+    Preparing(Preparation),
+    Building(Report),
+    PostHooks(Performance, RequestResult),
+    Over(Option<Ending>),
+}
+
+impl BuildRequest {
+    pub fn new(caller: Rc<Caller>, repository: Rc<Repository>, commands: Rc<Commands>, build: Build) -> Self {
+        let mut request =
+            Self { caller, commands, repository, build, stage: Stage::Over(None), admitted_at: Instant::now() };
+        let stage = if request.runs_hooks(HookEvent::PreRushBuild) { Stage::Surveying } else { Stage::Preparing };
+        request.stage = stage(Preparation::default());
+        request
+    }
+
+    fn runs_hooks(&self, event: HookEvent) -> bool {
+        self.build.command.runs_build_hooks && self.repository.has_hooks(event) && !self.caller.details.dry_run
+    }
+
+    fn hooks(&self, event: HookEvent) -> Performance {
+        let Caller { environment, cwd, argv, .. } = &*self.caller;
+        let is_wanted = self.runs_hooks(event) && !self.build.ignore_hooks;
+        let scripts = if is_wanted { self.repository.hook_scripts(event, environment, cwd, argv) } else { Vec::new() };
+        Performance::new(
+            Routine::hooks(event, scripts, self.repository.shows_hook_output(self.build.debug)),
+            Completion::OnClose,
+        )
+    }
+
+    pub fn poll(&mut self, services: &mut Services, planner: &mut Planner) -> Poll<Ending> {
+        loop {
+            if let Stage::Over(ending) = &mut self.stage {
+                return ending.take().map_or(Poll::Pending, Poll::Ready);
+            }
+            match ready!(self.poll_stage(services, planner)) {
+                Ok(stage) => self.stage = stage,
+                Err(ending) => self.end(services, ending),
+            }
+        }
+    }
+
+    fn poll_stage(&mut self, services: &mut Services, planner: &mut Planner) -> Poll<Result<Stage, Ending>> {
+        if matches!(self.stage, Stage::Surveying(_) | Stage::Preparing(_)) {
+            self.follow_configuration(services, planner)?;
+        }
+        let (caller, repository, build) = (&self.caller, &self.repository, &self.build);
+        Poll::Ready(Ok(match &mut self.stage {
+            Stage::Surveying(preparation) => {
+                strategy(repository, caller, build)?;
+                // The hook may yet mend what is merely wrong.
+                if let Err(error @ GraphError::HandOver(_)) =
+                    ready!(planner.poll_blueprint(services, preparation, caller, repository, build))
+                {
+                    return Poll::Ready(Err(error.into()));
+                }
+                if build.ignore_hooks {
+                    services.clients.print(caller.request, Stream::Stdout, HookEvent::PreRushBuild.skipped_line());
+                }
+                Stage::PreHooks(self.hooks(HookEvent::PreRushBuild))
+            }
+            Stage::PreHooks(hooks) => match ready!(hooks.poll(services, caller)) {
+                result if result.exit_code != 0 => return Poll::Ready(Err(Ending::Result(result))),
+                _ => Stage::Preparing(Preparation::default()),
+            },
+            Stage::Preparing(preparation) => {
+                let blueprint = ready!(planner.poll_blueprint(services, preparation, caller, repository, build))?;
+                if blueprint.graph.selected_projects == 0 {
+                    let line = "The command line selection parameters did not match any projects.\n";
+                    services.clients.print(caller.request, Stream::Stdout, line);
+                    return Poll::Ready(Err(Ending::Result(RequestResult::exit(0))));
+                }
+                let reading = ready!(planner.poll_reading(services, preparation, caller, blueprint, build))?;
+                Stage::Building(self.begin(services, reading))
+            }
+            Stage::PostHooks(hooks, result) => {
+                let aborted = ready!(hooks.poll(services, caller)).aborted;
+                Stage::Over(Some(Ending::Result(if aborted {
+                    RequestResult::aborted()
+                } else {
+                    std::mem::take(result)
+                })))
+            }
+            Stage::Building(_) | Stage::Over(_) => return Poll::Pending,
+        }))
+    }
+
+    /// The configuration may have changed while the request waited, or through its hook.
+    fn follow_configuration(&mut self, services: &Services, planner: &mut Planner) -> Result<(), Ending> {
+        self.repository = planner.configuration.repository(&services.root)?;
+        let commands = planner.configuration.commands(&self.repository)?;
+        if !Rc::ptr_eq(&commands, &self.commands) {
+            let admission_of = |build: &Build| (build.command.incremental, build.command.takes_lock);
+            self.build = match commands.parse(&self.repository, &self.caller.argv, &self.caller.environment)? {
+                Invocation::Build(build) if admission_of(&build) == admission_of(&self.build) => build,
+                Invocation::HandOver { reason, takes_lock } => return Err(Ending::hand_over(reason, takes_lock)),
+                _ => return Err(error!("The command was redefined while it waited. Run it again.").into()),
+            };
+            self.commands = commands;
+        }
+        Ok(self.repository.check_install(&self.caller.environment)?)
+    }
+
+    fn begin(&self, services: &mut Services, reading: Rc<Reading>) -> Report {
+        let (request, command) = (self.caller.request, &self.build.command);
+        let has_post_hooks = self.runs_hooks(HookEvent::PostRushBuild) && !self.build.ignore_hooks;
+        let policy = Policy {
+            context: self.caller.context(),
+            parallelism: self.build.parallelism(services.cores),
+            oversubscribes: command.allow_oversubscription,
+            is_incremental: command.incremental,
+            fails_early: self.caller.fails_early && !has_post_hooks,
+            is_dry_run: self.caller.details.dry_run,
+        };
+        services.tell(Event::Planned { request, plan: reading.plan.clone(), policy });
+        let mut notices = services.tracker.take_notices();
+        match (&reading.files, &reading.terms.strategy) {
+            (Err(reason), Strategy::SkipFiles) => {
+                notices.push(format!("everything runs, because the inputs are unknown: {reason}"))
+            }
+            (_, Strategy::Cache(_, formula)) if !formula.is_shared() && services.is_news("private cache ids") => {
+                let version = self.repository.rush_version(&self.caller.environment);
+                notices.push(format!("the cache ids of Rush {version} are unknown here, so the two share no entries"));
+            }
+            _ => {}
+        }
+        let order = Rc::new(Order { caller: self.caller.clone(), build: self.build.clone(), reading });
+        let report = Report::open(&mut services.clients, order, policy.parallelism);
+        for notice in notices {
+            log::info!("{notice}");
+            services.clients.print(request, Stream::Stderr, format!("rushd: {}\n", printable(&notice)));
+        }
+        report
+    }
+
+    pub fn report(&mut self) -> Option<&mut Report> {
+        if let Stage::Building(report) = &mut self.stage { Some(report) } else { None }
+    }
+
+    pub fn performance(&mut self) -> Option<&mut Performance> {
+        if let Stage::PreHooks(hooks) | Stage::PostHooks(hooks, _) = &mut self.stage { Some(hooks) } else { None }
+    }
+
+    /// The result for a client that leaves while its work goes on.
+    pub fn fail_early(&mut self, services: &mut Services) -> Option<RequestResult> {
+        let (request, time) = (self.caller.request, self.admitted_at.elapsed());
+        let report = self.report()?;
+        let (result, unfinished) = (report.close(&mut services.clients, time), report.unfinished());
+        let (verbs, them) = if unfinished.count == 1 {
+            ("operation continues and holds", "it")
+        } else {
+            ("operations continue and hold", "them")
+        };
+        let notice = format!(
+            "rushd: {} {verbs} the repository lock: {}.\nrushd: follow {them} with: rushd-client daemon status --watch\n",
+            unfinished.count,
+            printable(&unfinished.list(usize::MAX)),
+        );
+        if unfinished.count > 0 {
+            services.clients.print(request, Stream::Stderr, notice);
+        }
+        Some(result)
+    }
+
+    pub fn conclude(&mut self, services: &mut Services) {
+        let time = self.admitted_at.elapsed();
+        let Some(result) = self.report().map(|report| report.close(&mut services.clients, time)) else { return };
+        self.stage = match result.aborted || !services.clients.is_attended(self.caller.request) {
+            true => Stage::Over(Some(Ending::Result(result))),
+            false => Stage::PostHooks(self.hooks(HookEvent::PostRushBuild), result),
+        };
+    }
+
+    pub fn cancel(&mut self, services: &mut Services, signal: Signal) {
+        match &mut self.stage {
+            Stage::Surveying(_) | Stage::Preparing(_) => self.end(services, Ending::Result(RequestResult::aborted())),
+            Stage::PreHooks(hooks) | Stage::PostHooks(hooks, _) => hooks.cancel(services, signal),
+            Stage::Building(_) => services.tell(Event::Cancelled { request: self.caller.request }),
+            Stage::Over(_) => {}
+        }
+    }
+
+    fn end(&mut self, services: &mut Services, ending: Ending) {
+        if let Stage::Surveying(preparation) | Stage::Preparing(preparation) = &mut self.stage {
+            preparation.abandon(services);
+        }
+        self.stage = Stage::Over(Some(ending));
+    }
+}

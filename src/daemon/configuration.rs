@@ -1,0 +1,120 @@
+//! The warm copy of Rush's configuration. Nothing is used without a check that its files are unchanged.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::services::Services;
+use crate::base::Result;
+use crate::inputs::{GuardId, InputRules, InstalledDependencies};
+use crate::workspace::{Commands, PackageManager, ProjectLoader, Projects, Repository, Sources};
+
+/// About two milliseconds' worth.
+const PROJECTS_PER_TURN: usize = 100;
+
+/// A file written this shortly before it was read can change again and keep its timestamps.
+const TIMESTAMP_GRANULARITY: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub struct Configuration {
+    repository: Option<Checked<Repository>>,
+    commands: Option<Checked<Commands>>,
+    projects: Option<(Rc<Repository>, ProjectsState)>,
+    /// What the tracker was last told. Telling it again would cost running builds their records.
+    layout: Option<(Vec<PathBuf>, InputRules)>,
+}
+
+/// A value made from a few files, which are looked at again on every use.
+struct Checked<T> {
+    value: Rc<T>,
+    sources: Sources,
+    is_settled: bool,
+}
+
+/// Projects have too many files for that, so a guard watches them.
+enum ProjectsState {
+    Loading(ProjectLoader, Sources),
+    Loaded(Rc<Projects>, GuardId),
+}
+
+impl<T> Checked<T> {
+    /// Returns the value, and whether it was loaded anew.
+    fn current(slot: &mut Option<Self>, load: impl FnOnce(&mut Sources) -> Result<T>) -> Result<(Rc<T>, bool)> {
+        if let Some(known) = slot.take().filter(|known| known.is_settled && known.sources.unchanged()) {
+            return Ok((slot.insert(known).value.clone(), false));
+        }
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let mut sources = Sources::default();
+        let value = Rc::new(load(&mut sources)?);
+        let age = |changed_ns: i64| now.abs_diff(Duration::from_nanos(changed_ns.unsigned_abs()));
+        let mut stamps = sources.entries().iter().filter_map(|(_, stamp)| *stamp);
+        let is_settled = stamps.all(|stamp| age(stamp.changed_ns) > TIMESTAMP_GRANULARITY);
+        Ok((slot.insert(Self { value, sources, is_settled }).value.clone(), true))
+    }
+}
+
+impl Configuration {
+    pub fn repository(&mut self, root: &Path) -> Result<Rc<Repository>> {
+        let (repository, is_new) = Checked::current(&mut self.repository, |sources| Repository::load(root, sources))?;
+        self.commands.take_if(|_| is_new);
+        Ok(repository)
+    }
+
+    pub fn last_repository(&self) -> Option<&Repository> {
+        self.repository.as_ref().map(|known| &*known.value)
+    }
+
+    pub fn commands(&mut self, repository: &Repository) -> Result<Rc<Commands>> {
+        Ok(Checked::current(&mut self.commands, |sources| Commands::load(repository, sources))?.0)
+    }
+
+    /// The result is current as of the tracker's last fresh refresh.
+    pub fn poll_projects(
+        &mut self,
+        services: &mut Services,
+        repository: &Rc<Repository>,
+    ) -> Poll<Result<Rc<Projects>>> {
+        let (mut loader, mut sources) = match self.projects.take() {
+            Some((of, ProjectsState::Loading(loader, sources))) if Rc::ptr_eq(&of, repository) => (loader, sources),
+            Some((of, ProjectsState::Loaded(projects, guard))) => {
+                if Rc::ptr_eq(&of, repository) && !services.has_tripped(guard) {
+                    self.projects = Some((of, ProjectsState::Loaded(projects.clone(), guard)));
+                    return Poll::Ready(Ok(projects));
+                }
+                services.release_guard(guard);
+                (ProjectLoader::new(repository), Sources::default())
+            }
+            _ => (ProjectLoader::new(repository), Sources::default()),
+        };
+        self.declare_layout(services, repository);
+        let Some(projects) = loader.advance(repository, PROJECTS_PER_TURN, &mut sources)?.map(Rc::new) else {
+            self.projects = Some((repository.clone(), ProjectsState::Loading(loader, sources)));
+            services.wants_another_turn = true;
+            return Poll::Pending;
+        };
+        log::info!("loaded {} projects", projects.len());
+        let guard = services.tracker.guard_files(sources.take());
+        self.projects = Some((repository.clone(), ProjectsState::Loaded(projects.clone(), guard)));
+        Poll::Ready(Ok(projects))
+    }
+
+    fn declare_layout(&mut self, services: &mut Services, repository: &Repository) {
+        let folders = || repository.projects.iter().map(|project| Path::new(&project.folder));
+        let rules = input_rules(repository);
+        if !self.layout.as_ref().is_some_and(|known| known.1 == rules && known.0.iter().eq(folders())) {
+            let (folders, rules) = self.layout.insert((folders().map(Path::to_owned).collect(), rules));
+            services.tracker.set_projects(folders.clone(), rules.clone());
+        }
+    }
+}
+
+fn input_rules(repository: &Repository) -> InputRules {
+    let installed_dependencies = match repository.package_manager {
+        PackageManager::Pnpm if repository.subspaces_enabled => InstalledDependencies::ShrinkwrapDepsIfPresent,
+        PackageManager::Pnpm => InstalledDependencies::ShrinkwrapDeps,
+        other => InstalledDependencies::Lockfile(Path::new("common/config/rush").join(other.lockfile_name())),
+    };
+    let version = &repository.rush_version;
+    InputRules { installed_dependencies, symlinks_are_files: (version.major(), version.minor()) < (5, 164) }
+}

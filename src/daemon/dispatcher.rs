@@ -1,0 +1,321 @@
+//! Owns the requests and the runs, and performs what the engine decides.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+
+use super::clients::Peer;
+use super::ending::Ending;
+use super::lineage::enclosing_holder;
+use super::order::Order;
+use super::performance::Performance;
+use super::planner::Planner;
+use super::report::Report;
+use super::request::Request;
+use super::routing::Routing;
+use super::run::Run;
+use super::services::{Owner, Services};
+use super::status::{StatusBoard, View};
+use crate::base::{Error, error};
+use crate::engine::{Action, Cause, Event, Refusal, RequestId, RunId, Status};
+use crate::protocol::{FailedOperation, Fallback, Message, RequestStart};
+use crate::reactor::ChildEvent;
+use crate::workspace::temp_folder;
+
+pub struct Dispatcher {
+    pub services: Services,
+    pub planner: Planner,
+    pub board: StatusBoard,
+    requests: BTreeMap<RequestId, Request>,
+    runs: BTreeMap<RunId, Run>,
+}
+
+impl Dispatcher {
+    pub fn new(services: Services, socket_path: PathBuf) -> Self {
+        let (planner, board) = (Planner::new(&services.lock.temp_folder), StatusBoard::new(socket_path));
+        Self { services, planner, board, requests: BTreeMap::new(), runs: BTreeMap::new() }
+    }
+
+    pub fn request_count(&self) -> usize {
+        self.requests.len()
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.requests.is_empty() || !self.runs.is_empty()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let own = [self.services.engine.deadline(), self.services.lock.deadline(), self.board.deadline()];
+        self.runs.values().map(Run::deadline).chain(own).flatten().min()
+    }
+
+    pub fn begin(&mut self, id: RequestId, peer: Peer, start: RequestStart) {
+        log::debug!("request {} from pid {}: {}", id.0, peer.pid, start.command_name.escape_debug());
+        match Routing::begin(&mut self.services, &mut self.planner, id, peer, start) {
+            Ok((caller, routing)) => drop(self.requests.insert(id, Request::new(caller, routing, self.services.now))),
+            Err(ending) => self.services.clients.conclude(id, |wire_id| ending.into_message(wire_id, peer.is_extended)),
+        }
+    }
+
+    pub fn cancel(&mut self, id: RequestId, signal: Signal) {
+        self.requests.get_mut(&id).map(|request| request.cancel(&mut self.services, signal));
+    }
+
+    pub fn abort_all(&mut self, reason: &Error) {
+        self.requests.values_mut().for_each(|request| request.abort(&mut self.services, reason.clone()));
+    }
+
+    /// Returns how many operations the builds without a client had left.
+    pub fn cancel_continuing(&mut self) -> usize {
+        let mut count = 0;
+        for (&id, request) in &mut self.requests {
+            if !self.services.clients.is_attended(id)
+                && let Some(report) = request.build().and_then(|build| build.report())
+            {
+                count += report.unfinished().count;
+                request.cancel(&mut self.services, Signal::SIGTERM);
+            }
+        }
+        count
+    }
+
+    pub fn with_performance(&mut self, id: RequestId, act: impl FnOnce(&mut Performance, &mut Services)) {
+        self.requests
+            .get_mut(&id)
+            .and_then(Request::performance)
+            .map(|performance| act(performance, &mut self.services));
+    }
+
+    pub fn handle_child(&mut self, event: ChildEvent) {
+        let services = &mut self.services;
+        match services.route(&event) {
+            Some(Owner::Run(id)) => {
+                drop(self.runs.get_mut(&id).map(|run| run.handle(services, &mut self.planner.records, event)))
+            }
+            Some(Owner::Request(id)) => {
+                self.with_performance(id, |performance, services| performance.handle(services, id, event))
+            }
+            Some(Owner::Errand) | None => {}
+        }
+    }
+
+    pub fn status(&mut self) -> Message {
+        let (board, mut view) = self.view();
+        board.answer(&mut view)
+    }
+
+    fn view(&mut self) -> (&mut StatusBoard, View<'_>) {
+        let keys = &self.planner.records.keys;
+        (&mut self.board, View { services: &mut self.services, requests: &mut self.requests, keys })
+    }
+
+    /// The deciding and acting of one turn.
+    pub fn advance(&mut self) {
+        self.services.advance_tracker();
+        self.planner.records.advance(&mut self.services);
+        self.runs.values_mut().for_each(|run| run.advance(&mut self.services, &mut self.planner.records));
+        for id in self.requests.keys().copied().collect::<Vec<_>>() {
+            self.advance_request(id);
+        }
+        loop {
+            self.start_saves();
+            let actions = self.services.engine.decide(self.services.now);
+            if actions.is_empty() {
+                break;
+            }
+            actions.into_iter().for_each(|action| self.perform(action));
+        }
+        self.runs.retain(|_, run| !run.is_closed());
+        self.requests.retain(|_, request| !request.is_answered());
+        for report in self.requests.values_mut().filter_map(|request| request.build()?.report()) {
+            report.flush(&mut self.services.clients);
+        }
+        if self.services.engine.admitted().is_empty() {
+            self.services.tracker.rest(&mut self.services.reactor.children);
+        }
+        let (board, mut view) = self.view();
+        board.update(&mut view);
+    }
+
+    /// After the sockets are flushed, so that only a reader that really lags slows its script.
+    pub fn apply_backpressure(&mut self) {
+        for (&id, request) in &mut self.requests {
+            request.performance().map(|performance| performance.apply_backpressure(&mut self.services, id));
+        }
+    }
+
+    fn advance_request(&mut self, id: RequestId) {
+        let Some(request) = self.requests.get_mut(&id) else { return };
+        request.advance(&mut self.services, &mut self.planner);
+        if request.awaits_submission() {
+            let refusal = self.refusal(id);
+            let Some(request) = self.requests.get_mut(&id) else { return };
+            match refusal {
+                Some(ending) => request.end(&mut self.services, ending),
+                None => request.submit(&mut self.services),
+            }
+        }
+    }
+
+    /// Why a request may not even queue. Otherwise the lock and the records move to its temp folder.
+    fn refusal(&mut self, id: RequestId) -> Option<Ending> {
+        let (services, caller) = (&mut self.services, &self.requests.get(&id)?.caller);
+        if let Some(holder) = enclosing_holder(services, &self.requests, caller.peer.pid) {
+            return Some(nesting_error(&holder).into());
+        }
+        let folder = temp_folder(&services.root, &caller.environment);
+        if folder != services.lock.temp_folder {
+            if services.lock.lease.is_some() || services.engine.waiting().len() > 0 {
+                return Some(Ending::Elsewhere(
+                    Fallback::NoDaemon,
+                    "the daemon is busy with another RUSH_TEMP_FOLDER".into(),
+                ));
+            }
+            self.planner.records.move_to(&folder);
+            services.lock.temp_folder = folder;
+        }
+        None
+    }
+
+    /// Archiving takes no slot, but no more of it runs at once than there are cores.
+    fn start_saves(&mut self) {
+        let mut saving_count = self.runs.values().filter(|run| run.is_saving()).count();
+        for run in self.runs.values_mut().filter(|run| !run.is_saving()) {
+            if saving_count < self.services.cores as usize {
+                run.start_saving(&mut self.services);
+                saving_count += usize::from(run.is_saving());
+            }
+        }
+    }
+
+    fn perform(&mut self, action: Action) {
+        let (services, records) = (&mut self.services, &mut self.planner.records);
+        match action {
+            Action::TakeLease => self.take_lease(),
+            Action::ProbeLock => {
+                let is_free = services.lock.probe(&services.reactor);
+                self.answer_lock(is_free);
+            }
+            Action::ReleaseLease => {
+                services.lock.lease = None;
+                services.tell(Event::LeaseReleased);
+            }
+            Action::EnterState(state) => {
+                let (board, mut view) = self.view();
+                board.enter(state, &mut view);
+            }
+            Action::Admit(batch) => {
+                for id in batch {
+                    self.with_request(id, Request::admit);
+                    self.advance_request(id);
+                }
+            }
+            Action::Refuse { request, refusal } => {
+                let (board, view) = self.view();
+                let obstacle = (refusal == Refusal::OutOfPatience).then(|| board.obstacle(&view));
+                self.with_request(request, |request, services| request.refuse(services, obstacle));
+            }
+            Action::Inspect { request, step } => {
+                records.inspect(services, order(&mut self.requests, request).reading.clone(), step)
+            }
+            Action::Remember { key, record } => records.remember(services, key, record),
+            Action::Revoke { request, step } => {
+                let revoked = records.revoke(&order(&mut self.requests, request).reading, step);
+                revoked.unwrap_or_else(|error| log::warn!("{error}"));
+            }
+            Action::Start { run, request, step, may_restore } => {
+                let order = order(&mut self.requests, request);
+                self.board.failed.remove(&order.reading.blueprint.parts[step].key);
+                self.runs.insert(run, Run::start(services, records, run, order, step, may_restore));
+            }
+            Action::Stop { run, request } => {
+                let signal = self.requests.get(&request).map_or(Signal::SIGTERM, |request| request.signal);
+                self.runs.get_mut(&run).map(|run| run.stop(services, signal));
+            }
+            Action::Close { run, keep } => drop(self.runs.get_mut(&run).map(|run| run.keep(services, records, keep))),
+            Action::Attach { request, step, run, cause } => self.attach(request, step, run, cause),
+            Action::Predict { request, step, cause } => {
+                report(&mut self.requests, request).predicted(&mut services.clients, step, cause)
+            }
+            Action::Settle { request, step, status } => self.settle(request, step, status),
+            // Nothing may stay behind a private engine's client.
+            Action::FailEarly { request } if services.is_private => self.cancel(request, Signal::SIGTERM),
+            Action::FailEarly { request } => self.with_request(request, Request::fail_early),
+            Action::Conclude { request } => {
+                self.with_request(request, |request, services| {
+                    drop(request.build().map(|build| build.conclude(services)))
+                });
+                self.advance_request(request);
+            }
+            Action::Reply { request } => self.with_request(request, Request::reply),
+        }
+    }
+
+    fn with_request(&mut self, id: RequestId, act: impl FnOnce(&mut Request, &mut Services)) {
+        if let Some(request) = self.requests.get_mut(&id) {
+            act(request, &mut self.services);
+        }
+    }
+
+    fn take_lease(&mut self) {
+        let first = self.services.engine.waiting().next();
+        let Some(request) = first.and_then(|first| self.requests.get_mut(&first)) else {
+            return self.answer_lock(false);
+        };
+        self.services.use_umask(request.caller.umask);
+        match self.services.lock.take(&request.caller.environment, &self.services.reactor) {
+            Ok(is_ours) => self.answer_lock(is_ours),
+            Err(error) => {
+                request.abort(&mut self.services, error);
+                self.answer_lock(false);
+                self.services.tell(Event::LockMayBeFree);
+            }
+        }
+    }
+
+    fn answer_lock(&mut self, is_ours: bool) {
+        self.services.tell(Event::LockAnswered { is_ours });
+        // Only one who has not waited yet can be new to this holder.
+        for id in self.services.engine.waiting().filter(|_| !is_ours).collect::<Vec<_>>() {
+            let newcomer = self.requests.get(&id).filter(|request| !request.has_waited);
+            if let Some(holder) =
+                newcomer.and_then(|it| enclosing_holder(&self.services, &self.requests, it.caller.peer.pid))
+            {
+                self.with_request(id, |request, services| request.abort(services, nesting_error(&holder)));
+            }
+        }
+    }
+
+    fn attach(&mut self, request: RequestId, step: usize, run: RunId, cause: Cause) {
+        let report = report(&mut self.requests, request);
+        report.started(&mut self.services.clients, step, cause);
+        if let Some(run) = self.runs.get_mut(&run) {
+            report.await_outcome(step, run.attach(&mut self.services, request));
+        }
+    }
+
+    fn settle(&mut self, request: RequestId, step: usize, status: Status) {
+        let report = report(&mut self.requests, request);
+        report.settled(&mut self.services.clients, step, status);
+        if status == Status::Failure && !self.services.clients.is_attended(request) {
+            let log_path = report.outcome(step).and_then(|outcome| outcome.log_path.clone()).unwrap_or_default();
+            let part = &report.order.reading.blueprint.parts[step];
+            self.board.failed.insert(part.key, FailedOperation { name: part.name.clone(), log_path });
+        }
+    }
+}
+
+fn report(requests: &mut BTreeMap<RequestId, Request>, id: RequestId) -> &mut Report {
+    let report = requests.get_mut(&id).and_then(|request| request.build()?.report());
+    report.expect("the engine speaks of a build only between Planned and Conclude")
+}
+
+fn order(requests: &mut BTreeMap<RequestId, Request>, id: RequestId) -> std::rc::Rc<Order> {
+    report(requests, id).order.clone()
+}
+
+fn nesting_error(holder: &str) -> Error {
+    error!("This command was started by {holder}, which holds the repository lock, so it would wait for ever.")
+}

@@ -1,0 +1,48 @@
+//! The two ways in which a request ends.
+
+use crate::base::Error;
+use crate::protocol::{Fallback, Message, Rejection, RejectionCode, RequestResult};
+use crate::workspace::{GraphError, UsageError};
+
+pub enum Ending {
+    Result(RequestResult),
+    /// Somebody else must do it, for this reason. It has had no effect.
+    Elsewhere(Fallback, String),
+}
+
+impl Ending {
+    pub fn hand_over(reason: String, takes_lock: bool) -> Self {
+        Self::Elsewhere(if takes_lock { Fallback::NativeRushWithLock } else { Fallback::NativeRush }, reason)
+    }
+
+    pub fn into_message(self, request_id: String, is_extended: bool) -> Message {
+        match self {
+            Self::Result(result) => Message::RequestResult(RequestResult { request_id, ..result }),
+            Self::Elsewhere(fallback, message) => {
+                let fallback = is_extended.then_some(fallback);
+                Message::RequestRejected(Rejection { request_id, code: RejectionCode::Unsupported, message, fallback })
+            }
+        }
+    }
+}
+
+impl From<Error> for Ending {
+    fn from(error: Error) -> Self {
+        Self::Result(RequestResult::error(error))
+    }
+}
+
+impl From<GraphError> for Ending {
+    fn from(error: GraphError) -> Self {
+        match error {
+            GraphError::Invalid(error) => error.into(),
+            GraphError::HandOver(reason) => Self::hand_over(reason, true),
+        }
+    }
+}
+
+impl From<UsageError> for Ending {
+    fn from(UsageError { usage, message, exit_code }: UsageError) -> Self {
+        Self::Result(RequestResult { usage: Some(usage), exit_code: exit_code as u8, ..RequestResult::error(message) })
+    }
+}

@@ -1,0 +1,39 @@
+//! The daemon's log, which is its stderr.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+/// The file starts afresh at this size.
+const LOG_BYTES_MAX: u64 = 1024 * 1024;
+
+struct BoundedFile(File);
+
+impl Write for BoundedFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.metadata()?.len() + bytes.len() as u64 > LOG_BYTES_MAX {
+            self.0.set_len(0)?;
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// With a path, stderr moves there, so that a crash leaves its message too.
+pub fn start(path: Option<&Path>) -> io::Result<()> {
+    let mut logger = env_logger::Builder::from_env(env_logger::Env::new().filter_or("RUSHD_LOG", "info"));
+    logger.format(|out, record| {
+        writeln!(out, "{} {:5} {}", humantime::format_rfc3339_millis(SystemTime::now()), record.level(), record.args())
+    });
+    if let Some(path) = path {
+        let file = File::options().append(true).create(true).mode(0o600).open(path)?;
+        nix::unistd::dup2_stderr(&file)?;
+        logger.target(env_logger::Target::Pipe(Box::new(BoundedFile(file))));
+    }
+    logger.try_init().map_err(io::Error::other)
+}

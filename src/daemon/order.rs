@@ -1,0 +1,52 @@
+//! A planned build, as its runs and its report see it.
+
+use std::rc::Rc;
+
+use super::caller::Caller;
+use super::reading::{Reading, Strategy};
+use crate::store::cache::Entry;
+use crate::workspace::Build;
+
+/// It outlives its request for as long as a run that it started serves others.
+pub struct Order {
+    pub caller: Rc<Caller>,
+    pub build: Build,
+    pub reading: Rc<Reading>,
+}
+
+impl Order {
+    pub fn name(&self, step: usize) -> &Rc<str> {
+        &self.reading.blueprint.parts[step].name
+    }
+
+    pub fn cache_entry(&self, step: usize) -> Option<Entry> {
+        let (cache, id) = self.reading.cache_entry(step)?;
+        let operation = self.reading.blueprint.operation(step);
+        Some(Entry {
+            cache_folder: cache.folder.clone(),
+            id,
+            project_folder: self.reading.blueprint.project_folder(step),
+            output_folders: operation.settings.output_folders().to_vec(),
+            log_id: operation.log_id.clone(),
+            log_base: operation.log_base.clone(),
+            environment: self.caller.environment.clone(),
+        })
+    }
+
+    pub fn may_save(&self, step: usize) -> bool {
+        matches!(&self.reading.terms.strategy, Strategy::Cache(cache, _) if cache.write_allowed)
+            && self.reading.blueprint.operation(step).cacheable
+            && !self.reading.blueprint.parts[step].is_above_unselected
+    }
+
+    /// Whether Rush would reuse a run of the step that wrote to stderr.
+    pub fn reuses_warnings(&self, step: usize) -> bool {
+        let blueprint = &self.reading.blueprint;
+        let experiments = &blueprint.repository.experiments;
+        blueprint.operation(step).allow_warnings
+            && match self.reading.terms.strategy {
+                Strategy::Cache(..) => experiments.build_cache_with_allow_warnings_in_successful_build,
+                _ => experiments.build_skip_with_allow_warnings_in_successful_build,
+            }
+    }
+}

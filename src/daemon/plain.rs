@@ -1,0 +1,80 @@
+//! Spells a build's progress out as the events of plain protocol 0.14.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use crate::protocol::{Event, EventSequence, Finished, OperationStatus, Progress};
+use crate::reactor::Stream;
+
+pub struct PlainReporter {
+    events: EventSequence,
+    /// The number of operations, while a build is being reported.
+    total: Option<usize>,
+    header_count: usize,
+    started: HashSet<Rc<str>>,
+}
+
+impl PlainReporter {
+    pub fn new(events: EventSequence) -> Self {
+        Self { events, total: None, header_count: 0, started: HashSet::new() }
+    }
+
+    pub fn session_id(&self) -> &str {
+        &self.events.session_id
+    }
+
+    pub fn reset(&mut self) {
+        (self.total, self.header_count) = (None, 0);
+        self.started.clear();
+    }
+
+    pub fn register<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> Vec<u8> {
+        let frames: Vec<_> = names.map(|operation| self.events.encode(&Event::Registered { operation })).collect();
+        self.total = Some(frames.len());
+        frames.concat()
+    }
+
+    /// During a build, the daemon's own text travels as events.
+    pub fn activity(&mut self, stream: Stream, bytes: &[u8]) -> Option<Vec<u8>> {
+        let text = self.total.map(|_| String::from_utf8_lossy(bytes))?;
+        let text = text.strip_suffix('\n').unwrap_or(&text);
+        Some(self.events.encode(&Event::Activity { operation: None, stream, text }))
+    }
+
+    pub fn translate(&mut self, progress: Progress) -> Vec<u8> {
+        match progress {
+            Progress::Started { operation_id, .. } => {
+                let frames = [self.status(&operation_id, OperationStatus::Executing, None), self.header(&operation_id)];
+                self.started.insert(operation_id);
+                frames.concat()
+            }
+            Progress::Passed { status, operation_ids } => {
+                operation_ids.into_iter().flat_map(|name| self.finish(&Finished::without_run(name, status))).collect()
+            }
+            Progress::Finished(finished) => self.finish(&finished),
+            Progress::Planned { .. } | Progress::Predicted { .. } | Progress::Concluded {} => Vec::new(),
+        }
+    }
+
+    fn finish(&mut self, finished: &Finished) -> Vec<u8> {
+        let operation = &*finished.operation_id;
+        let header = if self.started.remove(operation) { Vec::new() } else { self.header(operation) };
+        let (stream, line) = finished.closing_line();
+        let closing = Event::Activity { operation: Some(operation), stream, text: &line.to_string() };
+        let status = self.status(operation, finished.status, finished.log_file_path.as_deref());
+        [header, status, self.events.encode(&closing), self.events.encode(&Event::StreamClosed { operation })].concat()
+    }
+
+    fn header(&mut self, operation: &str) -> Vec<u8> {
+        self.header_count += 1;
+        self.events.encode(&Event::Header {
+            operation,
+            number: self.header_count,
+            total: self.total.unwrap_or_default(),
+        })
+    }
+
+    fn status(&mut self, operation: &str, status: OperationStatus, log_file_path: Option<&str>) -> Vec<u8> {
+        self.events.encode(&Event::StatusChanged { operation, status, log_file_path })
+    }
+}

@@ -1,0 +1,252 @@
+//! Keeps the engine's records on disk, and checks them against the skip files and outputs that are there.
+
+use std::collections::{HashMap, VecDeque};
+use std::path::Path;
+use std::rc::Rc;
+use std::task::Poll;
+
+use serde::{Deserialize, Serialize};
+
+use super::blueprint::Keys;
+use super::reading::Reading;
+use super::services::Services;
+use crate::base::{Digest, FileStamp, Result};
+use crate::engine::{Event, Evidence, OperationKey, Record, Reuse, Standing};
+use crate::inputs::{GuardId, Survey};
+use crate::store::{Journal, skip_file};
+
+/// Each is about two milliseconds' worth.
+const JOURNAL_ENTRIES_PER_TURN: usize = 1000;
+const INSPECTIONS_PER_TURN: usize = 100;
+
+pub struct Records {
+    pub keys: Keys,
+    journal: Journal<Stored>,
+    proofs: HashMap<OperationKey, Proof>,
+    /// What was just seen on disk. It becomes the proof if the engine makes a record of it.
+    candidates: HashMap<OperationKey, Proof>,
+    guards: HashMap<OperationKey, Vec<GuardId>>,
+    unstarted: VecDeque<Inspection>,
+    /// In the order in which their surveys will be ready.
+    started: VecDeque<(Inspection, Option<FileStamp>, Option<GuardId>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    record: Record,
+    proof: Proof,
+}
+
+/// What was on disk when a record was made.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Proof {
+    skip_file: Option<FileStamp>,
+    outputs: Digest,
+    /// The output folders that existed.
+    folders: Vec<String>,
+}
+
+struct Inspection {
+    reading: Rc<Reading>,
+    step: usize,
+}
+
+impl Records {
+    pub fn new(temp_folder: &Path) -> Self {
+        Self {
+            keys: Keys::default(),
+            journal: Journal::new(temp_folder),
+            proofs: HashMap::new(),
+            candidates: HashMap::new(),
+            guards: HashMap::new(),
+            unstarted: VecDeque::new(),
+            started: VecDeque::new(),
+        }
+    }
+
+    pub fn move_to(&mut self, temp_folder: &Path) {
+        self.journal = Journal::new(temp_folder);
+    }
+
+    /// Reads what earlier and other daemons have written.
+    pub fn catch_up(&mut self, services: &mut Services) -> Poll<()> {
+        for (text, stored) in self.journal.catch_up(JOURNAL_ENTRIES_PER_TURN) {
+            let key = self.keys.intern(&text);
+            let Stored { record, proof } =
+                stored.unwrap_or(Stored { record: Record::default(), proof: Proof::default() });
+            self.proofs.insert(key, proof);
+            services.tell(Event::RecordFound { key, record });
+        }
+        if self.journal.has_more() {
+            services.wants_another_turn = true;
+            return Poll::Pending;
+        }
+        if services.lock.lease.is_some()
+            && (self.journal.take_replaced() || self.journal.wants_compaction(self.proofs.len()))
+        {
+            let stored = |(&key, proof): (_, &Proof)| {
+                (self.keys.text(key), Stored { record: services.engine.record(key), proof: proof.clone() })
+            };
+            log_failure(self.journal.rewrite(self.proofs.iter().map(stored)));
+        }
+        Poll::Ready(())
+    }
+
+    pub fn remember(&mut self, services: &Services, key: OperationKey, record: Record) {
+        let proof = self.proofs.entry(key).or_default();
+        if let Some(seen) = self.candidates.remove(&key).filter(|_| describes_outputs(record.standing)) {
+            *proof = seen;
+        }
+        if services.lock.lease.is_some() {
+            log_failure(self.journal.put(self.keys.text(key), &Stored { record, proof: proof.clone() }));
+        }
+    }
+
+    /// Makes sure that nothing on disk vouches for the step any more.
+    pub fn revoke(&mut self, reading: &Reading, step: usize) -> Result<()> {
+        let blueprint = &reading.blueprint;
+        self.proofs.entry(blueprint.parts[step].key).and_modify(|proof| proof.skip_file = None);
+        skip_file::remove(&blueprint.project_folder(step), &blueprint.operation(step).log_id)
+    }
+
+    pub fn stop_guarding(&mut self, services: &mut Services, key: OperationKey) {
+        self.guards.remove(&key).into_iter().flatten().for_each(|guard| services.release_guard(guard));
+    }
+
+    /// Surveys the step's output folders, if it has any, and watches them from then on.
+    pub fn guard_outputs(&mut self, services: &mut Services, reading: &Reading, step: usize) -> Option<GuardId> {
+        let blueprint = &reading.blueprint;
+        let folders =
+            Some(blueprint.operation(step).settings.output_folders()).filter(|folders| !folders.is_empty())?;
+        let guard = services.tracker.guard_outputs(blueprint.project_folder(step), folders);
+        Some(self.keep_guard(services, blueprint.parts[step].key, guard))
+    }
+
+    fn guard_skip_file(&mut self, services: &mut Services, reading: &Reading, step: usize, stamp: Option<FileStamp>) {
+        let guard = services.tracker.guard_files(vec![(skip_file_path(reading, step), stamp)]);
+        self.keep_guard(services, reading.blueprint.parts[step].key, guard);
+    }
+
+    fn keep_guard(&mut self, services: &mut Services, key: OperationKey, guard: GuardId) -> GuardId {
+        self.guards.entry(key).or_default().push(guard);
+        services.report_trips(guard, key)
+    }
+
+    /// Notes what a run has left, with a skip file if its result may be reused that way.
+    pub fn note_run(
+        &mut self,
+        services: &mut Services,
+        reading: &Reading,
+        step: usize,
+        survey: &Survey,
+        is_kept: bool,
+    ) -> Result<()> {
+        let files = reading.files_of(step).filter(|_| is_kept && reading.plan.steps[step].reuse == Reuse::SkipFile);
+        let written = files.map(|files| {
+            let entries: Vec<_> = files.entries().collect();
+            let arguments = reading.blueprint.operation(step).command.as_deref().unwrap_or_default();
+            let entries = entries.iter().map(|(path, id)| (&**path, id));
+            skip_file::write(&skip_file_path(reading, step), entries, arguments, reading.variables_digest(step))
+        });
+        let stamp = written.clone().and_then(Result::ok);
+        self.guard_skip_file(services, reading, step, stamp);
+        self.candidates.insert(reading.blueprint.parts[step].key, Proof::new(reading, step, stamp, survey));
+        written.transpose().map(drop)
+    }
+
+    pub fn inspect(&mut self, services: &mut Services, reading: Rc<Reading>, step: usize) {
+        self.unstarted.push_back(Inspection { reading, step });
+        services.wants_another_turn = true;
+    }
+
+    pub fn advance(&mut self, services: &mut Services) {
+        for _ in self.started.len()..INSPECTIONS_PER_TURN {
+            let Some(inspection) = self.unstarted.pop_front() else { break };
+            self.start(services, inspection);
+        }
+        if !self.started.is_empty() {
+            services.advance_tracker();
+        }
+        while let Some(&(_, skip_file, guard)) = self.started.front() {
+            let Some(survey) = survey_of(services, guard) else { break };
+            let Some((Inspection { reading, step }, ..)) = self.started.pop_front() else { break };
+            let key = reading.blueprint.parts[step].key;
+            let evidence =
+                self.weigh(services.engine.record(key), &reading, step, Proof::new(&reading, step, skip_file, &survey));
+            services.tell(Event::Inspected { key, evidence });
+            if self.guards.get(&key).into_iter().flatten().any(|&guard| services.has_tripped(guard)) {
+                services.tell(Event::Disturbed { key });
+            }
+        }
+        services.wants_another_turn |= !self.unstarted.is_empty();
+    }
+
+    fn start(&mut self, services: &mut Services, inspection: Inspection) {
+        let Inspection { ref reading, step } = inspection;
+        let key = reading.blueprint.parts[step].key;
+        self.stop_guarding(services, key);
+        let (stamp, standing) = (FileStamp::at(&skip_file_path(reading, step)), services.engine.record(key).standing);
+        if stamp.is_none() && !describes_outputs(standing) {
+            return services.tell(Event::Inspected { key, evidence: Evidence::Void(standing) });
+        }
+        self.guard_skip_file(services, reading, step, stamp);
+        let guard = self.guard_outputs(services, reading, step);
+        self.started.push_back((inspection, stamp, guard));
+    }
+
+    fn weigh(&mut self, record: Record, reading: &Reading, step: usize, seen: Proof) -> Evidence {
+        let key = reading.blueprint.parts[step].key;
+        let known = self.proofs.get(&key).cloned().unwrap_or_default();
+        if seen.skip_file == known.skip_file {
+            return match describes_outputs(record.standing) {
+                true if seen.outputs == known.outputs => Evidence::Intact,
+                true => Evidence::Void(Standing::OutputsDamaged),
+                false => Evidence::Void(record.standing),
+            };
+        }
+        let is_adoptable = reading.plan.steps[step].reuse == Reuse::SkipFile;
+        let found = is_adoptable.then(|| skip_file::read(&skip_file_path(reading, step))).flatten();
+        match found.filter(|found| Some(found.stamp) == seen.skip_file && reading.is_vouched_for(step, found)) {
+            None if record.standing == Standing::NeverBuilt => Evidence::Void(Standing::NeverBuilt),
+            None => Evidence::Void(Standing::ChangedByNativeRush),
+            Some(_)
+                if known.folders.iter().any(|folder| !reading.blueprint.project_folder(step).join(folder).exists()) =>
+            {
+                Evidence::Void(Standing::OutputsDamaged)
+            }
+            Some(found) => {
+                self.candidates.insert(key, seen);
+                Evidence::SkipFile { written_ns: found.stamp.modified_ns }
+            }
+        }
+    }
+}
+
+impl Proof {
+    fn new(reading: &Reading, step: usize, skip_file: Option<FileStamp>, survey: &Survey) -> Self {
+        let declared = reading.blueprint.operation(step).settings.output_folders().iter().zip(&survey.present);
+        let folders = declared.filter(|(_, is_present)| **is_present).map(|(folder, _)| folder.clone()).collect();
+        Self { skip_file, outputs: survey.digest, folders }
+    }
+}
+
+/// `None` while the folders are being walked. With no guard there are no folders.
+pub fn survey_of(services: &Services, guard: Option<GuardId>) -> Option<Survey> {
+    guard.map_or_else(|| Some(Survey::default()), |guard| services.tracker.survey(guard).cloned())
+}
+
+fn skip_file_path(reading: &Reading, step: usize) -> std::path::PathBuf {
+    skip_file::path(&reading.blueprint.project_folder(step), &reading.blueprint.operation(step).log_id)
+}
+
+fn describes_outputs(standing: Standing) -> bool {
+    matches!(standing, Standing::Reusable | Standing::Warned | Standing::Revoked)
+}
+
+/// Every record is checked against the disk before it is believed, so losing one costs only time.
+fn log_failure(result: Result<()>) {
+    if let Err(error) = result {
+        log::warn!("{error}");
+    }
+}

@@ -1,0 +1,232 @@
+//! One request, from its arrival through admission to its last message.
+
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use super::build_request::BuildRequest;
+use super::caller::Caller;
+use super::ending::Ending;
+use super::performance::Performance;
+use super::planner::Planner;
+use super::routing::{Route, Routing, Task};
+use super::services::Services;
+use crate::base::Error;
+use crate::engine::{Class, Event};
+use crate::protocol::{AdmissionError, Message, RequestResult};
+use crate::workspace::Script;
+
+pub struct Request {
+    pub caller: Rc<Caller>,
+    stage: Stage,
+    /// Whether the engine knows it, and so decides when it is answered.
+    is_submitted: bool,
+    arrived_at: Instant,
+    started_at: Option<Instant>,
+    /// Whether it was told to wait for admission.
+    pub has_waited: bool,
+    /// For the processes that its cancel stops.
+    pub signal: Signal,
+    /// Why the daemon itself has ended it.
+    fault: Option<Error>,
+}
+
+enum Stage {
+    Routing(Routing),
+    /// It is about to be submitted, once it is known not to wait for its own ancestor.
+    Routed(Task, Class),
+    Queued(Task),
+    Performing(Performance),
+    Building(Box<BuildRequest>),
+    InClient,
+    /// The engine says when the ending is sent.
+    Ended(Ending),
+    Answered,
+}
+
+impl Request {
+    pub fn new(caller: Caller, routing: Routing, now: Instant) -> Self {
+        Self {
+            caller: Rc::new(caller),
+            stage: Stage::Routing(routing),
+            is_submitted: false,
+            arrived_at: now,
+            started_at: None,
+            has_waited: false,
+            signal: Signal::SIGTERM,
+            fault: None,
+        }
+    }
+
+    pub fn advance(&mut self, services: &mut Services, planner: &mut Planner) {
+        if let Stage::Routing(routing) = &mut self.stage {
+            match routing.poll(services, planner, &self.caller) {
+                Poll::Pending => {}
+                Poll::Ready(Err(ending)) => self.end(services, ending),
+                Poll::Ready(Ok(Route { task, class: Some(class) })) => self.stage = Stage::Routed(task, class),
+                Poll::Ready(Ok(Route { task, class: None })) => self.start(services, task),
+            }
+        }
+        let ending = match &mut self.stage {
+            Stage::Performing(performance) => performance.poll(services, &self.caller).map(Ending::Result),
+            Stage::Building(build) => build.poll(services, planner),
+            _ => Poll::Pending,
+        };
+        if let Poll::Ready(ending) = ending {
+            self.end(services, ending);
+        }
+    }
+
+    pub fn awaits_submission(&self) -> bool {
+        matches!(self.stage, Stage::Routed(..))
+    }
+
+    pub fn submit(&mut self, services: &mut Services) {
+        if let Stage::Routed(task, class) = std::mem::replace(&mut self.stage, Stage::Answered) {
+            services.tell(Event::Submitted { request: self.caller.request, class, patience: self.caller.patience() });
+            (self.stage, self.is_submitted) = (Stage::Queued(task), true);
+        }
+    }
+
+    pub fn admit(&mut self, services: &mut Services) {
+        services.lock.lease.iter_mut().for_each(|lease| lease.publish_for(&self.caller.environment));
+        match std::mem::replace(&mut self.stage, Stage::Answered) {
+            Stage::Queued(task) => self.start(services, task),
+            other => self.stage = other,
+        }
+    }
+
+    fn start(&mut self, services: &mut Services, task: Task) {
+        let request = self.caller.request;
+        self.started_at = Some(services.now);
+        services.clients.send(request, |request_id| Message::RequestStarted { request_id });
+        self.stage = match task {
+            Task::Perform(routine, completion) => Stage::Performing(Performance::new(routine, completion)),
+            Task::Build(repository, commands, build) => {
+                Stage::Building(Box::new(BuildRequest::new(self.caller.clone(), repository, commands, build)))
+            }
+            Task::InClient(script) => {
+                if let Some(Script { text, folder, environment }) = script {
+                    let folder = folder.to_string_lossy().into_owned();
+                    services.clients.send(request, |request_id| Message::RunScript {
+                        request_id,
+                        text,
+                        folder,
+                        environment,
+                    });
+                }
+                Stage::InClient
+            }
+        };
+    }
+
+    pub fn performance(&mut self) -> Option<&mut Performance> {
+        match &mut self.stage {
+            Stage::Performing(performance) => Some(performance),
+            Stage::Building(build) => build.performance(),
+            _ => None,
+        }
+    }
+
+    pub fn build(&mut self) -> Option<&mut BuildRequest> {
+        if let Stage::Building(build) = &mut self.stage { Some(build) } else { None }
+    }
+
+    pub fn is_script(&self) -> bool {
+        !self.is_submitted && matches!(self.stage, Stage::Performing(_))
+    }
+
+    pub fn is_in_client(&self) -> bool {
+        matches!(self.stage, Stage::InClient)
+    }
+
+    pub fn is_answered(&self) -> bool {
+        matches!(self.stage, Stage::Answered)
+    }
+
+    pub fn cancel(&mut self, services: &mut Services, signal: Signal) {
+        self.signal = signal;
+        match &mut self.stage {
+            Stage::Routing(routing) => {
+                routing.abandon(services);
+                self.end(services, Ending::Result(RequestResult::aborted()));
+            }
+            Stage::Routed(..) => self.end(services, Ending::Result(RequestResult::aborted())),
+            Stage::Queued(_) => services.tell(Event::Cancelled { request: self.caller.request }),
+            Stage::Performing(performance) => performance.cancel(services, signal),
+            Stage::Building(build) => build.cancel(services, signal),
+            Stage::InClient => self.end(services, Ending::Result(RequestResult::exit(0))),
+            Stage::Ended(_) | Stage::Answered => {}
+        }
+    }
+
+    /// Cancels it, with a result that says why.
+    pub fn abort(&mut self, services: &mut Services, reason: Error) {
+        self.fault.get_or_insert(reason);
+        self.cancel(services, Signal::SIGTERM);
+    }
+
+    /// It never got the workspace. `obstacle` is what it would have waited for, unless it was cancelled.
+    pub fn refuse(&mut self, services: &mut Services, obstacle: Option<String>) {
+        let mut result = match (obstacle, self.caller.patience()) {
+            (Some(obstacle), _) if self.caller.admission.no_wait => RequestResult {
+                admission_error_code: Some(AdmissionError::NoWait),
+                ..RequestResult::error(format!(
+                    "The workspace is busy, and --no-wait was given. It would wait for {obstacle}."
+                ))
+            },
+            (Some(obstacle), Some(patience)) => RequestResult {
+                admission_error_code: Some(AdmissionError::WaitTimeout),
+                ..RequestResult::error(format!(
+                    "Timed out after {} s of waiting for {obstacle}.",
+                    patience.as_secs_f64()
+                ))
+            },
+            _ => RequestResult { admission_error_code: Some(AdmissionError::Aborted), ..RequestResult::aborted() },
+        };
+        if matches!(self.stage, Stage::Queued(Task::Build(..))) {
+            (result.scheduled, result.operation_results) = (Some(false), Some(Vec::new()));
+        }
+        self.stage = Stage::Ended(Ending::Result(result));
+        self.reply(services);
+    }
+
+    pub fn end(&mut self, services: &mut Services, ending: Ending) {
+        self.stage = Stage::Ended(ending);
+        if self.is_submitted {
+            services.tell(Event::Finished { request: self.caller.request })
+        } else {
+            self.reply(services)
+        }
+    }
+
+    pub fn reply(&mut self, services: &mut Services) {
+        if let Stage::Ended(ending) = std::mem::replace(&mut self.stage, Stage::Answered) {
+            self.send(services, ending);
+        }
+    }
+
+    pub fn fail_early(&mut self, services: &mut Services) {
+        if let Some(result) = self.build().and_then(|build| build.fail_early(services)) {
+            self.send(services, Ending::Result(result));
+        }
+    }
+
+    fn send(&mut self, services: &mut Services, mut ending: Ending) {
+        let (request, is_extended) = (self.caller.request, self.caller.peer.is_extended);
+        if let Ending::Result(result) = &mut ending {
+            log::debug!("request {}: {:?} after {:?}", request.0, result.outcome, self.arrived_at.elapsed());
+            if let Some(fault) = self.fault.take().filter(|_| result.aborted) {
+                (result.outcome, result.error_message) = (crate::protocol::Outcome::Failure, Some(fault.to_string()));
+            }
+            if let Some(started_at) = self.started_at.filter(|_| self.has_waited && is_extended) {
+                let milliseconds = |time: Duration| Some(time.as_millis() as u64);
+                result.waited_ms = milliseconds(started_at - self.arrived_at);
+                result.executed_ms = milliseconds(started_at.elapsed());
+            }
+        }
+        services.clients.conclude(request, |request_id| ending.into_message(request_id, is_extended));
+    }
+}

@@ -1,0 +1,188 @@
+//! Decides what a new request is, and whether this process may serve it.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::task::{Poll, ready};
+
+use nix::sys::stat::Mode;
+
+use super::caller::Caller;
+use super::clients::Peer;
+use super::ending::Ending;
+use super::node::NodeQuestion;
+use super::planner::Planner;
+use super::services::Services;
+use crate::base::{Context, error};
+use crate::engine::{Class, RequestId};
+use crate::protocol::wording::Palette;
+use crate::protocol::{Fallback, InvocationKind, RequestResult, RequestStart};
+use crate::reactor::{Completion, Stream};
+use crate::sys::inheritance::Inheritance;
+use crate::workspace::{
+    BackgroundProcesses, Build, Commands, Invocation, Repository, Routine, Rushx, Script, find_root,
+    request_environment,
+};
+
+/// What a request will do once it may start.
+pub enum Task {
+    Perform(Routine, Completion),
+    Build(Rc<Repository>, Rc<Commands>, Build),
+    /// The client runs this script, or native Rush, while the request holds the workspace.
+    InClient(Option<Script>),
+}
+
+pub struct Route {
+    pub task: Task,
+    /// `None` for what starts at once.
+    pub class: Option<Class>,
+}
+
+/// The questions that are still open about a request.
+pub struct Routing {
+    kind: InvocationKind,
+    node: NodeQuestion,
+}
+
+impl Routing {
+    pub fn begin(
+        services: &mut Services,
+        planner: &mut Planner,
+        request: RequestId,
+        peer: Peer,
+        start: RequestStart,
+    ) -> Result<(Caller, Self), Ending> {
+        let details = start.client.unwrap_or_default();
+        let cwd =
+            Path::new(&start.cwd).canonicalize().context(|| format!("The folder {} cannot be used", start.cwd))?;
+        if !cwd.starts_with(&services.root) {
+            return Err(error!("{} is outside the workspace {}", cwd.display(), services.root.display()).into());
+        }
+        let inheritance = Inheritance::of(peer.pid);
+        if let Some(difference) = inheritance.as_ref().and_then(|theirs| theirs.difference_from(&services.inheritance))
+            && !services.is_private
+            && !details.runs_native_rush
+        {
+            return Err(Ending::Elsewhere(
+                Fallback::NoDaemon,
+                format!("this process has another {difference} than the daemon"),
+            ));
+        }
+        // Native Rush may be what mends a broken configuration.
+        let environment = match details.runs_native_rush {
+            true => start.environment,
+            false => request_environment(repository(services, planner)?.as_deref(), start.environment)?,
+        };
+        let caller = Caller {
+            request,
+            peer,
+            argv: start.argv,
+            cwd,
+            environment,
+            umask: inheritance.map_or(Mode::from_bits_truncate(0o022), |inheritance| inheritance.umask),
+            palette: Palette { has_color: start.terminal.supports_color },
+            admission: start.admission,
+            fails_early: start.return_early_on_failure,
+            details,
+        };
+        Ok((caller, Self { kind: start.invocation_kind, node: NodeQuestion::default() }))
+    }
+
+    pub fn poll(
+        &mut self,
+        services: &mut Services,
+        planner: &mut Planner,
+        caller: &Caller,
+    ) -> Poll<Result<Route, Ending>> {
+        if caller.details.runs_native_rush {
+            return Poll::Ready(Ok(Route { task: Task::InClient(None), class: Some(Class::Native) }));
+        }
+        let repository = repository(services, planner)?;
+        let mut warning = None;
+        if let Some(repository) = repository.as_ref().filter(|repository| repository.needs_node_version())
+            && let Some(version) = ready!(self.node.poll(services, &mut planner.node_versions, caller))?
+        {
+            warning = repository.check_node(&version, &caller.environment)?;
+        }
+        let route = match (self.kind, repository) {
+            (InvocationKind::Rushx, repository) => route_rushx(repository.as_deref(), caller)?,
+            (InvocationKind::Rush, Some(repository)) => {
+                ready!(self.route_command(services, planner, caller, repository))?
+            }
+            (InvocationKind::Rush, None) => {
+                return Poll::Ready(Err(error!("Unable to find rush.json configuration file").into()));
+            }
+        };
+        warning.into_iter().for_each(|warning| services.clients.print(caller.request, Stream::Stderr, warning + "\n"));
+        Poll::Ready(Ok(route))
+    }
+
+    fn route_command(
+        &mut self,
+        services: &mut Services,
+        planner: &mut Planner,
+        caller: &Caller,
+        repository: Rc<Repository>,
+    ) -> Poll<Result<Route, Ending>> {
+        let commands = planner.configuration.commands(&repository)?;
+        Poll::Ready(match commands.parse(&repository, &caller.argv, &caller.environment)? {
+            Invocation::HandOver { reason, takes_lock } => Err(Ending::hand_over(reason, takes_lock)),
+            Invocation::Help(text) => {
+                services.clients.print(caller.request, Stream::Stdout, text);
+                Err(Ending::Result(RequestResult::exit(0)))
+            }
+            Invocation::Global(_) if caller.details.dry_run => {
+                Err(error!("--dry-run is for bulk and phased commands").into())
+            }
+            Invocation::Global(command) => {
+                if command.needs_node_version()
+                    && let Some(version) = ready!(self.node.poll(services, &mut planner.node_versions, caller))?
+                    && let Some(reason) = command.hand_over_reason(&version)
+                {
+                    return Poll::Ready(Err(Ending::hand_over(reason, command.takes_lock)));
+                }
+                let script = command.script(&repository, &caller.environment, &caller.cwd)?;
+                let task = match caller.details.runs_scripts {
+                    true => Task::InClient(Some(script)),
+                    false => Task::Perform(Routine::global(script), script_completion(Some(&repository))),
+                };
+                Ok(Route { task, class: command.takes_lock.then_some(Class::Exclusive) })
+            }
+            // It must neither wait for the slots and operations of others, nor hold them up.
+            Invocation::Build(build) if !build.command.takes_lock && !services.is_private => {
+                Err(Ending::Elsewhere(Fallback::Alone, "the command is safe beside others, and takes no lock".into()))
+            }
+            Invocation::Build(build) => {
+                services.lock.is_waived = !build.command.takes_lock;
+                let class = if build.command.incremental { Class::SharedBuild } else { Class::Exclusive };
+                Ok(Route { task: Task::Build(repository, commands, build), class: Some(class) })
+            }
+        })
+    }
+
+    pub fn abandon(&mut self, services: &mut Services) {
+        self.node.abandon(services);
+    }
+}
+
+/// Only a private engine can be outside a repository, for `rushx`.
+fn repository(services: &Services, planner: &mut Planner) -> Result<Option<Rc<Repository>>, Ending> {
+    if services.is_private && find_root(&services.root).is_none() {
+        return Ok(None);
+    }
+    Ok(Some(planner.configuration.repository(&services.root)?))
+}
+
+fn route_rushx(repository: Option<&Repository>, caller: &Caller) -> Result<Route, Ending> {
+    let mut run = Rushx::parse(&caller.argv).resolve(repository, &caller.cwd, &caller.environment)?;
+    match run.hand_over.take() {
+        Some(reason) => Err(Ending::hand_over(reason, false)),
+        None => Ok(Route { task: Task::Perform(Routine::rushx(run), script_completion(repository)), class: None }),
+    }
+}
+
+fn script_completion(repository: Option<&Repository>) -> Completion {
+    match repository.map(|repository| repository.settings.background_processes).unwrap_or_default() {
+        BackgroundProcesses::Kill => Completion::OnExit,
+        BackgroundProcesses::Keep => Completion::OnExitKeepingGroup,
+    }
+}
