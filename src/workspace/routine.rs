@@ -58,6 +58,7 @@ impl Routine {
             let text = script.text.clone();
             routine.items.push_back(Item::Run(script, Purpose::Rushx { text }));
             routine.add_hooks(HookEvent::PostRushx, run.post_hooks, run.shows_hook_output);
+            routine.items.push_back(Item::Print(Stream::Stdout, run.closing_stdout));
         }
         routine
     }

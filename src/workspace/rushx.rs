@@ -47,6 +47,8 @@ pub struct ScriptRun {
     pub script: Option<Script>,
     /// These run only after the script has succeeded.
     pub post_hooks: Vec<Script>,
+    /// Printed in the place of `post_hooks`.
+    pub closing_stdout: String,
     pub shows_hook_output: bool,
     /// The exit code if there is no script.
     pub exit_code: i32,
@@ -124,11 +126,14 @@ impl Rushx {
             return;
         }
         run.shows_hook_output = repository.shows_hook_output(self.debug);
-        for (event, hooks) in [(HookEvent::PreRushx, &mut run.pre_hooks), (HookEvent::PostRushx, &mut run.post_hooks)] {
+        for (event, hooks, stdout) in [
+            (HookEvent::PreRushx, &mut run.pre_hooks, &mut run.stdout),
+            (HookEvent::PostRushx, &mut run.post_hooks, &mut run.closing_stdout),
+        ] {
             if !self.ignore_hooks {
                 *hooks = repository.hook_scripts(event, environment, cwd, &self.argv);
             } else if repository.has_hooks(event) {
-                run.stdout += &event.skipped_line();
+                *stdout += &event.skipped_line();
             }
         }
     }

@@ -76,7 +76,8 @@ fn rushx_hooks() {
     let twins = Twins::new(with_scripts().rush_json("eventHooks", hooks));
     twins.expect("cd a && rushx show", 0, "post pre show");
     twins.expect("cd a && rushx fail", 7, "pre");
-    twins.expect("cd a && rushx --ignore-hooks show", 0, "show");
+    assert_eq!(twins.check_console("cd a && rushx --ignore-hooks show").ran(), ["show"]);
+    twins.check_console("cd a && rushx --ignore-hooks fail");
     twins.expect("cd a && _RUSH_RECURSIVE_RUSHX_CALL=1 rushx show", 0, "show");
 }
 

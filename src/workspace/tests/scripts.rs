@@ -1,7 +1,5 @@
 //! The text, folder and variables of each kind of script.
 
-use std::os::unix::process::ExitStatusExt;
-
 use super::*;
 
 const TEMP_PROGRAMS: &str = "common/temp/node_modules/.bin";
@@ -40,9 +38,9 @@ fn an_operation_gets_the_variables_of_rush() {
     fixture.write(rush_lib, "");
     let script = || {
         let (loaded, request) = (fixture.load().unwrap(), environment("PATH=/none NPM_CONFIG_A=1 npm_config_a=2"));
-        let (project, build) = (&loaded.projects[ProjectId(0)], loaded.build("build").unwrap());
+        let project = &loaded.projects[ProjectId(0)];
         let graph = fixture.graph("build").unwrap();
-        graph.operations[0].script(&loaded.repository, project, &build, &request, &fixture.root.join("p"))
+        graph.operations[0].script(&loaded.repository, project, &request, &fixture.root.join("p"))
     };
     assert_eq!(
         variables(&fixture, &script(), "PATH INIT_CWD RUSH_INVOKED_FOLDER NPM_CONFIG_A npm_config_a _RUSH_LIB_PATH"),
@@ -123,6 +121,32 @@ fn rushx_resolves_a_script_from_the_nearest_package() {
     assert_eq!(variables(&fixture, run.script.as_ref().unwrap(), "PATH"), "p/a/node_modules/.bin:/none");
     let hook = format!(r#"{TEMP_PROGRAMS}:/none ["node","rushx","build","x"]"#);
     assert_eq!(variables(&fixture, &run.pre_hooks[0], "PATH RUSH_INVOKED_ARGS"), hook);
-    let message = run.failure_message(ExitStatusExt::from_raw(3 << 8));
-    assert_eq!(message.unwrap(), "Error: Failed calling make x.  Exit code: 3\n");
+}
+
+#[test]
+fn what_follows_a_rushx_script_depends_on_its_exit() {
+    let fixture = Fixture::new("a");
+    fixture.set("rush.json", "/eventHooks", json!({"postRushx": ["after"]}));
+    let repository = fixture.load().unwrap().repository;
+    let (skipped, failed) = (HookEvent::PostRushx.skipped_line(), "<make>Error: Failed calling make.  Exit code: 3\n3");
+    for (line, code, expected) in [
+        ("-q build", 0, "…<make>\nExecuting event hooks for postRushx\n<after>…"),
+        ("-q build", 3, failed),
+        ("-q --ignore-hooks build", 0, &format!("<make>{skipped}0")),
+        ("-q --ignore-hooks build", 3, failed),
+    ] {
+        let run = Rushx::parse(&words(line)).resolve(Some(&repository), &fixture.root.join("p/a"), &environment(""));
+        let (mut routine, mut account) = (Routine::rushx(run.unwrap()), String::new());
+        let exit_code = loop {
+            match routine.next_act() {
+                Act::Print(_, text) => account += &text,
+                Act::Hook { script, .. } | Act::Main(script) => {
+                    account += &format!("<{}>", script.text);
+                    routine.script_ended(crate::reactor::Exit::Code(code));
+                }
+                Act::End { exit_code } => break exit_code,
+            }
+        };
+        check(line, format!("{account}{exit_code}"), expected);
+    }
 }
