@@ -7,10 +7,11 @@ use nodejs_semver::{Range, Version};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::json::{self, Dialect};
 use super::rush_json::{OtherKeys, PackageManager, ProjectEntry, ProjectId, RushJson, first_unknown};
 use super::settings::Settings;
 use super::sources::Sources;
-use super::{json, paths, variables};
+use super::{paths, variables};
 use crate::base::{Context, Environment, Result, bail, error};
 
 /// The newest release of Rush whose keys, files and variables are all known here, as major and minor version.
@@ -124,9 +125,13 @@ impl Repository {
     pub fn load(root: &Path, sources: &mut Sources) -> Result<Self> {
         let (path, folder) = (root.join("rush.json"), root.join("common/config/rush"));
         let in_file = || path.display();
-        let mut file: RushJson = json::load(&path, sources)?.ok_or_else(|| error!("{} is missing", in_file()))?;
-        let rush_version = Version::parse(&file.rush_version)
-            .map_err(|_| error!("{}: the rushVersion {:?} is not a version", in_file(), file.rush_version))?;
+        let text = sources.read(&path)?.ok_or_else(|| error!("{} is missing", in_file()))?;
+        let place = |route: &[&str]| json::place(&path, &text, route);
+        let place_of = |entry: &ProjectEntry| place(&["projects", &entry.index_in_file.to_string()]);
+        let mut file: RushJson = json::parse(Dialect::Json5, &path, &text)?;
+        let rush_version = Version::parse(&file.rush_version).map_err(|_| {
+            error!("{}: the rushVersion {:?} is not a version", place(&["rushVersion"]), file.rush_version)
+        })?;
         let (package_manager, package_manager_version) = file.package_manager().context(in_file)?;
 
         let experiments_path = folder.join("experiments.json");
@@ -148,36 +153,39 @@ impl Repository {
             rush_version,
             package_manager,
             package_manager_version,
-            projects: file.take_projects().context(in_file)?,
+            projects: file.take_projects(place_of)?,
             experiments,
             subspaces_enabled: subspaces.subspaces_enabled,
             settings: Settings::load_recorded(root, sources)?,
             subspace_names,
             version_policy_names: policies.into_iter().flatten().map(|policy| policy.policy_name).collect(),
-            node_requirement: NodeRequirement::of(&file).context(in_file)?,
+            node_requirement: NodeRequirement::of(&file).context(|| place(&["nodeSupportedVersionRange"]))?,
             event_hooks: file.event_hooks,
             by_name: HashMap::new(),
             by_folder: HashMap::new(),
             unknown,
         };
-        repository.index_projects().context(in_file)?;
+        repository.index_projects(place_of)?;
         Ok(repository)
     }
 
-    fn index_projects(&mut self) -> Result<()> {
+    fn index_projects(&mut self, place_of: impl Fn(&ProjectEntry) -> String) -> Result<()> {
         for (id, entry) in (0..).map(ProjectId).zip(&self.projects) {
             if self.by_name.insert(entry.name.clone(), id).is_some() {
-                bail!("the project {:?} is listed twice", entry.name);
+                bail!("{}: the project {:?} is listed twice", place_of(entry), entry.name);
             }
             self.by_folder.insert(paths::resolve(&self.root, &entry.folder), id);
         }
         for entry in &self.projects {
             let (name, subspace) = (&entry.name, self.subspace_of(entry));
             if let Some(other) = entry.decoupled_local_dependencies.iter().find(|name| self.find(name).is_none()) {
-                bail!("the decoupledLocalDependencies of {name:?} list {other:?}, which is not a project");
+                bail!(
+                    "{}: the decoupledLocalDependencies of {name:?} list {other:?}, which is not a project",
+                    place_of(entry)
+                );
             }
             if !self.subspace_names.iter().any(|known| known == subspace) {
-                bail!("the subspace {subspace:?} of {name:?} is not in subspaces.json");
+                bail!("{}: the subspace {subspace:?} of {name:?} is not in subspaces.json", place_of(entry));
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::base::{Result, bail};
+use crate::base::{Context, Result, bail};
 
 /// The keys of an object that its struct has no field for.
 pub type OtherKeys = BTreeMap<String, IgnoredAny>;
@@ -77,6 +77,9 @@ pub struct ProjectEntry {
     pub decoupled_local_dependencies: Vec<String>,
     #[serde(default)]
     pub should_publish: bool,
+    /// Where the entry stands in the list of the file.
+    #[serde(skip)]
+    pub(super) index_in_file: usize,
     #[serde(flatten)]
     other: OtherKeys,
 }
@@ -127,10 +130,11 @@ impl RushJson {
     }
 
     /// Checks each entry by itself and returns them in Rush's order.
-    pub fn take_projects(&mut self) -> Result<Vec<ProjectEntry>> {
+    pub fn take_projects(&mut self, place_of: impl Fn(&ProjectEntry) -> String) -> Result<Vec<ProjectEntry>> {
         let mut projects = std::mem::take(&mut self.projects);
-        for entry in &mut projects {
-            self.check(entry)?;
+        for (index, entry) in projects.iter_mut().enumerate() {
+            entry.index_in_file = index;
+            self.check(entry).context(|| place_of(entry))?;
             entry.other = OtherKeys::new();
         }
         projects.sort_by(|left, right| collate(&left.name, &right.name));

@@ -40,7 +40,6 @@ fn local_edges_follow_the_specifier() {
 #[test]
 fn a_wrong_value_names_its_file_and_cause() {
     for (file, pointer, value, expected) in [
-        ("rush.json", "/projects/1/packageName", json!("a"), "rush.json: the project \"a\" is listed twice"),
         ("rush.json", "/projects/0/projectFolder", json!("p/a/"), "…must be a normalized relative path…"),
         ("rush.json", "/projects/0/projectFolder", json!("p/a/b"), "…must be 1 to 2 levels deep…"),
         ("rush.json", "/projects/0/projectFolder", json!("p/c"), "…p/c/package.json is missing…"),
@@ -54,6 +53,21 @@ fn a_wrong_value_names_its_file_and_cause() {
         ("p/a/package.json", "/dependencies/z", json!("link:../z"), "…\"link:\"…"),
     ] {
         check(pointer, Fixture::new("a b:a").set(file, pointer, value).graph("build").unwrap_err(), expected);
+    }
+}
+
+#[test]
+fn a_fault_of_meaning_in_rush_json_has_a_position() {
+    for (second_entry, more, expected) in [
+        ("packageName: 'b', projectFolder: 'p/a'", "", "rush.json:4:3: the project \"b\" is listed twice"),
+        ("packageName: 'a', projectFolder: '/a'", "", "…rush.json:4:3: the projectFolder…"),
+        ("packageName: 'a', projectFolder: 'a'", "nodeSupportedVersionRange: 'new'", "…rush.json:5:31: the node…"),
+    ] {
+        let text = format!(
+            "\u{feff}{{rushVersion: '5.179.0', pnpmVersion: '9.15.9', // é\r\n\
+             projects: [\r\n  {{packageName: 'b', projectFolder: 'p/b'}},\r\n  {{{second_entry}}}\r\n], {more}}}"
+        );
+        check(second_entry, Fixture::new("").write("rush.json", text).graph("build").unwrap_err(), expected);
     }
 }
 
