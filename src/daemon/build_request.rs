@@ -141,7 +141,7 @@ impl BuildRequest {
         let (request, command) = (self.caller.request, &self.build.command);
         let has_post_hooks = self.runs_hooks(HookEvent::PostRushBuild) && !self.build.ignore_hooks;
         let policy = Policy {
-            context: self.caller.context(),
+            context: self.caller.context(&self.build),
             parallelism: self.build.parallelism(services.cores),
             oversubscribes: command.allow_oversubscription,
             is_incremental: command.incremental,

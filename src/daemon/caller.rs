@@ -10,6 +10,7 @@ use crate::base::{Digest, Environment};
 use crate::engine::{Fingerprint, RequestId};
 use crate::protocol::wording::Palette;
 use crate::protocol::{Admission, ClientDetails};
+use crate::workspace::Build;
 
 /// These differ between terminals and between commands of one user, and do not keep requests from sharing a run.
 const PER_TERMINAL_VARIABLES: [&str; 27] = [
@@ -64,9 +65,11 @@ impl Caller {
     }
 
     /// Equal for callers whose scripts would behave alike.
-    pub fn context(&self) -> Fingerprint {
+    pub fn context(&self, build: &Build) -> Fingerprint {
+        let diagnostics = build.diagnostics_folder(&self.cwd).unwrap_or_default();
         let variables = self.environment.0.iter().filter(|(name, _)| !PER_TERMINAL_VARIABLES.contains(&name.as_str()));
         let words = variables.flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
-        Digest::of_parts(words.chain([self.umask.bits().to_le_bytes().as_slice()])).into()
+        Digest::of_parts(words.chain([&self.umask.bits().to_le_bytes(), diagnostics.as_os_str().as_encoded_bytes()]))
+            .into()
     }
 }

@@ -1,11 +1,13 @@
 //! A planned build, as its runs and its report see it.
 
+use std::fs;
 use std::rc::Rc;
 
 use super::caller::Caller;
 use super::reading::{Reading, Strategy};
+use crate::base::{Context, Result};
 use crate::store::cache::Entry;
-use crate::workspace::Build;
+use crate::workspace::{Build, Script};
 
 /// It outlives its request for as long as a run that it started serves others.
 pub struct Order {
@@ -17,6 +19,19 @@ pub struct Order {
 impl Order {
     pub fn name(&self, step: usize) -> &Rc<str> {
         &self.reading.blueprint.parts[step].name
+    }
+
+    /// Also makes the step's folder for `--node-diagnostic-dir`, which some releases of Node.js expect to exist.
+    pub fn prepare_script(&self, step: usize) -> Result<Script> {
+        let (blueprint, Caller { environment, cwd, .. }) = (&self.reading.blueprint, &*self.caller);
+        let (operation, project) = (blueprint.operation(step), blueprint.project(step));
+        let mut script = operation.script(&blueprint.repository, project, environment, cwd);
+        if let Some(mut folder) = self.build.diagnostics_folder(cwd) {
+            folder.extend([&project.name, &operation.log_id]);
+            fs::create_dir_all(&folder).context(|| format!("Cannot create {}", folder.display()))?;
+            script.direct_node_diagnostics_to(&folder);
+        }
+        Ok(script)
     }
 
     pub fn cache_entry(&self, step: usize) -> Option<Entry> {

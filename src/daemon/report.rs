@@ -49,7 +49,7 @@ impl Report {
         let mut opening = String::new();
         if order.build.verbose {
             let _ = writeln!(opening, "Selected {}:", counted(visible.len(), "operation"));
-            visible.iter().for_each(|&step| drop(writeln!(opening, "  {}", printable(order.name(step)))));
+            opening.extend(visible.iter().map(|&step| format!("  {}\n", printable(order.name(step)))));
             opening.push('\n');
         }
         if !visible.is_empty() && !order.caller.details.dry_run {

@@ -130,7 +130,7 @@ impl Run {
     fn execute(&mut self, services: &mut Services) -> Result<Stage> {
         let (Order { caller, reading, .. }, step) = (&*self.order, self.step);
         let (blueprint, operation) = (&reading.blueprint, reading.blueprint.operation(step));
-        let script = operation.script(&blueprint.repository, blueprint.project(step), &caller.environment, &caller.cwd);
+        let script = self.order.prepare_script(step)?;
         let log = self.output.log.insert(OperationLog::create(&script.folder, &operation.log_base)?);
         self.draft.log_path = Some(log.path().to_string_lossy().into_owned());
         let version = blueprint.repository.rush_version(&caller.environment);

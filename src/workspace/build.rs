@@ -7,7 +7,7 @@ use super::command::{BuildCommand, Parameter};
 use super::flags::{FlagError, Flags};
 use super::selection::Selection;
 use super::share::Share;
-use super::variables;
+use super::{paths, variables};
 use crate::base::Environment;
 
 #[derive(Clone, Debug)]
@@ -27,6 +27,7 @@ pub struct Build {
     /// Set by `RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD`.
     pub(super) allow_warnings: bool,
     parallelism: Share,
+    node_diagnostic_dir: Option<String>,
 }
 
 /// Equal for builds that have the same graph, given the same configuration and the same answers for `git:` selectors.
@@ -68,11 +69,20 @@ impl Build {
             include_phase_deps: flags.has("--include-phase-deps"),
             allow_warnings: is_on("RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD"),
             parallelism,
+            node_diagnostic_dir: flags
+                .built_in("--node-diagnostic-dir")
+                .filter(|path| !path.is_empty())
+                .map(str::to_owned),
         })
     }
 
     pub fn parallelism(&self, cores: u32) -> u32 {
         self.parallelism.of(cores).max(1)
+    }
+
+    /// The folder in which each operation gets one of its own for the reports of Node.js.
+    pub fn diagnostics_folder(&self, cwd: &Path) -> Option<PathBuf> {
+        self.node_diagnostic_dir.as_ref().map(|path| paths::resolve(cwd, path))
     }
 
     /// The references for which `Graph::new` needs the changed projects.

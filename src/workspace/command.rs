@@ -165,7 +165,7 @@ impl Command {
             (watches, "--no-ipc", None, "Do not use \":ipc\" scripts while watching."),
             (command.always_install == Some(false), "--install", None, "Install first. Native Rush runs the command."),
             (command.always_install.is_some(), "--variant", Some("VARIANT"), "The variant to install."),
-            (true, "--node-diagnostic-dir", Some("DIRECTORY"), "Keep Node reports. Native Rush runs the command."),
+            (true, "--node-diagnostic-dir", Some("DIRECTORY"), "Keep the reports of Node.js there, by operation."),
             (true, "--log-cobuild-plan", None, "Show the cobuild plan. Native Rush runs the command."),
             (true, "--debug-build-cache-ids", None, "Show the parts of cache ids. Native Rush runs the command."),
         ];

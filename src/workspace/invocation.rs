@@ -109,8 +109,7 @@ impl Commands {
             }
             CommandKind::Build(phased) => {
                 let build = Build::new(phased, &command.parameters, leading, flags, environment)?;
-                let native_only =
-                    ["--install", "--node-diagnostic-dir", "--log-cobuild-plan", "--debug-build-cache-ids"];
+                let native_only = ["--install", "--log-cobuild-plan", "--debug-build-cache-ids"];
                 let uses_ipc = repository.experiments.use_ipc_scripts_in_watch_mode
                     && !phased.watch_phases.is_empty()
                     && !flags.has("--no-ipc");

@@ -21,6 +21,13 @@ impl Script {
         Ok(command)
     }
 
+    /// Rush does not escape the path, and neither do we.
+    pub fn direct_node_diagnostics_to(&mut self, folder: &Path) {
+        let option = format!("--diagnostic-dir=\"{}\"", folder.display());
+        let options = self.environment.non_empty("NODE_OPTIONS").into_iter().chain([option.as_str()]);
+        self.environment.set("NODE_OPTIONS", options.collect::<Vec<_>>().join(" "));
+    }
+
     /// Sets the variables that every kind of script gets. `PATH` is left to the caller.
     pub(super) fn new(
         text: String,

@@ -28,6 +28,15 @@ fn environment() {
 
 #[test]
 #[ignore = "needs native Rush"]
+fn node_diagnostics() {
+    let twins = Twins::new(Workspace::builder("@s/app -> lib").phased());
+    twins.expect("cd lib && rush rebuild --node-diagnostic-dir '../../my reports'", 0, "@s/app:build lib:build");
+    twins.both(|workspace| assert!(workspace.base().join("my reports/@s/app/_phase_build").is_dir()));
+    twins.expect("NODE_OPTIONS=--no-warnings rush rebuild -o lib --node-diagnostic-dir ../reports", 0, "lib:build");
+}
+
+#[test]
+#[ignore = "needs native Rush"]
 fn failures_block_consumers_only() {
     let twins = Twins::new(Workspace::builder("app -> mid -> lib, other"));
     for (behaviour, arguments, ran) in [
