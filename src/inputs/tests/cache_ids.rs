@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use crate::base::Digest;
-use crate::inputs::{BlobId, FileList, Formula, local_hash};
+use crate::inputs::blob::BlobId;
+use crate::inputs::{FileList, Formula, local_hash};
 
 fn digest(digits: &str) -> Digest {
     digits.parse().unwrap()

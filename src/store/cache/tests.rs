@@ -5,7 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use super::*;
-use crate::store::{Chunk, ChunkReader, OperationLog};
+use crate::store::chunk_log::Chunk;
+use crate::store::{ChunkReader, OperationLog};
 
 /// A project with the output `lib/old`, beside a folder `outside` that nothing may touch.
 struct Fixture {
