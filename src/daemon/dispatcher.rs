@@ -230,6 +230,7 @@ impl Dispatcher {
                 self.board.failed.remove(&order.reading.blueprint.parts[step].key);
                 self.runs.insert(run, Run::start(services, records, run, order, step, may_restore));
             }
+            Action::Resume { .. } => unreachable!("no run pauses"),
             Action::Stop { run, request } => {
                 let signal = self.requests.get(&request).map_or(Signal::SIGTERM, |request| request.signal);
                 self.runs.get_mut(&run).map(|run| run.stop(services, signal));

@@ -72,7 +72,9 @@ impl Engine {
             Event::Disturbed { key } => scheduler.ledger.get_mut(key).is_verified = false,
             Event::Inspected { key, evidence } => scheduler.inspected(key, evidence),
             Event::InputsMoved { run } => drop(scheduler.work.runs.entry(run).and_modify(|run| run.is_spoiled = true)),
-            Event::RunExited { run } => scheduler.run_exited(run),
+            Event::RunPaused { run } => scheduler.set_phase(run, Phase::Paused),
+            Event::RunWantsSlot { run } => scheduler.set_phase(run, Phase::WantsSlot),
+            Event::RunExited { run } => scheduler.set_phase(run, Phase::Exited),
             Event::RunEnded { run, result } => scheduler.run_ended(run, result),
             Event::RunClosed { run } => drop(scheduler.work.runs.remove(&run)),
         }
@@ -120,6 +122,20 @@ impl Engine {
 
     pub fn record(&self, key: OperationKey) -> Record {
         self.scheduler.ledger.get(key).record
+    }
+
+    /// Whether the step's record stands for the plan's inputs, its dependencies' included. The disk may yet differ.
+    pub fn has_record_of(&self, plan: &Plan, step: usize) -> bool {
+        let (planned, record) = (&plan.steps[step], self.record(plan.steps[step].key));
+        record.standing == Standing::Reusable
+            && record.inputs == planned.inputs
+            && record.basis == plan.ideal(step).basis
+    }
+
+    /// Whether a run that is not closed has worked on the outputs that a clean build of its plan would have given it.
+    pub fn has_clean_basis(&self, run: RunId) -> bool {
+        let run = self.scheduler.work.runs.get(&run);
+        run.is_some_and(|run| !run.is_spoiled && run.basis == run.plan.ideal(run.step).basis)
     }
 
     /// The requests that wait for admission, first in line first.

@@ -18,6 +18,13 @@ pub(super) struct Scheduler {
     run_count: u64,
 }
 
+/// What a build would do with a slot.
+#[derive(Clone, Copy)]
+enum Candidate {
+    Paused(RunId),
+    Queued(usize, Cause),
+}
+
 impl Scheduler {
     pub fn new(slot_count: u32, seed: Fingerprint) -> Self {
         let (work, ledger, actions) = (Work::default(), Ledger::new(seed), VecDeque::new());
@@ -219,26 +226,38 @@ impl Scheduler {
         !freed.is_empty()
     }
 
-    /// Starts or parks one step of the build that has the least so far. Returns whether there was one.
+    /// Resumes, starts or parks one step of the build that has the least so far. Returns whether there was one.
     fn fill_slot(&mut self) -> bool {
         let total_load = self.work.load(None);
         if total_load >= self.slot_count {
             return false;
         }
-        let queued = |build: &mut Build| Some((build.request, build.first_queued()?));
-        let heads: Vec<_> = self.work.builds.values_mut().filter_map(queued).collect();
-        let candidates = heads.into_iter().filter_map(|(request, (step, cause))| {
+        let queued = |build: &mut Build| (build.request, build.first_queued());
+        let heads: Vec<_> = self.work.builds.values_mut().map(queued).collect();
+        let candidates = heads.into_iter().filter_map(|(request, head)| {
+            let paused = self.work.first_resumable(request).map(Candidate::Paused);
+            let candidate = paused.or(head.map(|(step, cause)| Candidate::Queued(step, cause)))?;
             let (build, load) = (&self.work.builds[&request], self.work.load(Some(request)));
             let limit = build.policy.parallelism.clamp(1, self.slot_count);
-            let weight = build.plan.steps[step].weight.min(limit);
+            let weight = match candidate {
+                Candidate::Paused(run) => self.work.runs[&run].weight,
+                Candidate::Queued(step, _) => build.plan.steps[step].weight,
+            };
+            let weight = weight.min(limit);
             let fits = load + weight <= limit && total_load + weight <= self.slot_count;
             let rank = (build.stage == Stage::Continuing, load, build.last_turn, build.sequence);
-            (load < limit && (fits || build.policy.oversubscribes)).then_some((rank, request, step, cause, weight))
+            (load < limit && (fits || build.policy.oversubscribes)).then_some((rank, request, candidate, weight))
         });
-        let Some((_, request, step, cause, weight)) = candidates.min_by_key(|&(rank, ..)| rank) else { return false };
-        match self.work.obstacle(&self.work.builds[&request], step) {
-            Some(obstacle) => self.work.build(request).set_state(step, State::Parked(obstacle)),
-            None => self.start(request, step, cause, weight),
+        let Some((_, request, candidate, weight)) = candidates.min_by_key(|&(rank, ..)| rank) else { return false };
+        match candidate {
+            Candidate::Paused(id) => {
+                self.set_phase(id, Phase::Active);
+                self.actions.push_back(Action::Resume { run: id });
+            }
+            Candidate::Queued(step, cause) => match self.work.obstacle(&self.work.builds[&request], step) {
+                Some(obstacle) => self.work.build(request).set_state(step, State::Parked(obstacle)),
+                None => self.start(request, step, cause, weight),
+            },
         }
         true
     }
@@ -280,8 +299,8 @@ impl Scheduler {
         }
     }
 
-    pub fn run_exited(&mut self, id: RunId) {
-        self.work.runs.entry(id).and_modify(|run| run.phase = Phase::Exited);
+    pub fn set_phase(&mut self, id: RunId, phase: Phase) {
+        self.work.runs.entry(id).and_modify(|run| run.phase = phase);
     }
 
     pub fn run_ended(&mut self, id: RunId, result: RunResult) {

@@ -62,6 +62,14 @@ pub enum Event {
     InputsMoved {
         run: RunId,
     },
+    /// The run waits for another machine, with no process, so its slot is free meanwhile.
+    RunPaused {
+        run: RunId,
+    },
+    /// A paused run needs a slot again, and is answered with [`Action::Resume`] unless it is stopped first.
+    RunWantsSlot {
+        run: RunId,
+    },
     /// The run's processes are gone, so its slot is free.
     RunExited {
         run: RunId,
@@ -115,6 +123,10 @@ pub enum Action {
         request: RequestId,
         step: usize,
         may_restore: bool,
+    },
+    /// The paused run has a slot again.
+    Resume {
+        run: RunId,
     },
     /// Nobody needs the run now that `request` is cancelled.
     Stop {

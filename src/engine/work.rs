@@ -37,6 +37,10 @@ pub(super) struct Run {
 pub(super) enum Phase {
     /// It holds a slot.
     Active,
+    /// It waits for another machine, and holds no slot.
+    Paused,
+    /// It was paused, and goes before the steps of its build that have not started.
+    WantsSlot,
     /// Its inputs and outputs are being looked at.
     Exited,
     /// Its outputs are final, and are being archived.
@@ -101,6 +105,16 @@ impl Work {
     pub fn load(&self, request: Option<RequestId>) -> u32 {
         let counts = |run: &&Run| run.phase == Phase::Active && request.is_none_or(|request| run.serves(request));
         self.runs.values().filter(counts).map(|run| run.weight).sum()
+    }
+
+    /// The oldest run that wants a slot, among those that count against the request's parallelism first.
+    pub fn first_resumable(&self, request: RequestId) -> Option<RunId> {
+        let is_resumable = |run: &Run| {
+            run.phase == Phase::WantsSlot
+                && !run.is_stopping
+                && run.subscribers.first().is_some_and(|it| it.0 == request)
+        };
+        self.runs.iter().find(|(_, run)| is_resumable(run)).map(|(&id, _)| id)
     }
 
     /// What keeps a queued step from starting although a slot is free.

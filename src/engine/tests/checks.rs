@@ -27,6 +27,12 @@ impl Daemon {
                 assert!(self.runs.values().all(|run| run.operation != operation), "touched the files of a run");
             }
             Action::Start { request, step, .. } => self.check_start(request, step),
+            Action::Resume { run } => {
+                let run = &self.runs[&run];
+                assert!(run.is_paused && !run.is_stopped, "resumed a run that wants no slot");
+                let load: u32 = self.active_runs().map(|run| run.weight).sum();
+                assert!(load < self.slot_count, "resumed with no free slot");
+            }
             Action::Stop { run, .. } => {
                 let wants = |client: &Client| !client.is_cancelled && client.attached.values().any(|it| it.0 == run);
                 let mut planned = self.clients.iter().filter(|client| client.stage == Stage::Planned);
@@ -95,12 +101,15 @@ impl Daemon {
                 "two commands in a project"
             );
         }
-        let active = || self.runs.values().filter(|run| run.status.is_none());
-        let load: u32 = active().map(|run| run.weight).sum();
-        let own_load: u32 = active().filter(|run| run.request == request).map(|run| run.weight).sum();
+        let load: u32 = self.active_runs().map(|run| run.weight).sum();
+        let own_load: u32 = self.active_runs().filter(|run| run.request == request).map(|run| run.weight).sum();
         let limit = policy.parallelism.min(self.slot_count);
         let needed = if policy.oversubscribes { 1 } else { wanted.weight.min(limit) };
         assert!(load + needed <= self.slot_count && own_load + needed <= limit, "started with no free slot");
+    }
+
+    fn active_runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.values().filter(|run| run.status.is_none() && !run.is_paused)
     }
 
     fn check_dependencies_first(&self, client: &Client, operation: usize) {

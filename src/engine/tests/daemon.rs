@@ -23,6 +23,8 @@ pub struct Daemon {
     pub clients: Vec<Client>,
     /// The runs that are not closed yet.
     pub runs: BTreeMap<RunId, Run>,
+    /// How long the next run of an operation waits for another machine before its script starts.
+    pub pauses_ms: BTreeMap<usize, u64>,
     pub inspection_count: usize,
     pub lock: Option<Holder>,
     /// The time and operation of every start, and every state entered.
@@ -50,6 +52,7 @@ pub struct Run {
     /// What the script makes of what it has read.
     pub product: Output,
     pub is_stopped: bool,
+    pub is_paused: bool,
     /// Known once it has exited.
     pub status: Option<Status>,
     pub has_ended: bool,
@@ -60,6 +63,7 @@ enum Task {
     Plan(RequestId),
     Finish(RequestId),
     Inspect(RequestId, usize),
+    WantSlot(RunId),
     Read(RunId),
     Exit(RunId),
     End(RunId),
@@ -82,6 +86,7 @@ impl Daemon {
             chaos: None,
             clients: Vec::new(),
             runs: BTreeMap::new(),
+            pauses_ms: BTreeMap::new(),
             inspection_count: 0,
             lock: None,
             starts: Vec::new(),
@@ -234,6 +239,7 @@ impl Daemon {
                 self.disk.files[operation].skip_file = None;
             }
             Action::Start { run, request, step, may_restore } => self.start(run, request, step, may_restore),
+            Action::Resume { run } => self.pause_or_execute(run),
             Action::Stop { run: id, .. } => {
                 let run = self.runs.get_mut(&id).unwrap();
                 if run.status.is_none() {
@@ -294,6 +300,7 @@ impl Daemon {
             is_exposed: false,
             product: None,
             is_stopped: false,
+            is_paused: false,
             status: None,
             has_ended: false,
         };
@@ -301,9 +308,21 @@ impl Daemon {
             self.tell(Event::InputsMoved { run: id });
         }
         self.runs.insert(id, run);
-        self.starts.push((self.now_ms, operation));
         self.disk.files[operation].skip_file = None;
         self.disk.write_output(operation, None);
+        self.pause_or_execute(id);
+    }
+
+    fn pause_or_execute(&mut self, id: RunId) {
+        let operation = self.runs[&id].operation;
+        let by_chance_ms = self.happens(15).then_some(id.0 % 4 * 7);
+        let pause_ms = self.pauses_ms.remove(&operation).or(by_chance_ms);
+        self.runs.get_mut(&id).unwrap().is_paused = pause_ms.is_some();
+        if let Some(pause_ms) = pause_ms {
+            self.tell(Event::RunPaused { run: id });
+            return self.schedule(pause_ms, Task::WantSlot(id));
+        }
+        self.starts.push((self.now_ms, operation));
         let duration_ms = self.disk.operations[operation].duration_ms;
         let reading_ms = self.chaos.as_mut().map_or(0, |random| random.next_u64() % duration_ms);
         self.schedule(reading_ms, Task::Read(id));
@@ -338,6 +357,10 @@ impl Daemon {
                 self.inspection_count -= 1;
                 self.tell(Event::Inspected { key, evidence });
             }
+            Task::WantSlot(id) if self.runs.get(&id).is_some_and(|run| run.status.is_none()) => {
+                self.tell(Event::RunWantsSlot { run: id });
+            }
+            Task::WantSlot(_) => {}
             Task::Read(id) => {
                 let Some(run) = self.runs.get_mut(&id) else { return };
                 let parameter = self.clients[run.request.0 as usize].command.parameter;

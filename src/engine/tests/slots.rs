@@ -58,3 +58,23 @@ fn the_longest_remaining_path_goes_first_by_count_and_then_by_recorded_durations
     daemon.run("rebuild");
     assert_eq!(daemon.starts(), "slow@0 lib@50 app@60");
 }
+
+#[test]
+fn a_paused_run_lends_its_slot_and_gets_the_next_free_one() {
+    let mut daemon = workspace(1, "a, b, c, app: a");
+    daemon.pauses_ms.insert(daemon.index("a"), 5);
+    daemon.run("build");
+    assert_eq!(daemon.starts(), "b@0 a@10 c@20 app@30");
+}
+
+#[test]
+fn a_run_that_is_stopped_while_it_wants_a_slot_gets_none() {
+    let mut daemon = workspace(1, "a, b");
+    daemon.pauses_ms.insert(daemon.index("a"), 5);
+    let (first, second) = (daemon.ask("build --to=a"), daemon.ask("build --to=b"));
+    daemon.advance(9);
+    daemon.cancel(first);
+    daemon.finish();
+    assert_eq!(daemon.starts(), "b@0");
+    assert_eq!([daemon.results(first), daemon.results(second)], ["a:Aborted", "b:Success"]);
+}
