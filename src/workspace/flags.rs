@@ -87,7 +87,16 @@ impl Grammar {
             (_, Some((name, rest))) if name != "--" && !rest.is_empty() => (name, Some(rest)),
             _ => (argument, None),
         };
-        Ok((self.named(name)?, attached))
+        let parameter = self.named(name)?;
+        // Rush loses the value after a shortened name.
+        if attached.is_some()
+            && name.starts_with("--")
+            && name != parameter.long_name
+            && parameter.kind != ParameterKind::Flag
+        {
+            return Err(malformed(format!("Write {} in full before \"=\".", parameter.long_name)));
+        }
+        Ok((parameter, attached))
     }
 
     fn named(&self, name: &str) -> Result<&Rc<Parameter>, FlagError> {

@@ -32,7 +32,8 @@ fn arguments_become_words_of_the_command() {
     for (line, expected) in [
         ("build", "make "),
         ("-d -q build --text a~$B -x --prod", "make --prod --text a $B"),
-        ("rebuild -vxoa --mo=safe", "make --prod --mode safe"),
+        ("rebuild -vxoa --mo safe", "make --prod --mode safe"),
+        ("build --mo=safe", "exit 2: Write --mode in full before \"=\"."),
         ("build -vo a --text 1 --text=-2 --w", "exit 2: Unknown parameter \"--w\"."),
         ("build --watch --text 1 --text=-2", "make --text -2"),
         ("build --item 2 --count 007x --item 1", "make --count 7 --item 2 --item 1"),
