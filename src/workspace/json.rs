@@ -127,6 +127,9 @@ impl Fault {
                 "Rush does not allow a byte order mark in this file".to_owned()
             }
             Some((1, 1 | 2)) if text.contains('\0') => "the file is not UTF-8 text".to_owned(),
+            _ if Dialect::Json5.decode::<Document>(text).is_ok() => {
+                format!("{}; Rush reads this file as strict JSON, with no comments or trailing commas", self.cause)
+            }
             _ => self.cause.replacen("EOF", "the file ends", 1).replacen("ends parsing", "ends while parsing", 1),
         };
         Self { cause, ..self }
@@ -203,7 +206,11 @@ impl<'de> Visitor<'de> for Nested {
     }
 
     /// JavaScript does not tell `2.0` from `2`.
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {
+        // A `Value` would make it null, which reads as if the key were not there.
+        if !value.is_finite() {
+            return Err(E::custom("expected a finite number"));
+        }
         Ok(if f64::from(value as i32) == value { (value as i32).into() } else { value.into() })
     }
 

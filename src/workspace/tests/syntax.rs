@@ -33,7 +33,10 @@ fn json_reads_like_rush_or_says_where_it_is_broken() {
         (Json5, "\u{fffd}\u{fffd}{\0}\0", "f:1:1: the file is not UTF-8 text"),
         (Json5, &deep, "f:1:101: nested deeper than the limit of 100 levels"),
         (Strict, &deep, "…nested deeper than the limit of 100 levels…"),
-        (Strict, "{\"count\": 1,\n}", "f:2:1: trailing comma"),
+        (Strict, "{\"count\": 1,\n}", "…f:2:1: trailing comma; Rush reads this file as strict JSON…"),
+        (Strict, "// note\n{}", "…f:1:1: expected value; Rush reads this file as strict JSON…"),
+        (Json5, "{count: Infinity}", "f:1:9: expected a finite number"),
+        (Json5, "{count: 010}", "…f:1:…"),
         (Strict, "\u{feff}{}", "f:1:1: Rush does not allow a byte order mark in this file"),
     ] {
         let outcome = match json::parse::<Counted>(dialect, Path::new("f"), text) {
