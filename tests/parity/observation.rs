@@ -106,9 +106,14 @@ fn collect_files(folder: &Path, prefix: &str, files: &mut BTreeMap<String, Strin
             || prefix.ends_with("/rush-logs/") && !name.contains(".cache.")
             || prefix.contains("/dist")
         {
-            files.insert(path, fs::read_to_string(entry.path()).unwrap());
+            files.insert(path, without_our_key(fs::read_to_string(entry.path()).unwrap()));
         }
     }
+}
+
+/// Our skip files end with a key for the declared variables, which Rush ignores.
+fn without_our_key(text: String) -> String {
+    text.split_once(",\n  \"rushdVariables\"").map(|(before, _)| format!("{before}\n}}\n")).unwrap_or(text)
 }
 
 fn summary(stdout: &str) -> BTreeMap<String, Vec<String>> {
