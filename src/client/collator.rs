@@ -167,6 +167,10 @@ impl Collator {
         console.print(stream, format_args!("{}\n", self.palette.paint(status_color(finished.status), line)));
     }
 
+    pub fn has_open_line(&self) -> bool {
+        self.blocks.iter().any(|block| block.has_open_line)
+    }
+
     fn position(&self, name: &str) -> Option<usize> {
         self.blocks.iter().position(|block| *block.name == *name)
     }

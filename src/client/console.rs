@@ -31,6 +31,7 @@ pub struct Console {
     buffer: Vec<u8>,
     buffered_stream: Stream,
     is_broken: [bool; 2],
+    has_overlay: bool,
     /// The signal that cancelled the request, and when.
     pub cancelled: Option<(Signal, Instant)>,
 }
@@ -39,7 +40,15 @@ impl Console {
     pub fn new(daemon: UnixStream) -> io::Result<Self> {
         let signals = Signals::catch(&STOP_SIGNALS)?;
         let (buffer, buffered_stream) = (Vec::new(), Stream::Stdout);
-        Ok(Self { signals, daemon, buffer, buffered_stream, is_broken: [false; 2], cancelled: None })
+        Ok(Self {
+            signals,
+            daemon,
+            buffer,
+            buffered_stream,
+            is_broken: [false; 2],
+            has_overlay: false,
+            cancelled: None,
+        })
     }
 
     pub fn send(&self, frame: &[u8]) {
@@ -74,7 +83,26 @@ impl Console {
         if bytes.len() > BUFFER_BYTES { self.write_through(stream, bytes) } else { self.buffer.extend(bytes) }
     }
 
+    /// Draws below the cursor of a terminal, over the last drawing. The next output erases it.
+    pub fn overlay(&mut self, drawing: &str) {
+        self.has_overlay = false;
+        self.write(Stream::Stdout, drawing.as_bytes());
+        self.has_overlay = true;
+    }
+
+    pub fn has_overlay(&self) -> bool {
+        self.has_overlay
+    }
+
+    pub fn erase_overlay(&mut self) {
+        if std::mem::take(&mut self.has_overlay) {
+            // Erasing a whole screen from its first cell would copy it into the history of some terminals.
+            self.write(Stream::Stdout, b"\r\x1b[K\n\x1b[J\x1b[A");
+        }
+    }
+
     fn make_room(&mut self, stream: Stream, length: usize) {
+        self.erase_overlay();
         if stream != self.buffered_stream || self.buffer.len() + length > BUFFER_BYTES {
             self.flush();
             self.buffered_stream = stream;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
 
+use super::doctor::examine;
 use super::launch::connect_or_launch;
 use super::link::{Heard, Link, wait};
 use super::options::Control;
@@ -64,6 +65,7 @@ impl Controller<'_> {
             Control::Stop => self.stop(),
             Control::Restart => self.stop().and_then(|_| self.start()),
             Control::Cancel => self.cancel(),
+            Control::Doctor => self.doctor(),
             Control::Logs { follow } => self.logs(follow),
             Control::Status { json, watch: false } => self.status(json),
             Control::Status { json, watch: true } => self.watch(json),
@@ -134,6 +136,12 @@ impl Controller<'_> {
         }
         self.await_status(None, |status| !matches!(status.workspace.state, Phase::Draining | Phase::Cleanup))?;
         say(&format!("Cancelled {}.", counted(operation_count, "continuing operation")), 0)
+    }
+
+    fn doctor(&self) -> Outcome {
+        let daemon = self.ask_status(false).map(|answer| answer.map(|(_, status)| status));
+        let (report, exit_code) = examine(self.root, self.environment, daemon);
+        say(report.trim_end(), exit_code)
     }
 
     fn status(&self, json: bool) -> Outcome {

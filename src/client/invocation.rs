@@ -6,11 +6,13 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use super::chronicle::Chronicle;
 use super::console::REQUEST_ID;
+use super::events::Event;
 use super::hand_over::native_command;
 use super::link::Link;
 use super::options::{Options, is_on};
-use super::session::{Session, Turn};
+use super::session::{Session, Style, Turn};
 use super::{attached, launch, terminal_script};
 use crate::base::{Environment, Result, bail, error};
 use crate::protocol::wording::{Palette, printable};
@@ -25,7 +27,8 @@ use crate::workspace::{Routine, built_in_takes_lock, is_built_in_action};
 const SUCCESSION_TIME_MAX: Duration = Duration::from_secs(15);
 const SUCCESSION_RETRY_DELAY: Duration = Duration::from_millis(10);
 
-pub struct Invocation {
+pub struct Invocation<'a> {
+    pub chronicle: &'a mut Chronicle,
     pub options: Options,
     pub kind: InvocationKind,
     pub argv: Vec<String>,
@@ -41,9 +44,10 @@ enum Attempt {
     Passed(Fallback, String),
 }
 
-impl Invocation {
+impl Invocation<'_> {
     /// Returns the exit code.
-    pub fn run(&self) -> Result<u8> {
+    pub fn run(&mut self) -> Result<u8> {
+        self.chronicle.keeps_colors = self.options.json && self.style().palette.has_color;
         let name = RequestStart::command_name_of(&self.argv);
         let is_rushx = self.kind == InvocationKind::Rushx;
         let is_built_in = !is_rushx && is_built_in_action(name);
@@ -51,7 +55,7 @@ impl Invocation {
             let reason = (!self.options.native).then(|| format!("\"{name}\" is built into Rush"));
             return self.hand_over(reason, !is_rushx && (!is_built_in || built_in_takes_lock(name)));
         }
-        if is_rushx && has_terminal() {
+        if is_rushx && self.runs_scripts() {
             let mut run =
                 terminal_script::resolve_rushx(self.root.as_deref(), &self.cwd, &self.argv, self.environment.clone())?;
             return match run.hand_over.take() {
@@ -62,8 +66,10 @@ impl Invocation {
         if !is_rushx && self.root.is_none() {
             bail!("Unable to find rush.json configuration file in or above {}", self.cwd.display());
         }
-        let (started, mut endpoint) =
-            (Instant::now(), self.endpoint().filter(|_| self.options.uses_daemon(&self.environment)));
+        // A page of help is no reason to leave a daemon behind.
+        let is_help = name.is_empty() || (!is_rushx && self.argv.iter().any(|word| word == "-h" || word == "--help"));
+        let uses_daemon = self.options.uses_daemon(&self.environment) && !is_help;
+        let (started, mut endpoint) = (Instant::now(), self.endpoint().filter(|_| uses_daemon));
         loop {
             let attempt = match &endpoint {
                 Some(endpoint) => self.ask_daemon(endpoint)?,
@@ -79,7 +85,8 @@ impl Invocation {
                 }
                 Attempt::Passed(Fallback::Alone, _) => endpoint = None,
                 Attempt::Passed(Fallback::NoDaemon | Fallback::Successor, reason) => {
-                    notify(&format!("running without the daemon: {reason}"));
+                    let message = &format!("running without the daemon: {reason}");
+                    self.notify(message, &Event::Notice { message });
                     endpoint = None;
                 }
             }
@@ -90,7 +97,7 @@ impl Invocation {
         self.root.as_ref().map(|root| Endpoint::new(Endpoint::runtime_folder(&self.environment), root))
     }
 
-    fn ask_daemon(&self, endpoint: &Endpoint) -> Result<Attempt> {
+    fn ask_daemon(&mut self, endpoint: &Endpoint) -> Result<Attempt> {
         let root = self.root.as_ref().unwrap_or(&self.cwd);
         let stream = match launch::connect_or_launch(endpoint, root, &self.environment) {
             Ok(stream) => stream,
@@ -103,19 +110,19 @@ impl Invocation {
         })
     }
 
-    fn ask_private_engine(&self) -> Result<Attempt> {
+    fn ask_private_engine(&mut self) -> Result<Attempt> {
         let (stream, engine) = launch::private_engine(self.root.as_ref().unwrap_or(&self.cwd))?;
         let link = Link::open(stream, Some(engine), &self.request(self.details(), false))?;
         self.attend(link)?.ok_or_else(|| error!("The build engine was killed in the middle of this command."))
     }
 
     /// `None` if the other side vanished after the request had started.
-    fn attend(&self, link: Link) -> Result<Option<Attempt>> {
-        let mut session = Session::new(link, self.palette())?;
+    fn attend(&mut self, link: Link) -> Result<Option<Attempt>> {
+        let mut session = Session::new(link, self.style(), self.chronicle)?;
         loop {
             return Ok(Some(match session.next_turn()? {
                 Turn::Started => continue,
-                Turn::Ended(exit_code) => Attempt::Ended(exit_code),
+                Turn::Ended(exit_code) => Attempt::Ended(session.end(exit_code)?),
                 Turn::RunScript(script) => {
                     Attempt::Ended(session.hold_while(|| terminal_script::perform(Routine::global(script)))?)
                 }
@@ -131,31 +138,46 @@ impl Invocation {
         }
     }
 
-    fn hand_over(&self, reason: Option<String>, takes_lock: bool) -> Result<u8> {
+    fn hand_over(&mut self, reason: Option<String>, takes_lock: bool) -> Result<u8> {
         if let Some(reason) = reason {
             if self.options.dry_run {
                 bail!("--dry-run has no plan to show, because native Rush would run this: {reason}");
             }
-            notify(&format!("handing over to native Rush: {reason}"));
+            self.notify(&format!("handing over to native Rush: {reason}"), &Event::HandOver { reason: &reason });
+        } else {
+            self.chronicle.tell(&Event::HandOver { reason: "--native was given" });
         }
         let mut command = native_command(self.kind, &self.argv, self.root.as_deref(), &self.cwd, &self.environment)?;
+        if self.options.json {
+            command.stdout(io::stderr());
+        }
         let daemon = self.endpoint().filter(|_| takes_lock).and_then(|endpoint| endpoint.connect().ok()?);
         if let Some(stream) = daemon {
-            let details = ClientDetails { runs_native_rush: true, ..ClientDetails::default() };
-            let mut session = Session::new(Link::open(stream, None, &self.request(details, true))?, self.palette())?;
+            let details = ClientDetails { runs_native_rush: true, ..self.details() };
+            let link = Link::open(stream, None, &self.request(details, true))?;
+            let mut session = Session::new(link, self.style(), self.chronicle)?;
             match session.next_turn()? {
                 Turn::Started => return session.hold_while(|| attached::run(command).map(attached::Ending::exit_code)),
-                Turn::Ended(exit_code) => return Ok(exit_code),
+                Turn::Ended(exit_code) => return session.end(exit_code),
                 // Without a daemon, Rush's own lock is all that there is to wait for.
                 Turn::RunScript(_) | Turn::Rejected(_) | Turn::Lost { .. } => {}
             }
+        }
+        if self.chronicle.is_kept() {
+            return attached::run(command).map(attached::Ending::exit_code);
         }
         Err(error!("cannot run {}: {}", command.get_program().to_owned().display(), command.exec()))
     }
 
     fn details(&self) -> ClientDetails {
         let Options { explain, dry_run, .. } = self.options;
-        ClientDetails { runs_scripts: has_terminal(), explain, dry_run, ..ClientDetails::default() }
+        ClientDetails {
+            runs_scripts: self.runs_scripts(),
+            wants_clock: self.chronicle.is_kept(),
+            explain,
+            dry_run,
+            ..ClientDetails::default()
+        }
     }
 
     fn request(&self, details: ClientDetails, has_daemon: bool) -> Message {
@@ -173,7 +195,7 @@ impl Invocation {
             environment: self.environment.clone(),
             terminal: Terminal {
                 is_tty: columns.is_some(),
-                supports_color: self.palette().has_color,
+                supports_color: self.style().palette.has_color,
                 columns: columns.map(u32::from),
                 accepts_stdin: true,
                 terminal_requirement: TerminalRequirement::None,
@@ -184,25 +206,28 @@ impl Invocation {
         }))
     }
 
-    fn palette(&self) -> Palette {
+    fn style(&self) -> Style {
         let environment = &self.environment;
+        let is_live = !self.options.json
+            && environment.get("TERM") != Some("dumb")
+            && io::stdout().is_terminal()
+            && io::stderr().is_terminal();
         let has_color = match environment.get("FORCE_COLOR") {
             Some(value) => value.is_empty() || is_on(environment, "FORCE_COLOR"),
-            None => {
-                environment.non_empty("NO_COLOR").is_none()
-                    && environment.get("TERM") != Some("dumb")
-                    && io::stdout().is_terminal()
-                    && io::stderr().is_terminal()
-            }
+            None => is_live && environment.non_empty("NO_COLOR").is_none(),
         };
-        Palette { has_color }
+        Style { palette: Palette { has_color }, is_live }
     }
-}
 
-fn has_terminal() -> bool {
-    io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal()
-}
+    /// Whether a script runs here, on the terminal. With `--json` its output must pass through us instead.
+    fn runs_scripts(&self) -> bool {
+        !self.options.json && (io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal())
+    }
 
-fn notify(text: &str) {
-    let _ = writeln!(io::stderr(), "rushd: {}", printable(text));
+    fn notify(&mut self, text: &str, event: &Event<'_>) {
+        self.chronicle.tell(event);
+        if !self.options.json {
+            let _ = writeln!(io::stderr(), "rushd: {}", printable(text));
+        }
+    }
 }

@@ -1,32 +1,58 @@
 //! The client: arguments, connecting or launching, rendering, terminal scripts and hand-over.
 
 mod attached;
+mod chronicle;
 mod collator;
+mod completion;
 mod console;
 mod control;
+mod doctor;
+mod events;
 mod hand_over;
 mod invocation;
 mod launch;
 mod link;
 mod options;
+mod panel;
 mod session;
 mod status_view;
 mod terminal_script;
+mod trace;
 
 use std::io::{self, Write};
 use std::path::Path;
 
+use self::chronicle::Chronicle;
 use self::control::Controller;
 use self::invocation::Invocation;
 use self::options::{HELP, Options, Task};
-use crate::base::{Context, Environment, Result, error};
-use crate::protocol::Endpoint;
+use self::trace::Trace;
+use crate::base::{Context, Environment, Result, error, now_us};
+use crate::protocol::{Endpoint, InvocationKind};
 use crate::workspace::{Commands, Repository, Sources, find_root, overview};
 
 /// Returns the exit code. `is_rushx` is set when the program was called through a link of that name.
 pub fn main(is_rushx: bool) -> Result<u8> {
-    let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
-    let (options, task) = Options::parse(is_rushx, arguments.collect())?;
+    let arguments = || std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
+    let parsed = Options::parse(is_rushx, arguments().collect());
+    let (is_json, command) = match &parsed {
+        Ok((options, Task::Run { kind, argv })) if options.json || options.trace.is_some() => {
+            let rushx = (*kind == InvocationKind::Rushx).then(|| "rushx".to_owned());
+            (options.json, rushx.into_iter().chain(argv.iter().cloned()).collect())
+        }
+        // Whoever asked for events gets the mistake as one too.
+        Err(_) if !is_rushx && arguments().any(|argument| argument == "--json") => (true, Vec::new()),
+        _ => return parsed.and_then(|(options, task)| perform(options, task, &mut Chronicle::default())),
+    };
+    let mut chronicle = Chronicle::begin(is_json, &command);
+    let outcome = parsed.and_then(|(options, task)| perform(options, task, &mut chronicle));
+    chronicle.time_us = now_us();
+    let outcome = chronicle.end(outcome);
+    chronicle.print();
+    outcome
+}
+
+fn perform(options: Options, task: Task, chronicle: &mut Chronicle) -> Result<u8> {
     let folder = Path::new(".").join(&options.folder);
     let cwd = folder.canonicalize().context(|| format!("The folder {} cannot be used", folder.display()))?;
     let (root, environment) = (find_root(&cwd), Environment::of_this_process());
@@ -34,7 +60,14 @@ pub fn main(is_rushx: bool) -> Result<u8> {
     match task {
         Task::Version => print(concat!("rushd ", env!("CARGO_PKG_VERSION"), "\n")),
         Task::Help => print(&(HELP.to_owned() + &root.and_then(|root| repository_help(&root)).unwrap_or_default())),
-        Task::Run { kind, argv } => Invocation { options, kind, argv, cwd, root, environment }.run(),
+        Task::CompletionScript { shell } => print(completion::script(&shell)?),
+        Task::Complete { line, replaced_by_bash } => {
+            print(&completion::complete(&cwd, &line, replaced_by_bash.as_deref()))
+        }
+        Task::Run { kind, argv } => {
+            chronicle.trace = options.trace.as_ref().map(|path| Trace::create(cwd.join(path))).transpose()?;
+            Invocation { chronicle, options, kind, argv, cwd, root, environment }.run()
+        }
         Task::Control(control) => {
             let root = root
                 .ok_or_else(|| error!("Unable to find rush.json configuration file in or above {}", cwd.display()))?;

@@ -16,6 +16,8 @@ usage: rushd-client [OPTIONS] <rush command> [its arguments]
        rushd-client daemon start | stop | restart | cancel | logs [--follow]
        rushd-client daemon status [--json] [--watch]
        rushd-client daemon wait-idle [--timeout SECONDS]
+       rushd-client daemon doctor
+       rushd-client daemon completion bash | fish | zsh
 
 Options, before the command:
   --no-daemon             Run this one command without leaving a daemon behind
@@ -25,6 +27,8 @@ Options, before the command:
   --no-fail-early         Stay until independent operations have ended too
   --explain               Say why each operation runs
   --dry-run               Print what would run, and run nothing
+  --json                  Print one JSON event per line instead of text
+  --trace FILE            Write a Chrome trace of the command, for Perfetto
   --native                Hand the command to native Rush
   -C DIR                  Start in DIR
   -q, --quiet             Do not show a rushx script before running it
@@ -32,6 +36,18 @@ Options, before the command:
   -h, --help              Show this help, and the commands of the repository
   -V, --version           Show the version
 ";
+
+pub const DAEMON_COMMANDS: [(&str, &str); 9] = [
+    ("cancel", "End the work that continues without a client"),
+    ("completion", "Print the completion script for a shell"),
+    ("doctor", "Say which commands are served, and what is wrong"),
+    ("logs", "Print the daemon's log"),
+    ("restart", "Stop the daemon and start a new one"),
+    ("start", "Start the daemon"),
+    ("status", "Say what the daemon is doing"),
+    ("stop", "Stop the daemon and its work"),
+    ("wait-idle", "Wait until the repository lock is free"),
+];
 
 const CI_MARKERS: [&str; 5] = ["CI", "TF_BUILD", "GITHUB_ACTIONS", "JENKINS_URL", "TEAMCITY_VERSION"];
 
@@ -44,14 +60,27 @@ pub struct Options {
     pub fail_early: Option<bool>,
     pub explain: bool,
     pub dry_run: bool,
+    pub json: bool,
+    pub trace: Option<PathBuf>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Task {
     Help,
     Version,
-    Run { kind: InvocationKind, argv: Vec<String> },
+    Run {
+        kind: InvocationKind,
+        argv: Vec<String>,
+    },
     Control(Control),
+    CompletionScript {
+        shell: String,
+    },
+    /// What those scripts ask.
+    Complete {
+        line: String,
+        replaced_by_bash: Option<String>,
+    },
 }
 
 #[derive(Debug, PartialEq)]
@@ -60,6 +89,7 @@ pub enum Control {
     Stop,
     Restart,
     Cancel,
+    Doctor,
     Logs { follow: bool },
     Status { json: bool, watch: bool },
     WaitIdle { timeout: Option<Duration> },
@@ -69,12 +99,19 @@ impl Options {
     pub fn parse(is_rushx: bool, arguments: Vec<String>) -> Result<(Self, Task)> {
         let mut options = Self::default();
         let arguments = options.take_floating(arguments)?;
-        let task = match is_rushx {
+        let mut task = match is_rushx {
             true => Task::Run { kind: InvocationKind::Rushx, argv: arguments },
             false => options.parse_leading(arguments).map_err(|error| error!("{error}. See rushd-client --help."))?,
         };
         if options.dry_run && (options.native || matches!(task, Task::Run { kind: InvocationKind::Rushx, .. })) {
             bail!("--dry-run is for builds that rushd runs itself");
+        }
+        match &mut task {
+            Task::Run { .. } => {}
+            _ if options.trace.is_some() => bail!("--trace is for Rush commands and rushx"),
+            Task::Control(Control::Status { json, .. }) => *json |= options.json,
+            _ if options.json => bail!("--json is for Rush commands, rushx and daemon status"),
+            _ => {}
         }
         Ok((options, task))
     }
@@ -114,6 +151,8 @@ impl Options {
                 Long("no-fail-early") => self.fail_early = Some(false),
                 Long("explain") => self.explain = true,
                 Long("dry-run") => self.dry_run = true,
+                Long("json") => self.json = true,
+                Long("trace") => self.trace = Some(parser.value()?.into()),
                 Value(command) if command == "daemon" => return parse_control(parser),
                 Value(command) => {
                     let kind = if command == "rushx" { InvocationKind::Rushx } else { InvocationKind::Rush };
@@ -147,6 +186,8 @@ fn parse_control(mut parser: lexopt::Parser) -> Result<Task, lexopt::Error> {
             "stop" => Control::Stop,
             "restart" => Control::Restart,
             "cancel" => Control::Cancel,
+            "doctor" => Control::Doctor,
+            "completion" | "complete" => return parse_completion(verb == "complete", parser),
             "logs" => Control::Logs { follow: false },
             "status" => Control::Status { json: false, watch: false },
             "wait-idle" => Control::WaitIdle { timeout: None },
@@ -169,6 +210,22 @@ fn parse_control(mut parser: lexopt::Parser) -> Result<Task, lexopt::Error> {
         }
     }
     Ok(Task::Control(control))
+}
+
+fn parse_completion(is_question: bool, mut parser: lexopt::Parser) -> Result<Task, lexopt::Error> {
+    let mut values = Vec::new();
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Short('h') | Long("help") => return Ok(Task::Help),
+            Value(value) if is_question || values.is_empty() => values.push(value.to_string_lossy().into_owned()),
+            _ => return Err(argument.unexpected()),
+        }
+    }
+    let mut values = values.into_iter();
+    Ok(match is_question {
+        true => Task::Complete { line: values.next().unwrap_or_default(), replaced_by_bash: values.next() },
+        false => Task::CompletionScript { shell: values.next().ok_or("daemon completion needs bash, fish or zsh")? },
+    })
 }
 
 #[cfg(test)]
@@ -208,6 +265,9 @@ mod tests {
             ("build --no-wait --wait-timeout 1", "exclude each other"),
             ("--bogus build", "--bogus"),
             ("daemon stop --json", "--json"),
+            ("--json daemon stop", "--json is for"),
+            ("--trace t.json daemon status", "--trace is for"),
+            ("daemon completion", "needs bash"),
             ("daemon halt", "\"halt\""),
         ] {
             let message = parse(line).unwrap_err().to_string();

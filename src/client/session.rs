@@ -7,12 +7,15 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::poll::PollFlags;
 
+use super::chronicle::Chronicle;
 use super::collator::Collator;
 use super::console::{Console, REQUEST_ID};
+use super::events::Event;
 use super::link::{Link, wait};
+use super::panel::Panel;
 use crate::base::{Context, Result, bail, error};
 use crate::protocol::wording::{Color, Palette, elapsed, printable};
-use crate::protocol::{Frame, Message, Rejection, RequestResult};
+use crate::protocol::{Frame, Message, Progress, Rejection, RequestResult};
 use crate::reactor::Stream;
 use crate::workspace::Script;
 
@@ -26,14 +29,25 @@ const CANCEL_WAIT: Duration = Duration::from_secs(10);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Session {
+pub struct Session<'a> {
     link: Link,
     console: Console,
     collator: Collator,
-    palette: Palette,
+    chronicle: &'a mut Chronicle,
+    style: Style,
+    /// While a plan is carried out.
+    panel: Option<Panel>,
     has_started: bool,
     has_input_credit: bool,
     wait: Option<Wait>,
+}
+
+/// How output for people looks.
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub palette: Palette,
+    /// Whether both streams go to a terminal that can move its cursor.
+    pub is_live: bool,
 }
 
 struct Wait {
@@ -56,11 +70,21 @@ pub enum Turn {
     },
 }
 
-impl Session {
-    pub fn new(link: Link, palette: Palette) -> Result<Self> {
+impl<'a> Session<'a> {
+    pub fn new(link: Link, style: Style, chronicle: &'a mut Chronicle) -> Result<Self> {
         let console = link.sender().and_then(Console::new).context(|| "cannot catch signals")?;
-        let collator = Collator::new(palette);
-        Ok(Self { link, console, collator, palette, has_started: false, has_input_credit: false, wait: None })
+        let collator = Collator::new(style.palette);
+        Ok(Self {
+            link,
+            console,
+            collator,
+            chronicle,
+            style,
+            panel: None,
+            has_started: false,
+            has_input_credit: false,
+            wait: None,
+        })
     }
 
     /// Keeps the request's admission while the client runs something itself, and then gives it back.
@@ -71,9 +95,31 @@ impl Session {
         result
     }
 
+    /// Ends the command's account here, where a reader that is stuck cannot keep a cancelled client.
+    pub fn end(mut self, exit_code: u8) -> Result<u8> {
+        let outcome = self.chronicle.end(Ok(exit_code));
+        self.flush();
+        outcome
+    }
+
+    fn flush(&mut self) {
+        if !self.chronicle.lines.is_empty() {
+            self.console.write(Stream::Stdout, &self.chronicle.lines);
+            self.chronicle.lines.clear();
+        }
+        self.console.flush();
+    }
+
+    fn close_panel(&mut self) {
+        if let Some(mut panel) = self.panel.take().filter(|_| self.console.has_overlay()) {
+            panel.withdraw(&mut self.console);
+        }
+    }
+
     pub fn next_turn(&mut self) -> Result<Turn> {
         let turn = self.exchange();
-        self.console.flush();
+        self.close_panel();
+        self.flush();
         // Whatever came of a request that the user has cancelled, nothing more is to be tried.
         match (turn?, self.console.cancelled) {
             (Turn::Started | Turn::RunScript(_), Some(_)) => self.next_turn(),
@@ -89,12 +135,27 @@ impl Session {
                 return Ok(turn);
             }
             self.explain_wait();
-            self.console.flush();
+            if let Some(panel) = &mut self.panel {
+                panel.refresh(&mut self.console, self.collator.has_open_line());
+            }
+            self.flush();
             let give_up_at = self.console.cancelled.map(|(_, since)| since + CANCEL_WAIT);
-            let deadline = give_up_at.into_iter().chain(self.wait.as_ref().map(|wait| wait.tell_at)).min();
-            let sources =
-                [Some(self.console.signals()), Some(self.link.as_fd()), self.has_input_credit.then(|| stdin.as_fd())];
-            let [signals, daemon, input] = wait(sources.map(|source| Some((source?, PollFlags::POLLIN))), deadline);
+            let deadlines = [
+                give_up_at,
+                self.wait.as_ref().map(|wait| wait.tell_at),
+                self.panel.as_ref().map(|panel| panel.draw_at),
+            ];
+            let sources = [
+                Some(self.console.signals()),
+                Some(self.link.as_fd()),
+                self.has_input_credit.then(|| stdin.as_fd()),
+                self.panel.as_ref().and_then(Panel::stop_key),
+            ];
+            let [signals, daemon, input, stop_key] =
+                wait(sources.map(|source| Some((source?, PollFlags::POLLIN))), deadlines.into_iter().flatten().min());
+            if let Some(panel) = self.panel.as_mut().filter(|_| stop_key) {
+                panel.withdraw(&mut self.console);
+            }
             if signals {
                 self.console.forward_signals();
             }
@@ -111,6 +172,9 @@ impl Session {
         let misunderstood = |fault| error!("the daemon cannot be understood: {fault}");
         while let Some(frame) = self.link.inbox.next_frame().map_err(misunderstood)? {
             match frame {
+                Frame::Log { stream, id, bytes } if self.chronicle.is_json => {
+                    self.chronicle.output((id != REQUEST_ID).then_some(id), stream, bytes);
+                }
                 Frame::Log { stream, id: REQUEST_ID, bytes } => {
                     self.collator.interrupt(&mut self.console);
                     self.console.write(stream, bytes);
@@ -131,13 +195,27 @@ impl Session {
     }
 
     fn handle(&mut self, message: Message) -> Result<Option<Turn>> {
-        let wait = self.wait.take();
+        if !matches!(message, Message::QueuePosition(_) | Message::Clock { .. } | Message::Estimate { .. }) {
+            self.wait = None;
+            self.chronicle.resume();
+        }
         match message {
+            Message::Clock { time_us } => self.chronicle.time_us = time_us,
+            Message::Estimate { remaining_ms, .. } => {
+                self.panel.iter_mut().for_each(|panel| panel.expect_end_in(remaining_ms));
+            }
             Message::QueuePosition(position) => {
+                position.explanation.iter().for_each(|reason| self.chronicle.wait(reason));
+                let wait = self.wait.take();
                 let (now, told_at) = (Instant::now(), wait.as_ref().and_then(|wait| wait.told_at));
                 let (since, tell_at) =
                     (wait.map_or(now, |wait| wait.since), told_at.map_or(now, |at| at + UPDATE_INTERVAL));
-                self.wait = position.explanation.map(|explanation| Wait { explanation, since, told_at, tell_at });
+                self.wait = position.explanation.filter(|_| !self.chronicle.is_json).map(|explanation| Wait {
+                    explanation,
+                    since,
+                    told_at,
+                    tell_at,
+                });
                 self.explain_wait();
             }
             Message::RequestStarted { .. } => {
@@ -148,15 +226,28 @@ impl Session {
                 return Ok(Some(Turn::RunScript(Script { text, folder: folder.into(), environment })));
             }
             Message::StdinReady { .. } => self.has_input_credit = true,
-            Message::Progress(progress) => {
-                self.collator.progress(&mut self.console, progress).context(|| "cannot hold output back")?;
-            }
+            Message::Progress(progress) => self.progress(progress).context(|| "cannot hold output back")?,
             Message::RequestRejected(rejection) => return Ok(Some(Turn::Rejected(rejection))),
             Message::RequestResult(result) => return Ok(Some(Turn::Ended(self.print_result(&result)))),
             Message::Error { message, .. } => bail!("the daemon refused: {message}"),
             _ => {}
         }
         Ok(None)
+    }
+
+    fn progress(&mut self, progress: Progress) -> io::Result<()> {
+        self.chronicle.progress(&progress);
+        if self.chronicle.is_json {
+            return Ok(());
+        }
+        match progress {
+            Progress::Planned { operation_count, .. } if self.style.is_live => {
+                self.panel = Some(Panel::new(self.style.palette, operation_count));
+            }
+            Progress::Concluded {} => self.close_panel(),
+            _ => self.panel.iter_mut().for_each(|panel| panel.progress(&progress)),
+        }
+        self.collator.progress(&mut self.console, progress)
     }
 
     fn explain_wait(&mut self) {
@@ -180,11 +271,16 @@ impl Session {
     }
 
     fn print_result(&mut self, result: &RequestResult) -> u8 {
+        if self.chronicle.is_json {
+            result.error_message.iter().for_each(|message| self.chronicle.add(&Event::Error { message }));
+            return result.exit_code;
+        }
+        self.close_panel();
         if let Some(usage) = &result.usage {
             self.console.print(Stream::Stdout, format_args!("{}\n", printable(usage)));
         }
         if let Some(message) = &result.error_message {
-            let line = self.palette.paint(Color::Red, format!("ERROR: {}", printable(message)));
+            let line = self.style.palette.paint(Color::Red, format!("ERROR: {}", printable(message)));
             self.console.print(Stream::Stderr, format_args!("{line}\n"));
         }
         if let (Some(waited), Some(executed)) = (result.waited_ms, result.executed_ms) {

@@ -53,6 +53,7 @@ pub struct Caller {
     pub environment: Environment,
     pub umask: Mode,
     pub palette: Palette,
+    pub columns: Option<u32>,
     pub admission: Admission,
     pub fails_early: bool,
     pub details: ClientDetails,

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use super::plain::PlainReporter;
+use crate::base::now_us;
 use crate::engine::RequestId;
 use crate::protocol::{
     EXTENSION, EventSequence, Fault, Frame, Inbox, Message, PROTOCOL_VERSION, Progress, RequestStart, Subscription,
@@ -48,6 +49,7 @@ pub enum Demand {
     InputEnd {
         request: RequestId,
     },
+    Estimate(RequestId),
     Ping(ConnectionId),
     Status(ConnectionId),
     CancelContinuing(ConnectionId),
@@ -84,6 +86,7 @@ struct Session {
     request: Option<(RequestId, String)>,
     used_ids: HashSet<String>,
     watches_status: bool,
+    wants_clock: bool,
     plain: PlainReporter,
 }
 
@@ -124,6 +127,7 @@ impl Clients {
             request: None,
             used_ids: HashSet::new(),
             watches_status: false,
+            wants_clock: false,
             plain: PlainReporter::new(EventSequence::new(format!("{}-{}", std::process::id(), id.0))),
         };
         let socket = Socket::new(mio::net::UnixStream::from_std(stream), Backlog::new(self.spill_folder.clone()));
@@ -292,7 +296,9 @@ impl Connection {
     }
 
     fn queue(&mut self, add: impl FnOnce(&mut Backlog) -> io::Result<()>) {
-        if let Err(error) = add(&mut self.socket.outbox) {
+        let outbox = &mut self.socket.outbox;
+        let clock = self.session.wants_clock.then(|| Message::Clock { time_us: now_us() }.encode());
+        if let Err(error) = clock.map_or(Ok(()), |frame| outbox.push(frame)).and_then(|()| add(outbox)) {
             log::warn!("dropping the client with pid {}, whose output cannot be kept: {error}", self.session.pid);
             self.session.stage = Stage::Gone;
         }
@@ -382,6 +388,9 @@ impl Session {
                 });
             }
             Message::StdinEnd { request_id } => return self.about(&request_id, |request| Demand::InputEnd { request }),
+            Message::GetEstimate { request_id } if self.is_extended() => {
+                return self.about(&request_id, Demand::Estimate);
+            }
             Message::Ping {} => Demand::Ping(id),
             Message::Shutdown {} => Demand::Shutdown(id),
             Message::GetStatus { watch } if self.is_extended() => {
@@ -424,6 +433,7 @@ impl Session {
         let sends_input = start.terminal.accepts_stdin && subscription.supports_input_lifecycle;
         let peer = Peer { pid: self.pid, is_extended: self.is_extended(), sends_input };
         start.client.take_if(|_| !peer.is_extended);
+        self.wants_clock = start.client.as_ref().is_some_and(|details| details.wants_clock);
         Ok(Meaning::Demand(Demand::Start { request, peer, start }))
     }
 }

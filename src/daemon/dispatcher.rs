@@ -101,6 +101,12 @@ impl Dispatcher {
         }
     }
 
+    pub fn estimate(&mut self, id: RequestId) {
+        let report = self.requests.get_mut(&id).and_then(|request| request.build()?.report());
+        let remaining_ms = report.and_then(|report| report.remaining_ms(&self.services.engine));
+        self.services.clients.send(id, |request_id| Message::Estimate { request_id, remaining_ms });
+    }
+
     pub fn status(&mut self) -> Message {
         let (board, mut view) = self.view();
         board.answer(&mut view)

@@ -7,6 +7,7 @@ mod clients;
 mod configuration;
 mod dispatcher;
 mod ending;
+mod estimate;
 mod explain;
 mod lineage;
 mod lock;
@@ -26,6 +27,7 @@ mod run;
 mod run_output;
 mod services;
 mod status;
+mod timeline;
 mod turn;
 mod worker;
 

@@ -164,12 +164,7 @@ pub fn strategy(repository: &Repository, caller: &Caller, build: &Build) -> Resu
 }
 
 fn check_pnpm_sync(blueprint: Rc<Blueprint>) -> Result<Rc<Blueprint>, GraphError> {
-    let runs = |&step: &usize| blueprint.operation(step).enabled && blueprint.operation(step).command.is_some();
-    let mut projects = (0..blueprint.parts.len()).filter(runs).map(|step| blueprint.project(step));
-    match projects.find(|project| project.needs_pnpm_sync(&blueprint.repository)) {
-        Some(project) => Err(GraphError::HandOver(format!("{} is injected, and needs pnpm-sync", project.name))),
-        None => Ok(blueprint.clone()),
-    }
+    blueprint.graph.check_pnpm_sync(&blueprint.repository, &blueprint.projects).map(|()| blueprint)
 }
 
 /// The tracker remembers these lists, so doing this in slices keeps the making of a reading short.

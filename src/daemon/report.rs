@@ -7,11 +7,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::clients::Clients;
+use super::estimate::{Outstanding, remaining_ms};
 use super::explain::explain;
 use super::order::Order;
 use super::run::Outcome;
-use crate::base::TextNormalizer;
-use crate::engine::{Cause, RequestId, Status};
+use super::timeline::{Bar, chart};
+use crate::base::{TextNormalizer, now_us};
+use crate::engine::{Cause, Engine, RequestId, Status};
 use crate::protocol::wording::{Color, counted, elapsed, printable, status_color};
 use crate::protocol::{self, Finished, Names, OperationResult, OperationStatus, Progress, RequestResult};
 use crate::reactor::Stream;
@@ -40,6 +42,9 @@ pub struct Report {
     /// Operations that needed no run and are not reported yet. All have the same status.
     passed: Vec<usize>,
     predicted_count: usize,
+    parallelism: u32,
+    /// When each run began for this request. For a timeline, also when a step was found to need none.
+    started_us: HashMap<usize, u64>,
 }
 
 impl Report {
@@ -58,7 +63,15 @@ impl Report {
         }
         clients.print(request, Stream::Stdout, opening);
         let statuses = vec![OperationStatus::Waiting; order.reading.plan.steps.len()];
-        Self { order, statuses, outcomes: HashMap::new(), passed: Vec::new(), predicted_count: 0 }
+        Self {
+            order,
+            statuses,
+            outcomes: HashMap::new(),
+            passed: Vec::new(),
+            predicted_count: 0,
+            parallelism,
+            started_us: HashMap::new(),
+        }
     }
 
     fn request(&self) -> RequestId {
@@ -79,6 +92,7 @@ impl Report {
 
     pub fn started(&mut self, clients: &mut Clients, step: usize, cause: Cause) {
         self.statuses[step] = OperationStatus::Executing;
+        self.started_us.insert(step, now_us());
         let cause = self.order.caller.details.explain.then(|| explain(&self.order.reading, cause));
         self.send(clients, Progress::Started { operation_id: self.order.name(step).clone(), cause });
     }
@@ -114,6 +128,7 @@ impl Report {
             {
                 self.flush(clients);
             }
+            self.started_us.extend(self.order.build.timeline.then(|| (step, now_us())));
             return self.passed.push(step);
         }
         let outcome = self.outcome(step);
@@ -121,6 +136,7 @@ impl Report {
             operation_id: self.order.name(step).clone(),
             status,
             duration_ms: outcome.map_or(0, |outcome| outcome.duration_ms.into()),
+            exited_us: outcome.and_then(|outcome| outcome.exited_us),
             error_message: outcome.and_then(|outcome| outcome.error_message.clone()),
             blocked_by: if let Status::Blocked { by } = settled { Some(self.order.name(by).clone()) } else { None },
             log_file_path: outcome.and_then(|outcome| outcome.log_path.clone()),
@@ -156,6 +172,9 @@ impl Report {
             clients.print(request, Stream::Stdout, format!("{} of {total} would run.\n", self.predicted_count));
             return result;
         }
+        if self.order.build.timeline {
+            clients.print(request, Stream::Stdout, self.timeline());
+        }
         clients.print(request, Stream::Stdout, self.summary());
         let verdict = match result.outcome {
             protocol::Outcome::Failure => Some((Color::Red, "Operations failed.")),
@@ -174,6 +193,27 @@ impl Report {
         let color = if result.exit_code == 0 { Color::Green } else { Color::White };
         clients.print(request, Stream::Stdout, format!("{}\n", palette.paint(color, line)));
         result
+    }
+
+    pub fn remaining_ms(&self, engine: &Engine) -> Option<u64> {
+        let (plan, now_us) = (&self.order.reading.plan, now_us());
+        remaining_ms(plan, self.parallelism, |step| {
+            let is_open = matches!(self.statuses[step], OperationStatus::Waiting | OperationStatus::Executing);
+            let spent_ms = self.started_us.get(&step).map_or(0, |&start_us| now_us.saturating_sub(start_us) / 1000);
+            is_open.then(|| Outstanding { recorded_ms: engine.record(plan.steps[step].key).duration_ms, spent_ms })
+        })
+    }
+
+    fn timeline(&self) -> String {
+        let (blueprint, caller) = (&self.order.reading.blueprint, &self.order.caller);
+        let bar = |&step: &usize| {
+            let (start_us, status) = (*self.started_us.get(&step)?, self.statuses[step]);
+            let exited_us = self.outcome(step).and_then(|outcome| outcome.exited_us);
+            let end_us = if status == OperationStatus::Executing { now_us() } else { exited_us.unwrap_or(start_us) };
+            let phase = &blueprint.operation(step).phase_name;
+            Some(Bar { name: self.order.name(step), phase, status, span_us: start_us..end_us })
+        };
+        chart(blueprint.visible.iter().filter_map(bar).collect(), caller.columns, caller.palette)
     }
 
     fn summary(&self) -> String {

@@ -80,6 +80,7 @@ impl Routing {
             environment,
             umask: inheritance.map_or(Mode::from_bits_truncate(0o022), |inheritance| inheritance.umask),
             palette: Palette { has_color: start.terminal.supports_color },
+            columns: start.terminal.columns,
             admission: start.admission,
             fails_early: start.return_early_on_failure,
             details,

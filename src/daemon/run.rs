@@ -12,7 +12,7 @@ use super::records::{Records, survey_of};
 use super::run_output::RunOutput;
 use super::services::{Owner, Services};
 use super::worker::{self, Worker};
-use crate::base::Result;
+use crate::base::{Result, now_us};
 use crate::engine::{Event, Keep, RequestId, RunId, RunResult, Status};
 use crate::inputs::{GuardId, Survey, Ticket};
 use crate::reactor::{ChildEvent, ChildId, Completion, Exit, Input, Spawn, Stream};
@@ -47,6 +47,8 @@ pub struct Run {
 #[derive(Clone, Default)]
 pub struct Outcome {
     pub duration_ms: u32,
+    /// When it gave up its slot.
+    pub exited_us: Option<u64>,
     pub error_message: Option<String>,
     pub excerpt: String,
     pub log_path: Option<String>,
@@ -178,6 +180,7 @@ impl Run {
     }
 
     fn verify(&mut self, services: &mut Services, records: &mut Records, status: Status) -> Stage {
+        self.draft.exited_us = Some(now_us());
         services.tell(Event::RunExited { run: self.id });
         let ticket = services.tracker.refresh(&self.order.caller.environment);
         Stage::Verifying { status, ticket, outputs: records.guard_outputs(services, &self.order.reading, self.step) }
@@ -278,6 +281,7 @@ impl Run {
             finished_ns: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64,
             duration_ms: self.draft.duration_ms,
         };
+        self.draft.exited_us.get_or_insert_with(now_us);
         self.outcome.get_or_init(|| self.draft.clone());
         services.tell(Event::RunExited { run: self.id });
         services.tell(Event::RunEnded { run: self.id, result });

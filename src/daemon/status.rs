@@ -79,17 +79,18 @@ impl StatusBoard {
         // A change that is undone before the next update must still reach the one who has seen it.
         self.published.take_if(|published| *published != workspace);
         self.published.get_or_insert_with(|| workspace.clone());
-        self.message(workspace)
+        self.message(workspace, view)
     }
 
     fn publish(&mut self, view: &mut View<'_>) {
         let Some(workspace) = view.services.clients.has_status_watchers().then(|| self.workspace(view)) else { return };
         if self.published.replace(workspace.clone()).as_ref() != Some(&workspace) {
-            view.services.clients.tell_status_watchers(&self.message(workspace));
+            let message = self.message(workspace, view);
+            view.services.clients.tell_status_watchers(&message);
         }
     }
 
-    fn message(&self, mut workspace: WorkspaceStatus) -> Message {
+    fn message(&self, mut workspace: WorkspaceStatus, view: &View<'_>) -> Message {
         if self.state == WorkspaceState::Draining {
             workspace.draining_ms = self.since.elapsed().unwrap_or_default().as_millis() as u64;
         }
@@ -99,6 +100,7 @@ impl StatusBoard {
             socket_path: self.socket_path.to_string_lossy().into_owned(),
             uptime_ms: self.uptime_ms(),
             resident_memory_bytes: resident_memory_bytes(),
+            inotify_watches: view.services.tracker.watch_count(),
             workspace,
         }))
     }

@@ -166,6 +166,7 @@ impl Daemon {
             Demand::InputEnd { request } => {
                 return dispatcher.with_performance(request, |performance, services| performance.close_input(services));
             }
+            Demand::Estimate(request) => return dispatcher.estimate(request),
             Demand::Status(connection) => (connection, dispatcher.status()),
             Demand::CancelContinuing(connection) => {
                 (connection, Message::ContinuingCancelled { operation_count: dispatcher.cancel_continuing() })

@@ -70,6 +70,18 @@ pub enum Message {
 
     // The rest are additions.
     Progress(Progress),
+    /// When the frames that follow were made, in microseconds since the Unix epoch.
+    Clock {
+        time_us: u64,
+    },
+    GetEstimate {
+        request_id: String,
+    },
+    /// How long the request's build has left, if its records tell.
+    Estimate {
+        request_id: String,
+        remaining_ms: Option<u64>,
+    },
     /// The client runs this admitted script on its terminal, and then sends `requestCancel`.
     RunScript {
         request_id: String,
@@ -216,6 +228,8 @@ pub struct ClientDetails {
     pub runs_native_rush: bool,
     pub explain: bool,
     pub dry_run: bool,
+    /// Whether `clock` is to precede whatever the daemon sends.
+    pub wants_clock: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -39,6 +39,9 @@ pub struct Finished {
     pub operation_id: Rc<str>,
     pub status: OperationStatus,
     pub duration_ms: u64,
+    /// When its run gave up its slot, in microseconds since the Unix epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exited_us: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_message: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -12,6 +12,8 @@ pub struct DaemonStatus {
     pub socket_path: String,
     pub uptime_ms: u64,
     pub resident_memory_bytes: u64,
+    #[serde(default)]
+    pub inotify_watches: usize,
     pub workspace: WorkspaceStatus,
 }
 

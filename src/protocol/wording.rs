@@ -81,7 +81,15 @@ pub fn status_color(status: OperationStatus) -> Color {
 
 impl Finished {
     pub fn without_run(operation_id: std::rc::Rc<str>, status: OperationStatus) -> Self {
-        Self { operation_id, status, duration_ms: 0, error_message: None, blocked_by: None, log_file_path: None }
+        Self {
+            operation_id,
+            status,
+            duration_ms: 0,
+            exited_us: None,
+            error_message: None,
+            blocked_by: None,
+            log_file_path: None,
+        }
     }
 
     /// The last words of the operation's block, without a newline.

@@ -16,10 +16,15 @@ pub fn unread_bytes(pipe: BorrowedFd<'_>) -> io::Result<usize> {
 
 /// The width of the terminal behind `stream`, if it is one.
 pub fn terminal_columns(stream: BorrowedFd<'_>) -> Option<u16> {
+    terminal_size(stream).map(|(_, columns)| columns)
+}
+
+/// Its rows, and its columns, of which there is at least one.
+pub fn terminal_size(stream: BorrowedFd<'_>) -> Option<(u16, u16)> {
     let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: TIOCGWINSZ writes one `winsize`, and `size` is one.
     let result = unsafe { libc::ioctl(stream.as_raw_fd(), libc::TIOCGWINSZ, &raw mut size) };
-    (result == 0 && size.ws_col > 0).then_some(size.ws_col)
+    (result == 0 && size.ws_col > 0).then_some((size.ws_row, size.ws_col))
 }
 
 /// Closes all but the standard streams. It must run first in a process, before anything opens a descriptor.

@@ -50,6 +50,16 @@ impl Graph {
         operations.shrink_to_fit();
         Ok(Self { operations, selected_projects: selected.len() })
     }
+
+    /// An install changes the answer, but not the graph.
+    pub fn check_pnpm_sync(&self, repository: &Repository, projects: &Projects) -> Result<(), Refusal> {
+        let running = self.operations.iter().filter(|operation| operation.enabled && operation.command.is_some());
+        match running.map(|operation| &projects[operation.project]).find(|project| project.needs_pnpm_sync(repository))
+        {
+            Some(project) => Err(Refusal::HandOver(format!("{} is injected, and needs pnpm-sync", project.name))),
+            None => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -55,7 +55,7 @@ pub struct ScriptRun {
 }
 
 #[derive(Deserialize)]
-struct PackageJson {
+pub(super) struct PackageJson {
     name: String,
     #[serde(rename = "version")]
     _version: String,
@@ -139,7 +139,7 @@ impl Rushx {
     }
 }
 
-fn nearest_package(repository: Option<&Repository>, cwd: &Path) -> Result<(PathBuf, PackageJson)> {
+pub(super) fn nearest_package(repository: Option<&Repository>, cwd: &Path) -> Result<(PathBuf, PackageJson)> {
     for folder in cwd.ancestors() {
         let path = folder.join("package.json");
         if let Some(text) = Sources::default().read(&path)? {
@@ -163,7 +163,7 @@ fn is_malformed(name: &str) -> bool {
 }
 
 impl PackageJson {
-    fn scripts(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub(super) fn scripts(&self) -> impl Iterator<Item = (&str, &str)> {
         let scripts = self.scripts.iter().flatten().filter(|(name, _)| !is_malformed(name));
         scripts.filter_map(|(name, body)| Some((name.as_str(), body.as_str()?)))
     }

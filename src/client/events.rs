@@ -1,0 +1,87 @@
+//! What `--json` prints. docs/formats.md promises these names, so they do not follow changes to the wire.
+
+use serde::Serialize;
+
+use crate::protocol::OperationStatus;
+use crate::reactor::Stream;
+
+/// Goes up when an event or a field is removed or changes its meaning.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Event<'a> {
+    Start {
+        format_version: u32,
+        rushd_version: &'a str,
+        command: &'a [String],
+    },
+    Wait {
+        reason: &'a str,
+    },
+    Resume {
+        waited_ms: u64,
+    },
+    Plan {
+        operation_count: usize,
+    },
+    OperationStart {
+        operation: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cause: Option<&'a str>,
+    },
+    OperationEnd {
+        operation: &'a str,
+        status: &'static str,
+        duration_ms: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        blocked_by: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        log_path: Option<&'a str>,
+    },
+    WouldRun {
+        operation: &'a str,
+        cause: &'a str,
+    },
+    PlanEnd {
+        unfinished_count: usize,
+    },
+    Output {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        operation: Option<&'a str>,
+        stream: &'static str,
+        text: &'a str,
+    },
+    HandOver {
+        reason: &'a str,
+    },
+    Notice {
+        message: &'a str,
+    },
+    Error {
+        message: &'a str,
+    },
+    End {
+        exit_code: u8,
+    },
+}
+
+pub fn status_name(status: OperationStatus) -> &'static str {
+    match status {
+        OperationStatus::Skipped => "skipped",
+        OperationStatus::NoOp => "noOp",
+        OperationStatus::FromCache => "fromCache",
+        OperationStatus::Success => "success",
+        OperationStatus::SuccessWithWarnings => "successWithWarnings",
+        OperationStatus::Aborted => "aborted",
+        OperationStatus::Blocked => "blocked",
+        OperationStatus::Failure => "failure",
+        OperationStatus::Waiting | OperationStatus::Executing => "unfinished",
+    }
+}
+
+pub fn stream_name(stream: Stream) -> &'static str {
+    if stream == Stream::Stdout { "stdout" } else { "stderr" }
+}
