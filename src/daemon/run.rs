@@ -163,6 +163,9 @@ impl Run {
     fn judge(&mut self, services: &mut Services, records: &mut Records, exit: Exit) -> Result<Stage> {
         self.held_open_notice_at = None;
         self.draft.duration_ms = (self.started_at.elapsed().as_millis() as u32).max(1);
+        if let Some(log) = self.output.log.as_mut().filter(|_| !exit.is_success()) {
+            log.failure_line = Some(format!("{exit}\n"));
+        }
         let log = self.output.finish(&mut services.clients).transpose()?;
         let wrote_stderr = log.as_ref().is_some_and(|log| log.wrote_stderr);
         self.draft.excerpt = log.map(|log| log.excerpt).unwrap_or_default();
@@ -171,9 +174,6 @@ impl Run {
         }
         if !exit.is_success() {
             self.draft.error_message = Some(exit.to_string());
-            if !wrote_stderr {
-                self.draft.excerpt += &format!("{exit}\n");
-            }
             return Ok(self.end(services, Status::Failure, None));
         }
         Ok(self.verify(services, records, if wrote_stderr { Status::SuccessWithWarnings } else { Status::Success }))

@@ -52,6 +52,8 @@ pub struct OperationLog {
     without_colors: String,
     wrote_stderr: bool,
     excerpt: Excerpt,
+    /// Ends an excerpt of stdout, where it counts as one of the last lines. It is in none of the files.
+    pub failure_line: Option<String>,
 }
 
 #[derive(Default)]
@@ -88,6 +90,7 @@ impl OperationLog {
             without_colors: String::new(),
             wrote_stderr: false,
             excerpt: Excerpt::default(),
+            failure_line: None,
         })
     }
 
@@ -125,6 +128,7 @@ impl OperationLog {
                 self.add_text(is_stderr, &(text + "\n"));
             }
         }
+        self.failure_line.iter().for_each(|line| self.excerpt.add(false, false, line));
         self.flush();
         self.outcome.map(|()| LogSummary { wrote_stderr: self.wrote_stderr, excerpt: self.excerpt.render() })
     }
@@ -259,6 +263,18 @@ mod tests {
         for (count, omitted) in [(20, ""), (21, "  ...1 line omitted...\n"), (99, "  ...79 lines omitted...\n")] {
             let (text, excerpt) = (lines(0..count, ""), lines(0..10, "") + omitted + &lines(count - 10..count, ""));
             check(&[(false, text.as_bytes())], &text, None, &lines(0..count, "O"), &excerpt);
+        }
+    }
+
+    #[test]
+    fn the_failure_line_is_one_of_the_last_lines_of_stdout() {
+        let (project, ten) = (tempfile::tempdir().unwrap(), "x\n".repeat(10));
+        for (is_stderr, end) in [(false, format!("  ...1 line omitted...\n{}failed\n", &ten[2..])), (true, ten.clone())]
+        {
+            let mut log = OperationLog::create(project.path(), "a.build").unwrap();
+            log.write(is_stderr, ten.repeat(2).as_bytes());
+            log.failure_line = Some("failed\n".to_owned());
+            assert_eq!(log.finish().unwrap().excerpt, ten.clone() + &end);
         }
     }
 
