@@ -13,7 +13,7 @@ use super::doctor::examine;
 use super::launch::connect_or_launch;
 use super::link::{Heard, Link, wait};
 use super::options::Control;
-use super::status_view::{LiveView, NOT_RUNNING, daemon_line, is_free, workspace_lines};
+use super::status_view::{LiveView, NOT_RUNNING, columns, daemon_lines, is_free, workspace_lines};
 use crate::base::{Context, Environment, Error, Result, bail};
 use crate::protocol::wording::counted;
 use crate::protocol::{DaemonStatus, Endpoint, Message, Phase, trusted_peer};
@@ -152,8 +152,8 @@ impl Controller<'_> {
             }
             Some((_, status)) if json => say(&to_json(&status)?, 0),
             Some((_, status)) => {
-                let lines = workspace_lines(&status.workspace, Duration::ZERO, usize::MAX);
-                say(&format!("{}\n{}", daemon_line(&status), lines.join("\n")), 0)
+                let lines = workspace_lines(&status.workspace, Duration::ZERO, columns());
+                say(&format!("{}\n{}", daemon_lines(&status), lines.join("\n")), 0)
             }
         }
     }
@@ -227,7 +227,9 @@ impl Controller<'_> {
     fn logs(&self, follow: bool) -> Outcome {
         let path = self.endpoint.log_path();
         let mut log = match File::open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => bail!("no daemon has run for this workspace yet"),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => bail!(
+                "there is no log yet. Only a daemon that the client has started keeps one; rushd itself prints to stderr."
+            ),
             result => result.context(|| format!("cannot read {}", path.display()))?,
         };
         loop {

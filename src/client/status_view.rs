@@ -17,12 +17,13 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub const NOT_RUNNING: &str = "No daemon is running for this workspace.";
 
-pub fn daemon_line(status: &DaemonStatus) -> String {
+pub fn daemon_lines(status: &DaemonStatus) -> String {
     let (uptime, memory) = (clock(status.uptime_ms), status.resident_memory_bytes as f64 / 1024.0 / 1024.0);
-    format!("Daemon: ready | pid {} | up {uptime} | {memory:.1} MiB | {}", status.pid, printable(&status.socket_path))
+    let socket_path = printable(&status.socket_path);
+    format!("Daemon: ready | pid {} | up {uptime} | {memory:.1} MiB\nSocket: {socket_path}", status.pid)
 }
 
-pub fn lock_phrase(lock: &LockStatus) -> String {
+fn lock_phrase(lock: &LockStatus) -> String {
     let process = || match (lock.pid, &lock.command) {
         (Some(pid), Some(command)) => format!(" (pid {pid}: {})", printable(command)),
         (Some(pid), None) => format!(" (pid {pid})"),
@@ -67,14 +68,34 @@ pub fn workspace_lines(workspace: &WorkspaceStatus, age: Duration, columns: usiz
         lines.push(format!("Scripts: {} running, without the lock", workspace.scripts));
     }
     for failed in &workspace.failed {
-        lines.push(
-            printable(&format!("Failed after its client left: {} (log: {})", failed.name, failed.log_path)).into(),
-        );
+        let line = format!("Failed after its client left: {}, see {}", failed.name, failed.log_path);
+        lines.push(printable(&line).into_owned());
+    }
+    if workspace.failed_count > workspace.failed.len() {
+        lines.push(format!("Failed too: {} more", workspace.failed_count - workspace.failed.len()));
     }
     if is_free(workspace) {
         lines.push("An install can take the lock now, unless another command takes it first.".to_owned());
     }
-    lines
+    lines.iter().flat_map(|line| wrap(line, columns)).collect()
+}
+
+/// Breaks between words only, so that a path can still be copied whole.
+fn wrap(line: &str, columns: usize) -> Vec<String> {
+    let mut rows: Vec<String> = Vec::new();
+    for word in line.split([' ', '\t', '\n']) {
+        match rows.last_mut() {
+            Some(row) if row.chars().count() + word.chars().count() < columns => *row += &format!(" {word}"),
+            Some(_) => rows.push(format!("  {word}")),
+            None => rows.push(word.to_owned()),
+        }
+    }
+    rows
+}
+
+/// The width of stdout. A pipe has no limit.
+pub fn columns() -> usize {
+    terminal_columns(io::stdout().as_fd()).map_or(usize::MAX, usize::from)
 }
 
 pub fn is_free(workspace: &WorkspaceStatus) -> bool {
@@ -121,8 +142,7 @@ impl LiveView {
     }
 
     pub fn draw(&mut self) -> io::Result<()> {
-        let mut stdout = io::stdout().lock();
-        let columns = terminal_columns(stdout.as_fd()).map_or(usize::MAX, usize::from);
+        let (mut stdout, columns) = (io::stdout().lock(), columns());
         let lines = match &self.latest {
             Some((workspace, received_at)) => workspace_lines(workspace, received_at.elapsed(), columns),
             None => vec![NOT_RUNNING.to_owned()],

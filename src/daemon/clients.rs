@@ -51,7 +51,10 @@ pub enum Demand {
     },
     Estimate(RequestId),
     Ping(ConnectionId),
-    Status(ConnectionId),
+    Status {
+        connection: ConnectionId,
+        watch: bool,
+    },
     CancelContinuing(ConnectionId),
     Shutdown(ConnectionId),
 }
@@ -210,6 +213,10 @@ impl Clients {
 
     pub fn answer(&mut self, id: ConnectionId, message: &Message) {
         self.connections.get_mut(&id).map(|connection| connection.push(message.encode()));
+    }
+
+    pub fn set_watching(&mut self, id: ConnectionId, watches_status: bool) {
+        self.connections.entry(id).and_modify(|connection| connection.session.watches_status = watches_status);
     }
 
     pub fn has_status_watchers(&self) -> bool {
@@ -393,10 +400,7 @@ impl Session {
             }
             Message::Ping {} => Demand::Ping(id),
             Message::Shutdown {} => Demand::Shutdown(id),
-            Message::GetStatus { watch } if self.is_extended() => {
-                self.watches_status = watch;
-                Demand::Status(id)
-            }
+            Message::GetStatus { watch } if self.is_extended() => Demand::Status { connection: id, watch },
             Message::CancelContinuing {} if self.is_extended() => Demand::CancelContinuing(id),
             _ => return Err(Fault::control("a client may not send this message now")),
         };

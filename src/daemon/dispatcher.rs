@@ -67,18 +67,15 @@ impl Dispatcher {
         self.requests.values_mut().for_each(|request| request.abort(&mut self.services, reason.clone()));
     }
 
-    /// Returns how many operations the builds without a client had left.
+    /// Returns how many operations were given up. Those that a client still waits for are not.
     pub fn cancel_continuing(&mut self) -> usize {
-        let mut count = 0;
+        let count_before = self.view().1.unfinished().len();
         for (&id, request) in &mut self.requests {
-            if !self.services.clients.is_attended(id)
-                && let Some(report) = request.build().and_then(|build| build.report())
-            {
-                count += report.unfinished().count;
+            if !self.services.clients.is_attended(id) && request.build().and_then(|build| build.report()).is_some() {
                 request.cancel(&mut self.services, Signal::SIGTERM);
             }
         }
-        count
+        count_before.saturating_sub(self.view().1.unfinished().len())
     }
 
     pub fn with_performance(&mut self, id: RequestId, act: impl FnOnce(&mut Performance, &mut Services)) {
@@ -306,9 +303,12 @@ impl Dispatcher {
     fn settle(&mut self, request: RequestId, step: usize, status: Status) {
         let report = report(&mut self.requests, request);
         report.settled(&mut self.services.clients, step, status);
-        if status == Status::Failure && !self.services.clients.is_attended(request) {
+        let part = &report.order.reading.blueprint.parts[step];
+        if status == Status::Skipped {
+            // Native Rush may have built it since it failed here.
+            self.board.failed.remove(&part.key);
+        } else if status == Status::Failure && !self.services.clients.is_attended(request) {
             let log_path = report.outcome(step).and_then(|outcome| outcome.log_path.clone()).unwrap_or_default();
-            let part = &report.order.reading.blueprint.parts[step];
             self.board.failed.insert(part.key, FailedOperation { name: part.name.clone(), log_path });
         }
     }

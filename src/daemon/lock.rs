@@ -37,6 +37,7 @@ impl Lock {
         if self.is_waived {
             return Ok(true);
         }
+        self.rival = None;
         match Lease::acquire(&self.temp_folder, environment) {
             Ok(lease) => self.lease = Some(lease),
             Err(LeaseError::Busy(holder)) => self.await_rival(holder, reactor),
@@ -47,6 +48,7 @@ impl Lock {
 
     /// Returns whether the lock is free.
     pub fn probe(&mut self, reactor: &Reactor) -> bool {
+        self.rival = None;
         Lease::holder(&self.temp_folder).map(|holder| self.await_rival(holder, reactor)).is_none()
     }
 

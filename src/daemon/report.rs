@@ -132,12 +132,18 @@ impl Report {
             return self.passed.push(step);
         }
         let outcome = self.outcome(step);
+        let error_message = match settled {
+            Status::Blocked { by } if self.statuses[by] != OperationStatus::Failure => {
+                Some(format!("\"{}\" had passed, but failed when another build ran it again.", self.order.name(by)))
+            }
+            _ => outcome.and_then(|outcome| outcome.error_message.clone()),
+        };
         let finished = Finished {
             operation_id: self.order.name(step).clone(),
             status,
             duration_ms: outcome.map_or(0, |outcome| outcome.duration_ms.into()),
             exited_us: outcome.and_then(|outcome| outcome.exited_us),
-            error_message: outcome.and_then(|outcome| outcome.error_message.clone()),
+            error_message,
             blocked_by: if let Status::Blocked { by } = settled { Some(self.order.name(by).clone()) } else { None },
             log_file_path: outcome.and_then(|outcome| outcome.log_path.clone()),
         };
@@ -186,7 +192,7 @@ impl Report {
         }
         let remark = match () {
             () if result.aborted => ": cancelled",
-            () if self.outcomes.is_empty() => ": nothing to do",
+            () if self.outcomes.is_empty() && result.exit_code == 0 => ": nothing to do",
             () => "",
         };
         let line = format!("rush {} ({}){remark}", printable(&self.order.build.command.name), elapsed(time));

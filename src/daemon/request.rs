@@ -15,7 +15,9 @@ use super::routing::{Route, Routing, Task};
 use super::services::Services;
 use crate::base::Error;
 use crate::engine::{Class, Event};
-use crate::protocol::{AdmissionError, Message, RequestResult};
+use crate::protocol::wording::printable;
+use crate::protocol::{AdmissionError, Message, Outcome, RequestResult, RequestStart};
+use crate::reactor::Stream;
 use crate::workspace::Script;
 
 pub struct Request {
@@ -23,10 +25,11 @@ pub struct Request {
     stage: Stage,
     /// Whether the engine knows it, and so decides when it is answered.
     is_submitted: bool,
-    arrived_at: Instant,
-    started_at: Option<Instant>,
-    /// Whether it was told to wait for admission.
+    pub clock: Clock,
+    /// Whether it was told that it waits.
     pub has_waited: bool,
+    /// Whether it was cancelled with no report open, whose last line would have said so.
+    owes_last_line: bool,
     /// For the processes that its cancel stops.
     pub signal: Signal,
     /// Why the daemon itself has ended it.
@@ -46,15 +49,48 @@ enum Stage {
     Answered,
 }
 
+/// Tells a request's waiting from its working.
+pub struct Clock {
+    arrived_at: Instant,
+    started_at: Option<Instant>,
+    /// An admitted build is stalled while only the operations of others run.
+    stalled_since: Option<Instant>,
+    earlier_stalls: Duration,
+}
+
+impl Clock {
+    fn new(now: Instant) -> Self {
+        Self { arrived_at: now, started_at: None, stalled_since: None, earlier_stalls: Duration::ZERO }
+    }
+
+    pub fn set_stalled(&mut self, is_stalled: bool, now: Instant) {
+        if is_stalled {
+            self.stalled_since.get_or_insert(now);
+        } else if let Some(since) = self.stalled_since.take() {
+            self.earlier_stalls += now - since;
+        }
+    }
+
+    pub fn current_stall(&self, now: Instant) -> Duration {
+        self.stalled_since.map_or(Duration::ZERO, |since| now - since)
+    }
+
+    /// The time spent waiting and the time spent working. `None` if it never started.
+    fn split(&self, now: Instant) -> Option<[Duration; 2]> {
+        let waited = self.started_at? - self.arrived_at + self.earlier_stalls + self.current_stall(now);
+        Some([waited, (now - self.arrived_at).saturating_sub(waited)])
+    }
+}
+
 impl Request {
     pub fn new(caller: Caller, routing: Routing, now: Instant) -> Self {
         Self {
             caller: Rc::new(caller),
             stage: Stage::Routing(routing),
             is_submitted: false,
-            arrived_at: now,
-            started_at: None,
+            clock: Clock::new(now),
             has_waited: false,
+            owes_last_line: false,
             signal: Signal::SIGTERM,
             fault: None,
         }
@@ -100,7 +136,7 @@ impl Request {
 
     fn start(&mut self, services: &mut Services, task: Task) {
         let request = self.caller.request;
-        self.started_at = Some(services.now);
+        self.clock.started_at = Some(services.now);
         services.clients.send(request, |request_id| Message::RequestStarted { request_id });
         self.stage = match task {
             Task::Perform(routine, completion) => Stage::Performing(Performance::new(routine, completion)),
@@ -148,6 +184,8 @@ impl Request {
 
     pub fn cancel(&mut self, services: &mut Services, signal: Signal) {
         self.signal = signal;
+        self.owes_last_line |=
+            matches!(self.stage, Stage::Queued(_)) || self.build().is_some_and(|build| build.report().is_none());
         match &mut self.stage {
             Stage::Routing(routing) => {
                 routing.abandon(services);
@@ -217,14 +255,15 @@ impl Request {
     fn send(&mut self, services: &mut Services, mut ending: Ending) {
         let (request, is_extended) = (self.caller.request, self.caller.peer.is_extended);
         if let Ending::Result(result) = &mut ending {
-            log::debug!("request {}: {:?} after {:?}", request.0, result.outcome, self.arrived_at.elapsed());
+            log::debug!("request {}: {:?} after {:?}", request.0, result.outcome, self.clock.arrived_at.elapsed());
             if let Some(fault) = self.fault.take().filter(|_| result.aborted) {
-                (result.outcome, result.error_message) = (crate::protocol::Outcome::Failure, Some(fault.to_string()));
+                (result.outcome, result.error_message) = (Outcome::Failure, Some(fault.to_string()));
+            } else if result.aborted && self.owes_last_line && is_extended {
+                let name = printable(RequestStart::command_name_of(&self.caller.argv));
+                services.clients.print(request, Stream::Stdout, format!("rush {name}: cancelled\n"));
             }
-            if let Some(started_at) = self.started_at.filter(|_| self.has_waited && is_extended) {
-                let milliseconds = |time: Duration| Some(time.as_millis() as u64);
-                result.waited_ms = milliseconds(started_at - self.arrived_at);
-                result.executed_ms = milliseconds(started_at.elapsed());
+            if let Some(times) = self.clock.split(Instant::now()).filter(|_| self.has_waited && is_extended) {
+                [result.waited_ms, result.executed_ms] = times.map(|time| Some(time.as_millis() as u64));
             }
         }
         services.clients.conclude(request, |request_id| ending.into_message(request_id, is_extended));

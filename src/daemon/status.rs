@@ -1,6 +1,6 @@
 //! Tells watchers what the workspace does, and waiting requests what they wait for.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -35,7 +35,6 @@ pub struct StatusBoard {
     published: Option<WorkspaceStatus>,
     /// What each waiting request was last told.
     told: HashMap<RequestId, QueuePosition>,
-    stalled_since: HashMap<RequestId, Instant>,
     updated_at: Instant,
     next_update_at: Option<Instant>,
 }
@@ -45,6 +44,13 @@ pub struct View<'a> {
     pub services: &'a mut Services,
     pub requests: &'a mut BTreeMap<RequestId, Request>,
     pub keys: &'a Keys,
+}
+
+impl View<'_> {
+    /// The operations that run or still will, each once however many builds want it.
+    pub fn unfinished(&self) -> BTreeSet<OperationKey> {
+        self.services.engine.running().chain(self.services.engine.queued()).collect()
+    }
 }
 
 impl StatusBoard {
@@ -57,7 +63,6 @@ impl StatusBoard {
             failed: BTreeMap::new(),
             published: None,
             told: HashMap::new(),
-            stalled_since: HashMap::new(),
             updated_at: Instant::now(),
             next_update_at: None,
         }
@@ -76,14 +81,17 @@ impl StatusBoard {
     /// The answer to a question. Those who already watch are brought up to date with it.
     pub fn answer(&mut self, view: &mut View<'_>) -> Message {
         let workspace = self.workspace(view);
-        // A change that is undone before the next update must still reach the one who has seen it.
-        self.published.take_if(|published| *published != workspace);
-        self.published.get_or_insert_with(|| workspace.clone());
+        self.announce(workspace.clone(), view);
         self.message(workspace, view)
     }
 
     fn publish(&mut self, view: &mut View<'_>) {
-        let Some(workspace) = view.services.clients.has_status_watchers().then(|| self.workspace(view)) else { return };
+        if view.services.clients.has_status_watchers() {
+            self.announce(self.workspace(view), view);
+        }
+    }
+
+    fn announce(&mut self, workspace: WorkspaceStatus, view: &mut View<'_>) {
         if self.published.replace(workspace.clone()).as_ref() != Some(&workspace) {
             let message = self.message(workspace, view);
             view.services.clients.tell_status_watchers(&message);
@@ -120,6 +128,7 @@ impl StatusBoard {
             queued: Names::first(NAMES_MAX, services.engine.queued().into_iter().map(|key| keys.name(key))),
             waiting_requests: services.engine.waiting().len(),
             scripts: requests.values().filter(|request| request.is_script()).count(),
+            failed_count: self.failed.len(),
             failed: self.failed.values().take(NAMES_MAX).cloned().collect(),
         }
     }
@@ -133,8 +142,9 @@ impl StatusBoard {
         let (now, has_watchers) = (view.services.now, view.services.clients.has_status_watchers());
         let waiting: Vec<_> = view.services.engine.waiting().collect();
         let stalled = view.services.engine.stalled().filter(|&request| view.services.clients.is_attended(request));
-        self.stalled_since = stalled.map(|it| (it, self.stalled_since.get(&it).copied().unwrap_or(now))).collect();
-        if !has_watchers && waiting.is_empty() && self.stalled_since.is_empty() && self.told.is_empty() {
+        let stalled: Vec<_> = stalled.collect();
+        view.requests.iter_mut().for_each(|(id, request)| request.clock.set_stalled(stalled.contains(id), now));
+        if !has_watchers && waiting.is_empty() && stalled.is_empty() && self.told.is_empty() {
             self.next_update_at = None;
             return;
         }
@@ -149,13 +159,13 @@ impl StatusBoard {
 
         let mut positions: HashMap<_, _> =
             (1..).zip(waiting).map(|(place, it)| (it, self.position(view, place))).collect();
-        view.requests.iter_mut().for_each(|(id, request)| request.has_waited |= positions.contains_key(id));
-        for (&request, _) in self.stalled_since.iter().filter(|(_, since)| **since + STALL_NOTICE_DELAY <= now) {
-            if view.requests.get(&request).is_some_and(|request| request.caller.peer.is_extended) {
+        for (&id, request) in view.requests.iter().filter(|(_, request)| request.caller.peer.is_extended) {
+            if request.clock.current_stall(now) >= STALL_NOTICE_DELAY {
                 let explanation = Some(format!("waiting for the operations of other builds{}", running_names(view)));
-                positions.insert(request, QueuePosition { position: 1, explanation, ..QueuePosition::default() });
+                positions.insert(id, QueuePosition { position: 1, explanation, ..QueuePosition::default() });
             }
         }
+        view.requests.iter_mut().for_each(|(id, request)| request.has_waited |= positions.contains_key(id));
         for (&request, position) in positions.iter().filter(|(request, it)| self.told.get(request) != Some(it)) {
             let mut position = position.clone();
             position.explanation.take_if(|_| !view.requests.get(&request).is_some_and(|it| it.caller.peer.is_extended));
@@ -181,9 +191,9 @@ impl StatusBoard {
     }
 
     fn continuing(&self, view: &View<'_>) -> Option<Names> {
-        let engine = &view.services.engine;
-        let keys = (self.state == WorkspaceState::Draining).then(|| engine.running().chain(engine.queued()))?;
-        Some(Names::first(NAMES_IN_WORDS_MAX, keys.map(|key| view.keys.name(key)))).filter(|names| names.count > 0)
+        let keys = (self.state == WorkspaceState::Draining).then(|| view.unfinished())?;
+        Some(Names::first(NAMES_IN_WORDS_MAX, keys.into_iter().map(|key| view.keys.name(key))))
+            .filter(|names| names.count > 0)
     }
 
     /// What has the workspace, in words that follow "waiting for".

@@ -167,7 +167,11 @@ impl Daemon {
                 return dispatcher.with_performance(request, |performance, services| performance.close_input(services));
             }
             Demand::Estimate(request) => return dispatcher.estimate(request),
-            Demand::Status(connection) => (connection, dispatcher.status()),
+            Demand::Status { connection, watch } => {
+                let status = dispatcher.status();
+                dispatcher.services.clients.set_watching(connection, watch);
+                (connection, status)
+            }
             Demand::CancelContinuing(connection) => {
                 (connection, Message::ContinuingCancelled { operation_count: dispatcher.cancel_continuing() })
             }

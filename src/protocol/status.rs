@@ -29,7 +29,10 @@ pub struct WorkspaceStatus {
     pub waiting_requests: usize,
     pub scripts: usize,
     /// Operations that failed after their client had left, and have not run since.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
+    pub failed_count: usize,
+    /// The first few of them.
+    #[serde(default)]
     pub failed: Vec<FailedOperation>,
 }
 
