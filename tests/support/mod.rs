@@ -37,3 +37,10 @@ pub use status::StatusWatch;
 pub use stream::PATIENCE;
 pub use terminal::Terminal;
 pub use workspace::{CLIENT, DAEMON, Workspace};
+
+/// For a test that holds one operation while another runs. The daemon runs no more at once than there are cores.
+#[track_caller]
+pub fn require_two_cores() {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    assert!(cores >= 2, "this test runs two operations at once, which takes two cores");
+}

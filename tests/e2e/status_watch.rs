@@ -1,0 +1,58 @@
+//! Following the workspace's state: in JSON, on a pipe and on a terminal.
+
+use crate::support::{Launch, Terminal, Workspace};
+
+#[test]
+fn no_state_is_skipped_however_brief() {
+    let workspace = Workspace::new("a");
+    workspace.run("build").success();
+    let (mut json, mut text) = (workspace.watch_status(), workspace.start("daemon status --watch"));
+    text.wait_for_stdout("Workspace: idle");
+    for _ in 0..3 {
+        workspace.run("build").success().stdout_has("nothing to do");
+        for state in ["executing", "cleanup", "idle"] {
+            json.wait_for_state(state);
+            let line = text.wait_for_stdout(&format!("Workspace: {state}"));
+            let lock = if state == "idle" { "released" } else { "held by rushd" };
+            assert!(line.ends_with(&format!(" | repository lock: {lock}")) && !line.contains('\x1b'), "{line}");
+        }
+    }
+}
+
+/// Nothing tells the daemon of native Rush, so the question of another client can be the first to find out.
+#[test]
+fn a_watcher_hears_of_native_rush_while_others_ask() {
+    let workspace = Workspace::new("a");
+    workspace.run("daemon start").success();
+    let mut watch = workspace.watch_status();
+    for _ in 0..3 {
+        let mut gate = workspace.gate("native");
+        let native = workspace.command("hold-lock").args(["gate", "native"]).start();
+        gate.wait_for_arrival();
+        workspace.run("daemon status").stdout_has("held by native Rush").lacks("An install can");
+        watch.wait_until(|status| status["workspace"]["lock"]["holder"] == "native");
+        let waiter = workspace.start("daemon wait-idle");
+        gate.release();
+        native.finish().success();
+        workspace.run("daemon status").stdout_has("repository lock: released").stdout_has("An install can");
+        watch.wait_until(|status| status["workspace"]["lock"]["held"] == false);
+        waiter.finish().success();
+    }
+}
+
+#[test]
+fn a_terminal_is_redrawn_in_place_and_to_its_width() {
+    let workspace = Workspace::new("app -> lib");
+    let mut gate = workspace.gate("lib");
+    let build = workspace.start("build");
+    gate.wait_for_arrival();
+    let mut terminal = Terminal::start(&workspace.client("daemon status --watch"));
+    terminal.wait_for("Workspace: executing | repository lock: held by rushd\r\nRunning: lib    Queued: app\r\n");
+    terminal.resize(24, 60);
+    gate.release();
+    build.finish().success();
+    terminal.wait_for("\x1b[2F\x1b[J");
+    terminal.wait_for("An install can take the lock now, unless another command\r\n  takes it first.\r\n");
+    terminal.press("\x03");
+    terminal.finish().exits(130);
+}
