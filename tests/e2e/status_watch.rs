@@ -56,3 +56,21 @@ fn a_terminal_is_redrawn_in_place_and_to_its_width() {
     terminal.press("\x03");
     terminal.finish().exits(130);
 }
+
+#[test]
+fn a_long_wait_is_never_silent_on_a_pipe() {
+    let workspace = Workspace::new("a");
+    let mut gate = workspace.gate("a");
+    let holder = workspace.start("build");
+    gate.wait_for_arrival();
+    let mut waiter = workspace.start("rebuild");
+    waiter.wait_for_stderr("running: a");
+    let mut watch = workspace.start("daemon status --watch");
+    for _ in 0..2 {
+        watch.wait_for_stdout("Waiting: 1 request");
+    }
+    waiter.wait_for_stderr(" s so far)");
+    gate.release();
+    holder.finish().success();
+    waiter.finish().success();
+}
