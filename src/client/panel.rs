@@ -150,7 +150,7 @@ impl Panel {
             let _ = write!(words, ", {} failed", self.failed);
         }
         let _ = write!(words, ", {}", whole_seconds(now - self.planned_at));
-        if let Some(left) = self.expected_end.and_then(|end| end.checked_duration_since(now)) {
+        if let Some(left) = self.expected_end.map(|end| end.saturating_duration_since(now)) {
             let _ = write!(words, ", about {} left", whole_seconds(left + Duration::from_secs(1)));
         }
         if words.len() + BAR_COLUMNS + 3 > columns {

@@ -39,6 +39,7 @@ impl Words {
             }
             _ => character.to_string(),
         };
-        text.chars().map(quoted).collect()
+        // bash closes an open quote only if the text does not end in that character.
+        text.chars().map(quoted).chain(self.open_quote.map(String::from)).collect()
     }
 }
