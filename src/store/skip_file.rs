@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::Deserialize;
 
@@ -37,7 +38,9 @@ pub fn write<'a>(
     let project_folder = path.ancestors().nth(3).unwrap_or(path);
     let temporary = path.with_extension("temp");
     let mut file = files::create_below(project_folder, &temporary)?;
-    if let Err(error) = file.write_all(&text).and_then(|()| fs::rename(&temporary, path)) {
+    // Skip files are ordered by their times, and the kernel's own would be equal for several milliseconds.
+    let written = file.write_all(&text).and_then(|()| file.set_modified(SystemTime::now()));
+    if let Err(error) = written.and_then(|()| fs::rename(&temporary, path)) {
         let _ = fs::remove_file(&temporary);
         return Err(error).context(attempt);
     }
