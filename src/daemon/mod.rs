@@ -5,6 +5,7 @@ mod build_request;
 mod caller;
 mod clients;
 mod configuration;
+mod dependency_check;
 mod dispatcher;
 mod ending;
 mod estimate;

@@ -103,6 +103,11 @@ impl Records {
         }
     }
 
+    /// The digest of the output folders when the operation was last recorded.
+    pub fn outputs_digest(&self, key: OperationKey) -> Option<Digest> {
+        self.proofs.get(&key).map(|proof| proof.outputs)
+    }
+
     /// Makes sure that nothing on disk vouches for the step any more.
     pub fn revoke(&mut self, reading: &Reading, step: usize) -> Result<()> {
         let blueprint = &reading.blueprint;
@@ -240,7 +245,7 @@ fn skip_file_path(reading: &Reading, step: usize) -> std::path::PathBuf {
     skip_file::path(&reading.blueprint.project_folder(step), &reading.blueprint.operation(step).log_id)
 }
 
-fn describes_outputs(standing: Standing) -> bool {
+pub fn describes_outputs(standing: Standing) -> bool {
     matches!(standing, Standing::Reusable | Standing::Warned | Standing::Revoked)
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use nix::sys::signal::Signal;
 
+use super::dependency_check::DependencyCheck;
 use super::order::Order;
 use super::records::{Records, survey_of};
 use super::run_output::RunOutput;
@@ -37,6 +38,8 @@ pub struct Run {
     is_stopping: bool,
     /// The step whose files were seen to differ from the plan, at the start or at the end.
     changed_step: Option<usize>,
+    /// The step below it whose outputs were changed after the build had accepted them.
+    damaged_step: Option<usize>,
     /// Filled in as the run goes, and published in `outcome` when it ends.
     draft: Outcome,
     outcome: Rc<OnceCell<Outcome>>,
@@ -63,6 +66,11 @@ enum Stage {
         status: Status,
         ticket: Ticket,
         outputs: Option<GuardId>,
+    },
+    CheckingDependencies {
+        status: Status,
+        survey: Survey,
+        check: DependencyCheck,
     },
     /// The engine has the result, and will say what may be kept.
     Ended {
@@ -92,6 +100,7 @@ impl Run {
             started_at: Instant::now(),
             is_stopping: false,
             changed_step: order.reading.changed_step(step, &services.tracker),
+            damaged_step: None,
             draft: Outcome::default(),
             outcome: Rc::default(),
             flush_at: None,
@@ -223,6 +232,16 @@ impl Run {
             &mut Stage::Verifying { status, ticket, outputs } => {
                 let is_fresh = services.is_fresh(ticket);
                 let Some(survey) = survey_of(services, outputs).filter(|_| is_fresh) else { return Poll::Pending };
+                if status == Status::FromCache {
+                    Ok(self.after_verifying(services, status, survey))
+                } else {
+                    let check = DependencyCheck::start(services, records, &self.order.reading, self.step);
+                    Ok(Stage::CheckingDependencies { status, survey, check })
+                }
+            }
+            Stage::CheckingDependencies { status, survey, check } => {
+                self.damaged_step = ready!(check.poll(services));
+                let (status, survey) = (*status, std::mem::take(survey));
                 Ok(self.after_verifying(services, status, survey))
             }
             Stage::Saving(worker) => {
@@ -260,6 +279,11 @@ impl Run {
             );
             self.output.notify(&mut services.clients, &notice);
         }
+        if let Some(damaged) = self.damaged_step.map(|step| self.order.name(step)) {
+            let notice =
+                format!("the outputs of {damaged} changed during the build, so {name} will run again next time");
+            self.output.notify(&mut services.clients, &notice);
+        }
         if let Some(link) =
             survey.first_symlink.as_ref().filter(|_| status == Status::Success && self.order.may_save(self.step))
         {
@@ -276,7 +300,7 @@ impl Run {
         self.output.finish(&mut services.clients);
         let result = RunResult {
             status,
-            inputs_held: self.changed_step.is_none(),
+            inputs_held: self.changed_step.is_none() && self.damaged_step.is_none(),
             is_reusable: status != Status::SuccessWithWarnings || self.order.reuses_warnings(self.step),
             finished_ns: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64,
             duration_ms: self.draft.duration_ms,

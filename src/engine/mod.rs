@@ -138,6 +138,11 @@ impl Engine {
         run.is_some_and(|run| !run.is_spoiled && run.basis == run.plan.ideal(run.step).basis)
     }
 
+    /// Whether the disk is known to agree with the operation's record.
+    pub fn is_verified(&self, key: OperationKey) -> bool {
+        self.scheduler.ledger.get(key).is_verified
+    }
+
     /// The requests that wait for admission, first in line first.
     pub fn waiting(&self) -> impl ExactSizeIterator<Item = RequestId> {
         self.admission.waiting()

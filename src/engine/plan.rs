@@ -131,7 +131,7 @@ impl Plan {
     }
 
     /// The dependencies of `step`, direct or not.
-    pub(super) fn all_dependencies(&self, step: usize) -> impl Iterator<Item = usize> {
+    pub fn all_dependencies(&self, step: usize) -> impl Iterator<Item = usize> {
         self.reachable(step, |step| &self.steps[step].dependencies)
     }
 
