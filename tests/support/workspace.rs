@@ -40,8 +40,9 @@ pub struct Workspace {
 
 impl Workspace {
     pub(super) fn empty(root: &str, rush_version: &str) -> Self {
-        // Not under TMPDIR, which can be too long for a socket's path.
-        let folder = tempfile::Builder::new().prefix("rushd-t").tempdir_in("/tmp").unwrap();
+        // TMPDIR can be too long for a socket's path.
+        let parent = Some(env::temp_dir()).filter(|path| path.as_os_str().len() <= 16).unwrap_or("/tmp".into());
+        let folder = tempfile::Builder::new().prefix("rushd-t").tempdir_in(parent).unwrap();
         let base = folder.path().canonicalize().unwrap();
         for name in [root, "behaviours", "bin", "gates", "home", "run", "runs"] {
             fs::create_dir_all(base.join(name)).unwrap();
@@ -97,6 +98,16 @@ impl Workspace {
     pub fn edit(&self, project_folder: &str) {
         let path = format!("{project_folder}/src/main.txt");
         self.write(&path, self.read(&path) + "edited\n");
+    }
+
+    /// Causes more file events than the kernel queues for a daemon that is not reading.
+    pub fn overflow_event_queue(&self) {
+        let limit = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
+        // Equal events in a row count as one.
+        let files = ["noise-0", "noise-1"].map(|name| fs::File::create(self.path(name)).unwrap());
+        for file in files.iter().cycle().take(limit.trim().parse::<usize>().unwrap() + 2) {
+            file.set_len(0).unwrap();
+        }
     }
 
     pub fn edit_json(&self, path: &str, change: impl FnOnce(&mut Value)) {
@@ -195,6 +206,20 @@ impl Workspace {
         let mut labels = self.take_ran();
         labels.sort();
         labels
+    }
+
+    /// A build must succeed, and run exactly these steps, in any order.
+    #[track_caller]
+    pub fn check_build(&self, expected: &[&str]) -> Output {
+        self.check_ran(&mut self.client("--explain build"), expected)
+    }
+
+    /// The same for any command.
+    #[track_caller]
+    pub fn check_ran(&self, command: &mut Command, expected: &[&str]) -> Output {
+        let output = command.run().success();
+        assert_eq!(self.take_ran_sorted(), expected, "{output}");
+        output
     }
 
     #[track_caller]

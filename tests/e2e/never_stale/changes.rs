@@ -1,0 +1,277 @@
+//! Everything that can happen to the checkout between two checks.
+
+use std::fs::{self, File};
+use std::io::Write;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::World;
+use super::reference::{self, PROJECTS, SOURCES};
+use crate::support::Launch;
+
+/// Whether these are inputs depends on the ignore rules and the index.
+const BYSTANDERS: [&str; 3] = ["src/notes.log", "src/x/keep.log", "extra/new é.md"];
+const IGNORE_RULES: [&str; 4] = ["", "*.log\n", "*.log\n!keep.log\n", "extra/\nnotes.log\n"];
+const FOLDERS: [&str; 3] = ["src/x", "src/y", "extra"];
+
+/// Some of them fail at times, which is part of a day.
+const GIT_COMMANDS: [&str; 10] = [
+    "add --all",
+    "add --all; commit --message change",
+    "add --all; commit --message change; branch --force other",
+    "reset",
+    "reset --hard",
+    "reset --hard HEAD~1",
+    "checkout other -- .",
+    "stash --include-untracked; stash pop",
+    "rm -r --cached --force a/src c/extra --ignore-unmatch",
+    "clean -d --force",
+];
+
+/// Each with its weight.
+const CHANGES: [(usize, fn(&mut World)); 18] = [
+    (40, World::edit),
+    (20, World::undo_edit),
+    (12, World::delete),
+    (12, World::rename),
+    (8, World::change_ignore_rules),
+    (8, World::change_package),
+    (2, World::install),
+    (10, World::run_git),
+    (10, World::damage_outputs),
+    (14, World::build_part),
+    (6, World::fail_a_script),
+    (10, World::edit_during_build),
+    (6, World::damage_during_build),
+    (10, World::build_natively),
+    (2, World::stop_daemon),
+    (1, World::kill_daemon_during_build),
+    (2, World::wipe_temp_folder),
+    (1, World::overflow_events),
+];
+
+impl World {
+    pub fn change(&mut self) {
+        let weighted: Vec<_> = CHANGES.iter().flat_map(|&(weight, change)| vec![change; weight]).collect();
+        self.random.pick(&weighted)(self);
+    }
+
+    fn project(&mut self) -> &'static str {
+        PROJECTS[self.random.range(0..PROJECTS.len())]
+    }
+
+    fn path_among(&mut self, names: &[&str]) -> String {
+        format!("{}/{}", self.project(), self.random.pick(names))
+    }
+
+    fn any_file(&mut self) -> String {
+        if self.random.chance(70) { self.path_among(&SOURCES) } else { self.path_among(&BYSTANDERS) }
+    }
+
+    /// There are few contents, so that earlier states and their cache entries come back.
+    fn content(&mut self) -> String {
+        format!("{}\n", self.random.range(0..3))
+    }
+
+    fn prepare_undo(&mut self, path: &str) {
+        self.last_edit = Some((path.to_owned(), fs::read_to_string(self.workspace.path(path)).ok()));
+    }
+
+    fn write(&mut self, path: &str, content: &str) {
+        self.history.push(format!("write {content:?} to {path}"));
+        self.prepare_undo(path);
+        if self.workspace.exists(path) && self.random.chance(30) {
+            self.workspace.write(format!("{path}~"), content);
+            fs::rename(self.workspace.path(format!("{path}~")), self.workspace.path(path)).unwrap();
+        } else {
+            self.workspace.write(path, content);
+        }
+    }
+
+    fn remove(&mut self, path: &str) {
+        if self.workspace.exists(path) {
+            self.history.push(format!("remove {path}"));
+            self.workspace.remove(path);
+        }
+    }
+
+    fn edit(&mut self) {
+        let (path, content) = (self.any_file(), self.content());
+        self.write(&path, &content);
+    }
+
+    fn undo_edit(&mut self) {
+        match self.last_edit.take() {
+            Some((path, Some(content))) => self.write(&path, &content),
+            Some((path, None)) => self.remove(&path),
+            None => {}
+        }
+    }
+
+    /// Keeps the file's size and modification time, and returns its path.
+    pub fn edit_in_disguise(&mut self) -> Option<String> {
+        let path = self.path_among(&SOURCES);
+        let mut file = File::options().write(true).open(self.workspace.path(&path)).ok()?;
+        let modified = file.metadata().unwrap().modified().unwrap();
+        self.history.push(format!("edit {path} in disguise"));
+        file.write_all(self.content().as_bytes()).unwrap();
+        file.set_modified(modified).unwrap();
+        Some(path)
+    }
+
+    fn delete(&mut self) {
+        let path = if self.random.chance(70) { self.any_file() } else { self.path_among(&["src", "src/x", "extra"]) };
+        self.remove(&path);
+    }
+
+    fn rename(&mut self) {
+        let names: &[&str] = if self.random.chance(50) { &SOURCES } else { &FOLDERS };
+        let (from, to) = (self.path_among(names), self.path_among(names));
+        if fs::rename(self.workspace.path(&from), self.workspace.path(&to)).is_ok() {
+            self.history.push(format!("rename {from} to {to}"));
+            // As after an edit in disguise, git needs the file's two times to agree.
+            let _ = File::open(self.workspace.path(&to)).unwrap().set_modified(std::time::SystemTime::now());
+        }
+    }
+
+    fn change_ignore_rules(&mut self) {
+        let in_project = self.path_among(&[".gitignore", "src/.gitignore"]);
+        let path = if self.random.chance(80) { &in_project } else { ".git/info/exclude" };
+        let rules = *self.random.pick(&IGNORE_RULES);
+        self.write(path, rules);
+    }
+
+    fn change_package(&mut self) {
+        let index = self.random.range(0..PROJECTS.len());
+        let dependencies: Vec<_> = PROJECTS[..index].iter().copied().filter(|_| self.random.chance(60)).collect();
+        let package = reference::package_json(PROJECTS[index], self.random.range(0..2), &dependencies);
+        self.write(&format!("{}/package.json", PROJECTS[index]), &package);
+    }
+
+    fn install(&mut self) {
+        let (path, content) = (self.path_among(&[".rush/temp/shrinkwrap-deps.json"]), self.content());
+        self.write(&path, &content);
+    }
+
+    fn run_git(&mut self) {
+        for arguments in self.random.pick(&GIT_COMMANDS).split(';') {
+            let output = self.workspace.command("git").args(arguments.split_whitespace()).run();
+            self.history.push(format!("git {arguments}: {}", output.status));
+        }
+    }
+
+    fn may_damage_outputs(&mut self) -> bool {
+        self.since_check.has_damaged_outputs |= !self.since_check.has_bypassed_records;
+        self.since_check.has_damaged_outputs
+    }
+
+    fn may_bypass_records(&mut self) -> bool {
+        self.since_check.has_bypassed_records |= !self.since_check.has_damaged_outputs;
+        self.since_check.has_bypassed_records
+    }
+
+    fn damage_outputs(&mut self) {
+        if !self.may_damage_outputs() {
+            return;
+        }
+        let path = self.path_among(&["dist", "dist/out"]);
+        if path.ends_with("out") && self.random.chance(60) {
+            self.history.push(format!("damage {path}"));
+            self.workspace.write(path, "damaged\n");
+        } else {
+            self.remove(&path);
+        }
+    }
+
+    fn build(&mut self, arguments: &str) {
+        self.since_check.has_built = true;
+        let output = self.workspace.run(&format!("--no-fail-early --explain {arguments}"));
+        let lines = output.stdout.lines().chain(output.stderr.lines());
+        let reasons: Vec<_> = lines.filter(|line| line.contains("because") || line.starts_with("rushd:")).collect();
+        self.history.push(format!("{arguments}: {} {reasons:?}", output.status));
+    }
+
+    fn build_part(&mut self) {
+        let project = self.project();
+        let selections = ["build --only", "build --only", "build --to", "rebuild --only", "build -c --impacted-by"];
+        let arguments = match self.random.chance(20) {
+            true => "build --changed-projects-only".to_owned(),
+            false => format!("{} {project}", self.random.pick(&selections)),
+        };
+        self.build(&arguments);
+    }
+
+    /// The project's script runs `hook` just before or just after it reads its inputs.
+    fn build_with_hook(&mut self, project: &str, hook: &str, arguments: &str) {
+        let name = format!("{}-{project}", self.random.pick(&["before", "after"]));
+        let path = self.workspace.base().join(&name);
+        self.history.push(format!("hook {name}: {hook}"));
+        fs::write(&path, hook).unwrap();
+        let command = if self.random.chance(30) { "rebuild" } else { "build" };
+        self.build(&format!("{command} {arguments}"));
+        fs::remove_file(path).unwrap();
+    }
+
+    fn fail_a_script(&mut self) {
+        let project = self.project();
+        self.build_with_hook(project, "echo partial >dist/out; exit 1", "");
+    }
+
+    fn edit_during_build(&mut self) {
+        let (project, path, content) = (self.project(), self.path_among(&SOURCES[..2]), self.content());
+        self.prepare_undo(&path);
+        self.build_with_hook(project, &format!("echo {} >../{path}", content.trim()), "");
+    }
+
+    fn damage_during_build(&mut self) {
+        let project = self.project();
+        let dependencies = reference::dependencies(&self.workspace, project);
+        if !dependencies.is_empty() && self.may_damage_outputs() {
+            let hook = format!("echo damaged >../{}/dist/out", PROJECTS[*self.random.pick(&dependencies)]);
+            let arguments = if self.random.chance(25) { format!("--only {project}") } else { String::new() };
+            self.build_with_hook(project, &hook, &arguments);
+        }
+    }
+
+    fn kill_daemon_during_build(&mut self) {
+        let project = self.project();
+        self.build_with_hook(project, "echo partial >dist/out; kill -9 $PPID; exit 1", "--parallelism 1");
+    }
+
+    fn build_natively(&mut self) {
+        if self.may_bypass_records() {
+            let only = self.random.chance(50).then(|| self.project());
+            self.history.push(format!("native build of {only:?}"));
+            reference::build_natively(&self.workspace, self.has_cache, only);
+        }
+    }
+
+    pub fn stop_daemon(&mut self) {
+        self.history.push("daemon stop".into());
+        self.workspace.run("daemon stop");
+    }
+
+    fn wipe_temp_folder(&mut self) {
+        if self.may_bypass_records() {
+            if self.random.chance(50) {
+                self.stop_daemon();
+            }
+            self.remove("common/temp");
+            self.workspace.write("common/temp/last-link.flag", "{}\n");
+        }
+    }
+
+    /// The edits after the burst reach no queue.
+    fn overflow_events(&mut self) {
+        let Some(pid) = self.workspace.status()["pid"].as_i64() else { return };
+        self.history.push("overflow".into());
+        let daemon = Pid::from_raw(pid as i32);
+        kill(daemon, Signal::SIGSTOP).unwrap();
+        self.workspace.overflow_event_queue();
+        self.edit();
+        self.change_package();
+        self.damage_outputs();
+        kill(daemon, Signal::SIGCONT).unwrap();
+    }
+}
