@@ -34,7 +34,7 @@ struct Checked<T> {
 
 /// Projects have too many files for that, so a guard watches them.
 enum ProjectsState {
-    Loading(ProjectLoader, Sources),
+    Loading(Box<ProjectLoader>, Sources),
     Loaded(Rc<Projects>, GuardId),
 }
 
@@ -83,9 +83,9 @@ impl Configuration {
                     return Poll::Ready(Ok(projects));
                 }
                 services.release_guard(guard);
-                (ProjectLoader::new(repository), Sources::default())
+                (Box::new(ProjectLoader::new(repository)), Sources::default())
             }
-            _ => (ProjectLoader::new(repository), Sources::default()),
+            _ => (Box::new(ProjectLoader::new(repository)), Sources::default()),
         };
         self.declare_layout(services, repository);
         let Some(projects) = loader.advance(repository, PROJECTS_PER_TURN, &mut sources)?.map(Rc::new) else {

@@ -1,6 +1,6 @@
 //! Our own records, as a file of changes that outlives the daemon and that other daemons can follow.
 //!
-//! Each line is `[version, key, record]`, with `null` for a removal. Only the holder of the lease writes.
+//! Each line is `[version, key, record]`. Only the holder of the lease writes.
 
 use std::borrow::Borrow;
 use std::fs::{self, File, Metadata};
@@ -50,7 +50,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         Self { temp_folder: temp_folder.to_owned(), path, opened: None, replaced: false, record: PhantomData }
     }
 
-    /// Up to `count` changes that this value has neither read nor written, oldest first. `None` is a removal.
+    /// Up to `count` changes that this value has neither read nor written, oldest first. `None` is a record that is lost.
     pub fn catch_up(&mut self, count: usize) -> Vec<(String, Option<T>)> {
         let on_disk = self.path.metadata().ok();
         self.close_unless(on_disk.as_ref());
@@ -76,14 +76,6 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         mem::take(&mut self.replaced)
     }
 
-    pub fn put(&mut self, key: &str, record: &T) -> Result<()> {
-        self.append(key, Some(record))
-    }
-
-    pub fn remove(&mut self, key: &str) -> Result<()> {
-        self.append(key, None)
-    }
-
     pub fn wants_compaction(&self, live_count: usize) -> bool {
         let dead_count = self.opened.as_ref().map_or(0, |opened| opened.line_count.saturating_sub(live_count));
         dead_count > live_count.max(DEAD_LINES_MIN)
@@ -96,7 +88,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         let write = || -> io::Result<Opened> {
             let (mut writer, mut line_count) = (BufWriter::with_capacity(64 << 10, file), 0);
             for (key, record) in entries {
-                write_line(&mut writer, key.as_ref(), Some(record.borrow()))?;
+                write_line(&mut writer, key.as_ref(), record.borrow())?;
                 line_count += 1;
             }
             let mut file = writer.into_inner()?;
@@ -109,7 +101,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         Ok(())
     }
 
-    fn append(&mut self, key: &str, record: Option<&T>) -> Result<()> {
+    pub fn put(&mut self, key: &str, record: &T) -> Result<()> {
         let appended = self.try_append(key, record);
         if appended.is_err() {
             // The file may hold the record that this line was to overrule.
@@ -118,7 +110,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         appended.context(|| format!("cannot write {}", self.path.display()))
     }
 
-    fn try_append(&mut self, key: &str, record: Option<&T>) -> io::Result<()> {
+    fn try_append(&mut self, key: &str, record: &T) -> io::Result<()> {
         let on_disk = self.path.metadata().ok();
         self.close_unless(on_disk.as_ref());
         let opened = match &mut self.opened {
@@ -179,7 +171,7 @@ impl Opened {
     }
 }
 
-fn write_line<T: Serialize>(writer: &mut impl Write, key: &str, record: Option<&T>) -> io::Result<()> {
+fn write_line<T: Serialize>(writer: &mut impl Write, key: &str, record: &T) -> io::Result<()> {
     serde_json::to_writer(&mut *writer, &(VERSION, key, record))?;
     writer.write_all(b"\n")
 }
@@ -187,7 +179,7 @@ fn write_line<T: Serialize>(writer: &mut impl Write, key: &str, record: Option<&
 /// A record that cannot be used still overrules the older ones of its key.
 fn parse<T: DeserializeOwned>(line: &[u8]) -> Option<(String, Option<T>)> {
     if let Ok((VERSION, key, record)) = serde_json::from_slice(line) {
-        return Some((key, record));
+        return Some((key, Some(record)));
     }
     let mut after_version = line.strip_prefix(b"[")?.splitn(2, |&byte| byte == b',').skip(1);
     let key = serde_json::Deserializer::from_slice(after_version.next()?).into_iter().next()?.ok()?;
@@ -214,9 +206,9 @@ mod tests {
         check(&mut second, &[]);
         first.put("a\n", &1).unwrap();
         first.put("b", &2).unwrap();
-        first.remove("a\n").unwrap();
+        first.put("a\n", &5).unwrap();
         check(&mut first, &[]);
-        check(&mut second, &[("a\n", Some(1)), ("b", Some(2)), ("a\n", None)]);
+        check(&mut second, &[("a\n", Some(1)), ("b", Some(2)), ("a\n", Some(5))]);
         second.put("c", &3).unwrap();
         first.put("c", &4).unwrap();
         check(&mut first, &[("c", Some(3)), ("c", Some(4))]);
