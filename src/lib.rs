@@ -4,6 +4,8 @@ mod base;
 mod client;
 mod daemon;
 mod engine;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod inputs;
 mod protocol;
 mod reactor;
