@@ -9,8 +9,8 @@ use nix::libc::SI_KERNEL;
 use nix::poll::PollFlags;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
-use nix::unistd::Pid;
+use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 
 use super::link::wait;
 use crate::base::{Context, Result};
@@ -22,29 +22,41 @@ const SURVIVOR_PROBE_INTERVAL: Duration = Duration::from_millis(10);
 
 pub enum Ending {
     Finished(Exit),
+    /// It ended in its own way, after the terminal had sent this signal to the whole job.
+    Interrupted(Signal, Exit),
     /// A signal to the client ended it.
     Cancelled(Signal),
 }
 
 impl Ending {
+    /// What a shell would report, had it started the program itself.
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Finished(Exit::Code(code)) => code as u8,
-            Self::Finished(Exit::Signal(number)) => 128 + number as u8,
+            Self::Finished(exit) | Self::Interrupted(_, exit) => match exit {
+                Exit::Code(code) => code as u8,
+                Exit::Signal(number) => 128 + number as u8,
+            },
             Self::Cancelled(signal) => 128 + signal as u8,
         }
     }
 }
 
 pub fn run(mut command: Command) -> Result<Ending> {
-    let terminal_settings = tcgetattr(io::stdin()).ok();
+    let terminal_settings = foreground_settings();
     let program = command.get_program().to_string_lossy().into_owned();
     let ending = supervise(&mut command).context(|| format!("cannot run {program}"));
     // A program that dies in raw mode leaves the terminal unusable.
-    if let Some(settings) = terminal_settings.filter(|settings| tcgetattr(io::stdin()).as_ref() != Ok(settings)) {
+    if let Some(settings) =
+        terminal_settings.filter(|settings| foreground_settings().is_some_and(|now| now != *settings))
+    {
         let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, &settings);
     }
     ending
+}
+
+/// While we are in the background the settings are another job's, and changing them would stop us.
+fn foreground_settings() -> Option<Termios> {
+    tcgetattr(io::stdin()).ok().filter(|_| tcgetpgrp(io::stdin()) == Ok(getpgrp()))
 }
 
 fn supervise(command: &mut Command) -> io::Result<Ending> {
@@ -56,7 +68,8 @@ fn supervise(command: &mut Command) -> io::Result<Ending> {
     let (mut from_terminal, mut cancel, mut targets) = (None, None, Vec::new());
     let ending = loop {
         let exit = child.try_wait()?.map(Exit::from);
-        while let Some(info) = signals.read_signal()? {
+        // Any signal may be news of an exit that came after that look, so none is followed by a sleep.
+        if let Some(info) = signals.read_signal()? {
             match Signal::try_from(info.ssi_signo as i32)? {
                 Signal::SIGCHLD => {}
                 // The terminal has told the whole job, and the program may well carry on.
@@ -64,17 +77,18 @@ fn supervise(command: &mut Command) -> io::Result<Ending> {
                 signal => {
                     let grace = if cancel.is_none() { GRACE_PERIOD } else { Duration::ZERO };
                     cancel = Some((signal, Instant::now() + grace));
-                    signal_descendants(&mut targets, signal);
+                    signal_descendants(child.id(), &mut targets, signal);
                 }
             }
+            continue;
         }
         targets.retain(is_alive);
         match (exit, cancel, from_terminal) {
             (Some(_), Some((signal, _)), _) if targets.is_empty() => break Ending::Cancelled(signal),
             (_, Some((_, kill_at)), _) if kill_at <= Instant::now() => {
-                signal_descendants(&mut targets, Signal::SIGKILL)
+                signal_descendants(child.id(), &mut targets, Signal::SIGKILL)
             }
-            (Some(Exit::Signal(_)), None, Some(signal)) => break Ending::Cancelled(signal),
+            (Some(exit), None, Some(signal)) => break Ending::Interrupted(signal, exit),
             (Some(exit), None, _) => break Ending::Finished(exit),
             _ => {}
         }
@@ -85,10 +99,12 @@ fn supervise(command: &mut Command) -> io::Result<Ending> {
 }
 
 /// The program shares its process group with us and perhaps with our caller, so the group cannot be signalled.
-fn signal_descendants(targets: &mut Vec<Process>, signal: Signal) {
-    let (own_pid, own_group) = (std::process::id(), nix::unistd::getpgrp().as_raw() as u32);
+/// An interactive shell leaves that group, so `child` counts wherever it is.
+fn signal_descendants(child: u32, targets: &mut Vec<Process>, signal: Signal) {
+    let (own_pid, own_group) = (std::process::id(), getpgrp().as_raw() as u32);
     let is_ours = |process: &Process| {
-        process.group == own_group && process_table::ancestors(process.pid).any(|ancestor| ancestor == own_pid)
+        (process.group == own_group || process.pid == child)
+            && process_table::ancestors(process.pid).any(|ancestor| ancestor == own_pid)
     };
     let new = |process: &Process| targets.iter().all(|known| known.pid != process.pid);
     targets.extend(process_table::all().filter(is_ours).filter(new).collect::<Vec<_>>());

@@ -20,7 +20,7 @@ use crate::protocol::{
     ClientDetails, CommandOrigin, Endpoint, Executable, Fallback, InvocationKind, Message, Rejection, RequestStart,
     Terminal, TerminalRequirement,
 };
-use crate::sys::descriptor::terminal_columns;
+use crate::sys::descriptor::{is_same_file, terminal_columns};
 use crate::workspace::{Routine, built_in_takes_lock, is_built_in_action};
 
 /// Longer than a stopping daemon takes to end its children and see its clients off.
@@ -173,6 +173,7 @@ impl Invocation<'_> {
         let Options { explain, dry_run, .. } = self.options;
         ClientDetails {
             runs_scripts: self.runs_scripts(),
+            merges_output: !self.options.json && is_same_file(io::stdout().as_fd(), io::stderr().as_fd()),
             wants_clock: self.chronicle.is_kept(),
             explain,
             dry_run,

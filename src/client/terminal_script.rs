@@ -7,6 +7,7 @@ use std::process::Stdio;
 use super::attached::{self, Ending};
 use crate::base::{Context, Environment, Result};
 use crate::reactor::Stream;
+use crate::sys::descriptor::raise_open_file_limit;
 use crate::workspace::{Act, Repository, Routine, Rushx, ScriptRun, Sources, request_environment};
 
 pub fn resolve_rushx(root: Option<&Path>, cwd: &Path, argv: &[String], environment: Environment) -> Result<ScriptRun> {
@@ -25,6 +26,7 @@ pub fn resolve_rushx(root: Option<&Path>, cwd: &Path, argv: &[String], environme
 
 /// Returns the exit code.
 pub fn perform(mut routine: Routine) -> Result<u8> {
+    raise_open_file_limit().context(|| "cannot raise the limit on open files")?;
     loop {
         let command = match routine.next_act() {
             Act::End { exit_code } => return Ok(exit_code),
@@ -46,7 +48,8 @@ pub fn perform(mut routine: Routine) -> Result<u8> {
         };
         match attached::run(command)? {
             Ending::Finished(exit) => routine.script_ended(exit),
-            cancelled => return Ok(cancelled.exit_code()),
+            // The signal ends native Rush whatever the script makes of it, so nothing may follow as after a success.
+            Ending::Interrupted(signal, _) | Ending::Cancelled(signal) => return Ok(128 + signal as u8),
         }
     }
 }

@@ -38,7 +38,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use lexopt::Arg::{Long, Short};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use self::presence::Presence;
 use self::services::Services;
@@ -154,7 +153,5 @@ fn shed_inheritance(mode: Mode) -> io::Result<()> {
     }
     sys::descriptor::close_inherited()?;
     sys::process::reset_signals()?;
-    // Node does the same, so this is the limit that scripts have under native Rush.
-    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?)
+    sys::descriptor::raise_open_file_limit()
 }

@@ -52,13 +52,13 @@ impl Performance {
         match self.routine.next_act() {
             Act::Print(stream, text) => services.clients.print(caller.request, stream, text),
             Act::Hook { script, shows_output } => {
-                self.spawn(services, caller, &script, Input::None, Completion::OnClose)?.shows_output = shows_output;
+                self.spawn(services, caller, script, Input::None, Completion::OnClose)?.shows_output = shows_output;
             }
             Act::Main(script) if caller.peer.sends_input => {
-                self.spawn(services, caller, &script, Input::Open, self.completion)?;
+                self.spawn(services, caller, script, Input::Open, self.completion)?;
                 services.clients.send(caller.request, |request_id| Message::StdinReady { request_id });
             }
-            Act::Main(script) => drop(self.spawn(services, caller, &script, Input::None, self.completion)?),
+            Act::Main(script) => drop(self.spawn(services, caller, script, Input::None, self.completion)?),
             Act::End { exit_code } => self.result = Some(RequestResult::exit(exit_code)),
         }
         Ok(())
@@ -68,10 +68,14 @@ impl Performance {
         &mut self,
         services: &mut Services,
         caller: &Caller,
-        script: &Script,
+        mut script: Script,
         input: Input,
         completion: Completion,
     ) -> Result<&mut Running> {
+        if caller.details.merges_output {
+            // Two pipes would lose the order between the streams.
+            script.text.insert_str(0, "exec 2>&1; ");
+        }
         services.use_umask(caller.umask);
         let child =
             services.spawn(Owner::Request(caller.request), Spawn { command: script.command()?, input, completion })?;

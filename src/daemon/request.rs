@@ -101,8 +101,10 @@ impl Request {
             match routing.poll(services, planner, &self.caller) {
                 Poll::Pending => {}
                 Poll::Ready(Err(ending)) => self.end(services, ending),
-                Poll::Ready(Ok(Route { task, class: Some(class) })) => self.stage = Stage::Routed(task, class),
-                Poll::Ready(Ok(Route { task, class: None })) => self.start(services, task),
+                Poll::Ready(Ok(Route { task, class: Some(class) })) if !self.is_submitted => {
+                    self.stage = Stage::Routed(task, class)
+                }
+                Poll::Ready(Ok(Route { task, .. })) => self.start(services, task),
             }
         }
         let ending = match &mut self.stage {
@@ -136,9 +138,12 @@ impl Request {
 
     fn start(&mut self, services: &mut Services, task: Task) {
         let request = self.caller.request;
-        self.clock.started_at = Some(services.now);
-        services.clients.send(request, |request_id| Message::RequestStarted { request_id });
+        if !matches!(task, Task::Reroute(_)) {
+            self.clock.started_at = Some(services.now);
+            services.clients.send(request, |request_id| Message::RequestStarted { request_id });
+        }
         self.stage = match task {
+            Task::Reroute(routing) => Stage::Routing(routing),
             Task::Perform(routine, completion) => Stage::Performing(Performance::new(routine, completion)),
             Task::Build(repository, commands, build) => {
                 Stage::Building(Box::new(BuildRequest::new(self.caller.clone(), repository, commands, build)))

@@ -29,6 +29,8 @@ pub enum Task {
     Build(Rc<Repository>, Rc<Commands>, Build),
     /// The client runs this script, or native Rush, while the request holds the workspace.
     InClient(Option<Script>),
+    /// A global command is routed again once it has the workspace, since what it waited for may have redefined it.
+    Reroute(Routing),
 }
 
 pub struct Route {
@@ -41,6 +43,7 @@ pub struct Route {
 pub struct Routing {
     kind: InvocationKind,
     node: NodeQuestion,
+    is_admitted: bool,
 }
 
 impl Routing {
@@ -85,7 +88,7 @@ impl Routing {
             fails_early: start.return_early_on_failure,
             details,
         };
-        Ok((caller, Self { kind: start.invocation_kind, node: NodeQuestion::default() }))
+        Ok((caller, Self { kind: start.invocation_kind, node: NodeQuestion::default(), is_admitted: false }))
     }
 
     pub fn poll(
@@ -113,7 +116,9 @@ impl Routing {
                 return Poll::Ready(Err(error!("Unable to find rush.json configuration file").into()));
             }
         };
-        warning.into_iter().for_each(|warning| services.clients.print(caller.request, Stream::Stderr, warning + "\n"));
+        if let Some(warning) = warning.filter(|_| !self.is_admitted) {
+            services.clients.print(caller.request, Stream::Stderr, warning + "\n");
+        }
         Poll::Ready(Ok(route))
     }
 
@@ -143,10 +148,16 @@ impl Routing {
                 }
                 let script = command.script(&repository, &caller.environment, &caller.cwd)?;
                 let task = match caller.details.runs_scripts {
+                    _ if command.takes_lock && !self.is_admitted => {
+                        Task::Reroute(Self { kind: self.kind, node: std::mem::take(&mut self.node), is_admitted: true })
+                    }
                     true => Task::InClient(Some(script)),
                     false => Task::Perform(Routine::global(script), script_completion(Some(&repository))),
                 };
                 Ok(Route { task, class: command.takes_lock.then_some(Class::Exclusive) })
+            }
+            Invocation::Build(_) if self.is_admitted => {
+                Err(error!("The command was redefined while it waited. Run it again.").into())
             }
             // It must neither wait for the slots and operations of others, nor hold them up.
             Invocation::Build(build) if !build.command.takes_lock && !services.is_private => {

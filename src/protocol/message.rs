@@ -224,6 +224,8 @@ pub struct ClientDetails {
     pub executable: Option<Executable>,
     /// Whether a global command is to be answered with `runScript`.
     pub runs_scripts: bool,
+    /// The client's stdout and stderr are one file, in which a script's lines must keep their order.
+    pub merges_output: bool,
     /// The client runs native Rush once `requestStarted` arrives, and then sends `requestCancel`.
     pub runs_native_rush: bool,
     pub explain: bool,

@@ -26,6 +26,9 @@ pub const GRACE_PERIOD: Duration = Duration::from_secs(3);
 /// Killed processes die in their own time, and nothing reports when the last of a group is gone.
 const GROUP_PROBE_INTERVAL: Duration = Duration::from_millis(5);
 
+/// The same for a group that is cleaning up, where each look reads the whole process table.
+const GRACE_PROBE_INTERVAL: Duration = Duration::from_millis(20);
+
 /// A process stuck in the kernel survives SIGKILL, and must not hold the workspace for ever.
 const GROUP_WAIT_MAX: Duration = Duration::from_secs(2);
 
@@ -68,7 +71,7 @@ pub enum ChildEvent {
         stream: Stream,
         bytes: Vec<u8>,
     },
-    /// All input so far is in the pipe, or was dropped because the child closed its end.
+    /// All input so far is in the pipe. A child that has closed its end is like one that never reads.
     InputWritten {
         child: ChildId,
     },
@@ -97,6 +100,11 @@ enum Stage {
     Running,
     /// It has exited, and its group runs on until the pipes close or a cancel's grace period ends.
     AwaitingClose(Exit),
+    /// It was cancelled and its pipes have closed, but a process that writes elsewhere may still be cleaning up.
+    InGrace {
+        exit: Exit,
+        probe_at: Instant,
+    },
     /// Nothing that is still meant to write is left.
     Draining(Exit, Drain),
     /// The leader is reaped, so the group's id must not be signalled any more.
@@ -256,6 +264,12 @@ impl Child {
             self.signal_group(signal);
             // A stopped process would not see the signal until SIGKILL.
             self.signal_group(Signal::SIGCONT);
+            // A group that was to be spared gets the whole grace period too.
+            if let Stage::Draining(exit, _) = self.stage
+                && !self.killed
+            {
+                self.stage = Stage::AwaitingClose(exit);
+            }
         }
     }
 
@@ -277,22 +291,27 @@ impl Child {
 
     /// When [`Self::advance`] next has something to do without a new event.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        let can_read = !self.paused && self.output.iter().flatten().any(|pipe| pipe.readable);
+        let can_read = self.may_read() && self.output.iter().flatten().any(|pipe| pipe.readable);
         let can_write = self.input.unwritten.is_some() && (self.input.writable || self.input.sender.is_none());
         if can_read || can_write || self.may_have_exited {
             return Some(now);
         }
         let stage = match &self.stage {
             Stage::Draining(_, drain) => drain.deadline(),
-            Stage::AwaitingGroup { probe_at, .. } => Some(*probe_at),
+            Stage::InGrace { probe_at, .. } | Stage::AwaitingGroup { probe_at, .. } => Some(*probe_at),
             _ => None,
         };
         stage.into_iter().chain(self.kill_at.filter(|_| !self.killed)).min()
     }
 
+    /// What an exited child left in its pipes is little, and its completion must not wait for a slow reader.
+    fn may_read(&self) -> bool {
+        !self.paused || matches!(&self.stage, Stage::Draining(_, drain) if drain.is_owed_bytes())
+    }
+
     pub fn advance(&mut self, now: Instant, events: &mut Vec<ChildEvent>) {
         self.flush_input(events);
-        if !self.paused {
+        if self.may_read() {
             self.read_output(now, events);
         }
         if !self.killed && self.kill_at.is_some_and(|kill_at| kill_at <= now) {
@@ -314,18 +333,20 @@ impl Child {
                 }
                 Some(Stage::AwaitingClose(exit))
             }
-            Stage::AwaitingClose(exit) if closed || self.killed || !self.awaits_close(exit) => {
-                if !self.spares_group(exit) {
-                    self.kill_group();
-                }
-                let unread = |pipe: &OutputPipe| unread_bytes(pipe.receiver.as_fd()).unwrap_or_default();
-                let owed_bytes = self.output.each_ref().map(|pipe| pipe.as_ref().map_or(0, unread));
-                Some(Stage::Draining(exit, Drain::new(now, owed_bytes, self.paused)))
+            Stage::AwaitingClose(exit) if closed && self.kill_at.is_some() => {
+                Some(Stage::InGrace { exit, probe_at: now })
             }
+            Stage::AwaitingClose(exit) if closed || self.killed || !self.awaits_close(exit) => {
+                Some(self.start_draining(now, exit))
+            }
+            Stage::InGrace { exit, probe_at } if probe_at <= now => Some(match !self.killed && self.group_is_alive() {
+                true => Stage::InGrace { exit, probe_at: now + GRACE_PROBE_INTERVAL },
+                false => self.start_draining(now, exit),
+            }),
             Stage::Draining(exit, ref drain) if closed || drain.deadline().is_some_and(|deadline| deadline <= now) => {
                 self.read_output(now, events);
-                if self.kill_at.is_some() {
-                    self.kill_group();
+                if self.output.iter().any(Option::is_some) {
+                    log::debug!("the drain timer of pid {} fired: another process holds its output open", self.pid());
                 }
                 if self.killed {
                     self.output = [None, None];
@@ -343,6 +364,15 @@ impl Child {
             }
             _ => None,
         }
+    }
+
+    fn start_draining(&mut self, now: Instant, exit: Exit) -> Stage {
+        if !self.spares_group(exit) {
+            self.kill_group();
+        }
+        let unread = |pipe: &OutputPipe| unread_bytes(pipe.receiver.as_fd()).unwrap_or_default();
+        let owed_bytes = self.output.each_ref().map(|pipe| pipe.as_ref().map_or(0, unread));
+        Stage::Draining(exit, Drain::new(now, owed_bytes, self.paused))
     }
 
     /// A shell dies of a cancel's signal at once, while the program under it is still cleaning up.
@@ -398,9 +428,9 @@ impl Child {
             }
         }
         input.unwritten = None;
+        events.extend(input.sender.is_some().then_some(ChildEvent::InputWritten { child: self.id }));
         if input.closes_when_written {
             input.sender = None;
         }
-        events.push(ChildEvent::InputWritten { child: self.id });
     }
 }

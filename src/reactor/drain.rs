@@ -28,10 +28,14 @@ impl Drain {
 
     pub fn note_read(&mut self, now: Instant, pipe: usize, bytes: usize) {
         self.owed_bytes[pipe] = self.owed_bytes[pipe].saturating_sub(bytes);
-        self.silent_since = Some(now);
-        if self.owed_bytes == [0, 0] {
+        self.silent_since = self.silent_since.and(Some(now));
+        if !self.is_owed_bytes() {
             self.overtime_since.get_or_insert(now);
         }
+    }
+
+    pub fn is_owed_bytes(&self) -> bool {
+        self.owed_bytes != [0, 0]
     }
 
     pub fn set_paused(&mut self, now: Instant, paused: bool) {
@@ -92,10 +96,11 @@ mod tests {
     #[test]
     fn a_slow_reader_stops_the_silence_timer() {
         check(0, [(100, Pause), (1000, Resume)], Some(1250));
+        check(10, [(0, Pause), (1, Read(10)), (1000, Resume)], Some(1250));
     }
 
     #[test]
-    fn the_childs_own_bytes_wait_for_a_slow_reader_without_limit() {
+    fn no_timer_runs_until_the_childs_own_bytes_are_read() {
         check(10, [(0, Read(4)), (1, Pause)], None);
         check(10, [(0, Read(4)), (1, Pause), (60_000, Resume), (60_001, Read(6))], Some(60_251));
     }

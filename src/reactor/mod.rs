@@ -8,6 +8,9 @@ mod signals;
 mod socket;
 mod source;
 
+#[cfg(test)]
+mod tests;
+
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Instant;

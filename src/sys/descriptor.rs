@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::errno::Errno;
 use nix::libc;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// How many bytes wait in a pipe.
 pub fn unread_bytes(pipe: BorrowedFd<'_>) -> io::Result<usize> {
@@ -25,6 +26,18 @@ pub fn terminal_size(stream: BorrowedFd<'_>) -> Option<(u16, u16)> {
     // SAFETY: TIOCGWINSZ writes one `winsize`, and `size` is one.
     let result = unsafe { libc::ioctl(stream.as_raw_fd(), libc::TIOCGWINSZ, &raw mut size) };
     (result == 0 && size.ws_col > 0).then_some((size.ws_row, size.ws_col))
+}
+
+/// Node does the same, so the hard limit is the one that scripts have under native Rush.
+pub fn raise_open_file_limit() -> io::Result<()> {
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?)
+}
+
+/// Whether two descriptors lead to one file or pipe, as after `2>&1`.
+pub fn is_same_file(left: BorrowedFd<'_>, right: BorrowedFd<'_>) -> bool {
+    let identity = |descriptor| nix::sys::stat::fstat(descriptor).map(|file| (file.st_dev, file.st_ino));
+    identity(left).is_ok_and(|left| identity(right) == Ok(left))
 }
 
 /// Closes all but the standard streams. It must run first in a process, before anything opens a descriptor.

@@ -19,6 +19,7 @@ mod live_progress;
 mod local_cache;
 mod merging;
 mod never_stale;
+mod scripts;
 mod status_watch;
 mod warm_path;
 mod watch_limits;

@@ -17,6 +17,7 @@
 #![allow(dead_code, unused_imports, reason = "each executable that includes this module uses a part of it")]
 
 mod builder;
+mod exit_paths;
 mod gate;
 mod process;
 mod random;
@@ -29,6 +30,7 @@ pub mod tools;
 mod workspace;
 
 pub use builder::Builder;
+pub use exit_paths::on_both_exit_paths;
 pub use gate::Gate;
 pub use process::{Launch, Output, Process, is_alive};
 pub use random::Random;
