@@ -136,12 +136,12 @@ impl Daemon {
         if services.lock.forget_rival(services.now, has_rival_exited) {
             services.tell(Event::LockMayBeFree);
         }
-        let loss = match &mut self.presence {
-            _ if self.is_stopping => None,
-            Some(presence) => presence.maintain(services).err(),
-            None => services.clients.is_empty().then(|| error!("The client has gone.")),
-        };
-        loss.map(|reason| self.stop(&reason));
+        match &mut self.presence {
+            _ if self.is_stopping => {}
+            Some(presence) => presence.maintain(services).unwrap_or_else(|reason| self.stop(&reason)),
+            // The client's leaving has cancelled its request, and a second cancel would cut the grace period short.
+            None => self.is_stopping = services.clients.is_empty(),
+        }
     }
 
     /// The tracker may get its inotify instance late, or never.
