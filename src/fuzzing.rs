@@ -114,7 +114,7 @@ impl Loaded {
                     crate::base::bail!("{}", error.message);
                 }
             },
-            Task::Help | Task::Version | Task::Control(_) => {}
+            _ => {}
         }
         Ok(())
     }

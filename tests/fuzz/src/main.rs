@@ -14,4 +14,6 @@ thread_local! {
 
 static TARGET: LazyLock<String> = LazyLock::new(|| env::var("FUZZ_TARGET").unwrap());
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| FUZZER.with(|fuzzer| fuzzer.feed(&TARGET, input)));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    FUZZER.with(|fuzzer| fuzzer.feed(&TARGET, input));
+});
