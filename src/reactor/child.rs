@@ -49,6 +49,7 @@ pub enum Input {
 
 /// When a child that exits by itself is complete. One that fails or is cancelled always loses its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "they read as \"complete on exit\"")]
 pub enum Completion {
     /// Once it has exited, its group is killed, and its pipes are drained.
     OnExit,
