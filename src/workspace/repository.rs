@@ -156,7 +156,7 @@ impl Repository {
             projects: file.take_projects(place_of)?,
             experiments,
             subspaces_enabled: subspaces.subspaces_enabled,
-            settings: Settings::load_recorded(root, sources)?,
+            settings: Settings::load(root, sources)?,
             subspace_names,
             version_policy_names: policies.into_iter().flatten().map(|policy| policy.policy_name).collect(),
             node_requirement: NodeRequirement::of(&file).context(|| place(&["nodeSupportedVersionRange"]))?,

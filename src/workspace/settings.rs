@@ -29,11 +29,7 @@ pub enum BackgroundProcesses {
 }
 
 impl Settings {
-    pub fn load(root: &Path) -> Result<Self> {
-        Self::load_recorded(root, &mut Sources::default())
-    }
-
-    pub(super) fn load_recorded(root: &Path, sources: &mut Sources) -> Result<Self> {
+    pub(super) fn load(root: &Path, sources: &mut Sources) -> Result<Self> {
         Ok(json::load(&root.join("common/config/rushd.json"), sources)?.unwrap_or_default())
     }
 }
