@@ -28,6 +28,13 @@ fn a_dependency_was_built_alone() {
 
 #[test]
 #[ignore = "needs native Rush"]
+fn a_dependency_without_a_script_changed() {
+    let builder = Workspace::builder("app -> sources, lib").script("sources", "build", "");
+    check(builder, |twins| twins.both(|workspace| workspace.edit("sources")), "rush build", &["app"]);
+}
+
+#[test]
+#[ignore = "needs native Rush"]
 fn a_declared_variable_changed() {
     let settings = json!({ "operationSettings": [{ "operationName": "build", "dependsOnEnvVars": ["MODE"] }] });
     check(Workspace::builder("app -> lib").rush_project("app", settings), |_| {}, "MODE=2 rush build", &["app"]);

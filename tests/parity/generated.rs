@@ -33,7 +33,7 @@ fn seeds(default: Range<u64>) -> Range<u64> {
 /// A selection comes only first and last. Anywhere else it could leave a consumer stale, which we rebuild on purpose.
 fn check(seed: u64, has_cache: bool) {
     let mut case = Case::new(seed);
-    let twins = Twins::new(case.workspace().cache(has_cache));
+    let twins = Twins::new(case.workspace(has_cache));
     let run = |line: String| {
         println!("seed {seed}: {line}");
         twins.check(&line)
@@ -87,7 +87,7 @@ impl Case {
         self.projects[self.random.range(0..self.projects.len())]
     }
 
-    fn workspace(&mut self) -> Builder {
+    fn workspace(&mut self, has_cache: bool) -> Builder {
         let chains = self.projects.iter().enumerate().map(|(index, name)| {
             let below: Vec<_> = self.projects[..index].iter().copied().filter(|_| self.random.chance(35)).collect();
             format!("{name} -> {}", below.join(" "))
@@ -105,11 +105,12 @@ impl Case {
             builder.command_line(json!({ "parameters": every_parameter(&["build"], json!({})) }))
         };
         for project in &self.projects {
-            if self.random.chance(15) {
+            // Rush's skip files let no change through a no-op, and we do on purpose.
+            if self.random.chance(15) && has_cache {
                 builder = builder.script(project, if self.is_phased { "_phase:build" } else { "build" }, "");
             }
         }
-        builder
+        builder.cache(has_cache)
     }
 
     fn with_phases(&mut self, builder: Builder) -> Builder {

@@ -143,7 +143,9 @@ fn plain_lines(text: &str) -> impl Iterator<Item = String> {
         let first = pieces.next().unwrap();
         let line = first.to_owned() + &pieces.filter_map(|piece| Some(piece.split_once('m')?.1)).collect::<String>();
         match line.split_once(" seconds") {
-            Some((before, _)) => before.trim_end_matches(|c| "0123456789. -[(".contains(c)).to_owned(),
+            Some((before, _)) => {
+                before.trim_end_matches(|c| "0123456789.".contains(c)).trim_end_matches([' ', '-', '[', '(']).to_owned()
+            }
             None => line.trim_end().to_owned(),
         }
     });
