@@ -60,7 +60,7 @@ impl Dispatcher {
     }
 
     pub fn cancel(&mut self, id: RequestId, signal: Signal) {
-        self.requests.get_mut(&id).map(|request| request.cancel(&mut self.services, signal));
+        self.with_request(id, |request, services| request.cancel(services, signal));
     }
 
     pub fn abort_all(&mut self, reason: &Error) {
@@ -79,17 +79,18 @@ impl Dispatcher {
     }
 
     pub fn with_performance(&mut self, id: RequestId, act: impl FnOnce(&mut Performance, &mut Services)) {
-        self.requests
-            .get_mut(&id)
-            .and_then(Request::performance)
-            .map(|performance| act(performance, &mut self.services));
+        if let Some(performance) = self.requests.get_mut(&id).and_then(Request::performance) {
+            act(performance, &mut self.services);
+        }
     }
 
     pub fn handle_child(&mut self, event: ChildEvent) {
         let services = &mut self.services;
         match services.route(&event) {
             Some(Owner::Run(id)) => {
-                drop(self.runs.get_mut(&id).map(|run| run.handle(services, &mut self.planner.records, event)))
+                if let Some(run) = self.runs.get_mut(&id) {
+                    run.handle(services, &mut self.planner.records, event);
+                }
             }
             Some(Owner::Request(id)) => {
                 self.with_performance(id, |performance, services| performance.handle(services, id, event))
@@ -145,7 +146,9 @@ impl Dispatcher {
     /// After the sockets are flushed, so that only a reader that really lags slows its script.
     pub fn apply_backpressure(&mut self) {
         for (&id, request) in &mut self.requests {
-            request.performance().map(|performance| performance.apply_backpressure(&mut self.services, id));
+            if let Some(performance) = request.performance() {
+                performance.apply_backpressure(&mut self.services, id);
+            }
         }
     }
 
@@ -236,9 +239,15 @@ impl Dispatcher {
             Action::Resume { .. } => unreachable!("no run pauses"),
             Action::Stop { run, request } => {
                 let signal = self.requests.get(&request).map_or(Signal::SIGTERM, |request| request.signal);
-                self.runs.get_mut(&run).map(|run| run.stop(services, signal));
+                if let Some(run) = self.runs.get_mut(&run) {
+                    run.stop(services, signal);
+                }
             }
-            Action::Close { run, keep } => drop(self.runs.get_mut(&run).map(|run| run.keep(services, records, keep))),
+            Action::Close { run, keep } => {
+                if let Some(run) = self.runs.get_mut(&run) {
+                    run.keep(services, records, keep);
+                }
+            }
             Action::Attach { request, step, run, cause } => self.attach(request, step, run, cause),
             Action::Predict { request, step, cause } => {
                 report(&mut self.requests, request).predicted(&mut services.clients, step, cause)
@@ -248,9 +257,9 @@ impl Dispatcher {
             Action::FailEarly { request } if services.is_private => self.cancel(request, Signal::SIGTERM),
             Action::FailEarly { request } => self.with_request(request, Request::fail_early),
             Action::Conclude { request } => {
-                self.with_request(request, |request, services| {
-                    drop(request.build().map(|build| build.conclude(services)))
-                });
+                if let Some(build) = self.requests.get_mut(&request).and_then(Request::build) {
+                    build.conclude(services);
+                }
                 self.advance_request(request);
             }
             Action::Reply { request } => self.with_request(request, Request::reply),
