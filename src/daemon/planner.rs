@@ -158,7 +158,7 @@ pub fn strategy(repository: &Repository, caller: &Caller, build: &Build) -> Resu
         Some(CacheConfiguration { hand_over: Some(reason), .. }) => Err(GraphError::HandOver(reason)),
         Some(cache) => {
             let formula = Formula::for_version(&repository.rush_version(&caller.environment).to_string());
-            Ok(Strategy::Cache(cache, formula))
+            Ok(Strategy::Cache(Box::new(cache), formula))
         }
     }
 }

@@ -26,7 +26,7 @@ pub struct Terms {
 pub enum Strategy {
     AlwaysRun,
     SkipFiles,
-    Cache(CacheConfiguration, Formula),
+    Cache(Box<CacheConfiguration>, Formula),
 }
 
 pub struct Reading {

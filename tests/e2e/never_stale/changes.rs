@@ -24,13 +24,15 @@ const GIT_COMMANDS: [&str; 10] = [
     "reset --hard",
     "reset --hard HEAD~1",
     "checkout other -- .",
-    "stash --include-untracked; stash pop",
+    "stash clear; stash --include-untracked; stash pop",
     "rm -r --cached --force a/src c/extra --ignore-unmatch",
     "clean -d --force",
 ];
 
+type Change = fn(&mut World);
+
 /// Each with its weight.
-const CHANGES: [(usize, fn(&mut World)); 18] = [
+const CHANGES: [(usize, Change); 18] = [
     (40, World::edit),
     (20, World::undo_edit),
     (12, World::delete),
