@@ -76,7 +76,7 @@ impl Findings {
         let environment = &request_environment(Some(repository), environment.clone())?;
         let version = repository.rush_version(environment).to_string();
         self.add("Rush", &format!("{version}, with {}", counted(repository.projects.len(), "project")));
-        if let Some(cache) = self.check(CacheConfiguration::load(repository, environment).map_err(Error::from)) {
+        if let Some(cache) = self.check(CacheConfiguration::load(repository, environment)) {
             self.add("Build cache", describe_cache(cache.as_ref()));
         }
         let sharing = match Formula::for_version(&version).is_shared() {

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Launch, Output, Terminal, Workspace};
+use crate::support::{Output, Terminal, Workspace};
 
 /// Every line must be an event, from `start` to an `end` that has the exit code.
 #[track_caller]
