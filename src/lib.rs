@@ -28,7 +28,7 @@ pub fn client_main() -> ExitCode {
 
 /// The `rushd` program.
 pub fn daemon_main() -> ExitCode {
-    finish("rushd", daemon::main().map(|()| 0))
+    finish("rushd", daemon::main())
 }
 
 fn finish(label: &str, result: base::Result<u8>) -> ExitCode {

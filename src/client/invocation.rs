@@ -18,7 +18,7 @@ use crate::base::{Environment, Result, bail, error};
 use crate::protocol::wording::{Palette, printable};
 use crate::protocol::{
     ClientDetails, CommandOrigin, Endpoint, Executable, Fallback, InvocationKind, Message, Rejection, RequestStart,
-    Terminal, TerminalRequirement,
+    Terminal, TerminalRequirement, trusted_peer,
 };
 use crate::sys::descriptor::{is_same_file, terminal_columns};
 use crate::workspace::{Routine, built_in_takes_lock, is_built_in_action};
@@ -104,9 +104,10 @@ impl Invocation<'_> {
             Err(error) => return Ok(Attempt::Passed(Fallback::NoDaemon, error.to_string())),
         };
         let details = ClientDetails { executable: Some(Executable::of_this_process()), ..self.details() };
+        let pid = trusted_peer(&stream).unwrap_or_default();
         self.attend(Link::open(stream, None, &self.request(details, true))?)?.ok_or_else(|| {
-            let log = endpoint.log_path();
-            error!("The daemon ended in the middle of this command. See {}, then run the command again.", log.display())
+            let log = endpoint.log_path().display().to_string();
+            error!("The daemon (pid {pid}) ended in the middle of this command. See {log}, then run the command again.")
         })
     }
 

@@ -22,7 +22,8 @@ pub fn connect_or_launch(endpoint: &Endpoint, root: &Path, environment: &Environ
             return Ok(stream);
         }
         if started.elapsed() > START_TIME_MAX {
-            bail!("another daemon owns {} but does not answer", endpoint.socket_path().display());
+            let (socket, log) = (endpoint.socket_path(), endpoint.log_path());
+            bail!("another daemon owns {} but does not listen there; see {}", socket.display(), log.display());
         }
         // Ours may lose to one that is about to listen, or to one that is about to exit.
         std::thread::sleep(pause);
@@ -34,7 +35,7 @@ pub fn connect_or_launch(endpoint: &Endpoint, root: &Path, environment: &Environ
 /// Returns once the new process listens or has given way to another.
 fn launch(root: &Path, environment: &Environment) -> Result<()> {
     let attempt = || "cannot start the daemon";
-    let mut command = daemon_command(root).context(attempt)?;
+    let mut command = daemon_command(root);
     command.arg("--detached").env("RUSHD_RUNTIME_DIR", Endpoint::runtime_folder(environment));
     if let Some(text) = environment.non_empty("RUSHD_IDLE_TIMEOUT_SECONDS") {
         parse_seconds("RUSHD_IDLE_TIMEOUT_SECONDS", text)?;
@@ -43,27 +44,33 @@ fn launch(root: &Path, environment: &Environment) -> Result<()> {
     command.envs(environment.get("RUSHD_LOG").map(|filter| ("RUSHD_LOG", filter)));
     // The daemon moves its stderr to its log once it listens, which closes this pipe.
     let mut daemon = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().context(attempt)?;
-    let mut complaint = String::new();
-    daemon.stderr.take().map(|mut pipe| pipe.read_to_string(&mut complaint)).transpose().context(attempt)?;
-    if !complaint.is_empty() {
-        bail!("{}", complaint.trim().trim_start_matches("rushd: "));
+    let mut said = Vec::new();
+    daemon.stderr.take().map(|mut pipe| pipe.read_to_end(&mut said)).transpose().context(attempt)?;
+    if said == b"\n" {
+        return Ok(());
     }
-    Ok(())
+    let status = daemon.wait().context(attempt)?;
+    match String::from_utf8_lossy(&said).trim().trim_start_matches("rushd: ") {
+        "" if status.success() => Ok(()),
+        "" => bail!("{}: pid {} ended with {status}", attempt(), daemon.id()),
+        complaint => bail!("{complaint}"),
+    }
 }
 
 /// An engine that inherits this process's limits, listens nowhere, and ends when its one connection does.
 pub fn private_engine(root: &Path) -> Result<(UnixStream, Child)> {
     let start = || {
         let (ours, theirs) = UnixStream::pair()?;
-        let mut command = daemon_command(root)?;
-        command.arg("--private").stdin(OwnedFd::from(theirs)).stderr(Stdio::null());
+        let mut command = daemon_command(root);
+        command.arg("--private").stdin(OwnedFd::from(theirs));
         std::io::Result::Ok((ours, command.spawn()?))
     };
     start().context(|| "cannot start the build engine")
 }
 
-fn daemon_command(root: &Path) -> std::io::Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
+fn daemon_command(root: &Path) -> Command {
+    // Unlike its path, this is our own file even after an upgrade.
+    let mut command = Command::new("/proc/self/exe");
     command.arg0("rushd").arg("-C").arg(root).env_clear().current_dir("/").stdout(Stdio::null());
-    Ok(command)
+    command
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::sys::stat::Mode;
 
-use super::clients::Peer;
+use super::session::Peer;
 use crate::base::{Digest, Environment};
 use crate::engine::{Fingerprint, RequestId};
 use crate::protocol::wording::Palette;

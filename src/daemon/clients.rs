@@ -1,6 +1,6 @@
 //! The connections: their handshakes, what they ask for, and what is sent to them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -10,14 +10,11 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::plain::PlainReporter;
+use super::session::{Demand, Meaning, Session, Stage};
 use crate::base::now_us;
 use crate::engine::RequestId;
-use crate::protocol::{
-    EXTENSION, EventSequence, Fault, Frame, Inbox, Message, PROTOCOL_VERSION, Progress, RequestStart, Subscription,
-    trusted_peer,
-};
-use crate::reactor::{Backlog, ConnectionId, Reactor, STOP_SIGNALS, Socket, Source, Stream};
+use crate::protocol::{Fault, Frame, Inbox, Message, Progress, trusted_peer};
+use crate::reactor::{Backlog, ConnectionId, Reactor, Socket, Source, Stream};
 
 /// Sixteen times as many as the largest burst of scripts that we measure.
 const CONNECTIONS_MAX: usize = 4096;
@@ -25,47 +22,10 @@ const CONNECTIONS_MAX: usize = 4096;
 /// A peer that has not said hello by then, or has not read an error, only takes up a descriptor.
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(10);
 
-/// The protocol's own limit, which bounds the ids that a connection remembers.
-const REQUESTS_PER_CONNECTION_MAX: usize = 256;
+/// Each question or status adds to what is kept for a peer, and a real one asks again only after it has read.
+const EXCHANGES_UNREAD_MAX: usize = 1024;
 
 const TEXT_FRAME_BYTES_MAX: usize = 256 * 1024;
-
-/// What a client asks of the daemon.
-pub enum Demand {
-    Start {
-        request: RequestId,
-        peer: Peer,
-        start: Box<RequestStart>,
-    },
-    /// A disconnect is a cancel too.
-    Cancel {
-        request: RequestId,
-        signal: Signal,
-    },
-    Input {
-        request: RequestId,
-        bytes: Vec<u8>,
-    },
-    InputEnd {
-        request: RequestId,
-    },
-    Estimate(RequestId),
-    Ping(ConnectionId),
-    Status {
-        connection: ConnectionId,
-        watch: bool,
-    },
-    CancelContinuing(ConnectionId),
-    Shutdown(ConnectionId),
-}
-
-#[derive(Clone, Copy)]
-pub struct Peer {
-    /// 0 in another PID namespace.
-    pub pid: u32,
-    pub is_extended: bool,
-    pub sends_input: bool,
-}
 
 pub struct Clients {
     connections: BTreeMap<ConnectionId, Connection>,
@@ -80,30 +40,8 @@ struct Connection {
     socket: Socket,
     inbox: Inbox,
     session: Session,
-}
-
-struct Session {
-    pid: u32,
-    stage: Stage,
-    subscription: Option<Subscription>,
-    request: Option<(RequestId, String)>,
-    used_ids: HashSet<String>,
-    watches_status: bool,
-    wants_clock: bool,
-    plain: PlainReporter,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    AwaitingHello {
-        until: Instant,
-    },
-    Open,
-    /// It is closed once an error has been sent.
-    Closing {
-        until: Instant,
-    },
-    Gone,
+    /// The frames received and the statuses sent since the peer last caught up.
+    unread_exchanges: usize,
 }
 
 impl Clients {
@@ -123,18 +61,9 @@ impl Clients {
         let id = ConnectionId(self.connection_count);
         stream.set_nonblocking(true)?;
         reactor.register(stream.as_fd(), Source::Connection(id))?;
-        let session = Session {
-            pid,
-            stage: Stage::AwaitingHello { until: now + HANDSHAKE_TIME_MAX },
-            subscription: None,
-            request: None,
-            used_ids: HashSet::new(),
-            watches_status: false,
-            wants_clock: false,
-            plain: PlainReporter::new(EventSequence::new(format!("{}-{}", std::process::id(), id.0))),
-        };
+        let session = Session::new(id, pid, now + HANDSHAKE_TIME_MAX);
         let socket = Socket::new(mio::net::UnixStream::from_std(stream), Backlog::new(self.spill_folder.clone()));
-        let mut connection = Connection { socket, inbox: Inbox::default(), session };
+        let mut connection = Connection { socket, inbox: Inbox::default(), session, unread_exchanges: 0 };
         if self.connections.len() >= CONNECTIONS_MAX {
             let message = format!("the daemon has reached its limit of {CONNECTIONS_MAX} connections");
             connection.fail(Fault { code: "tooManyConnections", message }, now);
@@ -143,8 +72,12 @@ impl Clients {
         Ok(())
     }
 
-    pub fn socket(&mut self, id: ConnectionId) -> Option<&mut Socket> {
-        self.connections.get_mut(&id).map(|connection| &mut connection.socket)
+    pub fn note_ready(&mut self, id: ConnectionId, readable: bool, writable: bool) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        connection.socket.note_ready(readable, writable);
+        if writable {
+            connection.unread_exchanges = 0;
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -173,24 +106,28 @@ impl Clients {
     pub fn gather(&mut self, now: Instant) -> Vec<Demand> {
         let mut demands = Vec::new();
         self.connections.retain(|&id, connection| {
-            let is_there = connection.socket.receive(connection.inbox.buffer());
+            let (earlier_count, is_sending) = (demands.len(), connection.socket.receive(connection.inbox.buffer()));
             if let Err(fault) = connection.read_frames(id, now, &mut self.request_count, &mut demands) {
                 connection.fail(fault, now);
             }
             let session = &mut connection.session;
+            // A peer that has closed only its sending half still gets its answers.
+            if !is_sending && matches!(session.stage, Stage::AwaitingHello { .. } | Stage::Open) {
+                session.stage = Stage::Closing { until: now + HANDSHAKE_TIME_MAX };
+            }
+            let awaits_answer = demands.len() > earlier_count;
             if let Some((request, _)) = session.request {
                 self.routes.insert(request, id);
-                if !is_there || session.stage != Stage::Open {
+                if session.stage != Stage::Open {
                     session.request = None;
                     self.routes.remove(&request);
                     demands.push(Demand::Cancel { request, signal: Signal::SIGTERM });
                 }
             }
-            is_there
-                && match session.stage {
-                    Stage::Closing { until } => now < until && !connection.socket.outbox.is_empty(),
-                    stage => stage != Stage::Gone,
-                }
+            match session.stage {
+                Stage::Closing { until } => now < until && (awaits_answer || !connection.socket.outbox.is_empty()),
+                stage => stage != Stage::Gone,
+            }
         });
         demands
     }
@@ -225,7 +162,10 @@ impl Clients {
 
     pub fn tell_status_watchers(&mut self, message: &Message) {
         for connection in self.connections.values_mut().filter(|connection| connection.session.watches_status) {
-            connection.push(message.encode());
+            match count_exchange(&mut connection.unread_exchanges) {
+                Ok(()) => connection.push(message.encode()),
+                Err(_) => connection.session.stage = Stage::Gone,
+            }
         }
     }
 
@@ -316,6 +256,9 @@ impl Connection {
         if self.socket.flush().is_err() || (is_closing && self.socket.outbox.is_empty()) {
             self.session.stage = Stage::Gone;
         }
+        if self.socket.outbox.is_empty() {
+            self.unread_exchanges = 0;
+        }
     }
 
     fn fail(&mut self, fault: Fault, now: Instant) {
@@ -335,6 +278,7 @@ impl Connection {
             self.inbox = Inbox::default();
         }
         while let Some(frame) = self.inbox.next_frame()? {
+            count_exchange(&mut self.unread_exchanges)?;
             match self.session.interpret(id, frame, request_count)? {
                 Meaning::Demand(demand) => demands.push(demand),
                 Meaning::Reply(message) => self.push(message.encode()),
@@ -348,96 +292,10 @@ impl Connection {
     }
 }
 
-enum Meaning {
-    Demand(Demand),
-    Reply(Message),
-    Nothing,
-}
-
-impl Session {
-    fn is_extended(&self) -> bool {
-        self.subscription.as_ref().is_some_and(|subscription| subscription.extensions.iter().any(|it| it == EXTENSION))
+fn count_exchange(count: &mut usize) -> Result<(), Fault> {
+    *count += 1;
+    if *count > EXCHANGES_UNREAD_MAX {
+        return Err(Fault::control(format!("more than {EXCHANGES_UNREAD_MAX} frames came before an answer was read")));
     }
-
-    fn interpret(&mut self, id: ConnectionId, frame: Frame<'_>, request_count: &mut u64) -> Result<Meaning, Fault> {
-        let message = match frame {
-            Frame::Control(json) => Message::decode(json)?,
-            Frame::Stdin { id, bytes } => {
-                return self.about(id, |request| Demand::Input { request, bytes: bytes.into() });
-            }
-            Frame::Log { .. } | Frame::Event(_) => return Err(Fault::control("only the daemon sends this frame type")),
-        };
-        let demand = match message {
-            Message::Hello { protocol_version } if self.stage != Stage::Open => {
-                if protocol_version.major != PROTOCOL_VERSION.major {
-                    let message = format!("this daemon speaks protocol 0.14, not {}.x", protocol_version.major);
-                    return Err(Fault { code: "protocolVersionMismatch", message });
-                }
-                self.stage = Stage::Open;
-                let (session_id, extensions) = (self.plain.session_id().to_owned(), vec![EXTENSION.to_owned()]);
-                return Ok(Meaning::Reply(Message::HelloAck {
-                    protocol_version: PROTOCOL_VERSION,
-                    session_id,
-                    extensions,
-                }));
-            }
-            _ if self.stage != Stage::Open => return Err(Fault::control("hello must be the first frame")),
-            Message::Subscribe(subscription) if self.subscription.is_none() => {
-                self.subscription = Some(subscription);
-                return Ok(Meaning::Nothing);
-            }
-            Message::RequestStart(start) => return self.start(start, request_count),
-            Message::RequestCancel { request_id, signal } => {
-                let named = signal.and_then(|name| name.parse().ok()).filter(|signal| STOP_SIGNALS.contains(signal));
-                return self.about(&request_id, |request| Demand::Cancel {
-                    request,
-                    signal: named.unwrap_or(Signal::SIGTERM),
-                });
-            }
-            Message::StdinEnd { request_id } => return self.about(&request_id, |request| Demand::InputEnd { request }),
-            Message::GetEstimate { request_id } if self.is_extended() => {
-                return self.about(&request_id, Demand::Estimate);
-            }
-            Message::Ping {} => Demand::Ping(id),
-            Message::Shutdown {} => Demand::Shutdown(id),
-            Message::GetStatus { watch } if self.is_extended() => Demand::Status { connection: id, watch },
-            Message::CancelContinuing {} if self.is_extended() => Demand::CancelContinuing(id),
-            _ => return Err(Fault::control("a client may not send this message now")),
-        };
-        Ok(Meaning::Demand(demand))
-    }
-
-    /// What concerns a finished request has merely crossed its result.
-    fn about(&self, id: &str, demand: impl FnOnce(RequestId) -> Demand) -> Result<Meaning, Fault> {
-        match &self.request {
-            Some((request, current)) if current == id => Ok(Meaning::Demand(demand(*request))),
-            _ if self.used_ids.contains(id) => Ok(Meaning::Nothing),
-            _ => Err(Fault::control("there is no request with that id")),
-        }
-    }
-
-    fn start(&mut self, mut start: Box<RequestStart>, request_count: &mut u64) -> Result<Meaning, Fault> {
-        let Some(subscription) = self.subscription.as_ref().filter(|it| it.supports_request_lifecycle) else {
-            return Err(Fault::control("a request needs a subscription with supportsRequestLifecycle"));
-        };
-        let id = &start.request_id;
-        if id.is_empty() || id.len() > u16::MAX.into() || id.trim() != id {
-            return Err(Fault::control("the request id is empty, too long, or has white space at an end"));
-        }
-        if self.used_ids.len() == REQUESTS_PER_CONNECTION_MAX || !self.used_ids.insert(id.clone()) {
-            let limit = REQUESTS_PER_CONNECTION_MAX;
-            return Err(Fault::control(format!("a connection takes {limit} requests, each with an id of its own")));
-        }
-        if self.request.is_some() {
-            return Ok(Meaning::Reply(Message::invalid_request(id.clone(), "a connection runs one request at a time")));
-        }
-        *request_count += 1;
-        let request = RequestId(*request_count);
-        self.request = Some((request, id.clone()));
-        let sends_input = start.terminal.accepts_stdin && subscription.supports_input_lifecycle;
-        let peer = Peer { pid: self.pid, is_extended: self.is_extended(), sends_input };
-        start.client.take_if(|_| !peer.is_extended);
-        self.wants_clock = start.client.as_ref().is_some_and(|details| details.wants_clock);
-        Ok(Meaning::Demand(Demand::Start { request, peer, start }))
-    }
+    Ok(())
 }

@@ -6,7 +6,6 @@ use std::time::Instant;
 
 use nix::sys::signal::Signal;
 
-use super::clients::Peer;
 use super::ending::Ending;
 use super::lineage::enclosing_holder;
 use super::order::Order;
@@ -17,6 +16,7 @@ use super::request::Request;
 use super::routing::Routing;
 use super::run::Run;
 use super::services::{Owner, Services};
+use super::session::Peer;
 use super::status::{StatusBoard, View};
 use crate::base::{Error, error};
 use crate::engine::{Action, Cause, Event, Refusal, RequestId, RunId, Status};

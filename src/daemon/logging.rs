@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::time::SystemTime;
+
+use crate::protocol::wording::printable;
 
 /// The file starts afresh at this size.
 const LOG_BYTES_MAX: u64 = 1024 * 1024;
@@ -24,14 +24,14 @@ impl Write for BoundedFile {
     }
 }
 
-/// With a path, stderr moves there, so that a crash leaves its message too.
-pub fn start(path: Option<&Path>) -> io::Result<()> {
+/// With a file, stderr moves there, so that a crash leaves its message too.
+pub fn start(file: Option<File>) -> io::Result<()> {
     let mut logger = env_logger::Builder::from_env(env_logger::Env::new().filter_or("RUSHD_LOG", "info"));
     logger.format(|out, record| {
-        writeln!(out, "{} {:5} {}", humantime::format_rfc3339_millis(SystemTime::now()), record.level(), record.args())
+        let time = humantime::format_rfc3339_millis(SystemTime::now());
+        writeln!(out, "{time} {:5} {}", record.level(), printable(&record.args().to_string()))
     });
-    if let Some(path) = path {
-        let file = File::options().append(true).create(true).mode(0o600).open(path)?;
+    if let Some(file) = file {
         nix::unistd::dup2_stderr(&file)?;
         logger.target(env_logger::Target::Pipe(Box::new(BoundedFile(file))));
     }

@@ -10,6 +10,7 @@ mod dispatcher;
 mod ending;
 mod estimate;
 mod explain;
+mod init;
 mod lineage;
 mod lock;
 mod logging;
@@ -27,7 +28,9 @@ mod routing;
 mod run;
 mod run_output;
 mod services;
+mod session;
 mod status;
+mod suitability;
 mod timeline;
 mod turn;
 mod worker;
@@ -41,6 +44,7 @@ use lexopt::Arg::{Long, Short};
 
 use self::presence::Presence;
 use self::services::Services;
+use self::suitability::Suitability;
 use self::turn::Daemon;
 use crate::base::{Context, Environment, Result, bail, error, parse_seconds};
 use crate::protocol::Endpoint;
@@ -78,13 +82,16 @@ enum Mode {
     Print(&'static str),
 }
 
-pub fn main() -> Result<()> {
+/// Returns the exit code.
+pub fn main() -> Result<u8> {
     let options = parse_options().map_err(|error| error!("{error}. See rushd --help."))?;
     match options.mode {
-        Mode::Print(text) => io::stdout().write_all(text.as_bytes()).context(|| "cannot print"),
-        Mode::Worker => worker::work(),
-        Mode::Foreground | Mode::Detached | Mode::Private => serve(&options),
+        Mode::Print(text) => io::stdout().write_all(text.as_bytes()).context(|| "cannot print")?,
+        Mode::Worker => worker::work()?,
+        Mode::Foreground if std::process::id() == 1 => return init::supervise().context(|| "cannot run the daemon"),
+        Mode::Foreground | Mode::Detached | Mode::Private => serve(&options)?,
     }
+    Ok(0)
 }
 
 fn parse_options() -> Result<Options, lexopt::Error> {
@@ -114,9 +121,10 @@ fn serve(options: &Options) -> Result<()> {
     let folder = PathBuf::from(".").join(&options.folder);
     let folder = folder.canonicalize().context(|| folder.display())?;
     std::env::set_current_dir("/").context(|| "cannot leave the working folder")?;
+    let suitability = Suitability::of_this_process(options.mode == Mode::Foreground).context(|| "cannot read /proc")?;
     if options.mode == Mode::Private {
         let run = || {
-            let mut daemon = Daemon::new(Services::new(folder, true)?, None, None)?;
+            let mut daemon = Daemon::new(Services::new(folder, true)?, suitability, None, None)?;
             daemon.welcome(io::stdin().as_fd().try_clone_to_owned()?.into())?;
             daemon.run()
         };
@@ -133,12 +141,16 @@ fn serve(options: &Options) -> Result<()> {
         None if options.mode == Mode::Detached => return Ok(()),
         None => bail!("a daemon already serves {}; \"rushd-client daemon stop\" ends it", root.display()),
     };
-    let log_path = (options.mode == Mode::Detached).then(|| endpoint.log_path());
+    let log_file = (options.mode == Mode::Detached).then(|| endpoint.open_log(&claim)).transpose()?;
     let run = || {
         let presence = Presence::new(endpoint, claim, &root);
-        let mut daemon =
-            Daemon::new(Services::new(root.clone(), false)?, Some(presence), options.idle_timeout.or(from_variable))?;
-        logging::start(log_path.as_deref())?;
+        let idle_timeout = options.idle_timeout.or(from_variable);
+        let mut daemon = Daemon::new(Services::new(root.clone(), false)?, suitability, Some(presence), idle_timeout)?;
+        if log_file.is_some() {
+            // An empty line tells the client that this process stays. If the client has gone, it stays all the same.
+            let _ = writeln!(io::stderr());
+        }
+        logging::start(log_file)?;
         log::info!("rushd {} (pid {}) serves {}", env!("CARGO_PKG_VERSION"), std::process::id(), root.display());
         daemon.preload();
         daemon.run()
@@ -151,6 +163,8 @@ fn shed_inheritance(mode: Mode) -> io::Result<()> {
     if mode != Mode::Foreground {
         nix::unistd::setsid()?;
     }
+    // Started through /proc/self/exe, it would be listed as `exe`.
+    nix::sys::prctl::set_name(c"rushd")?;
     sys::descriptor::close_inherited()?;
     sys::process::reset_signals()?;
     sys::descriptor::raise_open_file_limit()

@@ -1,10 +1,31 @@
-//! Spells a build's progress out as the events of plain protocol 0.14.
+//! What a client of plain protocol 0.14 needs: its features, its terminal, and a build's progress spelled out as events.
 
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use crate::protocol::{Event, EventSequence, Finished, OperationStatus, Progress};
+use crate::protocol::{
+    Event, EventSequence, Finished, InvocationKind, OperationStatus, Progress, RequestStart, Subscription,
+};
 use crate::reactor::Stream;
+
+/// A feature needs both its flag and the minor version that brought it.
+pub fn within_minor(mut subscription: Subscription, minor: u32) -> Subscription {
+    subscription.supports_request_admission &= minor >= 4;
+    subscription.supports_request_lifecycle &= minor >= 5;
+    subscription.supports_input_lifecycle &= minor >= 7;
+    subscription.supports_request_started &= minor >= 14;
+    subscription
+}
+
+/// A script writes to a pipe, so it learns of the client's terminal from variables.
+pub fn adapt(start: &mut RequestStart) {
+    start.client = None;
+    let (terminal, variables) = (start.terminal, &mut start.environment.0);
+    if terminal.is_tty && start.invocation_kind == InvocationKind::Rushx {
+        variables.entry("FORCE_COLOR".into()).or_insert_with(|| u8::from(terminal.supports_color).to_string());
+        variables.extend(terminal.columns.map(|columns| ("COLUMNS".into(), columns.to_string())));
+    }
+}
 
 pub struct PlainReporter {
     events: EventSequence,
@@ -61,7 +82,9 @@ impl PlainReporter {
         let header = if self.started.remove(operation) { Vec::new() } else { self.header(operation) };
         let (stream, line) = finished.closing_line();
         let closing = Event::Activity { operation: Some(operation), stream, text: &line.to_string() };
-        let status = self.status(operation, finished.status, finished.log_file_path.as_deref());
+        let has_problems = matches!(finished.status, OperationStatus::Failure | OperationStatus::SuccessWithWarnings);
+        let status =
+            self.status(operation, finished.status, finished.log_file_path.as_deref().filter(|_| has_problems));
         [header, status, self.events.encode(&closing), self.events.encode(&Event::StreamClosed { operation })].concat()
     }
 

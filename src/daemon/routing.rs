@@ -4,20 +4,17 @@ use std::path::Path;
 use std::rc::Rc;
 use std::task::{Poll, ready};
 
-use nix::sys::stat::Mode;
-
 use super::caller::Caller;
-use super::clients::Peer;
 use super::ending::Ending;
 use super::node::NodeQuestion;
 use super::planner::Planner;
 use super::services::Services;
+use super::session::Peer;
 use crate::base::{Context, error};
 use crate::engine::{Class, RequestId};
 use crate::protocol::wording::Palette;
 use crate::protocol::{Fallback, InvocationKind, RequestResult, RequestStart};
 use crate::reactor::{Completion, Stream};
-use crate::sys::inheritance::Inheritance;
 use crate::workspace::{
     BackgroundProcesses, Build, Commands, Invocation, Repository, Routine, Rushx, Script, find_root,
     request_environment,
@@ -60,16 +57,6 @@ impl Routing {
         if !cwd.starts_with(&services.root) {
             return Err(error!("{} is outside the workspace {}", cwd.display(), services.root.display()).into());
         }
-        let inheritance = Inheritance::of(peer.pid);
-        if let Some(difference) = inheritance.as_ref().and_then(|theirs| theirs.difference_from(&services.inheritance))
-            && !services.is_private
-            && !details.runs_native_rush
-        {
-            return Err(Ending::Elsewhere(
-                Fallback::NoDaemon,
-                format!("this process has another {difference} than the daemon"),
-            ));
-        }
         // Native Rush may be what mends a broken configuration.
         let environment = match details.runs_native_rush {
             true => start.environment,
@@ -81,7 +68,7 @@ impl Routing {
             argv: start.argv,
             cwd,
             environment,
-            umask: inheritance.map_or(Mode::from_bits_truncate(0o022), |inheritance| inheritance.umask),
+            umask: peer.umask,
             palette: Palette { has_color: start.terminal.supports_color },
             columns: start.terminal.columns,
             admission: start.admission,

@@ -16,7 +16,7 @@ use crate::base::{Context, Digest, Result, bail};
 use crate::engine::{Engine, Event, OperationKey, RequestId, RunId};
 use crate::inputs::{GuardId, Ticket, Tracker};
 use crate::reactor::{ChildEvent, ChildId, Completion, Exit, Input, Reactor, Spawn, Stream};
-use crate::sys::inheritance::Inheritance;
+use crate::sys::notification::Lifeline;
 
 /// Errands answer in a line or a list of numbers.
 const ERRAND_OUTPUT_BYTES_MAX: usize = 1024 * 1024;
@@ -42,8 +42,6 @@ pub struct Services {
     guarded_operations: HashMap<GuardId, OperationKey>,
     tripped: HashSet<GuardId>,
     umask: Mode,
-    /// What our children get from us.
-    pub inheritance: Inheritance,
     announced: HashSet<&'static str>,
 }
 
@@ -59,6 +57,7 @@ pub enum Owner {
 struct Owned {
     owner: Owner,
     pid: u32,
+    lifeline: Option<Lifeline>,
 }
 
 #[derive(Default)]
@@ -89,7 +88,6 @@ impl Services {
             guarded_operations: HashMap::new(),
             tripped: HashSet::new(),
             umask: DEFAULT_UMASK,
-            inheritance: Inheritance::of(std::process::id()).ok_or_else(|| io::Error::other("/proc is not mounted"))?,
             announced: HashSet::new(),
             root,
         })
@@ -111,16 +109,18 @@ impl Services {
         }
     }
 
-    /// A child that works under the lease is noted in it, so that it cannot outlive a killed daemon unnoticed.
+    /// The child dies with the daemon. One that works under the lease is also noted in it, for the next holder to await.
     pub fn spawn(&mut self, owner: Owner, spawn: Spawn) -> Result<ChildId> {
         let program = PathBuf::from(spawn.command.get_program());
         let child = self.reactor.children.spawn(spawn).context(|| format!("cannot start {}", program.display()))?;
         let pid = self.reactor.children.pid(child).unwrap_or_default();
+        let lifeline =
+            Lifeline::to_group(pid).inspect_err(|error| log::warn!("pid {pid} may outlive a crash: {error}"));
         let is_leased = !matches!(owner, Owner::Request(request) if !self.engine.admitted().contains(&request));
         if let Some(lease) = self.lock.lease.as_mut().filter(|_| is_leased) {
             lease.note_group(pid);
         }
-        self.owners.insert(child, Owned { owner, pid });
+        self.owners.insert(child, Owned { owner, pid, lifeline: lifeline.ok() });
         Ok(child)
     }
 
@@ -131,12 +131,12 @@ impl Services {
 
     /// Handles the event of an errand or of the tracker's git, and otherwise says whose it is.
     pub fn route(&mut self, event: &ChildEvent) -> Option<Owner> {
-        let Some(&Owned { owner, pid }) = self.owners.get(&event.child()) else {
+        let Some(&Owned { owner, pid, .. }) = self.owners.get(&event.child()) else {
             self.tracker.handle(event);
             return None;
         };
         if let ChildEvent::Completed { child, .. } = event {
-            self.owners.remove(child);
+            self.owners.remove(child).and_then(|owned| owned.lifeline).into_iter().for_each(Lifeline::release);
             self.lock.lease.iter_mut().for_each(|lease| lease.forget_group(pid));
         }
         match (self.errands.get_mut(&event.child()), event) {

@@ -26,7 +26,7 @@ const UPDATE_INTERVAL: Duration = Duration::from_millis(20);
 const STALL_NOTICE_DELAY: Duration = Duration::from_millis(500);
 
 pub struct StatusBoard {
-    socket_path: PathBuf,
+    pub socket_path: PathBuf,
     started_at: Instant,
     state: WorkspaceState,
     since: SystemTime,

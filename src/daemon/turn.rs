@@ -6,11 +6,14 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::clients::{Demand, Peer};
+use nix::sys::signal::Signal;
+
 use super::dispatcher::Dispatcher;
 use super::ending::Ending;
 use super::presence::Presence;
 use super::services::Services;
+use super::session::{Demand, Peer};
+use super::suitability::Suitability;
 use crate::base::{Error, error};
 use crate::engine::{Event, RequestId};
 use crate::protocol::{Fallback, Message, PROTOCOL_VERSION, RequestStart, TerminalRequirement};
@@ -22,11 +25,15 @@ const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(900);
 /// How long clients get to read their results once a stopping daemon's work has ended.
 const FAREWELL_TIME_MAX: Duration = Duration::from_secs(2);
 
+/// However short the idle timeout, the client that has started the daemon gets this long to connect.
+const FIRST_REQUEST_WAIT: Duration = Duration::from_secs(1);
+
 const SLOW_TURN: Duration = Duration::from_millis(100);
 
 pub struct Daemon {
     dispatcher: Dispatcher,
     signals: Signals,
+    suitability: Suitability,
     /// `None` for a private engine.
     presence: Option<Presence>,
     /// From the command line, which wins over rushd.json.
@@ -38,21 +45,23 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn new(
-        mut services: Services,
+        services: Services,
+        suitability: Suitability,
         mut presence: Option<Presence>,
         idle_timeout: Option<Duration>,
     ) -> io::Result<Self> {
-        let signals = Signals::catch(&STOP_SIGNALS)?;
+        let signals = Signals::catch(&[&STOP_SIGNALS[..], &[Signal::SIGIO]].concat())?;
         services.reactor.register(signals.as_fd(), Source::Signals)?;
-        presence.as_mut().map(|presence| presence.establish(&mut services)).transpose()?;
+        presence.as_mut().map(|presence| presence.establish(&services)).transpose()?;
         let dispatcher = Dispatcher::new(services, presence.as_ref().map(Presence::socket_path).unwrap_or_default());
         Ok(Self {
             dispatcher,
             signals,
+            suitability,
             presence,
             idle_timeout,
             is_stopping: false,
-            last_busy_at: Instant::now(),
+            last_busy_at: Instant::now() + FIRST_REQUEST_WAIT,
             watches_files: false,
         })
     }
@@ -66,8 +75,9 @@ impl Daemon {
         while self.exit_at().is_none_or(|exit_at| Instant::now() < exit_at) {
             self.turn()?;
         }
-        log::info!("exiting{}", if self.is_stopping { "" } else { " after the idle timeout" });
-        self.presence.take().map(Presence::withdraw);
+        log::info!("exiting{}", if self.is_stopping { "" } else { ", with nothing to do" });
+        // A client that sees its connection close must find the endpoint free.
+        self.presence = None;
         Ok(())
     }
 
@@ -83,18 +93,13 @@ impl Daemon {
         services.now = now;
         for event in &ready {
             if let Source::Connection(id) = event.source {
-                services.clients.socket(id).map(|socket| socket.note_ready(event.readable, event.writable));
+                services.clients.note_ready(id, event.readable, event.writable);
             }
         }
         let is_ready = |source| ready.iter().any(|event| event.source == source);
 
         if is_ready(Source::Signals) {
-            for signal in self.signals.take() {
-                self.stop(&error!(
-                    "The daemon (pid {}) was stopped by {signal}. Run the command again.",
-                    std::process::id()
-                ));
-            }
+            self.signals.take().into_iter().for_each(|signal| self.handle_signal(signal));
         }
         self.accept(is_ready(Source::Listener));
         for demand in self.dispatcher.services.clients.gather(now) {
@@ -120,6 +125,17 @@ impl Daemon {
         Ok(())
     }
 
+    fn handle_signal(&mut self, signal: Signal) {
+        if signal == Signal::SIGIO {
+            let presence = self.presence.iter_mut().filter(|_| !self.is_stopping);
+            return presence.for_each(|presence| presence.note_removal(Instant::now()));
+        }
+        let pid = std::process::id();
+        self.stop(&error!(
+            "The daemon (pid {pid}) was stopped by {signal}. See \"daemon logs\", or run the command again."
+        ));
+    }
+
     fn accept(&mut self, is_ready: bool) {
         let now = self.dispatcher.services.now;
         for stream in self.presence.as_mut().map(|presence| presence.accept(now, is_ready)).unwrap_or_default() {
@@ -138,7 +154,12 @@ impl Daemon {
         }
         match &mut self.presence {
             _ if self.is_stopping => {}
-            Some(presence) => presence.maintain(services).unwrap_or_else(|reason| self.stop(&reason)),
+            Some(presence) if presence.is_due(services) => {
+                let upkeep = presence.maintain(services);
+                self.dispatcher.board.socket_path = presence.socket_path();
+                upkeep.unwrap_or_else(|reason| self.stop(&reason));
+            }
+            Some(_) => {}
             // The client's leaving has cancelled its request, and a second cancel would cut the grace period short.
             None => self.is_stopping = services.clients.is_empty(),
         }
@@ -198,12 +219,17 @@ impl Daemon {
         self.dispatcher.services.clients.answer(connection, &answer);
     }
 
-    fn start(&mut self, request: RequestId, peer: Peer, start: RequestStart) {
-        let executable = start.client.as_ref().and_then(|client| client.executable.as_ref());
-        let mismatch = self.presence.as_ref().zip(executable).and_then(|(presence, client)| presence.mismatch(client));
-        let is_outdated = mismatch.as_ref().is_some_and(|mismatch| mismatch.is_outdated);
-        if is_outdated && !self.dispatcher.has_work() && !self.dispatcher.services.clients.has_unsent_result() {
-            self.stop(&error!("The daemon makes way for a newer build."));
+    fn start(&mut self, request: RequestId, mut peer: Peer, start: RequestStart) {
+        let services = &self.dispatcher.services;
+        let verdict = self.suitability.check(peer.pid, start.client.as_ref());
+        let mismatch = verdict.map(|umask| peer.umask = umask).err().filter(|_| !services.is_private);
+        let is_idle = !self.dispatcher.has_work() && !services.clients.has_unsent_result();
+        let reason_to_stop = match &mismatch {
+            Some(mismatch) if mismatch.gives_way && is_idle => Some(error!("Making way for a client's own daemon.")),
+            _ => self.presence.as_ref().and_then(|presence| presence.check_root(services).err()),
+        };
+        if let Some(reason) = reason_to_stop.filter(|_| !self.is_stopping) {
+            self.stop(&reason);
         }
         let elsewhere = |fallback, reason, id| Ending::Elsewhere(fallback, reason).into_message(id, peer.is_extended);
         let clients = &mut self.dispatcher.services.clients;
@@ -229,6 +255,7 @@ impl Daemon {
     fn stop(&mut self, reason: &Error) {
         log::info!("{reason}");
         (self.is_stopping, self.last_busy_at) = (true, Instant::now());
+        self.presence.iter_mut().for_each(Presence::stop_probing);
         self.dispatcher.abort_all(reason);
     }
 
@@ -241,6 +268,8 @@ impl Daemon {
             if services.clients.has_unsent_output() { FAREWELL_TIME_MAX } else { Duration::ZERO }
         } else if services.clients.has_unsent_result() || self.presence.is_none() {
             return None;
+        } else if self.presence.as_ref().is_some_and(|presence| !presence.is_reachable()) {
+            Duration::ZERO
         } else {
             let settings =
                 self.dispatcher.planner.configuration.last_repository().map(|repository| &repository.settings);

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
@@ -20,10 +20,36 @@ pub struct Endpoint {
     key: String,
 }
 
-/// The right to be the workspace's daemon, which lasts as long as this value.
+/// The right to be the workspace's daemon, which lasts as long as this value. Dropping it removes the socket.
 pub struct Claim {
     pub listener: UnixListener,
+    pub folder: File,
+    endpoint: Endpoint,
+    socket_inode: Option<u64>,
     _lock: File,
+}
+
+impl Claim {
+    /// A path at which any tool can connect, even where the real one is too long for a socket address.
+    pub fn address(&self) -> PathBuf {
+        let path = self.endpoint.socket_path();
+        if SocketAddr::from_pathname(&path).is_ok() {
+            return path;
+        }
+        format!("/proc/{}/fd/{}/{}.sock", std::process::id(), self.folder.as_raw_fd(), self.endpoint.key).into()
+    }
+
+    pub fn has_socket(&self) -> bool {
+        self.endpoint.socket_inode() == self.socket_inode
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if self.has_socket() {
+            let _ = fs::remove_file(self.endpoint.socket_path());
+        }
+    }
 }
 
 impl Endpoint {
@@ -35,7 +61,8 @@ impl Endpoint {
 
     /// Namespaces are part of the key, so that a command never enters or leaves a sandbox by way of the daemon.
     pub fn new(runtime_folder: &Path, root: &Path) -> Self {
-        let namespaces = ["mnt", "net", "pid", "user"].map(|name| fs::read_link(format!("/proc/self/ns/{name}")));
+        let namespaces = ["cgroup", "ipc", "mnt", "net", "pid", "user", "uts"]
+            .map(|name| fs::read_link(format!("/proc/self/ns/{name}")));
         let parts = namespaces.iter().flatten().map(PathBuf::as_path).chain([root]);
         let key = Digest::of_parts(parts.map(|part| part.as_os_str().as_bytes())).to_string()[..24].to_owned();
         Self { folder: runtime_folder.join(format!("rushd-{}", geteuid())), key }
@@ -68,8 +95,7 @@ impl Endpoint {
         let attempt = || format!("cannot listen at {}", self.socket_path().display());
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).context(attempt)?;
         let Some(folder) = self.open_folder()? else { bail!("{}: its folder was removed", attempt()) };
-        let lock = File::options().append(true).create(true).mode(0o600).open(self.within(&folder, "lock"));
-        let lock = lock.context(attempt)?;
+        let lock = self.open_file(&folder, "lock").context(attempt)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(None),
             result => result.context(attempt)?,
@@ -78,7 +104,24 @@ impl Endpoint {
         let _ = fs::remove_file(&socket);
         let listener = UnixListener::bind(socket).context(attempt)?;
         listener.set_nonblocking(true).context(attempt)?;
-        Ok(Some(Claim { listener, _lock: lock }))
+        Ok(Some(Claim { listener, folder, endpoint: self.clone(), socket_inode: self.socket_inode(), _lock: lock }))
+    }
+
+    pub fn open_log(&self, claim: &Claim) -> Result<File> {
+        self.open_file(&claim.folder, "log").context(|| format!("cannot write {}", self.log_path().display()))
+    }
+
+    /// A link can have been planted while the folder was open to others.
+    fn open_file(&self, folder: &File, extension: &str) -> io::Result<File> {
+        let path = self.within(folder, extension);
+        if fs::symlink_metadata(&path).is_ok_and(|file| !file.is_file() || file.uid() != geteuid().as_raw()) {
+            fs::remove_file(&path)?;
+        }
+        File::options().append(true).create(true).mode(0o600).open(path)
+    }
+
+    fn socket_inode(&self) -> Option<u64> {
+        self.socket_path().symlink_metadata().ok().map(|socket| socket.ino())
     }
 
     /// A path through the open folder is short enough for a socket address, and cannot be swapped after the check.

@@ -1,5 +1,7 @@
 //! Control messages. Fields that we have no use for are left out, and so are ignored when they arrive.
 
+use std::fs::File;
+use std::io::Read;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::frame::{Fault, Frame, to_json};
 use super::progress::{OperationStatus, Progress};
 use super::status::DaemonStatus;
-use crate::base::Environment;
+use crate::base::{Digest, Environment};
 
 pub const PROTOCOL_VERSION: Version = Version { major: 0, minor: 14 };
 
@@ -238,13 +240,15 @@ pub struct ClientDetails {
 pub struct Executable {
     pub version: String,
     /// Tells two builds of one version apart.
-    pub size: u64,
+    pub build: Digest,
 }
 
 impl Executable {
     pub fn of_this_process() -> Self {
-        let size = std::fs::metadata("/proc/self/exe").map_or(0, |file| file.len());
-        Self { version: env!("CARGO_PKG_VERSION").into(), size }
+        // Linkers put the build id into the first page, after the sizes of all segments.
+        let mut first_page = [0; 4096];
+        let _ = File::open("/proc/self/exe").and_then(|mut file| file.read_exact(&mut first_page));
+        Self { version: env!("CARGO_PKG_VERSION").into(), build: Digest::of(first_page) }
     }
 }
 

@@ -32,13 +32,16 @@ impl Socket {
         self.readable || (self.writable && !self.outbox.is_empty())
     }
 
-    /// Appends what has arrived to `inbox`. Returns false once the peer has gone.
+    /// Appends what has arrived to `inbox`. Returns false at the end of the peer's bytes.
     pub fn receive(&mut self, inbox: &mut Vec<u8>) -> bool {
         if !self.readable {
             return true;
         }
         match (&self.stream).take(BYTES_PER_TURN_MAX as u64).read_to_end(inbox) {
-            Ok(count) => count == BYTES_PER_TURN_MAX,
+            Ok(count) => {
+                self.readable = count == BYTES_PER_TURN_MAX;
+                self.readable
+            }
             Err(error) => {
                 self.readable = false;
                 error.kind() == ErrorKind::WouldBlock

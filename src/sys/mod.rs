@@ -4,5 +4,6 @@
 pub mod descriptor;
 pub mod inheritance;
 pub mod local_time;
+pub mod notification;
 pub mod process;
 pub mod process_table;

@@ -19,6 +19,7 @@
 mod builder;
 mod exit_paths;
 mod gate;
+pub mod inspection;
 mod process;
 mod random;
 mod runs;

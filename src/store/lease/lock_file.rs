@@ -107,6 +107,8 @@ pub fn find_rival(temp_folder: &Path, mut on_stale: impl FnMut(PathBuf)) -> Resu
         }
         match Process::with_pid(rival.pid) {
             Some(process) if !process.is_zombie && was_written_by(&entry.path(), &process) => return Ok(Some(rival)),
+            // Out of descriptors, we cannot read about a process that is there.
+            None if Path::new(&format!("/proc/{}", rival.pid)).exists() => return Ok(Some(rival)),
             _ => on_stale(entry.path()),
         }
     }
