@@ -9,7 +9,6 @@ use std::time::SystemTime;
 use serde_json::json;
 
 use crate::support::{Builder, Random, Workspace};
-use crate::timing::{silent, time_success};
 
 pub const SCRIPT: &str = "mkdir -p lib && cat src/*/* > lib/out";
 pub const LAYERS: usize = 10;
@@ -71,7 +70,8 @@ impl Workload {
 
     /// Without the fixture's deadline, which the largest size can outlast.
     fn git(&self, arguments: &str) {
-        time_success(silent(self.workspace.command("git")).args(arguments.split(' ')));
+        let output = self.workspace.command("git").args(arguments.split(' ')).output().unwrap();
+        assert!(output.status.success(), "git {arguments}: {output:?}");
     }
 
     pub fn size(&self) -> usize {

@@ -13,10 +13,11 @@ struct BoundedFile(File);
 
 impl Write for BoundedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.metadata()?.len() + bytes.len() as u64 > LOG_BYTES_MAX {
+        let kept = &bytes[..bytes.len().min(LOG_BYTES_MAX as usize)];
+        if self.0.metadata()?.len() + kept.len() as u64 > LOG_BYTES_MAX {
             self.0.set_len(0)?;
         }
-        self.0.write(bytes)
+        self.0.write_all(kept).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
