@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -26,7 +27,7 @@ const STUCK_READER_WAIT: Duration = Duration::from_secs(1);
 const PIPE_ATOMIC_BYTES: usize = 4096;
 
 pub struct Console {
-    signals: Signals,
+    signals: MutexGuard<'static, Signals>,
     daemon: UnixStream,
     buffer: Vec<u8>,
     buffered_stream: Stream,
@@ -38,7 +39,7 @@ pub struct Console {
 
 impl Console {
     pub fn new(daemon: UnixStream) -> io::Result<Self> {
-        let signals = Signals::catch(&STOP_SIGNALS)?;
+        let signals = stop_signals()?;
         let (buffer, buffered_stream) = (Vec::new(), Stream::Stdout);
         Ok(Self {
             signals,
@@ -150,4 +151,15 @@ impl Console {
             self.cancel(Signal::SIGPIPE);
         }
     }
+}
+
+/// One for the whole process. A caught signal stays caught, so one that comes between two attempts must reach the next.
+fn stop_signals() -> io::Result<MutexGuard<'static, Signals>> {
+    static SIGNALS: OnceLock<io::Result<Mutex<Signals>>> = OnceLock::new();
+    let signals = SIGNALS.get_or_init(|| Signals::catch(&STOP_SIGNALS).map(Mutex::new));
+    Ok(signals
+        .as_ref()
+        .map_err(|error| io::Error::other(error.to_string()))?
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner))
 }
