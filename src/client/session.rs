@@ -15,7 +15,7 @@ use super::link::{Link, wait};
 use super::panel::Panel;
 use crate::base::{Context, Result, bail, error};
 use crate::protocol::wording::{Color, Palette, elapsed, printable};
-use crate::protocol::{Frame, Message, Progress, Rejection, RequestResult};
+use crate::protocol::{Frame, Message, Progress, Rejection, RequestResult, trusted_peer};
 use crate::reactor::Stream;
 use crate::workspace::Script;
 
@@ -74,6 +74,10 @@ impl<'a> Session<'a> {
     pub fn new(link: Link, style: Style, chronicle: &'a mut Chronicle) -> Result<Self> {
         let console = link.sender().and_then(Console::new).context(|| "cannot catch signals")?;
         let collator = Collator::new(style.palette);
+        let (now, pid) = (Instant::now(), trusted_peer(&link).unwrap_or_default());
+        let explanation = format!("waiting for the daemon (pid {pid}) to answer; if it is stuck, end that process");
+        let wait = Wait { explanation, since: now, told_at: None, tell_at: now + REMINDER_INTERVAL };
+        let wait = (!chronicle.is_json).then_some(wait);
         Ok(Self {
             link,
             console,
@@ -83,7 +87,7 @@ impl<'a> Session<'a> {
             panel: None,
             has_started: false,
             has_input_credit: false,
-            wait: None,
+            wait,
         })
     }
 
@@ -204,6 +208,7 @@ impl<'a> Session<'a> {
             Message::Estimate { remaining_ms, .. } => {
                 self.panel.iter_mut().for_each(|panel| panel.expect_end_in(remaining_ms));
             }
+            Message::HelloAck { .. } => self.wait = None,
             Message::QueuePosition(position) => {
                 position.explanation.iter().for_each(|reason| self.chronicle.wait(reason));
                 let wait = self.wait.take();

@@ -88,9 +88,10 @@ impl Clients {
         self.connections.values().any(|connection| !connection.socket.outbox.is_empty())
     }
 
-    /// Output that its client would lose if the daemon left. A watcher's status does not count.
+    /// Output that its client would lose if the daemon left. Statuses and a new request's handshake do not count.
     pub fn has_unsent_result(&self) -> bool {
-        self.connections.values().any(|it| !it.session.used_ids.is_empty() && !it.socket.outbox.is_empty())
+        let has_finished = |session: &Session| session.request.is_none() && !session.used_ids.is_empty();
+        self.connections.values().any(|it| has_finished(&it.session) && !it.socket.outbox.is_empty())
     }
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {

@@ -109,6 +109,7 @@ fn one_checkout_has_one_daemon_and_a_nested_worktree_its_own() {
     other_shell.env("TMPDIR", workspace.base()).env("XDG_RUNTIME_DIR", workspace.base()).run().success();
     assert_eq!(engines(workspace.base()), [daemon]);
 
+    workspace.write(".git/info/exclude", "/nested/\n");
     workspace.git("worktree add --quiet nested");
     workspace
         .command("cp")
@@ -276,6 +277,19 @@ fn a_signal_to_the_daemon_ends_its_work_releases_the_lock_and_is_named() {
         assert!(!is_alive(script) && lock_files(workspace.root()).is_empty());
         workspace.run("daemon logs").stdout_has(signal.as_str());
     }
+}
+
+#[test]
+#[ignore = "waits 10 s for the notice"]
+fn a_client_names_a_daemon_that_does_not_answer() {
+    let workspace = Workspace::new("lib");
+    workspace.run("daemon start").success();
+    let daemon = workspace.daemon_pid();
+    kill(daemon, Signal::SIGSTOP).unwrap();
+    let mut build = workspace.start("build");
+    build.wait_for_stderr(&format!("waiting for the daemon (pid {daemon}) to answer"));
+    kill(daemon, Signal::SIGCONT).unwrap();
+    build.finish().success();
 }
 
 #[test]

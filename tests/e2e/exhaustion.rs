@@ -78,13 +78,10 @@ fn a_build_names_the_cause_when_the_disk_is_full() {
     let script = r#"mkdir ../disk && mount -t tmpfs -o size=1m none ../disk && cp -a . ../disk/repo && cd ../disk/repo
         "$0" daemon start; cat /dev/zero >../ballast 2>/dev/null
         "$0" build; echo "when full: $?"
-        rm ../ballast; "$0" build; echo "with room: $?"; cat ../built; ls common/temp; "$0" daemon stop"#;
+        rm ../ballast; "$0" build; echo "with room: $?"; cat ../built; "$0" daemon stop
+        ! ls common/temp/rush#*"#;
     let output = workspace.command("unshare").args(["--mount", "sh", "-c", script, CLIENT]).run().success();
-    output
-        .stderr_has("No space left on device")
-        .stdout_has("when full: 1")
-        .stdout_has("with room: 0\nlib\n")
-        .lacks("rush#");
+    output.stderr_has("No space left on device").stdout_has("when full: 1").stdout_has("with room: 0\nlib\n");
 }
 
 #[test]
