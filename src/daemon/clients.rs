@@ -150,7 +150,9 @@ impl Clients {
     }
 
     pub fn answer(&mut self, id: ConnectionId, message: &Message) {
-        self.connections.get_mut(&id).map(|connection| connection.push(message.encode()));
+        if let Some(connection) = self.connections.get_mut(&id) {
+            connection.push(message.encode());
+        }
     }
 
     pub fn set_watching(&mut self, id: ConnectionId, watches_status: bool) {
@@ -211,11 +213,15 @@ impl Clients {
 
     /// Sends frames that are the same for every client.
     pub fn forward(&mut self, request: RequestId, frames: Vec<u8>) {
-        self.of(request).map(|connection| connection.push(frames));
+        if let Some(connection) = self.of(request) {
+            connection.push(frames);
+        }
     }
 
     pub fn replay(&mut self, request: RequestId, transcript: &Backlog) {
-        self.of(request).map(|connection| connection.queue(|outbox| outbox.push_copy(transcript)));
+        if let Some(connection) = self.of(request) {
+            connection.queue(|outbox| outbox.push_copy(transcript));
+        }
     }
 
     /// Opens a build's report. `names` are its visible operations.

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
@@ -16,7 +16,11 @@ pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
 impl Signals {
     pub fn catch(signals: &[Signal]) -> io::Result<Self> {
         let (reader, writer) = UnixStream::pair()?;
-        SignalDelivery::with_pipe(reader, writer, SignalOnly, signals.iter().map(|&signal| signal as i32)).map(Self)
+        // signal-hook installs its handler before the action, and a signal between the two would be lost.
+        let mask = SigSet::from_iter(signals.iter().copied()).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let delivery = SignalDelivery::with_pipe(reader, writer, SignalOnly, signals.iter().map(|&it| it as i32));
+        mask.thread_set_mask()?;
+        delivery.map(Self)
     }
 
     /// The signals that arrived since the last call.
