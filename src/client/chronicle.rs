@@ -113,8 +113,8 @@ impl Chronicle {
                 self.add(&Event::OperationStart { operation: operation_id, cause: cause.as_deref() });
             }
             Progress::Finished(finished) => self.finish(finished),
-            Progress::Predicted { operation_id, cause } => {
-                self.add(&Event::WouldRun { operation: operation_id, cause })
+            Progress::Predicted { operation_id, cause, is_cached } => {
+                self.add(&Event::WouldRun { operation: operation_id, cause, cached: *is_cached })
             }
             Progress::Concluded {} => {
                 let unfinished_count = self.unfinished_count;

@@ -54,8 +54,9 @@ impl Collator {
                 }
             }
             Progress::Finished(finished) => self.finish(console, finished)?,
-            Progress::Predicted { operation_id, cause } => {
-                let line = format!("{operation_id} would run because {cause}.");
+            Progress::Predicted { operation_id, cause, is_cached } => {
+                let act = if is_cached { "be restored from the build cache" } else { "run" };
+                let line = format!("{operation_id} would {act} because {cause}.");
                 console.print(Stream::Stdout, format_args!("{}\n", printable(&line)));
             }
             Progress::Concluded {} => {

@@ -44,6 +44,7 @@ pub enum Event<'a> {
     WouldRun {
         operation: &'a str,
         cause: &'a str,
+        cached: bool,
     },
     PlanEnd {
         unfinished_count: usize,

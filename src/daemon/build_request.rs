@@ -8,25 +8,27 @@ use nix::sys::signal::Signal;
 
 use super::caller::Caller;
 use super::ending::Ending;
+use super::explain::Explainer;
 use super::order::Order;
+use super::parsed_build::ParsedBuild;
 use super::performance::Performance;
 use super::planner::{Planner, Preparation, strategy};
 use super::reading::{Reading, Strategy};
 use super::report::Report;
 use super::services::Services;
-use crate::base::error;
 use crate::engine::{Event, Policy};
 use crate::protocol::RequestResult;
 use crate::protocol::wording::printable;
 use crate::reactor::{Completion, Stream};
-use crate::workspace::{Build, Commands, GraphError, HookEvent, Invocation, Repository, Routine};
+use crate::workspace::{GraphError, HookEvent, Routine};
 
 pub struct BuildRequest {
     caller: Rc<Caller>,
-    /// What `build` was parsed with.
-    commands: Rc<Commands>,
-    repository: Rc<Repository>,
-    build: Build,
+    pub parsed: ParsedBuild,
+    /// Known once it is planned.
+    pub reading: Option<Rc<Reading>>,
+    /// Only for a client that has asked why operations run.
+    pub explainer: Option<Explainer>,
     stage: Stage,
     admitted_at: Instant,
 }
@@ -42,24 +44,29 @@ enum Stage {
 }
 
 impl BuildRequest {
-    pub fn new(caller: Rc<Caller>, repository: Rc<Repository>, commands: Rc<Commands>, build: Build) -> Self {
-        let mut request =
-            Self { caller, commands, repository, build, stage: Stage::Over(None), admitted_at: Instant::now() };
-        let stage = if request.runs_hooks(HookEvent::PreRushBuild) { Stage::Surveying } else { Stage::Preparing };
-        request.stage = stage(Preparation::default());
+    pub fn new(caller: Rc<Caller>, parsed: ParsedBuild, is_later_pass: bool) -> Self {
+        let (stage, admitted_at) = (Stage::Over(None), Instant::now());
+        let mut request = Self { caller, parsed, reading: None, explainer: None, stage, admitted_at };
+        let has_hooks = request.runs_hooks(HookEvent::PreRushBuild) && !is_later_pass;
+        request.stage = if has_hooks { Stage::Surveying } else { Stage::Preparing }(Preparation::default());
         request
     }
 
     fn runs_hooks(&self, event: HookEvent) -> bool {
-        self.build.command.runs_build_hooks && self.repository.has_hooks(event) && !self.caller.details.dry_run
+        let ever_comes = !(self.parsed.build.watch && event == HookEvent::PostRushBuild);
+        ever_comes
+            && self.parsed.build.command.runs_build_hooks
+            && self.parsed.repository.has_hooks(event)
+            && !self.caller.details.dry_run
     }
 
     fn hooks(&self, event: HookEvent) -> Performance {
         let Caller { environment, cwd, argv, .. } = &*self.caller;
-        let is_wanted = self.runs_hooks(event) && !self.build.ignore_hooks;
-        let scripts = if is_wanted { self.repository.hook_scripts(event, environment, cwd, argv) } else { Vec::new() };
+        let is_wanted = self.runs_hooks(event) && !self.parsed.build.ignore_hooks;
+        let scripts =
+            if is_wanted { self.parsed.repository.hook_scripts(event, environment, cwd, argv) } else { Vec::new() };
         Performance::new(
-            Routine::hooks(event, scripts, self.repository.shows_hook_output(self.build.debug)),
+            Routine::hooks(event, scripts, self.parsed.repository.shows_hook_output(self.parsed.build.debug)),
             Completion::OnClose,
         )
     }
@@ -77,12 +84,11 @@ impl BuildRequest {
     }
 
     fn poll_stage(&mut self, services: &mut Services, planner: &mut Planner) -> Poll<Result<Stage, Ending>> {
-        if matches!(self.stage, Stage::Surveying(_) | Stage::Preparing(_)) {
-            self.follow_configuration(services, planner)?;
-        }
-        let (caller, repository, build) = (&self.caller, &self.repository, &self.build);
+        let caller = &self.caller;
         Poll::Ready(Ok(match &mut self.stage {
             Stage::Surveying(preparation) => {
+                self.parsed.follow_configuration(services, planner, caller)?;
+                let ParsedBuild { repository, build, .. } = &self.parsed;
                 strategy(repository, caller, build)?;
                 // The hook may yet mend what is merely wrong.
                 if let Err(error @ GraphError::HandOver(_)) =
@@ -100,13 +106,14 @@ impl BuildRequest {
                 _ => Stage::Preparing(Preparation::default()),
             },
             Stage::Preparing(preparation) => {
-                let blueprint = ready!(planner.poll_blueprint(services, preparation, caller, repository, build))?;
-                if blueprint.graph.selected_projects == 0 {
+                let Some(reading) = ready!(self.parsed.poll_reading(services, planner, preparation, caller))? else {
                     let line = "The command line selection parameters did not match any projects.\n";
                     services.clients.print(caller.request, Stream::Stdout, line);
                     return Poll::Ready(Err(Ending::Result(RequestResult::exit(0))));
-                }
-                let reading = ready!(planner.poll_reading(services, preparation, caller, blueprint, build))?;
+                };
+                let is_asked_why = caller.details.explain || caller.details.dry_run;
+                self.explainer = is_asked_why.then(|| Explainer::new(reading.clone()));
+                self.reading = Some(reading.clone());
                 Stage::Building(self.begin(services, reading))
             }
             Stage::PostHooks(hooks, result) => {
@@ -121,31 +128,15 @@ impl BuildRequest {
         }))
     }
 
-    /// The configuration may have changed while the request waited, or through its hook.
-    fn follow_configuration(&mut self, services: &Services, planner: &mut Planner) -> Result<(), Ending> {
-        self.repository = planner.configuration.repository(&services.root)?;
-        let commands = planner.configuration.commands(&self.repository)?;
-        if !Rc::ptr_eq(&commands, &self.commands) {
-            let admission_of = |build: &Build| (build.command.incremental, build.command.takes_lock);
-            self.build = match commands.parse(&self.repository, &self.caller.argv, &self.caller.environment)? {
-                Invocation::Build(build) if admission_of(&build) == admission_of(&self.build) => build,
-                Invocation::HandOver { reason, takes_lock } => return Err(Ending::hand_over(reason, takes_lock)),
-                _ => return Err(error!("The command was redefined while it waited. Run it again.").into()),
-            };
-            self.commands = commands;
-        }
-        Ok(self.repository.check_install(&self.caller.environment)?)
-    }
-
     fn begin(&self, services: &mut Services, reading: Rc<Reading>) -> Report {
-        let (request, command) = (self.caller.request, &self.build.command);
-        let has_post_hooks = self.runs_hooks(HookEvent::PostRushBuild) && !self.build.ignore_hooks;
+        let (request, command) = (self.caller.request, &self.parsed.build.command);
+        let has_post_hooks = self.runs_hooks(HookEvent::PostRushBuild) && !self.parsed.build.ignore_hooks;
         let policy = Policy {
-            context: self.caller.context(&self.build),
-            parallelism: self.build.parallelism(services.cores),
+            context: self.caller.context(&self.parsed.build),
+            parallelism: self.parsed.build.parallelism(services.cores),
             oversubscribes: command.allow_oversubscription,
             is_incremental: command.incremental,
-            fails_early: self.caller.fails_early && !has_post_hooks,
+            fails_early: self.caller.fails_early && !has_post_hooks && !self.parsed.build.watch,
             is_dry_run: self.caller.details.dry_run,
         };
         services.tell(Event::Planned { request, plan: reading.plan.clone(), policy });
@@ -155,12 +146,12 @@ impl BuildRequest {
                 notices.push(format!("everything runs, because the inputs are unknown: {reason}"))
             }
             (_, Strategy::Cache(_, formula)) if !formula.is_shared() && services.is_news("private cache ids") => {
-                let version = self.repository.rush_version(&self.caller.environment);
+                let version = self.parsed.repository.rush_version(&self.caller.environment);
                 notices.push(format!("the cache ids of Rush {version} are unknown here, so the two share no entries"));
             }
             _ => {}
         }
-        let order = Rc::new(Order { caller: self.caller.clone(), build: self.build.clone(), reading });
+        let order = Rc::new(Order { caller: self.caller.clone(), build: self.parsed.build.clone(), reading });
         let report = Report::open(&mut services.clients, order, policy.parallelism);
         for notice in notices {
             log::info!("{notice}");

@@ -7,6 +7,7 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 
 use super::ending::Ending;
+use super::explain::Explainer;
 use super::lineage::enclosing_holder;
 use super::order::Order;
 use super::performance::Performance;
@@ -18,6 +19,7 @@ use super::run::Run;
 use super::services::{Owner, Services};
 use super::session::Peer;
 use super::status::{StatusBoard, View};
+use super::watch::Watch;
 use crate::base::{Error, error};
 use crate::engine::{Action, Cause, Event, Refusal, RequestId, RunId, Status};
 use crate::protocol::{FailedOperation, Fallback, Message, RequestStart};
@@ -125,6 +127,9 @@ impl Dispatcher {
         }
         loop {
             self.start_saves();
+            if self.services.tracker.take_stirred() {
+                self.services.tell(Event::Stirred);
+            }
             let actions = self.services.engine.decide(self.services.now);
             if actions.is_empty() {
                 break;
@@ -223,6 +228,19 @@ impl Dispatcher {
                 let obstacle = (refusal == Refusal::OutOfPatience).then(|| board.obstacle(&view));
                 self.with_request(request, |request, services| request.refuse(services, obstacle));
             }
+            Action::Look { request } => {
+                self.with_request(request, |request, _| request.watch().into_iter().for_each(Watch::begin_look));
+                self.advance_request(request);
+            }
+            Action::Pass { request } => {
+                self.with_request(request, Request::begin_pass);
+                self.advance_request(request);
+            }
+            Action::Suspect { request, source, pause } => self.with_request(request, |request, services| {
+                if let Some(watch) = request.watch() {
+                    watch.suspect(services, source, pause);
+                }
+            }),
             Action::Inspect { request, step } => {
                 records.inspect(services, order(&mut self.requests, request).reading.clone(), step)
             }
@@ -232,6 +250,9 @@ impl Dispatcher {
                 revoked.unwrap_or_else(|error| log::warn!("{error}"));
             }
             Action::Start { run, request, step, may_restore } => {
+                if let Some(explainer) = explainer(&mut self.requests, request) {
+                    explainer.save_traces(services, records, step);
+                }
                 let order = order(&mut self.requests, request);
                 self.board.failed.remove(&order.reading.blueprint.parts[step].key);
                 self.runs.insert(run, Run::start(services, records, run, order, step, may_restore));
@@ -250,7 +271,8 @@ impl Dispatcher {
             }
             Action::Attach { request, step, run, cause } => self.attach(request, step, run, cause),
             Action::Predict { request, step, cause } => {
-                report(&mut self.requests, request).predicted(&mut services.clients, step, cause)
+                let cause = explainer(&mut self.requests, request).map(|it| it.explain(services, records, step, cause));
+                report(&mut self.requests, request).predicted(&mut services.clients, step, cause.unwrap_or_default())
             }
             Action::Settle { request, step, status } => self.settle(request, step, status),
             // Nothing may stay behind a private engine's client.
@@ -302,6 +324,8 @@ impl Dispatcher {
     }
 
     fn attach(&mut self, request: RequestId, step: usize, run: RunId, cause: Cause) {
+        let explainer = explainer(&mut self.requests, request);
+        let cause = explainer.map(|explainer| explainer.explain(&self.services, &self.planner.records, step, cause));
         let report = report(&mut self.requests, request);
         report.started(&mut self.services.clients, step, cause);
         if let Some(run) = self.runs.get_mut(&run) {
@@ -326,6 +350,10 @@ impl Dispatcher {
 fn report(requests: &mut BTreeMap<RequestId, Request>, id: RequestId) -> &mut Report {
     let report = requests.get_mut(&id).and_then(|request| request.build()?.report());
     report.expect("the engine speaks of a build only between Planned and Conclude")
+}
+
+fn explainer(requests: &mut BTreeMap<RequestId, Request>, id: RequestId) -> Option<&mut Explainer> {
+    requests.get_mut(&id)?.build()?.explainer.as_mut()
 }
 
 fn order(requests: &mut BTreeMap<RequestId, Request>, id: RequestId) -> std::rc::Rc<Order> {

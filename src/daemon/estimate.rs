@@ -49,6 +49,7 @@ mod tests {
             weight: 1,
             waives_dependencies: false,
             is_target: false,
+            has_incremental_script: false,
         };
         let plan = Plan::new(scripts.iter().enumerate().map(step).collect());
         let outstanding =

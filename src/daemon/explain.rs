@@ -1,22 +1,139 @@
-//! Why an operation runs, in words that follow "because".
+//! Why the operations of one build run, in words that follow "because".
 
-use super::reading::Reading;
-use crate::engine::{Cause, Standing};
+use std::collections::HashMap;
+use std::rc::Rc;
 
-pub fn explain(reading: &Reading, cause: Cause) -> String {
-    let name = |step: usize| &reading.blueprint.parts[step].name;
-    match cause {
-        Cause::NotIncremental => "the command is not incremental".into(),
-        Cause::NeverReused if reading.files.is_err() => "its inputs are unknown".into(),
-        Cause::NeverReused => "the build cache is not configured for it".into(),
-        Cause::Inputs | Cause::Record(Standing::Reusable) => "its inputs changed".into(),
-        Cause::Dependency(Some(step)) => format!("its dependency {} changed", name(step)),
-        Cause::Dependency(None) => "it has lost a dependency".into(),
-        Cause::Record(Standing::NeverBuilt) => "there is no record of an earlier run".into(),
-        Cause::Record(Standing::Unfinished) => "its last run failed, was cancelled, or had its inputs change".into(),
-        Cause::Record(Standing::Warned) => "its last run had warnings".into(),
-        Cause::Record(Standing::Revoked) => "a build that left it out found it out of date".into(),
-        Cause::Record(Standing::OutputsDamaged) => "its outputs were changed or removed".into(),
-        Cause::Record(Standing::ChangedByNativeRush) => "its skip file was changed or removed".into(),
+use super::origin::{Origin, list, nearest_dependencies};
+use super::reading::{Reading, Strategy};
+use super::records::Records;
+use super::services::Services;
+use crate::engine::{Cause, Reuse, Role, Standing};
+use crate::protocol::wording::printable;
+use crate::store::skip_file;
+
+pub struct Explainer {
+    reading: Rc<Reading>,
+    /// For the step that this build is about to start, which would wipe them out.
+    traces: Option<(usize, Traces)>,
+    /// For each step that runs for the sake of a dependency, the one at the bottom of it.
+    roots: HashMap<usize, usize>,
+}
+
+/// What the disk tells of an operation's last success.
+struct Traces {
+    origin: Option<Origin>,
+    missing_folders: Vec<String>,
+}
+
+impl Explainer {
+    pub fn new(reading: Rc<Reading>) -> Self {
+        Self { reading, traces: None, roots: HashMap::new() }
+    }
+
+    pub fn save_traces(&mut self, services: &Services, records: &Records, step: usize) {
+        self.traces = Some((step, self.find_traces(services, records, step)));
+    }
+
+    fn find_traces(&self, services: &Services, records: &Records, step: usize) -> Traces {
+        let (reading, planned) = (&self.reading, &self.reading.plan.steps[step]);
+        let folder = reading.blueprint.project_folder(step);
+        let mut origin = records.origin(services, planned.key);
+        if planned.reuse == Reuse::SkipFile
+            && let Some(found) = skip_file::read(&skip_file::path(&folder, &reading.blueprint.operation(step).log_id))
+        {
+            origin.get_or_insert_with(|| Origin::of(reading, step)).amend(found);
+        }
+        let missing = records.output_folders(planned.key).iter().filter(|name| !folder.join(name).exists());
+        Traces { origin, missing_folders: missing.cloned().collect() }
+    }
+
+    pub fn explain(&mut self, services: &Services, records: &Records, step: usize, cause: Cause) -> String {
+        let own = self.traces.take().filter(|(of, _)| *of == step).map(|(_, traces)| traces);
+        let is_shared = own.is_none() && services.engine.running().any(|key| key == self.reading.plan.steps[step].key);
+        let traces = own.unwrap_or_else(|| self.find_traces(services, records, step));
+        let reason = match cause {
+            Cause::NotIncremental => "the command is not incremental".to_owned(),
+            Cause::NeverReused => match (&self.reading.files, &self.reading.terms.strategy) {
+                (_, Strategy::AlwaysRun) => "the command sets disableBuildCache".to_owned(),
+                (Err(reason), _) => format!("its inputs are unknown: {reason}"),
+                _ => "the build cache is on, but not configured for it".to_owned(),
+            },
+            // The start of a run has voided the record.
+            Cause::Record(Standing::Unfinished) if is_shared => {
+                self.change(step, &traces, None).unwrap_or_else(|| "another build has already started it".to_owned())
+            }
+            Cause::Inputs => self.change(step, &traces, None).unwrap_or_else(|| "its inputs changed".to_owned()),
+            Cause::Dependency(newer) => {
+                self.change(step, &traces, newer).unwrap_or_else(|| "its dependencies changed".to_owned())
+            }
+            Cause::Record(standing) => match (self.change(step, &traces, None), standing) {
+                (Some(change), Standing::NeverBuilt | Standing::ChangedByNativeRush | Standing::Revoked) => change,
+                (Some(change), _) => format!("{}, and {change}", self.flaw(step, &traces, standing)),
+                (None, _) => self.flaw(step, &traces, standing),
+            },
+        };
+        printable(&reason).into_owned()
+    }
+
+    fn flaw(&self, step: usize, traces: &Traces, standing: Standing) -> String {
+        match standing {
+            Standing::NeverBuilt | Standing::Reusable => "there is no record of an earlier run".into(),
+            Standing::Unfinished => "its last run failed, was cancelled, or had its inputs change".into(),
+            Standing::Warned => "its last run had warnings".into(),
+            Standing::Provisional => "its outputs come from an :incremental script of a watch".into(),
+            Standing::Revoked => "a build that left it out found it out of date".into(),
+            Standing::ChangedByNativeRush => "its skip file was changed or removed".into(),
+            Standing::OutputsDamaged => match traces.missing_folders.as_slice() {
+                [] => {
+                    let folders = self.reading.blueprint.operation(step).settings.output_folders();
+                    format!("its outputs in {} were changed", folders.join(" or "))
+                }
+                [folder] => format!("its output folder {folder} is missing"),
+                folders => format!("its output folders {} are missing", folders.join(" and ")),
+            },
+        }
+    }
+
+    /// What differs since the last success. `newer` is a dependency that is known to have been built since.
+    fn change(&mut self, step: usize, traces: &Traces, newer: Option<usize>) -> Option<String> {
+        let now = Origin::of(&self.reading, step);
+        let then = traces.origin.as_ref().unwrap_or(&now);
+        let differences = now.differences_from(then);
+        if !differences.is_empty() {
+            return Some(list(differences.iter()));
+        }
+        let reading = self.reading.clone();
+        let name = |step: usize| &*reading.blueprint.parts[step].name;
+        let (mut edited, mut affected) = (Vec::new(), None);
+        for below in nearest_dependencies(&reading, step) {
+            match (then.dependencies.get(name(below)), now.dependencies.get(name(below))) {
+                (Some(then), Some(now)) if then.0 != now.0 => edited.push(below),
+                (Some(then), Some(now)) if then.1 != now.1 && reading.plan.steps[below].role != Role::NoOp => {
+                    affected.get_or_insert(below);
+                }
+                _ => {}
+            }
+        }
+        if let Some(&first) = edited.first() {
+            self.roots.insert(step, first);
+            return Some(list(edited.iter().map(|&below| format!("its dependency {} changed", name(below)))));
+        }
+        let only_in = |one: &Origin, other: &Origin| {
+            one.dependencies.keys().find(|name| !other.dependencies.contains_key(*name)).cloned()
+        };
+        if let Some(name) = only_in(&now, then) {
+            return Some(format!("it now depends on {name}"));
+        }
+        if let Some(name) = only_in(then, &now) {
+            return Some(format!("it no longer depends on {name}"));
+        }
+        let Some(below) = affected else {
+            return newer.map(|below| format!("its dependency {} was built after it", name(below)));
+        };
+        let Some(&root) = self.roots.get(&below) else {
+            return Some(format!("something that its dependency {} depends on changed", name(below)));
+        };
+        self.roots.insert(step, root);
+        Some(format!("{} changed, which it depends on through {}", name(root), name(below)))
     }
 }

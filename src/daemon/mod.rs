@@ -16,6 +16,8 @@ mod lock;
 mod logging;
 mod node;
 mod order;
+mod origin;
+mod parsed_build;
 mod performance;
 mod plain;
 mod planner;
@@ -33,6 +35,7 @@ mod status;
 mod suitability;
 mod timeline;
 mod turn;
+mod watch;
 mod worker;
 
 use std::io::{self, Write};

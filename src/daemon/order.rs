@@ -50,6 +50,7 @@ impl Order {
 
     pub fn may_save(&self, step: usize) -> bool {
         matches!(&self.reading.terms.strategy, Strategy::Cache(cache, _) if cache.write_allowed)
+            && !self.build.watch
             && self.reading.blueprint.operation(step).cacheable
             && !self.reading.blueprint.parts[step].is_above_unselected
     }

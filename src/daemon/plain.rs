@@ -51,6 +51,7 @@ impl PlainReporter {
 
     pub fn register<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> Vec<u8> {
         let frames: Vec<_> = names.map(|operation| self.events.encode(&Event::Registered { operation })).collect();
+        self.reset();
         self.total = Some(frames.len());
         frames.concat()
     }

@@ -194,11 +194,12 @@ fn plan_step(
         weight: operation.weight(cores),
         waives_dependencies: terms.changed_projects_only && !operation.ignores_changed_projects_only,
         is_target: operation.is_target,
+        has_incremental_script: operation.incremental_command.is_some(),
     })
 }
 
 impl Terms {
-    fn declared<'a>(&'a self, operation: &'a Operation) -> (Vec<(&'a str, &'a str)>, Option<String>) {
+    pub fn declared<'a>(&'a self, operation: &'a Operation) -> (Vec<(&'a str, &'a str)>, Option<String>) {
         let settings = &operation.hashed_settings;
         let value = |name: &'a String| (name.as_str(), self.variables.get(name).map_or("", String::as_str));
         let node =

@@ -1,6 +1,6 @@
 //! Keeps the engine's records on disk, and checks them against the skip files and outputs that are there.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::Path;
 use std::rc::Rc;
 use std::task::Poll;
@@ -8,12 +8,13 @@ use std::task::Poll;
 use serde::{Deserialize, Serialize};
 
 use super::blueprint::Keys;
+use super::origin::Origin;
 use super::reading::Reading;
 use super::services::Services;
 use crate::base::{Digest, FileStamp, Result};
 use crate::engine::{Event, Evidence, OperationKey, Record, Reuse, Standing};
 use crate::inputs::{GuardId, Survey};
-use crate::store::{Journal, skip_file};
+use crate::store::{Journal, origin_file, skip_file};
 
 /// Each is about two milliseconds' worth.
 const JOURNAL_ENTRIES_PER_TURN: usize = 1000;
@@ -26,6 +27,8 @@ pub struct Records {
     /// What was just seen on disk. It becomes the proof if the engine makes a record of it.
     candidates: HashMap<OperationKey, Proof>,
     guards: HashMap<OperationKey, Vec<GuardId>>,
+    /// Records that a dry run has made, without the lease.
+    unwritten: HashSet<OperationKey>,
     unstarted: VecDeque<Inspection>,
     /// In the order in which their surveys will be ready.
     started: VecDeque<(Inspection, Option<FileStamp>, Option<GuardId>)>,
@@ -60,6 +63,7 @@ impl Records {
             proofs: HashMap::new(),
             candidates: HashMap::new(),
             guards: HashMap::new(),
+            unwritten: HashSet::new(),
             unstarted: VecDeque::new(),
             started: VecDeque::new(),
         }
@@ -90,6 +94,11 @@ impl Records {
             };
             log_failure(self.journal.rewrite(self.proofs.iter().map(stored)));
         }
+        if services.lock.lease.is_some() {
+            for key in std::mem::take(&mut self.unwritten) {
+                self.write(services, key, services.engine.record(key));
+            }
+        }
         Poll::Ready(())
     }
 
@@ -98,14 +107,29 @@ impl Records {
         if let Some(seen) = self.candidates.remove(&key).filter(|_| describes_outputs(record.standing)) {
             *proof = seen;
         }
-        if services.lock.lease.is_some() {
-            log_failure(self.journal.put(self.keys.text(key), &Stored { record, proof: proof.clone() }));
+        self.write(services, key, record);
+    }
+
+    fn write(&mut self, services: &Services, key: OperationKey, record: Record) {
+        if services.lock.lease.is_none() {
+            self.unwritten.insert(key);
+        } else if let Some(proof) = self.proofs.get(&key).cloned() {
+            log_failure(self.journal.put(self.keys.text(key), &Stored { record, proof }));
         }
     }
 
     /// The digest of the output folders when the operation was last recorded.
     pub fn outputs_digest(&self, key: OperationKey) -> Option<Digest> {
         self.proofs.get(&key).map(|proof| proof.outputs)
+    }
+
+    pub fn origin(&self, services: &Services, key: OperationKey) -> Option<Origin> {
+        origin_file::read(&services.lock.temp_folder, self.keys.text(key))
+    }
+
+    /// The output folders that the operation had when it was last recorded.
+    pub fn output_folders(&self, key: OperationKey) -> &[String] {
+        self.proofs.get(&key).map_or(&[], |proof| &proof.folders)
     }
 
     /// Makes sure that nothing on disk vouches for the step any more.
@@ -154,9 +178,17 @@ impl Records {
             let entries = entries.iter().map(|(path, id)| (&**path, id));
             skip_file::write(&skip_file_path(reading, step), entries, arguments, reading.variables_digest(step))
         });
+        let key = reading.blueprint.parts[step].key;
+        if services.lock.lease.is_some() && describes_outputs(services.engine.record(key).standing) {
+            log_failure(origin_file::write(
+                &services.lock.temp_folder,
+                self.keys.text(key),
+                &Origin::of(reading, step),
+            ));
+        }
         let stamp = written.clone().and_then(Result::ok);
         self.guard_skip_file(services, reading, step, stamp);
-        self.candidates.insert(reading.blueprint.parts[step].key, Proof::new(reading, step, stamp, survey));
+        self.candidates.insert(key, Proof::new(reading, step, stamp, survey));
         written.transpose().map(drop)
     }
 
@@ -246,7 +278,7 @@ fn skip_file_path(reading: &Reading, step: usize) -> std::path::PathBuf {
 }
 
 pub fn describes_outputs(standing: Standing) -> bool {
-    matches!(standing, Standing::Reusable | Standing::Warned | Standing::Revoked)
+    matches!(standing, Standing::Reusable | Standing::Provisional | Standing::Warned | Standing::Revoked)
 }
 
 /// Every record is checked against the disk before it is believed, so losing one costs only time.

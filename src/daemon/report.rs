@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use super::clients::Clients;
 use super::estimate::{Outstanding, remaining_ms};
-use super::explain::explain;
 use super::order::Order;
 use super::run::Outcome;
 use super::timeline::{Bar, chart};
 use crate::base::{TextNormalizer, now_us};
-use crate::engine::{Cause, Engine, RequestId, Status};
+use crate::engine::{Engine, RequestId, Status};
 use crate::protocol::wording::{Color, counted, elapsed, printable, status_color};
 use crate::protocol::{self, Finished, Names, OperationResult, OperationStatus, Progress, RequestResult};
 use crate::reactor::Stream;
+use crate::store::cache;
 
 /// Keeps one message far below the frame limit.
 const PASSED_PER_MESSAGE_MAX: usize = 2000;
@@ -45,6 +45,7 @@ pub struct Report {
     parallelism: u32,
     /// When each run began for this request. For a timeline, also when a step was found to need none.
     started_us: HashMap<usize, u64>,
+    restorable_count: usize,
 }
 
 impl Report {
@@ -69,6 +70,7 @@ impl Report {
             outcomes: HashMap::new(),
             passed: Vec::new(),
             predicted_count: 0,
+            restorable_count: 0,
             parallelism,
             started_us: HashMap::new(),
         }
@@ -90,10 +92,9 @@ impl Report {
         }
     }
 
-    pub fn started(&mut self, clients: &mut Clients, step: usize, cause: Cause) {
+    pub fn started(&mut self, clients: &mut Clients, step: usize, cause: Option<String>) {
         self.statuses[step] = OperationStatus::Executing;
         self.started_us.insert(step, now_us());
-        let cause = self.order.caller.details.explain.then(|| explain(&self.order.reading, cause));
         self.send(clients, Progress::Started { operation_id: self.order.name(step).clone(), cause });
     }
 
@@ -101,10 +102,12 @@ impl Report {
         self.outcomes.insert(step, outcome);
     }
 
-    pub fn predicted(&mut self, clients: &mut Clients, step: usize, cause: Cause) {
+    pub fn predicted(&mut self, clients: &mut Clients, step: usize, cause: String) {
         self.predicted_count += 1;
-        let cause = explain(&self.order.reading, cause);
-        self.send(clients, Progress::Predicted { operation_id: self.order.name(step).clone(), cause });
+        let entry = self.order.reading.cache_entry(step).filter(|_| self.order.build.command.incremental);
+        let is_cached = entry.is_some_and(|(configuration, id)| cache::contains(&configuration.folder, &id));
+        self.restorable_count += usize::from(is_cached);
+        self.send(clients, Progress::Predicted { operation_id: self.order.name(step).clone(), cause, is_cached });
     }
 
     pub fn settled(&mut self, clients: &mut Clients, step: usize, settled: Status) {
@@ -175,7 +178,11 @@ impl Report {
         let (request, palette, result) = (self.request(), self.order.caller.palette, self.result());
         if self.order.caller.details.dry_run {
             let total = counted(self.order.reading.blueprint.visible.len(), "operation");
-            clients.print(request, Stream::Stdout, format!("{} of {total} would run.\n", self.predicted_count));
+            let mut line = format!("{} of {total} would run", self.predicted_count - self.restorable_count);
+            if self.restorable_count > 0 {
+                let _ = write!(line, ", and {} would be restored", self.restorable_count);
+            }
+            clients.print(request, Stream::Stdout, line + ".\n");
             return result;
         }
         if self.order.build.timeline {

@@ -9,10 +9,13 @@ use nix::sys::signal::Signal;
 use super::build_request::BuildRequest;
 use super::caller::Caller;
 use super::ending::Ending;
+use super::parsed_build::ParsedBuild;
 use super::performance::Performance;
 use super::planner::Planner;
+use super::reading::Reading;
 use super::routing::{Route, Routing, Task};
 use super::services::Services;
+use super::watch::Watch;
 use crate::base::Error;
 use crate::engine::{Class, Event};
 use crate::protocol::wording::printable;
@@ -34,6 +37,16 @@ pub struct Request {
     pub signal: Signal,
     /// Why the daemon itself has ended it.
     fault: Option<Error>,
+    /// Set for a watch from its first pass until it is cancelled.
+    standing: Option<Standing>,
+}
+
+/// What a watch takes from one pass to the next.
+struct Standing {
+    parsed: ParsedBuild,
+    /// That of the pass that has just ended.
+    reading: Option<Rc<Reading>>,
+    has_rested: bool,
 }
 
 enum Stage {
@@ -43,6 +56,8 @@ enum Stage {
     Queued(Task),
     Performing(Performance),
     Building(Box<BuildRequest>),
+    /// A watch between two passes, which the engine's admission knows nothing of.
+    Resting(Box<Watch>),
     InClient,
     /// The engine says when the ending is sent.
     Ended(Ending),
@@ -93,6 +108,7 @@ impl Request {
             owes_last_line: false,
             signal: Signal::SIGTERM,
             fault: None,
+            standing: None,
         }
     }
 
@@ -110,11 +126,27 @@ impl Request {
         let ending = match &mut self.stage {
             Stage::Performing(performance) => performance.poll(services, &self.caller).map(Ending::Result),
             Stage::Building(build) => build.poll(services, planner),
+            Stage::Resting(watch) => return watch.advance(services, planner),
             _ => Poll::Pending,
         };
         if let Poll::Ready(ending) = ending {
             self.end(services, ending);
         }
+    }
+
+    pub fn watch(&mut self) -> Option<&mut Watch> {
+        if let Stage::Resting(watch) = &mut self.stage { Some(watch) } else { None }
+    }
+
+    pub fn begin_pass(&mut self, services: &mut Services) {
+        if let Some(parsed) = self.watch().map(|watch| watch.announce_pass(services)) {
+            let class = if parsed.build.command.incremental { Class::SharedBuild } else { Class::Exclusive };
+            (self.stage, self.clock) = (Stage::Routed(Task::Build(parsed), class), Clock::new(services.now));
+        }
+    }
+
+    fn is_later_pass(&self) -> bool {
+        self.standing.as_ref().is_some_and(|standing| standing.has_rested)
     }
 
     pub fn awaits_submission(&self) -> bool {
@@ -123,7 +155,8 @@ impl Request {
 
     pub fn submit(&mut self, services: &mut Services) {
         if let Stage::Routed(task, class) = std::mem::replace(&mut self.stage, Stage::Answered) {
-            services.tell(Event::Submitted { request: self.caller.request, class, patience: self.caller.patience() });
+            let patience = self.caller.patience().filter(|_| !self.is_later_pass());
+            services.tell(Event::Submitted { request: self.caller.request, class, patience });
             (self.stage, self.is_submitted) = (Stage::Queued(task), true);
         }
     }
@@ -138,15 +171,20 @@ impl Request {
 
     fn start(&mut self, services: &mut Services, task: Task) {
         let request = self.caller.request;
-        if !matches!(task, Task::Reroute(_)) {
+        // Our client takes the message for the end of a wait. Others expect it once, also of a watch.
+        if !matches!(task, Task::Reroute(_)) && (self.caller.peer.is_extended || !self.is_later_pass()) {
             self.clock.started_at = Some(services.now);
             services.clients.send(request, |request_id| Message::RequestStarted { request_id });
         }
         self.stage = match task {
             Task::Reroute(routing) => Stage::Routing(routing),
             Task::Perform(routine, completion) => Stage::Performing(Performance::new(routine, completion)),
-            Task::Build(repository, commands, build) => {
-                Stage::Building(Box::new(BuildRequest::new(self.caller.clone(), repository, commands, build)))
+            Task::Build(parsed) => {
+                if parsed.build.watch && !self.caller.details.dry_run && self.standing.is_none() {
+                    self.standing = Some(Standing { parsed: parsed.clone(), reading: None, has_rested: false });
+                    services.tell(Event::WatchBegan { request });
+                }
+                Stage::Building(Box::new(BuildRequest::new(self.caller.clone(), parsed, self.is_later_pass())))
             }
             Task::InClient(script) => {
                 if let Some(Script { text, folder, environment }) = script {
@@ -191,9 +229,14 @@ impl Request {
         self.signal = signal;
         self.owes_last_line |=
             matches!(self.stage, Stage::Queued(_)) || self.build().is_some_and(|build| build.report().is_none());
+        self.stop_watching(services);
         match &mut self.stage {
             Stage::Routing(routing) => {
                 routing.abandon(services);
+                self.end(services, Ending::Result(RequestResult::aborted()));
+            }
+            Stage::Resting(watch) => {
+                watch.abandon(services);
                 self.end(services, Ending::Result(RequestResult::aborted()));
             }
             Stage::Routed(..) => self.end(services, Ending::Result(RequestResult::aborted())),
@@ -202,6 +245,12 @@ impl Request {
             Stage::Building(build) => build.cancel(services, signal),
             Stage::InClient => self.end(services, Ending::Result(RequestResult::exit(0))),
             Stage::Ended(_) | Stage::Answered => {}
+        }
+    }
+
+    fn stop_watching(&mut self, services: &mut Services) {
+        if self.standing.take().is_some() {
+            services.tell(Event::WatchEnded { request: self.caller.request });
         }
     }
 
@@ -237,6 +286,9 @@ impl Request {
     }
 
     pub fn end(&mut self, services: &mut Services, ending: Ending) {
+        if let (Stage::Building(build), Some(standing)) = (&self.stage, &mut self.standing) {
+            (standing.parsed, standing.reading) = (build.parsed.clone(), build.reading.clone());
+        }
         self.stage = Stage::Ended(ending);
         if self.is_submitted {
             services.tell(Event::Finished { request: self.caller.request })
@@ -246,7 +298,15 @@ impl Request {
     }
 
     pub fn reply(&mut self, services: &mut Services) {
-        if let Stage::Ended(ending) = std::mem::replace(&mut self.stage, Stage::Answered) {
+        let Stage::Ended(ending) = std::mem::replace(&mut self.stage, Stage::Answered) else { return };
+        // What keeps the first pass from being planned is most likely a mistake on the command line.
+        if let Some(standing) = self.standing.as_mut().filter(|it| it.has_rested || it.reading.is_some()) {
+            let (parsed, reading) = (standing.parsed.clone(), standing.reading.take());
+            let watch = Watch::after_pass(services, self.caller.clone(), parsed, reading, ending);
+            (self.stage, self.is_submitted, self.has_waited) = (Stage::Resting(Box::new(watch)), false, false);
+            standing.has_rested = true;
+        } else {
+            self.stop_watching(services);
             self.send(services, ending);
         }
     }

@@ -7,6 +7,7 @@ use std::task::{Poll, ready};
 use super::caller::Caller;
 use super::ending::Ending;
 use super::node::NodeQuestion;
+use super::parsed_build::ParsedBuild;
 use super::planner::Planner;
 use super::services::Services;
 use super::session::Peer;
@@ -16,14 +17,13 @@ use crate::protocol::wording::Palette;
 use crate::protocol::{Fallback, InvocationKind, RequestResult, RequestStart};
 use crate::reactor::{Completion, Stream};
 use crate::workspace::{
-    BackgroundProcesses, Build, Commands, Invocation, Repository, Routine, Rushx, Script, find_root,
-    request_environment,
+    BackgroundProcesses, Invocation, Repository, Routine, Rushx, Script, find_root, request_environment, temp_folder,
 };
 
 /// What a request will do once it may start.
 pub enum Task {
     Perform(Routine, Completion),
-    Build(Rc<Repository>, Rc<Commands>, Build),
+    Build(ParsedBuild),
     /// The client runs this script, or native Rush, while the request holds the workspace.
     InClient(Option<Script>),
     /// A global command is routed again once it has the workspace, since what it waited for may have redefined it.
@@ -153,7 +153,11 @@ impl Routing {
             Invocation::Build(build) => {
                 services.lock.is_waived = !build.command.takes_lock;
                 let class = if build.command.incremental { Class::SharedBuild } else { Class::Exclusive };
-                Ok(Route { task: Task::Build(repository, commands, build), class: Some(class) })
+                // A dry run only reads, but it takes admission to move the records to another temp folder.
+                let starts_at_once = caller.details.dry_run
+                    && temp_folder(&services.root, &caller.environment) == services.lock.temp_folder;
+                let task = Task::Build(ParsedBuild { repository, commands, build });
+                Ok(Route { task, class: (!starts_at_once).then_some(class) })
             }
         })
     }

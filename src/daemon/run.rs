@@ -141,11 +141,15 @@ impl Run {
     fn execute(&mut self, services: &mut Services) -> Result<Stage> {
         let (Order { caller, reading, .. }, step) = (&*self.order, self.step);
         let (blueprint, operation) = (&reading.blueprint, reading.blueprint.operation(step));
-        let script = self.order.prepare_script(step)?;
+        let mut script = self.order.prepare_script(step)?;
+        let mut kind = " (initial)";
+        if let Some(text) = operation.incremental_command.clone().filter(|_| services.engine.is_incremental(self.id)) {
+            (script.text, kind) = (text, " (incremental)");
+        }
         let log = self.output.log.insert(OperationLog::create(&script.folder, &operation.log_base)?);
         self.draft.log_path = Some(log.path().to_string_lossy().into_owned());
         let version = blueprint.repository.rush_version(&caller.environment);
-        let kind = if (version.major(), version.minor()) < (5, 178) { "" } else { " (initial)" };
+        let kind = if (version.major(), version.minor()) < (5, 178) { "" } else { kind };
         let lines =
             operation.ignored_parameters_line.iter().cloned().chain([format!("Invoking{kind}: {}", script.text)]);
         lines.for_each(|line| self.output.write(&mut services.clients, Stream::Stdout, (line + "\n").as_bytes()));

@@ -18,6 +18,8 @@ pub(super) struct Build {
     pub sequence: u64,
     /// The number of the last run that started before this build was planned.
     pub last_earlier_run: u64,
+    /// For a later pass of a watch, the number of the last run before the first pass.
+    pub last_unwatched_run: Option<u64>,
     /// Whether another build has wanted an operation that this one is past. Until then nothing can overtake it.
     pub is_contested: bool,
     /// The last run that it was given a slot for, so that equals take turns.
@@ -88,6 +90,7 @@ pub(super) struct Below {
     pub finished_ns: i64,
     /// The last run that this build took part in there, or 0.
     run_number: u64,
+    pub is_provisional: bool,
 }
 
 impl Build {
@@ -105,6 +108,7 @@ impl Build {
             stage: Stage::Attended,
             sequence,
             last_earlier_run,
+            last_unwatched_run: None,
             is_contested: false,
             last_turn: None,
             nodes: (0..plan.steps.len()).map(waiting).collect(),
@@ -236,7 +240,13 @@ impl Build {
             basis: summaries().map(|summary| summary.basis).sum(),
             finished_ns: summaries().map(|summary| summary.finished_ns).max().unwrap_or_default(),
             run_number: summaries().map(|summary| summary.run_number).max().unwrap_or_default(),
+            is_provisional: summaries().any(|summary| summary.is_provisional),
         }
+    }
+
+    /// Whether this is a later pass of a watch, and the operation has run since the first began.
+    pub fn has_watched(&self, entry: &Entry) -> bool {
+        self.last_unwatched_run.is_some_and(|number| entry.run_number > number)
     }
 
     /// Why the step must run, if it must.
@@ -244,25 +254,33 @@ impl Build {
         let planned = &self.plan.steps[step];
         let below = self.below(step);
         let dependencies_hold = match planned.reuse {
-            _ if !self.policy.is_incremental => return Some(Cause::NotIncremental),
-            Reuse::Never => return Some(Cause::NeverReused),
+            // As in Rush, a watch repeats only what has changed, even where a build would run everything.
+            _ if !self.policy.is_incremental && !self.has_watched(entry) => return Some(Cause::NotIncremental),
+            Reuse::Never if !self.has_watched(entry) => return Some(Cause::NeverReused),
             Reuse::Cache => entry.record.basis == self.plan.ideal(step).basis,
             // As in Rush, a dependency that ran for this request counts as changed, whatever its inputs.
-            Reuse::SkipFile => {
+            Reuse::SkipFile | Reuse::Never => {
                 planned.waives_dependencies
                     || (entry.record.basis == below.basis && entry.run_number >= below.run_number)
             }
         };
-        if entry.record.standing != Standing::Reusable {
+        let is_tolerated = entry.record.standing == Standing::Provisional && self.last_unwatched_run.is_some();
+        if entry.record.standing != Standing::Reusable && !is_tolerated {
             Some(Cause::Record(entry.record.standing))
         } else if entry.record.inputs != planned.inputs {
             Some(Cause::Inputs)
         } else if !dependencies_hold {
-            let recency = |&&step: &&usize| (self.nodes[step].summary.run_number, self.nodes[step].summary.finished_ns);
-            Some(Cause::Dependency(planned.dependencies.iter().max_by_key(recency).copied()))
+            let is_newer = below.run_number > entry.run_number || below.finished_ns > entry.record.finished_ns;
+            Some(Cause::Dependency(is_newer.then(|| self.latest_dependency(step)).flatten()))
         } else {
             None
         }
+    }
+
+    fn latest_dependency(&self, step: usize) -> Option<usize> {
+        let recency = |&step: &usize| (self.nodes[step].summary.run_number, self.nodes[step].summary.finished_ns);
+        let latest = |&step: &usize| self.plan.steps[step].dependencies.iter().copied().max_by_key(recency);
+        std::iter::successors(latest(&step), latest).find(|&below| self.plan.steps[below].role != Role::NoOp)
     }
 
     /// Settles a step that lets its consumers go ahead. `entry` describes its outputs, unless it is a no-op.
@@ -287,6 +305,7 @@ impl Build {
             basis,
             finished_ns: below.finished_ns.max(finished_ns),
             run_number: below.run_number.max(run.map_or(0, |run| run.0)),
+            is_provisional: below.is_provisional || entry.is_some_and(|it| it.record.standing == Standing::Provisional),
         };
         self.set_state(step, State::Settled);
         for &consumer in self.plan.clone().consumers(step) {

@@ -30,6 +30,9 @@ pub enum Standing {
     Unfinished,
     /// The last run wrote to stderr, so Rush would run it again.
     Warned,
+    /// An `:incremental` script made the outputs, or some that went into them, and no skip file vouches for them.
+    /// As in Rush, they serve only the later passes of a watch.
+    Provisional,
     /// A build that left it out found it out of date.
     Revoked,
     OutputsDamaged,

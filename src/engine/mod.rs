@@ -10,9 +10,10 @@ mod scheduler;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
+mod watch;
 mod work;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use admission::Admission;
@@ -21,6 +22,7 @@ pub use ledger::{Record, Standing};
 pub use plan::{Fingerprint, OperationKey, Plan, Policy, Reuse, Role, Step};
 use scheduler::Scheduler;
 pub use vocabulary::*;
+use watch::Watch;
 use work::Phase;
 
 pub struct Engine {
@@ -31,6 +33,7 @@ pub struct Engine {
     concluded: BTreeSet<RequestId>,
     /// Finished requests whose result may still have to wait for the release of the lease.
     unanswered: Vec<RequestId>,
+    watches: BTreeMap<RequestId, Watch>,
 }
 
 impl Engine {
@@ -42,17 +45,24 @@ impl Engine {
             state: WorkspaceState::Idle,
             concluded: BTreeSet::new(),
             unanswered: Vec::new(),
+            watches: BTreeMap::new(),
         }
     }
 
     /// Notes what happened. Nothing is admitted or started before [`Self::decide`], so a turn's requests are one batch.
     pub fn handle(&mut self, now: Instant, event: Event) {
-        let (admission, scheduler) = (&mut self.admission, &mut self.scheduler);
+        let (admission, scheduler, watches) = (&mut self.admission, &mut self.scheduler, &mut self.watches);
         match event {
             Event::Submitted { request, class, patience } => {
                 admission.submit(request, class, patience.and_then(|patience| now.checked_add(patience)));
             }
-            Event::Planned { request, plan, policy } => scheduler.add(request, plan, policy),
+            Event::Planned { request, plan, policy } => {
+                watches.values_mut().for_each(|watch| watch.note_plan(now, &plan));
+                let begin_pass = |watch: &mut Watch| watch.begin_pass(now, plan.clone(), scheduler.run_count);
+                let last_unwatched_run = watches.get_mut(&request).and_then(begin_pass);
+                scheduler.add(request, plan, policy);
+                scheduler.work.build(request).last_unwatched_run = last_unwatched_run;
+            }
             Event::Cancelled { request } if admission.withdraw(request) => {
                 scheduler.actions.push_back(Action::Refuse { request, refusal: Refusal::Cancelled });
             }
@@ -62,6 +72,17 @@ impl Engine {
                 self.concluded.remove(&request);
                 self.unanswered.push(request);
             }
+            Event::WatchBegan { request } => drop(watches.insert(request, Watch::new(now))),
+            Event::PassEnded { request, debounce } => {
+                watches.entry(request).and_modify(|watch| watch.end_pass(now, debounce));
+            }
+            Event::Stirred => watches.values_mut().for_each(|watch| watch.stir(now)),
+            Event::Looked { request, changes, must_poll } => {
+                let unended = scheduler.work.runs.values().filter(|run| run.phase != Phase::Ended);
+                let runs: Vec<_> = unended.map(|run| run.planned().key).collect();
+                watches.entry(request).and_modify(|watch| watch.see(now, changes, must_poll, &runs));
+            }
+            Event::WatchEnded { request } => drop(watches.remove(&request)),
             Event::LockAnswered { is_ours } => admission.lock_answered(is_ours),
             Event::LockMayBeFree => admission.lock_may_be_free(),
             Event::LeaseReleased => admission.lease_released(),
@@ -75,14 +96,21 @@ impl Engine {
             Event::RunPaused { run } => scheduler.set_phase(run, Phase::Paused),
             Event::RunWantsSlot { run } => scheduler.set_phase(run, Phase::WantsSlot),
             Event::RunExited { run } => scheduler.set_phase(run, Phase::Exited),
-            Event::RunEnded { run, result } => scheduler.run_ended(run, result),
+            Event::RunEnded { run, result } => {
+                if let Some(ended) = scheduler.work.runs.get(&run) {
+                    let (key, has_met_edit) = (ended.planned().key, ended.is_spoiled || !result.inputs_held);
+                    watches.values_mut().for_each(|watch| watch.note_run(now, key, has_met_edit));
+                }
+                scheduler.run_ended(run, result);
+            }
             Event::RunClosed { run } => drop(scheduler.work.runs.remove(&run)),
         }
     }
 
     /// What to do about the events so far, in order. Performing it may bring new events.
     pub fn decide(&mut self, now: Instant) -> Vec<Action> {
-        let planned: Vec<_> = self.scheduler.work.builds.keys().copied().collect();
+        let planned: Vec<_> =
+            self.admitted().iter().copied().filter(|it| self.scheduler.work.builds.contains_key(it)).collect();
         self.scheduler.decide();
         self.concluded.extend(planned.into_iter().filter(|request| !self.scheduler.work.builds.contains_key(request)));
         self.update_state();
@@ -94,7 +122,8 @@ impl Engine {
         }
         self.admission.decide(now, &mut self.scheduler.actions);
         self.update_state();
-        self.scheduler.actions.drain(..).collect()
+        let due = self.watches.iter_mut().filter_map(|(&request, watch)| watch.decide(now, request));
+        self.scheduler.actions.drain(..).chain(due).collect()
     }
 
     fn update_state(&mut self) {
@@ -117,7 +146,12 @@ impl Engine {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.admission.deadline()
+        self.watches.values().filter_map(Watch::deadline).chain(self.admission.deadline()).min()
+    }
+
+    /// Whether the run is to execute the operation's `:incremental` script.
+    pub fn is_incremental(&self, run: RunId) -> bool {
+        self.scheduler.work.runs.get(&run).is_some_and(|run| run.is_incremental)
     }
 
     pub fn record(&self, key: OperationKey) -> Record {

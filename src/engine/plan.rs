@@ -11,7 +11,7 @@ use crate::base::Digest;
 pub struct OperationKey(pub usize);
 
 /// Stands for some content. Equal fingerprints mean equal content.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Fingerprint(pub u128);
 
 impl Fingerprint {
@@ -52,6 +52,8 @@ pub struct Step {
     pub waives_dependencies: bool,
     /// Whether its project is selected and has no selected consumer.
     pub is_target: bool,
+    /// Whether it has another script for the later passes of a watch.
+    pub has_incremental_script: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +112,11 @@ impl Plan {
         let mut indexes = vec![None; steps.iter().map(|step| step.key.0 + 1).max().unwrap_or_default()];
         steps.iter().enumerate().for_each(|(index, step)| indexes[step.key.0] = Some(index));
         Self { steps, consumers, ideals, indexes }
+    }
+
+    /// Stands for the inputs of the step and of all below it.
+    pub fn all_inputs(&self, step: usize) -> Fingerprint {
+        self.ideals[step].outputs
     }
 
     pub(super) fn consumers(&self, step: usize) -> &[usize] {

@@ -15,7 +15,7 @@ pub(super) struct Scheduler {
     pub actions: VecDeque<Action>,
     slot_count: u32,
     plan_count: u64,
-    run_count: u64,
+    pub run_count: u64,
 }
 
 /// What a build would do with a slot.
@@ -128,7 +128,8 @@ impl Scheduler {
         }
         let runs_anyway = role == Role::Script && matches!(cause, Some(Cause::NotIncremental | Cause::NeverReused));
         // Builds that took turns at inspecting one void record would keep each other from ever starting.
-        let is_known_void = entry.record.standing != Standing::Reusable && self.work.queued.contains_key(&key);
+        let is_known_void =
+            cause.is_some() && entry.record.standing != Standing::Reusable && self.work.queued.contains_key(&key);
         if entry.is_verified || runs_anyway || is_known_void {
             return self.conclude_examination(request, step, cause);
         }
@@ -271,7 +272,10 @@ impl Scheduler {
         let key = planned.key;
         // A script reads the files as they are, but an old plan's cache entry would undo a newer build's work.
         let may_restore = planned.reuse == Reuse::Cache && build.policy.is_incremental && !build.is_outdated(step);
+        let is_incremental = planned.has_incremental_script && build.has_watched(&self.ledger.get(key));
         let run = Run {
+            is_incremental,
+            is_provisional: is_incremental || (build.last_unwatched_run.is_some() && build.below(step).is_provisional),
             plan: build.plan.clone(),
             step,
             sequence: build.sequence,
@@ -311,7 +315,14 @@ impl Scheduler {
         let basis = if result.status == Status::FromCache { ideal.basis } else { run.basis };
         let mut record = Record { finished_ns: result.finished_ns, ..self.ledger.get(key).record };
         if is_sound {
-            let standing = if result.is_reusable { Standing::Reusable } else { Standing::Warned };
+            // Rush writes the usual skip file after an `:incremental` script, but no cache entry.
+            let is_provisional =
+                run.is_provisional && run.planned().reuse != Reuse::SkipFile && result.status != Status::FromCache;
+            let standing = match (result.is_reusable, is_provisional) {
+                (false, _) => Standing::Warned,
+                (true, true) => Standing::Provisional,
+                (true, false) => Standing::Reusable,
+            };
             record =
                 Record { inputs: run.planned().inputs, basis, standing, duration_ms: result.duration_ms, ..record };
         }

@@ -1,10 +1,11 @@
 //! Everything that the engine is told, and everything that it answers.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::ledger::{Record, Standing};
-use super::plan::{OperationKey, Plan, Policy};
+use super::plan::{Fingerprint, OperationKey, Plan, Policy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId(pub u64);
@@ -12,6 +13,9 @@ pub struct RequestId(pub u64);
 /// One execution or restoration of an operation, for any number of requests. Ids count up from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId(pub(super) u64);
+
+/// How a watch's inputs differ from those of its last pass: the present state of each source, such as a file.
+pub type Changes = BTreeMap<Fingerprint, Fingerprint>;
 
 #[derive(Debug)]
 pub enum Event {
@@ -21,7 +25,7 @@ pub enum Event {
         class: Class,
         patience: Option<Duration>,
     },
-    /// The inputs of an admitted build have been read.
+    /// The inputs of an admitted build have been read. A dry run needs no admission.
     Planned {
         request: RequestId,
         plan: Rc<Plan>,
@@ -33,6 +37,27 @@ pub enum Event {
     },
     /// An admitted request, which has no plan or is concluded, has no child left.
     Finished {
+        request: RequestId,
+    },
+
+    /// The request stands: it is submitted once for each pass, and this is the first.
+    WatchBegan {
+        request: RequestId,
+    },
+    /// The pass has had its `Reply`, and the watch goes on.
+    PassEnded {
+        request: RequestId,
+        debounce: Duration,
+    },
+    /// Some file may have changed.
+    Stirred,
+    /// The answer to [`Action::Look`]. With `must_poll`, a change may come with no `Stirred`.
+    Looked {
+        request: RequestId,
+        changes: Changes,
+        must_poll: bool,
+    },
+    WatchEnded {
         request: RequestId,
     },
 
@@ -99,6 +124,21 @@ pub enum Action {
     Refuse {
         request: RequestId,
         refusal: Refusal,
+    },
+
+    /// Compare the watch's inputs with those of its last pass, and answer with `Looked`.
+    Look {
+        request: RequestId,
+    },
+    /// Submit the watch again.
+    Pass {
+        request: RequestId,
+    },
+    /// The build itself seems to change `source`. The next pass waits for `pause`, or without one for another change.
+    Suspect {
+        request: RequestId,
+        source: Fingerprint,
+        pause: Option<Duration>,
     },
 
     /// Compare the step's record with the disk, and answer with `Inspected` even if the request has gone.
@@ -253,6 +293,6 @@ pub enum Cause {
     NeverReused,
     Record(Standing),
     Inputs,
-    /// The direct dependency that changed last.
+    /// With the dependency that was built last, behind any no-ops, if one was built after the step.
     Dependency(Option<usize>),
 }

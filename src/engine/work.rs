@@ -31,6 +31,10 @@ pub(super) struct Run {
     pub is_stopping: bool,
     /// Whether it is known to have seen other inputs than its plan's, so that it must not be recorded.
     pub is_spoiled: bool,
+    /// Whether it executes the `:incremental` script.
+    pub is_incremental: bool,
+    /// Whether it does so, or reads provisional outputs.
+    pub is_provisional: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +68,7 @@ impl Run {
             && self.basis == build.below(step).basis;
         !self.is_stopping
             && self.phase != Phase::Ended
+            && (!self.is_provisional || build.last_unwatched_run.is_some())
             && self.context == build.policy.context
             && (has_same_inputs || self.sequence > build.sequence)
     }

@@ -44,6 +44,14 @@ impl BlobId {
         }
     }
 
+    /// The last 40 digits, which the two forms have in common.
+    pub fn short_digest(&self) -> Option<Digest> {
+        match self {
+            Self::Short(id) => Some(*id),
+            Self::Long(digits) => last_digits(digits.as_bytes()),
+        }
+    }
+
     /// Whether this is the blob that the index knows by `indexed`.
     pub(super) fn is(&self, indexed: Digest) -> bool {
         match self {

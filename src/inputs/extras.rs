@@ -72,6 +72,10 @@ impl Extras {
         self.guards.note(event);
     }
 
+    pub fn has_blind_spots(&self) -> bool {
+        self.guards.has_polled_targets()
+    }
+
     /// After a scan, attributes and configuration may give other ids to the same bytes.
     pub fn note_scan(&mut self, hashing: &Hashing) {
         let affects_all = *hashing != self.hashing;

@@ -178,6 +178,10 @@ impl Guards {
         self.checked_count + self.unchecked.len() as u64
     }
 
+    pub fn has_polled_targets(&self) -> bool {
+        !self.polled.is_empty()
+    }
+
     pub fn has_reached(&self, mark: u64) -> bool {
         self.checked_count >= mark
     }

@@ -32,6 +32,7 @@ pub struct Tracker {
     fresh: Ticket,
     pass: Option<Pass>,
     is_resting: bool,
+    is_stirred: bool,
 }
 
 /// Catches up with what was known when it began. Later events wait for the next pass, so every pass ends.
@@ -63,6 +64,7 @@ impl Tracker {
             fresh: Ticket::default(),
             pass: None,
             is_resting: false,
+            is_stirred: false,
             rush_root,
         }
     }
@@ -75,10 +77,22 @@ impl Tracker {
     /// Notes what is dirty, and starts nothing.
     pub fn read_events(&mut self) {
         self.watcher.read(|event| {
+            self.is_stirred = true;
             self.guards.note(&event);
             self.lists.extras.note(&event);
             self.snapshot.note(event);
         });
+    }
+
+    /// Whether any event has been read since the last call.
+    pub fn take_stirred(&mut self) -> bool {
+        std::mem::take(&mut self.is_stirred)
+    }
+
+    /// Whether an input can change with no event, so that only a refresh would tell.
+    pub fn has_blind_spots(&self) -> bool {
+        !self.snapshot.checkout.as_ref().is_ok_and(|checkout| !checkout.is_doubtful)
+            || self.lists.extras.has_blind_spots()
     }
 
     /// `folders` are relative to the Rush root, and their order gives the project numbers. Earlier ids become invalid.

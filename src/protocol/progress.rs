@@ -28,6 +28,8 @@ pub enum Progress {
     Predicted {
         operation_id: Rc<str>,
         cause: String,
+        /// Whether the local build cache would restore it instead.
+        is_cached: bool,
     },
     /// No more is said of any operation. The summary follows.
     Concluded {},

@@ -7,6 +7,7 @@ mod files;
 mod journal;
 mod lease;
 mod operation_log;
+pub mod origin_file;
 mod pending_entry;
 mod remote;
 pub mod skip_file;

@@ -70,6 +70,9 @@ impl Daemon {
                 assert_eq!(self.client(request).stage, Stage::Finished, "not one result per request");
                 assert!(self.has_work() || self.lock != Some(Holder::Daemon), "result before the release");
             }
+            Action::Look { request } | Action::Pass { request } => {
+                assert_eq!(self.client(request).stage, Stage::Resting, "a watch is woken that does not rest");
+            }
             _ => {}
         }
     }
@@ -77,7 +80,9 @@ impl Daemon {
     fn check_admission(&self, batch: &[RequestId]) {
         let waiting =
             (0..self.clients.len() as u64).map(RequestId).filter(|&it| self.client(it).stage == Stage::Waiting);
-        assert_eq!(batch, waiting.take(batch.len()).collect::<Vec<_>>(), "admitted out of order");
+        let mut waiting: Vec<_> = waiting.collect();
+        waiting.sort_by_key(|&request| self.client(request).place);
+        assert!(waiting.starts_with(batch), "admitted out of order");
         let together: Vec<_> = batch.iter().map(|&request| self.client(request)).chain(self.admitted()).collect();
         let all_share = together.iter().all(|client| client.command.class == Class::SharedBuild);
         assert!(all_share || (together.len() == 1 && self.runs.is_empty()), "an exclusive request is not alone");
@@ -188,8 +193,10 @@ impl Daemon {
     }
 
     pub fn check_everything_ended(&self) {
-        let is_answered = |client: &Client| matches!(client.stage, Stage::Replied | Stage::Refused(_) | Stage::Lost);
+        let is_answered =
+            |client: &Client| matches!(client.stage, Stage::Replied | Stage::Resting | Stage::Refused(_) | Stage::Lost);
         assert_eq!(self.clients.iter().position(|client| !is_answered(client)), None, "deadlock");
+        self.check_watches();
         assert_eq!((self.lock, self.state()), (None, WorkspaceState::Idle));
         assert_eq!(self.engine.running().count() + self.engine.queued().len() + self.engine.waiting().len(), 0);
     }

@@ -11,6 +11,9 @@ pub struct Client {
     pub command: Command,
     pub stage: Stage,
     pub submitted_ms: u64,
+    /// Counts up with each submission, of which a watch makes many.
+    pub place: usize,
+    pub pass_count: usize,
     pub answered_ms: Option<u64>,
     pub is_cancelled: bool,
     pub has_failed_early: bool,
@@ -32,17 +35,21 @@ pub enum Stage {
     Concluded,
     Finished,
     Replied,
+    /// A watch between two passes.
+    Resting,
     Refused(Refusal),
     /// The daemon died under it.
     Lost,
 }
 
 impl Client {
-    pub fn new(command: Command, submitted_ms: u64) -> Self {
+    pub fn new(command: Command, submitted_ms: u64, place: usize) -> Self {
         Self {
             command,
             stage: Stage::Waiting,
             submitted_ms,
+            place,
+            pass_count: 1,
             answered_ms: None,
             is_cancelled: false,
             has_failed_early: false,

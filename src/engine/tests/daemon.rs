@@ -21,6 +21,7 @@ pub struct Daemon {
     /// Makes delays vary and scripts flaky. Without it only scripts and the death of a stopped one take time.
     pub chaos: Option<Random>,
     pub clients: Vec<Client>,
+    submission_count: usize,
     /// The runs that are not closed yet.
     pub runs: BTreeMap<RunId, Run>,
     /// How long the next run of an operation waits for another machine before its script starts.
@@ -59,7 +60,8 @@ pub struct Run {
 }
 
 #[derive(Debug)]
-enum Task {
+pub enum Task {
+    Look(RequestId),
     Plan(RequestId),
     Finish(RequestId),
     Inspect(RequestId, usize),
@@ -85,6 +87,7 @@ impl Daemon {
             timer_count: 0,
             chaos: None,
             clients: Vec::new(),
+            submission_count: 0,
             runs: BTreeMap::new(),
             pauses_ms: BTreeMap::new(),
             inspection_count: 0,
@@ -99,21 +102,28 @@ impl Daemon {
         &self.clients[request.0 as usize]
     }
 
-    fn client_mut(&mut self, request: RequestId) -> &mut Client {
+    pub fn client_mut(&mut self, request: RequestId) -> &mut Client {
         &mut self.clients[request.0 as usize]
     }
 
     pub fn submit(&mut self, command: Command) -> RequestId {
-        self.note(&command);
         let request = RequestId(self.clients.len() as u64);
+        let client = self.submit_as(request, command);
+        self.clients.push(client);
+        request
+    }
+
+    pub fn submit_as(&mut self, request: RequestId, command: Command) -> Client {
+        self.note(&command);
         let patience = command.patience_ms.map(Duration::from_millis);
         self.tell(Event::Submitted { request, class: command.class, patience });
-        self.clients.push(Client::new(command, self.now_ms));
-        request
+        self.submission_count += 1;
+        Client::new(command, self.now_ms, self.submission_count)
     }
 
     pub fn cancel(&mut self, request: RequestId) {
         self.client_mut(request).is_cancelled = true;
+        self.end_watch(request);
         if matches!(self.client(request).stage, Stage::Waiting | Stage::Planned) {
             self.tell(Event::Cancelled { request });
         }
@@ -124,6 +134,7 @@ impl Daemon {
         self.disk.sources[project] = source;
         let planned = self.clients.iter_mut().filter(|client| client.stage == Stage::Planned);
         planned.for_each(|client| client.edits.push((project, source)));
+        self.tell(Event::Stirred);
     }
 
     pub fn damage(&mut self, operation: usize) {
@@ -220,6 +231,9 @@ impl Daemon {
                 for request in batch {
                     self.client_mut(request).stage = Stage::Admitted;
                     let command = self.client(request).command.clone();
+                    if command.watches && self.client(request).pass_count == 1 {
+                        self.tell(Event::WatchBegan { request });
+                    }
                     if command.class == Class::Native {
                         self.start_native_rush(command, 10);
                         self.schedule(10, Task::Finish(request));
@@ -229,6 +243,9 @@ impl Daemon {
                 }
             }
             Action::Refuse { request, refusal } => self.answer(request, Stage::Refused(refusal)),
+            Action::Look { request } => self.soon(Task::Look(request)),
+            Action::Pass { request } => self.begin_pass(request),
+            Action::Suspect { .. } => {}
             Action::Inspect { request, step } => {
                 self.inspection_count += 1;
                 self.soon(Task::Inspect(request, step));
@@ -276,7 +293,10 @@ impl Daemon {
                 self.client_mut(request).stage = Stage::Concluded;
                 self.soon(Task::Finish(request));
             }
-            Action::Reply { request } => self.answer(request, Stage::Replied),
+            Action::Reply { request } => {
+                self.answer(request, Stage::Replied);
+                self.end_pass(request);
+            }
         }
     }
 
@@ -341,6 +361,7 @@ impl Daemon {
 
     fn complete(&mut self, task: Task) {
         match task {
+            Task::Look(request) => self.look(request),
             Task::Plan(request) if self.client(request).is_cancelled || self.happens(2) => {
                 self.complete(Task::Finish(request));
             }
@@ -382,7 +403,7 @@ impl Daemon {
             }
             Task::Close(id, keep) => {
                 let run = self.runs.remove(&id).unwrap();
-                if keep == Keep::Everywhere && run.reuse == Reuse::Cache {
+                if keep == Keep::Everywhere && run.reuse == Reuse::Cache && !self.client(run.request).command.watches {
                     self.check_cache_entry(&run);
                     let client = self.client(run.request);
                     let inputs = self.disk.all_inputs(run.operation, &client.sources, client.command.parameter);
@@ -402,7 +423,7 @@ impl Daemon {
     }
 
     fn plan(&mut self, request: RequestId) {
-        let unreadable = self.happens(2).then_some(request.0 + 1);
+        let unreadable = (self.happens(2) && !self.client(request).command.watches).then_some(request.0 + 1);
         let Command { policy, parameter, .. } = self.client(request).command;
         let plan = self.client(request).command.plan(&self.disk, unreadable);
         for run in self.runs.values_mut() {
@@ -435,6 +456,7 @@ impl Daemon {
         };
         self.disk.write_output(operation, output);
         self.runs.get_mut(&id).unwrap().status = Some(status);
+        self.apply_own_edit(operation);
         self.tell(Event::RunExited { run: id });
         self.soon(Task::End(id));
     }
@@ -443,7 +465,7 @@ impl Daemon {
         self.chaos.as_mut().is_some_and(|random| random.chance(percent))
     }
 
-    fn soon(&mut self, task: Task) {
+    pub fn soon(&mut self, task: Task) {
         let delay_ms = self.chaos.as_mut().map_or(0, |random| *random.pick(&[0, 0, 0, 0, 1, 2, 5, 20]));
         self.schedule(delay_ms, task);
     }

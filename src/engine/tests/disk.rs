@@ -30,6 +30,9 @@ pub struct Operation {
     pub is_no_op: bool,
     pub is_cacheable: bool,
     pub takes_parameter: bool,
+    pub has_incremental_script: bool,
+    /// Whether its script changes its own project's sources each time.
+    pub edits_sources: bool,
     pub weight: u32,
     pub duration_ms: u64,
 }
@@ -79,6 +82,7 @@ pub struct Disk {
     pub files: Vec<Files>,
     /// By operation, and the inputs of it and of all below it.
     pub cache: HashMap<(usize, Vec<Inputs>), Output>,
+    pub was_built_natively: bool,
     wall_clock_ns: i64,
 }
 
@@ -105,6 +109,8 @@ impl Disk {
                 is_no_op: false,
                 is_cacheable: true,
                 takes_parameter: true,
+                has_incremental_script: false,
+                edits_sources: false,
                 weight: 1,
                 duration_ms: 10,
             });

@@ -16,3 +16,5 @@ mod scenario;
 mod sharing;
 mod simulation;
 mod slots;
+mod watch;
+mod watcher;

@@ -15,6 +15,7 @@ pub struct Command {
     pub uses_cache: bool,
     pub waives_dependencies: bool,
     pub patience_ms: Option<u64>,
+    pub watches: bool,
     pub policy: Policy,
 }
 
@@ -29,6 +30,7 @@ impl Command {
             uses_cache: false,
             waives_dependencies: false,
             patience_ms: None,
+            watches: false,
             policy: Policy {
                 context: Fingerprint(0),
                 parallelism: u32::MAX,
@@ -99,6 +101,7 @@ impl Command {
                 weight: operation.weight,
                 waives_dependencies: self.waives_dependencies,
                 is_target: is_target[operation.project],
+                has_incremental_script: self.watches && operation.has_incremental_script,
             }
         };
         Rc::new(Plan::new(operations.iter().map(step).collect()))
@@ -107,6 +110,7 @@ impl Command {
     /// Builds as native Rush does, and returns the operations whose files it changed.
     pub fn run_natively(&self, disk: &mut Disk) -> Vec<usize> {
         let (mut changed, mut ran, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+        disk.was_built_natively = true;
         for operation in self.operations(disk) {
             let is_above = |others: &[usize]| others.iter().any(|it| disk.operations[operation].below.contains(it));
             let inputs = disk.inputs(operation, &disk.sources, self.parameter);

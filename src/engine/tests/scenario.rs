@@ -71,6 +71,7 @@ impl Daemon {
                 "--parallelism" => command.policy.parallelism = value.parse().unwrap(),
                 "--fail-early" => command.policy.fails_early = true,
                 "--dry-run" => command.policy.is_dry_run = true,
+                "--watch" => command.watches = true,
                 "+cache" => command.uses_cache = true,
                 "+other-environment" => command.policy.context = Fingerprint(1),
                 "+no-oversubscription" => command.policy.oversubscribes = false,

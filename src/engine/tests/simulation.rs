@@ -94,6 +94,7 @@ impl Simulation {
             operation.is_no_op = random.chance(12);
             operation.is_cacheable = random.chance(85);
             operation.takes_parameter = random.chance(60);
+            operation.has_incremental_script = random.chance(40);
             operation.weight = *random.pick(&[0, 1, 1, 1, 1, 1, 2, 5]);
             operation.duration_ms = *random.pick(&[1, 3, 10, 10, 40]);
         }
@@ -116,7 +117,10 @@ impl Simulation {
         let operation = self.random.range(0..self.daemon.disk.operations.len());
         match self.random.range(0..100) {
             0..45 => {
-                let command = self.command();
+                let mut command = self.command();
+                command.watches =
+                    command.class != Class::Native && !command.policy.is_dry_run && self.random.chance(20);
+                command.policy.fails_early &= !command.watches;
                 self.daemon.submit(command);
             }
             45..70 => {
@@ -205,6 +209,7 @@ impl Simulation {
     fn check_recovery(&mut self) {
         let daemon = &mut self.daemon;
         daemon.chaos = None;
+        (0..daemon.clients.len() as u64).for_each(|request| daemon.cancel(RequestId(request)));
         for project in 0..daemon.disk.sources.len() {
             if [BROKEN, WARNING].contains(&daemon.disk.sources[project]) {
                 daemon.edit(project, 0);

@@ -1,0 +1,176 @@
+//! When a standing request must look at its inputs, and when it is due for another pass.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::plan::{Fingerprint, OperationKey, Plan};
+use super::vocabulary::{Action, Changes, RequestId};
+
+/// One save is several file events, and a build is thousands.
+const LOOK_DELAY: Duration = Duration::from_millis(30);
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Nothing tells a script's write from a person's, except that a person also saves while no script runs. So after this
+/// many passes in a row for one source that changed under scripts, the next waits to give them the chance.
+const PROMPT_PASSES_MAX: u32 = 3;
+const PAUSE_MAX: Duration = Duration::from_secs(30);
+
+/// After this many, the build is taken for the writer.
+const PASSES_MAX: u32 = 5;
+
+/// Stands for edits that a plan or a run has met, and that were undone before we looked.
+const UNDONE: Fingerprint = Fingerprint(0);
+
+pub(super) struct Watch {
+    stage: Stage,
+    /// That of the latest pass that had one.
+    plan: Option<Rc<Plan>>,
+    /// The number of the last run before its first pass.
+    last_earlier_run: Option<u64>,
+    debounce: Duration,
+    pass_time: Duration,
+    look_at: Option<Instant>,
+    changes: Changes,
+    changed_at: Instant,
+    has_met_edit: bool,
+    /// Whether one of its operations has run since the last look began.
+    has_seen_run: bool,
+    /// How many passes in a row have followed a change that the source got while scripts ran.
+    streaks: BTreeMap<Fingerprint, u32>,
+    /// The sources that its client has been warned of since the last pass.
+    suspects: BTreeSet<Fingerprint>,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Passing { since: Instant },
+    Resting,
+    Looking { follows_run: bool },
+    Due,
+}
+
+impl Watch {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            stage: Stage::Passing { since: now },
+            plan: None,
+            last_earlier_run: None,
+            debounce: Duration::ZERO,
+            pass_time: Duration::ZERO,
+            look_at: None,
+            changes: Changes::new(),
+            changed_at: now,
+            has_met_edit: false,
+            has_seen_run: false,
+            streaks: BTreeMap::new(),
+            suspects: BTreeSet::new(),
+        }
+    }
+
+    /// For any pass but the first, returns the number of the last run before the first.
+    pub fn begin_pass(&mut self, now: Instant, plan: Rc<Plan>, run_count: u64) -> Option<u64> {
+        (self.stage, self.plan, self.has_met_edit) = (Stage::Passing { since: now }, Some(plan), false);
+        let earlier = self.last_earlier_run;
+        self.last_earlier_run.get_or_insert(run_count);
+        earlier
+    }
+
+    pub fn end_pass(&mut self, now: Instant, debounce: Duration) {
+        if let Stage::Passing { since } = self.stage {
+            self.pass_time = now - since;
+        }
+        (self.stage, self.debounce, self.look_at, self.changed_at) = (Stage::Resting, debounce, Some(now), now);
+    }
+
+    pub fn stir(&mut self, now: Instant) {
+        self.look_by(now + LOOK_DELAY);
+    }
+
+    fn look_by(&mut self, time: Instant) {
+        self.look_at = Some(self.look_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    pub fn note_plan(&mut self, now: Instant, other: &Plan) {
+        if self.plan.iter().flat_map(|plan| &plan.steps).any(|step| other.has_edited(step)) {
+            self.has_met_edit = true;
+            self.stir(now);
+        }
+    }
+
+    /// The look that follows tells what a run has written from what is saved after it.
+    pub fn note_run(&mut self, now: Instant, key: OperationKey, has_met_edit: bool) {
+        if self.includes(key) {
+            self.has_seen_run = true;
+            self.has_met_edit |= has_met_edit;
+            self.stir(now);
+        }
+    }
+
+    fn includes(&self, key: OperationKey) -> bool {
+        self.plan.as_ref().is_some_and(|plan| plan.step_of(key).is_some())
+    }
+
+    pub fn see(&mut self, now: Instant, mut changes: Changes, must_poll: bool, runs: &[OperationKey]) {
+        let Stage::Looking { follows_run } = self.stage else { return };
+        let may_be_scripted = follows_run || self.has_seen_run || runs.iter().any(|&key| self.includes(key));
+        if changes.is_empty() && self.has_met_edit {
+            changes.insert(UNDONE, UNDONE);
+        }
+        for (source, _) in changes.iter().filter(|&(source, state)| self.changes.get(source) != Some(state)) {
+            self.changed_at = now;
+            if !may_be_scripted {
+                self.streaks.remove(source);
+            }
+        }
+        (self.changes, self.stage) = (changes, Stage::Resting);
+        match self.changes.keys().filter_map(|source| self.delay(source)).min() {
+            Some(delay) if self.changed_at + delay <= now => self.stage = Stage::Due,
+            Some(delay) => self.look_by(self.changed_at + delay),
+            None => {}
+        }
+        if must_poll {
+            self.look_by(now + POLL_INTERVAL);
+        }
+    }
+
+    fn streak(&self, source: &Fingerprint) -> u32 {
+        self.streaks.get(source).copied().unwrap_or(0)
+    }
+
+    /// How long the inputs must be still before a change of `source` brings a pass, if it brings one.
+    fn delay(&self, source: &Fingerprint) -> Option<Duration> {
+        match self.streak(source) {
+            ..PROMPT_PASSES_MAX => Some(self.debounce),
+            PROMPT_PASSES_MAX..PASSES_MAX => Some(self.debounce + (2 * self.pass_time).min(PAUSE_MAX)),
+            PASSES_MAX.. => None,
+        }
+    }
+
+    pub fn decide(&mut self, now: Instant, request: RequestId) -> Option<Action> {
+        match self.stage {
+            Stage::Due => {
+                self.streaks = self.changes.keys().map(|&source| (source, self.streak(&source) + 1)).collect();
+                self.changes.clear();
+                self.suspects.clear();
+                (self.stage, self.has_met_edit) = (Stage::Passing { since: now }, false);
+                Some(Action::Pass { request })
+            }
+            Stage::Resting if self.look_at.take_if(|time| *time <= now).is_some() => {
+                self.stage = Stage::Looking { follows_run: std::mem::take(&mut self.has_seen_run) };
+                Some(Action::Look { request })
+            }
+            Stage::Resting => {
+                let &source = self.changes.keys().min_by_key(|source| self.streak(source))?;
+                let is_news = self.streak(&source) >= PROMPT_PASSES_MAX && self.suspects.insert(source);
+                is_news.then(|| Action::Suspect { request, source, pause: self.delay(&source) })
+            }
+            Stage::Passing { .. } | Stage::Looking { .. } => None,
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.look_at.filter(|_| matches!(self.stage, Stage::Resting))
+    }
+}

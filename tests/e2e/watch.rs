@@ -1,0 +1,195 @@
+//! Watch mode.
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{Builder, Process, Workspace};
+
+const COMMAND_LINE: &str = "common/config/rush/command-line.json";
+
+/// `build` and `test` are phased, and `test --watch` runs only the build phase, with a short debounce.
+fn phased(graph: &str) -> Builder {
+    let command = |name: &str, phases: Value| {
+        json!({ "commandKind": "phased", "name": name, "summary": name, "phases": phases, "enableParallelism": true,
+                "incremental": true,
+                "watchOptions": { "alwaysWatch": false, "watchPhases": ["_phase:build"], "debounceMs": 20 } })
+    };
+    Workspace::builder(graph).phased().command_line(json!({
+        "commands": [command("build", json!(["_phase:build"])), command("test", json!(["_phase:build", "_phase:test"]))],
+        "phases": [
+            { "name": "_phase:build", "dependencies": { "upstream": ["_phase:build"] } },
+            { "name": "_phase:test", "dependencies": { "self": ["_phase:build"] } },
+        ],
+    }))
+}
+
+#[track_caller]
+fn check_pass(workspace: &Workspace, watch: &mut Process, expected: &[&str]) {
+    watch.wait_for_stderr("rushd: waiting for changes");
+    assert_eq!(workspace.take_ran(), expected);
+}
+
+/// Replaces the file in one step, so that no pass can see half of it.
+fn save(workspace: &Workspace, path: &str, content: &str) {
+    workspace.write("../saved", content);
+    std::fs::rename(workspace.path("../saved"), workspace.path(path)).unwrap();
+}
+
+#[test]
+fn a_watch_builds_what_changed_and_locks_nobody_out() {
+    let workspace = Workspace::new("app -> lib, other");
+    let mut watch = workspace.start("build --watch --to app");
+    check_pass(&workspace, &mut watch, &["lib", "app"]);
+    let status = workspace.status();
+    assert_eq!((&status["workspace"]["state"], &status["workspace"]["lock"]["held"]), (&json!("idle"), &json!(false)));
+    workspace.edit("other");
+    workspace.run("--no-wait rebuild --only other").success();
+    assert_eq!(workspace.take_ran(), ["other"]);
+
+    workspace.edit("lib");
+    assert_eq!(watch.wait_for_stderr("building again"), "rushd: building again, because lib/src/main.txt changed.");
+    check_pass(&workspace, &mut watch, &["lib", "app"]);
+    assert_eq!(workspace.read("app/dist/out"), "app\nlib\nedited\n");
+
+    watch.signal_group(Signal::SIGINT);
+    watch.finish().exits(130);
+}
+
+#[test]
+fn a_pass_merges_with_a_build_and_ends_on_an_interrupt() {
+    let workspace = phased("lib").create();
+    let mut watch = workspace.start("test --watch");
+    check_pass(&workspace, &mut watch, &["lib:build"]);
+    let mut gate = workspace.gate("lib:build");
+    save(&workspace, "lib/src/main.txt", "new");
+    gate.wait_for_arrival();
+    let mut build = workspace.start("--explain build");
+    build.wait_for_stdout("because lib/src/main.txt changed.");
+    watch.signal_group(Signal::SIGINT);
+    watch.finish().exits(130);
+    gate.release();
+    build.finish().success();
+    assert_eq!(workspace.take_ran(), ["lib:build"]);
+}
+
+#[test]
+fn an_edit_during_a_pass_is_built_by_the_next() {
+    let workspace = phased("lib").create();
+    let mut gate = workspace.gate("lib:build");
+    let mut watch = workspace.start("--no-daemon build --watch");
+    gate.wait_for_arrival();
+    save(&workspace, "lib/src/main.txt", "new");
+    gate.release();
+    watch.wait_for_stderr("building again");
+    check_pass(&workspace, &mut watch, &["lib:build", "lib:build"]);
+    assert_eq!(workspace.read("lib/dist-build/out"), "new\n");
+}
+
+#[test]
+fn a_watch_outlasts_failures_and_broken_configuration() {
+    let workspace = phased("app -> lib").create();
+    workspace.set_behaviour("lib:build", "exit 1");
+    let mut watch = workspace.start("--fail-early build --watch");
+    check_pass(&workspace, &mut watch, &["lib:build"]);
+    workspace.set_behaviour("lib:build", "");
+    save(&workspace, "lib/src/main.txt", "mended");
+    check_pass(&workspace, &mut watch, &["lib:build", "app:build"]);
+
+    for path in ["rush.json", COMMAND_LINE, "app/package.json"] {
+        let content = workspace.read(path);
+        save(&workspace, path, "{ broken");
+        assert!(watch.wait_for_stderr("ERROR").contains(path));
+        watch.wait_for_stderr("waiting for this to be mended");
+        save(&workspace, path, &content);
+        check_pass(&workspace, &mut watch, &[]);
+    }
+    save(
+        &workspace,
+        COMMAND_LINE,
+        &workspace.read(COMMAND_LINE).replace("\"watchPhases\": [", "\"watchPhases\": [\"_phase:test\","),
+    );
+    watch.wait_for_stderr("because the graph of operations changed");
+    watch.wait_for_stderr("waiting for changes");
+    assert_eq!(workspace.take_ran_sorted(), ["app:test", "lib:test"]);
+}
+
+#[test]
+fn a_watch_that_cannot_begin_ends() {
+    Workspace::new("lib").run("build --watch --to nothing").exits(1).stderr_has("nothing");
+    Workspace::builder("lib").without_git().create().run("build --watch").exits(1).stderr_has("Cannot watch");
+}
+
+#[test]
+fn rewriting_an_input_as_it_was_brings_no_pass() {
+    let workspace = phased("lib, other").create();
+    workspace.set_behaviour("lib:build", "text=$(cat src/main.txt); echo \"$text\" > src/main.txt");
+    let mut watch = workspace.start("build --watch");
+    watch.wait_for_stderr("waiting for changes");
+    workspace.run("build").success().stdout_has("nothing to do");
+    save(&workspace, "other/src/new.txt", "");
+    assert_eq!(watch.wait_for_stderr("building again"), "rushd: building again, because other/src/new.txt was added.");
+}
+
+#[test]
+fn a_build_that_always_changes_an_input_is_not_repeated_for_ever() {
+    for script in ["echo more >> src/main.txt", "touch src/$$.txt"] {
+        let workspace = phased("lib").create();
+        workspace.set_behaviour("lib:build", script);
+        let mut watch = workspace.start("build --watch");
+        watch.wait_for_stderr("starts no further one");
+        assert_eq!(workspace.take_ran().len(), 6);
+
+        workspace.set_behaviour("lib:build", "");
+        save(&workspace, "lib/package.json", &(workspace.read("lib/package.json") + "\n"));
+        check_pass(&workspace, &mut watch, &["lib:build"]);
+    }
+}
+
+#[test]
+fn an_input_that_inotify_cannot_see_is_polled() {
+    let settings = json!({ "operationName": "_phase:build", "dependsOnAdditionalFiles": ["../../outside.txt"] });
+    let workspace = phased("lib").rush_project("lib", json!({ "operationSettings": [settings] })).create();
+    workspace.write("../outside.txt", "old");
+    let mut watch = workspace.start("build --watch");
+    check_pass(&workspace, &mut watch, &["lib:build"]);
+    for content in ["new", "newer"] {
+        save(&workspace, "../outside.txt", content);
+        check_pass(&workspace, &mut watch, &["lib:build"]);
+    }
+}
+
+#[test]
+fn incremental_scripts_hooks_and_the_cache_follow_rush() {
+    for (has_cache, left_for_a_build) in [(false, &["pre", "post"][..]), (true, &["pre", "lib:build", "post"])] {
+        let workspace = phased("lib")
+            .cache(has_cache)
+            .script("lib", "_phase:build:incremental", "compile again dist-build --")
+            .rush_json("eventHooks", json!({ "preRushBuild": ["step pre"], "postRushBuild": ["step post"] }))
+            .create();
+        let mut watch = workspace.start("build --watch");
+        check_pass(&workspace, &mut watch, &["pre", "lib:build"]);
+        save(&workspace, "lib/src/main.txt", "new");
+        check_pass(&workspace, &mut watch, &["again"]);
+        assert!(!workspace.exists("common/temp/build-cache"));
+
+        workspace.run("build").success();
+        assert_eq!(workspace.take_ran(), left_for_a_build);
+    }
+}
+
+#[test]
+fn watch_for_changes_repeats_only_what_changed() {
+    let command = json!({ "commandKind": "bulk", "name": "dev", "summary": "dev", "enableParallelism": true,
+                          "incremental": true, "watchForChanges": true, "disableBuildCache": true });
+    let workspace = Workspace::builder("app -> lib")
+        .scripts("dev", "step {project}")
+        .command_line(json!({ "commands": [command] }))
+        .create();
+    let mut watch = workspace.start("dev");
+    check_pass(&workspace, &mut watch, &["lib", "app"]);
+    workspace.edit("app");
+    check_pass(&workspace, &mut watch, &["app"]);
+
+    workspace.run("daemon stop").success();
+    watch.finish().exits(1).stderr_has("daemon stop");
+}
