@@ -11,6 +11,7 @@ mod timing;
 mod workload;
 
 mod builds;
+mod cobuild;
 mod overlap;
 mod schedule;
 mod scripts;
@@ -43,6 +44,7 @@ fn main() -> ExitCode {
             "overlap" => overlap::run(&options, &mut report),
             "status" => status::run(&options, &mut report),
             "schedule" => schedule::run(&options),
+            "cobuild" => cobuild::run(&mut report),
             _ => unreachable!("the options accept no other section"),
         }
     }

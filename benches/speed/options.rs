@@ -14,6 +14,7 @@ Sections, all by default:
   overlap    16 clients with overlapping selections, against one with their union
   status     `daemon status` during a full build and a cold load
   schedule   A graph with uneven durations, against native Rush and the lower bound
+  cobuild    Three checkouts divide one graph, against the lower bound; needs redis-server and nginx
 
 Options:
   --sizes N,N            Numbers of projects, multiples of 10 from 30 up [100,1000,10000]
@@ -30,7 +31,7 @@ pub const TARGET_SIZE: usize = 1_000;
 /// The number of projects for which the rules of growth are stated.
 pub const LARGE_SIZE: usize = 10_000;
 
-const SECTIONS: [&str; 6] = ["builds", "scripts", "latency", "overlap", "status", "schedule"];
+const SECTIONS: [&str; 7] = ["builds", "scripts", "latency", "overlap", "status", "schedule", "cobuild"];
 const PEERS: [&str; 4] = ["ninja", "turbo", "nx", "rush"];
 
 pub struct Options {

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Result, error};
 
+const CI_MARKERS: [&str; 5] = ["CI", "TF_BUILD", "GITHUB_ACTIONS", "JENKINS_URL", "TEAMCITY_VERSION"];
+
 /// Variables as Node sees them: bytes that are not UTF-8 have become U+FFFD.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Environment(pub BTreeMap<String, String>);
@@ -27,6 +29,14 @@ impl Environment {
     /// The value, where an empty one counts as unset.
     pub fn non_empty(&self, name: &str) -> Option<&str> {
         self.get(name).filter(|value| !value.is_empty())
+    }
+
+    pub fn is_on(&self, name: &str) -> bool {
+        self.non_empty(name).is_some_and(|value| !matches!(value, "0" | "false"))
+    }
+
+    pub fn is_ci(&self) -> bool {
+        CI_MARKERS.iter().any(|marker| self.is_on(marker))
     }
 
     pub fn set(&mut self, name: impl Into<String>, value: impl Into<String>) {

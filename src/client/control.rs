@@ -110,10 +110,21 @@ impl Controller<'_> {
     }
 
     fn stop(&self) -> Outcome {
-        let Some((mut link, Message::ShutdownAck { active_requests })) = self.ask(&Message::Shutdown {})? else {
+        let Some((mut link, Message::ShutdownAck { active_requests, active_uploads })) =
+            self.ask(&Message::Shutdown {})?
+        else {
             return say(NOT_RUNNING, 0);
         };
         let deadline = Some(Instant::now() + ANSWER_WAIT);
+        if let Some(count) = active_uploads {
+            let uploads = counted(count.get(), "upload");
+            say(
+                &format!(
+                    "Waiting a moment for {uploads} to the remote cache; \"daemon logs\" tells of any that are lost."
+                ),
+                0,
+            )?;
+        }
         let exit = trusted_peer(&link).and_then(open_pidfd).ok();
         if !matches!(link.hear(deadline)?, Heard::Closed) {
             return Err(self.silence(&link).into());

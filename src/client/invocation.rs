@@ -11,7 +11,7 @@ use super::console::REQUEST_ID;
 use super::events::Event;
 use super::hand_over::native_command;
 use super::link::Link;
-use super::options::{Options, is_on};
+use super::options::Options;
 use super::session::{Session, Style, Turn};
 use super::{attached, launch, terminal_script};
 use crate::base::{Environment, Result, bail, error};
@@ -215,7 +215,7 @@ impl Invocation<'_> {
             && io::stdout().is_terminal()
             && io::stderr().is_terminal();
         let has_color = match environment.get("FORCE_COLOR") {
-            Some(value) => value.is_empty() || is_on(environment, "FORCE_COLOR"),
+            Some(value) => value.is_empty() || environment.is_on("FORCE_COLOR"),
             None => is_live && environment.non_empty("NO_COLOR").is_none(),
         };
         Style { palette: Palette { has_color }, is_live }

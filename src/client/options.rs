@@ -49,8 +49,6 @@ pub const DAEMON_COMMANDS: [(&str, &str); 9] = [
     ("wait-idle", "Wait until the repository lock is free"),
 ];
 
-const CI_MARKERS: [&str; 5] = ["CI", "TF_BUILD", "GITHUB_ACTIONS", "JENKINS_URL", "TEAMCITY_VERSION"];
-
 #[derive(Debug, Default)]
 pub struct Options {
     pub folder: PathBuf,
@@ -167,16 +165,12 @@ impl Options {
     }
 
     pub fn uses_daemon(&self, environment: &Environment) -> bool {
-        !self.no_daemon && !is_on(environment, "RUSHD_NO_DAEMON")
+        !self.no_daemon && !environment.is_on("RUSHD_NO_DAEMON")
     }
 
     pub fn fails_early(&self, environment: &Environment, has_daemon: bool) -> bool {
-        self.fail_early.unwrap_or_else(|| has_daemon && !CI_MARKERS.iter().any(|marker| is_on(environment, marker)))
+        self.fail_early.unwrap_or_else(|| has_daemon && !environment.is_ci())
     }
-}
-
-pub fn is_on(environment: &Environment, name: &str) -> bool {
-    environment.non_empty(name).is_some_and(|value| !matches!(value, "0" | "false"))
 }
 
 fn parse_control(mut parser: lexopt::Parser) -> Result<Task, lexopt::Error> {

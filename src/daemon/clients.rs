@@ -13,6 +13,7 @@ use nix::sys::signal::Signal;
 use super::session::{Demand, Meaning, Session, Stage};
 use crate::base::now_us;
 use crate::engine::RequestId;
+use crate::protocol::wording::printable;
 use crate::protocol::{Fault, Frame, Inbox, Message, Progress, trusted_peer};
 use crate::reactor::{Backlog, ConnectionId, Reactor, Socket, Source, Stream};
 
@@ -209,6 +210,11 @@ impl Clients {
             let frame = plain.activity(stream, bytes).unwrap_or_else(|| Frame::Log { stream, id, bytes }.encode());
             connection.push(frame);
         }
+    }
+
+    /// Sends a line of our own.
+    pub fn notify(&mut self, request: RequestId, notice: &str) {
+        self.print(request, Stream::Stderr, format!("rushd: {}\n", printable(notice)));
     }
 
     /// Sends frames that are the same for every client.

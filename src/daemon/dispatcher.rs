@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 
 use super::ending::Ending;
 use super::explain::Explainer;
+use super::fleet::Fleet;
 use super::lineage::enclosing_holder;
 use super::order::Order;
 use super::performance::Performance;
@@ -30,6 +31,7 @@ pub struct Dispatcher {
     pub services: Services,
     pub planner: Planner,
     pub board: StatusBoard,
+    pub fleet: Fleet,
     requests: BTreeMap<RequestId, Request>,
     runs: BTreeMap<RunId, Run>,
 }
@@ -37,7 +39,7 @@ pub struct Dispatcher {
 impl Dispatcher {
     pub fn new(services: Services, socket_path: PathBuf) -> Self {
         let (planner, board) = (Planner::new(&services.lock.temp_folder), StatusBoard::new(socket_path));
-        Self { services, planner, board, requests: BTreeMap::new(), runs: BTreeMap::new() }
+        Self { services, planner, board, fleet: Fleet::default(), requests: BTreeMap::new(), runs: BTreeMap::new() }
     }
 
     pub fn request_count(&self) -> usize {
@@ -45,11 +47,16 @@ impl Dispatcher {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.requests.is_empty() || !self.runs.is_empty()
+        !self.requests.is_empty() || !self.runs.is_empty() || self.fleet.is_busy()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let own = [self.services.engine.deadline(), self.services.lock.deadline(), self.board.deadline()];
+        let own = [
+            self.services.engine.deadline(),
+            self.services.lock.deadline(),
+            self.board.deadline(),
+            self.fleet.deadline(),
+        ];
         self.runs.values().map(Run::deadline).chain(own).flatten().min()
     }
 
@@ -62,10 +69,12 @@ impl Dispatcher {
     }
 
     pub fn cancel(&mut self, id: RequestId, signal: Signal) {
+        self.fleet.cancel(&mut self.services, id);
         self.with_request(id, |request, services| request.cancel(services, signal));
     }
 
     pub fn abort_all(&mut self, reason: &Error) {
+        self.fleet.stop(&self.services);
         self.requests.values_mut().for_each(|request| request.abort(&mut self.services, reason.clone()));
     }
 
@@ -130,6 +139,7 @@ impl Dispatcher {
             if self.services.tracker.take_stirred() {
                 self.services.tell(Event::Stirred);
             }
+            self.advance_fleet();
             let actions = self.services.engine.decide(self.services.now);
             if actions.is_empty() {
                 break;
@@ -137,6 +147,7 @@ impl Dispatcher {
             actions.into_iter().for_each(|action| self.perform(action));
         }
         self.runs.retain(|_, run| !run.is_closed());
+        self.advance_fleet();
         self.requests.retain(|_, request| !request.is_answered());
         for report in self.requests.values_mut().filter_map(|request| request.build()?.report()) {
             report.flush(&mut self.services.clients);
@@ -201,6 +212,16 @@ impl Dispatcher {
         }
     }
 
+    fn advance_fleet(&mut self) {
+        for (id, reason) in self.fleet.advance(&mut self.services) {
+            self.with_request(id, |request, services| request.abort(services, reason));
+            self.services.wants_another_turn = true;
+        }
+        for id in self.fleet.release_results() {
+            self.with_request(id, Request::reply);
+        }
+    }
+
     fn perform(&mut self, action: Action) {
         let (services, records) = (&mut self.services, &mut self.planner.records);
         match action {
@@ -255,9 +276,13 @@ impl Dispatcher {
                 }
                 let order = order(&mut self.requests, request);
                 self.board.failed.remove(&order.reading.blueprint.parts[step].key);
-                self.runs.insert(run, Run::start(services, records, run, order, step, may_restore));
+                self.runs.insert(run, Run::start(services, records, &mut self.fleet, run, order, step, may_restore));
             }
-            Action::Resume { .. } => unreachable!("no run pauses"),
+            Action::Resume { run } => {
+                if let Some(run) = self.runs.get_mut(&run) {
+                    run.resume(services, records);
+                }
+            }
             Action::Stop { run, request } => {
                 let signal = self.requests.get(&request).map_or(Signal::SIGTERM, |request| request.signal);
                 if let Some(run) = self.runs.get_mut(&run) {
@@ -276,7 +301,9 @@ impl Dispatcher {
             }
             Action::Settle { request, step, status } => self.settle(request, step, status),
             // Nothing may stay behind a private engine's client.
-            Action::FailEarly { request } if services.is_private => self.cancel(request, Signal::SIGTERM),
+            Action::FailEarly { request } if services.is_private => {
+                self.with_request(request, |request, services| request.cancel(services, Signal::SIGTERM))
+            }
             Action::FailEarly { request } => self.with_request(request, Request::fail_early),
             Action::Conclude { request } => {
                 if let Some(build) = self.requests.get_mut(&request).and_then(Request::build) {
@@ -284,7 +311,13 @@ impl Dispatcher {
                 }
                 self.advance_request(request);
             }
-            Action::Reply { request } => self.with_request(request, Request::reply),
+            Action::Reply { request } => {
+                if let Some(request) = self.requests.get_mut(&request)
+                    && !self.fleet.hold_result(services, &request.caller)
+                {
+                    request.reply(services);
+                }
+            }
         }
     }
 

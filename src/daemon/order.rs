@@ -7,7 +7,7 @@ use super::caller::Caller;
 use super::reading::{Reading, Strategy};
 use crate::base::{Context, Result};
 use crate::store::cache::Entry;
-use crate::workspace::{Build, Script};
+use crate::workspace::{Build, CacheConfiguration, Script};
 
 /// It outlives its request for as long as a run that it started serves others.
 pub struct Order {
@@ -34,11 +34,15 @@ impl Order {
         Ok(script)
     }
 
-    pub fn cache_entry(&self, step: usize) -> Option<Entry> {
-        let (cache, id) = self.reading.cache_entry(step)?;
+    pub fn cache(&self) -> Option<&CacheConfiguration> {
+        if let Strategy::Cache(cache, _) = &self.reading.terms.strategy { Some(cache) } else { None }
+    }
+
+    /// The step's outputs and logs, as the entry `id`.
+    pub fn cache_entry(&self, step: usize, id: String) -> Option<Entry> {
         let operation = self.reading.blueprint.operation(step);
         Some(Entry {
-            cache_folder: cache.folder.clone(),
+            cache_folder: self.cache()?.folder.clone(),
             id,
             project_folder: self.reading.blueprint.project_folder(step),
             output_folders: operation.settings.output_folders().to_vec(),
@@ -48,11 +52,14 @@ impl Order {
         })
     }
 
-    pub fn may_save(&self, step: usize) -> bool {
-        matches!(&self.reading.terms.strategy, Strategy::Cache(cache, _) if cache.write_allowed)
+    pub fn may_write(&self, step: usize) -> bool {
+        self.cache().is_some_and(|cache| cache.write_allowed)
             && !self.build.watch
-            && self.reading.blueprint.operation(step).cacheable
             && !self.reading.blueprint.parts[step].is_above_unselected
+    }
+
+    pub fn may_save(&self, step: usize) -> bool {
+        self.may_write(step) && self.reading.blueprint.operation(step).cacheable
     }
 
     /// Whether Rush would reuse a run of the step that wrote to stderr.

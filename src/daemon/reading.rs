@@ -123,8 +123,15 @@ impl Reading {
 
     /// The cache and the id in it, for a step that uses the cache.
     pub fn cache_entry(&self, step: usize) -> Option<(&CacheConfiguration, String)> {
+        let Strategy::Cache(cache, _) = &self.terms.strategy else { return None };
+        let id = (self.plan.steps[step].reuse == Reuse::Cache).then(|| self.cache_id(step, |state| state));
+        Some((cache, id??))
+    }
+
+    /// The id of any step, cacheable or not, for what `adjust` makes of its state hash.
+    pub fn cache_id(&self, step: usize, adjust: impl FnOnce(Digest) -> Digest) -> Option<String> {
         let Strategy::Cache(cache, formula) = &self.terms.strategy else { return None };
-        let files = self.files.as_ref().ok().filter(|_| self.plan.steps[step].reuse == Reuse::Cache)?;
+        let files = self.files.as_ref().ok()?;
         let mut hashes = self.hashes.borrow_mut();
         let mut pending = vec![step];
         while let Some(&index) = pending.last() {
@@ -141,9 +148,8 @@ impl Reading {
             hashes[index].state = Some(state);
             pending.pop();
         }
-        let hash = formula.hash(hashes[step].state?, &cache.hash_salt);
-        let id = cache.entry_name(hash, &self.blueprint.project(step).name, &self.blueprint.operation(step).phase_name);
-        Some((cache, id))
+        let hash = formula.hash(adjust(hashes[step].state?), &cache.hash_salt);
+        Some(cache.entry_name(hash, &self.blueprint.project(step).name, &self.blueprint.operation(step).phase_name))
     }
 }
 

@@ -8,17 +8,19 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use nix::sys::signal::Signal;
 
 use super::dependency_check::DependencyCheck;
+use super::fleet::Fleet;
 use super::order::Order;
 use super::records::{Records, survey_of};
+use super::restoring::{Original, Restoring};
 use super::run_output::RunOutput;
 use super::services::{Owner, Services};
-use super::worker::{self, Worker};
+use super::sourcing::{Source, Sourcing};
+use super::storing::{Draft, Storing};
 use crate::base::{Result, now_us};
 use crate::engine::{Event, Keep, RequestId, RunId, RunResult, Status};
 use crate::inputs::{GuardId, Survey, Ticket};
 use crate::reactor::{ChildEvent, ChildId, Completion, Exit, Input, Spawn, Stream};
-use crate::store::cache::{self, Restored};
-use crate::store::{ChunkReader, OperationLog};
+use crate::store::OperationLog;
 
 /// How long an operation may be held open by its background processes before its clients are told.
 const HELD_OPEN_NOTICE_DELAY: Duration = Duration::from_secs(3);
@@ -26,16 +28,16 @@ const HELD_OPEN_NOTICE_DELAY: Duration = Duration::from_secs(3);
 /// How far the log files may lag behind, for someone who follows them.
 const LOG_FLUSH_DELAY: Duration = Duration::from_millis(500);
 
-const REPLAYED_CHUNKS_PER_TURN: usize = 500;
-
 pub struct Run {
     id: RunId,
     order: Rc<Order>,
     step: usize,
     stage: Stage,
+    sourcing: Sourcing,
     pub output: RunOutput,
     started_at: Instant,
     is_stopping: bool,
+    has_executed: bool,
     /// The step whose files were seen to differ from the plan, at the start or at the end.
     changed_step: Option<usize>,
     /// The step below it whose outputs were changed after the build had accepted them.
@@ -58,10 +60,11 @@ pub struct Outcome {
 }
 
 enum Stage {
-    Restoring(Worker<Restored>),
-    Replaying(ChunkReader),
+    Sourcing,
+    /// The entry stands for a run with that status.
+    Restoring(Restoring, Status),
     Executing(ChildId),
-    /// It has succeeded. Its inputs and outputs are being looked at.
+    /// It has a result that may be kept or published. Its inputs and outputs are being looked at.
     Verifying {
         status: Status,
         ticket: Ticket,
@@ -77,8 +80,7 @@ enum Stage {
         status: Status,
         survey: Option<Survey>,
     },
-    AwaitingSave(Survey),
-    Saving(Worker<()>),
+    Storing(Storing),
     Closed,
 }
 
@@ -86,40 +88,52 @@ impl Run {
     pub fn start(
         services: &mut Services,
         records: &mut Records,
+        fleet: &mut Fleet,
         id: RunId,
         order: Rc<Order>,
         step: usize,
         may_restore: bool,
     ) -> Self {
         log::debug!("starting {}", order.name(step));
+        let changed_step = order.reading.changed_step(step, &services.tracker);
+        let outpost = fleet.outpost(services, &order);
         let mut run = Self {
             id,
             step,
             stage: Stage::Closed,
+            sourcing: Sourcing::new(services, id, order.clone(), step, outpost, may_restore, changed_step.is_none()),
             output: RunOutput::new(order.name(step).clone(), &services.lock.temp_folder),
             started_at: Instant::now(),
             is_stopping: false,
-            changed_step: order.reading.changed_step(step, &services.tracker),
             damaged_step: None,
+            has_executed: false,
+            changed_step: None,
             draft: Outcome::default(),
             outcome: Rc::default(),
             flush_at: None,
             held_open_notice_at: None,
             order,
         };
-        if run.changed_step.is_some() && run.order.reading.files.is_ok() {
-            services.tell(Event::InputsMoved { run: id });
-        }
+        run.look_at_inputs(services);
         run.proceed(services, |run, services| {
             records.stop_guarding(services, run.order.reading.blueprint.parts[step].key);
-            records.revoke(&run.order.reading, step)?;
-            let entry = may_restore.then(|| run.order.cache_entry(step)).flatten();
-            match entry.filter(|entry| cache::contains(&entry.cache_folder, &entry.id)) {
-                Some(entry) => worker::restore(services, entry).map(Stage::Restoring),
-                None => run.execute(services),
-            }
+            records.revoke(&run.order.reading, step).map(|()| Stage::Sourcing)
         });
+        run.advance(services, records);
         run
+    }
+
+    fn look_at_inputs(&mut self, services: &mut Services) {
+        self.changed_step = self.changed_step.or(self.order.reading.changed_step(self.step, &services.tracker));
+        if self.changed_step.is_some() && self.order.reading.files.is_ok() {
+            services.tell(Event::InputsMoved { run: self.id });
+        }
+    }
+
+    pub fn resume(&mut self, services: &mut Services, records: &mut Records) {
+        self.sourcing.resume();
+        self.look_at_inputs(services);
+        self.advance(services, records);
     }
 
     /// Moves on to the stage that `attempt` gives. Its error fails the operation.
@@ -139,6 +153,8 @@ impl Run {
     }
 
     fn execute(&mut self, services: &mut Services) -> Result<Stage> {
+        services.use_umask(self.order.caller.umask);
+        (self.started_at, self.has_executed) = (Instant::now(), true);
         let (Order { caller, reading, .. }, step) = (&*self.order, self.step);
         let (blueprint, operation) = (&reading.blueprint, reading.blueprint.operation(step));
         let mut script = self.order.prepare_script(step)?;
@@ -187,7 +203,10 @@ impl Run {
         }
         if !exit.is_success() {
             self.draft.error_message = Some(exit.to_string());
-            return Ok(self.end(services, Status::Failure, None));
+            return Ok(match self.sourcing.claimed() {
+                Some(_) => self.verify(services, records, Status::Failure),
+                None => self.end(services, Status::Failure, None),
+            });
         }
         Ok(self.verify(services, records, if wrote_stderr { Status::SuccessWithWarnings } else { Status::Success }))
     }
@@ -216,22 +235,13 @@ impl Run {
 
     fn poll_stage(&mut self, services: &mut Services, records: &mut Records) -> Poll<Result<Stage>> {
         Poll::Ready(match &mut self.stage {
-            Stage::Restoring(worker) => {
-                let restored = ready!(worker.poll(services)).unwrap_or_else(Restored::Bad);
-                self.after_restore(services, records, restored)
+            Stage::Sourcing => {
+                let source = ready!(self.sourcing.poll(services));
+                source.and_then(|source| self.draw_on(services, records, source))
             }
-            Stage::Replaying(chunks) => {
-                let mut count = 0;
-                for chunk in chunks.take(REPLAYED_CHUNKS_PER_TURN) {
-                    let stream = if chunk.is_stderr { Stream::Stderr } else { Stream::Stdout };
-                    self.output.write(&mut services.clients, stream, chunk.text.as_bytes());
-                    count += 1;
-                }
-                if count == REPLAYED_CHUNKS_PER_TURN {
-                    services.wants_another_turn = true;
-                    return Poll::Pending;
-                }
-                Ok(self.verify(services, records, Status::FromCache))
+            Stage::Restoring(restoring, status) => {
+                let (restored, status) = (ready!(restoring.poll(services, &mut self.output)), *status);
+                self.after_restore(services, records, restored, status)
             }
             &mut Stage::Verifying { status, ticket, outputs } => {
                 let is_fresh = services.is_fresh(ticket);
@@ -248,28 +258,52 @@ impl Run {
                 let (status, survey) = (*status, std::mem::take(survey));
                 Ok(self.after_verifying(services, status, survey))
             }
-            Stage::Saving(worker) => {
-                let saved = ready!(worker.poll(services));
-                Ok(self.close(services, saved))
+            Stage::Storing(storing) => {
+                let stored = ready!(storing.poll(services));
+                Ok(self.close(services, stored))
             }
-            Stage::Executing(_) | Stage::Ended { .. } | Stage::AwaitingSave(_) | Stage::Closed => return Poll::Pending,
+            Stage::Executing(_) | Stage::Ended { .. } | Stage::Closed => return Poll::Pending,
         })
     }
 
-    fn after_restore(&mut self, services: &mut Services, records: &mut Records, restored: Restored) -> Result<Stage> {
+    fn draw_on(&mut self, services: &mut Services, records: &mut Records, source: Source) -> Result<Stage> {
         services.use_umask(self.order.caller.umask);
+        match source {
+            Source::Entry { id, status } if let Some(entry) = self.order.cache_entry(self.step, id.clone()) => {
+                Ok(Stage::Restoring(Restoring::start(services, entry)?, status))
+            }
+            Source::StatusAlone(status) => Ok(self.adopt(services, records, status)),
+            Source::Entry { .. } | Source::Script => self.execute(services),
+        }
+    }
+
+    fn after_restore(
+        &mut self,
+        services: &mut Services,
+        records: &mut Records,
+        restored: Result<Option<Original>>,
+        status: Status,
+    ) -> Result<Stage> {
         match restored {
             _ if self.is_stopping => return Ok(self.end(services, Status::Aborted, None)),
-            Restored::Hit { non_cached_duration_ms, chunk_log } => {
-                self.draft.duration_ms = non_cached_duration_ms.unwrap_or_default() as u32;
-                let chunks = chunk_log.and_then(|path| ChunkReader::open(&path).ok());
-                return Ok(chunks.map_or_else(|| self.verify(services, records, Status::FromCache), Stage::Replaying));
+            Ok(Some(Original { duration_ms, excerpt })) => {
+                (self.draft.duration_ms, self.draft.excerpt) = (duration_ms, excerpt);
+                return Ok(self.adopt(services, records, status));
             }
-            Restored::Bad(error) => self.output.notify(&mut services.clients, &format!("{error}; running the script")),
-            Restored::Miss => {}
+            Err(error) => self.output.notify(&mut services.clients, &format!("{error}; running the script")),
+            Ok(None) => {}
         }
-        self.started_at = Instant::now();
         self.execute(services)
+    }
+
+    /// Takes over the result of a run that happened earlier or elsewhere.
+    fn adopt(&mut self, services: &mut Services, records: &mut Records, status: Status) -> Stage {
+        if status != Status::Failure {
+            return self.verify(services, records, status);
+        }
+        let message = self.draft.error_message.insert("It has failed on a runner of the cobuild".to_owned());
+        self.draft.excerpt += &format!("{message}\n");
+        self.end(services, status, None)
     }
 
     fn after_verifying(&mut self, services: &mut Services, mut status: Status, survey: Survey) -> Stage {
@@ -322,21 +356,40 @@ impl Run {
         self.stage = match std::mem::replace(&mut self.stage, Stage::Closed) {
             Stage::Ended { status, survey: Some(survey) } => {
                 let noted = records.note_run(services, &self.order.reading, self.step, &survey, keep != Keep::Nothing);
-                let saves = keep == Keep::Everywhere && status != Status::FromCache && self.order.may_save(self.step);
-                if saves { Stage::AwaitingSave(survey) } else { self.close(services, noted) }
+                match self.storing(services, status, &survey, keep) {
+                    Some(storing) => Stage::Storing(storing),
+                    None => self.close(services, noted),
+                }
             }
             _ => self.close(services, Ok(())),
         };
     }
 
-    pub fn start_saving(&mut self, services: &mut Services) {
-        let Stage::AwaitingSave(Survey { digest, .. }) = self.stage else { return };
-        services.use_umask(self.order.caller.umask);
-        let save = |entry| worker::save(services, entry, self.draft.duration_ms, digest);
-        self.stage = match self.order.cache_entry(self.step).map(save) {
-            Some(Ok(worker)) => Stage::Saving(worker),
-            other => self.close(services, other.transpose().map(drop)),
+    /// `None` if there is nothing to pass on.
+    fn storing(&self, services: &mut Services, status: Status, survey: &Survey, keep: Keep) -> Option<Storing> {
+        let (order, step) = (&self.order, self.step);
+        // Warnings and failures are never kept, but the other runners need them, if they come from the same inputs.
+        let is_faithful =
+            self.changed_step.is_none() && self.damaged_step.is_none() && services.engine.has_clean_basis(self.id);
+        let publication = self.sourcing.publication(status).filter(|_| is_faithful);
+        let id = match &publication {
+            Some((share, completed)) => share.has_entry.then(|| completed.entry_id.clone()),
+            None if keep == Keep::Everywhere && self.has_executed && order.may_save(step) => {
+                Some(order.reading.cache_entry(step)?.1)
+            }
+            None => return None,
         };
+        let draft = |entry| Draft { entry, duration_ms: self.draft.duration_ms, outputs: survey.digest };
+        let draft = id.and_then(|id| order.cache_entry(step, id)).map(draft);
+        services.wants_another_turn |= draft.is_none();
+        Some(Storing::new(draft, publication, self.sourcing.outpost.clone()))
+    }
+
+    pub fn start_saving(&mut self, services: &mut Services) {
+        if let Stage::Storing(storing) = &mut self.stage {
+            services.use_umask(self.order.caller.umask);
+            storing.start_saving(services);
+        }
     }
 
     fn close(&mut self, services: &mut Services, kept: Result<()>) -> Stage {
@@ -344,20 +397,27 @@ impl Run {
             let notice = format!("the result of {} is not stored: {error}", self.order.name(self.step));
             self.output.notify(&mut services.clients, &notice);
         }
+        self.sourcing.release(services);
         services.tell(Event::RunClosed { run: self.id });
         Stage::Closed
     }
 
     /// A run whose processes have already exited ends as it would have.
     pub fn stop(&mut self, services: &mut Services, signal: Signal) {
-        if let Stage::Executing(child) | Stage::Restoring(Worker { child, .. }) = self.stage {
+        let child = match &self.stage {
+            Stage::Sourcing => return self.stage = self.end(services, Status::Aborted, None),
+            Stage::Restoring(restoring, _) => restoring.child(),
+            &Stage::Executing(child) => Some(child),
+            _ => None,
+        };
+        if let Some(child) = child {
             self.is_stopping = true;
             services.reactor.children.cancel(child, signal);
         }
     }
 
     pub fn is_saving(&self) -> bool {
-        matches!(self.stage, Stage::Saving(_))
+        matches!(&self.stage, Stage::Storing(storing) if storing.is_saving())
     }
 
     pub fn is_closed(&self) -> bool {
@@ -365,6 +425,7 @@ impl Run {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.flush_at.into_iter().chain(self.held_open_notice_at).min()
+        let sourcing = self.sourcing.deadline().filter(|_| matches!(self.stage, Stage::Sourcing));
+        [self.flush_at, self.held_open_notice_at, sourcing].into_iter().flatten().min()
     }
 }

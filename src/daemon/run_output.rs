@@ -7,7 +7,6 @@ use super::clients::Clients;
 use crate::base::{Result, TextNormalizer, error};
 use crate::engine::RequestId;
 use crate::protocol::Frame;
-use crate::protocol::wording::printable;
 use crate::reactor::{Backlog, Stream};
 use crate::store::{LogSummary, OperationLog};
 
@@ -56,8 +55,7 @@ impl RunOutput {
     /// Tells the subscribers something about the run, outside its block and its logs.
     pub fn notify(&self, clients: &mut Clients, notice: &str) {
         log::info!("{notice}");
-        let line = format!("rushd: {}\n", printable(notice));
-        self.subscribers.iter().for_each(|&request| clients.print(request, Stream::Stderr, &line));
+        self.subscribers.iter().for_each(|&request| clients.notify(request, notice));
     }
 
     /// `None` if no script ran.

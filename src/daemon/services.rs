@@ -168,6 +168,12 @@ impl Services {
         Poll::Ready(finish())
     }
 
+    /// The next whole line of an errand that is still being spoken to.
+    pub fn errand_line(&mut self, child: ChildId) -> Option<Vec<u8>> {
+        let output = &mut self.errands.get_mut(&child)?.output[Stream::Stdout as usize];
+        Some(output.drain(..=output.iter().position(|&byte| byte == b'\n')?).collect())
+    }
+
     pub fn abandon_errand(&mut self, child: ChildId) {
         self.errands.remove(&child);
         self.reactor.children.cancel(child, Signal::SIGKILL);

@@ -208,12 +208,13 @@ impl Daemon {
             ),
             Demand::Shutdown(connection) => {
                 let active_requests = dispatcher.request_count();
+                let active_uploads = dispatcher.fleet.unfinished_uploads().len().try_into().ok();
                 if !self.is_stopping {
                     self.stop(&error!(
                         "The daemon was stopped by \"daemon stop\" or \"daemon restart\". Run the command again."
                     ));
                 }
-                (connection, Message::ShutdownAck { active_requests })
+                (connection, Message::ShutdownAck { active_requests, active_uploads })
             }
         };
         self.dispatcher.services.clients.answer(connection, &answer);

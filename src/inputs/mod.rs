@@ -38,6 +38,7 @@ pub use file_list::FileList;
 pub use git::command as git_command;
 pub use guards::GuardId;
 pub use lists::{InputRules, InputSpec, InputsId, InstalledDependencies, NoSnapshot};
+pub use paths::js_order;
 pub use survey::{Survey, survey};
 pub use tracker::{Ticket, Tracker};
 pub use watcher::watch_limit;

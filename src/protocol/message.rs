@@ -68,6 +68,9 @@ pub enum Message {
     Shutdown {},
     ShutdownAck {
         active_requests: usize,
+        /// Uploads to the remote cache, which get a moment to end.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        active_uploads: Option<std::num::NonZeroUsize>,
     },
 
     // The rest are additions.

@@ -3,6 +3,7 @@
 mod archive;
 pub mod cache;
 mod chunk_log;
+pub mod cobuild;
 mod files;
 mod journal;
 mod lease;
@@ -16,4 +17,5 @@ mod tool;
 pub use chunk_log::ChunkReader;
 pub use journal::Journal;
 pub use lease::{Holder, HolderKind, Lease, LeaseError};
-pub use operation_log::{LogSummary, OperationLog};
+pub use operation_log::{Excerpt, LogSummary, OperationLog};
+pub use remote::{Remote, RemoteError};

@@ -175,7 +175,7 @@ fn cannot_write(paths: &LogPaths) -> String {
 }
 
 #[derive(Default)]
-struct Excerpt {
+pub struct Excerpt {
     is_stderr: bool,
     first: Vec<String>,
     last: VecDeque<String>,
@@ -183,7 +183,7 @@ struct Excerpt {
 }
 
 impl Excerpt {
-    fn add(&mut self, is_stderr: bool, is_continued: bool, line: &str) {
+    pub fn add(&mut self, is_stderr: bool, is_continued: bool, line: &str) {
         if is_stderr && !self.is_stderr {
             *self = Self { is_stderr, ..Self::default() };
         } else if is_stderr != self.is_stderr || is_continued {
@@ -202,7 +202,7 @@ impl Excerpt {
         if self.first.len() < EXCERPT_END_LINES { self.first.push(kept) } else { self.last.push_back(kept) }
     }
 
-    fn render(self) -> String {
+    pub fn render(self) -> String {
         let omitted = match self.omitted_count {
             0 => String::new(),
             1 => "  ...1 line omitted...\n".to_owned(),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::cobuild::CobuildConfiguration;
 use super::json::{self, Dialect};
 use super::refusal::Refusal;
 use super::repository::Repository;
@@ -27,6 +28,7 @@ pub struct CacheConfiguration {
     /// The provider's `isCacheWriteAllowed`, unless `RUSH_BUILD_CACHE_WRITE_ALLOWED` overrides it.
     pub remote_write_allowed: bool,
     pub provider: CacheProvider,
+    pub cobuild: Option<CobuildConfiguration>,
     name_pattern: Vec<NamePart>,
     hotlinked_subspaces: Vec<String>,
 }
@@ -124,12 +126,6 @@ struct AzureBlock {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct CobuildJson {
-    cobuild_feature_enabled: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct UserSettingsJson {
     build_cache_folder: Option<PathBuf>,
 }
@@ -156,12 +152,6 @@ impl CacheConfiguration {
         if !variables::switch(environment, "RUSH_BUILD_CACHE_ENABLED").unwrap_or(file.build_cache_enabled) {
             return Ok(None);
         }
-        if environment.non_empty("RUSH_COBUILD_CONTEXT_ID").is_some() {
-            let cobuild: Option<CobuildJson> = json::load(&repository.configuration_file("cobuild.json"), sources)?;
-            if cobuild.is_some_and(|cobuild| cobuild.cobuild_feature_enabled) {
-                return Err(Refusal::HandOver("cobuilds are coordinated by a plugin".to_owned()));
-            }
-        }
         let provider = CacheProvider::parse(&file.cache_provider, &path, &text)?;
         let pattern =
             file.cache_entry_name_pattern.as_deref().filter(|pattern| !pattern.is_empty()).unwrap_or("[hash]");
@@ -179,6 +169,7 @@ impl CacheConfiguration {
             write_allowed: write_allowed != Some(false),
             remote_write_allowed: write_allowed.unwrap_or(provider.is_write_allowed()),
             provider,
+            cobuild: CobuildConfiguration::load(repository, environment)?,
             name_pattern,
             hotlinked_subspaces: hotlinks.filter(|(_, links)| !links.is_empty()).map(|(name, _)| name).collect(),
         }))

@@ -5,6 +5,7 @@
 mod build;
 mod cache;
 mod candidates;
+mod cobuild;
 mod command;
 mod command_line;
 mod commands;
@@ -41,6 +42,7 @@ mod tests;
 pub use build::{Build, GraphKey};
 pub use cache::{AzureConfiguration, CacheConfiguration, CacheProvider, HttpConfiguration, S3Configuration};
 pub use candidates::{Candidate, script_candidates};
+pub use cobuild::{CobuildConfiguration, RedisServer};
 pub use commands::{Commands, built_in_takes_lock, is_built_in_action};
 pub use dotenv::request_environment;
 pub use graph::Graph;

@@ -59,8 +59,14 @@ impl Plugin {
         let compatible = &repository.settings.compatible_plugins;
         self.manifest.entry_point.is_some()
             && self.manifest.associated_commands.as_ref().is_none_or(|names| names.iter().any(|name| name == command))
+            && !self.is_redis_lock_provider()
             && !compatible.contains(&self.plugin_name)
             && !compatible.contains(&self.package_name)
+    }
+
+    /// All that this plugin does is built in here.
+    pub fn is_redis_lock_provider(&self) -> bool {
+        self.package_name == "@rushstack/rush-redis-cobuild-plugin"
     }
 
     pub fn command_line_file(&self, repository: &Repository) -> PathBuf {

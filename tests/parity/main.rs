@@ -17,5 +17,6 @@ mod execution;
 mod generated;
 mod lock;
 mod projects;
+mod remote;
 mod scripts;
 mod selection;

@@ -22,6 +22,7 @@ mod gate;
 pub mod inspection;
 mod process;
 mod random;
+pub mod redis;
 mod runs;
 pub mod servers;
 mod status;

@@ -185,12 +185,12 @@ fn configuration(provider: &str, block: &str, settings: Value) -> Value {
     json!({ "buildCacheEnabled": true, "cacheProvider": provider, block: settings })
 }
 
-fn free_ports<const COUNT: usize>() -> [u16; COUNT] {
+pub(super) fn free_ports<const COUNT: usize>() -> [u16; COUNT] {
     let listeners = [(); COUNT].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     listeners.each_ref().map(|listener| listener.local_addr().unwrap().port())
 }
 
-fn start(command: &mut Command, folder: &TempDir) -> Child {
+pub(super) fn start(command: &mut Command, folder: &TempDir) -> Child {
     let log = File::create(folder.path().join("log")).unwrap();
     command.current_dir(folder).env("HOME", folder.path()).stdin(Stdio::null());
     let started = command.stdout(log.try_clone().unwrap()).stderr(log).spawn();

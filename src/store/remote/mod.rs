@@ -55,10 +55,6 @@ impl Remote {
         Ok(Some(Self { provider, may_write: configuration.remote_write_allowed, environment: environment.clone() }))
     }
 
-    pub fn may_write(&self) -> bool {
-        self.may_write
-    }
-
     /// Copies the entry into the local cache once it has proved to be a whole archive. `false` is a miss.
     pub fn download(&self, id: &str, cache_folder: &Path) -> Result<bool, RemoteError> {
         let pending = PendingEntry::create(cache_folder, id).map_err(RemoteError::Unavailable)?;

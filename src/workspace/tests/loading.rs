@@ -230,7 +230,7 @@ fn the_cache_follows_its_file_and_variables() {
         ("cacheEntryNamePattern: '../[hash]'", "", "…may hold only letters…"),
         ("cacheEntryNamePattern: '[projectName]'", "", "…must contain [hash]…"),
         ("cacheProvider: 'gcs'", "", "the cache provider \"gcs\" comes from a plugin"),
-        ("", "RUSH_COBUILD_CONTEXT_ID=1", "cobuilds are coordinated by a plugin"),
+        ("", "RUSH_COBUILD_CONTEXT_ID=1", "the cobuild lock provider \"redis\" is not Rush's Redis plugin"),
     ] {
         let text = format!("{{buildCacheEnabled: true, cacheProvider: 'local-only', {keys}}}");
         fixture.write("common/config/rush/build-cache.json", text);

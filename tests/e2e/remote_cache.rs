@@ -1,0 +1,236 @@
+//! Builds that share their results through a real cache server on loopback.
+
+use std::env;
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::servers::Server;
+use crate::support::{Launch, Output, Workspace};
+
+const GRAPH: &str = "app -> ui -> lib";
+
+/// Its `curl` notes its own and its parent's arguments, and stops at the gate `upload` or `download`.
+fn checkout(server: &Server, graph: &str) -> Workspace {
+    let builder = Workspace::builder(graph).declare_outputs();
+    let workspace = builder.json("common/config/rush/build-cache.json", server.configuration.clone()).create();
+    let curl = env::split_paths(&env::var_os("PATH").unwrap()).map(|folder| folder.join("curl")).find(|it| it.exists());
+    let script = format!(
+        "cat /proc/$$/cmdline /proc/$PPID/cmdline >> \"${{0%/*}}/../arguments\"\n\
+         case \"$*\" in *--upload-file*) gate upload ;; *) gate download ;; esac\nexec {} \"$@\"",
+        curl.expect("curl is needed").display()
+    );
+    workspace.install_program("curl", &script);
+    workspace
+}
+
+fn client(workspace: &Workspace, server: &Server, arguments: &str) -> Command {
+    let mut command = workspace.client(arguments);
+    command.env("RUSH_BUILD_CACHE_CREDENTIAL", &server.credential);
+    command
+}
+
+#[track_caller]
+fn build_on_ci(workspace: &Workspace, server: &Server) -> Output {
+    client(workspace, server, "build").env("CI", "true").run().success()
+}
+
+/// Each as its method and status.
+fn take_requests(server: &mut Server) -> Vec<String> {
+    let brief = |line: String| line.split(' ').step_by(2).take(2).collect::<Vec<_>>().join(" ");
+    let mut requests: Vec<_> = server.take_requests().into_iter().map(brief).collect();
+    requests.sort();
+    requests
+}
+
+#[track_caller]
+fn assert_one_warning_per_direction(output: &Output) {
+    let counts = ["no more downloads", "no more uploads", "cannot download", "cannot upload"]
+        .map(|text| output.stderr.matches(text).count());
+    assert_eq!(counts, [1, 1, 0, 0], "{output}");
+}
+
+#[track_caller]
+fn check_provider(server: Server) {
+    let [refused, writer, reader] = [(); 3].map(|()| checkout(&server, GRAPH));
+    let mut command = refused.client("build");
+    let refusal =
+        command.env("RUSH_BUILD_CACHE_CREDENTIAL", &server.wrong_credential).env("CI", "true").run().success();
+    assert_one_warning_per_direction(&refusal);
+
+    let written = build_on_ci(&writer, &server).lacks("no more");
+    assert_eq!(writer.take_ran(), ["lib", "ui", "app"]);
+    let read = build_on_ci(&reader, &server).stdout_has("FROM CACHE");
+    assert_eq!(reader.take_ran(), [""; 0]);
+    assert_eq!(reader.read("app/dist/out"), writer.read("app/dist/out"));
+
+    for (workspace, output) in [(refused, refusal), (writer, written), (reader, read)] {
+        let arguments = fs::read_to_string(workspace.base().join("arguments")).unwrap();
+        assert!(arguments.contains("--worker") && arguments.contains("--config"));
+        let log = workspace.run("daemon logs").success().stdout;
+        let shown = [arguments, log, workspace.status().to_string(), output.stdout, output.stderr].concat();
+        for credential in [&server.credential, &server.wrong_credential] {
+            assert!(!shown.contains(credential.rsplit([' ', ':', '=']).next().unwrap()), "{shown}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn checkouts_share_entries_over_http() {
+    check_provider(Server::http(""));
+}
+
+#[test]
+#[ignore = "needs SeaweedFS"]
+fn checkouts_share_entries_over_s3() {
+    check_provider(Server::s3());
+}
+
+#[test]
+#[ignore = "needs Azurite"]
+fn checkouts_share_entries_over_azure() {
+    check_provider(Server::azure());
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn only_what_is_neither_built_nor_in_the_local_cache_costs_a_request() {
+    let mut server = Server::http("");
+    let workspace = checkout(&server, GRAPH);
+    build_on_ci(&workspace, &server);
+    assert_eq!(take_requests(&mut server), ["GET 404", "GET 404", "GET 404", "PUT 201", "PUT 201", "PUT 201"]);
+
+    workspace.remove("lib/dist");
+    build_on_ci(&workspace, &server).stdout_has("FROM CACHE");
+    workspace.remove("common/temp/build-cache");
+    build_on_ci(&workspace, &server).stdout_has("nothing to do");
+    assert_eq!(take_requests(&mut server), [""; 0]);
+
+    workspace.edit("app");
+    build_on_ci(&workspace, &server);
+    assert_eq!(take_requests(&mut server), ["GET 404", "PUT 201"]);
+
+    workspace.remove("lib/dist");
+    build_on_ci(&workspace, &server).stdout_has("FROM CACHE");
+    assert_eq!(take_requests(&mut server), ["GET 200"]);
+
+    workspace.edit("app");
+    client(&workspace, &server, "--dry-run build").run().success();
+    client(&workspace, &server, "rebuild").env("RUSH_BUILD_CACHE_WRITE_ALLOWED", "0").run().success();
+    assert_eq!(take_requests(&mut server), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn downloads_go_ahead_together_and_hold_no_slot() {
+    let server = Server::http("");
+    let workspace = checkout(&server, "app -> ui -> lib, uncached");
+    workspace.remove("uncached/config");
+    let (mut downloads, mut uncached) = (workspace.gate("download"), workspace.gate("uncached"));
+    let build = client(&workspace, &server, "build --parallelism 1").start();
+    for _ in ["lib", "ui", "app"] {
+        downloads.wait_for_arrival();
+    }
+    uncached.wait_for_arrival();
+    drop((downloads, uncached));
+    build.finish().success();
+    assert_eq!(workspace.take_ran(), ["uncached", "lib", "ui", "app"]);
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn a_cancel_ends_the_wait_for_a_download() {
+    let server = Server::http("");
+    let workspace = checkout(&server, "lib");
+    let _downloads = workspace.gate("download");
+    let mut build = client(&workspace, &server, "build").start();
+    build.wait_for_stderr("lib waits for the remote cache");
+    build.signal(nix::sys::signal::Signal::SIGINT);
+    build.finish().exits(130);
+    workspace.run("daemon stop").success();
+    assert_eq!(workspace.take_ran(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn an_upload_outlasts_the_lease_and_a_stopping_daemon_lets_it_end() {
+    let mut server = Server::http("");
+    let workspace = checkout(&server, "lib");
+    let mut upload = workspace.gate("upload");
+    client(&workspace, &server, "build").run().success();
+    upload.wait_for_arrival();
+    assert_eq!(workspace.status()["workspace"]["lock"]["held"], false);
+
+    let mut stop = workspace.start("daemon stop");
+    stop.wait_for_stdout("1 upload");
+    upload.release();
+    stop.finish().success();
+    assert_eq!(take_requests(&mut server), ["GET 404", "PUT 201"]);
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn a_stopping_daemon_says_that_it_gives_up_a_stalled_upload() {
+    let server = Server::http("");
+    let workspace = checkout(&server, "lib");
+    let _upload = workspace.gate("upload");
+    let mut build = client(&workspace, &server, "build").env("CI", "true").start();
+    build.wait_for_stderr("waiting for 1 upload");
+    workspace.run("daemon stop").success();
+    build.finish().success().stderr_has("gives up 1 upload");
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn a_command_on_ci_or_without_a_daemon_returns_after_its_uploads() {
+    let mut server = Server::http("");
+    for (project, arguments, ci) in [("one", "build", "true"), ("two", "--no-daemon build", "")] {
+        let workspace = checkout(&server, project);
+        let mut upload = workspace.gate("upload");
+        let mut build = client(&workspace, &server, arguments).env("CI", ci).start();
+        upload.wait_for_arrival();
+        build.wait_for_stderr("waiting for 1 upload");
+        upload.release();
+        build.finish().success();
+        assert_eq!(take_requests(&mut server), ["GET 404", "PUT 201"]);
+    }
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn an_outage_costs_one_warning_per_build_and_direction() {
+    let mut server = Server::http("");
+    let workspace = checkout(&server, "app -> a b c d e f g h i j");
+    server.stop();
+    assert_one_warning_per_direction(&build_on_ci(&workspace, &server));
+    workspace.edit("a");
+    assert_one_warning_per_direction(&build_on_ci(&workspace, &server));
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn a_damaged_entry_runs_the_script() {
+    let server = Server::http("");
+    let [writer, reader] = [(); 2].map(|()| checkout(&server, "lib"));
+    build_on_ci(&writer, &server);
+    for entry in fs::read_dir(server.folder().join("cache")).unwrap() {
+        fs::write(entry.unwrap().path(), "not an archive").unwrap();
+    }
+    build_on_ci(&reader, &server).stderr_has("is not a usable cache entry");
+    assert_eq!(reader.take_ran(), ["lib"]);
+}
+
+#[test]
+fn a_missing_credential_is_a_warning_and_the_local_cache_still_works() {
+    let settings = json!({ "s3Endpoint": "http://127.0.0.1:1", "s3Region": "r", "isCacheWriteAllowed": true });
+    let cache = json!({ "buildCacheEnabled": true, "cacheProvider": "amazon-s3", "amazonS3Configuration": settings });
+    let workspace =
+        Workspace::builder(GRAPH).declare_outputs().json("common/config/rush/build-cache.json", cache).create();
+    workspace.install_program("curl", "exec step curl");
+    assert_one_warning_per_direction(&workspace.run("build").success().stderr_has("RUSH_BUILD_CACHE_CREDENTIAL"));
+    workspace.remove("app/dist");
+    workspace.run("build").success().stdout_has("FROM CACHE").lacks("no more");
+    assert_eq!(workspace.take_ran(), ["lib", "ui", "app"]);
+}
