@@ -39,6 +39,7 @@ mod storing;
 mod suitability;
 mod timeline;
 mod turn;
+mod verifier;
 mod watch;
 mod worker;
 

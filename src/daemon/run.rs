@@ -7,18 +7,18 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use nix::sys::signal::Signal;
 
-use super::dependency_check::DependencyCheck;
 use super::fleet::Fleet;
 use super::order::Order;
-use super::records::{Records, survey_of};
+use super::records::Records;
 use super::restoring::{Original, Restoring};
 use super::run_output::RunOutput;
 use super::services::{Owner, Services};
 use super::sourcing::{Source, Sourcing};
 use super::storing::{Draft, Storing};
+use super::verifier::{Verifier, Verifying};
 use crate::base::{Result, now_us};
 use crate::engine::{Event, Keep, RequestId, RunId, RunResult, Status};
-use crate::inputs::{GuardId, Survey, Ticket};
+use crate::inputs::Survey;
 use crate::reactor::{ChildEvent, ChildId, Completion, Exit, Input, Spawn, Stream};
 use crate::store::OperationLog;
 
@@ -34,14 +34,11 @@ pub struct Run {
     step: usize,
     stage: Stage,
     sourcing: Sourcing,
+    verifier: Verifier,
     pub output: RunOutput,
     started_at: Instant,
     is_stopping: bool,
     has_executed: bool,
-    /// The step whose files were seen to differ from the plan, at the start or at the end.
-    changed_step: Option<usize>,
-    /// The step below it whose outputs were changed after the build had accepted them.
-    damaged_step: Option<usize>,
     /// Filled in as the run goes, and published in `outcome` when it ends.
     draft: Outcome,
     outcome: Rc<OnceCell<Outcome>>,
@@ -65,16 +62,7 @@ enum Stage {
     Restoring(Restoring, Status),
     Executing(ChildId),
     /// It has a result that may be kept or published. Its inputs and outputs are being looked at.
-    Verifying {
-        status: Status,
-        ticket: Ticket,
-        outputs: Option<GuardId>,
-    },
-    CheckingDependencies {
-        status: Status,
-        survey: Survey,
-        check: DependencyCheck,
-    },
+    Verifying(Verifying, Status),
     /// The engine has the result, and will say what may be kept.
     Ended {
         status: Status,
@@ -95,26 +83,25 @@ impl Run {
         may_restore: bool,
     ) -> Self {
         log::debug!("starting {}", order.name(step));
-        let changed_step = order.reading.changed_step(step, &services.tracker);
+        let mut verifier = Verifier::new(order.clone(), step);
+        verifier.look_before(services, id);
         let outpost = fleet.outpost(services, &order);
         let mut run = Self {
             id,
             step,
             stage: Stage::Closed,
-            sourcing: Sourcing::new(services, id, order.clone(), step, outpost, may_restore, changed_step.is_none()),
+            sourcing: Sourcing::new(services, id, order.clone(), step, outpost, may_restore, verifier.do_inputs_hold()),
+            verifier,
             output: RunOutput::new(order.name(step).clone(), &services.lock.temp_folder),
             started_at: Instant::now(),
             is_stopping: false,
-            damaged_step: None,
             has_executed: false,
-            changed_step: None,
             draft: Outcome::default(),
             outcome: Rc::default(),
             flush_at: None,
             held_open_notice_at: None,
             order,
         };
-        run.look_at_inputs(services);
         run.proceed(services, |run, services| {
             records.stop_guarding(services, run.order.reading.blueprint.parts[step].key);
             records.revoke(&run.order.reading, step).map(|()| Stage::Sourcing)
@@ -123,16 +110,9 @@ impl Run {
         run
     }
 
-    fn look_at_inputs(&mut self, services: &mut Services) {
-        self.changed_step = self.changed_step.or(self.order.reading.changed_step(self.step, &services.tracker));
-        if self.changed_step.is_some() && self.order.reading.files.is_ok() {
-            services.tell(Event::InputsMoved { run: self.id });
-        }
-    }
-
     pub fn resume(&mut self, services: &mut Services, records: &mut Records) {
         self.sourcing.resume();
-        self.look_at_inputs(services);
+        self.verifier.look_before(services, self.id);
         self.advance(services, records);
     }
 
@@ -214,8 +194,7 @@ impl Run {
     fn verify(&mut self, services: &mut Services, records: &mut Records, status: Status) -> Stage {
         self.draft.exited_us = Some(now_us());
         services.tell(Event::RunExited { run: self.id });
-        let ticket = services.tracker.refresh(&self.order.caller.environment);
-        Stage::Verifying { status, ticket, outputs: records.guard_outputs(services, &self.order.reading, self.step) }
+        Stage::Verifying(self.verifier.look_after(services, records, self.has_executed), status)
     }
 
     pub fn advance(&mut self, services: &mut Services, records: &mut Records) {
@@ -243,19 +222,8 @@ impl Run {
                 let (restored, status) = (ready!(restoring.poll(services, &mut self.output)), *status);
                 self.after_restore(services, records, restored, status)
             }
-            &mut Stage::Verifying { status, ticket, outputs } => {
-                let is_fresh = services.is_fresh(ticket);
-                let Some(survey) = survey_of(services, outputs).filter(|_| is_fresh) else { return Poll::Pending };
-                if status == Status::FromCache {
-                    Ok(self.after_verifying(services, status, survey))
-                } else {
-                    let check = DependencyCheck::start(services, records, &self.order.reading, self.step);
-                    Ok(Stage::CheckingDependencies { status, survey, check })
-                }
-            }
-            Stage::CheckingDependencies { status, survey, check } => {
-                self.damaged_step = ready!(check.poll(services));
-                let (status, survey) = (*status, std::mem::take(survey));
+            Stage::Verifying(verifying, status) => {
+                let (survey, status) = (ready!(self.verifier.poll(services, records, verifying)), *status);
                 Ok(self.after_verifying(services, status, survey))
             }
             Stage::Storing(storing) => {
@@ -307,21 +275,7 @@ impl Run {
     }
 
     fn after_verifying(&mut self, services: &mut Services, mut status: Status, survey: Survey) -> Stage {
-        let (reading, name) = (&self.order.reading, self.order.name(self.step));
-        self.changed_step = reading.changed_step(self.step, &services.tracker).or(self.changed_step);
-        if self.changed_step == Some(self.step) && reading.files.is_ok() {
-            let file = reading.changed_file(self.step, &services.tracker).unwrap_or_else(|| "an input".to_owned());
-            let notice = format!(
-                "{file} changed during the build, so {name} and its consumers will run again next time. If the build \
-                 writes that file, list it in incrementalBuildIgnoredGlobs."
-            );
-            self.output.notify(&mut services.clients, &notice);
-        }
-        if let Some(damaged) = self.damaged_step.map(|step| self.order.name(step)) {
-            let notice =
-                format!("the outputs of {damaged} changed during the build, so {name} will run again next time");
-            self.output.notify(&mut services.clients, &notice);
-        }
+        self.verifier.notices(services).iter().for_each(|notice| self.output.notify(&mut services.clients, notice));
         if let Some(link) =
             survey.first_symlink.as_ref().filter(|_| status == Status::Success && self.order.may_save(self.step))
         {
@@ -338,7 +292,7 @@ impl Run {
         self.output.finish(&mut services.clients);
         let result = RunResult {
             status,
-            inputs_held: self.changed_step.is_none() && self.damaged_step.is_none(),
+            inputs_held: self.verifier.do_inputs_hold(),
             is_reusable: status != Status::SuccessWithWarnings || self.order.reuses_warnings(self.step),
             finished_ns: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64,
             duration_ms: self.draft.duration_ms,
@@ -369,8 +323,7 @@ impl Run {
     fn storing(&self, services: &mut Services, status: Status, survey: &Survey, keep: Keep) -> Option<Storing> {
         let (order, step) = (&self.order, self.step);
         // Warnings and failures are never kept, but the other runners need them, if they come from the same inputs.
-        let is_faithful =
-            self.changed_step.is_none() && self.damaged_step.is_none() && services.engine.has_clean_basis(self.id);
+        let is_faithful = self.verifier.do_inputs_hold() && services.engine.has_clean_basis(self.id);
         let publication = self.sourcing.publication(status).filter(|_| is_faithful);
         let id = match &publication {
             Some((share, completed)) => share.has_entry.then(|| completed.entry_id.clone()),

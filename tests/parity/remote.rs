@@ -1,6 +1,7 @@
 //! Each tool restores the other's entries from a remote cache, and takes over the other's operations in a cobuild.
 
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -8,6 +9,9 @@ use crate::support::redis::Cobuild;
 use crate::support::servers::Server;
 use crate::support::tools::{self, RUSH_VERSION};
 use crate::support::{Builder, Launch, Workspace};
+
+/// The launcher starts a process for each command to Redis.
+const COBUILD_PATIENCE: Duration = Duration::from_secs(600);
 
 /// Starts native Rush with a lock provider that leaves the keys, the cluster ids and the states to Rush itself.
 const LAUNCHER: &str = r#"
@@ -93,7 +97,11 @@ fn check_cobuild(builder: Builder, arguments: &str, exit_code: i32, run_everywhe
             // The locks are noted as they are taken, because they may expire before a slow machine has finished.
             let mut monitor = cobuild.redis.client("MONITOR").start();
             monitor.wait_for_stdout("OK");
-            command.run().exits(exit_code);
+            command
+                .start()
+                .finish_within(COBUILD_PATIENCE)
+                .unwrap_or_else(|output| panic!("{output}"))
+                .exits(exit_code);
             cobuild.redis.call("ECHO the-end");
             let commands = std::iter::repeat_with(|| monitor.next_line()).take_while(|line| !line.contains("the-end"));
             let mut locks: Vec<_> = commands
