@@ -42,6 +42,7 @@ pub struct Sourcing {
     stage: Stage,
     slot: Slot,
     has_claimed: bool,
+    /// `None` once it has waited so long that each further wait is announced.
     wait_notice_at: Option<Instant>,
 }
 
@@ -184,7 +185,8 @@ impl Sourcing {
             self.slot = Slot::Lent;
             services.tell(Event::RunPaused { run: self.run });
         }
-        if self.wait_notice_at.take_if(|time| *time <= services.now).is_some()
+        self.wait_notice_at.take_if(|time| *time <= services.now);
+        if self.wait_notice_at.is_none()
             && self.outpost.as_ref().is_some_and(|outpost| outpost.borrow_mut().announced_waits.insert(whom.clone()))
         {
             let notice = format!("{} waits for {whom}", self.order.name(self.step));
