@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::{Rc, Weak};
 
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::signal::Signal;
 
 use crate::base::{Context, Environment, Error, Result, error};
@@ -48,6 +49,10 @@ pub fn command(environment: &Environment, folder: &Path) -> Result<Command> {
         command.env_remove(name);
     }
     command.env("GIT_FLUSH", "1").args(["--no-optional-locks", "-c", "maintenance.auto=false"]);
+    // git dies when the stacks of its twenty threads do not fit into a limited address space.
+    if getrlimit(Resource::RLIMIT_AS).is_ok_and(|(soft, _)| soft != RLIM_INFINITY) {
+        command.args(["-c", "core.preloadIndex=false"]);
+    }
     Ok(command)
 }
 
