@@ -73,7 +73,7 @@ impl Redis {
     pub fn wait_until(&self, words: &str, fits: impl Fn(&str) -> bool) {
         let deadline = Instant::now() + PATIENCE;
         while !fits(&self.call(words)) {
-            assert!(Instant::now() < deadline, "Redis still answers {words} with {:?}", self.call(words));
+            assert!(Instant::now() < deadline, "not the awaited answer: {}", self.client(words).run());
             std::thread::sleep(PROBE_INTERVAL);
         }
     }
