@@ -100,6 +100,10 @@ impl Blueprint {
         Ok(Self { repository, projects, graph, parts, visible, variable_names, needs_node_version })
     }
 
+    pub fn has_additional_files(&self) -> bool {
+        self.graph.operations.iter().any(|operation| !operation.hashed_settings.additional_files().is_empty())
+    }
+
     pub fn operation(&self, step: usize) -> &Operation {
         &self.graph.operations[step]
     }

@@ -102,14 +102,14 @@ impl BuildRequest {
                 Stage::PreHooks(self.hooks(HookEvent::PreRushBuild))
             }
             Stage::PreHooks(hooks) => match ready!(hooks.poll(services, caller)) {
-                result if result.exit_code != 0 => return Poll::Ready(Err(Ending::Result(result))),
+                result if result.exit_code != 0 => return Poll::Ready(Err(Ending::from(result))),
                 _ => Stage::Preparing(Preparation::default()),
             },
             Stage::Preparing(preparation) => {
                 let Some(reading) = ready!(self.parsed.poll_reading(services, planner, preparation, caller))? else {
                     let line = "The command line selection parameters did not match any projects.\n";
                     services.clients.print(caller.request, Stream::Stdout, line);
-                    return Poll::Ready(Err(Ending::Result(RequestResult::exit(0))));
+                    return Poll::Ready(Err(Ending::from(RequestResult::exit(0))));
                 };
                 let is_asked_why = caller.details.explain || caller.details.dry_run;
                 self.explainer = is_asked_why.then(|| Explainer::new(reading.clone()));
@@ -118,11 +118,7 @@ impl BuildRequest {
             }
             Stage::PostHooks(hooks, result) => {
                 let aborted = ready!(hooks.poll(services, caller)).aborted;
-                Stage::Over(Some(Ending::Result(if aborted {
-                    RequestResult::aborted()
-                } else {
-                    std::mem::take(result)
-                })))
+                Stage::Over(Some(Ending::from(if aborted { RequestResult::aborted() } else { std::mem::take(result) })))
             }
             Stage::Building(_) | Stage::Over(_) => return Poll::Pending,
         }))
@@ -151,7 +147,12 @@ impl BuildRequest {
             }
             _ => {}
         }
-        let order = Rc::new(Order { caller: self.caller.clone(), build: self.parsed.build.clone(), reading });
+        let order = Rc::new(Order {
+            caller: self.caller.clone(),
+            build: self.parsed.build.clone(),
+            reading,
+            environment: Default::default(),
+        });
         let report = Report::open(&mut services.clients, order, policy.parallelism);
         for notice in notices {
             log::info!("{notice}");
@@ -193,14 +194,14 @@ impl BuildRequest {
         let time = self.admitted_at.elapsed();
         let Some(result) = self.report().map(|report| report.close(&mut services.clients, time)) else { return };
         self.stage = match result.aborted || !services.clients.is_attended(self.caller.request) {
-            true => Stage::Over(Some(Ending::Result(result))),
+            true => Stage::Over(Some(Ending::from(result))),
             false => Stage::PostHooks(self.hooks(HookEvent::PostRushBuild), result),
         };
     }
 
     pub fn cancel(&mut self, services: &mut Services, signal: Signal) {
         match &mut self.stage {
-            Stage::Surveying(_) | Stage::Preparing(_) => self.end(services, Ending::Result(RequestResult::aborted())),
+            Stage::Surveying(_) | Stage::Preparing(_) => self.end(services, Ending::from(RequestResult::aborted())),
             Stage::PreHooks(hooks) | Stage::PostHooks(hooks, _) => hooks.cancel(services, signal),
             Stage::Building(_) => services.tell(Event::Cancelled { request: self.caller.request }),
             Stage::Over(_) => {}

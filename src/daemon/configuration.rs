@@ -22,7 +22,8 @@ pub struct Configuration {
     commands: Option<Checked<Commands>>,
     projects: Option<(Rc<Repository>, ProjectsState)>,
     /// What the tracker was last told. Telling it again would cost running builds their records.
-    layout: Option<(Vec<PathBuf>, InputRules)>,
+    laid_out: Option<Rc<Repository>>,
+    layout_count: u64,
 }
 
 /// A value made from a few files, which are looked at again on every use.
@@ -87,7 +88,6 @@ impl Configuration {
             }
             _ => (Box::new(ProjectLoader::new(repository)), Sources::default()),
         };
-        self.declare_layout(services, repository);
         let Some(projects) = loader.advance(repository, PROJECTS_PER_TURN, &mut sources)?.map(Rc::new) else {
             self.projects = Some((repository.clone(), ProjectsState::Loading(loader, sources)));
             services.wants_another_turn = true;
@@ -99,13 +99,17 @@ impl Configuration {
         Poll::Ready(Ok(projects))
     }
 
-    fn declare_layout(&mut self, services: &mut Services, repository: &Repository) {
-        let folders = || repository.projects.iter().map(|project| Path::new(&project.folder));
-        let rules = input_rules(repository);
-        if !self.layout.as_ref().is_some_and(|known| known.1 == rules && known.0.iter().eq(folders())) {
-            let (folders, rules) = self.layout.insert((folders().map(Path::to_owned).collect(), rules));
-            services.tracker.set_projects(folders.clone(), rules.clone());
+    /// Tells the tracker where the projects are. The number that it returns changes whenever that was news.
+    pub fn declare_layout(&mut self, services: &mut Services, repository: &Rc<Repository>) -> u64 {
+        let folders =
+            |it: &Repository| it.projects.iter().map(|project| PathBuf::from(&project.folder)).collect::<Vec<_>>();
+        let layout = |it: &Repository| (folders(it), input_rules(it));
+        let known = self.laid_out.replace(repository.clone());
+        if !known.is_some_and(|known| Rc::ptr_eq(&known, repository) || layout(&known) == layout(repository)) {
+            services.tracker.set_projects(folders(repository), input_rules(repository));
+            self.layout_count += 1;
         }
+        self.layout_count
     }
 }
 

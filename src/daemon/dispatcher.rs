@@ -153,7 +153,7 @@ impl Dispatcher {
             report.flush(&mut self.services.clients);
         }
         if self.services.engine.admitted().is_empty() {
-            self.services.tracker.rest(&mut self.services.reactor.children);
+            self.services.wants_another_turn |= self.services.tracker.rest(&mut self.services.reactor.children);
         }
         let (board, mut view) = self.view();
         board.update(&mut view);

@@ -5,7 +5,7 @@ use crate::protocol::{Fallback, Message, Rejection, RejectionCode, RequestResult
 use crate::workspace::{GraphError, UsageError};
 
 pub enum Ending {
-    Result(RequestResult),
+    Result(Box<RequestResult>),
     /// Somebody else must do it, for this reason. It has had no effect.
     Elsewhere(Fallback, String),
 }
@@ -17,7 +17,7 @@ impl Ending {
 
     pub fn into_message(self, request_id: String, is_extended: bool) -> Message {
         match self {
-            Self::Result(result) => Message::RequestResult(RequestResult { request_id, ..result }),
+            Self::Result(result) => Message::RequestResult(RequestResult { request_id, ..*result }),
             Self::Elsewhere(fallback, message) => {
                 let fallback = is_extended.then_some(fallback);
                 Message::RequestRejected(Rejection { request_id, code: RejectionCode::Unsupported, message, fallback })
@@ -26,9 +26,15 @@ impl Ending {
     }
 }
 
+impl From<RequestResult> for Ending {
+    fn from(result: RequestResult) -> Self {
+        Self::Result(Box::new(result))
+    }
+}
+
 impl From<Error> for Ending {
     fn from(error: Error) -> Self {
-        Self::Result(RequestResult::error(error))
+        Self::from(RequestResult::error(error))
     }
 }
 
@@ -43,6 +49,6 @@ impl From<GraphError> for Ending {
 
 impl From<UsageError> for Ending {
     fn from(UsageError { usage, message, exit_code }: UsageError) -> Self {
-        Self::Result(RequestResult { usage: Some(usage), exit_code: exit_code as u8, ..RequestResult::error(message) })
+        Self::from(RequestResult { usage: Some(usage), exit_code: exit_code as u8, ..RequestResult::error(message) })
     }
 }

@@ -1,19 +1,22 @@
 //! A planned build, as its runs and its report see it.
 
+use std::cell::OnceCell;
 use std::fs;
 use std::rc::Rc;
 
 use super::caller::Caller;
 use super::reading::{Reading, Strategy};
-use crate::base::{Context, Result};
+use crate::base::{Context, Environment, Result};
 use crate::store::cache::Entry;
-use crate::workspace::{Build, CacheConfiguration, Script};
+use crate::workspace::{Build, CacheConfiguration, Operation, Script};
 
 /// It outlives its request for as long as a run that it started serves others.
 pub struct Order {
     pub caller: Rc<Caller>,
     pub build: Build,
     pub reading: Rc<Reading>,
+    /// What its scripts have in common, once the first of them starts.
+    pub environment: OnceCell<Environment>,
 }
 
 impl Order {
@@ -25,7 +28,9 @@ impl Order {
     pub fn prepare_script(&self, step: usize) -> Result<Script> {
         let (blueprint, Caller { environment, cwd, .. }) = (&self.reading.blueprint, &*self.caller);
         let (operation, project) = (blueprint.operation(step), blueprint.project(step));
-        let mut script = operation.script(&blueprint.repository, project, environment, cwd);
+        let shared =
+            self.environment.get_or_init(|| Operation::shared_environment(&blueprint.repository, environment, cwd));
+        let mut script = operation.script(&blueprint.repository, project, shared);
         if let Some(mut folder) = self.build.diagnostics_folder(cwd) {
             folder.extend([&project.name, &operation.log_id]);
             fs::create_dir_all(&folder).context(|| format!("Cannot create {}", folder.display()))?;

@@ -41,6 +41,8 @@ struct Recent {
 pub struct Preparation {
     /// The refresh that must complete before anything is believed.
     ticket: Option<Ticket>,
+    /// The layout of projects that `ticket` was taken for.
+    layout: u64,
     blueprint: Option<Rc<Blueprint>>,
     /// The answers for `git:` selectors, by reference.
     changed: HashMap<String, Vec<ProjectId>>,
@@ -75,6 +77,10 @@ impl Planner {
         build: &Build,
     ) -> Poll<Result<Rc<Blueprint>, GraphError>> {
         loop {
+            let layout = self.configuration.declare_layout(services, repository);
+            if std::mem::replace(&mut preparation.layout, layout) != layout {
+                preparation.ticket = None;
+            }
             // git starts first, so that a cold load overlaps with it.
             let ticket = *preparation.ticket.get_or_insert_with(|| services.tracker.refresh(&caller.environment));
             let is_fresh = services.is_fresh(ticket);
@@ -91,7 +97,9 @@ impl Planner {
                     };
                     let (keys, tracker) = (&mut self.records.keys, &mut services.tracker);
                     let blueprint = Rc::new(Blueprint::new(repository.clone(), projects, graph, keys, tracker)?);
-                    (preparation.blueprint, preparation.ticket, preparation.listed_count) = (Some(blueprint), None, 0);
+                    // The tracker has not looked for additional files that it has only just been told of.
+                    preparation.ticket.take_if(|_| blueprint.has_additional_files());
+                    (preparation.blueprint, preparation.listed_count) = (Some(blueprint), 0);
                     continue;
                 }
             };

@@ -124,7 +124,7 @@ impl Request {
             }
         }
         let ending = match &mut self.stage {
-            Stage::Performing(performance) => performance.poll(services, &self.caller).map(Ending::Result),
+            Stage::Performing(performance) => performance.poll(services, &self.caller).map(Ending::from),
             Stage::Building(build) => build.poll(services, planner),
             Stage::Resting(watch) => return watch.advance(services, planner),
             _ => Poll::Pending,
@@ -233,17 +233,17 @@ impl Request {
         match &mut self.stage {
             Stage::Routing(routing) => {
                 routing.abandon(services);
-                self.end(services, Ending::Result(RequestResult::aborted()));
+                self.end(services, Ending::from(RequestResult::aborted()));
             }
             Stage::Resting(watch) => {
                 watch.abandon(services);
-                self.end(services, Ending::Result(RequestResult::aborted()));
+                self.end(services, Ending::from(RequestResult::aborted()));
             }
-            Stage::Routed(..) => self.end(services, Ending::Result(RequestResult::aborted())),
+            Stage::Routed(..) => self.end(services, Ending::from(RequestResult::aborted())),
             Stage::Queued(_) => services.tell(Event::Cancelled { request: self.caller.request }),
             Stage::Performing(performance) => performance.cancel(services, signal),
             Stage::Building(build) => build.cancel(services, signal),
-            Stage::InClient => self.end(services, Ending::Result(RequestResult::exit(0))),
+            Stage::InClient => self.end(services, Ending::from(RequestResult::exit(0))),
             Stage::Ended(_) | Stage::Answered => {}
         }
     }
@@ -281,7 +281,7 @@ impl Request {
         if matches!(self.stage, Stage::Queued(Task::Build(..))) {
             (result.scheduled, result.operation_results) = (Some(false), Some(Vec::new()));
         }
-        self.stage = Stage::Ended(Ending::Result(result));
+        self.stage = Stage::Ended(Ending::from(result));
         self.reply(services);
     }
 
@@ -313,7 +313,7 @@ impl Request {
 
     pub fn fail_early(&mut self, services: &mut Services) {
         if let Some(result) = self.build().and_then(|build| build.fail_early(services)) {
-            self.send(services, Ending::Result(result));
+            self.send(services, Ending::from(result));
         }
     }
 

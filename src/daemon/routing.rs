@@ -121,7 +121,7 @@ impl Routing {
             Invocation::HandOver { reason, takes_lock } => Err(Ending::hand_over(reason, takes_lock)),
             Invocation::Help(text) => {
                 services.clients.print(caller.request, Stream::Stdout, text);
-                Err(Ending::Result(RequestResult::exit(0)))
+                Err(Ending::from(RequestResult::exit(0)))
             }
             Invocation::Global(_) if caller.details.dry_run => {
                 Err(error!("--dry-run is for bulk and phased commands").into())

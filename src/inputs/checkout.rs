@@ -60,6 +60,13 @@ impl Checkout {
         self.is_doubtful || self.git_files.iter().any(|(path, stamp)| FileStamp::at(path) != *stamp)
     }
 
+    /// `path` is relative to the root.
+    pub fn note_if_attributes(&mut self, path: &Path) {
+        if path.ends_with(".gitattributes") {
+            self.hashing.note_attributes(&self.root().join(path));
+        }
+    }
+
     /// Notes a file that git has yet to read.
     pub fn depend_on(&mut self, path: PathBuf) -> Option<FileStamp> {
         *self.git_files.entry(path).or_insert_with_key(|path| FileStamp::at(path))

@@ -25,6 +25,8 @@ pub struct Scan {
     unscanned: Vec<PathBuf>,
     stage: Option<Stage>,
     outer: Option<Checkout>,
+    /// Only the next snapshot needs the watches, so the outer repository's walk may outlast the scan.
+    pub unfinished_walk: Option<Walk>,
     symlinks_are_files: bool,
 }
 
@@ -35,7 +37,13 @@ enum Stage {
 
 impl Scan {
     pub fn new(rush_root: &Path, symlinks_are_files: bool) -> Self {
-        Self { unscanned: vec![rush_root.to_owned()], stage: None, outer: None, symlinks_are_files }
+        Self {
+            unscanned: vec![rush_root.to_owned()],
+            stage: None,
+            outer: None,
+            unfinished_walk: None,
+            symlinks_are_files,
+        }
     }
 
     /// Returns the checkout once it is complete. Files that may have changed meanwhile are added to `dirty`.
@@ -59,9 +67,10 @@ impl Scan {
                     Some(Stage::Reading(Box::new(Reading::start(checkout, tools)?)))
                 }
                 Some(Stage::Reading(reading)) => {
-                    if !reading.advance(dirty, tools)? {
+                    if !reading.advance(self.outer.is_none(), dirty, tools)? {
                         return Ok(None);
                     }
+                    self.unfinished_walk = reading.walk.take();
                     self.unscanned.append(&mut reading.submodules);
                     let checkout = std::mem::take(&mut reading.checkout);
                     match &mut self.outer {
@@ -83,7 +92,7 @@ struct Reading {
     has_status_header: bool,
     /// The paths in the status, and whether each is to be hashed rather than dropped.
     listed: BTreeMap<Rc<Path>, bool>,
-    walk: Walk,
+    walk: Option<Walk>,
     hasher: Hasher,
     submodules: Vec<PathBuf>,
 }
@@ -91,7 +100,7 @@ struct Reading {
 impl Reading {
     fn start(checkout: Checkout, tools: &mut Tools) -> Result<Self> {
         Ok(Self {
-            walk: Walk::new(checkout.root().to_owned(), SystemTime::now()),
+            walk: Some(Walk::new(checkout.root().to_owned(), SystemTime::now())),
             status: Some(tools.start_git(checkout.root(), STATUS, Input::None)?),
             index: Some(tools.start_git(checkout.root(), "ls-files -z --stage -v", Input::None)?),
             checkout,
@@ -102,8 +111,8 @@ impl Reading {
         })
     }
 
-    /// Returns whether the checkout is complete.
-    fn advance(&mut self, dirty: &mut BTreeSet<PathBuf>, tools: &mut Tools) -> Result<bool> {
+    /// Returns whether the checkout is complete. Unless it is merged with others, its walk need not be.
+    fn advance(&mut self, is_outer: bool, dirty: &mut BTreeSet<PathBuf>, tools: &mut Tools) -> Result<bool> {
         while let Some(job) = &self.index {
             match if tools.slice.is_spent() { Next::Waiting } else { job.next(0)? } {
                 Next::Record(record) => self.note_indexed(Indexed::parse(&record).ok_or_else(|| job.garbled())?),
@@ -126,8 +135,12 @@ impl Reading {
                 Next::End => return Err(job.garbled()),
             }
         }
-        if !self.walk.advance(&mut self.checkout, self.status.is_none(), dirty, tools) {
-            return Ok(false);
+        let has_status = self.status.is_none();
+        if !(has_status && is_outer && self.submodules.is_empty()) {
+            self.walk.take_if(|walk| walk.advance(&mut self.checkout, has_status, dirty, tools));
+            if self.walk.is_some() {
+                return Ok(false);
+            }
         }
         for (path, exists) in std::mem::take(&mut self.listed) {
             if exists { self.hasher.push(path) } else { self.hasher.done.push(Hashed::absent(path)) }
@@ -154,6 +167,7 @@ impl Reading {
             // `git status` falls back on the indexed rules, which the commands of an update do not read.
             let path = checkout.root().join(&entry.path);
             checkout.opaque.extend(path.parent().filter(|_| !path.exists()).map(Path::to_owned));
+            checkout.note_if_attributes(&entry.path);
         }
         checkout.table.index.push(entry);
     }
@@ -162,6 +176,7 @@ impl Reading {
         let checkout = &mut self.checkout;
         let folder = name.strip_suffix(b"/");
         let path = path_of(folder.unwrap_or(name));
+        checkout.note_if_attributes(path);
         if state == *b"!!" {
             checkout.ignored.insert(checkout.root().join(path), folder.is_some());
         } else if folder.is_some() {

@@ -10,6 +10,7 @@ use super::hasher::Tools;
 use super::scan::Scan;
 use super::table::Kind;
 use super::update::{NeedsScan, Update};
+use super::walk::Walk;
 use super::watcher::Event;
 use crate::base::{Result, error};
 
@@ -25,11 +26,15 @@ pub struct Snapshot {
     dirty: BTreeSet<PathBuf>,
     needs_scan: bool,
     work: Option<Work>,
+    /// What the last scan left to be watched. Until that is done, events tell only part of what has changed.
+    walk: Option<Walk>,
     /// Kept from one update to the next, because every operation of a build creates new paths.
     ignore_check: Option<Job>,
 }
 
 enum Work {
+    /// Finishes the walk, and then begins in earnest.
+    Walk,
     Scan(Box<Scan>),
     Update(Box<Update>),
 }
@@ -49,6 +54,7 @@ impl Snapshot {
             dirty: BTreeSet::new(),
             needs_scan: true,
             work: None,
+            walk: None,
             ignore_check: None,
         }
     }
@@ -74,6 +80,7 @@ impl Snapshot {
     /// Sets out to catch up with all that has happened so far, and returns whether there is anything to do.
     pub fn begin(&mut self) -> bool {
         match &self.checkout {
+            Ok(_) if self.walk.is_some() && !self.needs_scan => self.work = Some(Work::Walk),
             Ok(checkout) if !self.needs_scan && !checkout.needs_scan() && self.fits_rules(checkout) => {
                 self.dirty.extend(checkout.table.due_rechecks(checkout.root()));
                 let dirty = std::mem::take(&mut self.dirty);
@@ -103,6 +110,7 @@ impl Snapshot {
         self.needs_scan = false;
         self.dirty.clear();
         self.ignore_check = None;
+        self.walk = None;
         self.work = Some(Work::Scan(Box::new(Scan::new(&self.rush_root, self.symlinks_are_files))));
     }
 
@@ -110,8 +118,15 @@ impl Snapshot {
     pub fn advance(&mut self, tools: &mut Tools) -> Option<Changed> {
         let changed = loop {
             match (&mut self.work, &mut self.checkout) {
+                (Some(Work::Walk), _) => {
+                    if self.advance_walk(tools) {
+                        return None;
+                    }
+                    self.begin();
+                }
                 (Some(Work::Scan(scan)), _) => {
                     self.checkout = scan.advance(&mut self.dirty, tools).transpose()?;
+                    self.walk = scan.unfinished_walk.take();
                     self.adopt_rules();
                     break Changed::Anything;
                 }
@@ -126,6 +141,17 @@ impl Snapshot {
         };
         self.work = None;
         Some(changed)
+    }
+
+    pub fn has_unfinished_walk(&self) -> bool {
+        self.walk.is_some()
+    }
+
+    /// Returns whether more remains to be watched.
+    pub fn advance_walk(&mut self, tools: &mut Tools) -> bool {
+        let checkout = &mut self.checkout;
+        self.walk.take_if(|walk| checkout.as_mut().map_or(true, |it| walk.advance(it, true, &mut self.dirty, tools)));
+        self.walk.is_some()
     }
 
     /// Must not be called while work is under way.

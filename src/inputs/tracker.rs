@@ -160,7 +160,9 @@ impl Tracker {
             self.begin_pass();
         }
         self.end_helpers(children);
-        self.guards.has_work() || (self.pass.is_some() && slice.is_spent())
+        let tools = &mut Tools { git: &mut self.git, children, watcher: &mut self.watcher, slice };
+        let is_walking = self.is_resting && self.pass.is_none() && self.snapshot.advance_walk(tools);
+        is_walking || self.guards.has_work() || (self.pass.is_some() && slice.is_spent())
     }
 
     /// Returns whether the pass is complete.
@@ -196,9 +198,12 @@ impl Tracker {
     }
 
     /// Ends helper processes, now or when the work under way is complete. The next refresh may start them again.
-    pub fn rest(&mut self, children: &mut Children) {
-        self.is_resting = true;
+    ///
+    /// Returns whether [`Self::advance`] may now have something to do, which it had put off.
+    pub fn rest(&mut self, children: &mut Children) -> bool {
+        let was_resting = std::mem::replace(&mut self.is_resting, true);
         self.end_helpers(children);
+        !was_resting && self.snapshot.has_unfinished_walk()
     }
 
     fn end_helpers(&mut self, children: &mut Children) {

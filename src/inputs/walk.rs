@@ -1,8 +1,8 @@
-//! Watching the folders of a checkout while `git status` reads them.
+//! Watching the folders of a checkout while `git status` reads them, and afterwards.
 //!
 //! git may have passed a folder before its watch is in place. File times tell whether anything changed in between.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::{DirEntry, Metadata, ReadDir};
 use std::io;
 use std::path::PathBuf;
@@ -16,7 +16,8 @@ use super::watcher::was_settled;
 pub struct Walk {
     /// A time before git began to look.
     since: SystemTime,
-    tracked: Vec<PathBuf>,
+    /// Shallow ones first, because a project's own folder is where a build that starts meanwhile writes.
+    tracked: VecDeque<PathBuf>,
     /// Folders with no tracked file. They wait until git has said which are ignored.
     untracked: Vec<PathBuf>,
     listing: Option<ReadDir>,
@@ -25,7 +26,7 @@ pub struct Walk {
 
 impl Walk {
     pub fn new(root: PathBuf, since: SystemTime) -> Self {
-        Self { since, tracked: vec![root], untracked: Vec::new(), listing: None, is_newly_watched: false }
+        Self { since, tracked: [root].into(), untracked: Vec::new(), listing: None, is_newly_watched: false }
     }
 
     /// Returns whether the walk is complete. Files that may have changed unreported are added to `dirty`.
@@ -42,7 +43,7 @@ impl Walk {
                     Ok(entry) => self.visit(&entry, checkout, dirty),
                     Err(_) => (self.listing, checkout.is_doubtful) = (None, true),
                 }
-            } else if let Some(folder) = self.tracked.pop() {
+            } else if let Some(folder) = self.tracked.pop_front() {
                 self.enter(folder, checkout, tools);
             } else if let Some(folder) = self.untracked.pop_if(|_| knows_ignored) {
                 let is_submodule = checkout
@@ -73,9 +74,6 @@ impl Walk {
         if is_rule_file(&name) {
             checkout.rule_files.insert(path.clone(), ());
         }
-        if name == ".gitattributes" {
-            checkout.hashing.note_attributes(&path);
-        }
         if name == ".git" {
             if path.parent() != Some(checkout.root()) {
                 // Whether this makes its folder a repository depends on what is inside.
@@ -84,7 +82,7 @@ impl Walk {
             }
         } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             let holds_tracked = checkout.table.holds_tracked(checkout.relative(&path));
-            if holds_tracked { self.tracked.push(path) } else { self.untracked.push(path) }
+            if holds_tracked { self.tracked.push_back(path) } else { self.untracked.push(path) }
         } else if self.may_have_changed(|| entry.metadata()) {
             dirty.insert(path);
         }

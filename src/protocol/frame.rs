@@ -9,6 +9,9 @@ use crate::reactor::Stream;
 const HEADER_BYTES: usize = 5;
 pub const PAYLOAD_BYTES_MAX: usize = 16 * 1024 * 1024;
 
+/// A request with its environment.
+const USUAL_FRAME_BYTES: usize = 8 * 1024;
+
 const CONTROL: u8 = 1;
 const STDOUT: u8 = 2;
 const STDERR: u8 = 3;
@@ -93,6 +96,8 @@ impl Inbox {
     /// Where to append what arrives.
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         self.bytes.drain(..std::mem::take(&mut self.consumed));
+        // With no room to spare, std reads 32 bytes at a time.
+        self.bytes.reserve(USUAL_FRAME_BYTES);
         &mut self.bytes
     }
 

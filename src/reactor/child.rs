@@ -17,8 +17,11 @@ use crate::sys::descriptor::unread_bytes;
 use crate::sys::process::{Exit, open_pidfd, peek_exit};
 use crate::sys::process_table;
 
-/// A few pipe buffers, so that a noisy compiler cannot delay a cancel.
-const PIPE_READ_BYTES_MAX: usize = 256 * 1024;
+/// The default size of a pipe on Linux.
+const PIPE_BYTES: usize = 64 * 1024;
+
+/// Little enough that a noisy compiler cannot delay a cancel.
+const PIPE_READ_BYTES_MAX: usize = 4 * PIPE_BYTES;
 
 /// The time between a cancel's signal and SIGKILL.
 pub const GRACE_PERIOD: Duration = Duration::from_secs(3);
@@ -399,7 +402,7 @@ impl Child {
     fn read_output(&mut self, now: Instant, events: &mut Vec<ChildEvent>) {
         for (index, stream) in [Stream::Stdout, Stream::Stderr].into_iter().enumerate() {
             let Some(pipe) = self.output[index].as_mut().filter(|pipe| pipe.readable) else { continue };
-            let mut bytes = Vec::new();
+            let mut bytes = Vec::with_capacity(PIPE_BYTES);
             match (&pipe.receiver).take(PIPE_READ_BYTES_MAX as u64).read_to_end(&mut bytes) {
                 Ok(PIPE_READ_BYTES_MAX) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => pipe.readable = false,

@@ -18,7 +18,6 @@ pub struct Build {
     pub timeline: bool,
     pub ignore_hooks: bool,
     pub debug: bool,
-    pub quiet: bool,
     pub watch: bool,
     pub(super) selection: Selection,
     /// Every custom parameter of the command, with the words that scripts get for it.
@@ -62,7 +61,6 @@ impl Build {
             timeline: flags.has("--timeline"),
             ignore_hooks: flags.has("--ignore-hooks"),
             debug: leading.has("--debug"),
-            quiet: leading.has("--quiet") || is_on("RUSH_QUIET_MODE"),
             watch: command.always_watch || flags.has("--watch"),
             selection: Selection::of(flags),
             parameters: parameters.iter().map(|parameter| (parameter.clone(), flags.words(parameter))).collect(),

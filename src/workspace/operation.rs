@@ -59,18 +59,21 @@ impl Operation {
         if self.command.is_none() { 0 } else { self.settings.weight.unwrap_or(Share::Count(1)).of(cores) }
     }
 
+    /// The variables that all operations of one request have in common.
+    pub fn shared_environment(repository: &Repository, request: &Environment, invoked_from: &Path) -> Environment {
+        let mut script = Script::new(String::new(), repository.root.clone(), Some(repository), request, invoked_from);
+        script.prefer_programs_of(&repository.temp_folder(request));
+        script.environment
+    }
+
     /// For a watch re-run, replace the script's text with `incremental_command`.
-    pub fn script(
-        &self,
-        repository: &Repository,
-        project: &Project,
-        environment: &Environment,
-        invoked_from: &Path,
-    ) -> Script {
-        let (text, folder) =
-            (self.command.clone().unwrap_or_default(), paths::resolve(&repository.root, &project.folder));
-        let mut script = Script::new(text, folder.clone(), Some(repository), environment, invoked_from);
-        script.prefer_programs_of(&repository.temp_folder(environment));
+    pub fn script(&self, repository: &Repository, project: &Project, shared: &Environment) -> Script {
+        let folder = paths::resolve(&repository.root, &project.folder);
+        let mut script = Script {
+            text: self.command.clone().unwrap_or_default(),
+            folder: folder.clone(),
+            environment: shared.clone(),
+        };
         script.prefer_programs_of(&folder);
         if repository.experiments.trim_rush_environment_variables_for_operations {
             script.environment.0.retain(|name, _| !variables::has_rush_prefix(name));

@@ -40,7 +40,9 @@ fn an_operation_gets_the_variables_of_rush() {
         let (loaded, request) = (fixture.load().unwrap(), environment("PATH=/none NPM_CONFIG_A=1 npm_config_a=2"));
         let project = &loaded.projects[ProjectId(0)];
         let graph = fixture.graph("build").unwrap();
-        graph.operations[0].script(&loaded.repository, project, &request, &fixture.root.join("p"))
+        let shared =
+            crate::workspace::Operation::shared_environment(&loaded.repository, &request, &fixture.root.join("p"));
+        graph.operations[0].script(&loaded.repository, project, &shared)
     };
     assert_eq!(
         variables(&fixture, &script(), "PATH INIT_CWD RUSH_INVOKED_FOLDER NPM_CONFIG_A npm_config_a _RUSH_LIB_PATH"),
