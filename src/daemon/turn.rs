@@ -75,7 +75,7 @@ impl Daemon {
         while self.exit_at().is_none_or(|exit_at| Instant::now() < exit_at) {
             self.turn()?;
         }
-        log::info!("exiting{}", if self.is_stopping { "" } else { ", with nothing to do" });
+        log::info!("exiting{}", if self.is_stopping { "" } else { " after the idle timeout" });
         // A client that sees its connection close must find the endpoint free.
         self.presence = None;
         Ok(())

@@ -35,7 +35,9 @@ fn what_a_crash_leaves_behind_is_replaced() {
         if damages_files {
             fs::remove_file(&socket).unwrap();
             let records = fs::read_dir(workspace.path("common/temp/rushd")).unwrap().map(|it| it.unwrap().path());
-            for path in records.chain([socket.replace(".sock", ".lock").into(), socket.into()]) {
+            for path in
+                records.filter(|path| path.is_file()).chain([socket.replace(".sock", ".lock").into(), socket.into()])
+            {
                 fs::write(path, b"\xff\0{\"pid\": 1 1 1").unwrap();
             }
         }

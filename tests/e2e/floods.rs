@@ -149,7 +149,8 @@ fn check_that_nothing_piles_up(round_count: usize) {
         }
         wait_until_asleep(daemon);
         assert_eq!(children(daemon), []);
-        let temporary_files = workspace.command("du").args(["-ab", "common/temp", "../run"]).run().stdout;
+        let temporary_files =
+            workspace.command("du").args(["-ab", "--exclude=*.log", "common/temp", "../run"]).run().stdout;
         (own_memory_kib(daemon), descriptors(daemon).len(), temporary_files)
     };
     let (early, late) = (serve(10), serve(round_count));

@@ -34,7 +34,8 @@ impl Terminal {
         resize(&device, 24, 80);
 
         let mut session = Command::new("setsid");
-        session.arg("--ctty").arg(command.get_program()).args(command.get_args());
+        // A shell that runs the tests in the background has them ignore Ctrl+C.
+        session.args(["--ctty", "env", "--default-signal"]).arg(command.get_program()).args(command.get_args());
         session.env_clear().env("TERM", "xterm");
         session.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         session.current_dir(command.get_current_dir().expect("a working folder"));
