@@ -14,7 +14,7 @@ use crate::protocol::{
     DaemonStatus, FailedOperation, Message, Names, NativeLockHolder, Phase, QueuePosition, WorkspaceStatus,
 };
 use crate::store::HolderKind;
-use crate::sys::inheritance::resident_memory_bytes;
+use crate::sys::memory::resident_memory_bytes;
 
 const NAMES_MAX: usize = 10;
 const NAMES_IN_WORDS_MAX: usize = 3;

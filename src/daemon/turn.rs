@@ -18,7 +18,7 @@ use crate::base::{Error, error};
 use crate::engine::{Event, RequestId};
 use crate::protocol::{Fallback, Message, PROTOCOL_VERSION, RequestStart, TerminalRequirement};
 use crate::reactor::{STOP_SIGNALS, Signals, Source};
-use crate::sys::inheritance::resident_memory_bytes;
+use crate::sys::memory::{resident_memory_bytes, return_free_pages};
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(900);
 
@@ -27,6 +27,9 @@ const FAREWELL_TIME_MAX: Duration = Duration::from_secs(2);
 
 /// However short the idle timeout, the client that has started the daemon gets this long to connect.
 const FIRST_REQUEST_WAIT: Duration = Duration::from_secs(1);
+
+/// Work this long has left enough free memory behind to be worth returning.
+const LONG_WORK: Duration = Duration::from_millis(50);
 
 const SLOW_TURN: Duration = Duration::from_millis(100);
 
@@ -40,6 +43,7 @@ pub struct Daemon {
     idle_timeout: Option<Duration>,
     is_stopping: bool,
     last_busy_at: Instant,
+    working_since: Option<Instant>,
     watches_files: bool,
 }
 
@@ -119,10 +123,20 @@ impl Daemon {
         if had_work || (!self.is_stopping && self.dispatcher.services.clients.has_unsent_result()) {
             self.last_busy_at = Instant::now();
         }
+        self.tidy_up_after_work();
         if now.elapsed() > SLOW_TURN {
             log::info!("a turn took {:?}, with {} requests", now.elapsed(), self.dispatcher.request_count());
         }
         Ok(())
+    }
+
+    fn tidy_up_after_work(&mut self) {
+        let services = &self.dispatcher.services;
+        if self.dispatcher.has_work() || services.wants_another_turn {
+            self.working_since.get_or_insert(services.now);
+        } else if self.working_since.take().is_some_and(|since| since + LONG_WORK < services.now) {
+            return_free_pages();
+        }
     }
 
     fn handle_signal(&mut self, signal: Signal) {

@@ -8,6 +8,8 @@ use nix::libc;
 use nix::sys::resource::Resource;
 use nix::sys::stat::Mode;
 
+use super::process_table::{fields, read_report};
+
 /// The limits that people set on a command. The rest differ between kinds of login, and builds do not meet them.
 const LIMITS: [(Resource, &str); 8] = [
     (Resource::RLIMIT_AS, "address-space limit"),
@@ -40,9 +42,9 @@ impl Inheritance {
     /// Fails if the process has gone, or is in another PID namespace.
     pub fn of(pid: u32) -> io::Result<Self> {
         let folder = PathBuf::from(format!("/proc/{pid}"));
-        let status = fs::read(folder.join("status"))?;
-        let status = String::from_utf8_lossy(&status);
-        let text = |name| field(&status, name).unwrap_or_default().to_owned();
+        let status = read_report(&folder.join("status"))?;
+        let fields: Vec<_> = fields(&status).collect();
+        let text = |name| fields.iter().find(|field| field.0 == name).map_or("", |field| field.1).to_owned();
         let number = |name, radix| u64::from_str_radix(&text(name), radix).unwrap_or_default();
         // SAFETY: The call takes two integers and touches no memory.
         let niceness = unsafe { libc::getpriority(libc::PRIO_PROCESS, pid) };
@@ -64,11 +66,11 @@ impl Inheritance {
             ("group", text("Gid")),
             ("set of groups", text("Groups")),
             ("CPU affinity", text("Cpus_allowed")),
-            ("security label", fs::read_to_string(folder.join("attr/current")).unwrap_or_default()),
+            ("security label", read_report(&folder.join("attr/current")).unwrap_or_default()),
             ("mount namespace", namespace("ns/mnt")),
             ("network namespace", namespace("ns/net")),
         ];
-        let cgroups = fs::read_to_string(folder.join("cgroup")).unwrap_or_default();
+        let cgroups = read_report(&folder.join("cgroup")).unwrap_or_default();
         Ok(Self { umask: Mode::from_bits_truncate(number("Umask", 8) as u32), allowances, identities, cgroups })
     }
 
@@ -117,15 +119,6 @@ fn cgroup_limits(mount: &Path, cgroups: &str) -> [u64; 2] {
         });
         values.min().unwrap_or(u64::MAX)
     })
-}
-
-pub fn resident_memory_bytes() -> u64 {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    field(&status, "VmRSS").and_then(|size| size.strip_suffix(" kB")?.parse::<u64>().ok()).unwrap_or_default() * 1024
-}
-
-fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
-    status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! What `/proc` says about processes.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -105,6 +106,18 @@ fn boot_seconds() -> u64 {
         stat.lines().find_map(|line| line.strip_prefix("btime ")?.parse().ok())
     };
     known.get_or_insert_with(|| (by_clocks, read().unwrap_or(by_clocks))).1
+}
+
+/// A file of `/proc`. These claim to be empty, so std would read them a few bytes at a time.
+pub(super) fn read_report(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The names and values in a process's `status` file.
+pub(super) fn fields(status: &str) -> impl Iterator<Item = (&str, &str)> {
+    status.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name, value.trim_ascii()))
 }
 
 #[cfg(test)]
