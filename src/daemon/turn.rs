@@ -65,6 +65,7 @@ impl Daemon {
             presence,
             idle_timeout,
             is_stopping: false,
+            working_since: None,
             last_busy_at: Instant::now() + FIRST_REQUEST_WAIT,
             watches_files: false,
         })
