@@ -99,6 +99,10 @@ impl Configuration {
         Poll::Ready(Ok(projects))
     }
 
+    pub fn is_loading_projects(&self) -> bool {
+        matches!(self.projects, Some((_, ProjectsState::Loading(..))))
+    }
+
     /// Tells the tracker where the projects are. The number that it returns changes whenever that was news.
     pub fn declare_layout(&mut self, services: &mut Services, repository: &Rc<Repository>) -> u64 {
         let folders =

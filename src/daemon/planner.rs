@@ -43,6 +43,8 @@ pub struct Preparation {
     ticket: Option<Ticket>,
     /// The layout of projects that `ticket` was taken for.
     layout: u64,
+    /// Whether some projects had been read before `ticket` was taken, with no guard on their files yet.
+    has_joined_load: bool,
     blueprint: Option<Rc<Blueprint>>,
     /// The answers for `git:` selectors, by reference.
     changed: HashMap<String, Vec<ProjectId>>,
@@ -82,10 +84,18 @@ impl Planner {
                 preparation.ticket = None;
             }
             // git starts first, so that a cold load overlaps with it.
-            let ticket = *preparation.ticket.get_or_insert_with(|| services.tracker.refresh(&caller.environment));
+            let ticket = *preparation.ticket.get_or_insert_with(|| {
+                preparation.has_joined_load = self.configuration.is_loading_projects();
+                services.tracker.refresh(&caller.environment)
+            });
             let is_fresh = services.is_fresh(ticket);
             let has_records = self.records.catch_up(services).is_ready();
             let projects = ready!(self.configuration.poll_projects(services, repository))?;
+            if preparation.has_joined_load {
+                // Only a later refresh waits for the guard that the load has just got.
+                preparation.ticket = None;
+                continue;
+            }
             let blueprint = match preparation.blueprint.clone().or_else(|| self.recall(caller, build)) {
                 Some(blueprint) if Rc::ptr_eq(&blueprint.projects, &projects) => blueprint,
                 _ => {

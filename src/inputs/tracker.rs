@@ -92,6 +92,7 @@ impl Tracker {
     /// Whether an input can change with no event, so that only a refresh would tell.
     pub fn has_blind_spots(&self) -> bool {
         !self.snapshot.checkout.as_ref().is_ok_and(|checkout| !checkout.is_doubtful)
+            || self.snapshot.has_unfinished_walk()
             || self.lists.extras.has_blind_spots()
     }
 
