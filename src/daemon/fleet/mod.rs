@@ -132,7 +132,7 @@ impl Fleet {
         self.held_results.extract_if(.., is_due).map(|(request, _)| request).collect()
     }
 
-    /// A client that cancels waits for no upload: neither for its result nor, in a cobuild, for its runs to close.
+    /// Ends a wait for uploads: that of a result which is already held, and in a cobuild that of its runs.
     pub fn cancel(&mut self, services: &mut Services, request: RequestId) {
         self.held_results.entry(request).and_modify(Vec::clear);
         for mut outpost in self.outposts.iter().map(|outpost| outpost.borrow_mut()) {
