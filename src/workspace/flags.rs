@@ -5,6 +5,10 @@ use std::rc::Rc;
 use super::command::{Parameter, ParameterKind};
 use super::nearest::suggestion;
 
+/// The client takes these only before the command, since a repository may define parameters of the same names.
+const CLIENT_OPTIONS: [&str; 7] =
+    ["--dry-run", "--explain", "--fail-early", "--json", "--native", "--no-fail-early", "--trace"];
+
 #[derive(Debug)]
 pub struct FlagError {
     pub message: String,
@@ -111,7 +115,11 @@ impl Grammar {
             [] => {
                 let names =
                     self.parameters.iter().chain(&self.exact_only).map(|parameter| parameter.long_name.as_str());
-                let message = format!("Unknown parameter {name:?}.{}", suggestion(name, names));
+                let advice = match CLIENT_OPTIONS.contains(&name) {
+                    true => " As an option of rushd-client, it must come before the command.".to_owned(),
+                    false => suggestion(name, names),
+                };
+                let message = format!("Unknown parameter {name:?}.{advice}");
                 Err(FlagError { is_unknown: true, ..malformed(message) })
             }
             [only] if self.reserved.iter().any(|reserved| Rc::ptr_eq(reserved, only)) => {
