@@ -25,7 +25,9 @@ pub struct Scan {
     unscanned: Vec<PathBuf>,
     stage: Option<Stage>,
     outer: Option<Checkout>,
-    /// Only the next snapshot needs the watches, so the outer repository's walk may outlast the scan.
+    /// A later scan must take over the watches of the one before, which end with its checkout.
+    is_first: bool,
+    /// Only the next snapshot needs the watches, so the walk of a first scan may outlast it.
     pub unfinished_walk: Option<Walk>,
     symlinks_are_files: bool,
 }
@@ -36,11 +38,12 @@ enum Stage {
 }
 
 impl Scan {
-    pub fn new(rush_root: &Path, symlinks_are_files: bool) -> Self {
+    pub fn new(rush_root: &Path, symlinks_are_files: bool, is_first: bool) -> Self {
         Self {
             unscanned: vec![rush_root.to_owned()],
             stage: None,
             outer: None,
+            is_first,
             unfinished_walk: None,
             symlinks_are_files,
         }
@@ -67,7 +70,7 @@ impl Scan {
                     Some(Stage::Reading(Box::new(Reading::start(checkout, tools)?)))
                 }
                 Some(Stage::Reading(reading)) => {
-                    if !reading.advance(self.outer.is_none(), dirty, tools)? {
+                    if !reading.advance(self.is_first && self.outer.is_none(), dirty, tools)? {
                         return Ok(None);
                     }
                     self.unfinished_walk = reading.walk.take();
@@ -111,8 +114,8 @@ impl Reading {
         })
     }
 
-    /// Returns whether the checkout is complete. Unless it is merged with others, its walk need not be.
-    fn advance(&mut self, is_outer: bool, dirty: &mut BTreeSet<PathBuf>, tools: &mut Tools) -> Result<bool> {
+    /// Returns whether the checkout is complete. One with submodules is never left half watched.
+    fn advance(&mut self, may_leave_walk: bool, dirty: &mut BTreeSet<PathBuf>, tools: &mut Tools) -> Result<bool> {
         while let Some(job) = &self.index {
             match if tools.slice.is_spent() { Next::Waiting } else { job.next(0)? } {
                 Next::Record(record) => self.note_indexed(Indexed::parse(&record).ok_or_else(|| job.garbled())?),
@@ -136,7 +139,7 @@ impl Reading {
             }
         }
         let has_status = self.status.is_none();
-        if !(has_status && is_outer && self.submodules.is_empty()) {
+        if !(has_status && may_leave_walk && self.submodules.is_empty()) {
             self.walk.take_if(|walk| walk.advance(&mut self.checkout, has_status, dirty, tools));
             if self.walk.is_some() {
                 return Ok(false);

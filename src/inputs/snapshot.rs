@@ -111,7 +111,8 @@ impl Snapshot {
         self.dirty.clear();
         self.ignore_check = None;
         self.walk = None;
-        self.work = Some(Work::Scan(Box::new(Scan::new(&self.rush_root, self.symlinks_are_files))));
+        self.work =
+            Some(Work::Scan(Box::new(Scan::new(&self.rush_root, self.symlinks_are_files, self.checkout.is_err()))));
     }
 
     /// Returns what changed, once the work is complete.
