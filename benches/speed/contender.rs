@@ -57,7 +57,10 @@ impl Tool {
             Self::Ninja => ("ninja", on_path("ninja")),
             Self::Turborepo => ("turbo", tools::find("peers", "turbo").and_then(|launcher| turbo_binary(&launcher))),
             Self::Nx => ("nx", tools::find("peers", "nx")),
-            Self::Rush { .. } => ("rush", tools::find(&format!("rush-{}", tools::RUSH_VERSION), "rush")),
+            Self::Rush { cache } => (
+                if cache { "rush-cache" } else { "rush" },
+                tools::find(&format!("rush-{}", tools::RUSH_VERSION), "rush"),
+            ),
         };
         if !options.peers.iter().any(|name| name == peer) || self.is_slow() && size > options.slow_peers_size_max {
             println!("  {}: left out", self.name());

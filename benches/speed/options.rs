@@ -18,7 +18,7 @@ Sections, all by default:
 
 Options:
   --sizes N,N            Numbers of projects, multiples of 10 from 30 up [100,1000,10000]
-  --peers NAME,NAME      [ninja,turbo,nx,rush]
+  --peers NAME,NAME      [ninja,turbo,nx,rush,rush-cache]
   --slow-peers-up-to N   The largest size for Turborepo, Nx and Rush [1000]
   --quick                Leave those three out
   --chart FILE           Draw the builds as SVG
@@ -32,7 +32,7 @@ pub const TARGET_SIZE: usize = 1_000;
 pub const LARGE_SIZE: usize = 10_000;
 
 const SECTIONS: [&str; 7] = ["builds", "scripts", "latency", "overlap", "status", "schedule", "cobuild"];
-const PEERS: [&str; 4] = ["ninja", "turbo", "nx", "rush"];
+const PEERS: [&str; 5] = ["ninja", "turbo", "nx", "rush", "rush-cache"];
 
 pub struct Options {
     pub sections: Vec<String>,

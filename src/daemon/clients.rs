@@ -26,6 +26,9 @@ const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(10);
 /// Each question or status adds to what is kept for a peer, and a real one asks again only after it has read.
 const EXCHANGES_UNREAD_MAX: usize = 1024;
 
+/// Too short for a person to notice. Waking every client for each quick operation would slow the build itself.
+const NEWS_DELAY: Duration = Duration::from_millis(50);
+
 const TEXT_FRAME_BYTES_MAX: usize = 256 * 1024;
 
 pub struct Clients {
@@ -43,6 +46,8 @@ struct Connection {
     session: Session,
     /// The frames received and the statuses sent since the peer last caught up.
     unread_exchanges: usize,
+    /// Set while the outbox holds only news of operations, which can wait to be sent together.
+    held_until: Option<Instant>,
 }
 
 impl Clients {
@@ -64,7 +69,8 @@ impl Clients {
         reactor.register(stream.as_fd(), Source::Connection(id))?;
         let session = Session::new(id, pid, now + HANDSHAKE_TIME_MAX);
         let socket = Socket::new(mio::net::UnixStream::from_std(stream), Backlog::new(self.spill_folder.clone()));
-        let mut connection = Connection { socket, inbox: Inbox::default(), session, unread_exchanges: 0 };
+        let mut connection =
+            Connection { socket, inbox: Inbox::default(), session, unread_exchanges: 0, held_until: None };
         if self.connections.len() >= CONNECTIONS_MAX {
             let message = format!("the daemon has reached its limit of {CONNECTIONS_MAX} connections");
             connection.fail(Fault { code: "tooManyConnections", message }, now);
@@ -97,6 +103,7 @@ impl Clients {
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let deadline = |connection: &Connection| match connection.session.stage {
+            Stage::Open if connection.held_until.is_some() => connection.held_until,
             _ if connection.socket.has_work() => Some(now),
             Stage::Gone => Some(now),
             Stage::AwaitingHello { until } | Stage::Closing { until } => Some(until),
@@ -135,7 +142,13 @@ impl Clients {
     }
 
     pub fn flush(&mut self) {
-        self.connections.values_mut().for_each(Connection::flush);
+        let now = Instant::now();
+        for connection in self.connections.values_mut() {
+            connection.held_until.take_if(|until| *until <= now);
+            if connection.held_until.is_none() {
+                connection.flush();
+            }
+        }
     }
 
     fn of(&mut self, request: RequestId) -> Option<&mut Connection> {
@@ -220,7 +233,7 @@ impl Clients {
     /// Sends frames that are the same for every client.
     pub fn forward(&mut self, request: RequestId, frames: Vec<u8>) {
         if let Some(connection) = self.of(request) {
-            connection.push(frames);
+            connection.push_news(frames);
         }
     }
 
@@ -246,16 +259,23 @@ impl Clients {
             true => Message::Progress(progress).encode(),
             false => connection.session.plain.translate(progress),
         };
-        connection.push(frames);
+        connection.push_news(frames);
     }
 }
 
 impl Connection {
+    fn push_news(&mut self, frames: Vec<u8>) {
+        let until = if self.socket.outbox.is_empty() { Some(Instant::now() + NEWS_DELAY) } else { self.held_until };
+        self.push(frames);
+        self.held_until = until.filter(|_| !self.socket.outbox.is_congested());
+    }
+
     fn push(&mut self, frames: Vec<u8>) {
         self.queue(|outbox| outbox.push(frames));
     }
 
     fn queue(&mut self, add: impl FnOnce(&mut Backlog) -> io::Result<()>) {
+        self.held_until = None;
         let outbox = &mut self.socket.outbox;
         let clock = self.session.wants_clock.then(|| Message::Clock { time_us: now_us() }.encode());
         if let Err(error) = clock.map_or(Ok(()), |frame| outbox.push(frame)).and_then(|()| add(outbox)) {
