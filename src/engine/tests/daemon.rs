@@ -1,11 +1,11 @@
-//! Plays the daemon around the real engine: gathers events by a virtual clock, and performs the actions.
+//! Plays the daemon around the real engine: its state, what the world does to it, and its turns by a virtual clock.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use super::client::{Client, Stage};
-use super::disk::{BROKEN, Disk, Output, Source, WARNING};
+use super::disk::{Disk, Output, Source};
 use super::random::Random;
 use super::request::Command;
 use crate::engine::*;
@@ -45,8 +45,8 @@ pub struct Run {
     pub request: RequestId,
     pub reuse: Reuse,
     pub weight: u32,
-    may_restore: bool,
-    started_ms: u64,
+    pub may_restore: bool,
+    pub started_ms: u64,
     pub inputs_held: bool,
     /// Whether a plan has seen other inputs than the run's.
     pub is_exposed: bool,
@@ -214,142 +214,7 @@ impl Daemon {
         panic!("livelock: one turn never ends");
     }
 
-    fn perform(&mut self, action: Action) {
-        let now_ms = self.now_ms;
-        match action {
-            Action::TakeLease => {
-                let is_ours = *self.lock.get_or_insert(Holder::Daemon) == Holder::Daemon;
-                self.tell(Event::LockAnswered { is_ours });
-            }
-            Action::ProbeLock => self.tell(Event::LockAnswered { is_ours: self.lock.is_none() }),
-            Action::ReleaseLease => {
-                self.lock = None;
-                self.tell(Event::LeaseReleased);
-            }
-            Action::EnterState(state) => self.states.push((now_ms, state)),
-            Action::Admit(batch) => {
-                for request in batch {
-                    self.client_mut(request).stage = Stage::Admitted;
-                    let command = self.client(request).command.clone();
-                    if command.watches && self.client(request).pass_count == 1 {
-                        self.tell(Event::WatchBegan { request });
-                    }
-                    if command.class == Class::Native {
-                        self.start_native_rush(command, 10);
-                        self.schedule(10, Task::Finish(request));
-                    } else {
-                        self.soon(Task::Plan(request));
-                    }
-                }
-            }
-            Action::Refuse { request, refusal } => self.answer(request, Stage::Refused(refusal)),
-            Action::Look { request } => self.soon(Task::Look(request)),
-            Action::Pass { request } => self.begin_pass(request),
-            Action::Suspect { .. } => {}
-            Action::Inspect { request, step } => {
-                self.inspection_count += 1;
-                self.soon(Task::Inspect(request, step));
-            }
-            Action::Remember { key, record } => self.disk.remember(key.0, record),
-            Action::Revoke { request, step } => {
-                let operation = self.client(request).step(step).key.0;
-                self.disk.files[operation].skip_file = None;
-            }
-            Action::Start { run, request, step, may_restore } => self.start(run, request, step, may_restore),
-            Action::Resume { run } => self.pause_or_execute(run),
-            Action::Stop { run: id, .. } => {
-                let run = self.runs.get_mut(&id).unwrap();
-                if run.status.is_none() {
-                    run.is_stopped = true;
-                    self.schedule(DYING_MS, Task::Exit(id));
-                }
-            }
-            Action::Close { run: id, keep } => {
-                let Run { operation, request, reuse, .. } = self.runs[&id];
-                if keep != Keep::Nothing && reuse == Reuse::SkipFile {
-                    let client = self.client(request);
-                    let inputs = self.disk.inputs(operation, &client.sources, client.command.parameter);
-                    self.disk.write_skip_file(operation, inputs);
-                }
-                self.soon(Task::Close(id, keep));
-            }
-            Action::Attach { request, step, run, cause } => {
-                let client = self.client_mut(request);
-                client.attached.insert(client.step(step).key.0, (run, cause));
-            }
-            Action::Predict { request, step, cause } => {
-                let client = self.client_mut(request);
-                client.predicted.insert(client.step(step).key.0, cause);
-            }
-            Action::Settle { request, step, status } => {
-                let client = self.client_mut(request);
-                client.settled.insert(client.step(step).key.0, status);
-            }
-            Action::FailEarly { request } => {
-                self.client_mut(request).has_failed_early = true;
-                self.answer(request, Stage::Planned);
-            }
-            Action::Conclude { request } => {
-                self.client_mut(request).stage = Stage::Concluded;
-                self.soon(Task::Finish(request));
-            }
-            Action::Reply { request } => {
-                self.answer(request, Stage::Replied);
-                self.end_pass(request);
-            }
-        }
-    }
-
-    fn answer(&mut self, request: RequestId, stage: Stage) {
-        let client = &mut self.clients[request.0 as usize];
-        client.stage = stage;
-        client.answered_ms.get_or_insert(self.now_ms);
-    }
-
-    fn start(&mut self, id: RunId, request: RequestId, step: usize, may_restore: bool) {
-        let client = self.client(request);
-        let Step { key: OperationKey(operation), reuse, weight, .. } = *client.step(step);
-        let run = Run {
-            operation,
-            request,
-            reuse,
-            weight: weight.min(client.command.policy.parallelism).min(self.slot_count),
-            may_restore,
-            started_ms: self.now_ms,
-            inputs_held: self.inputs_hold(request, operation),
-            is_exposed: false,
-            product: None,
-            is_stopped: false,
-            is_paused: false,
-            status: None,
-            has_ended: false,
-        };
-        if !run.inputs_held {
-            self.tell(Event::InputsMoved { run: id });
-        }
-        self.runs.insert(id, run);
-        self.disk.files[operation].skip_file = None;
-        self.disk.write_output(operation, None);
-        self.pause_or_execute(id);
-    }
-
-    fn pause_or_execute(&mut self, id: RunId) {
-        let operation = self.runs[&id].operation;
-        let by_chance_ms = self.happens(15).then_some(id.0 % 4 * 7);
-        let pause_ms = self.pauses_ms.remove(&operation).or(by_chance_ms);
-        self.runs.get_mut(&id).unwrap().is_paused = pause_ms.is_some();
-        if let Some(pause_ms) = pause_ms {
-            self.tell(Event::RunPaused { run: id });
-            return self.schedule(pause_ms, Task::WantSlot(id));
-        }
-        self.starts.push((self.now_ms, operation));
-        let duration_ms = self.disk.operations[operation].duration_ms;
-        let reading_ms = self.chaos.as_mut().map_or(0, |random| random.next_u64() % duration_ms);
-        self.schedule(reading_ms, Task::Read(id));
-        self.schedule(duration_ms, Task::Exit(id));
-    }
-
-    fn inputs_hold(&self, request: RequestId, operation: usize) -> bool {
+    pub fn inputs_hold(&self, request: RequestId, operation: usize) -> bool {
         let mut projects = self.projects_read_by(operation);
         projects.all(|project| self.client(request).sources[project] == self.disk.sources[project])
     }
@@ -359,109 +224,7 @@ impl Daemon {
         below.chain([operation]).map(|it| self.disk.operations[it].project)
     }
 
-    fn complete(&mut self, task: Task) {
-        match task {
-            Task::Look(request) => self.look(request),
-            Task::Plan(request) if self.client(request).is_cancelled || self.happens(2) => {
-                self.complete(Task::Finish(request));
-            }
-            Task::Plan(request) => self.plan(request),
-            Task::Finish(request) => {
-                self.client_mut(request).stage = Stage::Finished;
-                self.tell(Event::Finished { request });
-            }
-            Task::Inspect(request, step) => {
-                let client = self.client(request);
-                let Step { key, reuse, .. } = *client.step(step);
-                let inputs = self.disk.inputs(key.0, &client.sources, client.command.parameter);
-                let evidence = self.disk.inspect(key.0, (reuse == Reuse::SkipFile).then_some(inputs));
-                self.inspection_count -= 1;
-                self.tell(Event::Inspected { key, evidence });
-            }
-            Task::WantSlot(id) if self.runs.get(&id).is_some_and(|run| run.status.is_none()) => {
-                self.tell(Event::RunWantsSlot { run: id });
-            }
-            Task::WantSlot(_) => {}
-            Task::Read(id) => {
-                let Some(run) = self.runs.get_mut(&id) else { return };
-                let parameter = self.clients[run.request.0 as usize].command.parameter;
-                run.product = Some(self.disk.execute(run.operation, parameter));
-            }
-            Task::Exit(id) if self.runs.get(&id).is_some_and(|run| run.status.is_none()) => self.exit(id),
-            Task::Exit(_) => {}
-            Task::End(id) => {
-                let run = &self.runs[&id];
-                let result = RunResult {
-                    status: run.status.unwrap(),
-                    inputs_held: run.inputs_held && self.inputs_hold(run.request, run.operation),
-                    is_reusable: run.status != Some(Status::SuccessWithWarnings),
-                    duration_ms: (self.now_ms - run.started_ms) as u32,
-                    finished_ns: self.disk.now_ns(),
-                };
-                self.runs.get_mut(&id).unwrap().has_ended = true;
-                self.tell(Event::RunEnded { run: id, result });
-            }
-            Task::Close(id, keep) => {
-                let run = self.runs.remove(&id).unwrap();
-                if keep == Keep::Everywhere && run.reuse == Reuse::Cache && !self.client(run.request).command.watches {
-                    self.check_cache_entry(&run);
-                    let client = self.client(run.request);
-                    let inputs = self.disk.all_inputs(run.operation, &client.sources, client.command.parameter);
-                    self.disk.cache.insert((run.operation, inputs), self.disk.files[run.operation].output.clone());
-                }
-                self.tell(Event::RunClosed { run: id });
-            }
-            Task::EndNativeRush(command) => {
-                self.note(&format_args!("native Rush ends {command:?}"));
-                for operation in command.run_natively(&mut self.disk) {
-                    self.tell(Event::Disturbed { key: OperationKey(operation) });
-                }
-                self.lock = None;
-                self.tell(Event::LockMayBeFree);
-            }
-        }
-    }
-
-    fn plan(&mut self, request: RequestId) {
-        let unreadable = (self.happens(2) && !self.client(request).command.watches).then_some(request.0 + 1);
-        let Command { policy, parameter, .. } = self.client(request).command;
-        let plan = self.client(request).command.plan(&self.disk, unreadable);
-        for run in self.runs.values_mut() {
-            let owner = &self.clients[run.request.0 as usize];
-            let is_seen_to_differ = |&it: &usize| {
-                let then = self.disk.inputs(it, &owner.sources, owner.command.parameter);
-                let now = self.disk.inputs(it, &self.disk.sources, parameter);
-                then.parameter == now.parameter && then != now && plan.step_of(OperationKey(it)).is_some()
-            };
-            let below = &self.disk.operations[run.operation].below;
-            run.is_exposed |= below.iter().chain([&run.operation]).any(is_seen_to_differ);
-        }
-        let client = &mut self.clients[request.0 as usize];
-        (client.stage, client.plan, client.sources) = (Stage::Planned, Some(plan.clone()), self.disk.sources.clone());
-        self.tell(Event::Planned { request, plan, policy });
-    }
-
-    fn exit(&mut self, id: RunId) {
-        let is_flaky = self.happens(3);
-        let run = &self.runs[&id];
-        let (operation, client) = (run.operation, self.client(run.request));
-        let cache_id = || (operation, self.disk.all_inputs(operation, &client.sources, client.command.parameter));
-        let entry = run.may_restore.then(|| self.disk.cache.get(&cache_id())).flatten();
-        let (status, output) = match (entry, run.product.clone()) {
-            _ if run.is_stopped => (Status::Aborted, None),
-            (Some(entry), _) => (Status::FromCache, entry.clone()),
-            (None, Some(product)) if product.inputs.source == WARNING => (Status::SuccessWithWarnings, Some(product)),
-            (None, Some(product)) if product.inputs.source != BROKEN && !is_flaky => (Status::Success, Some(product)),
-            (None, _) => (Status::Failure, None),
-        };
-        self.disk.write_output(operation, output);
-        self.runs.get_mut(&id).unwrap().status = Some(status);
-        self.apply_own_edit(operation);
-        self.tell(Event::RunExited { run: id });
-        self.soon(Task::End(id));
-    }
-
-    fn happens(&mut self, percent: usize) -> bool {
+    pub fn happens(&mut self, percent: usize) -> bool {
         self.chaos.as_mut().is_some_and(|random| random.chance(percent))
     }
 
@@ -470,7 +233,7 @@ impl Daemon {
         self.schedule(delay_ms, task);
     }
 
-    fn schedule(&mut self, delay_ms: u64, task: Task) {
+    pub fn schedule(&mut self, delay_ms: u64, task: Task) {
         self.timer_count += 1;
         self.timers.insert((self.now_ms + delay_ms, self.timer_count), task);
     }

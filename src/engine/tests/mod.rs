@@ -2,6 +2,7 @@
 //!
 //! Every rule in `checks` is enforced throughout, in the scenarios as in the simulation.
 
+mod actions;
 mod admission;
 mod checks;
 mod client;
@@ -16,5 +17,6 @@ mod scenario;
 mod sharing;
 mod simulation;
 mod slots;
+mod tasks;
 mod watch;
 mod watcher;

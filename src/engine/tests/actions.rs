@@ -1,0 +1,142 @@
+//! Plays the daemon's part in what the engine decides.
+
+use super::client::Stage;
+use super::daemon::{DYING_MS, Daemon, Holder, Run, Task};
+use crate::engine::*;
+
+impl Daemon {
+    pub fn perform(&mut self, action: Action) {
+        let now_ms = self.now_ms;
+        match action {
+            Action::TakeLease => {
+                let is_ours = *self.lock.get_or_insert(Holder::Daemon) == Holder::Daemon;
+                self.tell(Event::LockAnswered { is_ours });
+            }
+            Action::ProbeLock => self.tell(Event::LockAnswered { is_ours: self.lock.is_none() }),
+            Action::ReleaseLease => {
+                self.lock = None;
+                self.tell(Event::LeaseReleased);
+            }
+            Action::EnterState(state) => self.states.push((now_ms, state)),
+            Action::Admit(batch) => {
+                for request in batch {
+                    self.client_mut(request).stage = Stage::Admitted;
+                    let command = self.client(request).command.clone();
+                    if command.watches && self.client(request).pass_count == 1 {
+                        self.tell(Event::WatchBegan { request });
+                    }
+                    if command.class == Class::Native {
+                        self.start_native_rush(command, 10);
+                        self.schedule(10, Task::Finish(request));
+                    } else {
+                        self.soon(Task::Plan(request));
+                    }
+                }
+            }
+            Action::Refuse { request, refusal } => self.answer(request, Stage::Refused(refusal)),
+            Action::Look { request } => self.soon(Task::Look(request)),
+            Action::Pass { request } => self.begin_pass(request),
+            Action::Suspect { .. } => {}
+            Action::Inspect { request, step } => {
+                self.inspection_count += 1;
+                self.soon(Task::Inspect(request, step));
+            }
+            Action::Remember { key, record } => self.disk.remember(key.0, record),
+            Action::Revoke { request, step } => {
+                let operation = self.client(request).step(step).key.0;
+                self.disk.files[operation].skip_file = None;
+            }
+            Action::Start { run, request, step, may_restore } => self.start(run, request, step, may_restore),
+            Action::Resume { run } => self.pause_or_execute(run),
+            Action::Stop { run: id, .. } => {
+                let run = self.runs.get_mut(&id).unwrap();
+                if run.status.is_none() {
+                    run.is_stopped = true;
+                    self.schedule(DYING_MS, Task::Exit(id));
+                }
+            }
+            Action::Close { run: id, keep } => {
+                let Run { operation, request, reuse, .. } = self.runs[&id];
+                if keep != Keep::Nothing && reuse == Reuse::SkipFile {
+                    let client = self.client(request);
+                    let inputs = self.disk.inputs(operation, &client.sources, client.command.parameter);
+                    self.disk.write_skip_file(operation, inputs);
+                }
+                self.soon(Task::Close(id, keep));
+            }
+            Action::Attach { request, step, run, cause } => {
+                let client = self.client_mut(request);
+                client.attached.insert(client.step(step).key.0, (run, cause));
+            }
+            Action::Predict { request, step, cause } => {
+                let client = self.client_mut(request);
+                client.predicted.insert(client.step(step).key.0, cause);
+            }
+            Action::Settle { request, step, status } => {
+                let client = self.client_mut(request);
+                client.settled.insert(client.step(step).key.0, status);
+            }
+            Action::FailEarly { request } => {
+                self.client_mut(request).has_failed_early = true;
+                self.answer(request, Stage::Planned);
+            }
+            Action::Conclude { request } => {
+                self.client_mut(request).stage = Stage::Concluded;
+                self.soon(Task::Finish(request));
+            }
+            Action::Reply { request } => {
+                self.answer(request, Stage::Replied);
+                self.end_pass(request);
+            }
+        }
+    }
+
+    fn answer(&mut self, request: RequestId, stage: Stage) {
+        let client = &mut self.clients[request.0 as usize];
+        client.stage = stage;
+        client.answered_ms.get_or_insert(self.now_ms);
+    }
+
+    fn start(&mut self, id: RunId, request: RequestId, step: usize, may_restore: bool) {
+        let client = self.client(request);
+        let Step { key: OperationKey(operation), reuse, weight, .. } = *client.step(step);
+        let run = Run {
+            operation,
+            request,
+            reuse,
+            weight: weight.min(client.command.policy.parallelism).min(self.slot_count),
+            may_restore,
+            started_ms: self.now_ms,
+            inputs_held: self.inputs_hold(request, operation),
+            is_exposed: false,
+            product: None,
+            is_stopped: false,
+            is_paused: false,
+            status: None,
+            has_ended: false,
+        };
+        if !run.inputs_held {
+            self.tell(Event::InputsMoved { run: id });
+        }
+        self.runs.insert(id, run);
+        self.disk.files[operation].skip_file = None;
+        self.disk.write_output(operation, None);
+        self.pause_or_execute(id);
+    }
+
+    fn pause_or_execute(&mut self, id: RunId) {
+        let operation = self.runs[&id].operation;
+        let by_chance_ms = self.happens(15).then_some(id.0 % 4 * 7);
+        let pause_ms = self.pauses_ms.remove(&operation).or(by_chance_ms);
+        self.runs.get_mut(&id).unwrap().is_paused = pause_ms.is_some();
+        if let Some(pause_ms) = pause_ms {
+            self.tell(Event::RunPaused { run: id });
+            return self.schedule(pause_ms, Task::WantSlot(id));
+        }
+        self.starts.push((self.now_ms, operation));
+        let duration_ms = self.disk.operations[operation].duration_ms;
+        let reading_ms = self.chaos.as_mut().map_or(0, |random| random.next_u64() % duration_ms);
+        self.schedule(reading_ms, Task::Read(id));
+        self.schedule(duration_ms, Task::Exit(id));
+    }
+}
