@@ -63,7 +63,7 @@ fn perform(options: Options, task: Task, chronicle: &mut Chronicle) -> Result<u8
         Task::Help => print(&(HELP.to_owned() + &root.and_then(|root| repository_help(&root)).unwrap_or_default())),
         Task::CompletionScript { shell } => print(completion::script(&shell)?),
         Task::Complete { line, replaced_by_bash } => {
-            print(&completion::complete(&cwd, &line, replaced_by_bash.as_deref()))
+            print(&completion::complete(&cwd, environment.non_empty("HOME"), &line, replaced_by_bash.as_deref()))
         }
         Task::Run { kind, argv } => {
             chronicle.trace = options.trace.as_ref().map(|path| Trace::create(cwd.join(path))).transpose()?;

@@ -40,6 +40,10 @@ fn candidates_come_from_the_repository_and_start_no_daemon() {
         ("rushd-client build --to ", "@scope/app app lib tag:frontend"),
         ("rushd-client -C lib rushx t", "test:unit"),
         ("rushd-client -C lib rushx test:unit ", ""),
+        ("rushd-client -C ~/../repo/lib rushx t", "test:unit"),
+        ("rushd-client -C ~ -C ../repo/lib rushx t", "test:unit"),
+        ("rushd-client -C '~'/../repo/lib rushx t", ""),
+        ("rushd-client -C \\~/../repo/lib rushx t", ""),
         ("rushd-client -C / ", "daemon rushx"),
         ("", "add"),
     ] {
@@ -72,6 +76,7 @@ fn check_shell(shell: &str, arguments: &[&str], setup: &str) {
         ("rushd-client build --to tag:f\t", "tag:frontend"),
         ("rushd-client --trace pack\t", "package.json"),
         ("rushd-client rushx test:\t", "test:unit"),
+        ("rushd-client -C ~/../repo/lib rushx test:\t", "test:unit"),
         ("rushx-client od\t", ODD_SCRIPT),
         ("rushx-client odd\\ \t", ODD_SCRIPT),
         ("rushx-client \"od\t", ODD_SCRIPT),

@@ -9,8 +9,8 @@ pub struct Words {
 }
 
 impl Words {
-    /// Removes quotes and backslashes, and expands nothing.
-    pub fn of(line: &str) -> Self {
+    /// Removes quotes and backslashes, and expands only a bare `~` that is a word or its first folder.
+    pub fn of(line: &str, home: Option<&str>) -> Self {
         let (mut words, mut characters, mut is_in_word) = (Self::default(), line.chars(), false);
         while let Some(character) = characters.next() {
             match (words.open_quote, character) {
@@ -21,6 +21,9 @@ impl Words {
                 (None, '\'' | '"') => words.open_quote = Some(character),
                 (Some(quote), _) if quote == character => words.open_quote = None,
                 (None | Some('"'), '\\') => words.current.extend(characters.next()),
+                (None, '~') if !is_in_word && characters.as_str().starts_with(['/', ' ', '\t', '\n']) => {
+                    words.current.push_str(home.unwrap_or("~"));
+                }
                 _ => words.current.push(character),
             }
             is_in_word = true;
