@@ -21,7 +21,7 @@ use crate::protocol::{
     Terminal, TerminalRequirement, trusted_peer,
 };
 use crate::sys::descriptor::{is_same_file, terminal_columns};
-use crate::workspace::{Routine, built_in_takes_lock, is_built_in_action};
+use crate::workspace::{Routine, built_in_takes_lock, is_built_in_action, missing_root};
 
 /// Longer than a stopping daemon takes to end its children and see its clients off.
 const SUCCESSION_TIME_MAX: Duration = Duration::from_secs(15);
@@ -64,7 +64,7 @@ impl Invocation<'_> {
             };
         }
         if !is_rushx && self.root.is_none() {
-            bail!("Unable to find rush.json configuration file in or above {}", self.cwd.display());
+            return Err(missing_root(&self.cwd));
         }
         // A page of help is no reason to leave a daemon behind.
         let is_help = name.is_empty() || (!is_rushx && self.argv.iter().any(|word| word == "-h" || word == "--help"));

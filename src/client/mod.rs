@@ -28,9 +28,9 @@ use self::invocation::Invocation;
 use self::options::HELP;
 pub use self::options::{Options, Task};
 use self::trace::Trace;
-use crate::base::{Context, Environment, Result, error, now_us};
+use crate::base::{Context, Environment, Result, now_us};
 use crate::protocol::{Endpoint, InvocationKind};
-use crate::workspace::{Commands, Repository, Sources, find_root, overview};
+use crate::workspace::{Commands, Repository, Sources, find_root, missing_root, overview};
 
 /// Returns the exit code. `is_rushx` is set when the program was called through a link of that name.
 pub fn main(is_rushx: bool) -> Result<u8> {
@@ -70,8 +70,7 @@ fn perform(options: Options, task: Task, chronicle: &mut Chronicle) -> Result<u8
             Invocation { chronicle, options, kind, argv, cwd, root, environment }.run()
         }
         Task::Control(control) => {
-            let root = root
-                .ok_or_else(|| error!("Unable to find rush.json configuration file in or above {}", cwd.display()))?;
+            let root = root.ok_or_else(|| missing_root(&cwd))?;
             let endpoint = Endpoint::new(Endpoint::runtime_folder(&environment), &root);
             Controller { root: &root, endpoint, environment: &environment }.perform(&control)
         }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::protocol::wording::{counted, printable};
 use crate::protocol::{DaemonStatus, LockHolder, LockStatus, Phase, WorkspaceStatus};
+use crate::store::{Holder, HolderKind};
 use crate::sys::descriptor::terminal_columns;
 use crate::sys::local_time;
 
@@ -24,17 +25,13 @@ pub fn daemon_lines(status: &DaemonStatus) -> String {
 }
 
 fn lock_phrase(lock: &LockStatus) -> String {
-    let process = || match (lock.pid, &lock.command) {
-        (Some(pid), Some(command)) => format!(" (pid {pid}: {})", printable(command)),
-        (Some(pid), None) => format!(" (pid {pid})"),
-        _ => String::new(),
+    let kind = match lock.holder {
+        None => return "released".to_owned(),
+        Some(LockHolder::Daemon) if lock.command.is_none() => return "held by rushd".to_owned(),
+        Some(LockHolder::Daemon) => HolderKind::OtherDaemon,
+        Some(LockHolder::Native) => HolderKind::Native,
     };
-    match lock.holder {
-        None => "released".to_owned(),
-        Some(LockHolder::Daemon) if lock.command.is_none() => "held by rushd".to_owned(),
-        Some(LockHolder::Daemon) => format!("held by another rushd{}", process()),
-        Some(LockHolder::Native) => format!("held by native Rush{}", process()),
-    }
+    printable(&format!("held by {}", Holder { kind, pid: lock.pid, command: lock.command.clone() })).into_owned()
 }
 
 /// `age` is the time since the daemon sent `workspace`. Lines are wrapped or shortened to fit `columns`.

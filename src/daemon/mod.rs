@@ -57,7 +57,7 @@ use self::turn::Daemon;
 use crate::base::{Context, Environment, Result, bail, error, parse_seconds};
 use crate::protocol::Endpoint;
 use crate::sys;
-use crate::workspace::find_root;
+use crate::workspace::{find_root, missing_root};
 
 const HELP: &str = "\
 Runs the build daemon of a Rush workspace in the foreground, for a supervisor.
@@ -139,7 +139,7 @@ fn serve(options: &Options) -> Result<()> {
         return run().context(|| "the engine failed");
     }
 
-    let root = find_root(&folder).ok_or_else(|| error!("there is no rush.json in or above {}", folder.display()))?;
+    let root = find_root(&folder).ok_or_else(|| missing_root(&folder))?;
     let environment = Environment::of_this_process();
     let from_variable = environment.non_empty("RUSHD_IDLE_TIMEOUT_SECONDS");
     let from_variable = from_variable.map(|text| parse_seconds("RUSHD_IDLE_TIMEOUT_SECONDS", text)).transpose()?;

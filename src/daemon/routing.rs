@@ -17,7 +17,8 @@ use crate::protocol::wording::Palette;
 use crate::protocol::{Fallback, InvocationKind, RequestResult, RequestStart};
 use crate::reactor::{Completion, Stream};
 use crate::workspace::{
-    BackgroundProcesses, Invocation, Repository, Routine, Rushx, Script, find_root, request_environment, temp_folder,
+    BackgroundProcesses, Invocation, Repository, Routine, Rushx, Script, find_root, missing_root, request_environment,
+    temp_folder,
 };
 
 /// What a request will do once it may start.
@@ -100,7 +101,7 @@ impl Routing {
                 ready!(self.route_command(services, planner, caller, repository))?
             }
             (InvocationKind::Rush, None) => {
-                return Poll::Ready(Err(error!("Unable to find rush.json configuration file").into()));
+                return Poll::Ready(Err(missing_root(&caller.cwd).into()));
             }
         };
         if let Some(warning) = warning.filter(|_| !self.is_admitted) {

@@ -50,7 +50,7 @@ pub use help::overview;
 pub use hooks::HookEvent;
 pub use invocation::{Invocation, UsageError};
 pub use operation::Operation;
-pub use paths::{find_root, temp_folder};
+pub use paths::{find_root, missing_root, temp_folder};
 pub use projects::{Project, ProjectLoader, Projects};
 pub use refusal::Refusal as GraphError;
 pub use repository::Repository;

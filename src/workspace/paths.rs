@@ -3,12 +3,17 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::sources::Sources;
-use crate::base::Environment;
+use crate::base::{Environment, Error, error};
 
 /// The real path of the nearest folder with a rush.json. Like Rush, this never looks in `/`.
 pub fn find_root(cwd: &Path) -> Option<PathBuf> {
     let cwd = cwd.canonicalize().ok()?;
     cwd.ancestors().find(|folder| folder.parent().is_some() && folder.join("rush.json").exists()).map(Path::to_owned)
+}
+
+/// For what needs a repository, where [`find_root`] has found none.
+pub fn missing_root(cwd: &Path) -> Error {
+    error!("Unable to find rush.json configuration file in or above {}", cwd.display())
 }
 
 pub fn temp_folder(root: &Path, environment: &Environment) -> PathBuf {
