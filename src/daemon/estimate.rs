@@ -2,6 +2,9 @@
 
 use crate::engine::{Plan, Role};
 
+/// Estimates are shown in whole seconds, and a smaller overrun is only the usual scatter.
+const OVERRUN_MS_MAX: u64 = 1000;
+
 /// A script that has not ended.
 pub struct Outstanding {
     /// 0 if it never ran.
@@ -11,7 +14,8 @@ pub struct Outstanding {
 
 /// The longest chain of what is left, or all of it shared among the slots, whichever takes longer.
 ///
-/// A script without a record counts as the mean of the others. `None` if none has one, or if all are overdue.
+/// A script without a record counts as the mean of the others. `None` if none has one, if all are overdue, or
+/// if one is so far overdue that its record says nothing of its end.
 pub fn remaining_ms(plan: &Plan, slots: u32, outstanding: impl Fn(usize) -> Option<Outstanding>) -> Option<u64> {
     let steps = plan.steps.iter().enumerate();
     let scripts: Vec<_> = steps.map(|(index, step)| outstanding(index).filter(|_| step.role == Role::Script)).collect();
@@ -20,10 +24,13 @@ pub fn remaining_ms(plan: &Plan, slots: u32, outstanding: impl Fn(usize) -> Opti
 
     let (mut work_ms, mut chains_ms) = (0, Vec::with_capacity(scripts.len()));
     for (step, script) in plan.steps.iter().zip(&scripts) {
-        let own_ms = script.as_ref().map_or(0, |script| {
-            let expected_ms = if script.recorded_ms > 0 { script.recorded_ms.into() } else { mean_ms };
-            expected_ms.saturating_sub(script.spent_ms)
+        let (expected_ms, spent_ms) = script.as_ref().map_or((0, 0), |script| {
+            (if script.recorded_ms > 0 { script.recorded_ms.into() } else { mean_ms }, script.spent_ms)
         });
+        if spent_ms > expected_ms + OVERRUN_MS_MAX {
+            return None;
+        }
+        let own_ms = expected_ms.saturating_sub(spent_ms);
         work_ms += own_ms * u64::from(step.weight.min(slots));
         chains_ms.push(own_ms + step.dependencies.iter().map(|&index| chains_ms[index]).max().unwrap_or(0));
     }
@@ -68,5 +75,12 @@ mod tests {
         check(&[(&[], 100, 0), (&[0], 0, 0)], 1, Some(200));
         check(&[(&[], 0, 0)], 1, None);
         check(&[(&[], 100, 150)], 1, None);
+    }
+
+    #[test]
+    fn an_overrun_ends_the_estimate_whatever_else_remains() {
+        check(&[(&[], 100, 1100), (&[0], 200, 0)], 1, Some(200));
+        check(&[(&[], 100, 1101), (&[0], 200, 0)], 1, None);
+        check(&[(&[], 0, 1201), (&[0], 200, 0)], 1, None);
     }
 }

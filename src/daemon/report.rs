@@ -209,6 +209,10 @@ impl Report {
     }
 
     pub fn remaining_ms(&self, engine: &Engine) -> Option<u64> {
+        // Nothing here tells how long the operations of other builds will take.
+        if engine.stalled().any(|request| request == self.request()) {
+            return None;
+        }
         let (plan, now_us) = (&self.order.reading.plan, now_us());
         remaining_ms(plan, self.parallelism, |step| {
             let is_open = matches!(self.statuses[step], OperationStatus::Waiting | OperationStatus::Executing);

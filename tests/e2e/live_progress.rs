@@ -1,6 +1,10 @@
 //! The panel under a build's output, and colour.
 
-use crate::support::{Launch, Terminal, Workspace};
+use std::time::Instant;
+
+use crate::support::{Launch, PATIENCE, Terminal, Workspace};
+
+const RECORDS: &str = "common/temp/rushd/records";
 
 const DRAW: &str = "\x1b7";
 const DRAWN: &str = "\x1b8";
@@ -40,12 +44,24 @@ fn the_panel_follows_the_build_and_the_size_of_the_terminal() {
 }
 
 #[test]
-fn the_estimate_comes_from_the_last_run_and_ctrl_c_erases_it() {
-    let workspace = Workspace::new("app -> lib");
-    workspace.run("build").success();
-    let _gate = workspace.gate("lib");
+fn the_estimate_comes_from_the_last_run_until_that_is_overrun_and_ctrl_c_erases_it() {
+    let workspace = Workspace::new("app -> mid -> lib");
+    workspace.run("--no-daemon build").success();
+    let lengthen = |line: &str| {
+        let (before, after) = line.split_once(r#""durationMs":"#).unwrap();
+        let duration_ms = if line.contains("lib//") { 659_000 } else { 100 };
+        format!("{before}\"durationMs\":{duration_ms}{}\n", after.trim_start_matches(char::is_numeric))
+    };
+    workspace.write(RECORDS, workspace.read(RECORDS).lines().map(lengthen).collect::<String>());
+    let (lib, _mid) = (workspace.gate("lib"), workspace.gate("mid"));
     let mut terminal = start(&workspace, "rebuild");
-    terminal.wait_for("s left");
+    terminal.wait_for(", about 10m ");
+    lib.release();
+    terminal.wait_for("s mid");
+    let deadline = Instant::now() + PATIENCE;
+    while next_panel(&mut terminal)[0].ends_with("left") {
+        assert!(Instant::now() < deadline, "the estimate stays");
+    }
     terminal.press("\x03");
     assert_erased(&terminal.finish().exits(130).stdout);
 }
@@ -92,4 +108,22 @@ fn a_build_with_nothing_to_do_draws_nothing() {
     workspace.run("build").success();
     workspace.run("build").success();
     start(&workspace, "build").finish().success().stdout_has("nothing to do").lacks("\x1b");
+}
+
+#[test]
+fn a_build_that_waits_for_the_run_of_another_has_no_estimate() {
+    let workspace = Workspace::new("app -> lib");
+    workspace.run("build").success();
+    workspace.edit("lib");
+    let mut gate = workspace.gate("lib");
+    let other = workspace.client("build --to lib").env("UNSHARED", "1").start();
+    gate.wait_for_arrival();
+    let mut terminal = start(&workspace, "build");
+    terminal.wait_for("waiting for the operations of other builds");
+    for panel in [(); 3].map(|()| next_panel(&mut terminal)) {
+        assert!(!panel[0].ends_with("left"), "{panel:?}");
+    }
+    gate.release();
+    other.finish().success();
+    terminal.finish().success();
 }
