@@ -64,6 +64,9 @@ pub fn workspace_lines(workspace: &WorkspaceStatus, age: Duration, columns: usiz
     if workspace.scripts > 0 {
         lines.push(format!("Scripts: {} running, without the lock", workspace.scripts));
     }
+    if workspace.resting_watches > 0 {
+        lines.push(format!("Watches: {} waiting for changes, without the lock", workspace.resting_watches));
+    }
     for failed in &workspace.failed {
         let line = format!("Failed after its client left: {}, see {}", failed.name, failed.log_path);
         lines.push(printable(&line).into_owned());

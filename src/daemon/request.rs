@@ -217,6 +217,10 @@ impl Request {
         !self.is_submitted && matches!(self.stage, Stage::Performing(_))
     }
 
+    pub fn is_resting(&self) -> bool {
+        matches!(self.stage, Stage::Resting(_))
+    }
+
     pub fn is_in_client(&self) -> bool {
         matches!(self.stage, Stage::InClient)
     }

@@ -128,6 +128,7 @@ impl StatusBoard {
             queued: Names::first(NAMES_MAX, services.engine.queued().into_iter().map(|key| keys.name(key))),
             waiting_requests: services.engine.waiting().len(),
             scripts: requests.values().filter(|request| request.is_script()).count(),
+            resting_watches: requests.values().filter(|request| request.is_resting()).count(),
             failed_count: self.failed.len(),
             failed: self.failed.values().take(NAMES_MAX).cloned().collect(),
         }

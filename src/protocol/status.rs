@@ -28,6 +28,8 @@ pub struct WorkspaceStatus {
     pub queued: Names,
     pub waiting_requests: usize,
     pub scripts: usize,
+    #[serde(default)]
+    pub resting_watches: usize,
     /// Operations that failed after their client had left, and have not run since.
     #[serde(default)]
     pub failed_count: usize,

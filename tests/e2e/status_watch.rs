@@ -74,3 +74,23 @@ fn a_long_wait_is_never_silent_on_a_pipe() {
     holder.finish().success();
     waiter.finish().success();
 }
+
+#[test]
+fn a_watch_is_shown_while_it_rests() {
+    let workspace = Workspace::new("lib");
+    let mut watch = workspace.start("build --watch");
+    watch.wait_for_stderr("waiting for changes");
+    workspace.run("daemon status").stdout_has("Workspace: idle").stdout_has("Watches: 1 waiting for changes");
+    let mut status = workspace.watch_status();
+    let mut wait_for_count = |count: usize| status.wait_until(|status| status["workspace"]["restingWatches"] == count);
+    wait_for_count(1);
+
+    let gate = workspace.gate("lib");
+    workspace.edit("lib");
+    wait_for_count(0);
+    gate.release();
+    wait_for_count(1);
+    drop(watch);
+    wait_for_count(0);
+    workspace.run("daemon status").lacks("Watches");
+}
