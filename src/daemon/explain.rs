@@ -22,6 +22,8 @@ pub struct Explainer {
 /// What the disk tells of an operation's last success.
 struct Traces {
     origin: Option<Origin>,
+    /// Known even without an origin.
+    had_other_inputs: bool,
     missing_folders: Vec<String>,
 }
 
@@ -44,7 +46,11 @@ impl Explainer {
             origin.get_or_insert_with(|| Origin::of(reading, step)).amend(found);
         }
         let missing = records.output_folders(planned.key).iter().filter(|name| !folder.join(name).exists());
-        Traces { origin, missing_folders: missing.cloned().collect() }
+        Traces {
+            origin,
+            had_other_inputs: records.had_other_inputs(planned),
+            missing_folders: missing.cloned().collect(),
+        }
     }
 
     pub fn explain(&mut self, services: &Services, records: &Records, step: usize, cause: Cause) -> String {
@@ -68,7 +74,7 @@ impl Explainer {
             }
             Cause::Record(standing) => match (self.change(step, &traces, None), standing) {
                 (Some(change), Standing::NeverBuilt | Standing::ChangedByNativeRush | Standing::Revoked) => change,
-                (Some(change), _) => format!("{}, and {change}", self.flaw(step, &traces, standing)),
+                (Some(change), _) => format!("{change}, and {}", self.flaw(step, &traces, standing)),
                 (None, _) => self.flaw(step, &traces, standing),
             },
         };
@@ -97,7 +103,10 @@ impl Explainer {
     /// What differs since the last success. `newer` is a dependency that is known to have been built since.
     fn change(&mut self, step: usize, traces: &Traces, newer: Option<usize>) -> Option<String> {
         let now = Origin::of(&self.reading, step);
-        let then = traces.origin.as_ref().unwrap_or(&now);
+        let then = match &traces.origin {
+            None if traces.had_other_inputs => return Some("its inputs changed".to_owned()),
+            origin => origin.as_ref().unwrap_or(&now),
+        };
         let differences = now.differences_from(then);
         if !differences.is_empty() {
             return Some(list(differences.iter()));

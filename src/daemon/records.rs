@@ -12,7 +12,7 @@ use super::origin::Origin;
 use super::reading::Reading;
 use super::services::Services;
 use crate::base::{Digest, FileStamp, Result};
-use crate::engine::{Event, Evidence, OperationKey, Record, Reuse, Standing};
+use crate::engine::{Event, Evidence, OperationKey, Record, Reuse, Standing, Step};
 use crate::inputs::{GuardId, Survey};
 use crate::store::{Journal, origin_file, skip_file};
 
@@ -48,6 +48,8 @@ struct Proof {
     outputs: Digest,
     /// The output folders that existed.
     folders: Vec<String>,
+    /// The end of the fingerprint of the inputs, which a void record forgets. It only explains.
+    inputs: Option<u32>,
 }
 
 struct Inspection {
@@ -125,6 +127,11 @@ impl Records {
 
     pub fn origin(&self, services: &Services, key: OperationKey) -> Option<Origin> {
         origin_file::read(&services.lock.temp_folder, self.keys.text(key))
+    }
+
+    /// Whether the operation is known to have had other inputs when it was last recorded.
+    pub fn had_other_inputs(&self, step: &Step) -> bool {
+        self.proofs.get(&step.key).and_then(|proof| proof.inputs).is_some_and(|then| then != step.inputs.0 as u32)
     }
 
     /// The output folders that the operation had when it was last recorded.
@@ -264,7 +271,7 @@ impl Proof {
     fn new(reading: &Reading, step: usize, skip_file: Option<FileStamp>, survey: &Survey) -> Self {
         let declared = reading.blueprint.operation(step).settings.output_folders().iter().zip(&survey.present);
         let folders = declared.filter(|(_, is_present)| **is_present).map(|(folder, _)| folder.clone()).collect();
-        Self { skip_file, outputs: survey.digest, folders }
+        Self { skip_file, outputs: survey.digest, folders, inputs: Some(reading.plan.steps[step].inputs.0 as u32) }
     }
 }
 
