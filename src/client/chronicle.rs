@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::events::{Event, FORMAT_VERSION, status_name, stream_name};
 use super::trace::{Slice, SliceKind, Trace};
 use crate::base::{Result, TextNormalizer, now_us};
-use crate::protocol::{Finished, OperationStatus, Progress};
+use crate::protocol::{Finished, OperationStatus, Progress, Prospect, WatchNews};
 use crate::reactor::Stream;
 
 /// The end of the year 9999, past which RFC 3339 has no timestamp.
@@ -32,6 +32,9 @@ pub struct Chronicle {
     /// When each running operation started.
     running: BTreeMap<Rc<str>, u64>,
     unfinished_count: usize,
+    pass_count: u64,
+    /// Set during a pass of a watch.
+    pass_start_us: Option<u64>,
     /// For stdout and stderr, by operation.
     texts: BTreeMap<Option<String>, [TextNormalizer; 2]>,
 }
@@ -113,14 +116,40 @@ impl Chronicle {
                 self.add(&Event::OperationStart { operation: operation_id, cause: cause.as_deref() });
             }
             Progress::Finished(finished) => self.finish(finished),
-            Progress::Predicted { operation_id, cause, is_cached } => {
-                self.add(&Event::WouldRun { operation: operation_id, cause, cached: *is_cached })
+            Progress::Predicted { operation_id, cause, prospect } => {
+                self.add(&Event::WouldRun { operation: operation_id, cause, cached: *prospect == Prospect::Restore })
             }
             Progress::Concluded {} => {
                 let unfinished_count = self.unfinished_count;
                 self.leave_running();
                 self.add(&Event::PlanEnd { unfinished_count });
             }
+            Progress::Watch(news) => self.follow_watch(news),
+        }
+    }
+
+    fn follow_watch(&mut self, news: &WatchNews) {
+        match news {
+            WatchNews::PassStarted { cause } => {
+                (self.pass_count, self.pass_start_us) = (self.pass_count + 1, Some(self.time_us));
+                self.add(&Event::PassStart { pass: self.pass_count, cause: cause.as_deref() });
+            }
+            WatchNews::PassEnded { has_succeeded: true, .. } => self.rest(OperationStatus::Success, None),
+            WatchNews::PassEnded { has_succeeded: false, .. } => self.rest(OperationStatus::Failure, None),
+            WatchNews::PassUnplanned { error } => self.rest(OperationStatus::Failure, Some(error)),
+            WatchNews::Notice { message } => self.add(&Event::Notice { message }),
+        }
+    }
+
+    fn rest(&mut self, status: OperationStatus, error: Option<&str>) {
+        self.end_pass(status, error);
+        self.add(&Event::WatchRest);
+    }
+
+    fn end_pass(&mut self, status: OperationStatus, error: Option<&str>) {
+        if let Some(start_us) = self.pass_start_us.take() {
+            let duration_ms = self.time_us.saturating_sub(start_us) / 1000;
+            self.add(&Event::PassEnd { pass: self.pass_count, status: status_name(status), duration_ms, error });
         }
     }
 
@@ -175,6 +204,7 @@ impl Chronicle {
         self.resume();
         self.leave_running();
         self.finish_output(None);
+        self.end_pass(OperationStatus::Aborted, None);
         self.add_slice(&command, SliceKind::Command, start_us, self.time_us);
         let written = self.trace.take().map_or(Ok(()), Trace::write);
         let exit_code = match outcome.and_then(|exit_code| written.map(|()| exit_code)) {

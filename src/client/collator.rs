@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::console::Console;
 use crate::base::TextNormalizer;
 use crate::protocol::wording::{Color, Palette, printable, status_color};
-use crate::protocol::{Finished, Frame, Inbox, OperationStatus, Progress};
+use crate::protocol::{Finished, Frame, Inbox, OperationStatus, Progress, Prospect};
 use crate::reactor::{Backlog, Stream};
 
 pub struct Collator {
@@ -50,12 +50,18 @@ impl Collator {
             Progress::Started { operation_id, cause } => {
                 self.blocks.push(Block::new(operation_id.clone(), self.palette));
                 if let Some(cause) = cause {
-                    self.show(console, &operation_id, Stream::Stdout, format!("Runs because {cause}.\n").as_bytes())?;
+                    // Whether it runs or is restored may not be known until a remote cache has answered.
+                    let line = format!("Cannot be skipped because {cause}.\n");
+                    self.show(console, &operation_id, Stream::Stdout, line.as_bytes())?;
                 }
             }
             Progress::Finished(finished) => self.finish(console, finished)?,
-            Progress::Predicted { operation_id, cause, is_cached } => {
-                let act = if is_cached { "be restored from the build cache" } else { "run" };
+            Progress::Predicted { operation_id, cause, prospect } => {
+                let act = match prospect {
+                    Prospect::Run => "run",
+                    Prospect::Restore => "be restored from the build cache",
+                    Prospect::RunOrDownload => "run, or be restored from the remote cache,",
+                };
                 let line = format!("{operation_id} would {act} because {cause}.");
                 console.print(Stream::Stdout, format_args!("{}\n", printable(&line)));
             }
@@ -65,6 +71,7 @@ impl Collator {
                 }
                 self.pass_the_turn(console)?;
             }
+            Progress::Watch(news) => console.print(Stream::Stderr, format_args!("{}", news.lines(self.palette))),
         }
         Ok(())
     }

@@ -49,6 +49,19 @@ pub enum Event<'a> {
     PlanEnd {
         unfinished_count: usize,
     },
+    PassStart {
+        pass: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cause: Option<&'a str>,
+    },
+    PassEnd {
+        pass: u64,
+        status: &'static str,
+        duration_ms: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<&'a str>,
+    },
+    WatchRest,
     Output {
         #[serde(skip_serializing_if = "Option::is_none")]
         operation: Option<&'a str>,

@@ -17,8 +17,8 @@ use super::reading::{Reading, Strategy};
 use super::report::Report;
 use super::services::Services;
 use crate::engine::{Event, Policy};
-use crate::protocol::RequestResult;
 use crate::protocol::wording::printable;
+use crate::protocol::{Progress, RequestResult, WatchNews};
 use crate::reactor::{Completion, Stream};
 use crate::workspace::{GraphError, HookEvent, Routine};
 
@@ -31,6 +31,7 @@ pub struct BuildRequest {
     pub explainer: Option<Explainer>,
     stage: Stage,
     admitted_at: Instant,
+    is_later_pass: bool,
 }
 
 enum Stage {
@@ -46,7 +47,7 @@ enum Stage {
 impl BuildRequest {
     pub fn new(caller: Rc<Caller>, parsed: ParsedBuild, is_later_pass: bool) -> Self {
         let (stage, admitted_at) = (Stage::Over(None), Instant::now());
-        let mut request = Self { caller, parsed, reading: None, explainer: None, stage, admitted_at };
+        let mut request = Self { caller, parsed, reading: None, explainer: None, stage, admitted_at, is_later_pass };
         let has_hooks = request.runs_hooks(HookEvent::PreRushBuild) && !is_later_pass;
         request.stage = if has_hooks { Stage::Surveying } else { Stage::Preparing }(Preparation::default());
         request
@@ -153,6 +154,10 @@ impl BuildRequest {
             reading,
             environment: Default::default(),
         });
+        // Only a plan makes a watch certain. A later pass is announced as soon as it is due.
+        if self.parsed.build.watch && !self.is_later_pass && !policy.is_dry_run {
+            services.clients.report(request, Progress::Watch(WatchNews::PassStarted { cause: None }));
+        }
         let report = Report::open(&mut services.clients, order, policy.parallelism);
         for notice in notices {
             log::info!("{notice}");

@@ -74,7 +74,9 @@ impl PlainReporter {
                 operation_ids.into_iter().flat_map(|name| self.finish(&Finished::without_run(name, status))).collect()
             }
             Progress::Finished(finished) => self.finish(&finished),
-            Progress::Planned { .. } | Progress::Predicted { .. } | Progress::Concluded {} => Vec::new(),
+            Progress::Planned { .. } | Progress::Predicted { .. } | Progress::Concluded {} | Progress::Watch(_) => {
+                Vec::new()
+            }
         }
     }
 

@@ -14,9 +14,10 @@ use super::timeline::{Bar, chart};
 use crate::base::{TextNormalizer, now_us};
 use crate::engine::{Engine, RequestId, Status};
 use crate::protocol::wording::{Color, counted, elapsed, printable, status_color};
-use crate::protocol::{self, Finished, Names, OperationResult, OperationStatus, Progress, RequestResult};
+use crate::protocol::{self, Finished, Names, OperationResult, OperationStatus, Progress, Prospect, RequestResult};
 use crate::reactor::Stream;
 use crate::store::cache;
+use crate::workspace::CacheProvider;
 
 /// Keeps one message far below the frame limit.
 const PASSED_PER_MESSAGE_MAX: usize = 2000;
@@ -46,6 +47,8 @@ pub struct Report {
     /// When each run began for this request. For a timeline, also when a step was found to need none.
     started_us: HashMap<usize, u64>,
     restorable_count: usize,
+    /// Whether a remote cache might spare a run that a dry run has predicted.
+    may_download: bool,
 }
 
 impl Report {
@@ -71,6 +74,7 @@ impl Report {
             passed: Vec::new(),
             predicted_count: 0,
             restorable_count: 0,
+            may_download: false,
             parallelism,
             started_us: HashMap::new(),
         }
@@ -105,9 +109,16 @@ impl Report {
     pub fn predicted(&mut self, clients: &mut Clients, step: usize, cause: String) {
         self.predicted_count += 1;
         let entry = self.order.reading.cache_entry(step).filter(|_| self.order.build.command.incremental);
-        let is_cached = entry.is_some_and(|(configuration, id)| cache::contains(&configuration.folder, &id));
-        self.restorable_count += usize::from(is_cached);
-        self.send(clients, Progress::Predicted { operation_id: self.order.name(step).clone(), cause, is_cached });
+        let prospect = match entry {
+            Some((configuration, id)) if cache::contains(&configuration.folder, &id) => Prospect::Restore,
+            Some((configuration, _)) if !matches!(configuration.provider, CacheProvider::LocalOnly) => {
+                Prospect::RunOrDownload
+            }
+            _ => Prospect::Run,
+        };
+        self.restorable_count += usize::from(prospect == Prospect::Restore);
+        self.may_download |= prospect == Prospect::RunOrDownload;
+        self.send(clients, Progress::Predicted { operation_id: self.order.name(step).clone(), cause, prospect });
     }
 
     pub fn settled(&mut self, clients: &mut Clients, step: usize, settled: Status) {
@@ -182,7 +193,8 @@ impl Report {
             if self.restorable_count > 0 {
                 let _ = write!(line, ", and {} would be restored", self.restorable_count);
             }
-            clients.print(request, Stream::Stdout, line + ".\n");
+            line += if self.may_download { ". The remote cache was not asked.\n" } else { ".\n" };
+            clients.print(request, Stream::Stdout, line);
             return result;
         }
         if self.order.build.timeline {

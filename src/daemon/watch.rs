@@ -14,7 +14,8 @@ use super::reading::Reading;
 use super::services::Services;
 use crate::base::Digest;
 use crate::engine::{Event, Fingerprint, Step};
-use crate::protocol::wording::{Color, counted, elapsed, printable};
+use crate::protocol::wording::elapsed;
+use crate::protocol::{Progress, WatchNews};
 use crate::reactor::Stream;
 
 pub struct Watch {
@@ -47,23 +48,25 @@ impl Watch {
         ending: Ending,
     ) -> Self {
         let request = caller.request;
+        let has_succeeded = matches!(&ending, Ending::Result(result) if result.exit_code == 0);
         let built = reading.ok_or_else(|| complaint(ending));
-        let awaited = match &built {
-            Ok(reading) => format!("changes to {}", counted(reading.blueprint.graph.selected_projects, "project")),
-            Err(complaint) => {
-                let line = caller.palette.paint(Color::Red, format!("ERROR: {}", printable(complaint)));
-                services.clients.print(request, Stream::Stderr, format!("{line}\n"));
-                "this to be mended".to_owned()
+        let news = match &built {
+            Ok(reading) => {
+                WatchNews::PassEnded { has_succeeded, project_count: reading.blueprint.graph.selected_projects }
             }
+            Err(complaint) => WatchNews::PassUnplanned { error: complaint.clone() },
         };
         services.tell(Event::PassEnded { request, debounce: parsed.build.command.watch_debounce });
         let watch = Self { caller, parsed, built, look: None, findings: BTreeMap::new() };
-        watch.say(services, &format!("waiting for {awaited}. Press Ctrl+C to stop."));
+        watch.say(services, news);
         watch
     }
 
-    fn say(&self, services: &mut Services, text: &str) {
-        services.clients.print(self.caller.request, Stream::Stderr, format!("rushd: {}\n", printable(text)));
+    fn say(&self, services: &mut Services, news: WatchNews) {
+        match self.caller.peer.is_extended {
+            true => services.clients.report(self.caller.request, Progress::Watch(news)),
+            false => services.clients.print(self.caller.request, Stream::Stderr, news.lines(self.caller.palette)),
+        }
     }
 
     pub fn begin_look(&mut self) {
@@ -96,15 +99,16 @@ impl Watch {
                     .to_owned()
             }
         };
-        self.say(services, &format!("{words} during each of the last passes, so {consequence}."));
+        let message = format!("{words} during each of the last passes, so {consequence}.");
+        self.say(services, WatchNews::Notice { message });
     }
 
     /// Says why a pass is due, and returns what it builds.
     pub fn announce_pass(&self, services: &mut Services) -> ParsedBuild {
         let mut words: Vec<_> = self.findings.values().map(|finding| &finding.words).collect();
         words.sort();
-        let reason = if words.is_empty() { "files changed under the last build".into() } else { list(words.iter()) };
-        self.say(services, &format!("building again, because {reason}."));
+        let cause = if words.is_empty() { "files changed under the last build".into() } else { list(words.iter()) };
+        self.say(services, WatchNews::PassStarted { cause: Some(cause) });
         self.parsed.clone()
     }
 }

@@ -12,5 +12,5 @@ pub use endpoint::{Claim, Endpoint, trusted_peer};
 pub use event::{Event, EventSequence};
 pub use frame::{Fault, Frame, Inbox};
 pub use message::*;
-pub use progress::{Finished, OperationStatus, Progress};
+pub use progress::{Finished, OperationStatus, Progress, Prospect, WatchNews};
 pub use status::{DaemonStatus, FailedOperation, LockHolder, LockStatus, Names, Phase, WorkspaceStatus};

@@ -28,11 +28,44 @@ pub enum Progress {
     Predicted {
         operation_id: Rc<str>,
         cause: String,
-        /// Whether the local build cache would restore it instead.
-        is_cached: bool,
+        prospect: Prospect,
     },
     /// No more is said of any operation. The summary follows.
     Concluded {},
+    Watch(WatchNews),
+}
+
+/// What would become of an operation that cannot be skipped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Prospect {
+    Run,
+    /// The local build cache has it.
+    Restore,
+    /// A dry run does not ask the remote cache.
+    RunOrDownload,
+}
+
+/// What a watch says around its passes.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum WatchNews {
+    /// The first pass has no cause.
+    PassStarted {
+        cause: Option<String>,
+    },
+    /// The pass has come to its end, and the watch rests.
+    PassEnded {
+        has_succeeded: bool,
+        project_count: usize,
+    },
+    /// The pass had nothing that it could build, and the watch rests.
+    PassUnplanned {
+        error: String,
+    },
+    Notice {
+        message: String,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use super::progress::{Finished, OperationStatus};
+use super::progress::{Finished, OperationStatus, WatchNews};
 use crate::reactor::Stream;
 
 const RULE_COLUMNS: usize = 79;
@@ -116,6 +116,26 @@ impl Finished {
             }
         });
         (if is_bad { Stream::Stderr } else { Stream::Stdout }, line)
+    }
+}
+
+impl WatchNews {
+    /// Whole lines for stderr, or nothing.
+    pub fn lines(&self, palette: Palette) -> String {
+        let say = |text: &str| format!("rushd: {}\n", printable(text));
+        let rest = |awaited: &str| say(&format!("waiting for {awaited}. Press Ctrl+C to stop."));
+        match self {
+            Self::PassStarted { cause: None } => String::new(),
+            Self::PassStarted { cause: Some(cause) } => say(&format!("building again, because {cause}.")),
+            Self::PassEnded { project_count, .. } => {
+                rest(&format!("changes to {}", counted(*project_count, "project")))
+            }
+            Self::PassUnplanned { error } => {
+                let line = palette.paint(Color::Red, format!("ERROR: {}", printable(error)));
+                format!("{line}\n{}", rest("this to be mended"))
+            }
+            Self::Notice { message } => say(message),
+        }
     }
 }
 

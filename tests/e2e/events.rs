@@ -161,3 +161,42 @@ fn the_timeline_comes_before_the_summary_in_the_layout_of_rush() {
     assert!(rest.starts_with("LEGEND:") && rest.contains("BY PHASE:\n             build "), "{output}");
     assert!(rest.contains("FAILURE: 1 operation"), "{output}");
 }
+
+#[test]
+fn the_passes_of_a_watch_are_in_the_events_and_the_trace() {
+    let workspace = Workspace::new("lib");
+    let mut watch = workspace.start("--json --trace ../trace.json build --watch");
+    let rest = r#""type":"watchRest""#;
+    watch.wait_for_stdout(rest);
+    workspace.set_behaviour("lib", "exit 1");
+    workspace.save("lib/src/main.txt", "wrong");
+    watch.wait_for_stdout(rest);
+    let package = workspace.read("lib/package.json");
+    workspace.save("lib/package.json", "{ broken");
+    watch.wait_for_stdout(rest);
+    let mut gate = workspace.gate("lib");
+    workspace.save("lib/package.json", &package);
+    gate.wait_for_arrival();
+    watch.signal(Signal::SIGINT);
+
+    let output = watch.finish().exits(130).lacks("rushd: ");
+    let all = events(&output);
+    let kinds: Vec<_> = all.iter().map(|it| it["type"].as_str().unwrap()).filter(|&kind| kind != "output").collect();
+    let pass = "passStart plan operationStart operationEnd planEnd passEnd";
+    let expected = format!("start {pass} watchRest {pass} watchRest passStart passEnd watchRest {pass} end");
+    assert_eq!(kinds.join(" "), expected);
+    assert_eq!(pick(&all, "passStart", "pass"), [1, 2, 3, 4]);
+    assert_eq!(pick(&all, "passEnd", "pass"), [1, 2, 3, 4]);
+    assert_eq!(pick(&all, "passStart", "cause")[..2], [Value::Null, json!("lib/src/main.txt changed")]);
+    assert_eq!(pick(&all, "passEnd", "status"), ["success", "failure", "failure", "aborted"]);
+    assert!(pick(&all, "passEnd", "error")[2].as_str().unwrap().contains("lib/package.json"), "{output}");
+    let statuses: Vec<_> = slices(&workspace, "operation").iter().map(|it| it["args"]["status"].clone()).collect();
+    assert_eq!(statuses, ["success", "failure", "aborted"]);
+}
+
+#[test]
+fn what_never_becomes_a_watch_has_no_pass() {
+    let workspace = Workspace::new("lib");
+    events(&workspace.run("--json --dry-run build --watch").success().lacks("passStart").lacks("passEnd"));
+    events(&workspace.run("--json build --watch --to nobody").exits(1).lacks("passStart").lacks("passEnd"));
+}

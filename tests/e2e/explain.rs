@@ -130,3 +130,49 @@ fn a_dry_run_does_not_wait_for_an_exclusive_command() {
     gate.release();
     rebuild.finish().success();
 }
+
+#[test]
+fn a_change_comes_before_what_is_wrong_with_the_last_run() {
+    for has_cache in [false, true] {
+        let workspace = Workspace::builder("lib").cache(has_cache).create();
+        workspace.run("build").success();
+        workspace.set_behaviour("lib", "exit 1");
+        workspace.run("rebuild").exits(1);
+        workspace.set_behaviour("lib", "");
+        workspace.edit("lib");
+        let cause = "lib/src/main.txt changed, and its last run failed, was cancelled, or had its inputs change";
+        check(&workspace, "build", &[cause]);
+    }
+}
+
+#[test]
+fn damaged_outputs_do_not_hide_a_change_even_without_an_origin() {
+    for (has_cache, change) in [(false, "lib/src/main.txt changed"), (true, "its inputs changed")] {
+        let workspace = Workspace::builder("lib").cache(has_cache).create();
+        workspace.run("build").success();
+        let damage = || ["common/temp/rushd/origins", "lib/dist"].map(|folder| workspace.remove(folder));
+        damage();
+        check(&workspace, "build", &["its output folder dist is missing"]);
+        damage();
+        workspace.edit("lib");
+        check(&workspace, "build", &[&format!("{change}, and its output folder dist is missing")]);
+    }
+}
+
+#[test]
+fn what_may_be_restored_is_not_said_to_run() {
+    let workspace = Workspace::builder("lib").cache(true).create();
+    workspace.run("build").success();
+    workspace.remove("lib/dist");
+    let lines = "Cannot be skipped because its output folder dist is missing.\n\"lib\" was restored";
+    workspace.run("--explain build").success().stdout_has(lines);
+
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    workspace.edit_json("common/config/rush/build-cache.json", |cache| {
+        cache["cacheProvider"] = "http".into();
+        cache["httpConfiguration"] = json!({ "url": format!("http://{}/", server.local_addr().unwrap()) });
+    });
+    workspace.edit("lib");
+    let output = workspace.run("--dry-run build").success().stdout_has("The remote cache was not asked.");
+    output.stdout_has("lib would run, or be restored from the remote cache, because lib/src/main.txt changed.");
+}

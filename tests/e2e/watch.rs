@@ -3,7 +3,8 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Builder, Process, Workspace};
+use crate::support::inspection::wait_for_death;
+use crate::support::{Builder, Launch, Process, Workspace};
 
 const COMMAND_LINE: &str = "common/config/rush/command-line.json";
 
@@ -27,12 +28,6 @@ fn phased(graph: &str) -> Builder {
 fn check_pass(workspace: &Workspace, watch: &mut Process, expected: &[&str]) {
     watch.wait_for_stderr("rushd: waiting for changes");
     assert_eq!(workspace.take_ran(), expected);
-}
-
-/// Replaces the file in one step, so that no pass can see half of it.
-fn save(workspace: &Workspace, path: &str, content: &str) {
-    workspace.write("../saved", content);
-    std::fs::rename(workspace.path("../saved"), workspace.path(path)).unwrap();
 }
 
 #[test]
@@ -61,7 +56,7 @@ fn a_pass_merges_with_a_build_and_ends_on_an_interrupt() {
     let mut watch = workspace.start("test --watch");
     check_pass(&workspace, &mut watch, &["lib:build"]);
     let mut gate = workspace.gate("lib:build");
-    save(&workspace, "lib/src/main.txt", "new");
+    workspace.save("lib/src/main.txt", "new");
     gate.wait_for_arrival();
     let mut build = workspace.start("--explain build");
     build.wait_for_stdout("because lib/src/main.txt changed.");
@@ -78,7 +73,7 @@ fn an_edit_during_a_pass_is_built_by_the_next() {
     let mut gate = workspace.gate("lib:build");
     let mut watch = workspace.start("--no-daemon build --watch");
     gate.wait_for_arrival();
-    save(&workspace, "lib/src/main.txt", "new");
+    workspace.save("lib/src/main.txt", "new");
     gate.release();
     watch.wait_for_stderr("building again");
     check_pass(&workspace, &mut watch, &["lib:build", "lib:build"]);
@@ -92,19 +87,18 @@ fn a_watch_outlasts_failures_and_broken_configuration() {
     let mut watch = workspace.start("--fail-early build --watch");
     check_pass(&workspace, &mut watch, &["lib:build"]);
     workspace.set_behaviour("lib:build", "");
-    save(&workspace, "lib/src/main.txt", "mended");
+    workspace.save("lib/src/main.txt", "mended");
     check_pass(&workspace, &mut watch, &["lib:build", "app:build"]);
 
     for path in ["rush.json", COMMAND_LINE, "app/package.json"] {
         let content = workspace.read(path);
-        save(&workspace, path, "{ broken");
+        workspace.save(path, "{ broken");
         assert!(watch.wait_for_stderr("ERROR").contains(path));
         watch.wait_for_stderr("waiting for this to be mended");
-        save(&workspace, path, &content);
+        workspace.save(path, &content);
         check_pass(&workspace, &mut watch, &[]);
     }
-    save(
-        &workspace,
+    workspace.save(
         COMMAND_LINE,
         &workspace.read(COMMAND_LINE).replace("\"watchPhases\": [", "\"watchPhases\": [\"_phase:test\","),
     );
@@ -126,7 +120,7 @@ fn rewriting_an_input_as_it_was_brings_no_pass() {
     let mut watch = workspace.start("build --watch");
     watch.wait_for_stderr("waiting for changes");
     workspace.run("build").success().stdout_has("nothing to do");
-    save(&workspace, "other/src/new.txt", "");
+    workspace.save("other/src/new.txt", "");
     assert_eq!(watch.wait_for_stderr("building again"), "rushd: building again, because other/src/new.txt was added.");
 }
 
@@ -140,7 +134,7 @@ fn a_build_that_always_changes_an_input_is_not_repeated_for_ever() {
         assert_eq!(workspace.take_ran().len(), 6);
 
         workspace.set_behaviour("lib:build", "");
-        save(&workspace, "lib/package.json", &(workspace.read("lib/package.json") + "\n"));
+        workspace.save("lib/package.json", &(workspace.read("lib/package.json") + "\n"));
         check_pass(&workspace, &mut watch, &["lib:build"]);
     }
 }
@@ -153,7 +147,7 @@ fn an_input_that_inotify_cannot_see_is_polled() {
     let mut watch = workspace.start("build --watch");
     check_pass(&workspace, &mut watch, &["lib:build"]);
     for content in ["new", "newer"] {
-        save(&workspace, "../outside.txt", content);
+        workspace.save("../outside.txt", content);
         check_pass(&workspace, &mut watch, &["lib:build"]);
     }
 }
@@ -168,7 +162,7 @@ fn incremental_scripts_hooks_and_the_cache_follow_rush() {
             .create();
         let mut watch = workspace.start("build --watch");
         check_pass(&workspace, &mut watch, &["pre", "lib:build"]);
-        save(&workspace, "lib/src/main.txt", "new");
+        workspace.save("lib/src/main.txt", "new");
         check_pass(&workspace, &mut watch, &["again"]);
         assert!(!workspace.exists("common/temp/build-cache"));
 
@@ -192,4 +186,43 @@ fn watch_for_changes_repeats_only_what_changed() {
 
     workspace.run("daemon stop").success();
     watch.finish().exits(1).stderr_has("daemon stop");
+}
+
+#[test]
+fn a_tool_hears_that_passes_are_put_off() {
+    let workspace = phased("lib").create();
+    workspace.set_behaviour("lib:build", "echo more >> src/main.txt");
+    let line = workspace.start("--json build --watch").wait_for_stdout("starts no further one");
+    assert!(line.starts_with(r#"{"type":"notice","message":"lib/src/main.txt changed"#), "{line}");
+}
+
+/// The default debounce is far longer than this timeout, so the daemon has outlived it by the second pass.
+#[test]
+fn a_resting_watch_keeps_the_daemon_from_its_idle_exit() {
+    let workspace = Workspace::new("lib");
+    let mut watch = workspace.client("build --watch").env("RUSHD_IDLE_TIMEOUT_SECONDS", "0.003").start();
+    check_pass(&workspace, &mut watch, &["lib"]);
+    let daemon = workspace.daemon_pid();
+    workspace.edit("lib");
+    check_pass(&workspace, &mut watch, &["lib"]);
+    assert_eq!(workspace.daemon_pid(), daemon);
+    watch.signal(Signal::SIGINT);
+    watch.finish().exits(130);
+    wait_for_death(daemon);
+}
+
+/// A new daemon plans before it watches any folder that has no tracked file.
+#[test]
+fn a_watch_that_begins_before_the_first_walk_is_done_misses_no_edit() {
+    let workspace = phased("lib").create();
+    workspace.write("lib/src/untracked/file.txt", "old");
+    let mut gate = workspace.gate("lib:build");
+    let mut watch = workspace.start("build --watch");
+    gate.wait_for_arrival();
+    workspace.write("lib/src/untracked/file.txt", "new");
+    gate.release();
+    watch.wait_for_stderr("building again, because lib/src/untracked/file.txt changed.");
+    check_pass(&workspace, &mut watch, &["lib:build", "lib:build"]);
+    workspace.save("lib/src/untracked/file.txt", "newer");
+    check_pass(&workspace, &mut watch, &["lib:build"]);
 }

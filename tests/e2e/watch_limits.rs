@@ -3,7 +3,9 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::support::{Launch, Workspace};
+use nix::sys::signal::Signal;
+
+use crate::support::{CLIENT, Launch, Process, Workspace};
 
 /// The number of watches of each inotify instance.
 fn watch_counts(workspace: &Workspace) -> Vec<usize> {
@@ -44,18 +46,42 @@ fn outputs_that_no_watch_reaches_are_checked_on_every_request() {
     workspace.check_build(&["app", "lib"]);
 }
 
+const LIMITS: [(&str, usize); 3] = [("watches", 0), ("watches", 6), ("instances", 0)];
+
+/// Runs a script, whose `$0` is the client, in a namespace of its own that has this limit of inotify.
+fn start_limited(workspace: &Workspace, limit: &str, value: usize, script: &str) -> Process {
+    let script = format!("echo {value} >/proc/sys/user/max_inotify_{limit} || exit; {script}");
+    workspace.command("unshare").args(["-Ur", "sh", "-c", &script, CLIENT]).start_with_input()
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_watch_polls_at_the_limits_of_inotify() {
+    for (limit, value) in LIMITS {
+        let workspace = Workspace::new("app -> lib");
+        let mut watch = start_limited(&workspace, limit, value, r#"exec "$0" --no-daemon build --watch"#);
+        watch.wait_for_stderr(&format!("max_user_{limit}"));
+        let mut check = |expected: &[&str]| {
+            watch.wait_for_stderr("waiting for changes");
+            assert_eq!(workspace.take_ran(), expected, "{value} {limit}");
+        };
+        check(&["lib", "app"]);
+        workspace.write("app/src/new/file.txt", "");
+        check(&["app"]);
+        workspace.edit("lib");
+        check(&["lib", "app"]);
+        watch.signal(Signal::SIGINT);
+        watch.finish().exits(130);
+    }
+}
+
 #[test]
 #[ignore = "needs user namespaces"]
 fn builds_stay_correct_at_the_limits_of_inotify() {
-    for (limit, value) in [("watches", 0), ("watches", 6), ("instances", 0)] {
+    for (limit, value) in LIMITS {
         let workspace = Workspace::builder("app -> lib").declare_outputs().create();
-        // The limit belongs to the shell's own namespace.
-        let script = format!(
-            r#"echo {value} >/proc/sys/user/max_inotify_{limit} || exit
-            while read -r command; do "$0" $command </dev/null; echo "exited $?"; done"#
-        );
-        let mut unshare = workspace.command("unshare");
-        let mut shell = unshare.args(["-Ur", "sh", "-c", &script, crate::support::CLIENT]).start_with_input();
+        let script = r#"while read -r command; do "$0" $command </dev/null; echo "exited $?"; done"#;
+        let mut shell = start_limited(&workspace, limit, value, script);
         let mut check = |command: &str, expected: &[&str]| {
             shell.write(format!("{command}\n"));
             assert_eq!(shell.wait_for_stdout("exited "), "exited 0");

@@ -88,6 +88,12 @@ impl Workspace {
         fs::write(path, content).unwrap();
     }
 
+    /// Replaces the file in one step, so that no watch can see half of it.
+    pub fn save(&self, path: &str, content: &str) {
+        self.write("../saved", content);
+        fs::rename(self.path("../saved"), self.path(path)).unwrap();
+    }
+
     /// Removes a file or a whole folder.
     pub fn remove(&self, path: impl AsRef<Path>) {
         let path = self.path(path);

@@ -324,3 +324,16 @@ fn tickets_become_fresh_while_files_keep_changing() {
     });
     check(rig, &[]);
 }
+
+/// A folder with no tracked file waits for git's status, so a first scan always leaves it to the rest of the walk.
+#[test]
+fn an_unfinished_walk_is_a_blind_spot() {
+    let mut rig = Rig::new(&format!("{STANDARD}; put a/untracked/z old"));
+    rig.refresh();
+    rig.sh("put a/untracked/z new");
+    assert!(rig.tracker.has_blind_spots());
+
+    rig.settle();
+    assert!(!rig.tracker.has_blind_spots());
+    check(rig, &["put a/untracked/z newer"]);
+}
