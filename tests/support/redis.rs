@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::builder::Builder;
 use super::process::Launch;
-use super::servers::{Server, free_ports, start};
+use super::servers::{Port, Server, start};
 use super::stream::PATIENCE;
 use super::workspace::Workspace;
 
@@ -21,11 +21,12 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// It ends when this value is dropped.
 pub struct Redis {
-    pub port: u16,
+    pub port: Port,
     /// What a cobuild connects to.
     pub url: String,
     process: Child,
     folder: TempDir,
+    _tls_port: Port,
 }
 
 /// The servers of a cobuild.
@@ -36,7 +37,7 @@ pub struct Cobuild {
 
 impl Redis {
     pub fn new(is_secure: bool) -> Self {
-        let (folder, [port, tls_port]) = (TempDir::new().unwrap(), free_ports());
+        let (folder, port, tls_port) = (TempDir::new().unwrap(), Port::reserve(), Port::reserve());
         let mut server = Command::new("redis-server");
         server.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--requirepass", PASSWORD]);
         if is_secure {
@@ -48,7 +49,7 @@ impl Redis {
         }
         let url =
             if is_secure { format!("rediss://127.0.0.1:{tls_port}") } else { format!("redis://127.0.0.1:{port}") };
-        let redis = Self { port, url, process: start(&mut server, &folder), folder };
+        let redis = Self { port, url, process: start(&mut server, &folder), folder, _tls_port: tls_port };
         redis.wait_until("PING", |reply| reply == "PONG");
         redis
     }

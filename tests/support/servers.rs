@@ -2,12 +2,14 @@
 //!
 //! `nginx`, `weed` (SeaweedFS) and `azurite-blob` are looked up on `PATH`, and a test that needs one fails without it.
 
+use std::fmt;
 use std::fs::{self, File};
-use std::net::TcpListener;
-use std::path::Path;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrIn, sockopt};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -26,12 +28,38 @@ pub struct Server {
     pub origin: String,
     process: Child,
     folder: TempDir,
+    /// What it leaves outside its folder.
+    litter: Vec<PathBuf>,
+    _ports: Vec<Port>,
+}
+
+/// A loopback port that the kernel gives to nobody else while this exists, before its server starts and after it stops.
+///
+/// The socket is bound but never listens, so a server that names the port and sets `SO_REUSEADDR`, as all do, can.
+pub struct Port {
+    number: u16,
+    _socket: OwnedFd,
+}
+
+impl Port {
+    pub(super) fn reserve() -> Self {
+        let holder = socket::socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
+        socket::setsockopt(&holder, sockopt::ReuseAddr, &true).unwrap();
+        socket::bind(holder.as_raw_fd(), &SockaddrIn::new(127, 0, 0, 1, 0)).unwrap();
+        Self { number: socket::getsockname::<SockaddrIn>(holder.as_raw_fd()).unwrap().port(), _socket: holder }
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.number.fmt(formatter)
+    }
 }
 
 impl Server {
     /// nginx with WebDAV. `locations` is more configuration for its `server` block.
     pub fn http(locations: &str) -> Self {
-        let (folder, [port]) = (TempDir::new().unwrap(), free_ports());
+        let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
         let temp_paths =
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
         let nginx_conf = format!(
@@ -66,6 +94,8 @@ impl Server {
             origin,
             process,
             folder,
+            litter: Vec::new(),
+            _ports: vec![port],
         };
         server.request_until_accepted("/ready", &[]);
         server
@@ -73,7 +103,7 @@ impl Server {
 
     /// SeaweedFS, which checks signatures.
     pub fn s3() -> Self {
-        let (folder, ports) = (TempDir::new().unwrap(), free_ports::<8>());
+        let (folder, ports) = (TempDir::new().unwrap(), [(); 8].map(|()| Port::reserve()));
         let key = json!({ "accessKey": "builder", "secretKey": "open-sesame" });
         let identities = json!({ "identities": [{ "name": "builder", "credentials": [key], "actions": ["Admin"] }] });
         fs::write(folder.path().join("s3.json"), identities.to_string()).unwrap();
@@ -82,8 +112,11 @@ impl Server {
             .args(["-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"])
             .args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"])
             .args(["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]);
+        let mut litter = Vec::new();
         for (service, ports) in ["s3", "master", "volume", "filer"].into_iter().zip(ports.chunks(2)) {
             weed.args([format!("-{service}.port={}", ports[0]), format!("-{service}.port.grpc={}", ports[1])]);
+            // No option moves these.
+            litter.push(format!("/tmp/seaweedfs-{service}-grpc-{}.sock", ports[1]).into());
         }
         let process = start(&mut weed, &folder);
         let origin = format!("http://127.0.0.1:{}", ports[0]);
@@ -96,6 +129,8 @@ impl Server {
             origin,
             process,
             folder,
+            litter,
+            _ports: ports.into(),
         };
         let put = ["-X", "PUT", "--aws-sigv4", "aws:amz:us-east-1:s3", "--user", "builder:open-sesame"];
         server.request_until_accepted("/cache", &put);
@@ -107,7 +142,7 @@ impl Server {
 
     /// Azurite, with a private container.
     pub fn azure() -> Self {
-        let (folder, [port]) = (TempDir::new().unwrap(), free_ports());
+        let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
         let mut azurite = Command::new("azurite-blob");
         azurite.args(["--blobHost", "127.0.0.1", "--blobPort", &port.to_string(), "--disableTelemetry"]);
         // The key is "open-sesame" in Base64.
@@ -129,6 +164,8 @@ impl Server {
             origin,
             process,
             folder,
+            litter: Vec::new(),
+            _ports: vec![port],
         };
         let create_container = format!("/builds/cache?restype=container&{}", server.credential);
         server.request_until_accepted(&create_container, &["-X", "PUT"]);
@@ -178,6 +215,7 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.stop();
+        self.litter.iter().for_each(|path| drop(fs::remove_file(path)));
     }
 }
 
@@ -185,14 +223,9 @@ fn configuration(provider: &str, block: &str, settings: Value) -> Value {
     json!({ "buildCacheEnabled": true, "cacheProvider": provider, block: settings })
 }
 
-pub(super) fn free_ports<const COUNT: usize>() -> [u16; COUNT] {
-    let listeners = [(); COUNT].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    listeners.each_ref().map(|listener| listener.local_addr().unwrap().port())
-}
-
 pub(super) fn start(command: &mut Command, folder: &TempDir) -> Child {
     let log = File::create(folder.path().join("log")).unwrap();
-    command.current_dir(folder).env("HOME", folder.path()).stdin(Stdio::null());
+    command.current_dir(folder).env("HOME", folder.path()).env("TMPDIR", folder.path()).stdin(Stdio::null());
     let started = command.stdout(log.try_clone().unwrap()).stderr(log).spawn();
     started.unwrap_or_else(|error| panic!("this test needs {:?} on PATH: {error}", command.get_program()))
 }
