@@ -8,7 +8,7 @@ use super::fleet::{Outpost, Promise, Share, Transfer};
 use super::services::Services;
 use super::worker::{self, Worker};
 use crate::base::{Digest, Result};
-use crate::store::cache::Entry;
+use crate::store::cache::{Entry, State};
 use crate::store::cobuild::{Answer, Completed, Query};
 
 pub struct Storing {
@@ -47,7 +47,12 @@ impl Storing {
 
     pub fn start_saving(&mut self, services: &mut Services) {
         if let Stage::Queued(draft) = &self.stage {
-            let worker = worker::save(services, draft.entry.clone(), draft.duration_ms, draft.outputs);
+            let ids =
+                self.outpost.as_ref().and_then(|outpost| outpost.borrow().cobuild.as_ref()?.context_and_runner_ids());
+            let (cobuild_context_id, cobuild_runner_id) = ids.unzip();
+            let state =
+                State { non_cached_duration_ms: draft.duration_ms.into(), cobuild_context_id, cobuild_runner_id };
+            let worker = worker::save(services, draft.entry.clone(), state, draft.outputs);
             services.wants_another_turn |= worker.is_err();
             self.stage = Stage::Saving { worker, id: draft.entry.id.clone() };
         }

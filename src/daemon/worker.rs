@@ -17,7 +17,7 @@ use super::services::Services;
 use crate::base::{Context, Digest, Result, error};
 use crate::inputs::{ChangeRequest, changed_projects, survey};
 use crate::reactor::{ChildId, Input};
-use crate::store::cache::{self, Entry, Restored};
+use crate::store::cache::{self, Entry, Restored, State};
 use crate::store::cobuild::{Answer, Coordinator, Query, RENEWAL_INTERVAL, Runner, Subject};
 use crate::store::{Remote, RemoteError};
 
@@ -26,7 +26,7 @@ use crate::store::{Remote, RemoteError};
 enum Job {
     ChangedProjects(ChangeRequest),
     Restore(Entry),
-    Save { entry: Entry, duration_ms: u32, outputs: Digest },
+    Save { entry: Entry, state: State, outputs: Digest },
     Transfer { direction: Direction, remote: Remote, id: String, cache_folder: PathBuf },
     Cobuild(Runner),
 }
@@ -58,8 +58,8 @@ pub fn restore(services: &mut Services, entry: Entry) -> Result<Worker<Restored>
 
 /// Consumers run meanwhile, so the entry is dropped unless the output folders still have the digest `outputs`.
 /// The answer is whether it was stored.
-pub fn save(services: &mut Services, entry: Entry, duration_ms: u32, outputs: Digest) -> Result<Worker<bool>> {
-    start(services, &Job::Save { entry, duration_ms, outputs })
+pub fn save(services: &mut Services, entry: Entry, state: State, outputs: Digest) -> Result<Worker<bool>> {
+    start(services, &Job::Save { entry, state, outputs })
 }
 
 /// The answer `false` is a miss.
@@ -125,9 +125,9 @@ pub fn work() -> Result<()> {
     match receive().unwrap_or_else(|| Err(error!("there is no job")))? {
         Job::ChangedProjects(request) => answer(changed_projects(&request)),
         Job::Restore(entry) => answer(Ok(cache::restore(&entry))),
-        Job::Save { entry, duration_ms, outputs } => {
+        Job::Save { entry, state, outputs } => {
             let mut is_unchanged = false;
-            let saved = cache::save(&entry, duration_ms.into(), || {
+            let saved = cache::save(&entry, &state, || {
                 is_unchanged = survey(&entry.project_folder, &entry.output_folders).digest == outputs;
                 is_unchanged
             });

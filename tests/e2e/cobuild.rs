@@ -1,8 +1,9 @@
 //! Checkouts that divide one build through a real Redis and a real cache server on loopback.
 
 use nix::sys::signal::{Signal, kill};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::support::inspection::{children, wait_for_death};
 use crate::support::redis::{Cobuild, PASSWORD, Redis, configure};
 use crate::support::servers::Server;
 use crate::support::{Builder, Launch, Output, Process, Workspace};
@@ -62,8 +63,13 @@ fn a_lock_is_renewed_while_its_runner_lives_and_taken_over_once_it_is_killed() {
     assert_eq!(ran_anywhere(&survivors), ["docs"]);
 
     cobuild.redis.call(&format!("EXPIRE {lock} 1000"));
-    cobuild.redis.wait_until(&format!("TTL {lock}"), |seconds| seconds.parse::<i32>().unwrap() <= 30);
-    kill(doomed.daemon_pid(), Signal::SIGKILL).unwrap();
+    cobuild.redis.wait_until(&format!("TTL {lock}"), |seconds| (0..=30).contains(&seconds.parse::<i32>().unwrap()));
+    let daemon = doomed.daemon_pid();
+    let workers = children(daemon);
+    kill(daemon, Signal::SIGKILL).unwrap();
+    workers.into_iter().for_each(wait_for_death);
+    // Nothing is left that could renew it, so the rest of its time need not be waited out.
+    cobuild.redis.call(&format!("EXPIRE {lock} 1"));
     drop(builds.map(|build| build.finish().success()));
     assert_eq!(ran_anywhere(&survivors), ["app", "lib"]);
     assert_eq!(survivors[0].read("app/dist/out"), survivors[1].read("app/dist/out"));
@@ -86,6 +92,18 @@ fn warnings_and_failures_are_taken_over_but_last_no_longer_than_their_context() 
 
     cobuild.join(second.client("build")).env("RUSH_COBUILD_CONTEXT_ID", "run-2").run().success();
     assert_eq!(second.take_ran_sorted(), ["app", "broken", "noisy"]);
+}
+
+#[test]
+#[ignore = "needs Redis and nginx"]
+fn an_entry_names_the_context_and_the_runner_that_made_it() {
+    let cobuild = Cobuild::new();
+    for runner_id in ["maker", "taker"] {
+        let workspace = cobuild.checkout(&cacheable("lib"));
+        start(&cobuild, &workspace, runner_id).finish().success();
+        let state: Value = serde_json::from_str(&workspace.read("lib/.rush/temp/operation/build/state.json")).unwrap();
+        assert_eq!([&state["cobuildContextId"], &state["cobuildRunnerId"]], ["run-1", "maker"]);
+    }
 }
 
 #[test]
@@ -191,4 +209,5 @@ fn the_redis_plugin_is_no_reason_to_hand_over() {
     let workspace = configure(cacheable("lib"), "redis://127.0.0.1:1", cache).create();
     workspace.run("build").success();
     assert_eq!(workspace.take_ran(), ["lib"]);
+    assert!(!workspace.read("lib/.rush/temp/operation/build/state.json").contains("cobuild"));
 }

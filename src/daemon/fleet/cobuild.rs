@@ -16,6 +16,8 @@ use crate::workspace::{CacheConfiguration, CobuildConfiguration};
 
 pub struct Cobuild {
     context_id: String,
+    /// `None` if none could be made up, and then there is no worker either.
+    runner_id: Option<String>,
     cluster_ids: Vec<Digest>,
     /// The steps that take part for their logs if they are not cacheable.
     log_only_leaves: HashSet<usize>,
@@ -47,7 +49,8 @@ impl Cobuild {
         for dependency in steps.iter().flat_map(|step| &step.dependencies) {
             log_only_leaves.remove(dependency);
         }
-        let worker = configuration.runner_id.clone().map_or_else(random_id, Ok).and_then(|id| {
+        let runner_id = configuration.runner_id.clone().map_or_else(random_id, Ok);
+        let worker = runner_id.clone().and_then(|id| {
             services
                 .clients
                 .notify(order.caller.request, &format!("joining the cobuild {context_id} as the runner {id}"));
@@ -56,12 +59,17 @@ impl Cobuild {
         });
         Self {
             context_id: context_id.clone(),
+            runner_id: runner_id.ok(),
             cluster_ids: cluster_ids(&order.reading, cache),
             log_only_leaves,
             worker,
             unanswered: VecDeque::new(),
             is_loss_reported: false,
         }
+    }
+
+    pub fn context_and_runner_ids(&self) -> Option<(String, String)> {
+        Some((self.context_id.clone(), self.runner_id.clone()?))
     }
 
     /// `None` for an operation that every runner runs for itself.

@@ -46,10 +46,15 @@ pub enum Restored {
     Bad(Error),
 }
 
-#[derive(Serialize, Deserialize)]
+/// What an entry tells of the run that made it.
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct State {
-    non_cached_duration_ms: f64,
+pub struct State {
+    pub non_cached_duration_ms: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cobuild_context_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cobuild_runner_id: Option<String>,
 }
 
 pub fn contains(cache_folder: &Path, id: &str) -> bool {
@@ -121,9 +126,9 @@ fn move_into_place(entry: &Entry, folders: &[PathBuf], staging: &Path) -> Result
 }
 
 /// Archives the outputs and the logs. If `still_valid` says no, nothing is stored, and that is not an error.
-pub fn save(entry: &Entry, duration_ms: f64, still_valid: impl FnOnce() -> bool) -> Result<()> {
+pub fn save(entry: &Entry, state: &State, still_valid: impl FnOnce() -> bool) -> Result<()> {
     let folders = entry.folders()?;
-    fill_metadata(entry, duration_ms)?;
+    fill_metadata(entry, state)?;
     let mut members = list_files(&entry.project_folder, folders)?;
     members.sort_unstable_by(|left, right| left.as_os_str().cmp(right.as_os_str()));
     let pending = PendingEntry::create(&entry.cache_folder, &entry.id)?;
@@ -135,13 +140,13 @@ pub fn save(entry: &Entry, duration_ms: f64, still_valid: impl FnOnce() -> bool)
     Ok(())
 }
 
-fn fill_metadata(entry: &Entry, duration_ms: f64) -> Result<()> {
+fn fill_metadata(entry: &Entry, state: &State) -> Result<()> {
     let metadata = entry.project_folder.join(entry.metadata_folder());
     // Otherwise the error log of an earlier run would be replayed with this one.
     files::remove_tree(&metadata)?;
     let path = metadata.join(STATE_FILE);
     let attempt = || format!("cannot write {}", path.display());
-    let state = serde_json::to_string_pretty(&State { non_cached_duration_ms: duration_ms }).context(attempt)? + "\n";
+    let state = serde_json::to_string_pretty(state).context(attempt)? + "\n";
     files::create_below(&entry.project_folder, &path)?.write_all(state.as_bytes()).context(attempt)?;
     let logs = LogPaths::new(&entry.project_folder, &entry.log_base);
     [(logs.text, TEXT_LOG), (logs.errors, ERROR_LOG), (logs.chunks, CHUNK_LOG)]

@@ -61,7 +61,7 @@ fn restores_outputs_logs_and_duration() {
     log.write(true, b"warning");
     log.finish().unwrap();
     assert_eq!(restore(entry), Restored::Miss);
-    save(entry, 12.5, || true).unwrap();
+    save(entry, &State { non_cached_duration_ms: 12.5, ..State::default() }, || true).unwrap();
     assert!(contains(&entry.cache_folder, &entry.id));
 
     fixture.shell("rm -r a/-C a/rush-logs a/lib; ln -s ../outside a/lib; mkdir -p a/never/made");
@@ -102,13 +102,13 @@ fn a_bad_entry_changes_nothing() {
 #[test]
 fn output_folders_stay_inside_the_project() {
     let mut fixture = Fixture::new(&["lib"]);
-    save(&fixture.entry, 1.0, || true).unwrap();
+    save(&fixture.entry, &State::default(), || true).unwrap();
     fixture.shell("ln -s ../outside a/link");
     let absolute = fixture.root.path().join("outside").display().to_string();
     for name in ["", ".", "..", "../outside", "lib/../..", &absolute, "link/file", ".rush"] {
         fixture.entry.output_folders = vec!["lib".into(), name.into()];
         assert!(matches!(restore(&fixture.entry), Restored::Bad(_)), "{name}");
-        assert!(save(&fixture.entry, 1.0, || true).is_err(), "{name}");
+        assert!(save(&fixture.entry, &State::default(), || true).is_err(), "{name}");
         fixture.assert_unharmed();
     }
 }
@@ -118,15 +118,17 @@ fn an_entry_appears_whole_or_not_at_all() {
     let fixture = Fixture::new(&["lib"]);
     let entry = &fixture.entry;
     fixture.shell("mkdir -p common/temp/build-cache/rushd.temp; : > common/temp/build-cache/rushd.temp/abandoned");
-    save(entry, 1.0, || false).unwrap();
+    save(entry, &State::default(), || false).unwrap();
     assert_eq!(fixture.stored(), [""; 0].map(PathBuf::from));
 
     fixture.shell("ln -s old a/lib/link");
-    assert!(save(entry, 1.0, || true).unwrap_err().to_string().contains("\"lib/link\" is a symbolic link"));
+    assert!(
+        save(entry, &State::default(), || true).unwrap_err().to_string().contains("\"lib/link\" is a symbolic link")
+    );
     fixture.shell("rm a/lib/link");
     let another_writer_finishes_first =
-        || !contains(&entry.cache_folder, &entry.id) && save(entry, 1.0, || true).is_ok();
-    save(entry, 2.0, another_writer_finishes_first).unwrap();
+        || !contains(&entry.cache_folder, &entry.id) && save(entry, &State::default(), || true).is_ok();
+    save(entry, &State::default(), another_writer_finishes_first).unwrap();
     assert_eq!(fixture.stored(), [PathBuf::from("a/1")]);
     assert!(matches!(restore(entry), Restored::Hit { non_cached_duration_ms: Some(2.0), .. }));
 }

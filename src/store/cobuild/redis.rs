@@ -12,7 +12,7 @@ use redis_protocol::resp2::types::{OwnedFrame, Resp2Frame};
 use crate::base::{Context, Environment, Result, bail};
 use crate::workspace::RedisServer;
 
-/// For connecting and for each reply. All attempts together end before a renewed lock would expire.
+/// For each address that is tried, and for each read and write. A call as a whole can take several times as long.
 const WAIT_TIME_MAX: Duration = Duration::from_secs(5);
 const RECONNECT_DELAYS: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(2)];
 
