@@ -70,7 +70,10 @@ impl Dispatcher {
 
     pub fn cancel(&mut self, id: RequestId, signal: Signal) {
         self.fleet.cancel(&mut self.services, id);
-        self.with_request(id, |request, services| request.cancel(services, signal));
+        self.with_request(id, |request, services| {
+            request.is_withdrawn = true;
+            request.cancel(services, signal);
+        });
     }
 
     pub fn abort_all(&mut self, reason: &Error) {
@@ -313,7 +316,7 @@ impl Dispatcher {
             }
             Action::Reply { request } => {
                 if let Some(request) = self.requests.get_mut(&request)
-                    && !self.fleet.hold_result(services, &request.caller)
+                    && (request.is_withdrawn || !self.fleet.hold_result(services, &request.caller))
                 {
                     request.reply(services);
                 }

@@ -33,6 +33,8 @@ pub struct Request {
     pub has_waited: bool,
     /// Whether it was cancelled with no report open, whose last line would have said so.
     owes_last_line: bool,
+    /// Whether its own client has cancelled it, or has left.
+    pub is_withdrawn: bool,
     /// For the processes that its cancel stops.
     pub signal: Signal,
     /// Why the daemon itself has ended it.
@@ -106,6 +108,7 @@ impl Request {
             clock: Clock::new(now),
             has_waited: false,
             owes_last_line: false,
+            is_withdrawn: false,
             signal: Signal::SIGTERM,
             fault: None,
             standing: None,

@@ -4,10 +4,12 @@ use std::env;
 use std::fs;
 use std::process::Command;
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
+use crate::support::inspection::wait_for_death;
 use crate::support::servers::Server;
-use crate::support::{Launch, Output, Workspace};
+use crate::support::{DAEMON, Launch, Output, Workspace, is_alive};
 
 const GRAPH: &str = "app -> ui -> lib";
 
@@ -147,7 +149,7 @@ fn a_cancel_ends_the_wait_for_a_download() {
     let _downloads = workspace.gate("download");
     let mut build = client(&workspace, &server, "build").start();
     build.wait_for_stderr("lib waits for the remote cache");
-    build.signal(nix::sys::signal::Signal::SIGINT);
+    build.signal(Signal::SIGINT);
     build.finish().exits(130);
     workspace.run("daemon stop").success();
     assert_eq!(workspace.take_ran(), [""; 0]);
@@ -200,6 +202,45 @@ fn a_command_on_ci_or_without_a_daemon_returns_after_its_uploads() {
 
 #[test]
 #[ignore = "needs nginx"]
+fn a_cancelled_command_does_not_wait_for_its_uploads() {
+    let server = Server::http("");
+    for (arguments, has_daemon) in [("build", true), ("--no-daemon build", false)] {
+        for is_building in [true, false] {
+            let workspace = checkout(&server, &format!("app -> lib-{has_daemon}-{is_building}"));
+            let (mut upload, mut app) = (workspace.gate("upload"), workspace.gate("app"));
+            let mut build = client(&workspace, &server, arguments).env("CI", "true").start();
+            let uploader = upload.wait_for_arrival();
+            app.wait_for_arrival();
+            if !is_building {
+                app.release();
+                build.wait_for_stderr("waiting for 2 uploads");
+            }
+            build.signal(Signal::SIGINT);
+            build.finish().exits(130);
+            assert_eq!(is_alive(uploader), has_daemon);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn the_idle_timeout_spares_an_upload() {
+    let mut server = Server::http("");
+    let [uploading, idle] = [(); 2].map(|()| checkout(&server, "lib"));
+    let mut upload = uploading.gate("upload");
+    client(&uploading, &server, "build").env("RUSHD_IDLE_TIMEOUT_SECONDS", "0.01").run().success();
+    upload.wait_for_arrival();
+    let daemon = uploading.daemon_pid();
+    // A daemon that starts later shows when the timeout has passed.
+    idle.command(DAEMON).args(["--idle-timeout", "0.01"]).run().success().stderr_has("idle timeout");
+    assert_eq!(uploading.daemon_pid(), daemon);
+    upload.release();
+    wait_for_death(daemon);
+    assert_eq!(take_requests(&mut server), ["GET 404", "PUT 201"]);
+}
+
+#[test]
+#[ignore = "needs nginx"]
 fn an_outage_costs_one_warning_per_build_and_direction() {
     let mut server = Server::http("");
     let workspace = checkout(&server, "app -> a b c d e f g h i j");
@@ -233,4 +274,30 @@ fn a_missing_credential_is_a_warning_and_the_local_cache_still_works() {
     workspace.remove("app/dist");
     workspace.run("build").success().stdout_has("FROM CACHE").lacks("no more");
     assert_eq!(workspace.take_ran(), ["lib", "ui", "app"]);
+}
+
+#[test]
+fn each_build_sends_the_credential_of_its_own_client() {
+    let settings = json!({ "url": "http://127.0.0.1:1" });
+    let cache = json!({ "buildCacheEnabled": true, "cacheProvider": "http", "httpConfiguration": settings });
+    let workspace =
+        Workspace::builder("lib").declare_outputs().json("common/config/rush/build-cache.json", cache).create();
+    let stored = json!({ "cacheEntries": { "http://127.0.0.1:1/": { "credential": "Bearer stored-sesame" } } });
+    workspace.write("../home/.rush-user/credentials.json", stored.to_string());
+    workspace.install_program("curl", r#"cat >"${0%/*}/../sent"; step curl "$@"; exit 1"#);
+    for (variable, expected) in [
+        (Some("Bearer first-sesame"), "first-sesame"),
+        (Some("Bearer second-sesame\n"), "second-sesame"),
+        (None, "stored-sesame"),
+        (Some(""), "stored-sesame"),
+    ] {
+        workspace.edit("lib");
+        let variables = variable.map(|value| ("RUSH_BUILD_CACHE_CREDENTIAL", value));
+        workspace.client("build").envs(variables).run().success().lacks("sesame");
+        let sent = workspace.read("../sent");
+        assert!(sent.contains(&format!("Authorization: Bearer {expected}\"")), "{sent}");
+        assert_eq!(sent.matches("sesame").count(), 1, "{sent}");
+        assert!(!workspace.take_runs()[0].arguments.concat().contains("sesame"));
+    }
+    workspace.run("daemon logs").success().lacks("sesame");
 }

@@ -133,10 +133,11 @@ impl Fleet {
     }
 
     /// Ends a wait for uploads: that of a result which is already held, and in a cobuild that of its runs.
+    /// A private engine's client would also wait for the engine to exit.
     pub fn cancel(&mut self, services: &mut Services, request: RequestId) {
         self.held_results.entry(request).and_modify(Vec::clear);
         for mut outpost in self.outposts.iter().map(|outpost| outpost.borrow_mut()) {
-            if outpost.request == request && outpost.cobuild.is_some() {
+            if outpost.request == request && (outpost.cobuild.is_some() || services.is_private) {
                 outpost.give_up_uploads(services);
             }
         }
