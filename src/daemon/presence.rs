@@ -103,7 +103,7 @@ impl Presence {
         self.probe_at.get_or_insert(now + SOCKET_REPAIR_DELAY);
     }
 
-    /// No event tells of a folder that is moved, so each request asks too.
+    /// Where folders cannot be watched no event tells of a move, so each request asks too.
     pub fn check_root(&self, services: &Services) -> Result<()> {
         let is_overdue = self.missing_since.is_some_and(|since| since + MISSING_ROOT_TIME_MAX < services.now);
         if is_overdue || identity(&services.root) != self.root {

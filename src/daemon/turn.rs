@@ -117,6 +117,10 @@ impl Daemon {
 
         let had_work = self.dispatcher.has_work();
         self.dispatcher.advance();
+        if self.is_stopping && !self.dispatcher.has_work() {
+            let services = &mut self.dispatcher.services;
+            services.tracker.give_up(&mut services.reactor.children);
+        }
         self.dispatcher.services.clients.flush();
         self.dispatcher.apply_backpressure();
 

@@ -112,6 +112,11 @@ impl Git {
         }
     }
 
+    /// Ends every process. Their jobs never finish.
+    pub fn end_all(&mut self, children: &mut Children) {
+        self.running.drain(..).for_each(|(child, _)| children.cancel(child, Signal::SIGTERM));
+    }
+
     /// Ends the processes whose [`Job`] was dropped.
     pub fn end_abandoned(&mut self, children: &mut Children) {
         for (child, _) in self.running.extract_if(.., |(_, output)| output.strong_count() == 0) {

@@ -207,6 +207,11 @@ impl Tracker {
         !was_resting && self.snapshot.has_unfinished_walk()
     }
 
+    /// Ends git in the middle of its work, for a daemon that will ask nothing more.
+    pub fn give_up(&mut self, children: &mut Children) {
+        self.git.end_all(children);
+    }
+
     fn end_helpers(&mut self, children: &mut Children) {
         if self.is_resting && self.pass.is_none() {
             self.snapshot.drop_helpers();

@@ -53,7 +53,7 @@ const REPORTING_FILE_SYSTEMS: [u32; 14] = [
 pub struct Watcher {
     instance: Option<Rc<Instance>>,
     rush_root: PathBuf,
-    /// Nothing outside it is watched: folders such as `/tmp` would keep an idle daemon awake.
+    /// No content outside it is watched: folders such as `/tmp` would keep an idle daemon awake.
     root: Root,
     notices: Vec<String>,
     has_given_notice: bool,
@@ -179,7 +179,9 @@ impl Watcher {
         if self.count() >= self.watches_max {
             return Err(Errno::ENOSPC);
         }
-        let flags = STRUCTURAL | CONTENT | Flags::IN_ONLYDIR | Flags::IN_DONT_FOLLOW;
+        let is_root = parent.is_none();
+        let mut flags = STRUCTURAL | CONTENT | Flags::IN_ONLYDIR | Flags::IN_DONT_FOLLOW;
+        flags.set(Flags::IN_MOVE_SELF, is_root);
         let descriptor = instance.inotify.add_watch(path, flags)?;
         if instance.by_descriptor.borrow().contains_key(&descriptor) {
             // Its events go to another name: it is a bind mount, or was renamed a moment ago.
@@ -193,10 +195,13 @@ impl Watcher {
             self.give_notice(format!("The file system of {} may not report changes", watch.path.display()));
             return Err(Errno::EOPNOTSUPP);
         }
+        if is_root {
+            watch.instance.report_moves_above(&watch.path);
+        }
         Ok(watch)
     }
 
-    /// Whether the root is another folder by now, which no watch reports. If so, all watches have ended.
+    /// Whether the root is another folder by now, which a watch may not report. If so, all watches have ended.
     pub fn has_lost_root(&mut self) -> bool {
         let before = std::mem::replace(&mut self.root, Root::find(&self.rush_root));
         if let Some(instance) = self.instance.as_ref().filter(|_| before != self.root) {
@@ -224,7 +229,7 @@ impl Watcher {
     }
 
     fn translate(&self, instance: &Instance, event: InotifyEvent) -> Option<Event> {
-        if event.mask.intersects(Flags::IN_Q_OVERFLOW | Flags::IN_UNMOUNT) {
+        if event.mask.intersects(Flags::IN_Q_OVERFLOW | Flags::IN_UNMOUNT | Flags::IN_MOVE_SELF) {
             return Some(Event::Lost);
         }
         let watch = instance.by_descriptor.borrow().get(&event.wd)?.upgrade()?;
@@ -245,6 +250,14 @@ impl Root {
 }
 
 impl Instance {
+    /// The root moves with each of its ancestors. These watches tell nothing of what happens inside those folders.
+    fn report_moves_above(&self, root: &Path) {
+        for ancestor in root.ancestors().skip(1).filter(|ancestor| ancestor.parent().is_some()) {
+            // Where it fails, the next request finds the move.
+            let _ = self.inotify.add_watch(ancestor, Flags::IN_MOVE_SELF | Flags::IN_DONT_FOLLOW);
+        }
+    }
+
     fn find(&self, folder: &Path) -> Option<Rc<Watch>> {
         self.by_descriptor.borrow().get(self.by_path.borrow().get(folder)?)?.upgrade()
     }

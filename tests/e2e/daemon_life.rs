@@ -150,6 +150,26 @@ fn the_daemon_of_a_deleted_workspace_exits_and_makes_nothing_again() {
 }
 
 #[test]
+fn the_daemon_of_a_moved_workspace_exits_whichever_folder_has_moved() {
+    for (moved, is_busy) in [("a/b/repo", false), ("a/b", false), ("a", false), ("a", true)] {
+        let workspace = Workspace::builder("lib").cache(true).create();
+        workspace.command("sh").args(["-c", "mkdir -p ../a/b && cp -a . ../a/b/repo"]).run().success();
+        workspace.run("-C ../a/b/repo build").success();
+        let daemon = engines(workspace.base())[0];
+        let mut gate = workspace.gate("lib");
+        let build = is_busy.then(|| (workspace.start("-C ../a/b/repo rebuild"), gate.wait_for_arrival()));
+        let moved = workspace.base().join(moved);
+        fs::rename(&moved, workspace.base().join("away")).unwrap();
+        wait_for_death(daemon);
+        if let Some((client, script)) = build {
+            client.finish().exits(1).stderr_has("was deleted, moved or replaced");
+            assert!(!is_alive(script));
+        }
+        assert!(!moved.exists());
+    }
+}
+
+#[test]
 fn a_workspace_that_is_replaced_is_built_as_it_now_is() {
     let workspace = Workspace::new("lib");
     workspace.run("build").success();
@@ -213,6 +233,28 @@ fn each_stop_returns_only_when_the_daemon_and_its_children_are_gone() {
     }
     workspace.run("daemon stop").success();
     assert_eq!(lock_files(workspace.root()), [""; 0]);
+}
+
+#[test]
+fn status_and_stop_are_answered_while_a_build_is_loading_or_hashing() {
+    for (program, arguments) in [("node", "*"), ("git", "*"), ("git", "*ls-files*"), ("git", "*hash-object*")] {
+        let builder = Workspace::builder("lib").rush_json("nodeSupportedVersionRange", ">=18".into());
+        // With this attribute, only git can tell an edited file's id.
+        let workspace = builder.file(".gitattributes", "*.txt ident\n").create();
+        workspace.edit("lib");
+        workspace.install_program("node", "echo v22.0.0");
+        let script = format!(r#"case "$*" in {arguments}) gate held;; esac; PATH=${{PATH#*:}} exec {program} "$@""#);
+        workspace.install_program(program, &script);
+        let mut held = workspace.gate("held");
+        let build = workspace.start("build");
+        let (helper, daemon) = (held.wait_for_arrival(), workspace.daemon_pid());
+        assert!(is_alive(helper) && build.is_running());
+
+        workspace.run("daemon stop").success().stdout_has("cancelled 1 request");
+        assert_eq!([daemon, helper].map(is_alive), [false; 2], "{program} {arguments}");
+        build.finish().exits(1).stderr_has("stopped by \"daemon stop\"");
+        assert_eq!((workspace.take_ran(), lock_files(workspace.root())), (vec![], vec![]));
+    }
 }
 
 #[test]

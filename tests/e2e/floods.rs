@@ -5,6 +5,8 @@ use std::io::Write;
 use std::net::Shutdown;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use serde_json::json;
 
@@ -83,6 +85,48 @@ fn a_peer_that_never_finishes_its_hello_is_dropped() {
 }
 
 #[test]
+fn a_connection_past_the_limit_is_told_so_and_harms_no_other() {
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    assert!(hard_limit > 5000, "this test needs more than {hard_limit} descriptors");
+    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit).unwrap();
+    let workspace = Workspace::new("lib");
+    let (path, daemon) = (wire::socket_path(&workspace), workspace.daemon_pid());
+    wait_until_asleep(daemon);
+    let greet = |_| {
+        let mut peer = Wire::connect(&path);
+        peer.send(&hello(14));
+        peer
+    };
+    let mut crowd: Vec<_> = (0..4096).map(greet).collect();
+    crowd.iter_mut().for_each(|peer| drop(peer.expect("helloAck")));
+    assert_eq!(Wire::connect(&path).expect("error")["code"], "tooManyConnections");
+    workspace.run("build").exits(1).stderr_has("limit of 4096 connections");
+
+    crowd[0].send(&control("ping", json!({})));
+    crowd[0].expect("pong");
+    crowd.pop();
+    wait_until_asleep(daemon);
+    workspace.check_build(&["lib"]).lacks("without the daemon");
+}
+
+#[test]
+fn an_operation_that_prints_one_endless_line_leaves_memory_flat_and_can_be_cancelled() {
+    let workspace = Workspace::new("lib");
+    workspace.run("build").success();
+    let daemon = workspace.daemon_pid();
+    let peak_kib = || status_field(daemon, "VmHWM").trim_end_matches(" kB").parse::<u64>().unwrap();
+    let before = peak_kib();
+    workspace.set_behaviour("lib", r"line() { tr '\0' x </dev/zero; }; line | head -c 24000000; gate flood & line");
+    let mut flood = workspace.gate("flood");
+    let build = workspace.start("rebuild");
+    flood.wait_for_arrival();
+    assert_eq!(workspace.status()["workspace"]["state"], "executing");
+    build.signal(Signal::SIGINT);
+    build.finish().exits(130);
+    assert!(peak_kib() < before + 12 * 1024, "from {before} KiB to {} KiB", peak_kib());
+}
+
+#[test]
 fn a_peer_that_asks_without_reading_is_cut_off() {
     let workspace = Workspace::new("lib");
     let mut wire = Wire::open(&wire::socket_path(&workspace));
@@ -116,7 +160,16 @@ fn an_idle_daemon_never_wakes() {
     let workspace = Workspace::builder("app -> lib").cache(true).create();
     workspace.run("build").success();
     let _silent_client = Wire::open(&wire::socket_path(&workspace));
-    wait_until_asleep(workspace.daemon_pid());
+    let daemon = workspace.daemon_pid();
+    wait_until_asleep(daemon);
+
+    // The folders above the checkout are watched for their own moves alone.
+    let wake_count = status_field(daemon, "voluntary_ctxt_switches");
+    workspace.write("../neighbour", "");
+    fs::rename(workspace.path("../neighbour"), workspace.path("../moved")).unwrap();
+    workspace.remove("../moved");
+    wait_until_asleep(daemon);
+    assert_eq!(status_field(daemon, "voluntary_ctxt_switches"), wake_count);
 }
 
 #[test]
