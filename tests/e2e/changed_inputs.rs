@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
 
-use crate::support::{Builder, Launch, Workspace};
+use crate::support::{Builder, Launch, Mount, Workspace};
 
 #[track_caller]
 fn built(builder: Builder) -> Workspace {
@@ -20,13 +20,23 @@ fn build_settings(key: &str, value: Value) -> Value {
     json!({ "operationSettings": [{ "operationName": "build", key: value }] })
 }
 
-#[test]
-fn a_build_sees_a_save_made_just_before_it() {
+fn check_saves(count: usize) {
     let workspace = built(Workspace::builder("a").script("a", "build", "read -r line <src/main.txt; echo saw $line."));
-    for number in 0..200 {
+    for number in 0..count {
         workspace.write("a/src/main.txt", format!("{number}\n"));
         workspace.run("build --verbose").success().stdout_has(&format!("saw {number}."));
     }
+}
+
+#[test]
+fn a_build_sees_a_save_made_just_before_it() {
+    check_saves(200);
+}
+
+#[test]
+#[ignore = "runs 1,000 builds"]
+fn a_thousand_builds_in_a_row_each_see_their_save() {
+    check_saves(1000);
 }
 
 #[test]
@@ -79,10 +89,8 @@ fn new_renamed_and_replaced_folders_are_followed() {
     workspace.check_build(&[]);
 }
 
-#[test]
-fn a_branch_switch_changes_files_projects_and_edges() {
-    let workspace = built(Workspace::builder("app, lib"));
-    workspace.git("checkout --quiet -b other");
+/// Adds the project `new`, and makes `app` depend on `lib`.
+fn commit_a_project_and_an_edge(workspace: &Workspace) {
     let package = json!({ "name": "new", "version": "1.0.0", "scripts": { "build": "step new" } });
     workspace.write("new/package.json", package.to_string());
     workspace.write("new/.rush/temp/shrinkwrap-deps.json", "{}");
@@ -90,6 +98,13 @@ fn a_branch_switch_changes_files_projects_and_edges() {
     workspace.edit_json("rush.json", |rush| rush["projects"].as_array_mut().unwrap().push(entry));
     workspace.edit_json("app/package.json", |package| package["dependencies"]["lib"] = "workspace:*".into());
     workspace.commit();
+}
+
+#[test]
+fn a_branch_switch_changes_files_projects_and_edges() {
+    let workspace = built(Workspace::builder("app, lib"));
+    workspace.git("checkout --quiet -b other");
+    commit_a_project_and_an_edge(&workspace);
     workspace.check_build(&["app", "new"]);
     workspace.edit("lib");
     workspace.git("stash");
@@ -100,6 +115,69 @@ fn a_branch_switch_changes_files_projects_and_edges() {
     workspace.check_build(&["app", "lib"]);
     workspace.edit("lib");
     workspace.check_build(&["lib"]);
+}
+
+#[test]
+fn a_rebase_is_followed_as_it_stops_is_aborted_and_ends() {
+    let workspace = Workspace::builder("app, lib, same").script("app", "build", "compile app dist ../lib/dist --");
+    let workspace = workspace.declare_outputs().create();
+    workspace.git("branch topic");
+    workspace.write("lib/src/main.txt", "main\n");
+    commit_a_project_and_an_edge(&workspace);
+    workspace.git("checkout --quiet topic");
+    for project in ["lib", "same"] {
+        workspace.write(format!("{project}/src/main.txt"), "topic\n");
+        workspace.commit();
+    }
+    let check = |expected: &[&str]| {
+        workspace.check_build(expected);
+        for project in ["lib", "same"] {
+            assert_eq!(
+                workspace.read(format!("{project}/dist/out")),
+                workspace.read(format!("{project}/src/main.txt"))
+            );
+        }
+    };
+    check(&["app", "lib", "same"]);
+
+    workspace.command("git").args(["rebase", "main"]).run().exits(1).stdout_has("CONFLICT");
+    check(&["app", "lib", "new", "same"]);
+    workspace.git("rebase --abort");
+    check(&["app", "lib", "same"]);
+
+    // On its way it rewrites `same` twice. `new` comes back as it was built at the conflict.
+    workspace.git("rebase --strategy-option=ours main");
+    check(&["app", "lib"]);
+    assert_eq!(workspace.read("app/dist/out"), "app\nmain\n");
+    workspace.write("new/file.txt", "");
+    check(&["new"]);
+}
+
+#[test]
+#[ignore = "needs bindfs, /dev/fuse and user namespaces"]
+fn changes_that_a_fuse_file_system_does_not_report_are_found() {
+    let workspace = Workspace::builder("app -> lib").declare_outputs().create();
+    // The changes are made behind it. With the kernel's caches on, no program at all would see them for a second.
+    let mount = Mount::new(&workspace, "bindfs -o attr_timeout=0,entry_timeout=0,negative_timeout=0 repo mounted");
+    let check =
+        |expected: &[&str]| workspace.check_ran(&mut mount.client("build"), expected).lacks("without the daemon");
+    check(&["app", "lib"]).stderr_has("may not report changes");
+    let changes: [(fn(&Workspace), &[&str]); 6] = [
+        (|workspace| workspace.write("lib/src/main.txt", "LIB\n"), &["app", "lib"]),
+        (|workspace| workspace.write("app/src/new/file.txt", "new"), &["app"]),
+        (|workspace| workspace.write(".git/info/exclude", "new/"), &["app"]),
+        (|workspace| workspace.write("app/dist/out", "damaged"), &["app"]),
+        (|workspace| workspace.remove("lib/dist"), &["app", "lib"]),
+        (
+            |workspace| workspace.edit_json("app/package.json", |it| it["scripts"]["build"] = "step other".into()),
+            &["other"],
+        ),
+    ];
+    for (change, expected) in changes {
+        change(&workspace);
+        check(expected);
+        check(&[]).lacks("may not report changes");
+    }
 }
 
 #[test]

@@ -4,6 +4,8 @@
 #[path = "../../benches/speed/workload.rs"]
 mod workload;
 
+use std::fs::{self, File};
+use std::io;
 use std::time::Duration;
 
 use nix::unistd::Pid;
@@ -11,7 +13,7 @@ use nix::unistd::Pid;
 use self::workload::Workload;
 use crate::floods::wait_until_asleep;
 use crate::support::inspection::descriptors;
-use crate::support::{CLIENT, Launch, Workspace};
+use crate::support::{CLIENT, Launch, Mount, Workspace};
 use crate::trust::Stranger;
 use crate::wire::{self, Wire};
 
@@ -82,6 +84,50 @@ fn a_build_names_the_cause_when_the_disk_is_full() {
         ! ls common/temp/rush#*"#;
     let output = workspace.command("unshare").args(["--mount", "sh", "-c", script, CLIENT]).run().success();
     output.stderr_has("No space left on device").stdout_has("when full: 1").stdout_has("with room: 0\nlib\n");
+}
+
+#[test]
+#[ignore = "needs user namespaces, to mount a small file system"]
+fn nothing_half_written_is_reused_wherever_the_disk_runs_out() {
+    const PAGE_BYTES: u64 = 4096;
+    for has_cache in [false, true] {
+        let script = "mkdir -p dist && cat src/main.txt >dist/out";
+        let workspace = Workspace::builder("lib").scripts("build", script).cache(has_cache).create();
+        let mount = Mount::new(&workspace, "mount -t tmpfs -o size=2m none mounted && cp -a repo/. mounted");
+        let [source, output, ballast] =
+            ["lib/src/main.txt", "lib/dist/out", "common/temp/ballast"].map(|it| mount.path(it));
+        let build = |text: &str, room_pages: Option<u64>| {
+            fs::write(&source, text).unwrap();
+            let mut file = File::create(&ballast).unwrap();
+            if let Some(room_pages) = room_pages {
+                assert_eq!(io::copy(&mut io::repeat(0), &mut file).unwrap_err().kind(), io::ErrorKind::StorageFull);
+                file.set_len(file.metadata().unwrap().len() - room_pages * PAGE_BYTES).unwrap();
+            }
+            let result = mount.client("build").run();
+            let is_right = match result.code() {
+                0 => workspace.read(&output) == text,
+                _ => room_pages.is_some() && result.to_string().contains("No space left on device"),
+            };
+            assert!(is_right, "with room for {room_pages:?} pages: {result}");
+            // With room, only an entry that is not whole could fail to restore.
+            if room_pages.is_none() { result.lacks("cannot restore") } else { result }
+        };
+        build("good", None);
+        let mut shown = String::new();
+        for room_pages in 0..20 {
+            let text = format!("{room_pages:04}").repeat(PAGE_BYTES as usize);
+            shown += &build(&text, Some(room_pages)).to_string();
+            // The second time without room, the cache has an entry to restore.
+            for (text, room_pages) in
+                [("good", None), (&text, None), ("good", None), (&text, Some(room_pages)), ("good", None)]
+            {
+                build(text, room_pages);
+            }
+        }
+        // It has run out in the script and in the archiving, and has also been enough.
+        assert!(shown.contains("cat: write error") && shown.contains("exit status: 0"), "{shown}");
+        assert!(!has_cache || shown.contains("is not stored"), "{shown}");
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn install(workspace: &Workspace, name: &str, build: &str) {
     let note = b"\x03\0\0\0GNU\0";
     let offset = first_page.windows(note.len()).position(|bytes| bytes == note).expect("a build id") + note.len();
     let script =
-        format!("cp \"$0\" new && printf {build} | dd of=new bs=1 seek={offset} conv=notrunc && mv -b new {name}");
+        format!("cp \"$0\" next && printf {build} | dd of=next bs=1 seek={offset} conv=notrunc && mv -b next {name}");
     workspace.command("sh").current_dir(workspace.base().join("bin")).args(["-c", &script, CLIENT]).run().success();
 }
 
@@ -60,4 +60,29 @@ fn two_builds_side_by_side_do_not_restart_each_other_and_a_copy_is_no_other_buil
         client(&workspace, "copy", "build").run().success().lacks("another build");
     }
     assert_eq!(workspace.daemon_pid(), daemon);
+}
+
+#[test]
+fn a_newer_version_replaces_the_daemon_once_however_the_two_take_turns() {
+    let workspace = Workspace::new("lib");
+    let old_version = env!("CARGO_PKG_VERSION");
+    let new_version = format!("9{}", &old_version[1..]);
+    install(&workspace, "old", "old");
+    install(&workspace, "new", "new");
+    let renumber = format!("s/{}/{new_version}/g", old_version.replace('.', r"\."));
+    workspace.command("sed").args(["-i", &renumber, "../bin/new"]).run().success();
+    client(&workspace, "new", "--version").run().stdout_has(&new_version);
+
+    workspace.check_ran(&mut client(&workspace, "old", "build"), &["lib"]);
+    let first = workspace.daemon_pid();
+    workspace.check_ran(&mut client(&workspace, "new", "build"), &[]).lacks("without the daemon");
+    let second = workspace.daemon_pid();
+    wait_for_death(first);
+    for _ in 0..3 {
+        workspace.edit("lib");
+        let notice = format!("running without the daemon: the daemon is another build of rushd ({new_version})");
+        workspace.check_ran(&mut client(&workspace, "old", "build"), &["lib"]).stderr_has(&notice);
+        workspace.check_ran(&mut client(&workspace, "new", "build"), &[]).lacks("without the daemon");
+        assert_eq!(workspace.daemon_pid(), second);
+    }
 }
