@@ -277,6 +277,8 @@ fn cost_follows_the_change() {
 #[test]
 fn ignored_folders_are_not_watched() {
     let mut rig = check(Rig::new(STANDARD), &[]);
+    // The first scan can answer before its walk has added every watch.
+    rig.settle();
     let count = rig.tracker.watch_count();
     rig = check(rig, &["put a/node_modules/p/q/r r; put b/lib/d/out out", "commit"]);
     assert_eq!(rig.tracker.watch_count(), count);
