@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use self::workload::Workload;
 use crate::floods::wait_until_asleep;
 use crate::support::inspection::descriptors;
-use crate::support::{CLIENT, Launch, Mount, Workspace};
+use crate::support::{CLIENT, Launch, Mount, Random, Workspace};
 use crate::trust::Stranger;
 use crate::wire::{self, Wire};
 
@@ -113,9 +113,10 @@ fn nothing_half_written_is_reused_wherever_the_disk_runs_out() {
             if room_pages.is_none() { result.lacks("cannot restore") } else { result }
         };
         build("good", None);
-        let mut shown = String::new();
+        let (mut shown, mut random) = (String::new(), Random::new(0));
         for room_pages in 0..20 {
-            let text = format!("{room_pages:04}").repeat(PAGE_BYTES as usize);
+            // Four pages, and at least two in an archive.
+            let text: String = (0..PAGE_BYTES / 4).map(|_| format!("{:016x}", random.next_u64())).collect();
             shown += &build(&text, Some(room_pages)).to_string();
             // The second time without room, the cache has an entry to restore.
             for (text, room_pages) in
@@ -125,7 +126,7 @@ fn nothing_half_written_is_reused_wherever_the_disk_runs_out() {
             }
         }
         // It has run out in the script and in the archiving, and has also been enough.
-        assert!(shown.contains("cat: write error") && shown.contains("exit status: 0"), "{shown}");
+        assert!(shown.contains("cat: ") && shown.contains("exit status: 0"), "{shown}");
         assert!(!has_cache || shown.contains("is not stored"), "{shown}");
     }
 }

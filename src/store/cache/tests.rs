@@ -128,7 +128,7 @@ fn an_entry_appears_whole_or_not_at_all() {
     fixture.shell("rm a/lib/link");
     let another_writer_finishes_first =
         || !contains(&entry.cache_folder, &entry.id) && save(entry, &State::default(), || true).is_ok();
-    save(entry, &State::default(), another_writer_finishes_first).unwrap();
+    save(entry, &State { non_cached_duration_ms: 2.0, ..State::default() }, another_writer_finishes_first).unwrap();
     assert_eq!(fixture.stored(), [PathBuf::from("a/1")]);
     assert!(matches!(restore(entry), Restored::Hit { non_cached_duration_ms: Some(2.0), .. }));
 }
