@@ -162,7 +162,8 @@ fn changes_that_a_fuse_file_system_does_not_report_are_found() {
     let check =
         |expected: &[&str]| workspace.check_ran(&mut mount.client("build"), expected).lacks("without the daemon");
     check(&["app", "lib"]).stderr_has("may not report changes");
-    let changes: [(fn(&Workspace), &[&str]); 6] = [
+    type Change = fn(&Workspace);
+    let changes: [(Change, &[&str]); 6] = [
         (|workspace| workspace.write("lib/src/main.txt", "LIB\n"), &["app", "lib"]),
         (|workspace| workspace.write("app/src/new/file.txt", "new"), &["app"]),
         (|workspace| workspace.write(".git/info/exclude", "new/"), &["app"]),
