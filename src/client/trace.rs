@@ -45,7 +45,8 @@ impl Trace {
     fn events(&mut self) -> Vec<Value> {
         const FIXED_TRACKS: [&str; 3] = ["command", "waits", "not run"];
         self.slices.sort_by_key(|slice| slice.span_us.start);
-        let origin_us = self.slices.first().map_or(0, |slice| slice.span_us.start);
+        // Chrome's DevTools leave an event at time 0 out of a trace's bounds.
+        let origin_us = self.slices.first().map_or(0, |slice| slice.span_us.start.saturating_sub(1));
         let (mut lanes, mut events) = (Lanes::default(), Vec::new());
         for Slice { name, kind, span_us } in &self.slices {
             let (category, track) = match kind {

@@ -132,6 +132,7 @@ fn a_trace_has_one_slice_for_each_operation_and_none_overlap() {
     workspace.run("build --to lib").success();
     workspace.run("--trace ../trace.json build --parallelism 2").success().stdout_has("SUCCESS: 5 operations");
 
+    assert_eq!(slices(&workspace, "command")[0]["ts"], 1);
     let slices = slices(&workspace, "operation");
     let mut names: Vec<_> = slices.iter().map(|slice| slice["name"].as_str().unwrap()).collect();
     names.sort_unstable();
