@@ -114,7 +114,7 @@ fn a_foreground_daemon_serves_until_a_signal() {
     workspace.command(DAEMON).args(["--idle-timeout", "0.01"]).run().success().stderr_has("idle timeout");
     workspace.command(DAEMON).arg("--help").run().success().stdout_has("usage: rushd");
     workspace.command(DAEMON).arg("--version").run().success().stdout_has(env!("CARGO_PKG_VERSION"));
-    workspace.command(DAEMON).args(["-C", ".."]).run().exits(1).stderr_has("no rush.json");
+    workspace.command(DAEMON).args(["-C", ".."]).run().exits(1).stderr_has("Unable to find rush.json");
 }
 
 #[test]
