@@ -80,10 +80,23 @@ fn lost_events_alone_cost_no_record() {
 
 #[test]
 fn a_phase_that_writes_among_earlier_outputs_is_still_cached() {
-    let workspace = Workspace::builder("a").phased().cache(true).create();
-    workspace.set_behaviour("a:test", "echo report >dist-build/coverage");
-    workspace.check_ran(&mut workspace.client("test"), &["a:build", "a:test"]);
-    workspace.check_ran(&mut workspace.client("test"), &[]);
+    // The earlier phase has an entry only if it was archived before that write.
+    for (is_archived_first, runs_again) in [(true, &[][..]), (false, &["a:build"])] {
+        let workspace = Workspace::builder("a").phased().cache(true).create();
+        workspace.set_behaviour("a:test", "echo report >dist-build/coverage; gate written");
+        workspace.install_program("tar", r#"gate tar && PATH=${PATH#*:} exec tar "$@""#);
+        if is_archived_first {
+            workspace.run("build").success();
+        }
+        let (tar, mut written) = (workspace.gate("tar"), workspace.gate("written"));
+        let test = workspace.start("test");
+        written.wait_for_arrival();
+        drop((tar, written));
+        test.finish().success();
+        assert_eq!(workspace.take_ran(), ["a:build", "a:test"]);
+        workspace.check_ran(&mut workspace.client("test"), runs_again);
+        workspace.check_ran(&mut workspace.client("test"), &[]);
+    }
 }
 
 #[test]
