@@ -8,3 +8,4 @@ pub mod memory;
 pub mod notification;
 pub mod process;
 pub mod process_table;
+mod unwinder;

@@ -6,8 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use redis_protocol::resp2::decode::decode;
-use redis_protocol::resp2::encode::encode;
-use redis_protocol::resp2::types::{OwnedFrame, Resp2Frame};
+use redis_protocol::resp2::types::OwnedFrame;
 
 use crate::base::{Context, Environment, Result, bail};
 use crate::workspace::RedisServer;
@@ -110,10 +109,9 @@ impl Redis {
 }
 
 fn exchange(connection: &mut impl Transport, words: &[&str]) -> io::Result<OwnedFrame> {
-    let command = OwnedFrame::Array(words.iter().map(|&word| OwnedFrame::BulkString(word.into())).collect());
-    let mut bytes = vec![0; command.encode_len(false)];
-    encode(&mut bytes, &command, false).map_err(io::Error::other)?;
-    connection.write_all(&bytes)?;
+    // The crate's encoder counts digits with `log10`, for which every client would have to load libm.
+    let strings: String = words.iter().map(|word| format!("${}\r\n{word}\r\n", word.len())).collect();
+    connection.write_all(format!("*{}\r\n{strings}", words.len()).as_bytes())?;
     connection.flush()?;
 
     let foreign = || io::Error::other("it does not answer like Redis");
