@@ -9,6 +9,9 @@ use super::ledger::{Entry, Ledger, Standing};
 use super::plan::{Fingerprint, OperationKey, Plan, Policy, Reuse, Role};
 use super::vocabulary::{Action, Cause, RequestId, RunId, Status};
 
+/// A step must lead by more than a look at files usually takes, to be worth a slot that stays empty meanwhile.
+const LEAD_MIN: Duration = Duration::from_millis(50);
+
 pub(super) struct Build {
     pub request: RequestId,
     pub plan: Rc<Plan>,
@@ -178,6 +181,17 @@ impl Build {
                 _ => self.queue.pop(),
             };
         }
+    }
+
+    /// Whether `step` has a clearly longer way to go than `queued`.
+    pub fn is_more_urgent(&self, step: usize, queued: usize) -> bool {
+        self.remaining_paths[step] > self.remaining_paths[queued] + LEAD_MIN
+    }
+
+    /// The steps that wait for `step` alone.
+    pub fn next_consumers(&self, step: usize) -> impl Iterator<Item = usize> {
+        let is_next = |&consumer: &usize| self.state(consumer) == State::Waiting { dependency_count: 1 };
+        self.plan.consumers(step).iter().copied().filter(is_next)
     }
 
     pub fn parked(&self) -> impl Iterator<Item = (usize, Obstacle)> {

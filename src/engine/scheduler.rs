@@ -240,14 +240,14 @@ impl Scheduler {
             let candidate = paused.or(head.map(|(step, cause)| Candidate::Queued(step, cause)))?;
             let (build, load) = (&self.work.builds[&request], self.work.load(Some(request)));
             let limit = build.policy.parallelism.clamp(1, self.slot_count);
-            let weight = match candidate {
-                Candidate::Paused(run) => self.work.runs[&run].weight,
-                Candidate::Queued(step, _) => build.plan.steps[step].weight,
+            let (weight, reserved) = match candidate {
+                Candidate::Paused(run) => (self.work.runs[&run].weight, 0),
+                Candidate::Queued(step, _) => (build.plan.steps[step].weight, self.work.reserved_load(build, step)),
             };
             let weight = weight.min(limit);
-            let fits = load + weight <= limit && total_load + weight <= self.slot_count;
+            let room = limit.saturating_sub(load).min(self.slot_count - total_load).saturating_sub(reserved);
             let rank = (build.stage == Stage::Continuing, load, build.last_turn, build.sequence);
-            (load < limit && (fits || build.policy.oversubscribes)).then_some((rank, request, candidate, weight))
+            (room > 0 && (weight <= room || build.policy.oversubscribes)).then_some((rank, request, candidate, weight))
         });
         let Some((_, request, candidate, weight)) = candidates.min_by_key(|&(rank, ..)| rank) else { return false };
         match candidate {

@@ -26,6 +26,8 @@ pub struct Daemon {
     pub runs: BTreeMap<RunId, Run>,
     /// How long the next run of an operation waits for another machine before its script starts.
     pub pauses_ms: BTreeMap<usize, u64>,
+    /// The least time that a look at files takes.
+    pub look_ms: u64,
     pub inspection_count: usize,
     pub lock: Option<Holder>,
     /// The time and operation of every start, and every state entered.
@@ -90,6 +92,7 @@ impl Daemon {
             submission_count: 0,
             runs: BTreeMap::new(),
             pauses_ms: BTreeMap::new(),
+            look_ms: 0,
             inspection_count: 0,
             lock: None,
             starts: Vec::new(),
@@ -230,7 +233,8 @@ impl Daemon {
 
     pub fn soon(&mut self, task: Task) {
         let delay_ms = self.chaos.as_mut().map_or(0, |random| *random.pick(&[0, 0, 0, 0, 1, 2, 5, 20]));
-        self.schedule(delay_ms, task);
+        let is_look = matches!(task, Task::Inspect(..) | Task::End(_));
+        self.schedule(delay_ms + if is_look { self.look_ms } else { 0 }, task);
     }
 
     pub fn schedule(&mut self, delay_ms: u64, task: Task) {

@@ -60,6 +60,16 @@ fn the_longest_remaining_path_goes_first_by_count_and_then_by_recorded_durations
 }
 
 #[test]
+fn a_slot_stays_empty_for_the_critical_path_while_files_are_looked_at() {
+    let mut daemon = workspace(2, "lib=100, app=300: lib, top: app, a=200, b=200");
+    daemon.look_ms = 1;
+    daemon.run("build");
+    assert_eq!(daemon.starts(), "lib@1 a@1 app@103 b@201 top@405");
+    daemon.run("rebuild");
+    assert_eq!(daemon.starts(), "lib@0 a@0 app@101 b@200 top@402");
+}
+
+#[test]
 fn a_paused_run_lends_its_slot_and_gets_the_next_free_one() {
     let mut daemon = workspace(1, "a, b, c, app: a");
     daemon.pauses_ms.insert(daemon.index("a"), 5);
