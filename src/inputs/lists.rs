@@ -11,6 +11,7 @@ use super::blob::BlobId;
 use super::checkout::Checkout;
 use super::extras::{ExtraId, Extras};
 use super::file_list::FileList;
+use super::hasher::Tools;
 use super::ignored_globs::IgnoredGlobs;
 use super::path_map::PathMap;
 use super::paths::{bytes_of, js_order, path_of, resolve};
@@ -181,7 +182,14 @@ impl Lists {
         }
     }
 
-    pub fn outdate_extra(&mut self, extra: ExtraId) {
+    /// Once the round is complete, returns whether any extra has changed.
+    pub fn advance_extras(&mut self, tools: &mut Tools) -> Option<bool> {
+        let changed = self.extras.advance(tools)?;
+        changed.iter().for_each(|&extra| self.outdate_extra(extra));
+        Some(!changed.is_empty())
+    }
+
+    fn outdate_extra(&mut self, extra: ExtraId) {
         let Some(&number) = self.extra_owners.get(&extra) else { return };
         self.outdate_project(number);
         let project = &self.projects[number];

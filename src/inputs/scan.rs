@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use super::checkout::{Checkout, is_rule_file};
 use super::git::{Job, Next};
-use super::hasher::{Hashed, Hasher, Tools};
+use super::hasher::{Hashed, Hasher, Hashing, Tools};
 use super::location::Locating;
 use super::paths::path_of;
 use super::table::{Indexed, Kind};
@@ -47,6 +47,12 @@ impl Scan {
             unfinished_walk: None,
             symlinks_are_files,
         }
+    }
+
+    /// How ids will most likely be made, while a first scan waits for `git status`.
+    pub fn likely_hashing(&self) -> Option<&Hashing> {
+        let Some(Stage::Reading(reading)) = &self.stage else { return None };
+        (self.is_first && self.outer.is_none() && reading.index.is_none()).then_some(&reading.checkout.hashing)
     }
 
     /// Returns the checkout once it is complete. Files that may have changed meanwhile are added to `dirty`.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::checkout::Checkout;
 use super::git::Job;
-use super::hasher::Tools;
+use super::hasher::{Hashing, Tools};
 use super::scan::Scan;
 use super::table::Kind;
 use super::update::{NeedsScan, Update};
@@ -142,6 +142,10 @@ impl Snapshot {
         };
         self.work = None;
         Some(changed)
+    }
+
+    pub fn likely_hashing(&self) -> Option<&Hashing> {
+        if let Some(Work::Scan(scan)) = &self.work { scan.likely_hashing() } else { None }
     }
 
     pub fn has_unfinished_walk(&self) -> bool {

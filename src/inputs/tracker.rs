@@ -40,11 +40,14 @@ struct Pass {
     ticket: Ticket,
     stage: Stage,
     guards_mark: u64,
+    has_searched_ahead: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Snapshot,
+    /// A first round of the extras, while `git status` runs.
+    ExtrasAhead,
     Extras,
     Guards,
 }
@@ -139,7 +142,8 @@ impl Tracker {
         }
         let guards_mark = self.guards.poll();
         if self.snapshot.begin() | self.lists.extras.begin() | !self.guards.has_reached(guards_mark) {
-            self.pass = Some(Pass { ticket: self.issued, stage: Stage::Snapshot, guards_mark });
+            self.pass =
+                Some(Pass { ticket: self.issued, stage: Stage::Snapshot, guards_mark, has_searched_ahead: false });
         } else {
             self.fresh = self.issued;
         }
@@ -169,6 +173,19 @@ impl Tracker {
     /// Returns whether the pass is complete.
     fn advance_pass(&mut self, pass: &mut Pass, children: &mut Children, slice: Slice) -> bool {
         let tools = &mut Tools { git: &mut self.git, children, watcher: &mut self.watcher, slice };
+        // What git must hash is hashed again after a scan.
+        if let Some(hashing) = self.snapshot.likely_hashing().filter(|hashing| !hashing.may_filter)
+            && !std::mem::replace(&mut pass.has_searched_ahead, true)
+        {
+            self.lists.extras.note_scan(hashing);
+            pass.stage = Stage::ExtrasAhead;
+        }
+        if pass.stage == Stage::ExtrasAhead {
+            let Some(has_changed) = self.lists.advance_extras(tools) else { return false };
+            self.generation += u64::from(has_changed);
+            self.lists.extras.begin();
+            pass.stage = Stage::Snapshot;
+        }
         if pass.stage == Stage::Snapshot {
             let Some(changed) = self.snapshot.advance(tools) else { return false };
             self.generation += u64::from(!matches!(&changed, Changed::Paths(paths) if paths.is_empty()));
@@ -185,9 +202,8 @@ impl Tracker {
             }
         }
         if pass.stage == Stage::Extras {
-            let Some(changed) = self.lists.extras.advance(tools) else { return false };
-            self.generation += u64::from(!changed.is_empty());
-            changed.into_iter().for_each(|extra| self.lists.outdate_extra(extra));
+            let Some(has_changed) = self.lists.advance_extras(tools) else { return false };
+            self.generation += u64::from(has_changed);
             pass.stage = Stage::Guards;
         }
         self.guards.has_reached(pass.guards_mark)

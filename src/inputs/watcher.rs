@@ -214,7 +214,11 @@ impl Watcher {
     pub fn read(&self, mut report: impl FnMut(Event)) {
         let Some(instance) = &self.instance else { return };
         let mut count = 0;
-        while let Ok(events) = instance.inotify.read_events() {
+        while let Ok(mut events) = instance.inotify.read_events() {
+            // One save makes several events in a row, and all of them are over before anybody looks at the file.
+            events.dedup_by(|next, first| {
+                CONTENT.contains(next.mask) && next.name.is_some() && (next.wd, &next.name) == (first.wd, &first.name)
+            });
             for event in events.into_iter().filter_map(|event| self.translate(instance, event)) {
                 count += 1;
                 let event = if count > self.events_per_read_max { Event::Lost } else { event };
