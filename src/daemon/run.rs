@@ -19,7 +19,7 @@ use super::verifier::{Verifier, Verifying};
 use crate::base::{Result, now_us};
 use crate::engine::{Event, Keep, RequestId, RunId, RunResult, Status};
 use crate::inputs::Survey;
-use crate::reactor::{ChildEvent, ChildId, Completion, Exit, Input, Spawn, Stream};
+use crate::reactor::{ChildEvent, ChildId, Completion, Exit, GRACE_PERIOD, Input, Spawn, Stream};
 use crate::store::OperationLog;
 
 /// How long an operation may be held open by its background processes before its clients are told.
@@ -44,6 +44,8 @@ pub struct Run {
     outcome: Rc<OnceCell<Outcome>>,
     flush_at: Option<Instant>,
     held_open_notice_at: Option<Instant>,
+    /// When a run that was stopped after its exit ceases to wait for git.
+    give_up_at: Option<Instant>,
 }
 
 #[derive(Clone, Default)]
@@ -100,6 +102,7 @@ impl Run {
             outcome: Rc::default(),
             flush_at: None,
             held_open_notice_at: None,
+            give_up_at: None,
             order,
         };
         run.proceed(services, |run, services| {
@@ -154,7 +157,7 @@ impl Run {
         services.spawn(Owner::Run(self.id), spawn).map(Stage::Executing)
     }
 
-    pub fn handle(&mut self, services: &mut Services, records: &mut Records, event: ChildEvent) {
+    pub fn handle(&mut self, services: &mut Services, event: ChildEvent) {
         services.use_umask(self.order.caller.umask);
         match event {
             ChildEvent::Output { stream, bytes, .. } => {
@@ -162,14 +165,12 @@ impl Run {
                 self.flush_at.get_or_insert(services.now + LOG_FLUSH_DELAY);
             }
             ChildEvent::HeldOpen { .. } => self.held_open_notice_at = Some(services.now + HELD_OPEN_NOTICE_DELAY),
-            ChildEvent::Completed { exit, .. } => {
-                self.proceed(services, |run, services| run.judge(services, records, exit))
-            }
+            ChildEvent::Completed { exit, .. } => self.proceed(services, |run, services| run.judge(services, exit)),
             ChildEvent::InputWritten { .. } => {}
         }
     }
 
-    fn judge(&mut self, services: &mut Services, records: &mut Records, exit: Exit) -> Result<Stage> {
+    fn judge(&mut self, services: &mut Services, exit: Exit) -> Result<Stage> {
         self.held_open_notice_at = None;
         self.draft.duration_ms = (self.started_at.elapsed().as_millis() as u32).max(1);
         if let Some(log) = self.output.log.as_mut().filter(|_| !exit.is_success()) {
@@ -184,17 +185,17 @@ impl Run {
         if !exit.is_success() {
             self.draft.error_message = Some(exit.to_string());
             return Ok(match self.sourcing.claimed() {
-                Some(_) => self.verify(services, records, Status::Failure),
+                Some(_) => self.verify(services, Status::Failure),
                 None => self.end(services, Status::Failure, None),
             });
         }
-        Ok(self.verify(services, records, if wrote_stderr { Status::SuccessWithWarnings } else { Status::Success }))
+        Ok(self.verify(services, if wrote_stderr { Status::SuccessWithWarnings } else { Status::Success }))
     }
 
-    fn verify(&mut self, services: &mut Services, records: &mut Records, status: Status) -> Stage {
+    fn verify(&mut self, services: &mut Services, status: Status) -> Stage {
         self.draft.exited_us = Some(now_us());
         services.tell(Event::RunExited { run: self.id });
-        Stage::Verifying(self.verifier.look_after(services, records, self.has_executed), status)
+        Stage::Verifying(Verifying::Due { has_read_dependencies: self.has_executed }, status)
     }
 
     pub fn advance(&mut self, services: &mut Services, records: &mut Records) {
@@ -213,14 +214,18 @@ impl Run {
     }
 
     fn poll_stage(&mut self, services: &mut Services, records: &mut Records) -> Poll<Result<Stage>> {
+        let is_given_up = self.give_up_at.take_if(|time| *time <= services.now).is_some();
         Poll::Ready(match &mut self.stage {
             Stage::Sourcing => {
                 let source = ready!(self.sourcing.poll(services));
-                source.and_then(|source| self.draw_on(services, records, source))
+                source.and_then(|source| self.draw_on(services, source))
             }
             Stage::Restoring(restoring, status) => {
                 let (restored, status) = (ready!(restoring.poll(services, &mut self.output)), *status);
-                self.after_restore(services, records, restored, status)
+                self.after_restore(services, restored, status)
+            }
+            Stage::Verifying(Verifying::Surveying { .. }, _) if is_given_up => {
+                Ok(self.end(services, Status::Aborted, None))
             }
             Stage::Verifying(verifying, status) => {
                 let (survey, status) = (ready!(self.verifier.poll(services, records, verifying)), *status);
@@ -234,13 +239,13 @@ impl Run {
         })
     }
 
-    fn draw_on(&mut self, services: &mut Services, records: &mut Records, source: Source) -> Result<Stage> {
+    fn draw_on(&mut self, services: &mut Services, source: Source) -> Result<Stage> {
         services.use_umask(self.order.caller.umask);
         match source {
             Source::Entry { id, status } if let Some(entry) = self.order.cache_entry(self.step, id.clone()) => {
                 Ok(Stage::Restoring(Restoring::start(services, entry)?, status))
             }
-            Source::StatusAlone(status) => Ok(self.adopt(services, records, status)),
+            Source::StatusAlone(status) => Ok(self.adopt(services, status)),
             Source::Entry { .. } | Source::Script => self.execute(services),
         }
     }
@@ -248,7 +253,6 @@ impl Run {
     fn after_restore(
         &mut self,
         services: &mut Services,
-        records: &mut Records,
         restored: Result<Option<Original>>,
         status: Status,
     ) -> Result<Stage> {
@@ -256,7 +260,7 @@ impl Run {
             _ if self.is_stopping => return Ok(self.end(services, Status::Aborted, None)),
             Ok(Some(Original { duration_ms, excerpt })) => {
                 (self.draft.duration_ms, self.draft.excerpt) = (duration_ms, excerpt);
-                return Ok(self.adopt(services, records, status));
+                return Ok(self.adopt(services, status));
             }
             Err(error) => self.output.notify(&mut services.clients, &format!("{error}; running the script")),
             Ok(None) => {}
@@ -265,9 +269,9 @@ impl Run {
     }
 
     /// Takes over the result of a run that happened earlier or elsewhere.
-    fn adopt(&mut self, services: &mut Services, records: &mut Records, status: Status) -> Stage {
+    fn adopt(&mut self, services: &mut Services, status: Status) -> Stage {
         if status != Status::Failure {
-            return self.verify(services, records, status);
+            return self.verify(services, status);
         }
         let message = self.draft.error_message.insert("It has failed on a runner of the cobuild".to_owned());
         self.draft.excerpt += &format!("{message}\n");
@@ -355,18 +359,23 @@ impl Run {
         Stage::Closed
     }
 
-    /// A run whose processes have already exited ends as it would have.
+    /// A run whose processes have already exited ends as it would have, if git answers within the grace period.
     pub fn stop(&mut self, services: &mut Services, signal: Signal) {
         let child = match &self.stage {
             Stage::Sourcing => return self.stage = self.end(services, Status::Aborted, None),
             Stage::Restoring(restoring, _) => restoring.child(),
             &Stage::Executing(child) => Some(child),
+            Stage::Verifying(..) => return self.give_up_at = self.give_up_at.or(Some(services.now + GRACE_PERIOD)),
             _ => None,
         };
         if let Some(child) = child {
             self.is_stopping = true;
             services.reactor.children.cancel(child, signal);
         }
+    }
+
+    pub fn has_just_exited(&self) -> bool {
+        matches!(self.stage, Stage::Verifying(Verifying::Due { .. }, _))
     }
 
     pub fn is_saving(&self) -> bool {
@@ -379,6 +388,6 @@ impl Run {
 
     pub fn deadline(&self) -> Option<Instant> {
         let sourcing = self.sourcing.deadline().filter(|_| matches!(self.stage, Stage::Sourcing));
-        [self.flush_at, self.held_open_notice_at, sourcing].into_iter().flatten().min()
+        [self.flush_at, self.held_open_notice_at, self.give_up_at, sourcing].into_iter().flatten().min()
     }
 }

@@ -258,6 +258,23 @@ fn status_and_stop_are_answered_while_a_build_is_loading_or_hashing() {
 }
 
 #[test]
+fn stop_gives_up_on_a_git_that_hangs_after_a_script() {
+    let workspace = Workspace::builder("lib").create();
+    // The script's new folders make the daemon ask what is ignored.
+    workspace.install_program("git", r#"case "$*" in *check-ignore*) gate held;; esac; PATH=${PATH#*:} exec git "$@""#);
+    let mut held = workspace.gate("held");
+    let build = workspace.start("build");
+    let helper = held.wait_for_arrival();
+    workspace.run("daemon stop").success();
+    assert!(!is_alive(helper));
+    build.finish().exits(1).stderr_has("stopped by \"daemon stop\"");
+    drop(held);
+    workspace.take_ran();
+    workspace.run("build").success();
+    assert_eq!(workspace.take_ran(), ["lib"]);
+}
+
+#[test]
 fn without_a_daemon_a_command_runs_once_with_all_its_input_and_nothing_stays() {
     let workspace = Workspace::builder("lib").script("lib", "echo", "step echo; cat").create();
     let unusable = workspace.path("rush.json").display().to_string();
