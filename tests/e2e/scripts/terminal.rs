@@ -3,6 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::*;
+use crate::support::inspection::{eventually, status_field};
 use crate::support::{Launch, Terminal, is_alive};
 
 /// A shell with job control, in which `rushx eval` runs `script`.
@@ -52,11 +53,14 @@ fn ctrl_c_is_never_success_whatever_the_script_makes_of_it() {
 #[test]
 fn ctrl_z_stops_the_job_and_fg_resumes_it() {
     let workspace = workspace();
-    let mut terminal = interactive(&workspace, "printf 'name? '; read name; echo hello $name; exit 3");
+    let mut terminal = interactive(&workspace, "echo $$ >pid; printf 'name? '; read name; echo hello $name; exit 3");
     terminal.press("rushx -q eval\n");
     terminal.wait_for("name? ");
     terminal.press("\x1a");
     terminal.wait_for("prompt> ");
+    // The shell prompts once the client has stopped. Until the script has too, it would take what is typed.
+    let script = pid_in(&workspace.read("a/pid"));
+    eventually("the script has stopped", || status_field(script, "State").starts_with('T'));
     terminal.press("fg; exit\nworld\n");
     terminal.finish().exits(3).stdout_has("hello world");
 }
