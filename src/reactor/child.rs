@@ -20,8 +20,8 @@ use crate::sys::process_table;
 /// The default size of a pipe on Linux.
 const PIPE_BYTES: usize = 64 * 1024;
 
-/// Little enough that a noisy compiler cannot delay a cancel.
-const PIPE_READ_BYTES_MAX: usize = 4 * PIPE_BYTES;
+/// In one turn. Few enough that a noisy compiler cannot delay a cancel.
+const PIPE_READS_MAX: usize = 2;
 
 /// The time between a cancel's signal and SIGKILL.
 pub const GRACE_PERIOD: Duration = Duration::from_secs(3);
@@ -401,18 +401,20 @@ impl Child {
 
     fn read_output(&mut self, now: Instant, events: &mut Vec<ChildEvent>) {
         for (index, stream) in [Stream::Stdout, Stream::Stderr].into_iter().enumerate() {
-            let Some(pipe) = self.output[index].as_mut().filter(|pipe| pipe.readable) else { continue };
-            let mut bytes = Vec::with_capacity(PIPE_BYTES);
-            match (&pipe.receiver).take(PIPE_READ_BYTES_MAX as u64).read_to_end(&mut bytes) {
-                Ok(PIPE_READ_BYTES_MAX) => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => pipe.readable = false,
-                Ok(_) | Err(_) => self.output[index] = None,
-            }
-            if !bytes.is_empty() {
-                if let Stage::Draining(_, drain) = &mut self.stage {
-                    drain.note_read(now, index, bytes.len());
+            for _ in 0..PIPE_READS_MAX {
+                let Some(pipe) = self.output[index].as_mut().filter(|pipe| pipe.readable) else { break };
+                let mut bytes = vec![0; PIPE_BYTES];
+                match pipe.receiver.read(&mut bytes) {
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => pipe.readable = false,
+                    Ok(0) | Err(_) => self.output[index] = None,
+                    Ok(count) => {
+                        if let Stage::Draining(_, drain) = &mut self.stage {
+                            drain.note_read(now, index, count);
+                        }
+                        bytes.truncate(count);
+                        events.push(ChildEvent::Output { child: self.id, stream, bytes });
+                    }
                 }
-                events.push(ChildEvent::Output { child: self.id, stream, bytes });
             }
         }
     }
