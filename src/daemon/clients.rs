@@ -163,9 +163,11 @@ impl Clients {
         self.of(request).is_some_and(|connection| connection.socket.outbox.is_congested())
     }
 
+    /// It does not wait for the rest of the turn, which may be a busy one.
     pub fn answer(&mut self, id: ConnectionId, message: &Message) {
         if let Some(connection) = self.connections.get_mut(&id) {
             connection.push(message.encode());
+            connection.flush();
         }
     }
 
