@@ -36,6 +36,8 @@ pub struct Services {
     pub clients: Clients,
     pub engine: Engine,
     pub tracker: Tracker,
+    /// The last turn in which the tracker used up its time.
+    tracker_yielded_in: Option<Instant>,
     pub lock: Lock,
     owners: HashMap<ChildId, Owned>,
     errands: HashMap<ChildId, Errand>,
@@ -82,6 +84,7 @@ impl Services {
             clients: Clients::new(temp_folder.as_path().into()),
             engine: Engine::new(cores, seed.into()),
             tracker: Tracker::new(&root),
+            tracker_yielded_in: None,
             lock: Lock::new(temp_folder),
             owners: HashMap::new(),
             errands: HashMap::new(),
@@ -188,8 +191,12 @@ impl Services {
         self.tracker.is_fresh(ticket)
     }
 
+    /// However many runs wait for the tracker, it gets one slice of a turn.
     pub fn advance_tracker(&mut self) {
-        self.wants_another_turn |= self.tracker.advance(&mut self.reactor.children);
+        if self.tracker_yielded_in != Some(self.now) && self.tracker.advance(&mut self.reactor.children) {
+            self.tracker_yielded_in = Some(self.now);
+            self.wants_another_turn = true;
+        }
         self.take_trips();
     }
 
