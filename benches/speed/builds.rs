@@ -48,7 +48,8 @@ fn measure(options: &Options, size: usize) -> Figures {
     let (nothing, everything, top) = (BTreeSet::new(), (0..size).collect(), size - 1);
     let mut figures = Figures::default();
 
-    figures.measure(FIRST, &contenders, [3, 1], |contender| {
+    // Past the stated size, one first build takes minutes and evens out its own noise.
+    figures.measure(FIRST, &contenders, [if size > TARGET_SIZE { 1 } else { 5 }, 1], |contender| {
         contender.stop_daemon();
         contender.workload.clean();
         contender.time_build(&[], &everything)
