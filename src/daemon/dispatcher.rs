@@ -103,7 +103,7 @@ impl Dispatcher {
         match services.route(&event) {
             Some(Owner::Run(id)) => {
                 if let Some(run) = self.runs.get_mut(&id) {
-                    run.handle(services, event);
+                    run.handle(services, &mut self.planner.records, event);
                 }
             }
             Some(Owner::Request(id)) => {
@@ -131,31 +131,12 @@ impl Dispatcher {
 
     /// The deciding and acting of one turn.
     pub fn advance(&mut self) {
-        // The next script starts first, and runs while the last one's result is verified and recorded.
-        if self.runs.values().any(Run::has_just_exited) {
-            self.act();
-        }
         self.services.advance_tracker();
         self.planner.records.advance(&mut self.services);
         self.runs.values_mut().for_each(|run| run.advance(&mut self.services, &mut self.planner.records));
         for id in self.requests.keys().copied().collect::<Vec<_>>() {
             self.advance_request(id);
         }
-        self.act();
-        self.runs.retain(|_, run| !run.is_closed());
-        self.advance_fleet();
-        self.requests.retain(|_, request| !request.is_answered());
-        for report in self.requests.values_mut().filter_map(|request| request.build()?.report()) {
-            report.flush(&mut self.services.clients);
-        }
-        if self.services.engine.admitted().is_empty() {
-            self.services.wants_another_turn |= self.services.tracker.rest(&mut self.services.reactor.children);
-        }
-        let (board, mut view) = self.view();
-        board.update(&mut view);
-    }
-
-    fn act(&mut self) {
         loop {
             self.start_saves();
             if self.services.tracker.take_stirred() {
@@ -168,6 +149,17 @@ impl Dispatcher {
             }
             actions.into_iter().for_each(|action| self.perform(action));
         }
+        self.runs.retain(|_, run| !run.is_closed());
+        self.advance_fleet();
+        self.requests.retain(|_, request| !request.is_answered());
+        for report in self.requests.values_mut().filter_map(|request| request.build()?.report()) {
+            report.flush(&mut self.services.clients);
+        }
+        if self.services.engine.admitted().is_empty() {
+            self.services.wants_another_turn |= self.services.tracker.rest(&mut self.services.reactor.children);
+        }
+        let (board, mut view) = self.view();
+        board.update(&mut view);
     }
 
     /// After the sockets are flushed, so that only a reader that really lags slows its script.

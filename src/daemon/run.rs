@@ -44,7 +44,7 @@ pub struct Run {
     outcome: Rc<OnceCell<Outcome>>,
     flush_at: Option<Instant>,
     held_open_notice_at: Option<Instant>,
-    /// When a run that was stopped after its exit ceases to wait for git.
+    /// When a run that was stopped after its exit ceases to be verified.
     give_up_at: Option<Instant>,
 }
 
@@ -157,7 +157,7 @@ impl Run {
         services.spawn(Owner::Run(self.id), spawn).map(Stage::Executing)
     }
 
-    pub fn handle(&mut self, services: &mut Services, event: ChildEvent) {
+    pub fn handle(&mut self, services: &mut Services, records: &mut Records, event: ChildEvent) {
         services.use_umask(self.order.caller.umask);
         match event {
             ChildEvent::Output { stream, bytes, .. } => {
@@ -165,12 +165,14 @@ impl Run {
                 self.flush_at.get_or_insert(services.now + LOG_FLUSH_DELAY);
             }
             ChildEvent::HeldOpen { .. } => self.held_open_notice_at = Some(services.now + HELD_OPEN_NOTICE_DELAY),
-            ChildEvent::Completed { exit, .. } => self.proceed(services, |run, services| run.judge(services, exit)),
+            ChildEvent::Completed { exit, .. } => {
+                self.proceed(services, |run, services| run.judge(services, records, exit))
+            }
             ChildEvent::InputWritten { .. } => {}
         }
     }
 
-    fn judge(&mut self, services: &mut Services, exit: Exit) -> Result<Stage> {
+    fn judge(&mut self, services: &mut Services, records: &mut Records, exit: Exit) -> Result<Stage> {
         self.held_open_notice_at = None;
         self.draft.duration_ms = (self.started_at.elapsed().as_millis() as u32).max(1);
         if let Some(log) = self.output.log.as_mut().filter(|_| !exit.is_success()) {
@@ -185,17 +187,17 @@ impl Run {
         if !exit.is_success() {
             self.draft.error_message = Some(exit.to_string());
             return Ok(match self.sourcing.claimed() {
-                Some(_) => self.verify(services, Status::Failure),
+                Some(_) => self.verify(services, records, Status::Failure),
                 None => self.end(services, Status::Failure, None),
             });
         }
-        Ok(self.verify(services, if wrote_stderr { Status::SuccessWithWarnings } else { Status::Success }))
+        Ok(self.verify(services, records, if wrote_stderr { Status::SuccessWithWarnings } else { Status::Success }))
     }
 
-    fn verify(&mut self, services: &mut Services, status: Status) -> Stage {
+    fn verify(&mut self, services: &mut Services, records: &mut Records, status: Status) -> Stage {
         self.draft.exited_us = Some(now_us());
         services.tell(Event::RunExited { run: self.id });
-        Stage::Verifying(Verifying::Due { has_read_dependencies: self.has_executed }, status)
+        Stage::Verifying(self.verifier.look_after(services, records, self.has_executed), status)
     }
 
     pub fn advance(&mut self, services: &mut Services, records: &mut Records) {
@@ -218,11 +220,11 @@ impl Run {
         Poll::Ready(match &mut self.stage {
             Stage::Sourcing => {
                 let source = ready!(self.sourcing.poll(services));
-                source.and_then(|source| self.draw_on(services, source))
+                source.and_then(|source| self.draw_on(services, records, source))
             }
             Stage::Restoring(restoring, status) => {
                 let (restored, status) = (ready!(restoring.poll(services, &mut self.output)), *status);
-                self.after_restore(services, restored, status)
+                self.after_restore(services, records, restored, status)
             }
             Stage::Verifying(Verifying::Surveying { .. }, _) if is_given_up => {
                 Ok(self.end(services, Status::Aborted, None))
@@ -239,13 +241,13 @@ impl Run {
         })
     }
 
-    fn draw_on(&mut self, services: &mut Services, source: Source) -> Result<Stage> {
+    fn draw_on(&mut self, services: &mut Services, records: &mut Records, source: Source) -> Result<Stage> {
         services.use_umask(self.order.caller.umask);
         match source {
             Source::Entry { id, status } if let Some(entry) = self.order.cache_entry(self.step, id.clone()) => {
                 Ok(Stage::Restoring(Restoring::start(services, entry)?, status))
             }
-            Source::StatusAlone(status) => Ok(self.adopt(services, status)),
+            Source::StatusAlone(status) => Ok(self.adopt(services, records, status)),
             Source::Entry { .. } | Source::Script => self.execute(services),
         }
     }
@@ -253,6 +255,7 @@ impl Run {
     fn after_restore(
         &mut self,
         services: &mut Services,
+        records: &mut Records,
         restored: Result<Option<Original>>,
         status: Status,
     ) -> Result<Stage> {
@@ -260,7 +263,7 @@ impl Run {
             _ if self.is_stopping => return Ok(self.end(services, Status::Aborted, None)),
             Ok(Some(Original { duration_ms, excerpt })) => {
                 (self.draft.duration_ms, self.draft.excerpt) = (duration_ms, excerpt);
-                return Ok(self.adopt(services, status));
+                return Ok(self.adopt(services, records, status));
             }
             Err(error) => self.output.notify(&mut services.clients, &format!("{error}; running the script")),
             Ok(None) => {}
@@ -269,9 +272,9 @@ impl Run {
     }
 
     /// Takes over the result of a run that happened earlier or elsewhere.
-    fn adopt(&mut self, services: &mut Services, status: Status) -> Stage {
+    fn adopt(&mut self, services: &mut Services, records: &mut Records, status: Status) -> Stage {
         if status != Status::Failure {
-            return self.verify(services, status);
+            return self.verify(services, records, status);
         }
         let message = self.draft.error_message.insert("It has failed on a runner of the cobuild".to_owned());
         self.draft.excerpt += &format!("{message}\n");
@@ -359,23 +362,22 @@ impl Run {
         Stage::Closed
     }
 
-    /// A run whose processes have already exited ends as it would have, if git answers within the grace period.
+    /// A run whose processes have already exited ends as it would have, if it is verified within the grace period.
     pub fn stop(&mut self, services: &mut Services, signal: Signal) {
         let child = match &self.stage {
             Stage::Sourcing => return self.stage = self.end(services, Status::Aborted, None),
             Stage::Restoring(restoring, _) => restoring.child(),
             &Stage::Executing(child) => Some(child),
-            Stage::Verifying(..) => return self.give_up_at = self.give_up_at.or(Some(services.now + GRACE_PERIOD)),
+            Stage::Verifying(..) => {
+                let grace = if self.give_up_at.is_some() { Duration::ZERO } else { GRACE_PERIOD };
+                return self.give_up_at = Some(services.now + grace);
+            }
             _ => None,
         };
         if let Some(child) = child {
             self.is_stopping = true;
             services.reactor.children.cancel(child, signal);
         }
-    }
-
-    pub fn has_just_exited(&self) -> bool {
-        matches!(self.stage, Stage::Verifying(Verifying::Due { .. }, _))
     }
 
     pub fn is_saving(&self) -> bool {

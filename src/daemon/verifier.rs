@@ -21,7 +21,6 @@ pub struct Verifier {
 
 /// The look at a run that has ended.
 pub enum Verifying {
-    Due { has_read_dependencies: bool },
     Surveying { ticket: Ticket, outputs: Option<GuardId>, has_read_dependencies: bool },
     CheckingDependencies { survey: Survey, check: DependencyCheck },
 }
@@ -43,15 +42,14 @@ impl Verifier {
         }
     }
 
+    pub fn look_after(&self, services: &mut Services, records: &mut Records, has_read_dependencies: bool) -> Verifying {
+        let ticket = services.tracker.refresh(&self.order.caller.environment);
+        let outputs = records.guard_outputs(services, &self.order.reading, self.step);
+        Verifying::Surveying { ticket, outputs, has_read_dependencies }
+    }
+
     pub fn poll(&mut self, services: &mut Services, records: &mut Records, verifying: &mut Verifying) -> Poll<Survey> {
         let survey = match verifying {
-            &mut Verifying::Due { has_read_dependencies } => {
-                let ticket = services.tracker.refresh(&self.order.caller.environment);
-                let outputs = records.guard_outputs(services, &self.order.reading, self.step);
-                *verifying = Verifying::Surveying { ticket, outputs, has_read_dependencies };
-                services.advance_tracker();
-                return self.poll(services, records, verifying);
-            }
             &mut Verifying::Surveying { ticket, outputs, has_read_dependencies } => {
                 let is_fresh = services.is_fresh(ticket);
                 let Some(survey) = survey_of(services, outputs).filter(|_| is_fresh) else { return Poll::Pending };
