@@ -167,7 +167,10 @@ impl Clients {
     pub fn answer(&mut self, id: ConnectionId, message: &Message) {
         if let Some(connection) = self.connections.get_mut(&id) {
             connection.push(message.encode());
-            connection.flush();
+            // One that is closing would end here, before its further answers.
+            if connection.session.stage == Stage::Open {
+                connection.flush();
+            }
         }
     }
 

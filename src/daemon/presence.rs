@@ -149,7 +149,7 @@ impl Presence {
 }
 
 fn attend(claim: &Claim, reactor: &Reactor) -> io::Result<()> {
-    // The tracker watches nothing outside the repository, and inotify instances are scarce.
+    // The tracker reports no changes outside the repository, and inotify instances are scarce.
     if let Err(error) = signal_removals(claim.folder.as_fd()) {
         log::info!("a removal of the socket would go unnoticed: {error}");
     }

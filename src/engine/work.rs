@@ -115,8 +115,8 @@ impl Work {
     /// The slots to keep from `queued` for more urgent steps, which only a look at some files still holds back.
     pub fn reserved_load(&self, build: &Build, queued: usize) -> u32 {
         let own = |&(request, step): &(RequestId, usize)| (request == build.request).then_some(step);
-        let verified = self.runs.values().filter(|run| run.phase == Phase::Exited).flat_map(|run| &run.subscribers);
-        let next = verified.filter_map(own).flat_map(|step| build.next_consumers(step));
+        let exited = self.runs.values().filter(|run| run.phase == Phase::Exited).flat_map(|run| &run.subscribers);
+        let next = exited.filter_map(own).flat_map(|step| build.next_consumers(step));
         let imminent = next.chain(self.inspections.values().filter_map(own));
         let urgent = imminent.filter(|&step| build.is_more_urgent(step, queued));
         urgent.fold(0, |load, step| load.saturating_add(build.plan.steps[step].weight))

@@ -40,7 +40,7 @@ struct Pass {
     ticket: Ticket,
     stage: Stage,
     guards_mark: u64,
-    has_searched_ahead: bool,
+    has_gone_ahead: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -142,8 +142,7 @@ impl Tracker {
         }
         let guards_mark = self.guards.poll();
         if self.snapshot.begin() | self.lists.extras.begin() | !self.guards.has_reached(guards_mark) {
-            self.pass =
-                Some(Pass { ticket: self.issued, stage: Stage::Snapshot, guards_mark, has_searched_ahead: false });
+            self.pass = Some(Pass { ticket: self.issued, stage: Stage::Snapshot, guards_mark, has_gone_ahead: false });
         } else {
             self.fresh = self.issued;
         }
@@ -173,9 +172,9 @@ impl Tracker {
     /// Returns whether the pass is complete.
     fn advance_pass(&mut self, pass: &mut Pass, children: &mut Children, slice: Slice) -> bool {
         let tools = &mut Tools { git: &mut self.git, children, watcher: &mut self.watcher, slice };
-        // What git must hash is hashed again after a scan.
+        // With filters every extra would go to git, and again after the scan, so going ahead would gain nothing.
         if let Some(hashing) = self.snapshot.likely_hashing().filter(|hashing| !hashing.may_filter)
-            && !std::mem::replace(&mut pass.has_searched_ahead, true)
+            && !std::mem::replace(&mut pass.has_gone_ahead, true)
         {
             self.lists.extras.note_scan(hashing);
             pass.stage = Stage::ExtrasAhead;
