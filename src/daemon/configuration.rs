@@ -95,8 +95,10 @@ impl Configuration {
         };
         log::info!("loaded {} projects", projects.len());
         let guard = services.tracker.guard_files(sources.take());
-        self.projects = Some((repository.clone(), ProjectsState::Loaded(projects.clone(), guard)));
-        Poll::Ready(Ok(projects))
+        self.projects = Some((repository.clone(), ProjectsState::Loaded(projects, guard)));
+        // Making a graph of them is a turn's work too.
+        services.wants_another_turn = true;
+        Poll::Pending
     }
 
     pub fn is_loading_projects(&self) -> bool {
