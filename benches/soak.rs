@@ -37,6 +37,8 @@ struct Soak {
 fn main() {
     let seconds = std::env::args().skip(1).find(|argument| argument != "--bench");
     let seconds = seconds.map_or(DEFAULT_SECONDS, |text| text.parse().expect("a number of seconds"));
+    // After a shell's `&`, clients would inherit an ignored SIGINT and miss an early one. No handler is inherited.
+    signal_hook::flag::register_conditional_default(Signal::SIGINT as i32, AtomicBool::new(true).into()).unwrap();
     let soak = Soak::new();
     soak.workspace.run("build").success();
     let idle_descriptors = soak.descriptors_when_idle();
