@@ -77,8 +77,10 @@ impl Soak {
             builder =
                 builder.script(name, "build", &script).file(&format!("{name}/src/main.txt"), &format!("{name} 0\n"));
         }
+        // A script outlives a daemon that is killed in the moment of its start, but only until it writes.
+        let serve = "while echo ready; do sleep 5; done";
         Self {
-            workspace: builder.scripts("serve", "echo ready; sleep 1000").create(),
+            workspace: builder.scripts("serve", serve).create(),
             versions: Mutex::new(PROJECTS.iter().map(|&(name, _)| (name, 0)).collect()),
             kill_marks: AtomicUsize::new(0),
             tally: Mutex::default(),

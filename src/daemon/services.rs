@@ -115,14 +115,15 @@ impl Services {
     /// The child dies with the daemon. One that works under the lease is also noted in it, for the next holder to await.
     pub fn spawn(&mut self, owner: Owner, spawn: Spawn) -> Result<ChildId> {
         let program = PathBuf::from(spawn.command.get_program());
-        let child = self.reactor.children.spawn(spawn).context(|| format!("cannot start {}", program.display()))?;
-        let pid = self.reactor.children.pid(child).unwrap_or_default();
+        let is_leased = !matches!(owner, Owner::Request(request) if !self.engine.admitted().contains(&request));
+        let mut lease = self.lock.lease.as_mut().filter(|_| is_leased);
+        lease.iter_mut().for_each(|lease| lease.expect_group());
+        let child = self.reactor.children.spawn(spawn);
+        let pid = child.as_ref().ok().and_then(|&child| self.reactor.children.pid(child));
+        lease.iter_mut().for_each(|lease| lease.note_group(pid));
+        let (child, pid) = (child.context(|| format!("cannot start {}", program.display()))?, pid.unwrap_or_default());
         let lifeline =
             Lifeline::to_group(pid).inspect_err(|error| log::warn!("pid {pid} may outlive a crash: {error}"));
-        let is_leased = !matches!(owner, Owner::Request(request) if !self.engine.admitted().contains(&request));
-        if let Some(lease) = self.lock.lease.as_mut().filter(|_| is_leased) {
-            lease.note_group(pid);
-        }
         self.owners.insert(child, Owned { owner, pid, lifeline: lifeline.ok() });
         Ok(child)
     }

@@ -17,14 +17,19 @@ const FILE_BYTES_MAX: u64 = 1 << 20;
 /// The kernel hands out pids in a cycle, which takes longer than this.
 const PID_REUSE_TICKS_MIN: u64 = TICKS_PER_SECOND;
 
+/// Stands for a group that is being started, and has no number yet.
+pub const STARTING: u32 = 0;
+
 /// Which group is on which line of the file.
 #[derive(Default)]
 pub struct GroupRecord(Vec<Option<u32>>);
 
 impl GroupRecord {
+    /// Takes the place of [`STARTING`].
     pub fn note(&mut self, file: &File, group: u32) -> io::Result<()> {
         let Some(table) = process_table::identity() else { return Ok(()) };
-        let index = self.0.iter().position(Option::is_none).unwrap_or_else(|| {
+        let find = |wanted| self.0.iter().position(|noted| *noted == wanted);
+        let index = find(Some(STARTING)).or_else(|| find(None)).unwrap_or_else(|| {
             self.0.push(None);
             self.0.len() - 1
         });
@@ -56,12 +61,11 @@ pub fn end_abandoned(file: &File) -> io::Result<Option<u32>> {
     let processes: Vec<Process> = process_table::all().collect();
     let mut survivor = None;
     for noted in String::from_utf8_lossy(&bytes).lines().filter_map(NotedGroup::parse) {
-        let mut members = processes.iter().filter(|process| process.group == noted.group as u32);
-        if noted.is_still_among(&processes)
-            && let Some(member) = members.find(|member| !member.is_zombie)
+        if let Some(group) = noted.find_among(&processes)
+            && let Some(member) = processes.iter().find(|process| process.group == group && !process.is_zombie)
         {
             // If the signal is refused, the caller keeps waiting and names the process.
-            let _ = killpg(Pid::from_raw(noted.group), Signal::SIGKILL);
+            let _ = killpg(Pid::from_raw(group as i32), Signal::SIGKILL);
             survivor = Some(member.pid);
         }
     }
@@ -73,8 +77,8 @@ pub fn end_abandoned(file: &File) -> io::Result<Option<u32>> {
 
 struct NotedGroup {
     daemon: u32,
-    group: i32,
-    /// A moment just after the group's leader started.
+    group: u32,
+    /// A moment just after the group's leader started, or just before for [`STARTING`].
     ticks: u64,
 }
 
@@ -85,19 +89,26 @@ impl NotedGroup {
         fields.next()?.parse::<Digest>().ok().filter(|table| Some(*table) == process_table::identity())?;
         Some(Self {
             daemon: fields.next()?.parse().ok()?,
-            group: fields.next()?.parse().ok().filter(|&group| group > 1)?,
+            group: fields.next()?.parse().ok()?,
             ticks: fields.next()?.parse().ok()?,
         })
     }
 
-    /// Whether the group that has this number now is the one that was noted.
-    fn is_still_among(&self, processes: &[Process]) -> bool {
-        let group = self.group as u32;
-        match processes.iter().find(|process| process.pid == group) {
-            Some(leader) => leader.start_ticks <= self.ticks,
-            None => processes.iter().filter(|process| process.group == group).any(|member| {
-                member.session == self.daemon || member.start_ticks <= self.ticks.saturating_add(PID_REUSE_TICKS_MIN)
-            }),
+    /// The group's number, unless it has gone or passed to another.
+    fn find_among(&self, processes: &[Process]) -> Option<u32> {
+        let no_reuse_until = self.ticks.saturating_add(PID_REUSE_TICKS_MIN);
+        let members = |group| processes.iter().filter(move |process| process.group == group);
+        if self.group == STARTING {
+            let is_new = |process: &Process| process.start_ticks >= self.ticks;
+            let candidates =
+                processes.iter().filter(|it| it.session == self.daemon && it.start_ticks <= no_reuse_until);
+            let alive = candidates.filter(|process| !process.is_zombie && process.group > 1);
+            return alive.map(|process| process.group).find(|&group| members(group).all(is_new));
         }
+        let is_same = match processes.iter().find(|process| process.pid == self.group) {
+            Some(leader) => leader.start_ticks <= self.ticks,
+            None => members(self.group).any(|it| it.session == self.daemon || it.start_ticks <= no_reuse_until),
+        };
+        (is_same && self.group > 1).then_some(self.group)
     }
 }

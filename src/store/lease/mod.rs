@@ -9,7 +9,7 @@ use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::{fmt, io};
 
-use self::group_record::GroupRecord;
+use self::group_record::{GroupRecord, STARTING};
 use self::lock_file::{LockFiles, Rival};
 use super::files;
 use crate::base::{Context, Environment, Error, error};
@@ -94,9 +94,17 @@ impl Lease {
         }
     }
 
-    /// Has the next holder kill the group that `pid` leads, should we die first. `pid` is a child not yet reaped.
-    pub fn note_group(&mut self, pid: u32) {
-        warn_unless_recorded(self.groups.note(&self.file.0, pid));
+    /// Has the next holder kill the child that we are about to start, should we die before [`Self::note_group`].
+    pub fn expect_group(&mut self) {
+        warn_unless_recorded(self.groups.note(&self.file.0, STARTING));
+    }
+
+    /// Has the next holder kill the group that `pid` leads, should we die first. `None` if the child did not start.
+    pub fn note_group(&mut self, pid: Option<u32>) {
+        match pid {
+            Some(pid) => warn_unless_recorded(self.groups.note(&self.file.0, pid)),
+            None => self.forget_group(STARTING),
+        }
     }
 
     pub fn forget_group(&mut self, pid: u32) {

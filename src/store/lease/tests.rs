@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::io::Read;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::time::SystemTime;
 
+use nix::libc;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
@@ -127,7 +128,7 @@ fn a_wiped_temp_folder_comes_back_but_a_deleted_workspace_does_not() {
 /// Leaves the lease file as a daemon would that died while `groups` ran, after `edit` has changed its fields.
 fn abandon(temp_folder: &Path, groups: &[u32], edit: impl Fn(&mut Vec<&str>)) {
     let mut lease = acquire(temp_folder).ok().unwrap();
-    groups.iter().for_each(|&group| lease.note_group(group));
+    groups.iter().for_each(|&group| lease.note_group(Some(group)));
     lease.forget_group(groups[0]);
     let record = fs::read_to_string(temp_folder.join(LEASE_FILE)).unwrap();
     drop(lease);
@@ -165,4 +166,26 @@ fn a_stranger_with_a_noted_number_is_left_alone() {
         assert!(acquire(temp.path()).is_ok());
         assert!(stranger.0.try_wait().unwrap().is_none());
     }
+}
+
+#[test]
+fn a_group_that_was_starting_when_its_daemon_died_is_found_by_its_session_and_time() {
+    let temp = tempfile::tempdir().unwrap();
+    let mut setsid = Command::new("setsid");
+    let shell = setsid.args(["sh", "-c", "echo; read x"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = Bystander(shell.spawn().unwrap());
+    child.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let Process { session, start_ticks, .. } = child.process();
+    let table = process_table::identity().unwrap();
+    for (daemon, ticks, is_ours) in [
+        (u32::MAX, start_ticks, false),
+        (session, start_ticks + 1, false),
+        (session, start_ticks - 101, false),
+        (session, start_ticks - 1, true),
+    ] {
+        drop(acquire(temp.path()));
+        fs::write(temp.path().join(LEASE_FILE), format!("{table} {daemon} {STARTING} {ticks}\n")).unwrap();
+        assert_eq!(acquire(temp.path()).is_err(), is_ours);
+    }
+    assert_eq!(child.0.wait().unwrap().signal(), Some(libc::SIGKILL));
 }
