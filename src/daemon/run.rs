@@ -339,8 +339,8 @@ impl Run {
             }
             None => return None,
         };
-        let draft = |entry| Draft { entry, duration_ms: self.draft.duration_ms, outputs: survey.digest };
-        let draft = id.and_then(|id| order.cache_entry(step, id)).map(draft);
+        let (duration_ms, outputs) = (self.draft.duration_ms, survey.digest);
+        let draft = id.map(|id| Draft { order: order.clone(), step, id, duration_ms, outputs });
         services.wants_another_turn |= draft.is_none();
         Some(Storing::new(draft, publication, self.sourcing.outpost.clone()))
     }

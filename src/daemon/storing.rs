@@ -5,10 +5,11 @@ use std::rc::Rc;
 use std::task::{Poll, ready};
 
 use super::fleet::{Outpost, Promise, Share, Transfer};
+use super::order::Order;
 use super::services::Services;
 use super::worker::{self, Worker};
-use crate::base::{Digest, Result};
-use crate::store::cache::{Entry, State};
+use crate::base::{Digest, Result, error};
+use crate::store::cache::State;
 use crate::store::cobuild::{Answer, Completed, Query};
 
 pub struct Storing {
@@ -18,15 +19,19 @@ pub struct Storing {
 }
 
 /// An entry that is to be made, provided that the output folders still have the digest `outputs` by then.
+///
+/// Hundreds can wait behind quick scripts, so each is kept small.
 pub struct Draft {
-    pub entry: Entry,
+    pub order: Rc<Order>,
+    pub step: usize,
+    pub id: String,
     pub duration_ms: u32,
     pub outputs: Digest,
 }
 
 enum Stage {
     /// It waits for [`Storing::start_saving`].
-    Queued(Box<Draft>),
+    Queued(Draft),
     Saving {
         worker: Result<Worker<bool>>,
         id: String,
@@ -42,7 +47,7 @@ impl Storing {
         publication: Option<(Share, Completed)>,
         outpost: Option<Rc<RefCell<Outpost>>>,
     ) -> Self {
-        Self { stage: draft.map(Box::new).map_or(Stage::Stored, Stage::Queued), outpost, publication }
+        Self { stage: draft.map_or(Stage::Stored, Stage::Queued), outpost, publication }
     }
 
     pub fn start_saving(&mut self, services: &mut Services) {
@@ -52,9 +57,10 @@ impl Storing {
             let (cobuild_context_id, cobuild_runner_id) = ids.unzip();
             let state =
                 State { non_cached_duration_ms: draft.duration_ms.into(), cobuild_context_id, cobuild_runner_id };
-            let worker = worker::save(services, draft.entry.clone(), state, draft.outputs);
+            let entry = draft.order.cache_entry(draft.step, draft.id.clone()).ok_or_else(|| error!("the cache is off"));
+            let worker = entry.and_then(|entry| worker::save(services, entry, state, draft.outputs));
             services.wants_another_turn |= worker.is_err();
-            self.stage = Stage::Saving { worker, id: draft.entry.id.clone() };
+            self.stage = Stage::Saving { worker, id: draft.id.clone() };
         }
     }
 
