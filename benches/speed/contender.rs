@@ -28,10 +28,10 @@ impl Tool {
         Self::Rushd { cache: false },
         Self::Rushd { cache: true },
         Self::Ninja,
-        Self::Turborepo,
         Self::Nx,
         Self::Rush { cache: false },
         Self::Rush { cache: true },
+        Self::Turborepo,
     ];
 
     pub fn name(self) -> &'static str {
@@ -163,6 +163,15 @@ impl Contender {
         let name = self.tool.name();
         assert!(is_right, "{name} had {} to build, and wrote {} outputs:\n{output}", expected.len(), written.len());
         milliseconds
+    }
+
+    /// Builds everything with a stand-in for npm, through which Turborepo starts each script. npm reads every
+    /// project's package.json each time, which at 1,000 projects would take longer than the rest of the benchmark.
+    pub fn build_without_npm(&self) {
+        let workspace = &self.workload.workspace;
+        workspace.install_program("npm", SCRIPT);
+        self.time_build(&[], &(0..self.workload.size()).collect());
+        workspace.remove("../bin/npm");
     }
 
     pub fn stop_daemon(&self) {
