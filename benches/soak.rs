@@ -7,8 +7,8 @@
 mod support;
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -38,7 +38,7 @@ fn main() {
     let seconds = std::env::args().skip(1).find(|argument| argument != "--bench");
     let seconds = seconds.map_or(DEFAULT_SECONDS, |text| text.parse().expect("a number of seconds"));
     // After a shell's `&`, clients would inherit an ignored SIGINT and miss an early one. No handler is inherited.
-    signal_hook::flag::register_conditional_default(Signal::SIGINT as i32, AtomicBool::new(true).into()).unwrap();
+    signal_hook::flag::register_conditional_default(Signal::SIGINT as i32, Arc::new(AtomicBool::new(true))).unwrap();
     let soak = Soak::new();
     soak.workspace.run("build").success();
     let idle_descriptors = soak.descriptors_when_idle();
