@@ -260,8 +260,9 @@ fn status_and_stop_are_answered_while_a_build_is_loading_or_hashing() {
 #[test]
 fn stop_gives_up_on_a_git_that_hangs_after_a_script() {
     let workspace = Workspace::builder("lib").create();
-    // The script's new folders make the daemon ask what is ignored.
-    workspace.install_program("git", r#"case "$*" in *check-ignore*) gate held;; esac; PATH=${PATH#*:} exec git "$@""#);
+    // Only git can say what a changed ignore file means.
+    workspace.set_behaviour("lib", "touch ../../hang; echo more >>../.gitignore");
+    workspace.install_program("git", r#"[ ! -e "${0%/*}/../hang" ] || gate held; PATH=${PATH#*:} exec git "$@""#);
     let mut held = workspace.gate("held");
     let build = workspace.start("build");
     let helper = held.wait_for_arrival();
