@@ -21,8 +21,14 @@ const DEFAULT_SECONDS: u64 = 600;
 const MEMORY_GROWTH_PERCENT_MAX: u64 = 10;
 
 /// Each project, and its dependencies.
-const PROJECTS: [(&str, &[&str]); 6] =
-    [("lib", &[]), ("docs", &[]), ("ui", &["lib"]), ("api", &["lib"]), ("app", &["ui", "api"]), ("cli", &["api"])];
+const PROJECTS: [(&str, &[&str]); 6] = [
+    ("lib", &[]),
+    ("docs", &[]),
+    ("ui", &["lib"]),
+    ("api", &["lib"]),
+    ("app", &["ui", "api"]),
+    ("cli", &["api"]),
+];
 
 struct Soak {
     workspace: Workspace,
@@ -67,15 +73,20 @@ fn main() {
 
 impl Soak {
     fn new() -> Self {
-        let graph = PROJECTS.map(|(name, dependencies)| format!("{name} -> {}", dependencies.join(" "))).join(",");
-        let mut builder = Workspace::builder(&graph).declare_outputs().scripts("echo", "cat; exit 3");
+        let graph = PROJECTS
+            .map(|(name, dependencies)| format!("{name} -> {}", dependencies.join(" ")))
+            .join(",");
+        let mut builder = Workspace::builder(&graph)
+            .declare_outputs()
+            .scripts("echo", "cat; exit 3");
         for (name, dependencies) in PROJECTS {
             let inputs: String = dependencies.iter().map(|name| format!(" ../{name}/dist/out")).collect();
             // The lock fails a run that overlaps another of the same project.
             let compile = format!("cat src/main.txt{inputs} >dist/new && sleep 0.02 && mv dist/new dist/out");
             let script = format!("mkdir -p dist && flock -n .rush/running -c '{compile}'");
-            builder =
-                builder.script(name, "build", &script).file(&format!("{name}/src/main.txt"), &format!("{name} 0\n"));
+            builder = builder
+                .script(name, "build", &script)
+                .file(&format!("{name}/src/main.txt"), &format!("{name} 0\n"));
         }
         // A script outlives a daemon that is killed in the moment of its start, but only until it writes.
         let serve = "while echo ready; do sleep 5; done";
@@ -129,16 +140,26 @@ impl Soak {
         let output = output.success();
         let built = self.workspace.read(format!("{project}/dist/out"));
         let lines: Vec<_> = built.lines().map(|line| line.split_once(' ').unwrap()).collect();
-        assert_eq!(lines.iter().map(|line| line.0).collect::<Vec<_>>(), ingredients(project), "{output}");
+        assert_eq!(
+            lines.iter().map(|line| line.0).collect::<Vec<_>>(),
+            ingredients(project),
+            "{output}"
+        );
         for (name, version) in lines {
-            assert!(version.parse::<u64>().unwrap() >= versions[name], "stale: {built:?} after {versions:?}: {output}");
+            assert!(
+                version.parse::<u64>().unwrap() >= versions[name],
+                "stale: {built:?} after {versions:?}: {output}"
+            );
         }
         self.count("builds");
     }
 
     fn echo(&self, project: &str, input: &str) {
         let run = || {
-            let mut script = self.workspace.client(&format!("-C {project} rushx -q echo")).start_with_input();
+            let mut script = self
+                .workspace
+                .client(&format!("-C {project} rushx -q echo"))
+                .start_with_input();
             script.write(input);
             script.finish()
         };
@@ -169,7 +190,11 @@ impl Soak {
             output.code() == 128 + signal as i32 || (output.code() == 0 && arguments.starts_with("build")),
             "{output}"
         );
-        self.count(if signal == Signal::SIGKILL { "killed clients" } else { "cancels" });
+        self.count(if signal == Signal::SIGKILL {
+            "killed clients"
+        } else {
+            "cancels"
+        });
     }
 
     fn kill_daemons(&self, time: Duration) {
@@ -205,7 +230,9 @@ impl Soak {
     fn check_what_is_left(&self, idle_descriptors: &[String]) {
         PROJECTS.iter().for_each(|(project, _)| self.build("build", project));
         self.workspace.run("build").success().stdout_has("nothing to do");
-        eventually("no descriptor is leaked", || self.descriptors_when_idle().len() <= idle_descriptors.len());
+        eventually("no descriptor is leaked", || {
+            self.descriptors_when_idle().len() <= idle_descriptors.len()
+        });
         assert_eq!(inspection::lock_files(self.workspace.root()), [""; 0]);
         self.workspace.run("daemon stop").success();
         assert_eq!(inspection::engines(self.workspace.base()), []);
@@ -225,7 +252,9 @@ impl Drop for EndOnDrop<'_> {
 /// The projects whose sources are in that project's output, in order.
 fn ingredients(project: &str) -> Vec<&'static str> {
     let (name, dependencies) = PROJECTS.into_iter().find(|(name, _)| *name == project).unwrap();
-    std::iter::once(name).chain(dependencies.iter().flat_map(|name| ingredients(name))).collect()
+    std::iter::once(name)
+        .chain(dependencies.iter().flat_map(|name| ingredients(name)))
+        .collect()
 }
 
 fn pause(random: &mut Random, milliseconds_max: usize) {

@@ -62,8 +62,18 @@ impl Fuzzer {
         let outcome = Loaded::from(&self.0.repository.root).and_then(|loaded| {
             overview(&loaded.commands);
             loaded.repository.check_node("v20.1.0", &Environment::default())?;
-            let lines = ["build -x", "build -h", "lint --count 1", "format -x", "rushx", "rushx lint"];
-            lines.map(|line| loaded.resolve(line.split(' '))).into_iter().collect::<Result<()>>()
+            let lines = [
+                "build -x",
+                "build -h",
+                "lint --count 1",
+                "format -x",
+                "rushx",
+                "rushx lint",
+            ];
+            lines
+                .map(|line| loaded.resolve(line.split(' ')))
+                .into_iter()
+                .collect::<Result<()>>()
         });
         fs::write(self.path(path), original).unwrap();
         outcome.ok()
@@ -87,24 +97,41 @@ impl Loaded {
         let mut loader = ProjectLoader::new(&repository);
         loop {
             if let Some(projects) = loader.advance(&repository, 1, sources)? {
-                return Ok(Self { repository, commands, projects });
+                return Ok(Self {
+                    repository,
+                    commands,
+                    projects,
+                });
             }
         }
     }
 
     /// Takes a command line as far as it goes without starting a process.
     fn resolve<'a>(&self, arguments: impl Iterator<Item = &'a str>) -> Result<()> {
-        let Self { repository, commands, projects } = self;
+        let Self {
+            repository,
+            commands,
+            projects,
+        } = self;
         let (cwd, environment) = (repository.root.join("app"), Environment::default());
         match Options::parse(false, arguments.map(str::to_owned).collect())?.1 {
-            Task::Run { kind: InvocationKind::Rushx, argv } => {
+            Task::Run {
+                kind: InvocationKind::Rushx,
+                argv,
+            } => {
                 Rushx::parse(&argv).resolve(Some(repository), &cwd, &environment)?;
             }
-            Task::Run { kind: InvocationKind::Rush, argv } => match commands.parse(repository, &argv, &environment) {
+            Task::Run {
+                kind: InvocationKind::Rush,
+                argv,
+            } => match commands.parse(repository, &argv, &environment) {
                 Ok(Invocation::Global(command)) => drop(command.script(repository, &environment, &cwd)?),
                 Ok(Invocation::Build(build)) => {
-                    let changed: HashMap<_, _> =
-                        build.git_references().into_iter().map(|name| (name.to_owned(), Vec::new())).collect();
+                    let changed: HashMap<_, _> = build
+                        .git_references()
+                        .into_iter()
+                        .map(|name| (name.to_owned(), Vec::new()))
+                        .collect();
                     assert!(build.parallelism(8) <= 8);
                     Graph::new(repository, projects, &build, &cwd, &changed)?;
                 }
@@ -135,10 +162,14 @@ fn frames(input: &[u8]) -> bool {
 
 /// What was understood can be sent on, and is then understood in the same way.
 fn message(input: &[u8]) -> bool {
-    let Ok(message) = Message::decode(input) else { return false };
+    let Ok(message) = Message::decode(input) else {
+        return false;
+    };
     let mut inbox = Inbox::default();
     inbox.buffer().extend(message.encode());
-    let Ok(Some(Frame::Control(json))) = inbox.next_frame() else { panic!("{message:?} is no control frame") };
+    let Ok(Some(Frame::Control(json))) = inbox.next_frame() else {
+        panic!("{message:?} is no control frame")
+    };
     assert_eq!(Message::decode(json).unwrap().encode(), message.encode());
     true
 }
@@ -155,16 +186,25 @@ mod tests {
     fn check(target: &str) {
         let scratch = tempfile::tempdir().unwrap();
         let fuzzer = Fuzzer::new(&scratch.path().canonicalize().unwrap());
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz/seeds").join(target);
-        let mut seeds: Vec<_> =
-            folder.read_dir().unwrap().map(|seed| fs::read(seed.unwrap().path()).unwrap()).collect();
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/fuzz/seeds")
+            .join(target);
+        let mut seeds: Vec<_> = folder
+            .read_dir()
+            .unwrap()
+            .map(|seed| fs::read(seed.unwrap().path()).unwrap())
+            .collect();
         seeds.sort();
         for seed in &seeds {
             assert!(fuzzer.feed(target, seed), "{}", String::from_utf8_lossy(seed));
         }
         let insertion = r#"(-|9{1,24}|null|é|\x00|[\[\]{}"'\\/:,.=%\n a]){0,3}"#;
         let edits = prop::collection::vec((any::<Index>(), 0..4_usize, insertion), 1..3);
-        let config = Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+        let config = Config {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
+        };
         proptest!(config, |(mut input in select(seeds), edits in edits)| {
             for (place, removed_bytes, inserted) in edits {
                 let start = place.index(input.len());
@@ -176,6 +216,8 @@ mod tests {
 
     #[test]
     fn every_reader_survives_damaged_input() {
-        ["frames", "messages", "configuration", "arguments", "dotenv"].into_iter().for_each(check);
+        ["frames", "messages", "configuration", "arguments", "dotenv"]
+            .into_iter()
+            .for_each(check);
     }
 }

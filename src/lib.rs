@@ -33,7 +33,11 @@ pub fn daemon_main() -> ExitCode {
 
 fn finish(label: &str, result: base::Result<u8>) -> ExitCode {
     ExitCode::from(result.unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "{label}: {}", protocol::wording::printable(&error.to_string()));
+        let _ = writeln!(
+            io::stderr(),
+            "{label}: {}",
+            protocol::wording::printable(&error.to_string())
+        );
         1
     }))
 }

@@ -26,15 +26,28 @@ const RUSHD_CACHE: Tool = Tool::Rushd { cache: true };
 struct Figures(BTreeMap<&'static str, Vec<(Tool, f64)>>);
 
 pub fn run(options: &Options, report: &mut Report) {
-    let sizes: BTreeMap<_, _> = options.sizes.iter().map(|&size| (size, measure(options, size))).collect();
+    let sizes: BTreeMap<_, _> = options
+        .sizes
+        .iter()
+        .map(|&size| (size, measure(options, size)))
+        .collect();
     let size = options.main_size();
     judge(&sizes[&size], size == TARGET_SIZE, report);
     if let (Some(small), Some(large)) = (sizes.get(&TARGET_SIZE), sizes.get(&LARGE_SIZE)) {
         judge_growth(small, large, report);
     }
     if let Some(path) = &options.chart {
-        let bars = |case| sizes[&size].0[case].iter().map(|(tool, median)| (tool.name(), *median)).collect();
-        fs::write(path, chart::draw(size, &[WARM, EDIT, COLD].map(|case| (case, bars(case))))).unwrap();
+        let bars = |case| {
+            sizes[&size].0[case]
+                .iter()
+                .map(|(tool, median)| (tool.name(), *median))
+                .collect()
+        };
+        fs::write(
+            path,
+            chart::draw(size, &[WARM, EDIT, COLD].map(|case| (case, bars(case)))),
+        )
+        .unwrap();
     }
 }
 
@@ -59,9 +72,13 @@ fn measure(options: &Options, size: usize) -> Figures {
     for contender in &contenders {
         contender.time_build(&[], &nothing);
     }
-    figures.measure(WARM, &contenders, [51, 3], |contender| contender.time_build(&[], &nothing));
+    figures.measure(WARM, &contenders, [51, 3], |contender| {
+        contender.time_build(&[], &nothing)
+    });
     let ours = &contenders[..2];
-    figures.measure(ONE_PROJECT, ours, [51, 0], |ours| ours.time_build(&["--to", &workload::name(0)], &nothing));
+    figures.measure(ONE_PROJECT, ours, [51, 0], |ours| {
+        ours.time_build(&["--to", &workload::name(0)], &nothing)
+    });
     figures.measure(EDIT, &contenders, [21, 3], |contender| {
         contender.workload.edit(top);
         contender.time_build(&[], &BTreeSet::from([top]))
@@ -90,14 +107,22 @@ impl Figures {
         sample: impl Fn(&Contender) -> f64,
     ) {
         let tools = || contenders.iter().map(|contender| contender.tool);
-        let counts: Vec<_> = tools().map(|tool| if tool.is_slow() { slow_repetitions } else { repetitions }).collect();
+        let counts: Vec<_> = tools()
+            .map(|tool| if tool.is_slow() { slow_repetitions } else { repetitions })
+            .collect();
         let samples = in_turn(&counts, |index| sample(&contenders[index]));
         print_case(case, &tools().map(Tool::name).collect::<Vec<_>>(), &samples);
-        self.0.insert(case, tools().zip(samples.iter().map(|samples| samples.median())).collect());
+        self.0.insert(
+            case,
+            tools().zip(samples.iter().map(|samples| samples.median())).collect(),
+        );
     }
 
     fn get(&self, case: &str, tool: Tool) -> Option<f64> {
-        self.0[case].iter().find(|(measured, _)| *measured == tool).map(|(_, figure)| *figure)
+        self.0[case]
+            .iter()
+            .find(|(measured, _)| *measured == tool)
+            .map(|(_, figure)| *figure)
     }
 
     fn ratio(&self, case: &str, above: Tool, below: Tool) -> Option<f64> {
@@ -118,7 +143,12 @@ fn judge(figures: &Figures, at_stated_size: bool, report: &mut Report) {
         report.target(&name, figures.ratio(case, peer, ours), AtLeast(factor), at_stated_size);
     }
     let first = figures.ratio(FIRST, RUSHD, Tool::Ninja);
-    report.target(&format!("{FIRST} (rushd): times the time of Ninja"), first, AtMost(1.3), at_stated_size);
+    report.target(
+        &format!("{FIRST} (rushd): times the time of Ninja"),
+        first,
+        AtMost(1.3),
+        at_stated_size,
+    );
     for ours in [RUSHD, RUSHD_CACHE] {
         let name = format!("{MEMORY} ({}): MiB", ours.name());
         report.target(&name, figures.get(MEMORY, ours), AtMost(20.0), at_stated_size);
@@ -128,9 +158,20 @@ fn judge(figures: &Figures, at_stated_size: bool, report: &mut Report) {
 fn judge_growth(small: &Figures, large: &Figures, report: &mut Report) {
     for case in [FIRST, WARM, ONE_PROJECT, EDIT, COLD, MEMORY] {
         for ours in [RUSHD, RUSHD_CACHE] {
-            let growth = large.get(case, ours).zip(small.get(case, ours)).map(|(large, small)| large / small);
-            let name = format!("{case} ({}): growth from {TARGET_SIZE} to {LARGE_SIZE} projects", ours.name());
-            report.target(&name, growth, AtMost(if case == ONE_PROJECT { 1.5 } else { 12.0 }), true);
+            let growth = large
+                .get(case, ours)
+                .zip(small.get(case, ours))
+                .map(|(large, small)| large / small);
+            let name = format!(
+                "{case} ({}): growth from {TARGET_SIZE} to {LARGE_SIZE} projects",
+                ours.name()
+            );
+            report.target(
+                &name,
+                growth,
+                AtMost(if case == ONE_PROJECT { 1.5 } else { 12.0 }),
+                true,
+            );
         }
     }
 }

@@ -16,7 +16,11 @@ pub fn draw(size: usize, panels: &[(&str, Vec<(&str, f64)>)]) -> String {
         for (name, milliseconds) in bars {
             y += ROW_HEIGHT;
             let width = (milliseconds / longest * BAR_WIDTH_MAX).max(1.0);
-            let colour = if name.starts_with("rushd") { "#0969da" } else { "#afb8c1" };
+            let colour = if name.starts_with("rushd") {
+                "#0969da"
+            } else {
+                "#afb8c1"
+            };
             let decimals = usize::from(*milliseconds < 100.0);
             let (top, label_end, value_start) = (y - 13, LABEL_WIDTH - 8, LABEL_WIDTH as f64 + width + 6.0);
             shapes += &format!(

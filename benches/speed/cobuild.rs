@@ -13,7 +13,11 @@ const SCRIPT_SECONDS: usize = 1;
 
 pub fn run(report: &mut Report) {
     println!("\n== A cobuild of {RUNNERS} checkouts");
-    let layer = |layer| (0..LAYER_WIDTH).map(|index| format!("p{layer}-{index} ")).collect::<String>();
+    let layer = |layer| {
+        (0..LAYER_WIDTH)
+            .map(|index| format!("p{layer}-{index} "))
+            .collect::<String>()
+    };
     let builder = Workspace::builder(&(0..LAYERS).map(layer).collect::<Vec<_>>().join("->"))
         .scripts(
             "build",
@@ -26,11 +30,25 @@ pub fn run(report: &mut Report) {
     samples.extend(in_turn(&[3], |_| {
         let cobuild = Cobuild::new();
         let workspaces = [(); RUNNERS].map(|()| cobuild.checkout(&builder));
-        let mut builds = workspaces.each_ref().map(|it| silent(cobuild.join(it.client("build --parallelism 1"))));
+        let mut builds = workspaces
+            .each_ref()
+            .map(|it| silent(cobuild.join(it.client("build --parallelism 1"))));
         let milliseconds = time_together(&mut builds);
-        assert_eq!(workspaces.iter().flat_map(Workspace::take_ran).count(), LAYERS * LAYER_WIDTH);
+        assert_eq!(
+            workspaces.iter().flat_map(Workspace::take_ran).count(),
+            LAYERS * LAYER_WIDTH
+        );
         milliseconds
     }));
-    print_case(&format!("{} operations", LAYERS * LAYER_WIDTH), &["lower bound", "rushd"], &samples);
-    report.target("A cobuild: times its lower bound", Some(samples[1].median() / lower_bound), AtMost(1.25), true);
+    print_case(
+        &format!("{} operations", LAYERS * LAYER_WIDTH),
+        &["lower bound", "rushd"],
+        &samples,
+    );
+    report.target(
+        "A cobuild: times its lower bound",
+        Some(samples[1].median() / lower_bound),
+        AtMost(1.25),
+        true,
+    );
 }

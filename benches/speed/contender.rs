@@ -55,7 +55,10 @@ impl Tool {
         let (peer, program) = match self {
             Self::Rushd { .. } => return Some(CLIENT.into()),
             Self::Ninja => ("ninja", on_path("ninja")),
-            Self::Turborepo => ("turbo", tools::find("peers", "turbo").and_then(|launcher| turbo_binary(&launcher))),
+            Self::Turborepo => (
+                "turbo",
+                tools::find("peers", "turbo").and_then(|launcher| turbo_binary(&launcher)),
+            ),
             Self::Nx => ("nx", tools::find("peers", "nx")),
             Self::Rush { cache } => (
                 if cache { "rush-cache" } else { "rush" },
@@ -74,13 +77,18 @@ impl Tool {
 }
 
 fn on_path(program: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
 }
 
 /// The executable itself, which spares Turborepo the start of its Node launcher.
 fn turbo_binary(launcher: &Path) -> Option<PathBuf> {
     let platforms = fs::read_dir(node_modules(launcher).join("@turbo")).ok()?;
-    platforms.flatten().map(|platform| platform.path().join("bin/turbo")).find(|path| path.is_file())
+    platforms
+        .flatten()
+        .map(|platform| platform.path().join("bin/turbo"))
+        .find(|path| path.is_file())
 }
 
 fn node_modules(launcher: &Path) -> &Path {
@@ -104,7 +112,11 @@ impl Contender {
             Tool::Rushd { .. } | Tool::Rush { .. } => {}
         }
         workload.commit();
-        Self { tool, workload, program }
+        Self {
+            tool,
+            workload,
+            program,
+        }
     }
 
     pub fn version(&self) -> String {
@@ -136,7 +148,13 @@ impl Contender {
             Tool::Rushd { .. } | Tool::Rush { .. } => self.command(&["build"]),
             Tool::Ninja => self.command(&[]),
             Tool::Turborepo => self.command(&["run", "build", "--output-logs=errors-only"]),
-            Tool::Nx => self.command(&["run-many", "--target=build", "--output-style=static", "--parallel", &cores]),
+            Tool::Nx => self.command(&[
+                "run-many",
+                "--target=build",
+                "--output-style=static",
+                "--parallel",
+                &cores,
+            ]),
         }
     }
 
@@ -161,7 +179,12 @@ impl Contender {
             None => written == *expected,
         };
         let name = self.tool.name();
-        assert!(is_right, "{name} had {} to build, and wrote {} outputs:\n{output}", expected.len(), written.len());
+        assert!(
+            is_right,
+            "{name} had {} to build, and wrote {} outputs:\n{output}",
+            expected.len(),
+            written.len()
+        );
         milliseconds
     }
 
@@ -216,21 +239,35 @@ impl Drop for Contender {
 /// `None` once the process has exited.
 fn memory_mebibytes(pid: impl std::fmt::Display, field: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.contains(field).then(|| number_after(&status, field) as f64 / 1024.0)
+    status
+        .contains(field)
+        .then(|| number_after(&status, field) as f64 / 1024.0)
 }
 
 /// Zero if the label does not occur.
 fn number_after(text: &str, label: &str) -> usize {
-    let Some((_, rest)) = text.rsplit_once(label) else { return 0 };
-    rest.trim_start().split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap_or(0)
+    let Some((_, rest)) = text.rsplit_once(label) else {
+        return 0;
+    };
+    rest.trim_start()
+        .split(|c: char| !c.is_ascii_digit())
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap_or(0)
 }
 
 fn configure_ninja(workload: &Workload) {
     let mut text = format!("rule script\n  command = cd $project && {SCRIPT}\n  description = $project\n");
     for (project, below) in workload.dependencies.iter().enumerate() {
         let (name, output) = (workload::name(project), workload::output(project));
-        let inputs: Vec<_> = workload::sources(project).chain(below.iter().copied().map(workload::output)).collect();
-        text += &format!("build {output}: script {name}/package.json {}\n  project = {name}\n", inputs.join(" "));
+        let inputs: Vec<_> = workload::sources(project)
+            .chain(below.iter().copied().map(workload::output))
+            .collect();
+        text += &format!(
+            "build {output}: script {name}/package.json {}\n  project = {name}\n",
+            inputs.join(" ")
+        );
     }
     workload.workspace.write("build.ninja", text);
 }
@@ -245,8 +282,14 @@ fn configure_turborepo(workload: &Workload) {
     }
     let tasks = json!({ "build": { "dependsOn": ["^build"], "outputs": ["lib/**"] } });
     workspace.write("package.json", root.to_string());
-    workspace.write("package-lock.json", json!({ "lockfileVersion": 3, "packages": packages }).to_string());
-    workspace.write("turbo.json", json!({ "noUpdateNotifier": true, "tasks": tasks }).to_string());
+    workspace.write(
+        "package-lock.json",
+        json!({ "lockfileVersion": 3, "packages": packages }).to_string(),
+    );
+    workspace.write(
+        "turbo.json",
+        json!({ "noUpdateNotifier": true, "tasks": tasks }).to_string(),
+    );
     workspace.write("../home/.npmrc", "update-notifier=false\n");
 }
 
@@ -263,6 +306,9 @@ fn configure_nx(workload: &Workload, node_modules: &Path) {
         workspace.remove(format!("{name}/package.json"));
     }
     workspace.write("package.json", json!({ "name": "root", "private": true }).to_string());
-    workspace.write("nx.json", json!({ "neverConnectToCloud": true, "analytics": false }).to_string());
+    workspace.write(
+        "nx.json",
+        json!({ "neverConnectToCloud": true, "analytics": false }).to_string(),
+    );
     symlink(node_modules, workspace.path("node_modules")).unwrap();
 }

@@ -34,7 +34,10 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    println!("{} cores. Times are whole processes: the median, then the quartiles.", timing::cores());
+    println!(
+        "{} cores. Times are whole processes: the median, then the quartiles.",
+        timing::cores()
+    );
     let mut report = Report::default();
     for section in &options.sections {
         match section.as_str() {

@@ -31,7 +31,9 @@ pub const TARGET_SIZE: usize = 1_000;
 /// The number of projects for which the rules of growth are stated.
 pub const LARGE_SIZE: usize = 10_000;
 
-const SECTIONS: [&str; 7] = ["builds", "scripts", "latency", "overlap", "status", "schedule", "cobuild"];
+const SECTIONS: [&str; 7] = [
+    "builds", "scripts", "latency", "overlap", "status", "schedule", "cobuild",
+];
 const PEERS: [&str; 5] = ["ninja", "turbo", "nx", "rush", "rush-cache"];
 
 pub struct Options {
@@ -85,9 +87,15 @@ impl Options {
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
-    text.parse().ok().filter(|size| size % 10 == 0 && *size >= 30).ok_or("a size is a multiple of 10, from 30 up")
+    text.parse()
+        .ok()
+        .filter(|size| size % 10 == 0 && *size >= 30)
+        .ok_or("a size is a multiple of 10, from 30 up")
 }
 
 fn one_of(names: &[&str], name: &str) -> Result<String, String> {
-    names.contains(&name).then(|| name.to_owned()).ok_or_else(|| format!("choose from {}", names.join(", ")))
+    names
+        .contains(&name)
+        .then(|| name.to_owned())
+        .ok_or_else(|| format!("choose from {}", names.join(", ")))
 }

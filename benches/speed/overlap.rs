@@ -31,7 +31,11 @@ pub fn run(options: &Options, report: &mut Report) {
         workload.layer(0).for_each(|project| workload.edit(project));
         let clients = [&union[..], &selections[..]][subject].iter().map(|selection| {
             let mut command = silent(workload.workspace.client("build"));
-            command.args(selection.iter().map(|&project| format!("--to={}", workload::name(project))));
+            command.args(
+                selection
+                    .iter()
+                    .map(|&project| format!("--to={}", workload::name(project))),
+            );
             command
         });
         let mut clients: Vec<_> = clients.collect();
@@ -39,7 +43,16 @@ pub fn run(options: &Options, report: &mut Report) {
         assert_eq!(written, expected);
         milliseconds
     });
-    print_case(&format!("{} operations", expected.len()), &["one client", "16 clients"], &samples);
+    print_case(
+        &format!("{} operations", expected.len()),
+        &["one client", "16 clients"],
+        &samples,
+    );
     let ratio = samples[1].median() / samples[0].median();
-    report.target("16 overlapping clients: times the time of one", Some(ratio), AtMost(1.2), size == TARGET_SIZE);
+    report.target(
+        "16 overlapping clients: times the time of one",
+        Some(ratio),
+        AtMost(1.2),
+        size == TARGET_SIZE,
+    );
 }

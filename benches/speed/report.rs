@@ -26,7 +26,8 @@ impl Report {
             Some(false) => "MISSED",
         };
         let value = value.map_or("-".to_owned(), |value| format!("{value:.2}"));
-        self.lines.push(format!("  {verdict:<12} {value:>8}  {bound:<12} {name}"));
+        self.lines
+            .push(format!("  {verdict:<12} {value:>8}  {bound:<12} {name}"));
     }
 
     pub fn print(&self) {

@@ -12,16 +12,26 @@ pub fn run(options: &Options) {
     let mut random = Random::new(3);
     let mut chain = |chain| {
         let links = 0..random.range(2..5);
-        links.map(|link| (format!("p{chain}-{link}"), random.range(20..200))).collect::<Vec<_>>()
+        links
+            .map(|link| (format!("p{chain}-{link}"), random.range(20..200)))
+            .collect::<Vec<_>>()
     };
     let mut chains: Vec<_> = (0..6 * cores()).map(&mut chain).collect();
     let length = |chain: &Vec<(String, usize)>| chain.iter().map(|(_, milliseconds)| milliseconds).sum::<usize>();
-    chains.push(vec![("long".to_owned(), chains.iter().map(length).sum::<usize>() / cores())]);
+    chains.push(vec![(
+        "long".to_owned(),
+        chains.iter().map(length).sum::<usize>() / cores(),
+    )]);
     let work = chains.iter().map(length).sum::<usize>();
     let lower_bound = chains.iter().map(length).max().unwrap().max(work / cores());
 
-    let links =
-        |chain: &Vec<(String, usize)>| chain.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join("->");
+    let links = |chain: &Vec<(String, usize)>| {
+        chain
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .collect::<Vec<_>>()
+            .join("->")
+    };
     let mut builder = Workspace::builder(&chains.iter().map(links).collect::<Vec<_>>().join(","));
     let projects = chains.concat();
     for (name, milliseconds) in &projects {
@@ -31,7 +41,11 @@ pub fn run(options: &Options) {
     let workspaces = [builder.clone().create(), builder.create()];
     let rebuild = |subject: usize| {
         let workspace = &workspaces[subject];
-        let mut command = if subject == 0 { workspace.client("rebuild") } else { workspace.native_rush("rebuild") };
+        let mut command = if subject == 0 {
+            workspace.client("rebuild")
+        } else {
+            workspace.native_rush("rebuild")
+        };
         workspace.write("../ran", "");
         let (milliseconds, _) = time_with_output(&mut command, &workspace.base().join("output"));
         assert_eq!(workspace.read("../ran").len(), projects.len());

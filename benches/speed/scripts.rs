@@ -47,7 +47,11 @@ impl Runner {
             Self::Rushd => workspace.client("rushx"),
             Self::Native => workspace.native_rushx(""),
         };
-        command.args(if self == Self::Shell { ["-c", text] } else { ["-q", name] });
+        command.args(if self == Self::Shell {
+            ["-c", text]
+        } else {
+            ["-q", name]
+        });
         command.current_dir(workspace.path(workload::name(0)));
         command
     }
@@ -61,9 +65,18 @@ fn prepare(options: &Options) -> (Workload, Vec<Runner>) {
     });
     // The script has no effect to check, but without `-q` it is announced. This also starts the daemon.
     let mut announced = workload.workspace.client("rushx nothing");
-    announced.current_dir(workload.workspace.path(workload::name(0))).run().success().stdout_has("> \"true\"");
-    let native = Tool::Rush { cache: false }.program(options, size).map(|_| Runner::Native);
-    (workload, [Runner::Shell, Runner::Rushd].into_iter().chain(native).collect())
+    announced
+        .current_dir(workload.workspace.path(workload::name(0)))
+        .run()
+        .success()
+        .stdout_has("> \"true\"");
+    let native = Tool::Rush { cache: false }
+        .program(options, size)
+        .map(|_| Runner::Native);
+    (
+        workload,
+        [Runner::Shell, Runner::Rushd].into_iter().chain(native).collect(),
+    )
 }
 
 pub fn run(options: &Options, report: &mut Report) {
@@ -73,9 +86,18 @@ pub fn run(options: &Options, report: &mut Report) {
     let mut case = |title: &str, repetitions: &[usize], limit, sample: &dyn Fn(Runner) -> f64| {
         let runners = &runners[..runners.len().min(repetitions.len())];
         let samples = in_turn(&repetitions[..runners.len()], |index| sample(runners[index]));
-        print_case(title, &runners.iter().map(|runner| runner.name()).collect::<Vec<_>>(), &samples);
+        print_case(
+            title,
+            &runners.iter().map(|runner| runner.name()).collect::<Vec<_>>(),
+            &samples,
+        );
         let ratio = samples[1].median() / samples[0].median();
-        report.target(&format!("{title}: times the time of a bare shell"), Some(ratio), AtMost(limit), true);
+        report.target(
+            &format!("{title}: times the time of a bare shell"),
+            Some(ratio),
+            AtMost(limit),
+            true,
+        );
     };
 
     case("rushx of `true`", &[501, 501, 5], 3.5, &|runner| {
@@ -86,18 +108,30 @@ pub fn run(options: &Options, report: &mut Report) {
         assert!(milliseconds >= 1000.0, "{} did not sleep", runner.name());
         milliseconds
     });
-    case("1 GiB through rushx", &[5, 5, 1], 3.0, &|runner| time_flood(runner.command(workspace, FLOOD)));
+    case("1 GiB through rushx", &[5, 5, 1], 3.0, &|runner| {
+        time_flood(runner.command(workspace, FLOOD))
+    });
 }
 
 fn time_flood(mut command: Command) -> f64 {
     let mut buffer = vec![0; 1 << 20];
     let start = Instant::now();
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let mut stdout = child.stdout.take().unwrap();
-    let bytes: usize = std::iter::repeat_with(|| stdout.read(&mut buffer).unwrap()).take_while(|&read| read > 0).sum();
+    let bytes: usize = std::iter::repeat_with(|| stdout.read(&mut buffer).unwrap())
+        .take_while(|&read| read > 0)
+        .sum();
     let status = child.wait().unwrap();
     let milliseconds = milliseconds_since(start);
-    assert!(status.success() && bytes == FLOOD_BYTES, "{command:?}: {status}, {bytes} bytes");
+    assert!(
+        status.success() && bytes == FLOOD_BYTES,
+        "{command:?}: {status}, {bytes} bytes"
+    );
     milliseconds
 }
 
@@ -107,7 +141,10 @@ pub fn run_latency(options: &Options) {
     let workspace = &workload.workspace;
     let print_latencies = || {
         for clients in [1, 8, 64, 256] {
-            for &runner in runners.iter().filter(|&&runner| runner != Runner::Native || clients <= NATIVE_CLIENTS_MAX) {
+            for &runner in runners
+                .iter()
+                .filter(|&&runner| runner != Runner::Native || clients <= NATIVE_CLIENTS_MAX)
+            {
                 let samples = latencies(workspace, runner, clients);
                 let (name, p50, p99, count) =
                     (runner.name(), samples.median(), samples.percentile(99), samples.count());
@@ -132,7 +169,11 @@ pub fn run_latency(options: &Options) {
 
 /// Each client starts its next script as soon as the last has ended.
 fn latencies(workspace: &Workspace, runner: Runner, clients: usize) -> Samples {
-    let runs_each = if runner == Runner::Native { NATIVE_CLIENTS_MAX } else { 1024 } / clients;
+    let runs_each = if runner == Runner::Native {
+        NATIVE_CLIENTS_MAX
+    } else {
+        1024
+    } / clients;
     let barrier = Barrier::new(clients);
     let client = || {
         let mut command = silent(runner.command(workspace, NOTHING));

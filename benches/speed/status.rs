@@ -29,13 +29,25 @@ pub fn run(options: &Options, report: &mut Report) {
         for (name, row) in WAYS.iter().zip(&samples) {
             println!("  {name:<16}{row}  p99 {:.2} ms", row.percentile(99));
         }
-        report.target(&format!("{title}: p99 in ms"), Some(samples[0].percentile(99)), AtMost(limit), at_stated_size);
+        report.target(
+            &format!("{title}: p99 in ms"),
+            Some(samples[0].percentile(99)),
+            AtMost(limit),
+            at_stated_size,
+        );
     };
 
     let size = options.main_size();
     let workload = built(size);
-    let rounds = (0..3).flat_map(|_| latencies_during(&workload, "rebuild", size)).collect();
-    judge(format!("Status during a full build of {size} projects"), rounds, 5.0, size == TARGET_SIZE);
+    let rounds = (0..3)
+        .flat_map(|_| latencies_during(&workload, "rebuild", size))
+        .collect();
+    judge(
+        format!("Status during a full build of {size} projects"),
+        rounds,
+        5.0,
+        size == TARGET_SIZE,
+    );
 
     let largest = *options.sizes.iter().max().unwrap();
     let workload = if largest == size { workload } else { built(largest) };
@@ -44,7 +56,12 @@ pub fn run(options: &Options, report: &mut Report) {
         latencies_during(&workload, "build", 0)
     };
     let rounds = (0..5).flat_map(cold_load).collect();
-    judge(format!("Status during a cold load of {largest} projects"), rounds, 100.0, largest == LARGE_SIZE);
+    judge(
+        format!("Status during a cold load of {largest} projects"),
+        rounds,
+        100.0,
+        largest == LARGE_SIZE,
+    );
 }
 
 fn built(size: usize) -> Workload {
@@ -65,7 +82,10 @@ fn latencies_during(workload: &Workload, command: &str, script_count: usize) -> 
         let mut rounds = Vec::new();
         while build.try_wait().unwrap().is_none() {
             let asked = std::iter::once_with(|| time_question(&socket).unwrap());
-            let times: Vec<_> = asked.chain(clients.iter_mut().map(time_success)).inspect(pause).collect();
+            let times: Vec<_> = asked
+                .chain(clients.iter_mut().map(time_success))
+                .inspect(pause)
+                .collect();
             rounds.push(times.try_into().unwrap());
         }
         assert!(build.wait().unwrap().success());

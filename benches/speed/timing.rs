@@ -17,7 +17,12 @@ pub fn milliseconds_since(start: Instant) -> f64 {
 /// Times a command that must succeed, and returns what it printed. That goes to a file, so no reader competes.
 pub fn time_with_output(command: &mut Command, log: &Path) -> (f64, String) {
     let file = File::create(log).unwrap();
-    let (milliseconds, status) = time(command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file));
+    let (milliseconds, status) = time(
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file),
+    );
     let output = fs::read_to_string(log).unwrap();
     assert!(status.success(), "{command:?}: {status}\n{output}");
     (milliseconds, output)
@@ -48,7 +53,11 @@ pub fn time_together(commands: &mut [Command]) -> f64 {
     let children: Vec<_> = commands.iter_mut().map(|command| command.spawn().unwrap()).collect();
     let statuses: Vec<_> = children.into_iter().map(|mut child| child.wait().unwrap()).collect();
     let milliseconds = milliseconds_since(start);
-    assert!(statuses.iter().all(ExitStatus::success), "{:?}: {statuses:?}", commands[0]);
+    assert!(
+        statuses.iter().all(ExitStatus::success),
+        "{:?}: {statuses:?}",
+        commands[0]
+    );
     milliseconds
 }
 
@@ -94,6 +103,11 @@ impl Samples {
 impl fmt::Display for Samples {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quartiles = format!("{:.2} to {:.2}", self.percentile(25), self.percentile(75));
-        write!(formatter, "{:>10.2} ms  {quartiles:>22}  {:>4} runs", self.median(), self.count())
+        write!(
+            formatter,
+            "{:>10.2} ms  {quartiles:>22}  {:>4} runs",
+            self.median(),
+            self.count()
+        )
     }
 }

@@ -41,19 +41,30 @@ impl Workload {
     pub fn uncommitted(size: usize, configure: impl FnOnce(Builder) -> Builder) -> Self {
         let dependencies = graph(size);
         let chains = dependencies.iter().enumerate().map(|(project, below)| {
-            format!("{} -> {}", name(project), below.iter().copied().map(name).collect::<Vec<_>>().join(" "))
+            format!(
+                "{} -> {}",
+                name(project),
+                below.iter().copied().map(name).collect::<Vec<_>>().join(" ")
+            )
         });
         let builder = Workspace::builder(&chains.collect::<Vec<_>>().join(",")).scripts("build", SCRIPT);
         let workspace = configure(builder).file(".gitignore", GIT_IGNORE).without_git().create();
         let settings = json!({ "operationSettings": [{ "operationName": "build", "outputFolderNames": ["lib"] }] });
         for project in 0..size {
             workspace.remove(format!("{}/src/main.txt", name(project)));
-            workspace.write(format!("{}/config/rush-project.json", name(project)), settings.to_string());
+            workspace.write(
+                format!("{}/config/rush-project.json", name(project)),
+                settings.to_string(),
+            );
             for path in sources(project) {
                 workspace.write(&path, format!("export const path = \"{path}\";\n").repeat(10));
             }
         }
-        Self { workspace, dependencies, edit_count: Cell::new(0) }
+        Self {
+            workspace,
+            dependencies,
+            edit_count: Cell::new(0),
+        }
     }
 
     pub fn commit(&self) {
@@ -70,7 +81,12 @@ impl Workload {
 
     /// Without the fixture's deadline, which the largest size can outlast.
     fn git(&self, arguments: &str) {
-        let output = self.workspace.command("git").args(arguments.split(' ')).output().unwrap();
+        let output = self
+            .workspace
+            .command("git")
+            .args(arguments.split(' '))
+            .output()
+            .unwrap();
         assert!(output.status.success(), "git {arguments}: {output:?}");
     }
 
@@ -86,7 +102,10 @@ impl Workload {
     /// Gives one source file a content that no cache has seen.
     pub fn edit(&self, project: usize) {
         let count = self.edit_count.replace(self.edit_count.get() + 1);
-        self.workspace.write(sources(project).next().unwrap(), format!("export const edit = {count};\n"));
+        self.workspace.write(
+            sources(project).next().unwrap(),
+            format!("export const edit = {count};\n"),
+        );
     }
 
     /// Runs `work`, and tells which projects' outputs it wrote. Each of those must be right.
@@ -96,10 +115,16 @@ impl Workload {
         };
         let before: Vec<_> = (0..self.size()).map(written_at).collect();
         let result = work();
-        let written: BTreeSet<_> = (0..self.size()).filter(|&project| written_at(project) != before[project]).collect();
+        let written: BTreeSet<_> = (0..self.size())
+            .filter(|&project| written_at(project) != before[project])
+            .collect();
         for &project in &written {
             let expected: String = sources(project).map(|path| self.workspace.read(path)).collect();
-            assert!(self.workspace.read(output(project)) == expected, "{} is wrong", output(project));
+            assert!(
+                self.workspace.read(output(project)) == expected,
+                "{} is wrong",
+                output(project)
+            );
         }
         (written, result)
     }

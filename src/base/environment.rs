@@ -19,7 +19,11 @@ pub struct Environment(pub BTreeMap<String, String>);
 impl Environment {
     pub fn of_this_process() -> Self {
         let text = |bytes: std::ffi::OsString| bytes.to_string_lossy().into_owned();
-        Self(std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect())
+        Self(
+            std::env::vars_os()
+                .map(|(name, value)| (text(name), text(value)))
+                .collect(),
+        )
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -32,7 +36,8 @@ impl Environment {
     }
 
     pub fn is_on(&self, name: &str) -> bool {
-        self.non_empty(name).is_some_and(|value| !matches!(value, "0" | "false"))
+        self.non_empty(name)
+            .is_some_and(|value| !matches!(value, "0" | "false"))
     }
 
     pub fn is_ci(&self) -> bool {
@@ -45,17 +50,28 @@ impl Environment {
 
     /// Every executable `program` on this `PATH`, in order. Relative entries start at `folder`.
     pub fn programs<'a>(&'a self, program: &'a str, folder: &'a Path) -> impl Iterator<Item = PathBuf> + 'a {
-        let path = if program.contains('/') { "" } else { self.get("PATH").unwrap_or("/usr/bin:/bin") };
-        path.split(':').map(move |entry| folder.join(entry).join(program)).filter(|candidate| {
-            candidate.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-        })
+        let path = if program.contains('/') {
+            ""
+        } else {
+            self.get("PATH").unwrap_or("/usr/bin:/bin")
+        };
+        path.split(':')
+            .map(move |entry| folder.join(entry).join(program))
+            .filter(|candidate| {
+                candidate
+                    .metadata()
+                    .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+            })
     }
 
     /// A command that runs in `folder` with exactly these variables.
     ///
     /// The program is looked up here because std leaves its `posix_spawn` path when it must search a changed `PATH`.
     pub fn command(&self, program: &str, folder: &Path) -> Result<Command> {
-        let path = self.programs(program, folder).next().ok_or_else(|| error!("{program} was not found on PATH"))?;
+        let path = self
+            .programs(program, folder)
+            .next()
+            .ok_or_else(|| error!("{program} was not found on PATH"))?;
         let mut command = Command::new(path);
         command.env_clear().envs(&self.0).current_dir(folder);
         Ok(command)

@@ -18,7 +18,10 @@ pub struct TextNormalizer {
 
 impl TextNormalizer {
     pub fn new(remove_colors: bool) -> Self {
-        Self { colors: remove_colors.then(ColorRemover::default), ..Self::default() }
+        Self {
+            colors: remove_colors.then(ColorRemover::default),
+            ..Self::default()
+        }
     }
 
     /// Appends to `output` all that is certain so far.
@@ -119,7 +122,9 @@ mod tests {
     fn check(input: &[u8], remove_colors: bool, expected: &str) {
         for write_bytes in 1..=input.len() {
             let (mut normalizer, mut output) = (TextNormalizer::new(remove_colors), String::new());
-            input.chunks(write_bytes).for_each(|bytes| normalizer.push(bytes, &mut output));
+            input
+                .chunks(write_bytes)
+                .for_each(|bytes| normalizer.push(bytes, &mut output));
             normalizer.finish(&mut output);
             assert_eq!(output, expected, "in writes of {write_bytes} bytes");
         }
@@ -141,7 +146,11 @@ mod tests {
     fn only_whole_control_sequences_are_removed() {
         check(b"\x1b[1;31mred\x1b[0m\x1b[2K!", true, "red!");
         check(b"\x1b[31mred", false, "\x1b[31mred");
-        check("\x1bc\x1b[3é\x1b[1\n\x1b[".as_bytes(), true, "\x1bc\x1b[3é\x1b[1\n\x1b[");
+        check(
+            "\x1bc\x1b[3é\x1b[1\n\x1b[".as_bytes(),
+            true,
+            "\x1bc\x1b[3é\x1b[1\n\x1b[",
+        );
         let endless = format!("\x1b[{}m", "1".repeat(SEQUENCE_BYTES_MAX));
         check(endless.as_bytes(), true, &endless);
     }

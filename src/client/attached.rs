@@ -56,13 +56,18 @@ pub fn run(mut command: Command) -> Result<Ending> {
 
 /// While we are in the background the settings are another job's, and changing them would stop us.
 fn foreground_settings() -> Option<Termios> {
-    tcgetattr(io::stdin()).ok().filter(|_| tcgetpgrp(io::stdin()) == Ok(getpgrp()))
+    tcgetattr(io::stdin())
+        .ok()
+        .filter(|_| tcgetpgrp(io::stdin()) == Ok(getpgrp()))
 }
 
 fn supervise(command: &mut Command) -> io::Result<Ending> {
     let mut child = command.spawn()?;
     // Blocked only now, because a child inherits the mask.
-    let caught: SigSet = STOP_SIGNALS.into_iter().chain([Signal::SIGQUIT, Signal::SIGCHLD]).collect();
+    let caught: SigSet = STOP_SIGNALS
+        .into_iter()
+        .chain([Signal::SIGQUIT, Signal::SIGCHLD])
+        .collect();
     caught.thread_block()?;
     let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     let (mut from_terminal, mut cancel, mut targets) = (None, None, Vec::new());
@@ -92,7 +97,10 @@ fn supervise(command: &mut Command) -> io::Result<Ending> {
             (Some(exit), None, _) => break Ending::Finished(exit),
             _ => {}
         }
-        wait([Some((signals.as_fd(), PollFlags::POLLIN))], cancel.map(|_| Instant::now() + SURVIVOR_PROBE_INTERVAL));
+        wait(
+            [Some((signals.as_fd(), PollFlags::POLLIN))],
+            cancel.map(|_| Instant::now() + SURVIVOR_PROBE_INTERVAL),
+        );
     };
     caught.thread_unblock()?;
     Ok(ending)

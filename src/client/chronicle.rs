@@ -45,13 +45,19 @@ impl Chronicle {
     }
 
     pub fn begin(is_json: bool, command: &[String]) -> Self {
-        let mut chronicle = Self { is_json, ..Self::default() };
+        let mut chronicle = Self {
+            is_json,
+            ..Self::default()
+        };
         chronicle.tell(&Event::Start {
             format_version: FORMAT_VERSION,
             rushd_version: env!("CARGO_PKG_VERSION"),
             command,
         });
-        Self { command: Some((command.join(" "), chronicle.time_us)), ..chronicle }
+        Self {
+            command: Some((command.join(" "), chronicle.time_us)),
+            ..chronicle
+        }
     }
 
     /// Prints an event of the client's own, between requests.
@@ -75,7 +81,10 @@ impl Chronicle {
         }
         if self.is_json {
             let time = UNIX_EPOCH + Duration::from_micros(self.time_us.min(TIME_US_MAX));
-            let line = Line { event, time: humantime::format_rfc3339_millis(time).to_string() };
+            let line = Line {
+                event,
+                time: humantime::format_rfc3339_millis(time).to_string(),
+            };
             // Writing to a vector cannot fail.
             let _ = serde_json::to_writer(&mut self.lines, &line);
             self.lines.push(b'\n');
@@ -84,7 +93,11 @@ impl Chronicle {
 
     fn add_slice(&mut self, name: &str, kind: SliceKind, start_us: u64, end_us: u64) {
         if let Some(trace) = &mut self.trace {
-            trace.slices.push(Slice { name: name.to_owned(), kind, span_us: start_us..end_us });
+            trace.slices.push(Slice {
+                name: name.to_owned(),
+                kind,
+                span_us: start_us..end_us,
+            });
         }
     }
 
@@ -96,7 +109,9 @@ impl Chronicle {
 
     pub fn resume(&mut self) {
         if let Some((reason, since_us)) = self.wait.take() {
-            self.add(&Event::Resume { waited_ms: self.time_us.saturating_sub(since_us) / 1000 });
+            self.add(&Event::Resume {
+                waited_ms: self.time_us.saturating_sub(since_us) / 1000,
+            });
             self.add_slice(&reason, SliceKind::Wait, since_us, self.time_us);
         }
     }
@@ -109,16 +124,27 @@ impl Chronicle {
                 self.add(&Event::Plan { operation_count });
             }
             Progress::Passed { status, operation_ids } => {
-                operation_ids.iter().for_each(|name| self.finish(&Finished::without_run(name.clone(), *status)));
+                operation_ids
+                    .iter()
+                    .for_each(|name| self.finish(&Finished::without_run(name.clone(), *status)));
             }
             Progress::Started { operation_id, cause } => {
                 self.running.insert(operation_id.clone(), self.time_us);
-                self.add(&Event::OperationStart { operation: operation_id, cause: cause.as_deref() });
+                self.add(&Event::OperationStart {
+                    operation: operation_id,
+                    cause: cause.as_deref(),
+                });
             }
             Progress::Finished(finished) => self.finish(finished),
-            Progress::Predicted { operation_id, cause, prospect } => {
-                self.add(&Event::WouldRun { operation: operation_id, cause, cached: *prospect == Prospect::Restore })
-            }
+            Progress::Predicted {
+                operation_id,
+                cause,
+                prospect,
+            } => self.add(&Event::WouldRun {
+                operation: operation_id,
+                cause,
+                cached: *prospect == Prospect::Restore,
+            }),
             Progress::Concluded {} => {
                 let unfinished_count = self.unfinished_count;
                 self.leave_running();
@@ -132,10 +158,17 @@ impl Chronicle {
         match news {
             WatchNews::PassStarted { cause } => {
                 (self.pass_count, self.pass_start_us) = (self.pass_count + 1, Some(self.time_us));
-                self.add(&Event::PassStart { pass: self.pass_count, cause: cause.as_deref() });
+                self.add(&Event::PassStart {
+                    pass: self.pass_count,
+                    cause: cause.as_deref(),
+                });
             }
-            WatchNews::PassEnded { has_succeeded: true, .. } => self.rest(OperationStatus::Success, None),
-            WatchNews::PassEnded { has_succeeded: false, .. } => self.rest(OperationStatus::Failure, None),
+            WatchNews::PassEnded {
+                has_succeeded: true, ..
+            } => self.rest(OperationStatus::Success, None),
+            WatchNews::PassEnded {
+                has_succeeded: false, ..
+            } => self.rest(OperationStatus::Failure, None),
             WatchNews::PassUnplanned { error } => self.rest(OperationStatus::Failure, Some(error)),
             WatchNews::Notice { message } => self.add(&Event::Notice { message }),
         }
@@ -149,7 +182,12 @@ impl Chronicle {
     fn end_pass(&mut self, status: OperationStatus, error: Option<&str>) {
         if let Some(start_us) = self.pass_start_us.take() {
             let duration_ms = self.time_us.saturating_sub(start_us) / 1000;
-            self.add(&Event::PassEnd { pass: self.pass_count, status: status_name(status), duration_ms, error });
+            self.add(&Event::PassEnd {
+                pass: self.pass_count,
+                status: status_name(status),
+                duration_ms,
+                error,
+            });
         }
     }
 
@@ -194,13 +232,19 @@ impl Chronicle {
 
     fn add_output(&mut self, operation: Option<&str>, stream: Stream, text: &str) {
         if !text.is_empty() {
-            self.add(&Event::Output { operation, stream: stream_name(stream), text });
+            self.add(&Event::Output {
+                operation,
+                stream: stream_name(stream),
+                text,
+            });
         }
     }
 
     /// Writes the trace and adds the last events, once. With `--json` an error becomes one of them, and exit code 1.
     pub fn end(&mut self, outcome: Result<u8>) -> Result<u8> {
-        let Some((command, start_us)) = self.command.take() else { return outcome };
+        let Some((command, start_us)) = self.command.take() else {
+            return outcome;
+        };
         self.resume();
         self.leave_running();
         self.finish_output(None);
@@ -209,7 +253,9 @@ impl Chronicle {
         let written = self.trace.take().map_or(Ok(()), Trace::write);
         let exit_code = match outcome.and_then(|exit_code| written.map(|()| exit_code)) {
             Err(error) if self.is_json => {
-                self.add(&Event::Error { message: &error.to_string() });
+                self.add(&Event::Error {
+                    message: &error.to_string(),
+                });
                 1
             }
             outcome => outcome?,

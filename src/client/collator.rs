@@ -34,13 +34,27 @@ struct Block {
 
 impl Collator {
     pub fn new(palette: Palette) -> Self {
-        Self { palette, is_verbose: false, total: 0, count: 0, blocks: Vec::new(), live: None }
+        Self {
+            palette,
+            is_verbose: false,
+            total: 0,
+            count: 0,
+            blocks: Vec::new(),
+            live: None,
+        }
     }
 
     pub fn progress(&mut self, console: &mut Console, progress: Progress) -> io::Result<()> {
         match progress {
-            Progress::Planned { operation_count, is_verbose } => {
-                *self = Self { total: operation_count, is_verbose, ..Self::new(self.palette) };
+            Progress::Planned {
+                operation_count,
+                is_verbose,
+            } => {
+                *self = Self {
+                    total: operation_count,
+                    is_verbose,
+                    ..Self::new(self.palette)
+                };
             }
             Progress::Passed { status, operation_ids } => {
                 for name in operation_ids {
@@ -56,7 +70,11 @@ impl Collator {
                 }
             }
             Progress::Finished(finished) => self.finish(console, finished)?,
-            Progress::Predicted { operation_id, cause, prospect } => {
+            Progress::Predicted {
+                operation_id,
+                cause,
+                prospect,
+            } => {
                 let act = match prospect {
                     Prospect::Run => "run",
                     Prospect::Restore => "be restored from the build cache",
@@ -77,16 +95,24 @@ impl Collator {
     }
 
     pub fn output(&mut self, console: &mut Console, name: &str, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        if stream == Stream::Stdout && !self.is_verbose { Ok(()) } else { self.show(console, name, stream, bytes) }
+        if stream == Stream::Stdout && !self.is_verbose {
+            Ok(())
+        } else {
+            self.show(console, name, stream, bytes)
+        }
     }
 
     fn show(&mut self, console: &mut Console, name: &str, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        let Some(index) = self.position(name) else { return Ok(()) };
+        let Some(index) = self.position(name) else {
+            return Ok(());
+        };
         if self.live.is_none() {
             self.open(console, index)?;
         }
         if self.live.as_deref() != Some(name) {
-            return self.blocks[index].held.push(Frame::Log { stream, id: "", bytes }.encode());
+            return self.blocks[index]
+                .held
+                .push(Frame::Log { stream, id: "", bytes }.encode());
         }
         self.blocks[index].print(console, stream, bytes);
         Ok(())
@@ -149,7 +175,10 @@ impl Collator {
         });
         let note = format!("{number} of {}", self.total);
         let header = self.palette.rule('=', Color::Cyan, &block.name, Some(&note));
-        console.print(Stream::Stdout, format_args!("\n{header}\n{}", if self.is_verbose { "\n" } else { "" }));
+        console.print(
+            Stream::Stdout,
+            format_args!("\n{header}\n{}", if self.is_verbose { "\n" } else { "" }),
+        );
         drop(header);
         self.live = Some(block.name.clone());
 
@@ -166,13 +195,19 @@ impl Collator {
     fn close(&mut self, console: &mut Console, index: usize) {
         let mut block = self.blocks.remove(index);
         block.end_line(console);
-        block.finished.iter().for_each(|finished| self.print_closing_line(console, finished));
+        block
+            .finished
+            .iter()
+            .for_each(|finished| self.print_closing_line(console, finished));
         self.live = None;
     }
 
     fn print_closing_line(&self, console: &mut Console, finished: &Finished) {
         let (stream, line) = finished.closing_line();
-        console.print(stream, format_args!("{}\n", self.palette.paint(status_color(finished.status), line)));
+        console.print(
+            stream,
+            format_args!("{}\n", self.palette.paint(status_color(finished.status), line)),
+        );
     }
 
     pub fn has_open_line(&self) -> bool {
@@ -188,7 +223,14 @@ impl Block {
     fn new(name: Rc<str>, palette: Palette) -> Self {
         let text = [(); 2].map(|()| TextNormalizer::new(!palette.has_color));
         let held = Backlog::new(std::env::temp_dir().into());
-        Self { name, number: None, held, text, has_open_line: false, finished: None }
+        Self {
+            name,
+            number: None,
+            held,
+            text,
+            has_open_line: false,
+            finished: None,
+        }
     }
 
     fn print(&mut self, console: &mut Console, stream: Stream, bytes: &[u8]) {

@@ -69,8 +69,18 @@ impl Console {
     fn cancel(&mut self, signal: Signal) {
         self.cancelled.get_or_insert((signal, Instant::now()));
         // Node ignores SIGPIPE, so a script would hardly hear of it.
-        let signal = if signal == Signal::SIGPIPE { Signal::SIGTERM } else { signal };
-        self.send(&Message::RequestCancel { request_id: REQUEST_ID.into(), signal: Some(signal.to_string()) }.encode());
+        let signal = if signal == Signal::SIGPIPE {
+            Signal::SIGTERM
+        } else {
+            signal
+        };
+        self.send(
+            &Message::RequestCancel {
+                request_id: REQUEST_ID.into(),
+                signal: Some(signal.to_string()),
+            }
+            .encode(),
+        );
     }
 
     pub fn print(&mut self, stream: Stream, text: std::fmt::Arguments<'_>) {
@@ -81,7 +91,11 @@ impl Console {
 
     pub fn write(&mut self, stream: Stream, bytes: &[u8]) {
         self.make_room(stream, bytes.len());
-        if bytes.len() > BUFFER_BYTES { self.write_through(stream, bytes) } else { self.buffer.extend(bytes) }
+        if bytes.len() > BUFFER_BYTES {
+            self.write_through(stream, bytes)
+        } else {
+            self.buffer.extend(bytes)
+        }
     }
 
     /// Draws below the cursor of a terminal, over the last drawing. The next output erases it.
@@ -119,16 +133,27 @@ impl Console {
 
     fn write_through(&mut self, stream: Stream, mut bytes: &[u8]) {
         let (stdout, stderr) = (io::stdout(), io::stderr());
-        let target = if stream == Stream::Stdout { stdout.as_fd() } else { stderr.as_fd() };
+        let target = if stream == Stream::Stdout {
+            stdout.as_fd()
+        } else {
+            stderr.as_fd()
+        };
         while !bytes.is_empty() && !self.is_broken[stream as usize] {
             // A write that has moved some bytes returns when a signal comes; one that has not would start again.
             let deadline = self.cancelled.map(|_| Instant::now() + STUCK_READER_WAIT);
-            let sources = [Some((self.signals(), PollFlags::POLLIN)), Some((target, PollFlags::POLLOUT))];
+            let sources = [
+                Some((self.signals(), PollFlags::POLLIN)),
+                Some((target, PollFlags::POLLOUT)),
+            ];
             match wait(sources, deadline) {
                 [true, _] => self.forward_signals(),
                 [false, false] => self.is_broken[stream as usize] = true,
                 [false, true] => {
-                    let length = if deadline.is_some() { bytes.len().min(PIPE_ATOMIC_BYTES) } else { bytes.len() };
+                    let length = if deadline.is_some() {
+                        bytes.len().min(PIPE_ATOMIC_BYTES)
+                    } else {
+                        bytes.len()
+                    };
                     match nix::unistd::write(target, &bytes[..length]) {
                         Ok(count) => bytes = &bytes[count..],
                         Err(Errno::EAGAIN | Errno::EINTR) => {}

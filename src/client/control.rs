@@ -79,12 +79,17 @@ impl Controller<'_> {
     }
 
     fn open(&self, first: &Message) -> Result<Option<Link>> {
-        self.endpoint.connect()?.map(|stream| Link::open(stream, None, first)).transpose()
+        self.endpoint
+            .connect()?
+            .map(|stream| Link::open(stream, None, first))
+            .transpose()
     }
 
     /// `None` if no daemon runs, or if it leaves before it answers.
     fn ask(&self, question: &Message) -> Result<Option<(Link, Message)>> {
-        let Some(mut link) = self.open(question)? else { return Ok(None) };
+        let Some(mut link) = self.open(question)? else {
+            return Ok(None);
+        };
         match link.hear(Some(Instant::now() + ANSWER_WAIT))? {
             Heard::Message(answer) => Ok(Some((link, answer))),
             Heard::Closed => Ok(None),
@@ -94,7 +99,10 @@ impl Controller<'_> {
 
     fn silence(&self, link: &Link) -> Error {
         let (pid, log) = (trusted_peer(link).unwrap_or_default(), self.endpoint.log_path());
-        Error::new(format!("the daemon (pid {pid}) does not answer. See {}, or end that process.", log.display()))
+        Error::new(format!(
+            "the daemon (pid {pid}) does not answer. See {}, or end that process.",
+            log.display()
+        ))
     }
 
     fn ask_status(&self, watch: bool) -> Result<Option<(Link, Box<DaemonStatus>)>> {
@@ -110,8 +118,13 @@ impl Controller<'_> {
     }
 
     fn stop(&self) -> Outcome {
-        let Some((mut link, Message::ShutdownAck { active_requests, active_uploads })) =
-            self.ask(&Message::Shutdown {})?
+        let Some((
+            mut link,
+            Message::ShutdownAck {
+                active_requests,
+                active_uploads,
+            },
+        )) = self.ask(&Message::Shutdown {})?
         else {
             return say(NOT_RUNNING, 0);
         };
@@ -133,7 +146,10 @@ impl Controller<'_> {
         exit.map(|exit| wait([Some((exit.as_fd(), PollFlags::POLLIN))], deadline));
         match active_requests {
             0 => say("The daemon has stopped.", 0),
-            count => say(&format!("The daemon has stopped, and cancelled {}.", counted(count, "request")), 0),
+            count => say(
+                &format!("The daemon has stopped, and cancelled {}.", counted(count, "request")),
+                0,
+            ),
         }
     }
 
@@ -145,8 +161,13 @@ impl Controller<'_> {
         if operation_count == 0 {
             return say("No work continues without a client.", 0);
         }
-        self.await_status(None, |status| !matches!(status.workspace.state, Phase::Draining | Phase::Cleanup))?;
-        say(&format!("Cancelled {}.", counted(operation_count, "continuing operation")), 0)
+        self.await_status(None, |status| {
+            !matches!(status.workspace.state, Phase::Draining | Phase::Cleanup)
+        })?;
+        say(
+            &format!("Cancelled {}.", counted(operation_count, "continuing operation")),
+            0,
+        )
     }
 
     fn doctor(&self) -> Outcome {
@@ -158,9 +179,13 @@ impl Controller<'_> {
     fn status(&self, json: bool) -> Outcome {
         match self.ask_status(false)? {
             None if json => say(NOT_RUNNING_JSON, 1),
-            None => {
-                say(&format!("{NOT_RUNNING}{}", self.lock_holder().map(|it| format!("\n{it}")).unwrap_or_default()), 1)
-            }
+            None => say(
+                &format!(
+                    "{NOT_RUNNING}{}",
+                    self.lock_holder().map(|it| format!("\n{it}")).unwrap_or_default()
+                ),
+                1,
+            ),
             Some((_, status)) if json => say(&to_json(&status)?, 0),
             Some((_, status)) => {
                 let lines = workspace_lines(&status.workspace, Duration::ZERO, columns());
@@ -170,7 +195,9 @@ impl Controller<'_> {
     }
 
     fn watch(&self, json: bool) -> Outcome {
-        let Some((link, status)) = self.ask_status(true)? else { return self.status(json) };
+        let Some((link, status)) = self.ask_status(true)? else {
+            return self.status(json);
+        };
         let (mut link, mut news, mut view) = (Some(link), Some(Some(status)), LiveView::new());
         loop {
             match news {
@@ -180,7 +207,11 @@ impl Controller<'_> {
                 None if !json && view.deadline() <= Instant::now() => view.draw()?,
                 None => {}
             }
-            news = match link.as_mut().map(|link| link.hear((!json).then(|| view.deadline()))).transpose()? {
+            news = match link
+                .as_mut()
+                .map(|link| link.hear((!json).then(|| view.deadline())))
+                .transpose()?
+            {
                 Some(Heard::Message(Message::Status(status))) => Some(Some(status)),
                 Some(Heard::Message(_) | Heard::Nothing) => None,
                 Some(Heard::Closed) => link.take().map(|_| None),
@@ -218,7 +249,9 @@ impl Controller<'_> {
         deadline: Option<Instant>,
         fits: impl Fn(&DaemonStatus) -> bool,
     ) -> Result<Option<Box<DaemonStatus>>> {
-        let Some((mut link, mut status)) = self.ask_status(true)? else { return Ok(None) };
+        let Some((mut link, mut status)) = self.ask_status(true)? else {
+            return Ok(None);
+        };
         while !fits(&status) {
             match link.hear(deadline)? {
                 Heard::Message(Message::Status(next)) => status = next,

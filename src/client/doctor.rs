@@ -27,12 +27,22 @@ pub fn examine(root: &Path, environment: &Environment, daemon: Result<Option<Box
     let mut findings = Findings::default();
     findings.add("Workspace", &root.to_string_lossy());
     if let Some(daemon) = findings.check(daemon) {
-        findings
-            .add("Daemon", &daemon.as_ref().map_or("not running".into(), |it| format!("running as pid {}", it.pid)));
+        findings.add(
+            "Daemon",
+            &daemon
+                .as_ref()
+                .map_or("not running".into(), |it| format!("running as pid {}", it.pid)),
+        );
         findings.add_watches(daemon.map(|status| status.inotify_watches));
     }
-    let native = native_command(InvocationKind::Rush, &[], Some(root), root, environment)
-        .map(|command| command.get_args().next().unwrap_or(command.get_program()).to_string_lossy().into_owned());
+    let native = native_command(InvocationKind::Rush, &[], Some(root), root, environment).map(|command| {
+        command
+            .get_args()
+            .next()
+            .unwrap_or(command.get_program())
+            .to_string_lossy()
+            .into_owned()
+    });
     findings.add("Native Rush", &native.unwrap_or_else(|error| error.to_string()));
     findings.check(check_git(root, environment));
     let examined = findings.add_repository(root, environment);
@@ -43,7 +53,9 @@ pub fn examine(root: &Path, environment: &Environment, daemon: Result<Option<Box
         0 => "\nNo problem was found.\n".to_owned(),
         count => format!("\n{}:\n", counted(count, "problem")),
     };
-    problems.iter().for_each(|problem| text += &format!("  {}\n", problem.to_string().replace('\n', "\n    ")));
+    problems
+        .iter()
+        .for_each(|problem| text += &format!("  {}\n", problem.to_string().replace('\n', "\n    ")));
     (printable(&text).into_owned(), u8::from(!problems.is_empty()))
 }
 
@@ -53,14 +65,22 @@ impl Findings {
     }
 
     fn check<T>(&mut self, result: Result<T>) -> Option<T> {
-        let keep = |problem| self.problems.extend((!self.problems.contains(&problem)).then_some(problem));
+        let keep = |problem| {
+            self.problems
+                .extend((!self.problems.contains(&problem)).then_some(problem))
+        };
         result.map_err(keep).ok()
     }
 
     fn add_watches(&mut self, count: Option<usize>) {
-        let Some(limit) = watch_limit() else { return self.add("Watches", "the limit cannot be read") };
+        let Some(limit) = watch_limit() else {
+            return self.add("Watches", "the limit cannot be read");
+        };
         let used = count.map_or("none".to_owned(), |count| count.to_string());
-        self.add("Watches", &format!("rushd holds {used} of the {limit} inotify watches that your programs share"));
+        self.add(
+            "Watches",
+            &format!("rushd holds {used} of the {limit} inotify watches that your programs share"),
+        );
         if count.is_some_and(|count| limit.saturating_sub(count) < limit / 100 * WATCHES_SPARE_PERCENT_MIN) {
             self.problems.push(error!(
                 "Few inotify watches are left, and without them every build scans the files. \
@@ -75,7 +95,10 @@ impl Findings {
         let repository = &Repository::load(root, sources)?;
         let environment = &request_environment(Some(repository), environment.clone())?;
         let version = repository.rush_version(environment).to_string();
-        self.add("Rush", &format!("{version}, with {}", counted(repository.projects.len(), "project")));
+        self.add(
+            "Rush",
+            &format!("{version}, with {}", counted(repository.projects.len(), "project")),
+        );
         if let Some(cache) = self.check(CacheConfiguration::load(repository, environment)) {
             self.add("Build cache", describe_cache(cache.as_ref()));
         }
@@ -95,7 +118,12 @@ impl Findings {
 
         let commands = &Commands::load(repository, sources)?;
         let projects = ProjectLoader::new(repository).advance(repository, usize::MAX, sources);
-        let patient = Patient { repository, commands, projects: projects.map(Option::unwrap_or_default), environment };
+        let patient = Patient {
+            repository,
+            commands,
+            projects: projects.map(Option::unwrap_or_default),
+            environment,
+        };
         let mut verdicts = Vec::new();
         for command in commands.iter() {
             verdicts.push((command.name.as_str(), patient.examine(&command.least_argv())));
@@ -104,15 +132,25 @@ impl Findings {
             // The commands are not understood, and asking for any of them gives the reason.
             verdicts.push(("(all)", patient.examine(&[])));
         }
-        verdicts
-            .push(("rushx", repository.hand_over_reason(environment).map(GraphError::HandOver).map_or(Ok(()), Err)));
+        verdicts.push((
+            "rushx",
+            repository
+                .hand_over_reason(environment)
+                .map(GraphError::HandOver)
+                .map_or(Ok(()), Err),
+        ));
         self.add_commands(verdicts);
         Ok(())
     }
 
     fn add_commands(&mut self, verdicts: Vec<(&str, Result<(), GraphError>)>) {
         const NAME_COLUMNS_MAX: usize = 30;
-        let width = verdicts.iter().map(|(name, _)| name.len()).max().unwrap_or(0).min(NAME_COLUMNS_MAX);
+        let width = verdicts
+            .iter()
+            .map(|(name, _)| name.len())
+            .max()
+            .unwrap_or(0)
+            .min(NAME_COLUMNS_MAX);
         self.text += "\nCommands:\n";
         for (name, verdict) in verdicts {
             let verdict = match verdict {
@@ -139,13 +177,24 @@ struct Patient<'a> {
 impl Patient<'_> {
     /// Asks what the daemon asks before it runs a command for all projects.
     fn examine(&self, argv: &[String]) -> Result<(), GraphError> {
-        let Self { repository, environment, .. } = *self;
+        let Self {
+            repository,
+            environment,
+            ..
+        } = *self;
         let root = &repository.root;
-        match self.commands.parse(repository, argv, environment).map_err(|usage| Error::new(usage.message))? {
+        match self
+            .commands
+            .parse(repository, argv, environment)
+            .map_err(|usage| Error::new(usage.message))?
+        {
             Invocation::Help(_) => {}
             Invocation::HandOver { reason, .. } => return Err(GraphError::HandOver(reason)),
             Invocation::Global(command) => {
-                let version = command.needs_node_version().then(|| node_version(root, environment)).transpose()?;
+                let version = command
+                    .needs_node_version()
+                    .then(|| node_version(root, environment))
+                    .transpose()?;
                 if let Some(reason) = version.and_then(|version| command.hand_over_reason(&version)) {
                     return Err(GraphError::HandOver(reason));
                 }
@@ -178,13 +227,25 @@ fn describe_cache(cache: Option<&CacheConfiguration>) -> &'static str {
 }
 
 fn check_git(root: &Path, environment: &Environment) -> Result<()> {
-    let answer = git_command(environment, root)?.args(["rev-parse", "--git-dir"]).output().context(|| "git failed")?;
+    let answer = git_command(environment, root)?
+        .args(["rev-parse", "--git-dir"])
+        .output()
+        .context(|| "git failed")?;
     let complaint = String::from_utf8_lossy(&answer.stderr);
-    let problem = || error!("Without git no operation can be skipped or cached. git says: {}", complaint.trim());
+    let problem = || {
+        error!(
+            "Without git no operation can be skipped or cached. git says: {}",
+            complaint.trim()
+        )
+    };
     answer.status.success().then_some(()).ok_or_else(problem)
 }
 
 fn node_version(root: &Path, environment: &Environment) -> Result<String> {
-    let answer = environment.command("node", root)?.arg("--version").output().context(|| "node --version failed")?;
+    let answer = environment
+        .command("node", root)?
+        .arg("--version")
+        .output()
+        .context(|| "node --version failed")?;
     Ok(String::from_utf8_lossy(&answer.stdout).into_owned())
 }

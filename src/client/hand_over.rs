@@ -18,8 +18,14 @@ pub fn native_command(
 ) -> Result<Command> {
     let suffix = if kind == InvocationKind::Rushx { "x" } else { "" };
     let name = format!("rush{suffix}");
-    let chosen = environment.non_empty("RUSHD_NATIVE_RUSH").map(|program| format!("{program}{suffix}"));
-    let find = |program| environment.programs(program, cwd).find(|candidate| !is_this_executable(candidate));
+    let chosen = environment
+        .non_empty("RUSHD_NATIVE_RUSH")
+        .map(|program| format!("{program}{suffix}"));
+    let find = |program| {
+        environment
+            .programs(program, cwd)
+            .find(|candidate| !is_this_executable(candidate))
+    };
     let installer = root.map(|root| root.join(format!("common/scripts/install-run-{name}.js")));
 
     let words: Vec<OsString> = if let Some(program) = chosen.as_deref().and_then(find) {

@@ -94,7 +94,9 @@ impl Invocation<'_> {
     }
 
     fn endpoint(&self) -> Option<Endpoint> {
-        self.root.as_ref().map(|root| Endpoint::new(Endpoint::runtime_folder(&self.environment), root))
+        self.root
+            .as_ref()
+            .map(|root| Endpoint::new(Endpoint::runtime_folder(&self.environment), root))
     }
 
     fn ask_daemon(&mut self, endpoint: &Endpoint) -> Result<Attempt> {
@@ -103,18 +105,25 @@ impl Invocation<'_> {
             Ok(stream) => stream,
             Err(error) => return Ok(Attempt::Passed(Fallback::NoDaemon, error.to_string())),
         };
-        let details = ClientDetails { executable: Some(Executable::of_this_process()), ..self.details() };
+        let details = ClientDetails {
+            executable: Some(Executable::of_this_process()),
+            ..self.details()
+        };
         let pid = trusted_peer(&stream).unwrap_or_default();
-        self.attend(Link::open(stream, None, &self.request(details, true))?)?.ok_or_else(|| {
-            let log = endpoint.log_path().display().to_string();
-            error!("The daemon (pid {pid}) ended in the middle of this command. See {log}, then run the command again.")
-        })
+        self.attend(Link::open(stream, None, &self.request(details, true))?)?
+            .ok_or_else(|| {
+                let log = endpoint.log_path().display().to_string();
+                error!(
+                    "The daemon (pid {pid}) ended in the middle of this command. See {log}, then run the command again."
+                )
+            })
     }
 
     fn ask_private_engine(&mut self) -> Result<Attempt> {
         let (stream, engine) = launch::private_engine(self.root.as_ref().unwrap_or(&self.cwd))?;
         let link = Link::open(stream, Some(engine), &self.request(self.details(), false))?;
-        self.attend(link)?.ok_or_else(|| error!("The build engine was killed in the middle of this command."))
+        self.attend(link)?
+            .ok_or_else(|| error!("The build engine was killed in the middle of this command."))
     }
 
     /// `None` if the other side vanished after the request had started.
@@ -127,9 +136,11 @@ impl Invocation<'_> {
                 Turn::RunScript(script) => {
                     Attempt::Ended(session.hold_while(|| terminal_script::perform(Routine::global(script)))?)
                 }
-                Turn::Rejected(Rejection { fallback: Some(fallback), message, .. }) => {
-                    Attempt::Passed(fallback, message)
-                }
+                Turn::Rejected(Rejection {
+                    fallback: Some(fallback),
+                    message,
+                    ..
+                }) => Attempt::Passed(fallback, message),
                 Turn::Rejected(Rejection { message, .. }) => bail!("the daemon refused the request: {message}"),
                 Turn::Lost { has_started: false } => {
                     Attempt::Passed(Fallback::Successor, "it keeps exiting".to_owned())
@@ -144,17 +155,34 @@ impl Invocation<'_> {
             if self.options.dry_run {
                 bail!("--dry-run has no plan to show, because native Rush would run this: {reason}");
             }
-            self.notify(&format!("handing over to native Rush: {reason}"), &Event::HandOver { reason: &reason });
+            self.notify(
+                &format!("handing over to native Rush: {reason}"),
+                &Event::HandOver { reason: &reason },
+            );
         } else {
-            self.chronicle.tell(&Event::HandOver { reason: "--native was given" });
+            self.chronicle.tell(&Event::HandOver {
+                reason: "--native was given",
+            });
         }
-        let mut command = native_command(self.kind, &self.argv, self.root.as_deref(), &self.cwd, &self.environment)?;
+        let mut command = native_command(
+            self.kind,
+            &self.argv,
+            self.root.as_deref(),
+            &self.cwd,
+            &self.environment,
+        )?;
         if self.options.json {
             command.stdout(io::stderr());
         }
-        let daemon = self.endpoint().filter(|_| takes_lock).and_then(|endpoint| endpoint.connect().ok()?);
+        let daemon = self
+            .endpoint()
+            .filter(|_| takes_lock)
+            .and_then(|endpoint| endpoint.connect().ok()?);
         if let Some(stream) = daemon {
-            let details = ClientDetails { runs_native_rush: true, ..self.details() };
+            let details = ClientDetails {
+                runs_native_rush: true,
+                ..self.details()
+            };
             let link = Link::open(stream, None, &self.request(details, true))?;
             let mut session = Session::new(link, self.style(), self.chronicle)?;
             match session.next_turn()? {
@@ -167,7 +195,11 @@ impl Invocation<'_> {
         if self.chronicle.is_kept() {
             return attached::run(command).map(attached::Ending::exit_code);
         }
-        Err(error!("cannot run {}: {}", command.get_program().to_owned().display(), command.exec()))
+        Err(error!(
+            "cannot run {}: {}",
+            command.get_program().to_owned().display(),
+            command.exec()
+        ))
     }
 
     fn details(&self) -> ClientDetails {
@@ -191,7 +223,11 @@ impl Invocation<'_> {
             request_id: REQUEST_ID.to_owned(),
             argv: self.argv.clone(),
             command_name: name.to_owned(),
-            command_origin: if is_built_in { CommandOrigin::BuiltIn } else { CommandOrigin::Custom },
+            command_origin: if is_built_in {
+                CommandOrigin::BuiltIn
+            } else {
+                CommandOrigin::Custom
+            },
             invocation_kind: self.kind,
             cwd: self.cwd.to_string_lossy().into_owned(),
             environment: self.environment.clone(),
@@ -218,7 +254,10 @@ impl Invocation<'_> {
             Some(value) => value.is_empty() || environment.is_on("FORCE_COLOR"),
             None => is_live && environment.non_empty("NO_COLOR").is_none(),
         };
-        Style { palette: Palette { has_color }, is_live }
+        Style {
+            palette: Palette { has_color },
+            is_live,
+        }
     }
 
     /// Whether a script runs here, on the terminal. With `--json` its output must pass through us instead.

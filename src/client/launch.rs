@@ -23,7 +23,11 @@ pub fn connect_or_launch(endpoint: &Endpoint, root: &Path, environment: &Environ
         }
         if started.elapsed() > START_TIME_MAX {
             let (socket, log) = (endpoint.socket_path(), endpoint.log_path());
-            bail!("another daemon owns {} but does not listen there; see {}", socket.display(), log.display());
+            bail!(
+                "another daemon owns {} but does not listen there; see {}",
+                socket.display(),
+                log.display()
+            );
         }
         // Ours may lose to one that is about to listen, or to one that is about to exit.
         std::thread::sleep(pause);
@@ -36,16 +40,27 @@ pub fn connect_or_launch(endpoint: &Endpoint, root: &Path, environment: &Environ
 fn launch(root: &Path, environment: &Environment) -> Result<()> {
     let attempt = || "cannot start the daemon";
     let mut command = daemon_command(root);
-    command.arg("--detached").env("RUSHD_RUNTIME_DIR", Endpoint::runtime_folder(environment));
+    command
+        .arg("--detached")
+        .env("RUSHD_RUNTIME_DIR", Endpoint::runtime_folder(environment));
     if let Some(text) = environment.non_empty("RUSHD_IDLE_TIMEOUT_SECONDS") {
         parse_seconds("RUSHD_IDLE_TIMEOUT_SECONDS", text)?;
         command.args(["--idle-timeout", text]);
     }
     command.envs(environment.get("RUSHD_LOG").map(|filter| ("RUSHD_LOG", filter)));
     // The daemon moves its stderr to its log once it listens, which closes this pipe.
-    let mut daemon = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().context(attempt)?;
+    let mut daemon = command
+        .stdin(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .context(attempt)?;
     let mut said = Vec::new();
-    daemon.stderr.take().map(|mut pipe| pipe.read_to_end(&mut said)).transpose().context(attempt)?;
+    daemon
+        .stderr
+        .take()
+        .map(|mut pipe| pipe.read_to_end(&mut said))
+        .transpose()
+        .context(attempt)?;
     if said == b"\n" {
         return Ok(());
     }
@@ -71,6 +86,12 @@ pub fn private_engine(root: &Path) -> Result<(UnixStream, Child)> {
 fn daemon_command(root: &Path) -> Command {
     // Unlike its path, this is our own file even after an upgrade.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("rushd").arg("-C").arg(root).env_clear().current_dir("/").stdout(Stdio::null());
+    command
+        .arg0("rushd")
+        .arg("-C")
+        .arg(root)
+        .env_clear()
+        .current_dir("/")
+        .stdout(Stdio::null());
     command
 }

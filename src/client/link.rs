@@ -41,11 +41,22 @@ impl Link {
             extensions: vec![EXTENSION.to_owned()],
             ..Subscription::default()
         };
-        let opening =
-            [&Message::Hello { protocol_version: PROTOCOL_VERSION }, &Message::Subscribe(subscription), first];
-        stream.set_nonblocking(true).map_err(|cause| error!("cannot use the daemon's socket: {cause}"))?;
+        let opening = [
+            &Message::Hello {
+                protocol_version: PROTOCOL_VERSION,
+            },
+            &Message::Subscribe(subscription),
+            first,
+        ];
+        stream
+            .set_nonblocking(true)
+            .map_err(|cause| error!("cannot use the daemon's socket: {cause}"))?;
         send(&stream, &opening.map(Message::encode).concat());
-        Ok(Self { stream, inbox: Inbox::default(), private_engine })
+        Ok(Self {
+            stream,
+            inbox: Inbox::default(),
+            private_engine,
+        })
     }
 
     pub fn sender(&self) -> io::Result<UnixStream> {
@@ -114,9 +125,16 @@ pub fn send(mut stream: &UnixStream, mut bytes: &[u8]) {
 
 /// Sleeps until one of `sources` is ready or broken, or until `deadline`. Returns which are.
 pub fn wait<const N: usize>(sources: [Option<(BorrowedFd<'_>, PollFlags)>; N], deadline: Option<Instant>) -> [bool; N] {
-    let mut polled: Vec<_> = sources.iter().flatten().map(|&(source, flags)| PollFd::new(source, flags)).collect();
+    let mut polled: Vec<_> = sources
+        .iter()
+        .flatten()
+        .map(|&(source, flags)| PollFd::new(source, flags))
+        .collect();
     let timeout = |deadline: Instant| {
-        let milliseconds = deadline.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000);
+        let milliseconds = deadline
+            .saturating_duration_since(Instant::now())
+            .as_micros()
+            .div_ceil(1000);
         PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::MAX)
     };
     while poll(&mut polled, deadline.map_or(PollTimeout::NONE, timeout)) == Err(Errno::EINTR) {}

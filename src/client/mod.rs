@@ -34,7 +34,11 @@ use crate::workspace::{Commands, Repository, Sources, find_root, missing_root, o
 
 /// Returns the exit code. `is_rushx` is set when the program was called through a link of that name.
 pub fn main(is_rushx: bool) -> Result<u8> {
-    let arguments = || std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
+    let arguments = || {
+        std::env::args_os()
+            .skip(1)
+            .map(|argument| argument.to_string_lossy().into_owned())
+    };
     let parsed = Options::parse(is_rushx, arguments().collect());
     let (is_json, command) = match &parsed {
         Ok((options, Task::Run { kind, argv })) if options.json || options.trace.is_some() => {
@@ -55,24 +59,52 @@ pub fn main(is_rushx: bool) -> Result<u8> {
 
 fn perform(options: Options, task: Task, chronicle: &mut Chronicle) -> Result<u8> {
     let folder = Path::new(".").join(&options.folder);
-    let cwd = folder.canonicalize().context(|| format!("The folder {} cannot be used", folder.display()))?;
+    let cwd = folder
+        .canonicalize()
+        .context(|| format!("The folder {} cannot be used", folder.display()))?;
     let (root, environment) = (find_root(&cwd), Environment::of_this_process());
-    let print = |text: &str| io::stdout().write_all(text.as_bytes()).map(|()| 0).context(|| "cannot print");
+    let print = |text: &str| {
+        io::stdout()
+            .write_all(text.as_bytes())
+            .map(|()| 0)
+            .context(|| "cannot print")
+    };
     match task {
         Task::Version => print(concat!("rushd ", env!("CARGO_PKG_VERSION"), "\n")),
         Task::Help => print(&(HELP.to_owned() + &root.and_then(|root| repository_help(&root)).unwrap_or_default())),
         Task::CompletionScript { shell } => print(completion::script(&shell)?),
-        Task::Complete { line, replaced_by_bash } => {
-            print(&completion::complete(&cwd, environment.non_empty("HOME"), &line, replaced_by_bash.as_deref()))
-        }
+        Task::Complete { line, replaced_by_bash } => print(&completion::complete(
+            &cwd,
+            environment.non_empty("HOME"),
+            &line,
+            replaced_by_bash.as_deref(),
+        )),
         Task::Run { kind, argv } => {
-            chronicle.trace = options.trace.as_ref().map(|path| Trace::create(cwd.join(path))).transpose()?;
-            Invocation { chronicle, options, kind, argv, cwd, root, environment }.run()
+            chronicle.trace = options
+                .trace
+                .as_ref()
+                .map(|path| Trace::create(cwd.join(path)))
+                .transpose()?;
+            Invocation {
+                chronicle,
+                options,
+                kind,
+                argv,
+                cwd,
+                root,
+                environment,
+            }
+            .run()
         }
         Task::Control(control) => {
             let root = root.ok_or_else(|| missing_root(&cwd))?;
             let endpoint = Endpoint::new(Endpoint::runtime_folder(&environment), &root);
-            Controller { root: &root, endpoint, environment: &environment }.perform(&control)
+            Controller {
+                root: &root,
+                endpoint,
+                environment: &environment,
+            }
+            .perform(&control)
         }
     }
 }
@@ -80,5 +112,8 @@ fn perform(options: Options, task: Task, chronicle: &mut Chronicle) -> Result<u8
 /// Help must work in a broken repository too, so an error only leaves this part out.
 fn repository_help(root: &Path) -> Option<String> {
     let sources = &mut Sources::default();
-    Some(format!("\n{}", overview(&Commands::load(&Repository::load(root, sources).ok()?, sources).ok()?)))
+    Some(format!(
+        "\n{}",
+        overview(&Commands::load(&Repository::load(root, sources).ok()?, sources).ok()?)
+    ))
 }

@@ -98,10 +98,24 @@ impl Options {
         let mut options = Self::default();
         let arguments = options.take_floating(arguments)?;
         let mut task = match is_rushx {
-            true => Task::Run { kind: InvocationKind::Rushx, argv: arguments },
-            false => options.parse_leading(arguments).map_err(|error| error!("{error}. See rushd-client --help."))?,
+            true => Task::Run {
+                kind: InvocationKind::Rushx,
+                argv: arguments,
+            },
+            false => options
+                .parse_leading(arguments)
+                .map_err(|error| error!("{error}. See rushd-client --help."))?,
         };
-        if options.dry_run && (options.native || matches!(task, Task::Run { kind: InvocationKind::Rushx, .. })) {
+        if options.dry_run
+            && (options.native
+                || matches!(
+                    task,
+                    Task::Run {
+                        kind: InvocationKind::Rushx,
+                        ..
+                    }
+                ))
+        {
             bail!("--dry-run is for builds that rushd runs itself");
         }
         match &mut task {
@@ -118,11 +132,17 @@ impl Options {
     fn take_floating(&mut self, arguments: Vec<String>) -> Result<Vec<String>> {
         let (mut arguments, mut rest) = (arguments.into_iter(), Vec::new());
         while let Some(argument) = arguments.next() {
-            match argument.split_once('=').map_or((argument.as_str(), None), |(name, value)| (name, Some(value))) {
+            match argument
+                .split_once('=')
+                .map_or((argument.as_str(), None), |(name, value)| (name, Some(value)))
+            {
                 ("--no-daemon", None) => self.no_daemon = true,
                 ("--no-wait", None) => self.admission.no_wait = true,
                 ("--wait-timeout", value) => {
-                    let value = value.map(str::to_owned).or_else(|| arguments.next()).unwrap_or_default();
+                    let value = value
+                        .map(str::to_owned)
+                        .or_else(|| arguments.next())
+                        .unwrap_or_default();
                     self.admission.wait_timeout_ms = Some(parse_seconds("--wait-timeout", &value)?.as_millis() as u32);
                 }
                 ("--", None) => rest.extend(std::iter::once(argument).chain(&mut arguments)),
@@ -153,8 +173,15 @@ impl Options {
                 Long("trace") => self.trace = Some(parser.value()?.into()),
                 Value(command) if command == "daemon" => return parse_control(parser),
                 Value(command) => {
-                    let kind = if command == "rushx" { InvocationKind::Rushx } else { InvocationKind::Rush };
-                    let words = (kind == InvocationKind::Rush).then_some(command).into_iter().chain(parser.raw_args()?);
+                    let kind = if command == "rushx" {
+                        InvocationKind::Rushx
+                    } else {
+                        InvocationKind::Rush
+                    };
+                    let words = (kind == InvocationKind::Rush)
+                        .then_some(command)
+                        .into_iter()
+                        .chain(parser.raw_args()?);
                     argv.extend(words.map(|word| word.to_string_lossy().into_owned()));
                     return Ok(Task::Run { kind, argv });
                 }
@@ -183,7 +210,10 @@ fn parse_control(mut parser: lexopt::Parser) -> Result<Task, lexopt::Error> {
             "doctor" => Control::Doctor,
             "completion" | "complete" => return parse_completion(verb == "complete", parser),
             "logs" => Control::Logs { follow: false },
-            "status" => Control::Status { json: false, watch: false },
+            "status" => Control::Status {
+                json: false,
+                watch: false,
+            },
             "wait-idle" => Control::WaitIdle { timeout: None },
             _ => return Err(format!("there is no daemon command {verb:?}").into()),
         },
@@ -217,8 +247,13 @@ fn parse_completion(is_question: bool, mut parser: lexopt::Parser) -> Result<Tas
     }
     let mut values = values.into_iter();
     Ok(match is_question {
-        true => Task::Complete { line: values.next().unwrap_or_default(), replaced_by_bash: values.next() },
-        false => Task::CompletionScript { shell: values.next().ok_or("daemon completion needs bash, fish or zsh")? },
+        true => Task::Complete {
+            line: values.next().unwrap_or_default(),
+            replaced_by_bash: values.next(),
+        },
+        false => Task::CompletionScript {
+            shell: values.next().ok_or("daemon completion needs bash, fish or zsh")?,
+        },
     })
 }
 
@@ -240,15 +275,33 @@ mod tests {
 
     #[test]
     fn what_follows_the_command_belongs_to_the_repository() {
-        check("-q build --explain -C x --help", InvocationKind::Rush, "--quiet build --explain -C x --help");
+        check(
+            "-q build --explain -C x --help",
+            InvocationKind::Rush,
+            "--quiet build --explain -C x --help",
+        );
         check("rushx -q build --native", InvocationKind::Rushx, "-q build --native");
     }
 
     #[test]
     fn the_admission_options_are_taken_anywhere_before_two_dashes() {
-        check("rushx test --no-wait a --no-daemon -- --no-wait", InvocationKind::Rushx, "test a -- --no-wait");
-        assert_eq!(parse("build --wait-timeout 1.5 -v").unwrap().0.admission.wait_timeout_ms, Some(1500));
-        assert_eq!(parse("--wait-timeout=0 build").unwrap().0.admission.wait_timeout_ms, Some(0));
+        check(
+            "rushx test --no-wait a --no-daemon -- --no-wait",
+            InvocationKind::Rushx,
+            "test a -- --no-wait",
+        );
+        assert_eq!(
+            parse("build --wait-timeout 1.5 -v")
+                .unwrap()
+                .0
+                .admission
+                .wait_timeout_ms,
+            Some(1500)
+        );
+        assert_eq!(
+            parse("--wait-timeout=0 build").unwrap().0.admission.wait_timeout_ms,
+            Some(0)
+        );
     }
 
     #[test]

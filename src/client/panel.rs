@@ -118,7 +118,12 @@ impl Panel {
         let Some((rows, columns)) = size else { return };
         if self.ask_at <= now {
             self.ask_at = now + ESTIMATE_INTERVAL;
-            console.send(&Message::GetEstimate { request_id: REQUEST_ID.into() }.encode());
+            console.send(
+                &Message::GetEstimate {
+                    request_id: REQUEST_ID.into(),
+                }
+                .encode(),
+            );
         }
         // Half of the screen is left to the output. Erasing from the last column would take its character too.
         let lines = self.lines(now, usize::from(rows) / 2, usize::from(columns) - 1);
@@ -130,15 +135,29 @@ impl Panel {
 
     fn lines(&self, now: Instant, rows: usize, columns: usize) -> Vec<String> {
         let room = rows.saturating_sub(1).min(OPERATION_ROWS_MAX);
-        let shown = if self.running.len() > room { room.saturating_sub(1) } else { self.running.len() };
+        let shown = if self.running.len() > room {
+            room.saturating_sub(1)
+        } else {
+            self.running.len()
+        };
         let mut lines = vec![self.headline(now, columns)];
         for (name, since) in &self.running[..shown] {
             let time = clipped(&format!("{:>7} ", tenths(now - *since)), columns);
-            let name = clipped(&printable(name).replace(['\n', '\t'], " "), columns - time.chars().count());
-            lines.push(format!("{}{}", self.palette.paint(Color::Gray, time), self.palette.paint(Color::Cyan, name)));
+            let name = clipped(
+                &printable(name).replace(['\n', '\t'], " "),
+                columns - time.chars().count(),
+            );
+            lines.push(format!(
+                "{}{}",
+                self.palette.paint(Color::Gray, time),
+                self.palette.paint(Color::Cyan, name)
+            ));
         }
         if shown < self.running.len() {
-            lines.push(clipped(&format!("{:7} and {} more", "", self.running.len() - shown), columns));
+            lines.push(clipped(
+                &format!("{:7} and {} more", "", self.running.len() - shown),
+                columns,
+            ));
         }
         lines.truncate(rows);
         lines
@@ -156,7 +175,10 @@ impl Panel {
         if words.len() + BAR_COLUMNS + 3 > columns {
             return clipped(&words, columns);
         }
-        let filled = (self.done * BAR_COLUMNS).checked_div(self.total).unwrap_or(0).min(BAR_COLUMNS);
+        let filled = (self.done * BAR_COLUMNS)
+            .checked_div(self.total)
+            .unwrap_or(0)
+            .min(BAR_COLUMNS);
         let color = if self.failed > 0 { Color::Red } else { Color::Green };
         let rest = self.palette.paint(Color::Gray, "-".repeat(BAR_COLUMNS - filled));
         format!("[{}{rest}] {words}", self.palette.paint(color, "#".repeat(filled)))
@@ -167,7 +189,11 @@ impl Panel {
 fn below_the_cursor(lines: &[String]) -> String {
     // Scroll first, since a saved position does not move with the text. It is saved with a script's colours, and
     // wrapping is off in case a name has wide characters.
-    let mut text = format!("\r\x1b[K{}\x1b[{}A\x1b7\x1b[m\x1b[?7l", "\n".repeat(lines.len()), lines.len());
+    let mut text = format!(
+        "\r\x1b[K{}\x1b[{}A\x1b7\x1b[m\x1b[?7l",
+        "\n".repeat(lines.len()),
+        lines.len()
+    );
     lines.iter().for_each(|line| text += &format!("\r\n{line}\x1b[K"));
     text + "\x1b[J\x1b[?7h\x1b8"
 }
@@ -184,7 +210,11 @@ fn whole_seconds(time: Duration) -> String {
 }
 
 fn tenths(time: Duration) -> String {
-    if time.as_secs() < 60 { format!("{:.1}s", time.as_secs_f64()) } else { whole_seconds(time) }
+    if time.as_secs() < 60 {
+        format!("{:.1}s", time.as_secs_f64())
+    } else {
+        whole_seconds(time)
+    }
 }
 
 #[cfg(test)]
@@ -193,9 +223,14 @@ mod tests {
 
     #[track_caller]
     fn check(rows: usize, columns: usize, expected: &[&str]) {
-        let mut panel = Panel { done: 5, ..Panel::new(Palette { has_color: false }, 10) };
+        let mut panel = Panel {
+            done: 5,
+            ..Panel::new(Palette { has_color: false }, 10)
+        };
         let now = panel.planned_at + Duration::from_millis(2500);
-        panel.running = ["@scope/application", "b", "c"].map(|name| (name.into(), panel.planned_at)).to_vec();
+        panel.running = ["@scope/application", "b", "c"]
+            .map(|name| (name.into(), panel.planned_at))
+            .to_vec();
         panel.expected_end = Some(now + Duration::from_millis(64_500));
         assert_eq!(panel.lines(now, rows, columns), expected);
     }
@@ -203,8 +238,16 @@ mod tests {
     #[test]
     fn the_panel_fits_the_room_that_it_has() {
         let headline = "[##########----------] 5 of 10 done, 2s, about 1m 05s left";
-        check(12, 79, &[headline, "   2.5s @scope/application", "   2.5s b", "   2.5s c"]);
-        check(3, 18, &["5 of 10 done, 2s, ", "   2.5s @scope/app", "        and 2 more"]);
+        check(
+            12,
+            79,
+            &[headline, "   2.5s @scope/application", "   2.5s b", "   2.5s c"],
+        );
+        check(
+            3,
+            18,
+            &["5 of 10 done, 2s, ", "   2.5s @scope/app", "        and 2 more"],
+        );
         check(4, 2, &["5 ", "  ", "  ", "  "]);
         check(1, 0, &[""]);
         check(0, 79, &[]);

@@ -72,11 +72,19 @@ pub enum Turn {
 
 impl<'a> Session<'a> {
     pub fn new(link: Link, style: Style, chronicle: &'a mut Chronicle) -> Result<Self> {
-        let console = link.sender().and_then(Console::new).context(|| "cannot catch signals")?;
+        let console = link
+            .sender()
+            .and_then(Console::new)
+            .context(|| "cannot catch signals")?;
         let collator = Collator::new(style.palette);
         let (now, pid) = (Instant::now(), trusted_peer(&link).unwrap_or_default());
         let explanation = format!("waiting for the daemon (pid {pid}) to answer; if it is stuck, end that process");
-        let wait = Wait { explanation, since: now, told_at: None, tell_at: now + REMINDER_INTERVAL };
+        let wait = Wait {
+            explanation,
+            since: now,
+            told_at: None,
+            tell_at: now + REMINDER_INTERVAL,
+        };
         let wait = (!chronicle.is_json).then_some(wait);
         Ok(Self {
             link,
@@ -94,7 +102,13 @@ impl<'a> Session<'a> {
     /// Keeps the request's admission while the client runs something itself, and then gives it back.
     pub fn hold_while<T>(mut self, run: impl FnOnce() -> T) -> T {
         let result = run();
-        self.console.send(&Message::RequestCancel { request_id: REQUEST_ID.into(), signal: None }.encode());
+        self.console.send(
+            &Message::RequestCancel {
+                request_id: REQUEST_ID.into(),
+                signal: None,
+            }
+            .encode(),
+        );
         let _ = self.next_turn();
         result
     }
@@ -155,8 +169,10 @@ impl<'a> Session<'a> {
                 self.has_input_credit.then(|| stdin.as_fd()),
                 self.panel.as_ref().and_then(Panel::stop_key),
             ];
-            let [signals, daemon, input, stop_key] =
-                wait(sources.map(|source| Some((source?, PollFlags::POLLIN))), deadlines.into_iter().flatten().min());
+            let [signals, daemon, input, stop_key] = wait(
+                sources.map(|source| Some((source?, PollFlags::POLLIN))),
+                deadlines.into_iter().flatten().min(),
+            );
             if let Some(panel) = self.panel.as_mut().filter(|_| stop_key) {
                 panel.withdraw(&mut self.console);
             }
@@ -167,7 +183,9 @@ impl<'a> Session<'a> {
                 self.send_input();
             }
             if (daemon && !self.link.receive()) || give_up_at.is_some_and(|time| time <= Instant::now()) {
-                return Ok(Turn::Lost { has_started: self.has_started });
+                return Ok(Turn::Lost {
+                    has_started: self.has_started,
+                });
             }
         }
     }
@@ -179,12 +197,18 @@ impl<'a> Session<'a> {
                 Frame::Log { stream, id, bytes } if self.chronicle.is_json => {
                     self.chronicle.output((id != REQUEST_ID).then_some(id), stream, bytes);
                 }
-                Frame::Log { stream, id: REQUEST_ID, bytes } => {
+                Frame::Log {
+                    stream,
+                    id: REQUEST_ID,
+                    bytes,
+                } => {
                     self.collator.interrupt(&mut self.console);
                     self.console.write(stream, bytes);
                 }
                 Frame::Log { stream, id, bytes } => {
-                    self.collator.output(&mut self.console, id, stream, bytes).context(|| "cannot hold output back")?;
+                    self.collator
+                        .output(&mut self.console, id, stream, bytes)
+                        .context(|| "cannot hold output back")?;
                 }
                 Frame::Control(json) => {
                     let message = Message::decode(json).map_err(misunderstood)?;
@@ -199,36 +223,58 @@ impl<'a> Session<'a> {
     }
 
     fn handle(&mut self, message: Message) -> Result<Option<Turn>> {
-        if !matches!(message, Message::QueuePosition(_) | Message::Clock { .. } | Message::Estimate { .. }) {
+        if !matches!(
+            message,
+            Message::QueuePosition(_) | Message::Clock { .. } | Message::Estimate { .. }
+        ) {
             self.wait = None;
             self.chronicle.resume();
         }
         match message {
             Message::Clock { time_us } => self.chronicle.time_us = time_us,
             Message::Estimate { remaining_ms, .. } => {
-                self.panel.iter_mut().for_each(|panel| panel.expect_end_in(remaining_ms));
+                self.panel
+                    .iter_mut()
+                    .for_each(|panel| panel.expect_end_in(remaining_ms));
             }
             Message::HelloAck { .. } => self.wait = None,
             Message::QueuePosition(position) => {
-                position.explanation.iter().for_each(|reason| self.chronicle.wait(reason));
+                position
+                    .explanation
+                    .iter()
+                    .for_each(|reason| self.chronicle.wait(reason));
                 let wait = self.wait.take();
                 let (now, told_at) = (Instant::now(), wait.as_ref().and_then(|wait| wait.told_at));
-                let (since, tell_at) =
-                    (wait.map_or(now, |wait| wait.since), told_at.map_or(now, |at| at + UPDATE_INTERVAL));
-                self.wait = position.explanation.filter(|_| !self.chronicle.is_json).map(|explanation| Wait {
-                    explanation,
-                    since,
-                    told_at,
-                    tell_at,
-                });
+                let (since, tell_at) = (
+                    wait.map_or(now, |wait| wait.since),
+                    told_at.map_or(now, |at| at + UPDATE_INTERVAL),
+                );
+                self.wait = position
+                    .explanation
+                    .filter(|_| !self.chronicle.is_json)
+                    .map(|explanation| Wait {
+                        explanation,
+                        since,
+                        told_at,
+                        tell_at,
+                    });
                 self.explain_wait();
             }
             Message::RequestStarted { .. } => {
                 self.has_started = true;
                 return Ok(Some(Turn::Started));
             }
-            Message::RunScript { text, folder, environment, .. } => {
-                return Ok(Some(Turn::RunScript(Script { text, folder: folder.into(), environment })));
+            Message::RunScript {
+                text,
+                folder,
+                environment,
+                ..
+            } => {
+                return Ok(Some(Turn::RunScript(Script {
+                    text,
+                    folder: folder.into(),
+                    environment,
+                })));
             }
             Message::StdinReady { .. } => self.has_input_credit = true,
             Message::Progress(progress) => self.progress(progress).context(|| "cannot hold output back")?,
@@ -257,10 +303,18 @@ impl<'a> Session<'a> {
 
     fn explain_wait(&mut self) {
         let now = Instant::now();
-        let Some(wait) = self.wait.as_mut().filter(|wait| wait.tell_at <= now) else { return };
-        let so_far = wait.told_at.map(|_| format!(" ({} s so far)", (now - wait.since).as_secs())).unwrap_or_default();
+        let Some(wait) = self.wait.as_mut().filter(|wait| wait.tell_at <= now) else {
+            return;
+        };
+        let so_far = wait
+            .told_at
+            .map(|_| format!(" ({} s so far)", (now - wait.since).as_secs()))
+            .unwrap_or_default();
         self.collator.interrupt(&mut self.console);
-        self.console.print(Stream::Stderr, format_args!("rushd: {}{so_far}\n", printable(&wait.explanation)));
+        self.console.print(
+            Stream::Stderr,
+            format_args!("rushd: {}{so_far}\n", printable(&wait.explanation)),
+        );
         (wait.told_at, wait.tell_at) = (Some(now), now + REMINDER_INTERVAL);
     }
 
@@ -268,8 +322,15 @@ impl<'a> Session<'a> {
         let mut bytes = vec![0; INPUT_CHUNK_BYTES];
         let frame = match nix::unistd::read(io::stdin(), &mut bytes) {
             Err(Errno::EAGAIN | Errno::EINTR) => return,
-            Ok(count @ 1..) => Frame::Stdin { id: REQUEST_ID, bytes: &bytes[..count] }.encode(),
-            Ok(0) | Err(_) => Message::StdinEnd { request_id: REQUEST_ID.into() }.encode(),
+            Ok(count @ 1..) => Frame::Stdin {
+                id: REQUEST_ID,
+                bytes: &bytes[..count],
+            }
+            .encode(),
+            Ok(0) | Err(_) => Message::StdinEnd {
+                request_id: REQUEST_ID.into(),
+            }
+            .encode(),
         };
         self.has_input_credit = false;
         self.console.send(&frame);
@@ -277,20 +338,30 @@ impl<'a> Session<'a> {
 
     fn print_result(&mut self, result: &RequestResult) -> u8 {
         if self.chronicle.is_json {
-            result.error_message.iter().for_each(|message| self.chronicle.add(&Event::Error { message }));
+            result
+                .error_message
+                .iter()
+                .for_each(|message| self.chronicle.add(&Event::Error { message }));
             return result.exit_code;
         }
         self.close_panel();
         if let Some(usage) = &result.usage {
-            self.console.print(Stream::Stdout, format_args!("{}\n", printable(usage)));
+            self.console
+                .print(Stream::Stdout, format_args!("{}\n", printable(usage)));
         }
         if let Some(message) = &result.error_message {
-            let line = self.style.palette.paint(Color::Red, format!("ERROR: {}", printable(message)));
+            let line = self
+                .style
+                .palette
+                .paint(Color::Red, format!("ERROR: {}", printable(message)));
             self.console.print(Stream::Stderr, format_args!("{line}\n"));
         }
         if let (Some(waited), Some(executed)) = (result.waited_ms, result.executed_ms) {
             let [waited, executed] = [waited, executed].map(|time| elapsed(Duration::from_millis(time)));
-            self.console.print(Stream::Stderr, format_args!("rushd: waited {waited}, then ran for {executed}.\n"));
+            self.console.print(
+                Stream::Stderr,
+                format_args!("rushd: waited {waited}, then ran for {executed}.\n"),
+            );
         }
         result.exit_code
     }

@@ -19,9 +19,15 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 pub const NOT_RUNNING: &str = "No daemon is running for this workspace.";
 
 pub fn daemon_lines(status: &DaemonStatus) -> String {
-    let (uptime, memory) = (clock(status.uptime_ms), status.resident_memory_bytes as f64 / 1024.0 / 1024.0);
+    let (uptime, memory) = (
+        clock(status.uptime_ms),
+        status.resident_memory_bytes as f64 / 1024.0 / 1024.0,
+    );
     let socket_path = printable(&status.socket_path);
-    format!("Daemon: ready | pid {} | up {uptime} | {memory:.1} MiB\nSocket: {socket_path}", status.pid)
+    format!(
+        "Daemon: ready | pid {} | up {uptime} | {memory:.1} MiB\nSocket: {socket_path}",
+        status.pid
+    )
 }
 
 fn lock_phrase(lock: &LockStatus) -> String {
@@ -31,7 +37,15 @@ fn lock_phrase(lock: &LockStatus) -> String {
         Some(LockHolder::Daemon) => HolderKind::OtherDaemon,
         Some(LockHolder::Native) => HolderKind::Native,
     };
-    printable(&format!("held by {}", Holder { kind, pid: lock.pid, command: lock.command.clone() })).into_owned()
+    printable(&format!(
+        "held by {}",
+        Holder {
+            kind,
+            pid: lock.pid,
+            command: lock.command.clone()
+        }
+    ))
+    .into_owned()
 }
 
 /// `age` is the time since the daemon sent `workspace`. Lines are wrapped or shortened to fit `columns`.
@@ -47,12 +61,24 @@ pub fn workspace_lines(workspace: &WorkspaceStatus, age: Duration, columns: usiz
         true => lines.push(format!("{left}{gap}{right}")),
         false => lines.extend([left, right]),
     };
-    add_pair(format!("Workspace: {state}"), " | ", format!("repository lock: {}", lock_phrase(&workspace.lock)));
+    add_pair(
+        format!("Workspace: {state}"),
+        " | ",
+        format!("repository lock: {}", lock_phrase(&workspace.lock)),
+    );
     if workspace.running.count + workspace.queued.count > 0 {
         let [running, queued] =
             [("Running", &workspace.running), ("Queued", &workspace.queued)].map(|(label, names)| {
-                let line =
-                    |shown| format!("{label}: {}", if names.count == 0 { "none".into() } else { names.list(shown) });
+                let line = |shown| {
+                    format!(
+                        "{label}: {}",
+                        if names.count == 0 {
+                            "none".into()
+                        } else {
+                            names.list(shown)
+                        }
+                    )
+                };
                 let fitting = (1..=NAMES_SHOWN_MAX).rev().map(line).find(|line| line.len() <= columns);
                 printable(&fitting.unwrap_or_else(|| line(0))).into_owned()
             });
@@ -65,14 +91,20 @@ pub fn workspace_lines(workspace: &WorkspaceStatus, age: Duration, columns: usiz
         lines.push(format!("Scripts: {} running, without the lock", workspace.scripts));
     }
     if workspace.resting_watches > 0 {
-        lines.push(format!("Watches: {} waiting for changes, without the lock", workspace.resting_watches));
+        lines.push(format!(
+            "Watches: {} waiting for changes, without the lock",
+            workspace.resting_watches
+        ));
     }
     for failed in &workspace.failed {
         let line = format!("Failed after its client left: {}, see {}", failed.name, failed.log_path);
         lines.push(printable(&line).into_owned());
     }
     if workspace.failed_count > workspace.failed.len() {
-        lines.push(format!("Failed too: {} more", workspace.failed_count - workspace.failed.len()));
+        lines.push(format!(
+            "Failed too: {} more",
+            workspace.failed_count - workspace.failed.len()
+        ));
     }
     if is_free(workspace) {
         lines.push("An install can take the lock now, unless another command takes it first.".to_owned());
@@ -104,12 +136,19 @@ pub fn is_free(workspace: &WorkspaceStatus) -> bool {
 
 fn clock(milliseconds: u64) -> String {
     let seconds = milliseconds / 1000;
-    let hours = if seconds < 3600 { String::new() } else { format!("{}:", seconds / 3600) };
+    let hours = if seconds < 3600 {
+        String::new()
+    } else {
+        format!("{}:", seconds / 3600)
+    };
     format!("{hours}{:02}:{:02}", seconds / 60 % 60, seconds % 60)
 }
 
 fn time_of_day(timestamp: &str) -> String {
-    humantime::parse_rfc3339(timestamp).ok().and_then(local_time::time_of_day).unwrap_or_else(|| timestamp.to_owned())
+    humantime::parse_rfc3339(timestamp)
+        .ok()
+        .and_then(local_time::time_of_day)
+        .unwrap_or_else(|| timestamp.to_owned())
 }
 
 /// Redraws in place on a terminal. On a pipe it prints every new state, and other changes at a bounded rate.
@@ -125,7 +164,13 @@ pub struct LiveView {
 impl LiveView {
     pub fn new() -> Self {
         let is_terminal = io::stdout().is_terminal();
-        Self { is_terminal, latest: None, drawn: Vec::new(), drawn_at: Instant::now(), is_behind: false }
+        Self {
+            is_terminal,
+            latest: None,
+            drawn: Vec::new(),
+            drawn_at: Instant::now(),
+            is_behind: false,
+        }
     }
 
     /// `None` means that the daemon has gone.
@@ -134,11 +179,20 @@ impl LiveView {
         let is_news = self.latest.as_ref().map(|(latest, _)| headline(latest)) != workspace.as_ref().map(headline);
         self.latest = workspace.map(|workspace| (workspace, Instant::now()));
         self.is_behind = true;
-        if is_news || self.is_terminal || self.deadline() <= Instant::now() { self.draw() } else { Ok(()) }
+        if is_news || self.is_terminal || self.deadline() <= Instant::now() {
+            self.draw()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn deadline(&self) -> Instant {
-        self.drawn_at + if self.is_behind || self.is_terminal { CHANGE_INTERVAL } else { HEARTBEAT_INTERVAL }
+        self.drawn_at
+            + if self.is_behind || self.is_terminal {
+                CHANGE_INTERVAL
+            } else {
+                HEARTBEAT_INTERVAL
+            }
     }
 
     pub fn draw(&mut self) -> io::Result<()> {
@@ -147,8 +201,16 @@ impl LiveView {
             Some((workspace, received_at)) => workspace_lines(workspace, received_at.elapsed(), columns),
             None => vec![NOT_RUNNING.to_owned()],
         };
-        let rows: usize = self.drawn.iter().map(|line| line.chars().count().div_ceil(columns)).sum();
-        let erase = if self.is_terminal && rows > 0 { format!("\x1b[{rows}F\x1b[J") } else { String::new() };
+        let rows: usize = self
+            .drawn
+            .iter()
+            .map(|line| line.chars().count().div_ceil(columns))
+            .sum();
+        let erase = if self.is_terminal && rows > 0 {
+            format!("\x1b[{rows}F\x1b[J")
+        } else {
+            String::new()
+        };
         stdout.write_all(format!("{erase}{}\n", lines.join("\n")).as_bytes())?;
         (self.drawn, self.drawn_at, self.is_behind) = (lines, Instant::now(), false);
         Ok(())

@@ -11,13 +11,19 @@ use crate::sys::descriptor::raise_open_file_limit;
 use crate::workspace::{Act, Repository, Routine, Rushx, ScriptRun, Sources, request_environment};
 
 pub fn resolve_rushx(root: Option<&Path>, cwd: &Path, argv: &[String], environment: Environment) -> Result<ScriptRun> {
-    let repository = root.map(|root| Repository::load(root, &mut Sources::default())).transpose()?;
+    let repository = root
+        .map(|root| Repository::load(root, &mut Sources::default()))
+        .transpose()?;
     let environment = request_environment(repository.as_ref(), environment)?;
     let mut run = Rushx::parse(argv).resolve(repository.as_ref(), cwd, &environment)?;
     if let Some(repository) = repository.filter(Repository::needs_node_version)
         && let Ok(mut node) = environment.command("node", cwd)
     {
-        let version = node.arg("--version").output().context(|| "node --version failed")?.stdout;
+        let version = node
+            .arg("--version")
+            .output()
+            .context(|| "node --version failed")?
+            .stdout;
         let warning = repository.check_node(&String::from_utf8_lossy(&version), &environment)?;
         run.stderr.extend(warning.map(|warning| warning + "\n"));
     }
@@ -39,8 +45,15 @@ pub fn perform(mut routine: Routine) -> Result<u8> {
                 };
                 continue;
             }
-            Act::Main(script) | Act::Hook { script, shows_output: true } => script.command()?,
-            Act::Hook { script, shows_output: false } => {
+            Act::Main(script)
+            | Act::Hook {
+                script,
+                shows_output: true,
+            } => script.command()?,
+            Act::Hook {
+                script,
+                shows_output: false,
+            } => {
                 let mut command = script.command()?;
                 command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
                 command

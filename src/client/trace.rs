@@ -32,7 +32,11 @@ impl Trace {
     /// The file is made at once, so that a wrong path does not come to light after an hour's build.
     pub fn create(path: PathBuf) -> Result<Self> {
         let file = File::create(&path).context(|| format!("cannot write the trace {}", path.display()))?;
-        Ok(Self { path, file, slices: Vec::new() })
+        Ok(Self {
+            path,
+            file,
+            slices: Vec::new(),
+        })
     }
 
     pub fn write(mut self) -> Result<()> {
@@ -46,7 +50,10 @@ impl Trace {
         const FIXED_TRACKS: [&str; 3] = ["command", "waits", "not run"];
         self.slices.sort_by_key(|slice| slice.span_us.start);
         // Chrome's DevTools leave an event at time 0 out of a trace's bounds.
-        let origin_us = self.slices.first().map_or(0, |slice| slice.span_us.start.saturating_sub(1));
+        let origin_us = self
+            .slices
+            .first()
+            .map_or(0, |slice| slice.span_us.start.saturating_sub(1));
         let (mut lanes, mut events) = (Lanes::default(), Vec::new());
         for Slice { name, kind, span_us } in &self.slices {
             let (category, track) = match kind {
@@ -55,8 +62,11 @@ impl Trace {
                 SliceKind::Operation { .. } if span_us.is_empty() => ("operation", 2),
                 SliceKind::Operation { .. } => ("operation", FIXED_TRACKS.len() + lanes.place(span_us)),
             };
-            let details =
-                if let SliceKind::Operation { status } = kind { json!({ "status": status }) } else { json!({}) };
+            let details = if let SliceKind::Operation { status } = kind {
+                json!({ "status": status })
+            } else {
+                json!({})
+            };
             events.push(json!({
                 "ph": "X", "pid": 1, "tid": track + 1, "name": name, "cat": category, "args": details,
                 "ts": span_us.start - origin_us, "dur": span_us.end.saturating_sub(span_us.start),
@@ -67,6 +77,9 @@ impl Trace {
             |kind, track, name| json!({ "ph": "M", "pid": 1, "tid": track, "name": kind, "args": { "name": name } });
         let tracks = (1..).zip(FIXED_TRACKS.map(str::to_owned).into_iter().chain(lane_names));
         let labels = tracks.map(|(track, name)| label("thread_name", track, name));
-        labels.chain([label("process_name", 1, "rushd".to_owned())]).chain(events).collect()
+        labels
+            .chain([label("process_name", 1, "rushd".to_owned())])
+            .chain(events)
+            .collect()
     }
 }

@@ -95,13 +95,27 @@ impl Blueprint {
         let mut visible: Vec<_> = (0..operations.len()).filter(|&step| !operations[step].silent).collect();
         visible.sort_unstable_by_key(|&step| &operations[step].name);
         let settings = || operations.iter().map(|operation| &operation.hashed_settings);
-        let variable_names = settings().flat_map(|settings| &settings.depends_on_env_vars).cloned().collect();
+        let variable_names = settings()
+            .flat_map(|settings| &settings.depends_on_env_vars)
+            .cloned()
+            .collect();
         let needs_node_version = settings().any(|settings| settings.depends_on_node_version.is_some());
-        Ok(Self { repository, projects, graph, parts, visible, variable_names, needs_node_version })
+        Ok(Self {
+            repository,
+            projects,
+            graph,
+            parts,
+            visible,
+            variable_names,
+            needs_node_version,
+        })
     }
 
     pub fn has_additional_files(&self) -> bool {
-        self.graph.operations.iter().any(|operation| !operation.hashed_settings.additional_files().is_empty())
+        self.graph
+            .operations
+            .iter()
+            .any(|operation| !operation.hashed_settings.additional_files().is_empty())
     }
 
     pub fn operation(&self, step: usize) -> &Operation {
@@ -113,6 +127,10 @@ impl Blueprint {
     }
 
     pub fn project_folder(&self, step: usize) -> PathBuf {
-        self.repository.root.join(&self.project(step).folder).components().collect()
+        self.repository
+            .root
+            .join(&self.project(step).folder)
+            .components()
+            .collect()
     }
 }

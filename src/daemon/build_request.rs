@@ -47,7 +47,15 @@ enum Stage {
 impl BuildRequest {
     pub fn new(caller: Rc<Caller>, parsed: ParsedBuild, is_later_pass: bool) -> Self {
         let (stage, admitted_at) = (Stage::Over(None), Instant::now());
-        let mut request = Self { caller, parsed, reading: None, explainer: None, stage, admitted_at, is_later_pass };
+        let mut request = Self {
+            caller,
+            parsed,
+            reading: None,
+            explainer: None,
+            stage,
+            admitted_at,
+            is_later_pass,
+        };
         let has_hooks = request.runs_hooks(HookEvent::PreRushBuild) && !is_later_pass;
         request.stage = if has_hooks { Stage::Surveying } else { Stage::Preparing }(Preparation::default());
         request
@@ -62,12 +70,21 @@ impl BuildRequest {
     }
 
     fn hooks(&self, event: HookEvent) -> Performance {
-        let Caller { environment, cwd, argv, .. } = &*self.caller;
+        let Caller {
+            environment, cwd, argv, ..
+        } = &*self.caller;
         let is_wanted = self.runs_hooks(event) && !self.parsed.build.ignore_hooks;
-        let scripts =
-            if is_wanted { self.parsed.repository.hook_scripts(event, environment, cwd, argv) } else { Vec::new() };
+        let scripts = if is_wanted {
+            self.parsed.repository.hook_scripts(event, environment, cwd, argv)
+        } else {
+            Vec::new()
+        };
         Performance::new(
-            Routine::hooks(event, scripts, self.parsed.repository.shows_hook_output(self.parsed.build.debug)),
+            Routine::hooks(
+                event,
+                scripts,
+                self.parsed.repository.shows_hook_output(self.parsed.build.debug),
+            ),
             Completion::OnClose,
         )
     }
@@ -98,7 +115,9 @@ impl BuildRequest {
                     return Poll::Ready(Err(error.into()));
                 }
                 if build.ignore_hooks {
-                    services.clients.print(caller.request, Stream::Stdout, HookEvent::PreRushBuild.skipped_line());
+                    services
+                        .clients
+                        .print(caller.request, Stream::Stdout, HookEvent::PreRushBuild.skipped_line());
                 }
                 Stage::PreHooks(self.hooks(HookEvent::PreRushBuild))
             }
@@ -119,7 +138,11 @@ impl BuildRequest {
             }
             Stage::PostHooks(hooks, result) => {
                 let aborted = ready!(hooks.poll(services, caller)).aborted;
-                Stage::Over(Some(Ending::from(if aborted { RequestResult::aborted() } else { std::mem::take(result) })))
+                Stage::Over(Some(Ending::from(if aborted {
+                    RequestResult::aborted()
+                } else {
+                    std::mem::take(result)
+                })))
             }
             Stage::Building(_) | Stage::Over(_) => return Poll::Pending,
         }))
@@ -136,7 +159,11 @@ impl BuildRequest {
             fails_early: self.caller.fails_early && !has_post_hooks && !self.parsed.build.watch,
             is_dry_run: self.caller.details.dry_run,
         };
-        services.tell(Event::Planned { request, plan: reading.plan.clone(), policy });
+        services.tell(Event::Planned {
+            request,
+            plan: reading.plan.clone(),
+            policy,
+        });
         let mut notices = services.tracker.take_notices();
         match (&reading.files, &reading.terms.strategy) {
             (Err(reason), Strategy::SkipFiles) => {
@@ -144,7 +171,9 @@ impl BuildRequest {
             }
             (_, Strategy::Cache(_, formula)) if !formula.is_shared() && services.is_news("private cache ids") => {
                 let version = self.parsed.repository.rush_version(&self.caller.environment);
-                notices.push(format!("the cache ids of Rush {version} are unknown here, so the two share no entries"));
+                notices.push(format!(
+                    "the cache ids of Rush {version} are unknown here, so the two share no entries"
+                ));
             }
             _ => {}
         }
@@ -156,22 +185,34 @@ impl BuildRequest {
         });
         // Only a plan makes a watch certain. A later pass is announced as soon as it is due.
         if self.parsed.build.watch && !self.is_later_pass && !policy.is_dry_run {
-            services.clients.report(request, Progress::Watch(WatchNews::PassStarted { cause: None }));
+            services
+                .clients
+                .report(request, Progress::Watch(WatchNews::PassStarted { cause: None }));
         }
         let report = Report::open(&mut services.clients, order, policy.parallelism);
         for notice in notices {
             log::info!("{notice}");
-            services.clients.print(request, Stream::Stderr, format!("rushd: {}\n", printable(&notice)));
+            services
+                .clients
+                .print(request, Stream::Stderr, format!("rushd: {}\n", printable(&notice)));
         }
         report
     }
 
     pub fn report(&mut self) -> Option<&mut Report> {
-        if let Stage::Building(report) = &mut self.stage { Some(report) } else { None }
+        if let Stage::Building(report) = &mut self.stage {
+            Some(report)
+        } else {
+            None
+        }
     }
 
     pub fn performance(&mut self) -> Option<&mut Performance> {
-        if let Stage::PreHooks(hooks) | Stage::PostHooks(hooks, _) = &mut self.stage { Some(hooks) } else { None }
+        if let Stage::PreHooks(hooks) | Stage::PostHooks(hooks, _) = &mut self.stage {
+            Some(hooks)
+        } else {
+            None
+        }
     }
 
     /// The result for a client that leaves while its work goes on.
@@ -197,7 +238,9 @@ impl BuildRequest {
 
     pub fn conclude(&mut self, services: &mut Services) {
         let time = self.admitted_at.elapsed();
-        let Some(result) = self.report().map(|report| report.close(&mut services.clients, time)) else { return };
+        let Some(result) = self.report().map(|report| report.close(&mut services.clients, time)) else {
+            return;
+        };
         self.stage = match result.aborted || !services.clients.is_attended(self.caller.request) {
             true => Stage::Over(Some(Ending::from(result))),
             false => Stage::PostHooks(self.hooks(HookEvent::PostRushBuild), result),
@@ -208,7 +251,9 @@ impl BuildRequest {
         match &mut self.stage {
             Stage::Surveying(_) | Stage::Preparing(_) => self.end(services, Ending::from(RequestResult::aborted())),
             Stage::PreHooks(hooks) | Stage::PostHooks(hooks, _) => hooks.cancel(services, signal),
-            Stage::Building(_) => services.tell(Event::Cancelled { request: self.caller.request }),
+            Stage::Building(_) => services.tell(Event::Cancelled {
+                request: self.caller.request,
+            }),
             Stage::Over(_) => {}
         }
     }

@@ -61,16 +61,27 @@ pub struct Caller {
 
 impl Caller {
     pub fn patience(&self) -> Option<Duration> {
-        let milliseconds = if self.admission.no_wait { Some(0) } else { self.admission.wait_timeout_ms };
+        let milliseconds = if self.admission.no_wait {
+            Some(0)
+        } else {
+            self.admission.wait_timeout_ms
+        };
         milliseconds.map(|milliseconds| Duration::from_millis(milliseconds.into()))
     }
 
     /// Equal for callers whose scripts would behave alike.
     pub fn context(&self, build: &Build) -> Fingerprint {
         let diagnostics = build.diagnostics_folder(&self.cwd).unwrap_or_default();
-        let variables = self.environment.0.iter().filter(|(name, _)| !PER_TERMINAL_VARIABLES.contains(&name.as_str()));
+        let variables = self
+            .environment
+            .0
+            .iter()
+            .filter(|(name, _)| !PER_TERMINAL_VARIABLES.contains(&name.as_str()));
         let words = variables.flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
-        Digest::of_parts(words.chain([&self.umask.bits().to_le_bytes(), diagnostics.as_os_str().as_encoded_bytes()]))
-            .into()
+        Digest::of_parts(words.chain([
+            &self.umask.bits().to_le_bytes(),
+            diagnostics.as_os_str().as_encoded_bytes(),
+        ]))
+        .into()
     }
 }

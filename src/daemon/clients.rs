@@ -68,19 +68,35 @@ impl Clients {
         stream.set_nonblocking(true)?;
         reactor.register(stream.as_fd(), Source::Connection(id))?;
         let session = Session::new(id, pid, now + HANDSHAKE_TIME_MAX);
-        let socket = Socket::new(mio::net::UnixStream::from_std(stream), Backlog::new(self.spill_folder.clone()));
-        let mut connection =
-            Connection { socket, inbox: Inbox::default(), session, unread_exchanges: 0, held_until: None };
+        let socket = Socket::new(
+            mio::net::UnixStream::from_std(stream),
+            Backlog::new(self.spill_folder.clone()),
+        );
+        let mut connection = Connection {
+            socket,
+            inbox: Inbox::default(),
+            session,
+            unread_exchanges: 0,
+            held_until: None,
+        };
         if self.connections.len() >= CONNECTIONS_MAX {
             let message = format!("the daemon has reached its limit of {CONNECTIONS_MAX} connections");
-            connection.fail(Fault { code: "tooManyConnections", message }, now);
+            connection.fail(
+                Fault {
+                    code: "tooManyConnections",
+                    message,
+                },
+                now,
+            );
         }
         self.connections.insert(id, connection);
         Ok(())
     }
 
     pub fn note_ready(&mut self, id: ConnectionId, readable: bool, writable: bool) {
-        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let Some(connection) = self.connections.get_mut(&id) else {
+            return;
+        };
         connection.socket.note_ready(readable, writable);
         if writable {
             connection.unread_exchanges = 0;
@@ -92,13 +108,17 @@ impl Clients {
     }
 
     pub fn has_unsent_output(&self) -> bool {
-        self.connections.values().any(|connection| !connection.socket.outbox.is_empty())
+        self.connections
+            .values()
+            .any(|connection| !connection.socket.outbox.is_empty())
     }
 
     /// Output that its client would lose if the daemon left. Statuses and a new request's handshake do not count.
     pub fn has_unsent_result(&self) -> bool {
         let has_finished = |session: &Session| session.request.is_none() && !session.used_ids.is_empty();
-        self.connections.values().any(|it| has_finished(&it.session) && !it.socket.outbox.is_empty())
+        self.connections
+            .values()
+            .any(|it| has_finished(&it.session) && !it.socket.outbox.is_empty())
     }
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
@@ -122,7 +142,9 @@ impl Clients {
             let session = &mut connection.session;
             // A peer that has closed only its sending half still gets its answers.
             if !is_sending && matches!(session.stage, Stage::AwaitingHello { .. } | Stage::Open) {
-                session.stage = Stage::Closing { until: now + HANDSHAKE_TIME_MAX };
+                session.stage = Stage::Closing {
+                    until: now + HANDSHAKE_TIME_MAX,
+                };
             }
             let awaits_answer = demands.len() > earlier_count;
             if let Some((request, _)) = session.request {
@@ -130,7 +152,10 @@ impl Clients {
                 if session.stage != Stage::Open {
                     session.request = None;
                     self.routes.remove(&request);
-                    demands.push(Demand::Cancel { request, signal: Signal::SIGTERM });
+                    demands.push(Demand::Cancel {
+                        request,
+                        signal: Signal::SIGTERM,
+                    });
                 }
             }
             match session.stage {
@@ -160,7 +185,8 @@ impl Clients {
     }
 
     pub fn is_congested(&mut self, request: RequestId) -> bool {
-        self.of(request).is_some_and(|connection| connection.socket.outbox.is_congested())
+        self.of(request)
+            .is_some_and(|connection| connection.socket.outbox.is_congested())
     }
 
     /// It does not wait for the rest of the turn, which may be a busy one.
@@ -175,15 +201,23 @@ impl Clients {
     }
 
     pub fn set_watching(&mut self, id: ConnectionId, watches_status: bool) {
-        self.connections.entry(id).and_modify(|connection| connection.session.watches_status = watches_status);
+        self.connections
+            .entry(id)
+            .and_modify(|connection| connection.session.watches_status = watches_status);
     }
 
     pub fn has_status_watchers(&self) -> bool {
-        self.connections.values().any(|connection| connection.session.watches_status)
+        self.connections
+            .values()
+            .any(|connection| connection.session.watches_status)
     }
 
     pub fn tell_status_watchers(&mut self, message: &Message) {
-        for connection in self.connections.values_mut().filter(|connection| connection.session.watches_status) {
+        for connection in self
+            .connections
+            .values_mut()
+            .filter(|connection| connection.session.watches_status)
+        {
             match count_exchange(&mut connection.unread_exchanges) {
                 Ok(()) => connection.push(message.encode()),
                 Err(_) => connection.session.stage = Stage::Gone,
@@ -224,8 +258,17 @@ impl Clients {
     pub fn print(&mut self, request: RequestId, stream: Stream, bytes: impl AsRef<[u8]>) {
         let Some(connection) = self.of(request) else { return };
         for bytes in bytes.as_ref().chunks(TEXT_FRAME_BYTES_MAX) {
-            let Session { request: Some((_, id)), plain, .. } = &mut connection.session else { return };
-            let frame = plain.activity(stream, bytes).unwrap_or_else(|| Frame::Log { stream, id, bytes }.encode());
+            let Session {
+                request: Some((_, id)),
+                plain,
+                ..
+            } = &mut connection.session
+            else {
+                return;
+            };
+            let frame = plain
+                .activity(stream, bytes)
+                .unwrap_or_else(|| Frame::Log { stream, id, bytes }.encode());
             connection.push(frame);
         }
     }
@@ -252,7 +295,11 @@ impl Clients {
     pub fn announce<'a>(&mut self, request: RequestId, names: impl Iterator<Item = &'a str>, is_verbose: bool) {
         let Some(connection) = self.of(request) else { return };
         let frames = match connection.session.is_extended() {
-            true => Message::Progress(Progress::Planned { operation_count: names.count(), is_verbose }).encode(),
+            true => Message::Progress(Progress::Planned {
+                operation_count: names.count(),
+                is_verbose,
+            })
+            .encode(),
             false => connection.session.plain.register(names),
         };
         connection.push(frames);
@@ -270,7 +317,11 @@ impl Clients {
 
 impl Connection {
     fn push_news(&mut self, frames: Vec<u8>) {
-        let until = if self.socket.outbox.is_empty() { Some(Instant::now() + NEWS_DELAY) } else { self.held_until };
+        let until = if self.socket.outbox.is_empty() {
+            Some(Instant::now() + NEWS_DELAY)
+        } else {
+            self.held_until
+        };
         self.push(frames);
         self.held_until = until.filter(|_| !self.socket.outbox.is_congested());
     }
@@ -282,9 +333,18 @@ impl Connection {
     fn queue(&mut self, add: impl FnOnce(&mut Backlog) -> io::Result<()>) {
         self.held_until = None;
         let outbox = &mut self.socket.outbox;
-        let clock = self.session.wants_clock.then(|| Message::Clock { time_us: now_us() }.encode());
-        if let Err(error) = clock.map_or(Ok(()), |frame| outbox.push(frame)).and_then(|()| add(outbox)) {
-            log::warn!("dropping the client with pid {}, whose output cannot be kept: {error}", self.session.pid);
+        let clock = self
+            .session
+            .wants_clock
+            .then(|| Message::Clock { time_us: now_us() }.encode());
+        if let Err(error) = clock
+            .map_or(Ok(()), |frame| outbox.push(frame))
+            .and_then(|()| add(outbox))
+        {
+            log::warn!(
+                "dropping the client with pid {}, whose output cannot be kept: {error}",
+                self.session.pid
+            );
             self.session.stage = Stage::Gone;
         }
     }
@@ -301,8 +361,16 @@ impl Connection {
 
     fn fail(&mut self, fault: Fault, now: Instant) {
         log::info!("closing the connection of pid {}: {fault}", self.session.pid);
-        self.session.stage = Stage::Closing { until: now + HANDSHAKE_TIME_MAX };
-        self.push(Message::Error { code: fault.code.into(), message: fault.message }.encode());
+        self.session.stage = Stage::Closing {
+            until: now + HANDSHAKE_TIME_MAX,
+        };
+        self.push(
+            Message::Error {
+                code: fault.code.into(),
+                message: fault.message,
+            }
+            .encode(),
+        );
     }
 
     fn read_frames(
@@ -333,7 +401,9 @@ impl Connection {
 fn count_exchange(count: &mut usize) -> Result<(), Fault> {
     *count += 1;
     if *count > EXCHANGES_UNREAD_MAX {
-        return Err(Fault::control(format!("more than {EXCHANGES_UNREAD_MAX} frames came before an answer was read")));
+        return Err(Fault::control(format!(
+            "more than {EXCHANGES_UNREAD_MAX} frames came before an answer was read"
+        )));
     }
     Ok(())
 }

@@ -42,7 +42,10 @@ enum ProjectsState {
 impl<T> Checked<T> {
     /// Returns the value, and whether it was loaded anew.
     fn current(slot: &mut Option<Self>, load: impl FnOnce(&mut Sources) -> Result<T>) -> Result<(Rc<T>, bool)> {
-        if let Some(known) = slot.take().filter(|known| known.is_settled && known.sources.unchanged()) {
+        if let Some(known) = slot
+            .take()
+            .filter(|known| known.is_settled && known.sources.unchanged())
+        {
             return Ok((slot.insert(known).value.clone(), false));
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -51,7 +54,16 @@ impl<T> Checked<T> {
         let age = |changed_ns: i64| now.abs_diff(Duration::from_nanos(changed_ns.unsigned_abs()));
         let mut stamps = sources.entries().iter().filter_map(|(_, stamp)| *stamp);
         let is_settled = stamps.all(|stamp| age(stamp.changed_ns) > TIMESTAMP_GRANULARITY);
-        Ok((slot.insert(Self { value, sources, is_settled }).value.clone(), true))
+        Ok((
+            slot.insert(Self {
+                value,
+                sources,
+                is_settled,
+            })
+            .value
+            .clone(),
+            true,
+        ))
     }
 }
 
@@ -88,7 +100,10 @@ impl Configuration {
             }
             _ => (Box::new(ProjectLoader::new(repository)), Sources::default()),
         };
-        let Some(projects) = loader.advance(repository, PROJECTS_PER_TURN, &mut sources)?.map(Rc::new) else {
+        let Some(projects) = loader
+            .advance(repository, PROJECTS_PER_TURN, &mut sources)?
+            .map(Rc::new)
+        else {
             self.projects = Some((repository.clone(), ProjectsState::Loading(loader, sources)));
             services.wants_another_turn = true;
             return Poll::Pending;
@@ -107,12 +122,18 @@ impl Configuration {
 
     /// Tells the tracker where the projects are. The number that it returns changes whenever that was news.
     pub fn declare_layout(&mut self, services: &mut Services, repository: &Rc<Repository>) -> u64 {
-        let folders =
-            |it: &Repository| it.projects.iter().map(|project| PathBuf::from(&project.folder)).collect::<Vec<_>>();
+        let folders = |it: &Repository| {
+            it.projects
+                .iter()
+                .map(|project| PathBuf::from(&project.folder))
+                .collect::<Vec<_>>()
+        };
         let layout = |it: &Repository| (folders(it), input_rules(it));
         let known = self.laid_out.replace(repository.clone());
         if !known.is_some_and(|known| Rc::ptr_eq(&known, repository) || layout(&known) == layout(repository)) {
-            services.tracker.set_projects(folders(repository), input_rules(repository));
+            services
+                .tracker
+                .set_projects(folders(repository), input_rules(repository));
             self.layout_count += 1;
         }
         self.layout_count
@@ -126,5 +147,8 @@ fn input_rules(repository: &Repository) -> InputRules {
         other => InstalledDependencies::Lockfile(Path::new("common/config/rush").join(other.lockfile_name())),
     };
     let version = &repository.rush_version;
-    InputRules { installed_dependencies, symlinks_are_files: (version.major(), version.minor()) < (5, 164) }
+    InputRules {
+        installed_dependencies,
+        symlinks_are_files: (version.major(), version.minor()) < (5, 164),
+    }
 }

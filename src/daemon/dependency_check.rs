@@ -36,7 +36,9 @@ impl DependencyCheck {
                 (Role::Unselected, standing) => describes_outputs(standing),
             };
             let folders = blueprint.operation(step).settings.output_folders();
-            let recorded = records.outputs_digest(planned.key).filter(|_| was_accepted && !folders.is_empty())?;
+            let recorded = records
+                .outputs_digest(planned.key)
+                .filter(|_| was_accepted && !folders.is_empty())?;
             let survey = services.tracker.guard_outputs(blueprint.project_folder(step), folders);
             Some(Suspect { step, recorded, survey })
         };
@@ -49,10 +51,14 @@ impl DependencyCheck {
     pub fn poll(&mut self, services: &mut Services) -> Poll<Option<usize>> {
         let mut damaged = None;
         for suspect in &self.suspects {
-            let Some(survey) = services.tracker.survey(suspect.survey) else { return Poll::Pending };
+            let Some(survey) = services.tracker.survey(suspect.survey) else {
+                return Poll::Pending;
+            };
             damaged = damaged.or((survey.digest != suspect.recorded).then_some(suspect.step));
         }
-        self.suspects.drain(..).for_each(|suspect| services.release_guard(suspect.survey));
+        self.suspects
+            .drain(..)
+            .for_each(|suspect| services.release_guard(suspect.survey));
         Poll::Ready(damaged)
     }
 }

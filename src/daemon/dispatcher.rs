@@ -39,7 +39,14 @@ pub struct Dispatcher {
 impl Dispatcher {
     pub fn new(services: Services, socket_path: PathBuf) -> Self {
         let (planner, board) = (Planner::new(&services.lock.temp_folder), StatusBoard::new(socket_path));
-        Self { services, planner, board, fleet: Fleet::default(), requests: BTreeMap::new(), runs: BTreeMap::new() }
+        Self {
+            services,
+            planner,
+            board,
+            fleet: Fleet::default(),
+            requests: BTreeMap::new(),
+            runs: BTreeMap::new(),
+        }
     }
 
     pub fn request_count(&self) -> usize {
@@ -61,10 +68,21 @@ impl Dispatcher {
     }
 
     pub fn begin(&mut self, id: RequestId, peer: Peer, start: RequestStart) {
-        log::debug!("request {} from pid {}: {}", id.0, peer.pid, start.command_name.escape_debug());
+        log::debug!(
+            "request {} from pid {}: {}",
+            id.0,
+            peer.pid,
+            start.command_name.escape_debug()
+        );
         match Routing::begin(&mut self.services, &mut self.planner, id, peer, start) {
-            Ok((caller, routing)) => drop(self.requests.insert(id, Request::new(caller, routing, self.services.now))),
-            Err(ending) => self.services.clients.conclude(id, |wire_id| ending.into_message(wire_id, peer.is_extended)),
+            Ok((caller, routing)) => drop(
+                self.requests
+                    .insert(id, Request::new(caller, routing, self.services.now)),
+            ),
+            Err(ending) => self
+                .services
+                .clients
+                .conclude(id, |wire_id| ending.into_message(wire_id, peer.is_extended)),
         }
     }
 
@@ -78,7 +96,9 @@ impl Dispatcher {
 
     pub fn abort_all(&mut self, reason: &Error) {
         self.fleet.stop(&self.services);
-        self.requests.values_mut().for_each(|request| request.abort(&mut self.services, reason.clone()));
+        self.requests
+            .values_mut()
+            .for_each(|request| request.abort(&mut self.services, reason.clone()));
     }
 
     /// Returns how many operations were given up. Those that a client still waits for are not.
@@ -116,7 +136,10 @@ impl Dispatcher {
     pub fn estimate(&mut self, id: RequestId) {
         let report = self.requests.get_mut(&id).and_then(|request| request.build()?.report());
         let remaining_ms = report.and_then(|report| report.remaining_ms(&self.services.engine));
-        self.services.clients.send(id, |request_id| Message::Estimate { request_id, remaining_ms });
+        self.services.clients.send(id, |request_id| Message::Estimate {
+            request_id,
+            remaining_ms,
+        });
     }
 
     pub fn status(&mut self) -> Message {
@@ -126,14 +149,23 @@ impl Dispatcher {
 
     fn view(&mut self) -> (&mut StatusBoard, View<'_>) {
         let keys = &self.planner.records.keys;
-        (&mut self.board, View { services: &mut self.services, requests: &mut self.requests, keys })
+        (
+            &mut self.board,
+            View {
+                services: &mut self.services,
+                requests: &mut self.requests,
+                keys,
+            },
+        )
     }
 
     /// The deciding and acting of one turn.
     pub fn advance(&mut self) {
         self.services.advance_tracker();
         self.planner.records.advance(&mut self.services);
-        self.runs.values_mut().for_each(|run| run.advance(&mut self.services, &mut self.planner.records));
+        self.runs
+            .values_mut()
+            .for_each(|run| run.advance(&mut self.services, &mut self.planner.records));
         for id in self.requests.keys().copied().collect::<Vec<_>>() {
             self.advance_request(id);
         }
@@ -152,7 +184,11 @@ impl Dispatcher {
         self.runs.retain(|_, run| !run.is_closed());
         self.advance_fleet();
         self.requests.retain(|_, request| !request.is_answered());
-        for report in self.requests.values_mut().filter_map(|request| request.build()?.report()) {
+        for report in self
+            .requests
+            .values_mut()
+            .filter_map(|request| request.build()?.report())
+        {
             report.flush(&mut self.services.clients);
         }
         if self.services.engine.admitted().is_empty() {
@@ -172,11 +208,15 @@ impl Dispatcher {
     }
 
     fn advance_request(&mut self, id: RequestId) {
-        let Some(request) = self.requests.get_mut(&id) else { return };
+        let Some(request) = self.requests.get_mut(&id) else {
+            return;
+        };
         request.advance(&mut self.services, &mut self.planner);
         if request.awaits_submission() {
             let refusal = self.refusal(id);
-            let Some(request) = self.requests.get_mut(&id) else { return };
+            let Some(request) = self.requests.get_mut(&id) else {
+                return;
+            };
             match refusal {
                 Some(ending) => request.end(&mut self.services, ending),
                 None => request.submit(&mut self.services),
@@ -253,7 +293,9 @@ impl Dispatcher {
                 self.with_request(request, |request, services| request.refuse(services, obstacle));
             }
             Action::Look { request } => {
-                self.with_request(request, |request, _| request.watch().into_iter().for_each(Watch::begin_look));
+                self.with_request(request, |request, _| {
+                    request.watch().into_iter().for_each(Watch::begin_look)
+                });
                 self.advance_request(request);
             }
             Action::Pass { request } => {
@@ -273,13 +315,21 @@ impl Dispatcher {
                 let revoked = records.revoke(&order(&mut self.requests, request).reading, step);
                 revoked.unwrap_or_else(|error| log::warn!("{error}"));
             }
-            Action::Start { run, request, step, may_restore } => {
+            Action::Start {
+                run,
+                request,
+                step,
+                may_restore,
+            } => {
                 if let Some(explainer) = explainer(&mut self.requests, request) {
                     explainer.save_traces(services, records, step);
                 }
                 let order = order(&mut self.requests, request);
                 self.board.failed.remove(&order.reading.blueprint.parts[step].key);
-                self.runs.insert(run, Run::start(services, records, &mut self.fleet, run, order, step, may_restore));
+                self.runs.insert(
+                    run,
+                    Run::start(services, records, &mut self.fleet, run, order, step, may_restore),
+                );
             }
             Action::Resume { run } => {
                 if let Some(run) = self.runs.get_mut(&run) {
@@ -287,7 +337,10 @@ impl Dispatcher {
                 }
             }
             Action::Stop { run, request } => {
-                let signal = self.requests.get(&request).map_or(Signal::SIGTERM, |request| request.signal);
+                let signal = self
+                    .requests
+                    .get(&request)
+                    .map_or(Signal::SIGTERM, |request| request.signal);
                 if let Some(run) = self.runs.get_mut(&run) {
                     run.stop(services, signal);
                 }
@@ -297,7 +350,12 @@ impl Dispatcher {
                     run.keep(services, records, keep);
                 }
             }
-            Action::Attach { request, step, run, cause } => self.attach(request, step, run, cause),
+            Action::Attach {
+                request,
+                step,
+                run,
+                cause,
+            } => self.attach(request, step, run, cause),
             Action::Predict { request, step, cause } => {
                 let cause = explainer(&mut self.requests, request).map(|it| it.explain(services, records, step, cause));
                 report(&mut self.requests, request).predicted(&mut services.clients, step, cause.unwrap_or_default())
@@ -336,7 +394,11 @@ impl Dispatcher {
             return self.answer_lock(false);
         };
         self.services.use_umask(request.caller.umask);
-        match self.services.lock.take(&request.caller.environment, &self.services.reactor) {
+        match self
+            .services
+            .lock
+            .take(&request.caller.environment, &self.services.reactor)
+        {
             Ok(is_ours) => self.answer_lock(is_ours),
             Err(error) => {
                 request.abort(&mut self.services, error);
@@ -377,8 +439,17 @@ impl Dispatcher {
             // Native Rush may have built it since it failed here.
             self.board.failed.remove(&part.key);
         } else if status == Status::Failure && !self.services.clients.is_attended(request) {
-            let log_path = report.outcome(step).and_then(|outcome| outcome.log_path.clone()).unwrap_or_default();
-            self.board.failed.insert(part.key, FailedOperation { name: part.name.clone(), log_path });
+            let log_path = report
+                .outcome(step)
+                .and_then(|outcome| outcome.log_path.clone())
+                .unwrap_or_default();
+            self.board.failed.insert(
+                part.key,
+                FailedOperation {
+                    name: part.name.clone(),
+                    log_path,
+                },
+            );
         }
     }
 }

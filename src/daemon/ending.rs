@@ -12,7 +12,14 @@ pub enum Ending {
 
 impl Ending {
     pub fn hand_over(reason: String, takes_lock: bool) -> Self {
-        Self::Elsewhere(if takes_lock { Fallback::NativeRushWithLock } else { Fallback::NativeRush }, reason)
+        Self::Elsewhere(
+            if takes_lock {
+                Fallback::NativeRushWithLock
+            } else {
+                Fallback::NativeRush
+            },
+            reason,
+        )
     }
 
     pub fn into_message(self, request_id: String, is_extended: bool) -> Message {
@@ -20,7 +27,12 @@ impl Ending {
             Self::Result(result) => Message::RequestResult(RequestResult { request_id, ..*result }),
             Self::Elsewhere(fallback, message) => {
                 let fallback = is_extended.then_some(fallback);
-                Message::RequestRejected(Rejection { request_id, code: RejectionCode::Unsupported, message, fallback })
+                Message::RequestRejected(Rejection {
+                    request_id,
+                    code: RejectionCode::Unsupported,
+                    message,
+                    fallback,
+                })
             }
         }
     }
@@ -48,7 +60,17 @@ impl From<GraphError> for Ending {
 }
 
 impl From<UsageError> for Ending {
-    fn from(UsageError { usage, message, exit_code }: UsageError) -> Self {
-        Self::from(RequestResult { usage: Some(usage), exit_code: exit_code as u8, ..RequestResult::error(message) })
+    fn from(
+        UsageError {
+            usage,
+            message,
+            exit_code,
+        }: UsageError,
+    ) -> Self {
+        Self::from(RequestResult {
+            usage: Some(usage),
+            exit_code: exit_code as u8,
+            ..RequestResult::error(message)
+        })
     }
 }

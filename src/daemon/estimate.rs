@@ -18,23 +18,50 @@ pub struct Outstanding {
 /// if one is so far overdue that its record says nothing of its end.
 pub fn remaining_ms(plan: &Plan, slots: u32, outstanding: impl Fn(usize) -> Option<Outstanding>) -> Option<u64> {
     let steps = plan.steps.iter().enumerate();
-    let scripts: Vec<_> = steps.map(|(index, step)| outstanding(index).filter(|_| step.role == Role::Script)).collect();
-    let records = || scripts.iter().flatten().map(|script| u64::from(script.recorded_ms)).filter(|&time| time > 0);
+    let scripts: Vec<_> = steps
+        .map(|(index, step)| outstanding(index).filter(|_| step.role == Role::Script))
+        .collect();
+    let records = || {
+        scripts
+            .iter()
+            .flatten()
+            .map(|script| u64::from(script.recorded_ms))
+            .filter(|&time| time > 0)
+    };
     let mean_ms = records().sum::<u64>().checked_div(records().count() as u64)?;
 
     let (mut work_ms, mut chains_ms) = (0, Vec::with_capacity(scripts.len()));
     for (step, script) in plan.steps.iter().zip(&scripts) {
         let (expected_ms, spent_ms) = script.as_ref().map_or((0, 0), |script| {
-            (if script.recorded_ms > 0 { script.recorded_ms.into() } else { mean_ms }, script.spent_ms)
+            (
+                if script.recorded_ms > 0 {
+                    script.recorded_ms.into()
+                } else {
+                    mean_ms
+                },
+                script.spent_ms,
+            )
         });
         if spent_ms > expected_ms + OVERRUN_MS_MAX {
             return None;
         }
         let own_ms = expected_ms.saturating_sub(spent_ms);
         work_ms += own_ms * u64::from(step.weight.min(slots));
-        chains_ms.push(own_ms + step.dependencies.iter().map(|&index| chains_ms[index]).max().unwrap_or(0));
+        chains_ms.push(
+            own_ms
+                + step
+                    .dependencies
+                    .iter()
+                    .map(|&index| chains_ms[index])
+                    .max()
+                    .unwrap_or(0),
+        );
     }
-    chains_ms.into_iter().chain(work_ms.checked_div(slots.into())).max().filter(|&time| time > 0)
+    chains_ms
+        .into_iter()
+        .chain(work_ms.checked_div(slots.into()))
+        .max()
+        .filter(|&time| time > 0)
 }
 
 #[cfg(test)]
@@ -59,15 +86,23 @@ mod tests {
             has_incremental_script: false,
         };
         let plan = Plan::new(scripts.iter().enumerate().map(step).collect());
-        let outstanding =
-            |index: usize| Some(Outstanding { recorded_ms: scripts[index].1, spent_ms: scripts[index].2 });
+        let outstanding = |index: usize| {
+            Some(Outstanding {
+                recorded_ms: scripts[index].1,
+                spent_ms: scripts[index].2,
+            })
+        };
         assert_eq!(remaining_ms(&plan, slots, outstanding), expected);
     }
 
     #[test]
     fn a_build_lasts_as_long_as_its_longest_chain_or_its_share_of_the_work() {
         check(&[(&[], 100, 40), (&[0], 200, 0), (&[], 50, 0)], 4, Some(260));
-        check(&[(&[], 100, 0), (&[], 100, 0), (&[], 100, 0), (&[], 100, 0)], 2, Some(200));
+        check(
+            &[(&[], 100, 0), (&[], 100, 0), (&[], 100, 0), (&[], 100, 0)],
+            2,
+            Some(200),
+        );
     }
 
     #[test]

@@ -29,7 +29,11 @@ struct Traces {
 
 impl Explainer {
     pub fn new(reading: Rc<Reading>) -> Self {
-        Self { reading, traces: None, roots: HashMap::new() }
+        Self {
+            reading,
+            traces: None,
+            roots: HashMap::new(),
+        }
     }
 
     pub fn save_traces(&mut self, services: &Services, records: &Records, step: usize) {
@@ -45,7 +49,10 @@ impl Explainer {
         {
             origin.get_or_insert_with(|| Origin::of(reading, step)).amend(found);
         }
-        let missing = records.output_folders(planned.key).iter().filter(|name| !folder.join(name).exists());
+        let missing = records
+            .output_folders(planned.key)
+            .iter()
+            .filter(|name| !folder.join(name).exists());
         Traces {
             origin,
             had_other_inputs: records.had_other_inputs(planned),
@@ -54,8 +61,16 @@ impl Explainer {
     }
 
     pub fn explain(&mut self, services: &Services, records: &Records, step: usize, cause: Cause) -> String {
-        let own = self.traces.take().filter(|(of, _)| *of == step).map(|(_, traces)| traces);
-        let is_shared = own.is_none() && services.engine.running().any(|key| key == self.reading.plan.steps[step].key);
+        let own = self
+            .traces
+            .take()
+            .filter(|(of, _)| *of == step)
+            .map(|(_, traces)| traces);
+        let is_shared = own.is_none()
+            && services
+                .engine
+                .running()
+                .any(|key| key == self.reading.plan.steps[step].key);
         let traces = own.unwrap_or_else(|| self.find_traces(services, records, step));
         let reason = match cause {
             Cause::NotIncremental => "the command is not incremental".to_owned(),
@@ -65,13 +80,15 @@ impl Explainer {
                 _ => "the build cache is on, but not configured for it".to_owned(),
             },
             // The start of a run has voided the record.
-            Cause::Record(Standing::Unfinished) if is_shared => {
-                self.change(step, &traces, None).unwrap_or_else(|| "another build has already started it".to_owned())
-            }
-            Cause::Inputs => self.change(step, &traces, None).unwrap_or_else(|| "its inputs changed".to_owned()),
-            Cause::Dependency(newer) => {
-                self.change(step, &traces, newer).unwrap_or_else(|| "its dependencies changed".to_owned())
-            }
+            Cause::Record(Standing::Unfinished) if is_shared => self
+                .change(step, &traces, None)
+                .unwrap_or_else(|| "another build has already started it".to_owned()),
+            Cause::Inputs => self
+                .change(step, &traces, None)
+                .unwrap_or_else(|| "its inputs changed".to_owned()),
+            Cause::Dependency(newer) => self
+                .change(step, &traces, newer)
+                .unwrap_or_else(|| "its dependencies changed".to_owned()),
             Cause::Record(standing) => match (self.change(step, &traces, None), standing) {
                 (Some(change), Standing::NeverBuilt | Standing::ChangedByNativeRush | Standing::Revoked) => change,
                 (Some(change), _) => format!("{change}, and {}", self.flaw(step, &traces, standing)),
@@ -125,10 +142,17 @@ impl Explainer {
         }
         if let Some(&first) = edited.first() {
             self.roots.insert(step, first);
-            return Some(list(edited.iter().map(|&below| format!("its dependency {} changed", name(below)))));
+            return Some(list(
+                edited
+                    .iter()
+                    .map(|&below| format!("its dependency {} changed", name(below))),
+            ));
         }
         let only_in = |one: &Origin, other: &Origin| {
-            one.dependencies.keys().find(|name| !other.dependencies.contains_key(*name)).cloned()
+            one.dependencies
+                .keys()
+                .find(|name| !other.dependencies.contains_key(*name))
+                .cloned()
         };
         if let Some(name) = only_in(&now, then) {
             return Some(format!("it now depends on {name}"));
@@ -140,9 +164,16 @@ impl Explainer {
             return newer.map(|below| format!("its dependency {} was built after it", name(below)));
         };
         let Some(&root) = self.roots.get(&below) else {
-            return Some(format!("something that its dependency {} depends on changed", name(below)));
+            return Some(format!(
+                "something that its dependency {} depends on changed",
+                name(below)
+            ));
         };
         self.roots.insert(step, root);
-        Some(format!("{} changed, which it depends on through {}", name(root), name(below)))
+        Some(format!(
+            "{} changed, which it depends on through {}",
+            name(root),
+            name(below)
+        ))
     }
 }

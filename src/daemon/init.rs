@@ -16,7 +16,12 @@ pub fn supervise() -> std::io::Result<u8> {
     signals.thread_block()?;
     // In a group of its own, a terminal's Ctrl+C reaches it once and not twice.
     let mut command = Command::new("/proc/self/exe");
-    let daemon = command.arg0("rushd").args(std::env::args_os().skip(1)).process_group(0).spawn()?.id();
+    let daemon = command
+        .arg0("rushd")
+        .args(std::env::args_os().skip(1))
+        .process_group(0)
+        .spawn()?
+        .id();
     let daemon = Pid::from_raw(daemon as i32);
     loop {
         match waitpid(None, Some(WaitPidFlag::WNOHANG)) {

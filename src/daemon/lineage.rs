@@ -19,7 +19,10 @@ pub fn enclosing_holder(services: &Services, requests: &BTreeMap<RequestId, Requ
     let command = |request: &Request| format!("\"rush {}\"", request.caller.argv.join(" "));
     'callers: for _ in 0..NESTING_MAX {
         let line = std::iter::once(pid).chain(process_table::ancestors(pid));
-        for process in line.take_while(|&pid| pid != std::process::id()).filter_map(Process::with_pid) {
+        for process in line
+            .take_while(|&pid| pid != std::process::id())
+            .filter_map(Process::with_pid)
+        {
             if let Some(holder) = rival.filter(|holder| holder.pid == Some(process.pid)) {
                 return Some(holder.to_string());
             }

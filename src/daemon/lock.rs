@@ -29,7 +29,12 @@ struct Rival {
 
 impl Lock {
     pub fn new(temp_folder: PathBuf) -> Self {
-        Self { temp_folder, is_waived: false, lease: None, rival: None }
+        Self {
+            temp_folder,
+            is_waived: false,
+            lease: None,
+            rival: None,
+        }
     }
 
     /// Returns whether the lock is ours.
@@ -49,13 +54,19 @@ impl Lock {
     /// Returns whether the lock is free.
     pub fn probe(&mut self, reactor: &Reactor) -> bool {
         self.rival = None;
-        Lease::holder(&self.temp_folder).map(|holder| self.await_rival(holder, reactor)).is_none()
+        Lease::holder(&self.temp_folder)
+            .map(|holder| self.await_rival(holder, reactor))
+            .is_none()
     }
 
     fn await_rival(&mut self, holder: Holder, reactor: &Reactor) {
         let exit = holder.pid.and_then(|pid| open_pidfd(pid).ok());
         let exit = exit.filter(|exit| reactor.register(exit.as_fd(), Source::ForeignExit).is_ok());
-        self.rival = Some(Rival { holder, _exit: exit, retry_at: Instant::now() + RETRY_INTERVAL });
+        self.rival = Some(Rival {
+            holder,
+            _exit: exit,
+            retry_at: Instant::now() + RETRY_INTERVAL,
+        });
     }
 
     pub fn rival(&self) -> Option<&Holder> {
@@ -68,17 +79,33 @@ impl Lock {
 
     /// Returns whether it is time for another attempt.
     pub fn forget_rival(&mut self, now: Instant, has_exited: bool) -> bool {
-        self.rival.take_if(|rival| has_exited || rival.retry_at <= now).is_some()
+        self.rival
+            .take_if(|rival| has_exited || rival.retry_at <= now)
+            .is_some()
     }
 
     pub fn status(&self) -> LockStatus {
         if self.lease.is_some() {
             let pid = Some(std::process::id());
-            return LockStatus { held: true, holder: Some(LockHolder::Daemon), pid, command: None };
+            return LockStatus {
+                held: true,
+                holder: Some(LockHolder::Daemon),
+                pid,
+                command: None,
+            };
         }
         Lease::holder(&self.temp_folder).map_or_else(LockStatus::default, |Holder { kind, pid, command }| {
-            let holder = if kind == HolderKind::Native { LockHolder::Native } else { LockHolder::Daemon };
-            LockStatus { held: true, holder: Some(holder), pid, command: Some(command.unwrap_or("unknown".into())) }
+            let holder = if kind == HolderKind::Native {
+                LockHolder::Native
+            } else {
+                LockHolder::Daemon
+            };
+            LockStatus {
+                held: true,
+                holder: Some(holder),
+                pid,
+                command: Some(command.unwrap_or("unknown".into())),
+            }
         })
     }
 }

@@ -30,7 +30,12 @@ pub fn start(file: Option<File>) -> io::Result<()> {
     let mut logger = env_logger::Builder::from_env(env_logger::Env::new().filter_or("RUSHD_LOG", "info"));
     logger.format(|out, record| {
         let time = humantime::format_rfc3339_millis(SystemTime::now());
-        writeln!(out, "{time} {:5} {}", record.level(), printable(&record.args().to_string()))
+        writeln!(
+            out,
+            "{time} {:5} {}",
+            record.level(),
+            printable(&record.args().to_string())
+        )
     });
     if let Some(file) = file {
         nix::unistd::dup2_stderr(&file)?;

@@ -142,24 +142,41 @@ fn serve(options: &Options) -> Result<()> {
     let root = find_root(&folder).ok_or_else(|| missing_root(&folder))?;
     let environment = Environment::of_this_process();
     let from_variable = environment.non_empty("RUSHD_IDLE_TIMEOUT_SECONDS");
-    let from_variable = from_variable.map(|text| parse_seconds("RUSHD_IDLE_TIMEOUT_SECONDS", text)).transpose()?;
+    let from_variable = from_variable
+        .map(|text| parse_seconds("RUSHD_IDLE_TIMEOUT_SECONDS", text))
+        .transpose()?;
     let endpoint = Endpoint::new(Endpoint::runtime_folder(&environment), &root);
     let claim = match endpoint.claim()? {
         Some(claim) => claim,
         None if options.mode == Mode::Detached => return Ok(()),
-        None => bail!("a daemon already serves {}; \"rushd-client daemon stop\" ends it", root.display()),
+        None => bail!(
+            "a daemon already serves {}; \"rushd-client daemon stop\" ends it",
+            root.display()
+        ),
     };
-    let log_file = (options.mode == Mode::Detached).then(|| endpoint.open_log(&claim)).transpose()?;
+    let log_file = (options.mode == Mode::Detached)
+        .then(|| endpoint.open_log(&claim))
+        .transpose()?;
     let run = || {
         let presence = Presence::new(endpoint, claim, &root);
         let idle_timeout = options.idle_timeout.or(from_variable);
-        let mut daemon = Daemon::new(Services::new(root.clone(), false)?, suitability, Some(presence), idle_timeout)?;
+        let mut daemon = Daemon::new(
+            Services::new(root.clone(), false)?,
+            suitability,
+            Some(presence),
+            idle_timeout,
+        )?;
         if log_file.is_some() {
             // An empty line tells the client that this process stays. If the client has gone, it stays all the same.
             let _ = writeln!(io::stderr());
         }
         logging::start(log_file)?;
-        log::info!("rushd {} (pid {}) serves {}", env!("CARGO_PKG_VERSION"), std::process::id(), root.display());
+        log::info!(
+            "rushd {} (pid {}) serves {}",
+            env!("CARGO_PKG_VERSION"),
+            std::process::id(),
+            root.display()
+        );
         daemon.preload();
         daemon.run()
     };

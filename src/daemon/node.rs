@@ -42,7 +42,9 @@ impl NodeQuestion {
                 Self::Asked { child, program } => {
                     let output = ready!(services.errand_output(*child)).context(|| "node --version failed")?;
                     let version = String::from_utf8_lossy(&output).trim().to_owned();
-                    known.0.extend(program.take().map(|(path, stamp)| (path, (stamp, version.clone()))));
+                    known
+                        .0
+                        .extend(program.take().map(|(path, stamp)| (path, (stamp, version.clone()))));
                     Self::Answered(Some(version))
                 }
             };
@@ -50,7 +52,9 @@ impl NodeQuestion {
     }
 
     fn ask(services: &mut Services, known: &NodeVersions, caller: &Caller) -> Result<Self> {
-        let Ok(mut command) = caller.environment.command("node", &caller.cwd) else { return Ok(Self::Answered(None)) };
+        let Ok(mut command) = caller.environment.command("node", &caller.cwd) else {
+            return Ok(Self::Answered(None));
+        };
         let path = PathBuf::from(command.get_program());
         let stamp = FileStamp::at(&path);
         if let Some((_, version)) = known.0.get(&path).filter(|(known, _)| Some(*known) == stamp) {

@@ -28,8 +28,9 @@ impl Order {
     pub fn prepare_script(&self, step: usize) -> Result<Script> {
         let (blueprint, Caller { environment, cwd, .. }) = (&self.reading.blueprint, &*self.caller);
         let (operation, project) = (blueprint.operation(step), blueprint.project(step));
-        let shared =
-            self.environment.get_or_init(|| Operation::shared_environment(&blueprint.repository, environment, cwd));
+        let shared = self
+            .environment
+            .get_or_init(|| Operation::shared_environment(&blueprint.repository, environment, cwd));
         let mut script = operation.script(&blueprint.repository, project, shared);
         if let Some(mut folder) = self.build.diagnostics_folder(cwd) {
             folder.extend([&project.name, &operation.log_id]);
@@ -40,7 +41,11 @@ impl Order {
     }
 
     pub fn cache(&self) -> Option<&CacheConfiguration> {
-        if let Strategy::Cache(cache, _) = &self.reading.terms.strategy { Some(cache) } else { None }
+        if let Strategy::Cache(cache, _) = &self.reading.terms.strategy {
+            Some(cache)
+        } else {
+            None
+        }
     }
 
     /// The step's outputs and logs, as the entry `id`.

@@ -64,26 +64,37 @@ impl Origin {
                 }
                 Strategy::AlwaysRun | Strategy::SkipFiles => None,
             },
-            files: files.map(|(path, id)| (path.into_owned(), id.short_digest().map_or(0, abridge))).collect(),
-            dependencies: nearest_dependencies(reading, step).into_iter().map(dependency).collect(),
+            files: files
+                .map(|(path, id)| (path.into_owned(), id.short_digest().map_or(0, abridge)))
+                .collect(),
+            dependencies: nearest_dependencies(reading, step)
+                .into_iter()
+                .map(dependency)
+                .collect(),
         }
     }
 
     /// A skip file may be native Rush's, and then it knows of a later run than we do.
     pub fn amend(&mut self, skip_file: SkipFile) {
         let id = |digits: &str| digits.get(digits.len().saturating_sub(40)..)?.parse().ok();
-        self.files = skip_file.files.into_iter().map(|(path, digits)| (path, id(&digits).map_or(0, abridge))).collect();
+        self.files = skip_file
+            .files
+            .into_iter()
+            .map(|(path, digits)| (path, id(&digits).map_or(0, abridge)))
+            .collect();
         self.command = skip_file.arguments;
     }
 
     /// All that differs in the operation itself, settings first.
     pub fn differences_from(&self, then: &Self) -> Vec<Difference> {
         let mut settings = Vec::from_iter(command_difference(then.command.trim_end(), self.command.trim_end()));
-        settings.extend(compare(&then.variables, &self.variables).map(|(name, change)| match change {
-            Change::Edited(_) => format!("the variable {name} changed"),
-            Change::Added => format!("the variable {name} was added to dependsOnEnvVars"),
-            Change::Removed => format!("the variable {name} was removed from dependsOnEnvVars"),
-        }));
+        settings.extend(
+            compare(&then.variables, &self.variables).map(|(name, change)| match change {
+                Change::Edited(_) => format!("the variable {name} changed"),
+                Change::Added => format!("the variable {name} was added to dependsOnEnvVars"),
+                Change::Removed => format!("the variable {name} was removed from dependsOnEnvVars"),
+            }),
+        );
         settings.extend(match (&then.node_version, &self.node_version) {
             (then, now) if then == now => None,
             (Some(then), Some(now)) => Some(format!("the Node.js version changed from {then} to {now}")),
@@ -95,8 +106,10 @@ impl Origin {
         if then.cache_settings != self.cache_settings {
             settings.push("the settings of the build cache changed".to_owned());
         }
-        let files =
-            compare(&then.files, &self.files).map(|(path, change)| Difference::File { path: path.clone(), change });
+        let files = compare(&then.files, &self.files).map(|(path, change)| Difference::File {
+            path: path.clone(),
+            change,
+        });
         settings.into_iter().map(Difference::Setting).chain(files).collect()
     }
 }
@@ -126,7 +139,11 @@ fn compare<'a>(
         None => Some((name, Change::Added)),
         Some(&earlier) => (earlier != content).then_some((name, Change::Edited(content))),
     });
-    present.chain(then.keys().filter(|name| !now.contains_key(*name)).map(|name| (name, Change::Removed)))
+    present.chain(
+        then.keys()
+            .filter(|name| !now.contains_key(*name))
+            .map(|name| (name, Change::Removed)),
+    )
 }
 
 fn command_difference<'a>(then: &'a str, now: &'a str) -> Option<String> {
@@ -142,9 +159,18 @@ impl Display for Difference {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Setting(sentence) => formatter.write_str(sentence),
-            Self::File { path, change: Change::Added } => write!(formatter, "{path} was added"),
-            Self::File { path, change: Change::Removed } => write!(formatter, "{path} was removed"),
-            Self::File { path, change: Change::Edited(_) } => write!(formatter, "{path} changed"),
+            Self::File {
+                path,
+                change: Change::Added,
+            } => write!(formatter, "{path} was added"),
+            Self::File {
+                path,
+                change: Change::Removed,
+            } => write!(formatter, "{path} was removed"),
+            Self::File {
+                path,
+                change: Change::Edited(_),
+            } => write!(formatter, "{path} changed"),
         }
     }
 }
@@ -152,6 +178,13 @@ impl Display for Difference {
 /// The first few, and a count of the rest.
 pub fn list(differences: impl ExactSizeIterator<Item = impl Display>) -> String {
     let rest = differences.len().saturating_sub(DIFFERENCES_SHOWN_MAX);
-    let shown: Vec<_> = differences.take(DIFFERENCES_SHOWN_MAX).map(|difference| difference.to_string()).collect();
-    if rest == 0 { shown.join(", ") } else { format!("{} (and {rest} more)", shown.join(", ")) }
+    let shown: Vec<_> = differences
+        .take(DIFFERENCES_SHOWN_MAX)
+        .map(|difference| difference.to_string())
+        .collect();
+    if rest == 0 {
+        shown.join(", ")
+    } else {
+        format!("{} (and {rest} more)", shown.join(", "))
+    }
 }

@@ -33,7 +33,12 @@ struct Running {
 
 impl Performance {
     pub fn new(routine: Routine, completion: Completion) -> Self {
-        Self { routine, completion, running: None, result: None }
+        Self {
+            routine,
+            completion,
+            running: None,
+            result: None,
+        }
     }
 
     pub fn poll(&mut self, services: &mut Services, caller: &Caller) -> Poll<RequestResult> {
@@ -52,11 +57,14 @@ impl Performance {
         match self.routine.next_act() {
             Act::Print(stream, text) => services.clients.print(caller.request, stream, text),
             Act::Hook { script, shows_output } => {
-                self.spawn(services, caller, script, Input::None, Completion::OnClose)?.shows_output = shows_output;
+                self.spawn(services, caller, script, Input::None, Completion::OnClose)?
+                    .shows_output = shows_output;
             }
             Act::Main(script) if caller.peer.sends_input => {
                 self.spawn(services, caller, script, Input::Open, self.completion)?;
-                services.clients.send(caller.request, |request_id| Message::StdinReady { request_id });
+                services
+                    .clients
+                    .send(caller.request, |request_id| Message::StdinReady { request_id });
             }
             Act::Main(script) => drop(self.spawn(services, caller, script, Input::None, self.completion)?),
             Act::End { exit_code } => self.result = Some(RequestResult::exit(exit_code)),
@@ -77,9 +85,20 @@ impl Performance {
             script.text.insert_str(0, "exec 2>&1; ");
         }
         services.use_umask(caller.umask);
-        let child =
-            services.spawn(Owner::Request(caller.request), Spawn { command: script.command()?, input, completion })?;
-        Ok(self.running.insert(Running { child, shows_output: true, unwritten_chunks: 0, unwritten_bytes: 0 }))
+        let child = services.spawn(
+            Owner::Request(caller.request),
+            Spawn {
+                command: script.command()?,
+                input,
+                completion,
+            },
+        )?;
+        Ok(self.running.insert(Running {
+            child,
+            shows_output: true,
+            unwritten_chunks: 0,
+            unwritten_bytes: 0,
+        }))
     }
 
     pub fn handle(&mut self, services: &mut Services, request: RequestId, event: ChildEvent) {
@@ -91,7 +110,9 @@ impl Performance {
             ChildEvent::InputWritten { .. } => {
                 running.unwritten_bytes = 0;
                 for _ in 0..std::mem::take(&mut running.unwritten_chunks) {
-                    services.clients.send(request, |request_id| Message::StdinReady { request_id });
+                    services
+                        .clients
+                        .send(request, |request_id| Message::StdinReady { request_id });
                 }
             }
             ChildEvent::Completed { exit, .. } => {
@@ -119,16 +140,22 @@ impl Performance {
             services.reactor.children.write_input(running.child, bytes);
         } else {
             self.cancel(services, Signal::SIGTERM);
-            self.result = Some(RequestResult::error("the client sent more than 1 MiB of input without credit"));
+            self.result = Some(RequestResult::error(
+                "the client sent more than 1 MiB of input without credit",
+            ));
         }
     }
 
     pub fn close_input(&self, services: &mut Services) {
-        self.running.iter().for_each(|running| services.reactor.children.close_input(running.child));
+        self.running
+            .iter()
+            .for_each(|running| services.reactor.children.close_input(running.child));
     }
 
     pub fn cancel(&mut self, services: &mut Services, signal: Signal) {
         self.result = Some(RequestResult::aborted());
-        self.running.iter().for_each(|running| services.reactor.children.cancel(running.child, signal));
+        self.running
+            .iter()
+            .for_each(|running| services.reactor.children.cancel(running.child, signal));
     }
 }

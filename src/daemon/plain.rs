@@ -22,7 +22,9 @@ pub fn adapt(start: &mut RequestStart) {
     start.client = None;
     let (terminal, variables) = (start.terminal, &mut start.environment.0);
     if terminal.is_tty && start.invocation_kind == InvocationKind::Rushx {
-        variables.entry("FORCE_COLOR".into()).or_insert_with(|| u8::from(terminal.supports_color).to_string());
+        variables
+            .entry("FORCE_COLOR".into())
+            .or_insert_with(|| u8::from(terminal.supports_color).to_string());
         variables.extend(terminal.columns.map(|columns| ("COLUMNS".into(), columns.to_string())));
     }
 }
@@ -37,7 +39,12 @@ pub struct PlainReporter {
 
 impl PlainReporter {
     pub fn new(events: EventSequence) -> Self {
-        Self { events, total: None, header_count: 0, started: HashSet::new() }
+        Self {
+            events,
+            total: None,
+            header_count: 0,
+            started: HashSet::new(),
+        }
     }
 
     pub fn session_id(&self) -> &str {
@@ -50,7 +57,9 @@ impl PlainReporter {
     }
 
     pub fn register<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> Vec<u8> {
-        let frames: Vec<_> = names.map(|operation| self.events.encode(&Event::Registered { operation })).collect();
+        let frames: Vec<_> = names
+            .map(|operation| self.events.encode(&Event::Registered { operation }))
+            .collect();
         self.reset();
         self.total = Some(frames.len());
         frames.concat()
@@ -60,19 +69,27 @@ impl PlainReporter {
     pub fn activity(&mut self, stream: Stream, bytes: &[u8]) -> Option<Vec<u8>> {
         let text = self.total.map(|_| String::from_utf8_lossy(bytes))?;
         let text = text.strip_suffix('\n').unwrap_or(&text);
-        Some(self.events.encode(&Event::Activity { operation: None, stream, text }))
+        Some(self.events.encode(&Event::Activity {
+            operation: None,
+            stream,
+            text,
+        }))
     }
 
     pub fn translate(&mut self, progress: Progress) -> Vec<u8> {
         match progress {
             Progress::Started { operation_id, .. } => {
-                let frames = [self.status(&operation_id, OperationStatus::Executing, None), self.header(&operation_id)];
+                let frames = [
+                    self.status(&operation_id, OperationStatus::Executing, None),
+                    self.header(&operation_id),
+                ];
                 self.started.insert(operation_id);
                 frames.concat()
             }
-            Progress::Passed { status, operation_ids } => {
-                operation_ids.into_iter().flat_map(|name| self.finish(&Finished::without_run(name, status))).collect()
-            }
+            Progress::Passed { status, operation_ids } => operation_ids
+                .into_iter()
+                .flat_map(|name| self.finish(&Finished::without_run(name, status)))
+                .collect(),
             Progress::Finished(finished) => self.finish(&finished),
             Progress::Planned { .. } | Progress::Predicted { .. } | Progress::Concluded {} | Progress::Watch(_) => {
                 Vec::new()
@@ -82,13 +99,33 @@ impl PlainReporter {
 
     fn finish(&mut self, finished: &Finished) -> Vec<u8> {
         let operation = &*finished.operation_id;
-        let header = if self.started.remove(operation) { Vec::new() } else { self.header(operation) };
+        let header = if self.started.remove(operation) {
+            Vec::new()
+        } else {
+            self.header(operation)
+        };
         let (stream, line) = finished.closing_line();
-        let closing = Event::Activity { operation: Some(operation), stream, text: &line.to_string() };
-        let has_problems = matches!(finished.status, OperationStatus::Failure | OperationStatus::SuccessWithWarnings);
-        let status =
-            self.status(operation, finished.status, finished.log_file_path.as_deref().filter(|_| has_problems));
-        [header, status, self.events.encode(&closing), self.events.encode(&Event::StreamClosed { operation })].concat()
+        let closing = Event::Activity {
+            operation: Some(operation),
+            stream,
+            text: &line.to_string(),
+        };
+        let has_problems = matches!(
+            finished.status,
+            OperationStatus::Failure | OperationStatus::SuccessWithWarnings
+        );
+        let status = self.status(
+            operation,
+            finished.status,
+            finished.log_file_path.as_deref().filter(|_| has_problems),
+        );
+        [
+            header,
+            status,
+            self.events.encode(&closing),
+            self.events.encode(&Event::StreamClosed { operation }),
+        ]
+        .concat()
     }
 
     fn header(&mut self, operation: &str) -> Vec<u8> {
@@ -101,6 +138,10 @@ impl PlainReporter {
     }
 
     fn status(&mut self, operation: &str, status: OperationStatus, log_file_path: Option<&str>) -> Vec<u8> {
-        self.events.encode(&Event::StatusChanged { operation, status, log_file_path })
+        self.events.encode(&Event::StatusChanged {
+            operation,
+            status,
+            log_file_path,
+        })
     }
 }

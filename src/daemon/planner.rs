@@ -59,14 +59,22 @@ pub struct Preparation {
 impl Preparation {
     pub fn abandon(&mut self, services: &mut Services) {
         self.node.abandon(services);
-        self.comparison.take().into_iter().for_each(|worker| services.abandon_errand(worker.child));
+        self.comparison
+            .take()
+            .into_iter()
+            .for_each(|worker| services.abandon_errand(worker.child));
     }
 }
 
 impl Planner {
     pub fn new(temp_folder: &Path) -> Self {
         let (configuration, node_versions) = Default::default();
-        Self { configuration, node_versions, records: Records::new(temp_folder), recent: VecDeque::new() }
+        Self {
+            configuration,
+            node_versions,
+            records: Records::new(temp_folder),
+            recent: VecDeque::new(),
+        }
     }
 
     /// The graph, as of a moment after the first call. By then the tracker knows all its inputs.
@@ -99,7 +107,14 @@ impl Planner {
             let blueprint = match preparation.blueprint.clone().or_else(|| self.recall(caller, build)) {
                 Some(blueprint) if Rc::ptr_eq(&blueprint.projects, &projects) => blueprint,
                 _ => {
-                    ready!(poll_changed_projects(services, preparation, caller, repository, &projects, build))?;
+                    ready!(poll_changed_projects(
+                        services,
+                        preparation,
+                        caller,
+                        repository,
+                        &projects,
+                        build
+                    ))?;
                     let graph = match Graph::new(repository, &projects, build, &caller.cwd, &preparation.changed) {
                         // The projects may yet turn out to be old, and mended by now.
                         Err(_) if !is_fresh => return Poll::Pending,
@@ -114,13 +129,20 @@ impl Planner {
                 }
             };
             preparation.blueprint = Some(blueprint.clone());
-            return if is_fresh && has_records { Poll::Ready(check_pnpm_sync(blueprint)) } else { Poll::Pending };
+            return if is_fresh && has_records {
+                Poll::Ready(check_pnpm_sync(blueprint))
+            } else {
+                Poll::Pending
+            };
         }
     }
 
     fn recall(&self, caller: &Caller, build: &Build) -> Option<Rc<Blueprint>> {
         let key = build.graph_key(&caller.cwd);
-        self.recent.iter().find(|recent| recent.key == key).map(|recent| recent.blueprint.clone())
+        self.recent
+            .iter()
+            .find(|recent| recent.key == key)
+            .map(|recent| recent.blueprint.clone())
     }
 
     pub fn poll_reading(
@@ -142,7 +164,10 @@ impl Planner {
             node_version,
             changed_projects_only: build.changed_projects_only,
         };
-        let previous = self.recent.iter().find(|recent| Rc::ptr_eq(&recent.blueprint, &blueprint));
+        let previous = self
+            .recent
+            .iter()
+            .find(|recent| Rc::ptr_eq(&recent.blueprint, &blueprint));
         let reading = match previous.and_then(|recent| recent.reading.as_ref()) {
             Some(reading) if reading.is_current(&terms, &services.tracker) => reading.clone(),
             previous => {
@@ -161,7 +186,11 @@ impl Planner {
             self.recent
                 .retain(|recent| recent.key != key && Rc::ptr_eq(&recent.blueprint.projects, &blueprint.projects));
             self.recent.truncate(RECENT_GRAPHS_MAX - 1);
-            self.recent.push_front(Recent { key, blueprint, reading: Some(reading.clone()) });
+            self.recent.push_front(Recent {
+                key,
+                blueprint,
+                reading: Some(reading.clone()),
+            });
         }
         Poll::Ready(Ok(reading))
     }
@@ -173,7 +202,10 @@ pub fn strategy(repository: &Repository, caller: &Caller, build: &Build) -> Resu
     }
     match CacheConfiguration::load(repository, &caller.environment)? {
         None => Ok(Strategy::SkipFiles),
-        Some(CacheConfiguration { hand_over: Some(reason), .. }) => Err(GraphError::HandOver(reason)),
+        Some(CacheConfiguration {
+            hand_over: Some(reason),
+            ..
+        }) => Err(GraphError::HandOver(reason)),
         Some(cache) => {
             let formula = Formula::for_version(&repository.rush_version(&caller.environment).to_string());
             Ok(Strategy::Cache(Box::new(cache), formula))
@@ -182,7 +214,10 @@ pub fn strategy(repository: &Repository, caller: &Caller, build: &Build) -> Resu
 }
 
 fn check_pnpm_sync(blueprint: Rc<Blueprint>) -> Result<Rc<Blueprint>, GraphError> {
-    blueprint.graph.check_pnpm_sync(&blueprint.repository, &blueprint.projects).map(|()| blueprint)
+    blueprint
+        .graph
+        .check_pnpm_sync(&blueprint.repository, &blueprint.projects)
+        .map(|()| blueprint)
 }
 
 /// The tracker remembers these lists, so doing this in slices keeps the making of a reading short.
@@ -207,7 +242,11 @@ fn poll_changed_projects(
     projects: &Rc<Projects>,
     build: &Build,
 ) -> Poll<Result<(), GraphError>> {
-    if !preparation.compared.replace(projects.clone()).is_some_and(|compared| Rc::ptr_eq(&compared, projects)) {
+    if !preparation
+        .compared
+        .replace(projects.clone())
+        .is_some_and(|compared| Rc::ptr_eq(&compared, projects))
+    {
         preparation.abandon(services);
         preparation.changed.clear();
     }
@@ -221,9 +260,10 @@ fn poll_changed_projects(
         };
         let changed = ready!(preparation.comparison.insert(worker).poll(services))?;
         preparation.comparison = None;
-        preparation
-            .changed
-            .insert(reference.to_owned(), changed.into_iter().map(|index| ProjectId(index as u32)).collect());
+        preparation.changed.insert(
+            reference.to_owned(),
+            changed.into_iter().map(|index| ProjectId(index as u32)).collect(),
+        );
     }
     Poll::Ready(Ok(()))
 }

@@ -81,7 +81,9 @@ impl Presence {
     pub fn accept(&mut self, now: Instant, is_ready: bool) -> Vec<UnixStream> {
         let is_due = self.accept_at.take_if(|time| *time <= now).is_some();
         let mut streams = Vec::new();
-        let Some(claim) = self.claim.as_ref().filter(|_| is_ready || is_due) else { return streams };
+        let Some(claim) = self.claim.as_ref().filter(|_| is_ready || is_due) else {
+            return streams;
+        };
         for _ in 0..ACCEPTS_PER_TURN_MAX {
             let accepted = claim.listener.accept().map(|(stream, _)| streams.push(stream));
             match accepted.or_else(|error| turn_away(&claim.listener, &mut self.spare_descriptor, error)) {
@@ -105,9 +107,14 @@ impl Presence {
 
     /// Where folders cannot be watched no event tells of a move, so each request asks too.
     pub fn check_root(&self, services: &Services) -> Result<()> {
-        let is_overdue = self.missing_since.is_some_and(|since| since + MISSING_ROOT_TIME_MAX < services.now);
+        let is_overdue = self
+            .missing_since
+            .is_some_and(|since| since + MISSING_ROOT_TIME_MAX < services.now);
         if is_overdue || identity(&services.root) != self.root {
-            bail!("The workspace {} was deleted, moved or replaced.", services.root.display());
+            bail!(
+                "The workspace {} was deleted, moved or replaced.",
+                services.root.display()
+            );
         }
         Ok(())
     }
@@ -124,7 +131,10 @@ impl Presence {
 
     /// Puts a deleted socket back. The error says why the daemon must stop.
     pub fn maintain(&mut self, services: &mut Services) -> Result<()> {
-        self.guard.take().into_iter().for_each(|guard| services.release_guard(guard));
+        self.guard
+            .take()
+            .into_iter()
+            .for_each(|guard| services.release_guard(guard));
         let rush_json = services.root.join("rush.json");
         let stamp = FileStamp::at(&rush_json);
         self.missing_since = stamp.is_none().then(|| self.missing_since.unwrap_or(services.now));
@@ -132,7 +142,10 @@ impl Presence {
         self.probe_at = self.missing_since.map(|_| services.now + MISSING_ROOT_PROBE_INTERVAL);
         if self.claim.take_if(|claim| !claim.has_socket()).is_some() {
             match self.claim_again(&services.reactor) {
-                Ok(()) => log::warn!("{} was removed; listening there again", self.endpoint.socket_path().display()),
+                Ok(()) => log::warn!(
+                    "{} was removed; listening there again",
+                    self.endpoint.socket_path().display()
+                ),
                 Err(error) => log::warn!("the socket was removed, so this daemon ends with its work: {error}"),
             }
         }
@@ -141,7 +154,9 @@ impl Presence {
     }
 
     fn claim_again(&mut self, reactor: &Reactor) -> Result<()> {
-        let Some(claim) = self.endpoint.claim()? else { bail!("another daemon has taken over") };
+        let Some(claim) = self.endpoint.claim()? else {
+            bail!("another daemon has taken over")
+        };
         attend(&claim, reactor).context(|| "cannot listen")?;
         self.claim = Some(claim);
         Ok(())
@@ -158,14 +173,23 @@ fn attend(claim: &Claim, reactor: &Reactor) -> io::Result<()> {
 
 /// A client that was left in the listener's queue would wait without a word, for as long as the others stay.
 fn turn_away(listener: &UnixListener, spare: &mut Option<File>, error: io::Error) -> io::Result<()> {
-    if !matches!(error.raw_os_error().map(Errno::from_raw), Some(Errno::EMFILE | Errno::ENFILE)) {
+    if !matches!(
+        error.raw_os_error().map(Errno::from_raw),
+        Some(Errno::EMFILE | Errno::ENFILE)
+    ) {
         return Err(error);
     }
     *spare = None;
     let refusal = listener.accept().map(|(mut stream, _)| {
         let pid = std::process::id();
         let message = format!("its process (pid {pid}) cannot take another client: {error}. Try again when one ends.");
-        let _ = stream.write(&Message::Error { code: "tooManyConnections".into(), message }.encode());
+        let _ = stream.write(
+            &Message::Error {
+                code: "tooManyConnections".into(),
+                message,
+            }
+            .encode(),
+        );
     });
     *spare = spare_descriptor();
     refusal
@@ -176,5 +200,8 @@ fn spare_descriptor() -> Option<File> {
 }
 
 fn identity(folder: &Path) -> Option<FolderIdentity> {
-    folder.metadata().ok().map(|folder| (folder.dev(), folder.ino(), folder.created().ok()))
+    folder
+        .metadata()
+        .ok()
+        .map(|folder| (folder.dev(), folder.ino(), folder.created().ok()))
 }

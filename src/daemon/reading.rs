@@ -70,12 +70,26 @@ impl Reading {
                 hashes.local = same.hashes.borrow()[index].local;
                 steps.push(same.plan.steps[index].clone());
             } else {
-                steps.push(plan_step(&blueprint, &terms, index, files.map(Rc::as_ref).ok_or(moment), cores)?);
+                steps.push(plan_step(
+                    &blueprint,
+                    &terms,
+                    index,
+                    files.map(Rc::as_ref).ok_or(moment),
+                    cores,
+                )?);
             }
         }
         let (plan, generation) = (Rc::new(Plan::new(steps)), tracker.generation());
         let changes = RefCell::new((generation, Vec::new()));
-        Ok(Self { blueprint, terms, plan, files, generation, hashes: hashes.into(), changes })
+        Ok(Self {
+            blueprint,
+            terms,
+            plan,
+            files,
+            generation,
+            hashes: hashes.into(),
+            changes,
+        })
     }
 
     pub fn is_current(&self, terms: &Terms, tracker: &Tracker) -> bool {
@@ -93,8 +107,15 @@ impl Reading {
         if std::mem::replace(generation, tracker.generation()) != tracker.generation() {
             changed.clear();
             for (index, (part, then)) in self.blueprint.parts.iter().zip(files).enumerate() {
-                let is_same = tracker.files(part.inputs).is_ok_and(|now| now.digest() == then.digest());
-                let below = || self.plan.steps[index].dependencies.iter().find_map(|&below| changed[below]);
+                let is_same = tracker
+                    .files(part.inputs)
+                    .is_ok_and(|now| now.digest() == then.digest());
+                let below = || {
+                    self.plan.steps[index]
+                        .dependencies
+                        .iter()
+                        .find_map(|&below| changed[below])
+                };
                 changed.push(if is_same { below() } else { Some(index) });
             }
         }
@@ -114,7 +135,9 @@ impl Reading {
     pub fn is_vouched_for(&self, step: usize, skip_file: &SkipFile) -> bool {
         let has_same_files = |files: &Rc<FileList>| {
             files.entries().len() == skip_file.files.len()
-                && files.entries().all(|(path, id)| skip_file.files.get(&*path) == Some(&id.to_string()))
+                && files
+                    .entries()
+                    .all(|(path, id)| skip_file.files.get(&*path) == Some(&id.to_string()))
         };
         self.blueprint.operation(step).command.as_ref() == Some(&skip_file.arguments)
             && skip_file.variables == self.variables_digest(step)
@@ -123,14 +146,18 @@ impl Reading {
 
     /// The cache and the id in it, for a step that uses the cache.
     pub fn cache_entry(&self, step: usize) -> Option<(&CacheConfiguration, String)> {
-        let Strategy::Cache(cache, _) = &self.terms.strategy else { return None };
+        let Strategy::Cache(cache, _) = &self.terms.strategy else {
+            return None;
+        };
         let id = (self.plan.steps[step].reuse == Reuse::Cache).then(|| self.cache_id(step, |state| state));
         Some((cache, id??))
     }
 
     /// The id of any step, cacheable or not, for what `adjust` makes of its state hash.
     pub fn cache_id(&self, step: usize, adjust: impl FnOnce(Digest) -> Digest) -> Option<String> {
-        let Strategy::Cache(cache, formula) = &self.terms.strategy else { return None };
+        let Strategy::Cache(cache, formula) = &self.terms.strategy else {
+            return None;
+        };
         let files = self.files.as_ref().ok()?;
         let mut hashes = self.hashes.borrow_mut();
         let mut pending = vec![step];
@@ -141,7 +168,9 @@ impl Reading {
                 continue;
             }
             let operation = self.blueprint.operation(index);
-            let local = *hashes[index].local.get_or_insert_with(|| self.terms.local_hash(operation, &files[index]));
+            let local = *hashes[index]
+                .local
+                .get_or_insert_with(|| self.terms.local_hash(operation, &files[index]));
             let named = |&below: &usize| Some((&self.blueprint.parts[below].name, hashes[below].state?));
             let command = operation.command.as_deref().unwrap_or_default();
             let state = formula.state(dependencies.iter().filter_map(named), local, command, &cache.hash_salt);
@@ -149,7 +178,11 @@ impl Reading {
             pending.pop();
         }
         let hash = formula.hash(adjust(hashes[step].state?), &cache.hash_salt);
-        Some(cache.entry_name(hash, &self.blueprint.project(step).name, &self.blueprint.operation(step).phase_name))
+        Some(cache.entry_name(
+            hash,
+            &self.blueprint.project(step).name,
+            &self.blueprint.operation(step).phase_name,
+        ))
     }
 }
 
@@ -161,10 +194,15 @@ fn plan_step(
     files: Result<&FileList, Fingerprint>,
     cores: u32,
 ) -> Result<Step> {
-    let (operation, part, project) = (blueprint.operation(index), &blueprint.parts[index], blueprint.project(index));
+    let (operation, part, project) = (
+        blueprint.operation(index),
+        &blueprint.parts[index],
+        blueprint.project(index),
+    );
     let output_folders = operation.hashed_settings.output_folders();
-    if let Some((folder, file)) =
-        output_folders.iter().find_map(|folder| Some((folder, files.ok()?.first_under(folder)?)))
+    if let Some((folder, file)) = output_folders
+        .iter()
+        .find_map(|folder| Some((folder, files.ok()?.first_under(folder)?)))
     {
         bail!(
             "Configured output folder {folder:?} of {:?} contains tracked input file {file:?}. Have git ignore it.",
@@ -177,7 +215,10 @@ fn plan_step(
         Strategy::SkipFiles => (Reuse::SkipFile, "skip files".to_owned()),
         Strategy::Cache(cache, formula) => {
             let is_cacheable = operation.cacheable && !cache.is_hotlinked(&project.subspace);
-            (if is_cacheable { Reuse::Cache } else { Reuse::Never }, format!("{formula:?} {}", cache.hash_salt))
+            (
+                if is_cacheable { Reuse::Cache } else { Reuse::Never },
+                format!("{formula:?} {}", cache.hash_salt),
+            )
         }
     };
     let variables = terms.variables_digest(operation).unwrap_or_default();
@@ -208,19 +249,28 @@ impl Terms {
     pub fn declared<'a>(&'a self, operation: &'a Operation) -> (Vec<(&'a str, &'a str)>, Option<String>) {
         let settings = &operation.hashed_settings;
         let value = |name: &'a String| (name.as_str(), self.variables.get(name).map_or("", String::as_str));
-        let node =
-            settings.depends_on_node_version.map(|part| part.of(self.node_version.as_deref().unwrap_or_default()));
+        let node = settings
+            .depends_on_node_version
+            .map(|part| part.of(self.node_version.as_deref().unwrap_or_default()));
         (settings.depends_on_env_vars.iter().map(value).collect(), node)
     }
 
     fn variables_digest(&self, operation: &Operation) -> Option<Digest> {
         let (variables, node) = self.declared(operation);
-        let words = variables.iter().flat_map(|&(name, value)| [name, value]).chain(node.as_deref());
+        let words = variables
+            .iter()
+            .flat_map(|&(name, value)| [name, value])
+            .chain(node.as_deref());
         (!variables.is_empty() || node.is_some()).then(|| Digest::of_parts(words))
     }
 
     fn local_hash(&self, operation: &Operation, files: &FileList) -> Digest {
         let (variables, node) = self.declared(operation);
-        local_hash(files, &variables, node.as_deref(), operation.hashed_settings.output_folder_names.as_deref())
+        local_hash(
+            files,
+            &variables,
+            node.as_deref(),
+            operation.hashed_settings.output_folder_names.as_deref(),
+        )
     }
 }

@@ -79,8 +79,10 @@ impl Records {
     pub fn catch_up(&mut self, services: &mut Services) -> Poll<()> {
         for (text, stored) in self.journal.catch_up(JOURNAL_ENTRIES_PER_TURN) {
             let key = self.keys.intern(&text);
-            let Stored { record, proof } =
-                stored.unwrap_or(Stored { record: Record::default(), proof: Proof::default() });
+            let Stored { record, proof } = stored.unwrap_or(Stored {
+                record: Record::default(),
+                proof: Proof::default(),
+            });
             self.proofs.insert(key, proof);
             services.tell(Event::RecordFound { key, record });
         }
@@ -92,7 +94,13 @@ impl Records {
             && (self.journal.take_replaced() || self.journal.wants_compaction(self.proofs.len()))
         {
             let stored = |(&key, proof): (_, &Proof)| {
-                (self.keys.text(key), Stored { record: services.engine.record(key), proof: proof.clone() })
+                (
+                    self.keys.text(key),
+                    Stored {
+                        record: services.engine.record(key),
+                        proof: proof.clone(),
+                    },
+                )
             };
             log_failure(self.journal.rewrite(self.proofs.iter().map(stored)));
         }
@@ -106,7 +114,11 @@ impl Records {
 
     pub fn remember(&mut self, services: &Services, key: OperationKey, record: Record) {
         let proof = self.proofs.entry(key).or_default();
-        if let Some(seen) = self.candidates.remove(&key).filter(|_| describes_outputs(record.standing)) {
+        if let Some(seen) = self
+            .candidates
+            .remove(&key)
+            .filter(|_| describes_outputs(record.standing))
+        {
             *proof = seen;
         }
         self.write(services, key, record);
@@ -131,7 +143,10 @@ impl Records {
 
     /// Whether the operation is known to have had other inputs when it was last recorded.
     pub fn had_other_inputs(&self, step: &Step) -> bool {
-        self.proofs.get(&step.key).and_then(|proof| proof.inputs).is_some_and(|then| then != step.inputs.0 as u32)
+        self.proofs
+            .get(&step.key)
+            .and_then(|proof| proof.inputs)
+            .is_some_and(|then| then != step.inputs.0 as u32)
     }
 
     /// The output folders that the operation had when it was last recorded.
@@ -142,12 +157,18 @@ impl Records {
     /// Makes sure that nothing on disk vouches for the step any more.
     pub fn revoke(&mut self, reading: &Reading, step: usize) -> Result<()> {
         let blueprint = &reading.blueprint;
-        self.proofs.entry(blueprint.parts[step].key).and_modify(|proof| proof.skip_file = None);
+        self.proofs
+            .entry(blueprint.parts[step].key)
+            .and_modify(|proof| proof.skip_file = None);
         skip_file::remove(&blueprint.project_folder(step), &blueprint.operation(step).log_id)
     }
 
     pub fn stop_guarding(&mut self, services: &mut Services, key: OperationKey) {
-        self.guards.remove(&key).into_iter().flatten().for_each(|guard| services.release_guard(guard));
+        self.guards
+            .remove(&key)
+            .into_iter()
+            .flatten()
+            .for_each(|guard| services.release_guard(guard));
     }
 
     /// Surveys the step's output folders, if it has any, and watches them from then on.
@@ -160,7 +181,9 @@ impl Records {
     }
 
     fn guard_skip_file(&mut self, services: &mut Services, reading: &Reading, step: usize, stamp: Option<FileStamp>) {
-        let guard = services.tracker.guard_files(vec![(skip_file_path(reading, step), stamp)]);
+        let guard = services
+            .tracker
+            .guard_files(vec![(skip_file_path(reading, step), stamp)]);
         self.keep_guard(services, reading.blueprint.parts[step].key, guard);
     }
 
@@ -178,12 +201,19 @@ impl Records {
         survey: &Survey,
         is_kept: bool,
     ) -> Result<()> {
-        let files = reading.files_of(step).filter(|_| is_kept && reading.plan.steps[step].reuse == Reuse::SkipFile);
+        let files = reading
+            .files_of(step)
+            .filter(|_| is_kept && reading.plan.steps[step].reuse == Reuse::SkipFile);
         let written = files.map(|files| {
             let entries: Vec<_> = files.entries().collect();
             let arguments = reading.blueprint.operation(step).command.as_deref().unwrap_or_default();
             let entries = entries.iter().map(|(path, id)| (&**path, id));
-            skip_file::write(&skip_file_path(reading, step), entries, arguments, reading.variables_digest(step))
+            skip_file::write(
+                &skip_file_path(reading, step),
+                entries,
+                arguments,
+                reading.variables_digest(step),
+            )
         });
         let key = reading.blueprint.parts[step].key;
         if services.lock.lease.is_some() && describes_outputs(services.engine.record(key).standing) {
@@ -206,20 +236,36 @@ impl Records {
 
     pub fn advance(&mut self, services: &mut Services) {
         for _ in self.started.len()..INSPECTIONS_PER_TURN {
-            let Some(inspection) = self.unstarted.pop_front() else { break };
+            let Some(inspection) = self.unstarted.pop_front() else {
+                break;
+            };
             self.start(services, inspection);
         }
         if !self.started.is_empty() {
             services.advance_tracker();
         }
         while let Some(&(_, skip_file, guard)) = self.started.front() {
-            let Some(survey) = survey_of(services, guard) else { break };
-            let Some((Inspection { reading, step }, ..)) = self.started.pop_front() else { break };
+            let Some(survey) = survey_of(services, guard) else {
+                break;
+            };
+            let Some((Inspection { reading, step }, ..)) = self.started.pop_front() else {
+                break;
+            };
             let key = reading.blueprint.parts[step].key;
-            let evidence =
-                self.weigh(services.engine.record(key), &reading, step, Proof::new(&reading, step, skip_file, &survey));
+            let evidence = self.weigh(
+                services.engine.record(key),
+                &reading,
+                step,
+                Proof::new(&reading, step, skip_file, &survey),
+            );
             services.tell(Event::Inspected { key, evidence });
-            if self.guards.get(&key).into_iter().flatten().any(|&guard| services.has_tripped(guard)) {
+            if self
+                .guards
+                .get(&key)
+                .into_iter()
+                .flatten()
+                .any(|&guard| services.has_tripped(guard))
+            {
                 services.tell(Event::Disturbed { key });
             }
         }
@@ -230,9 +276,15 @@ impl Records {
         let Inspection { ref reading, step } = inspection;
         let key = reading.blueprint.parts[step].key;
         self.stop_guarding(services, key);
-        let (stamp, standing) = (FileStamp::at(&skip_file_path(reading, step)), services.engine.record(key).standing);
+        let (stamp, standing) = (
+            FileStamp::at(&skip_file_path(reading, step)),
+            services.engine.record(key).standing,
+        );
         if stamp.is_none() && !describes_outputs(standing) {
-            return services.tell(Event::Inspected { key, evidence: Evidence::Void(standing) });
+            return services.tell(Event::Inspected {
+                key,
+                evidence: Evidence::Void(standing),
+            });
         }
         self.guard_skip_file(services, reading, step, stamp);
         let guard = self.guard_outputs(services, reading, step);
@@ -250,18 +302,25 @@ impl Records {
             };
         }
         let is_adoptable = reading.plan.steps[step].reuse == Reuse::SkipFile;
-        let found = is_adoptable.then(|| skip_file::read(&skip_file_path(reading, step))).flatten();
+        let found = is_adoptable
+            .then(|| skip_file::read(&skip_file_path(reading, step)))
+            .flatten();
         match found.filter(|found| Some(found.stamp) == seen.skip_file && reading.is_vouched_for(step, found)) {
             None if record.standing == Standing::NeverBuilt => Evidence::Void(Standing::NeverBuilt),
             None => Evidence::Void(Standing::ChangedByNativeRush),
             Some(_)
-                if known.folders.iter().any(|folder| !reading.blueprint.project_folder(step).join(folder).exists()) =>
+                if known
+                    .folders
+                    .iter()
+                    .any(|folder| !reading.blueprint.project_folder(step).join(folder).exists()) =>
             {
                 Evidence::Void(Standing::OutputsDamaged)
             }
             Some(found) => {
                 self.candidates.insert(key, seen);
-                Evidence::SkipFile { written_ns: found.stamp.modified_ns }
+                Evidence::SkipFile {
+                    written_ns: found.stamp.modified_ns,
+                }
             }
         }
     }
@@ -269,23 +328,46 @@ impl Records {
 
 impl Proof {
     fn new(reading: &Reading, step: usize, skip_file: Option<FileStamp>, survey: &Survey) -> Self {
-        let declared = reading.blueprint.operation(step).settings.output_folders().iter().zip(&survey.present);
-        let folders = declared.filter(|(_, is_present)| **is_present).map(|(folder, _)| folder.clone()).collect();
-        Self { skip_file, outputs: survey.digest, folders, inputs: Some(reading.plan.steps[step].inputs.0 as u32) }
+        let declared = reading
+            .blueprint
+            .operation(step)
+            .settings
+            .output_folders()
+            .iter()
+            .zip(&survey.present);
+        let folders = declared
+            .filter(|(_, is_present)| **is_present)
+            .map(|(folder, _)| folder.clone())
+            .collect();
+        Self {
+            skip_file,
+            outputs: survey.digest,
+            folders,
+            inputs: Some(reading.plan.steps[step].inputs.0 as u32),
+        }
     }
 }
 
 /// `None` while the folders are being walked. With no guard there are no folders.
 pub fn survey_of(services: &Services, guard: Option<GuardId>) -> Option<Survey> {
-    guard.map_or_else(|| Some(Survey::default()), |guard| services.tracker.survey(guard).cloned())
+    guard.map_or_else(
+        || Some(Survey::default()),
+        |guard| services.tracker.survey(guard).cloned(),
+    )
 }
 
 fn skip_file_path(reading: &Reading, step: usize) -> std::path::PathBuf {
-    skip_file::path(&reading.blueprint.project_folder(step), &reading.blueprint.operation(step).log_id)
+    skip_file::path(
+        &reading.blueprint.project_folder(step),
+        &reading.blueprint.operation(step).log_id,
+    )
 }
 
 pub fn describes_outputs(standing: Standing) -> bool {
-    matches!(standing, Standing::Reusable | Standing::Provisional | Standing::Warned | Standing::Revoked)
+    matches!(
+        standing,
+        Standing::Reusable | Standing::Provisional | Standing::Warned | Standing::Revoked
+    )
 }
 
 /// Every record is checked against the disk before it is believed, so losing one costs only time.

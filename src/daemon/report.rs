@@ -26,13 +26,22 @@ const NAMES_SHOWN_MAX: usize = 3;
 
 /// In Rush's order. A section without a sentence shows each operation's output under the given label.
 const SECTIONS: [(OperationStatus, Result<&str, &str>); 8] = [
-    (OperationStatus::Skipped, Ok("These operations were already up to date:")),
+    (
+        OperationStatus::Skipped,
+        Ok("These operations were already up to date:"),
+    ),
     (OperationStatus::NoOp, Ok("These operations did not define any work:")),
-    (OperationStatus::FromCache, Ok("These operations were restored from the build cache:")),
+    (
+        OperationStatus::FromCache,
+        Ok("These operations were restored from the build cache:"),
+    ),
     (OperationStatus::Success, Ok("These operations completed successfully:")),
     (OperationStatus::SuccessWithWarnings, Err("WARNING")),
     (OperationStatus::Aborted, Ok("These operations were aborted:")),
-    (OperationStatus::Blocked, Ok("These operations were blocked by dependencies that failed:")),
+    (
+        OperationStatus::Blocked,
+        Ok("These operations were blocked by dependencies that failed:"),
+    ),
     (OperationStatus::Failure, Err("FAILURE")),
 ];
 
@@ -54,11 +63,19 @@ pub struct Report {
 impl Report {
     pub fn open(clients: &mut Clients, order: Rc<Order>, parallelism: u32) -> Self {
         let (request, visible) = (order.caller.request, &order.reading.blueprint.visible);
-        clients.announce(request, visible.iter().map(|&step| &**order.name(step)), order.build.verbose);
+        clients.announce(
+            request,
+            visible.iter().map(|&step| &**order.name(step)),
+            order.build.verbose,
+        );
         let mut opening = String::new();
         if order.build.verbose {
             let _ = writeln!(opening, "Selected {}:", counted(visible.len(), "operation"));
-            opening.extend(visible.iter().map(|&step| format!("  {}\n", printable(order.name(step)))));
+            opening.extend(
+                visible
+                    .iter()
+                    .map(|&step| format!("  {}\n", printable(order.name(step)))),
+            );
             opening.push('\n');
         }
         if !visible.is_empty() && !order.caller.details.dry_run {
@@ -91,15 +108,31 @@ impl Report {
 
     pub fn flush(&mut self, clients: &mut Clients) {
         if let Some(&first) = self.passed.first() {
-            let operation_ids = self.passed.drain(..).map(|step| self.order.name(step).clone()).collect();
-            clients.report(self.request(), Progress::Passed { status: self.statuses[first], operation_ids });
+            let operation_ids = self
+                .passed
+                .drain(..)
+                .map(|step| self.order.name(step).clone())
+                .collect();
+            clients.report(
+                self.request(),
+                Progress::Passed {
+                    status: self.statuses[first],
+                    operation_ids,
+                },
+            );
         }
     }
 
     pub fn started(&mut self, clients: &mut Clients, step: usize, cause: Option<String>) {
         self.statuses[step] = OperationStatus::Executing;
         self.started_us.insert(step, now_us());
-        self.send(clients, Progress::Started { operation_id: self.order.name(step).clone(), cause });
+        self.send(
+            clients,
+            Progress::Started {
+                operation_id: self.order.name(step).clone(),
+                cause,
+            },
+        );
     }
 
     pub fn await_outcome(&mut self, step: usize, outcome: Rc<OnceCell<Outcome>>) {
@@ -108,7 +141,11 @@ impl Report {
 
     pub fn predicted(&mut self, clients: &mut Clients, step: usize, cause: String) {
         self.predicted_count += 1;
-        let entry = self.order.reading.cache_entry(step).filter(|_| self.order.build.command.incremental);
+        let entry = self
+            .order
+            .reading
+            .cache_entry(step)
+            .filter(|_| self.order.build.command.incremental);
         let prospect = match entry {
             Some((configuration, id)) if cache::contains(&configuration.folder, &id) => Prospect::Restore,
             Some((configuration, _)) if !matches!(configuration.provider, CacheProvider::LocalOnly) => {
@@ -118,7 +155,14 @@ impl Report {
         };
         self.restorable_count += usize::from(prospect == Prospect::Restore);
         self.may_download |= prospect == Prospect::RunOrDownload;
-        self.send(clients, Progress::Predicted { operation_id: self.order.name(step).clone(), cause, prospect });
+        self.send(
+            clients,
+            Progress::Predicted {
+                operation_id: self.order.name(step).clone(),
+                cause,
+                prospect,
+            },
+        );
     }
 
     pub fn settled(&mut self, clients: &mut Clients, step: usize, settled: Status) {
@@ -142,14 +186,16 @@ impl Report {
             {
                 self.flush(clients);
             }
-            self.started_us.extend(self.order.build.timeline.then(|| (step, now_us())));
+            self.started_us
+                .extend(self.order.build.timeline.then(|| (step, now_us())));
             return self.passed.push(step);
         }
         let outcome = self.outcome(step);
         let error_message = match settled {
-            Status::Blocked { by } if self.statuses[by] != OperationStatus::Failure => {
-                Some(format!("\"{}\" had passed, but failed when another build ran it again.", self.order.name(by)))
-            }
+            Status::Blocked { by } if self.statuses[by] != OperationStatus::Failure => Some(format!(
+                "\"{}\" had passed, but failed when another build ran it again.",
+                self.order.name(by)
+            )),
             _ => outcome.and_then(|outcome| outcome.error_message.clone()),
         };
         let finished = Finished {
@@ -158,7 +204,11 @@ impl Report {
             duration_ms: outcome.map_or(0, |outcome| outcome.duration_ms.into()),
             exited_us: outcome.and_then(|outcome| outcome.exited_us),
             error_message,
-            blocked_by: if let Status::Blocked { by } = settled { Some(self.order.name(by).clone()) } else { None },
+            blocked_by: if let Status::Blocked { by } = settled {
+                Some(self.order.name(by).clone())
+            } else {
+                None
+            },
             log_file_path: outcome.and_then(|outcome| outcome.log_path.clone()),
         };
         self.send(clients, Progress::Finished(finished));
@@ -169,7 +219,13 @@ impl Report {
     }
 
     fn steps_with(&self, status: OperationStatus) -> impl Iterator<Item = usize> + Clone {
-        self.order.reading.blueprint.visible.iter().copied().filter(move |&step| self.statuses[step] == status)
+        self.order
+            .reading
+            .blueprint
+            .visible
+            .iter()
+            .copied()
+            .filter(move |&step| self.statuses[step] == status)
     }
 
     fn has(&self, status: OperationStatus) -> bool {
@@ -178,7 +234,9 @@ impl Report {
 
     /// The scripts that have not ended, or not started.
     pub fn unfinished(&self) -> Names {
-        let steps = self.steps_with(OperationStatus::Executing).chain(self.steps_with(OperationStatus::Waiting));
+        let steps = self
+            .steps_with(OperationStatus::Executing)
+            .chain(self.steps_with(OperationStatus::Waiting));
         let scripts = steps.filter(|&step| self.order.reading.blueprint.operation(step).command.is_some());
         Names::first(NAMES_SHOWN_MAX, scripts.map(|step| self.order.name(step)))
     }
@@ -193,7 +251,11 @@ impl Report {
             if self.restorable_count > 0 {
                 let _ = write!(line, ", and {} would be restored", self.restorable_count);
             }
-            line += if self.may_download { ". The remote cache was not asked.\n" } else { ".\n" };
+            line += if self.may_download {
+                ". The remote cache was not asked.\n"
+            } else {
+                ".\n"
+            };
             clients.print(request, Stream::Stdout, line);
             return result;
         }
@@ -207,15 +269,27 @@ impl Report {
             protocol::Outcome::Success | protocol::Outcome::Aborted => None,
         };
         if let Some((color, verdict)) = verdict {
-            clients.print(request, Stream::Stderr, format!("{}\n\n", palette.paint(color, verdict)));
+            clients.print(
+                request,
+                Stream::Stderr,
+                format!("{}\n\n", palette.paint(color, verdict)),
+            );
         }
         let remark = match () {
             () if result.aborted => ": cancelled",
             () if self.outcomes.is_empty() && result.exit_code == 0 => ": nothing to do",
             () => "",
         };
-        let line = format!("rush {} ({}){remark}", printable(&self.order.build.command.name), elapsed(time));
-        let color = if result.exit_code == 0 { Color::Green } else { Color::White };
+        let line = format!(
+            "rush {} ({}){remark}",
+            printable(&self.order.build.command.name),
+            elapsed(time)
+        );
+        let color = if result.exit_code == 0 {
+            Color::Green
+        } else {
+            Color::White
+        };
         clients.print(request, Stream::Stdout, format!("{}\n", palette.paint(color, line)));
         result
     }
@@ -227,9 +301,18 @@ impl Report {
         }
         let (plan, now_us) = (&self.order.reading.plan, now_us());
         remaining_ms(plan, self.parallelism, |step| {
-            let is_open = matches!(self.statuses[step], OperationStatus::Waiting | OperationStatus::Executing);
-            let spent_ms = self.started_us.get(&step).map_or(0, |&start_us| now_us.saturating_sub(start_us) / 1000);
-            is_open.then(|| Outstanding { recorded_ms: engine.record(plan.steps[step].key).duration_ms, spent_ms })
+            let is_open = matches!(
+                self.statuses[step],
+                OperationStatus::Waiting | OperationStatus::Executing
+            );
+            let spent_ms = self
+                .started_us
+                .get(&step)
+                .map_or(0, |&start_us| now_us.saturating_sub(start_us) / 1000);
+            is_open.then(|| Outstanding {
+                recorded_ms: engine.record(plan.steps[step].key).duration_ms,
+                spent_ms,
+            })
         })
     }
 
@@ -238,11 +321,24 @@ impl Report {
         let bar = |&step: &usize| {
             let (start_us, status) = (*self.started_us.get(&step)?, self.statuses[step]);
             let exited_us = self.outcome(step).and_then(|outcome| outcome.exited_us);
-            let end_us = if status == OperationStatus::Executing { now_us() } else { exited_us.unwrap_or(start_us) };
+            let end_us = if status == OperationStatus::Executing {
+                now_us()
+            } else {
+                exited_us.unwrap_or(start_us)
+            };
             let phase = &blueprint.operation(step).phase_name;
-            Some(Bar { name: self.order.name(step), phase, status, span_us: start_us..end_us })
+            Some(Bar {
+                name: self.order.name(step),
+                phase,
+                status,
+                span_us: start_us..end_us,
+            })
         };
-        chart(blueprint.visible.iter().filter_map(bar).collect(), caller.columns, caller.palette)
+        chart(
+            blueprint.visible.iter().filter_map(bar).collect(),
+            caller.columns,
+            caller.palette,
+        )
     }
 
     fn summary(&self) -> String {
@@ -256,8 +352,12 @@ impl Report {
             match sentence {
                 Ok(sentence) => {
                     let _ = writeln!(text, "{sentence}");
-                    let width =
-                        steps.clone().map(|step| self.order.name(step).len()).max().unwrap_or(0).min(u16::MAX.into());
+                    let width = steps
+                        .clone()
+                        .map(|step| self.order.name(step).len())
+                        .max()
+                        .unwrap_or(0)
+                        .min(u16::MAX.into());
                     for step in steps {
                         let name = printable(self.order.name(step));
                         let _ = match self.outcome(step).filter(|outcome| outcome.duration_ms > 0) {
@@ -277,7 +377,11 @@ impl Report {
                 }
             }
         }
-        if text.is_empty() { text } else { format!("\n\n\n{text}\n") }
+        if text.is_empty() {
+            text
+        } else {
+            format!("\n\n\n{text}\n")
+        }
     }
 
     fn result(&self) -> RequestResult {
@@ -285,11 +389,17 @@ impl Report {
         let mut warned = self.steps_with(OperationStatus::SuccessWithWarnings);
         let aborted = self.has(OperationStatus::Aborted);
         let result = if self.has(OperationStatus::Failure) || self.has(OperationStatus::Blocked) {
-            RequestResult { aborted, ..RequestResult::exit(1) }
+            RequestResult {
+                aborted,
+                ..RequestResult::exit(1)
+            }
         } else if aborted {
             RequestResult::aborted()
         } else if warned.any(|step| !blueprint.operation(step).allow_warnings) {
-            RequestResult { outcome: protocol::Outcome::SuccessWithWarning, ..RequestResult::exit(1) }
+            RequestResult {
+                outcome: protocol::Outcome::SuccessWithWarning,
+                ..RequestResult::exit(1)
+            }
         } else {
             RequestResult::exit(0)
         };
@@ -302,6 +412,10 @@ impl Report {
             error_message: self.outcome(step).and_then(|outcome| outcome.error_message.clone()),
         };
         let operation_results = Some(blueprint.visible.iter().map(entry).collect());
-        RequestResult { scheduled: Some(!self.outcomes.is_empty()), operation_results, ..result }
+        RequestResult {
+            scheduled: Some(!self.outcomes.is_empty()),
+            operation_results,
+            ..result
+        }
     }
 }

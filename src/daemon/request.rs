@@ -77,7 +77,12 @@ pub struct Clock {
 
 impl Clock {
     fn new(now: Instant) -> Self {
-        Self { arrived_at: now, started_at: None, stalled_since: None, earlier_stalls: Duration::ZERO }
+        Self {
+            arrived_at: now,
+            started_at: None,
+            stalled_since: None,
+            earlier_stalls: Duration::ZERO,
+        }
     }
 
     pub fn set_stalled(&mut self, is_stalled: bool, now: Instant) {
@@ -120,9 +125,10 @@ impl Request {
             match routing.poll(services, planner, &self.caller) {
                 Poll::Pending => {}
                 Poll::Ready(Err(ending)) => self.end(services, ending),
-                Poll::Ready(Ok(Route { task, class: Some(class) })) if !self.is_submitted => {
-                    self.stage = Stage::Routed(task, class)
-                }
+                Poll::Ready(Ok(Route {
+                    task,
+                    class: Some(class),
+                })) if !self.is_submitted => self.stage = Stage::Routed(task, class),
                 Poll::Ready(Ok(Route { task, .. })) => self.start(services, task),
             }
         }
@@ -138,12 +144,20 @@ impl Request {
     }
 
     pub fn watch(&mut self) -> Option<&mut Watch> {
-        if let Stage::Resting(watch) = &mut self.stage { Some(watch) } else { None }
+        if let Stage::Resting(watch) = &mut self.stage {
+            Some(watch)
+        } else {
+            None
+        }
     }
 
     pub fn begin_pass(&mut self, services: &mut Services) {
         if let Some(parsed) = self.watch().map(|watch| watch.announce_pass(services)) {
-            let class = if parsed.build.command.incremental { Class::SharedBuild } else { Class::Exclusive };
+            let class = if parsed.build.command.incremental {
+                Class::SharedBuild
+            } else {
+                Class::Exclusive
+            };
             (self.stage, self.clock) = (Stage::Routed(Task::Build(parsed), class), Clock::new(services.now));
         }
     }
@@ -159,13 +173,21 @@ impl Request {
     pub fn submit(&mut self, services: &mut Services) {
         if let Stage::Routed(task, class) = std::mem::replace(&mut self.stage, Stage::Answered) {
             let patience = self.caller.patience().filter(|_| !self.is_later_pass());
-            services.tell(Event::Submitted { request: self.caller.request, class, patience });
+            services.tell(Event::Submitted {
+                request: self.caller.request,
+                class,
+                patience,
+            });
             (self.stage, self.is_submitted) = (Stage::Queued(task), true);
         }
     }
 
     pub fn admit(&mut self, services: &mut Services) {
-        services.lock.lease.iter_mut().for_each(|lease| lease.publish_for(&self.caller.environment));
+        services
+            .lock
+            .lease
+            .iter_mut()
+            .for_each(|lease| lease.publish_for(&self.caller.environment));
         match std::mem::replace(&mut self.stage, Stage::Answered) {
             Stage::Queued(task) => self.start(services, task),
             other => self.stage = other,
@@ -177,20 +199,35 @@ impl Request {
         // Our client takes the message for the end of a wait. Others expect it once, also of a watch.
         if !matches!(task, Task::Reroute(_)) && (self.caller.peer.is_extended || !self.is_later_pass()) {
             self.clock.started_at = Some(services.now);
-            services.clients.send(request, |request_id| Message::RequestStarted { request_id });
+            services
+                .clients
+                .send(request, |request_id| Message::RequestStarted { request_id });
         }
         self.stage = match task {
             Task::Reroute(routing) => Stage::Routing(routing),
             Task::Perform(routine, completion) => Stage::Performing(Performance::new(routine, completion)),
             Task::Build(parsed) => {
                 if parsed.build.watch && !self.caller.details.dry_run && self.standing.is_none() {
-                    self.standing = Some(Standing { parsed: parsed.clone(), reading: None, has_rested: false });
+                    self.standing = Some(Standing {
+                        parsed: parsed.clone(),
+                        reading: None,
+                        has_rested: false,
+                    });
                     services.tell(Event::WatchBegan { request });
                 }
-                Stage::Building(Box::new(BuildRequest::new(self.caller.clone(), parsed, self.is_later_pass())))
+                Stage::Building(Box::new(BuildRequest::new(
+                    self.caller.clone(),
+                    parsed,
+                    self.is_later_pass(),
+                )))
             }
             Task::InClient(script) => {
-                if let Some(Script { text, folder, environment }) = script {
+                if let Some(Script {
+                    text,
+                    folder,
+                    environment,
+                }) = script
+                {
                     let folder = folder.to_string_lossy().into_owned();
                     services.clients.send(request, |request_id| Message::RunScript {
                         request_id,
@@ -213,7 +250,11 @@ impl Request {
     }
 
     pub fn build(&mut self) -> Option<&mut BuildRequest> {
-        if let Stage::Building(build) = &mut self.stage { Some(build) } else { None }
+        if let Stage::Building(build) = &mut self.stage {
+            Some(build)
+        } else {
+            None
+        }
     }
 
     pub fn is_script(&self) -> bool {
@@ -247,7 +288,9 @@ impl Request {
                 self.end(services, Ending::from(RequestResult::aborted()));
             }
             Stage::Routed(..) => self.end(services, Ending::from(RequestResult::aborted())),
-            Stage::Queued(_) => services.tell(Event::Cancelled { request: self.caller.request }),
+            Stage::Queued(_) => services.tell(Event::Cancelled {
+                request: self.caller.request,
+            }),
             Stage::Performing(performance) => performance.cancel(services, signal),
             Stage::Building(build) => build.cancel(services, signal),
             Stage::InClient => self.end(services, Ending::from(RequestResult::exit(0))),
@@ -257,7 +300,9 @@ impl Request {
 
     fn stop_watching(&mut self, services: &mut Services) {
         if self.standing.take().is_some() {
-            services.tell(Event::WatchEnded { request: self.caller.request });
+            services.tell(Event::WatchEnded {
+                request: self.caller.request,
+            });
         }
     }
 
@@ -283,7 +328,10 @@ impl Request {
                     patience.as_secs_f64()
                 ))
             },
-            _ => RequestResult { admission_error_code: Some(AdmissionError::Aborted), ..RequestResult::aborted() },
+            _ => RequestResult {
+                admission_error_code: Some(AdmissionError::Aborted),
+                ..RequestResult::aborted()
+            },
         };
         if matches!(self.stage, Stage::Queued(Task::Build(..))) {
             (result.scheduled, result.operation_results) = (Some(false), Some(Vec::new()));
@@ -298,16 +346,24 @@ impl Request {
         }
         self.stage = Stage::Ended(ending);
         if self.is_submitted {
-            services.tell(Event::Finished { request: self.caller.request })
+            services.tell(Event::Finished {
+                request: self.caller.request,
+            })
         } else {
             self.reply(services)
         }
     }
 
     pub fn reply(&mut self, services: &mut Services) {
-        let Stage::Ended(ending) = std::mem::replace(&mut self.stage, Stage::Answered) else { return };
+        let Stage::Ended(ending) = std::mem::replace(&mut self.stage, Stage::Answered) else {
+            return;
+        };
         // What keeps the first pass from being planned is most likely a mistake on the command line.
-        if let Some(standing) = self.standing.as_mut().filter(|it| it.has_rested || it.reading.is_some()) {
+        if let Some(standing) = self
+            .standing
+            .as_mut()
+            .filter(|it| it.has_rested || it.reading.is_some())
+        {
             let (parsed, reading) = (standing.parsed.clone(), standing.reading.take());
             let watch = Watch::after_pass(services, self.caller.clone(), parsed, reading, ending);
             (self.stage, self.is_submitted, self.has_waited) = (Stage::Resting(Box::new(watch)), false, false);
@@ -327,17 +383,30 @@ impl Request {
     fn send(&mut self, services: &mut Services, mut ending: Ending) {
         let (request, is_extended) = (self.caller.request, self.caller.peer.is_extended);
         if let Ending::Result(result) = &mut ending {
-            log::debug!("request {}: {:?} after {:?}", request.0, result.outcome, self.clock.arrived_at.elapsed());
+            log::debug!(
+                "request {}: {:?} after {:?}",
+                request.0,
+                result.outcome,
+                self.clock.arrived_at.elapsed()
+            );
             if let Some(fault) = self.fault.take().filter(|_| result.aborted) {
                 (result.outcome, result.error_message) = (Outcome::Failure, Some(fault.to_string()));
             } else if result.aborted && self.owes_last_line && is_extended {
                 let name = printable(RequestStart::command_name_of(&self.caller.argv));
-                services.clients.print(request, Stream::Stdout, format!("rush {name}: cancelled\n"));
+                services
+                    .clients
+                    .print(request, Stream::Stdout, format!("rush {name}: cancelled\n"));
             }
-            if let Some(times) = self.clock.split(Instant::now()).filter(|_| self.has_waited && is_extended) {
+            if let Some(times) = self
+                .clock
+                .split(Instant::now())
+                .filter(|_| self.has_waited && is_extended)
+            {
                 [result.waited_ms, result.executed_ms] = times.map(|time| Some(time.as_millis() as u64));
             }
         }
-        services.clients.conclude(request, |request_id| ending.into_message(request_id, is_extended));
+        services
+            .clients
+            .conclude(request, |request_id| ending.into_message(request_id, is_extended));
     }
 }

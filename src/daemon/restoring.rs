@@ -14,7 +14,11 @@ const REPLAYED_CHUNKS_PER_TURN: usize = 500;
 
 pub enum Restoring {
     Unpacking(Worker<Restored>),
-    Replaying { chunks: Option<ChunkReader>, duration_ms: u32, excerpt: Excerpt },
+    Replaying {
+        chunks: Option<ChunkReader>,
+        duration_ms: u32,
+        excerpt: Excerpt,
+    },
 }
 
 /// What the run that made the entry was like.
@@ -32,7 +36,10 @@ impl Restoring {
     pub fn poll(&mut self, services: &mut Services, output: &mut RunOutput) -> Poll<Result<Option<Original>>> {
         match self {
             Self::Unpacking(worker) => match ready!(worker.poll(services))? {
-                Restored::Hit { non_cached_duration_ms, chunk_log } => {
+                Restored::Hit {
+                    non_cached_duration_ms,
+                    chunk_log,
+                } => {
                     *self = Self::Replaying {
                         chunks: chunk_log.and_then(|path| ChunkReader::open(&path).ok()),
                         duration_ms: non_cached_duration_ms.unwrap_or_default() as u32,
@@ -43,24 +50,42 @@ impl Restoring {
                 Restored::Miss => Poll::Ready(Ok(None)),
                 Restored::Bad(error) => Poll::Ready(Err(error)),
             },
-            Self::Replaying { chunks, duration_ms, excerpt } => {
+            Self::Replaying {
+                chunks,
+                duration_ms,
+                excerpt,
+            } => {
                 let mut count = 0;
                 for chunk in chunks.iter_mut().flatten().take(REPLAYED_CHUNKS_PER_TURN) {
-                    let stream = if chunk.is_stderr { Stream::Stderr } else { Stream::Stdout };
+                    let stream = if chunk.is_stderr {
+                        Stream::Stderr
+                    } else {
+                        Stream::Stdout
+                    };
                     output.write(&mut services.clients, stream, chunk.text.as_bytes());
-                    chunk.text.split_inclusive('\n').for_each(|line| excerpt.add(chunk.is_stderr, false, line));
+                    chunk
+                        .text
+                        .split_inclusive('\n')
+                        .for_each(|line| excerpt.add(chunk.is_stderr, false, line));
                     count += 1;
                 }
                 if count == REPLAYED_CHUNKS_PER_TURN {
                     services.wants_another_turn = true;
                     return Poll::Pending;
                 }
-                Poll::Ready(Ok(Some(Original { duration_ms: *duration_ms, excerpt: std::mem::take(excerpt).render() })))
+                Poll::Ready(Ok(Some(Original {
+                    duration_ms: *duration_ms,
+                    excerpt: std::mem::take(excerpt).render(),
+                })))
             }
         }
     }
 
     pub fn child(&self) -> Option<ChildId> {
-        if let Self::Unpacking(worker) = self { Some(worker.child) } else { None }
+        if let Self::Unpacking(worker) = self {
+            Some(worker.child)
+        } else {
+            None
+        }
     }
 }

@@ -53,8 +53,9 @@ impl Routing {
         start: RequestStart,
     ) -> Result<(Caller, Self), Ending> {
         let details = start.client.unwrap_or_default();
-        let cwd =
-            Path::new(&start.cwd).canonicalize().context(|| format!("The folder {} cannot be used", start.cwd))?;
+        let cwd = Path::new(&start.cwd)
+            .canonicalize()
+            .context(|| format!("The folder {} cannot be used", start.cwd))?;
         if !cwd.starts_with(&services.root) {
             return Err(error!("{} is outside the workspace {}", cwd.display(), services.root.display()).into());
         }
@@ -70,13 +71,22 @@ impl Routing {
             cwd,
             environment,
             umask: peer.umask,
-            palette: Palette { has_color: start.terminal.supports_color },
+            palette: Palette {
+                has_color: start.terminal.supports_color,
+            },
             columns: start.terminal.columns,
             admission: start.admission,
             fails_early: start.return_early_on_failure,
             details,
         };
-        Ok((caller, Self { kind: start.invocation_kind, node: NodeQuestion::default(), is_admitted: false }))
+        Ok((
+            caller,
+            Self {
+                kind: start.invocation_kind,
+                node: NodeQuestion::default(),
+                is_admitted: false,
+            },
+        ))
     }
 
     pub fn poll(
@@ -86,7 +96,10 @@ impl Routing {
         caller: &Caller,
     ) -> Poll<Result<Route, Ending>> {
         if caller.details.runs_native_rush {
-            return Poll::Ready(Ok(Route { task: Task::InClient(None), class: Some(Class::Native) }));
+            return Poll::Ready(Ok(Route {
+                task: Task::InClient(None),
+                class: Some(Class::Native),
+            }));
         }
         let repository = repository(services, planner)?;
         let mut warning = None;
@@ -136,29 +149,46 @@ impl Routing {
                 }
                 let script = command.script(&repository, &caller.environment, &caller.cwd)?;
                 let task = match caller.details.runs_scripts {
-                    _ if command.takes_lock && !self.is_admitted => {
-                        Task::Reroute(Self { kind: self.kind, node: std::mem::take(&mut self.node), is_admitted: true })
-                    }
+                    _ if command.takes_lock && !self.is_admitted => Task::Reroute(Self {
+                        kind: self.kind,
+                        node: std::mem::take(&mut self.node),
+                        is_admitted: true,
+                    }),
                     true => Task::InClient(Some(script)),
                     false => Task::Perform(Routine::global(script), script_completion(Some(&repository))),
                 };
-                Ok(Route { task, class: command.takes_lock.then_some(Class::Exclusive) })
+                Ok(Route {
+                    task,
+                    class: command.takes_lock.then_some(Class::Exclusive),
+                })
             }
             Invocation::Build(_) if self.is_admitted => {
                 Err(error!("The command was redefined while it waited. Run it again.").into())
             }
             // It must neither wait for the slots and operations of others, nor hold them up.
-            Invocation::Build(build) if !build.command.takes_lock && !services.is_private => {
-                Err(Ending::Elsewhere(Fallback::Alone, "the command is safe beside others, and takes no lock".into()))
-            }
+            Invocation::Build(build) if !build.command.takes_lock && !services.is_private => Err(Ending::Elsewhere(
+                Fallback::Alone,
+                "the command is safe beside others, and takes no lock".into(),
+            )),
             Invocation::Build(build) => {
                 services.lock.is_waived = !build.command.takes_lock;
-                let class = if build.command.incremental { Class::SharedBuild } else { Class::Exclusive };
+                let class = if build.command.incremental {
+                    Class::SharedBuild
+                } else {
+                    Class::Exclusive
+                };
                 // A dry run only reads, but it takes admission to move the records to another temp folder.
                 let starts_at_once = caller.details.dry_run
                     && temp_folder(&services.root, &caller.environment) == services.lock.temp_folder;
-                let task = Task::Build(ParsedBuild { repository, commands, build });
-                Ok(Route { task, class: (!starts_at_once).then_some(class) })
+                let task = Task::Build(ParsedBuild {
+                    repository,
+                    commands,
+                    build,
+                });
+                Ok(Route {
+                    task,
+                    class: (!starts_at_once).then_some(class),
+                })
             }
         })
     }
@@ -180,12 +210,18 @@ fn route_rushx(repository: Option<&Repository>, caller: &Caller) -> Result<Route
     let mut run = Rushx::parse(&caller.argv).resolve(repository, &caller.cwd, &caller.environment)?;
     match run.hand_over.take() {
         Some(reason) => Err(Ending::hand_over(reason, false)),
-        None => Ok(Route { task: Task::Perform(Routine::rushx(run), script_completion(repository)), class: None }),
+        None => Ok(Route {
+            task: Task::Perform(Routine::rushx(run), script_completion(repository)),
+            class: None,
+        }),
     }
 }
 
 fn script_completion(repository: Option<&Repository>) -> Completion {
-    match repository.map(|repository| repository.settings.background_processes).unwrap_or_default() {
+    match repository
+        .map(|repository| repository.settings.background_processes)
+        .unwrap_or_default()
+    {
         BackgroundProcesses::Kill => Completion::OnExit,
         BackgroundProcesses::Keep => Completion::OnExitKeepingGroup,
     }

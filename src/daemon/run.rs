@@ -92,7 +92,15 @@ impl Run {
             id,
             step,
             stage: Stage::Closed,
-            sourcing: Sourcing::new(services, id, order.clone(), step, outpost, may_restore, verifier.do_inputs_hold()),
+            sourcing: Sourcing::new(
+                services,
+                id,
+                order.clone(),
+                step,
+                outpost,
+                may_restore,
+                verifier.do_inputs_hold(),
+            ),
             verifier,
             output: RunOutput::new(order.name(step).clone(), &services.lock.temp_folder),
             started_at: Instant::now(),
@@ -142,18 +150,39 @@ impl Run {
         let (blueprint, operation) = (&reading.blueprint, reading.blueprint.operation(step));
         let mut script = self.order.prepare_script(step)?;
         let mut kind = " (initial)";
-        if let Some(text) = operation.incremental_command.clone().filter(|_| services.engine.is_incremental(self.id)) {
+        if let Some(text) = operation
+            .incremental_command
+            .clone()
+            .filter(|_| services.engine.is_incremental(self.id))
+        {
             (script.text, kind) = (text, " (incremental)");
         }
-        let log = self.output.log.insert(OperationLog::create(&script.folder, &operation.log_base)?);
+        let log = self
+            .output
+            .log
+            .insert(OperationLog::create(&script.folder, &operation.log_base)?);
         self.draft.log_path = Some(log.path().to_string_lossy().into_owned());
         let version = blueprint.repository.rush_version(&caller.environment);
-        let kind = if (version.major(), version.minor()) < (5, 178) { "" } else { kind };
-        let lines =
-            operation.ignored_parameters_line.iter().cloned().chain([format!("Invoking{kind}: {}", script.text)]);
-        lines.for_each(|line| self.output.write(&mut services.clients, Stream::Stdout, (line + "\n").as_bytes()));
+        let kind = if (version.major(), version.minor()) < (5, 178) {
+            ""
+        } else {
+            kind
+        };
+        let lines = operation
+            .ignored_parameters_line
+            .iter()
+            .cloned()
+            .chain([format!("Invoking{kind}: {}", script.text)]);
+        lines.for_each(|line| {
+            self.output
+                .write(&mut services.clients, Stream::Stdout, (line + "\n").as_bytes())
+        });
         self.flush_at = Some(services.now + LOG_FLUSH_DELAY);
-        let spawn = Spawn { command: script.command()?, input: Input::None, completion: Completion::OnClose };
+        let spawn = Spawn {
+            command: script.command()?,
+            input: Input::None,
+            completion: Completion::OnClose,
+        };
         services.spawn(Owner::Run(self.id), spawn).map(Stage::Executing)
     }
 
@@ -191,7 +220,15 @@ impl Run {
                 None => self.end(services, Status::Failure, None),
             });
         }
-        Ok(self.verify(services, records, if wrote_stderr { Status::SuccessWithWarnings } else { Status::Success }))
+        Ok(self.verify(
+            services,
+            records,
+            if wrote_stderr {
+                Status::SuccessWithWarnings
+            } else {
+                Status::Success
+            },
+        ))
     }
 
     fn verify(&mut self, services: &mut Services, records: &mut Records, status: Status) -> Stage {
@@ -265,7 +302,9 @@ impl Run {
                 (self.draft.duration_ms, self.draft.excerpt) = (duration_ms, excerpt);
                 return Ok(self.adopt(services, records, status));
             }
-            Err(error) => self.output.notify(&mut services.clients, &format!("{error}; running the script")),
+            Err(error) => self
+                .output
+                .notify(&mut services.clients, &format!("{error}; running the script")),
             Ok(None) => {}
         }
         self.execute(services)
@@ -276,19 +315,28 @@ impl Run {
         if status != Status::Failure {
             return self.verify(services, records, status);
         }
-        let message = self.draft.error_message.insert("It has failed on a runner of the cobuild".to_owned());
+        let message = self
+            .draft
+            .error_message
+            .insert("It has failed on a runner of the cobuild".to_owned());
         self.draft.excerpt += &format!("{message}\n");
         self.end(services, status, None)
     }
 
     fn after_verifying(&mut self, services: &mut Services, mut status: Status, survey: Survey) -> Stage {
-        self.verifier.notices(services).iter().for_each(|notice| self.output.notify(&mut services.clients, notice));
-        if let Some(link) =
-            survey.first_symlink.as_ref().filter(|_| status == Status::Success && self.order.may_save(self.step))
+        self.verifier
+            .notices(services)
+            .iter()
+            .for_each(|notice| self.output.notify(&mut services.clients, notice));
+        if let Some(link) = survey
+            .first_symlink
+            .as_ref()
+            .filter(|_| status == Status::Success && self.order.may_save(self.step))
         {
             self.draft.excerpt =
                 format!("The output {link:?} is a symbolic link, which the build cache cannot hold.\n");
-            self.output.write(&mut services.clients, Stream::Stderr, self.draft.excerpt.as_bytes());
+            self.output
+                .write(&mut services.clients, Stream::Stderr, self.draft.excerpt.as_bytes());
             status = Status::SuccessWithWarnings;
         }
         self.end(services, status, Some(survey))
@@ -301,7 +349,10 @@ impl Run {
             status,
             inputs_held: self.verifier.do_inputs_hold(),
             is_reusable: status != Status::SuccessWithWarnings || self.order.reuses_warnings(self.step),
-            finished_ns: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64,
+            finished_ns: SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_nanos() as i64,
             duration_ms: self.draft.duration_ms,
         };
         self.draft.exited_us.get_or_insert_with(now_us);
@@ -315,7 +366,10 @@ impl Run {
     pub fn keep(&mut self, services: &mut Services, records: &mut Records, keep: Keep) {
         services.use_umask(self.order.caller.umask);
         self.stage = match std::mem::replace(&mut self.stage, Stage::Closed) {
-            Stage::Ended { status, survey: Some(survey) } => {
+            Stage::Ended {
+                status,
+                survey: Some(survey),
+            } => {
                 let noted = records.note_run(services, &self.order.reading, self.step, &survey, keep != Keep::Nothing);
                 match self.storing(services, status, &survey, keep) {
                     Some(storing) => Stage::Storing(storing),
@@ -340,7 +394,13 @@ impl Run {
             None => return None,
         };
         let (duration_ms, outputs) = (self.draft.duration_ms, survey.digest);
-        let draft = id.map(|id| Draft { order: order.clone(), step, id, duration_ms, outputs });
+        let draft = id.map(|id| Draft {
+            order: order.clone(),
+            step,
+            id,
+            duration_ms,
+            outputs,
+        });
         services.wants_another_turn |= draft.is_none();
         Some(Storing::new(draft, publication, self.sourcing.outpost.clone()))
     }
@@ -369,7 +429,11 @@ impl Run {
             Stage::Restoring(restoring, _) => restoring.child(),
             &Stage::Executing(child) => Some(child),
             Stage::Verifying(..) => {
-                let grace = if self.give_up_at.is_some() { Duration::ZERO } else { GRACE_PERIOD };
+                let grace = if self.give_up_at.is_some() {
+                    Duration::ZERO
+                } else {
+                    GRACE_PERIOD
+                };
                 return self.give_up_at = Some(services.now + grace);
             }
             _ => None,
@@ -389,7 +453,13 @@ impl Run {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let sourcing = self.sourcing.deadline().filter(|_| matches!(self.stage, Stage::Sourcing));
-        [self.flush_at, self.held_open_notice_at, self.give_up_at, sourcing].into_iter().flatten().min()
+        let sourcing = self
+            .sourcing
+            .deadline()
+            .filter(|_| matches!(self.stage, Stage::Sourcing));
+        [self.flush_at, self.held_open_notice_at, self.give_up_at, sourcing]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }

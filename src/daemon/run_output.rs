@@ -23,7 +23,13 @@ pub struct RunOutput {
 impl RunOutput {
     pub fn new(name: Rc<str>, spill_folder: &Path) -> Self {
         let transcript = Ok(Backlog::new(spill_folder.into()));
-        Self { name, subscribers: Vec::new(), log: None, transcript, text: Default::default() }
+        Self {
+            name,
+            subscribers: Vec::new(),
+            log: None,
+            transcript,
+            text: Default::default(),
+        }
     }
 
     pub fn subscribe(&mut self, clients: &mut Clients, request: RequestId) {
@@ -35,7 +41,9 @@ impl RunOutput {
     }
 
     pub fn write(&mut self, clients: &mut Clients, stream: Stream, bytes: &[u8]) {
-        self.log.iter_mut().for_each(|log| log.write(stream == Stream::Stderr, bytes));
+        self.log
+            .iter_mut()
+            .for_each(|log| log.write(stream == Stream::Stderr, bytes));
         let mut text = String::with_capacity(bytes.len());
         self.text[stream as usize].push(bytes, &mut text);
         self.publish(clients, stream, &text);
@@ -45,8 +53,15 @@ impl RunOutput {
         if text.is_empty() {
             return;
         }
-        let frame = Frame::Log { stream, id: &self.name, bytes: text.as_bytes() }.encode();
-        self.subscribers.iter().for_each(|&request| clients.forward(request, frame.clone()));
+        let frame = Frame::Log {
+            stream,
+            id: &self.name,
+            bytes: text.as_bytes(),
+        }
+        .encode();
+        self.subscribers
+            .iter()
+            .for_each(|&request| clients.forward(request, frame.clone()));
         if let Ok(Err(cause)) = self.transcript.as_mut().map(|transcript| transcript.push(frame)) {
             self.transcript = Err(error!("the earlier output of {} could not be kept: {cause}", self.name));
         }
@@ -55,7 +70,9 @@ impl RunOutput {
     /// Tells the subscribers something about the run, outside its block and its logs.
     pub fn notify(&self, clients: &mut Clients, notice: &str) {
         log::info!("{notice}");
-        self.subscribers.iter().for_each(|&request| clients.notify(request, notice));
+        self.subscribers
+            .iter()
+            .for_each(|&request| clients.notify(request, notice));
     }
 
     /// `None` if no script ran.

@@ -121,16 +121,29 @@ impl Services {
         let child = self.reactor.children.spawn(spawn);
         let pid = child.as_ref().ok().and_then(|&child| self.reactor.children.pid(child));
         lease.iter_mut().for_each(|lease| lease.note_group(pid));
-        let (child, pid) = (child.context(|| format!("cannot start {}", program.display()))?, pid.unwrap_or_default());
+        let (child, pid) = (
+            child.context(|| format!("cannot start {}", program.display()))?,
+            pid.unwrap_or_default(),
+        );
         let lifeline =
             Lifeline::to_group(pid).inspect_err(|error| log::warn!("pid {pid} may outlive a crash: {error}"));
-        self.owners.insert(child, Owned { owner, pid, lifeline: lifeline.ok() });
+        self.owners.insert(
+            child,
+            Owned {
+                owner,
+                pid,
+                lifeline: lifeline.ok(),
+            },
+        );
         Ok(child)
     }
 
     /// The owner of the child that leads process group `group`.
     pub fn owner_of_group(&self, group: u32) -> Option<Owner> {
-        self.owners.values().find(|owned| owned.pid == group).map(|owned| owned.owner)
+        self.owners
+            .values()
+            .find(|owned| owned.pid == group)
+            .map(|owned| owned.owner)
     }
 
     /// Handles the event of an errand or of the tracker's git, and otherwise says whose it is.
@@ -140,7 +153,11 @@ impl Services {
             return None;
         };
         if let ChildEvent::Completed { child, .. } = event {
-            self.owners.remove(child).and_then(|owned| owned.lifeline).into_iter().for_each(Lifeline::release);
+            self.owners
+                .remove(child)
+                .and_then(|owned| owned.lifeline)
+                .into_iter()
+                .for_each(Lifeline::release);
             self.lock.lease.iter_mut().for_each(|lease| lease.forget_group(pid));
         }
         match (self.errands.get_mut(&event.child()), event) {
@@ -156,18 +173,30 @@ impl Services {
 
     /// Starts a child whose output matters only as a whole.
     pub fn start_errand(&mut self, command: Command, input: Input) -> Result<ChildId> {
-        let child = self.spawn(Owner::Errand, Spawn { command, input, completion: Completion::OnClose })?;
+        let child = self.spawn(
+            Owner::Errand,
+            Spawn {
+                command,
+                input,
+                completion: Completion::OnClose,
+            },
+        )?;
         self.errands.insert(child, Errand::default());
         Ok(child)
     }
 
     /// The errand's stdout. It can be taken once.
     pub fn errand_output(&mut self, child: ChildId) -> Poll<Result<Vec<u8>>> {
-        let Some(exit) = self.errands.get(&child).and_then(|errand| errand.exit) else { return Poll::Pending };
+        let Some(exit) = self.errands.get(&child).and_then(|errand| errand.exit) else {
+            return Poll::Pending;
+        };
         let mut output = self.errands.remove(&child).unwrap_or_default().output;
         let mut finish = || match exit.is_success() {
             true => Ok(std::mem::take(&mut output[Stream::Stdout as usize])),
-            false => bail!("{exit}. {}", String::from_utf8_lossy(&output[Stream::Stderr as usize]).trim()),
+            false => bail!(
+                "{exit}. {}",
+                String::from_utf8_lossy(&output[Stream::Stderr as usize]).trim()
+            ),
         };
         Poll::Ready(finish())
     }
@@ -175,7 +204,11 @@ impl Services {
     /// The next whole line of an errand that is still being spoken to.
     pub fn errand_line(&mut self, child: ChildId) -> Option<Vec<u8>> {
         let output = &mut self.errands.get_mut(&child)?.output[Stream::Stdout as usize];
-        Some(output.drain(..=output.iter().position(|&byte| byte == b'\n')?).collect())
+        Some(
+            output
+                .drain(..=output.iter().position(|&byte| byte == b'\n')?)
+                .collect(),
+        )
     }
 
     pub fn abandon_errand(&mut self, child: ChildId) {

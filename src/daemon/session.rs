@@ -103,7 +103,9 @@ impl Session {
     }
 
     pub fn is_extended(&self) -> bool {
-        self.subscription.as_ref().is_some_and(|subscription| subscription.extensions.iter().any(|it| it == EXTENSION))
+        self.subscription
+            .as_ref()
+            .is_some_and(|subscription| subscription.extensions.iter().any(|it| it == EXTENSION))
     }
 
     pub fn interpret(&mut self, id: ConnectionId, frame: Frame<'_>, request_count: &mut u64) -> Result<Meaning, Fault> {
@@ -111,7 +113,10 @@ impl Session {
             Frame::Control(json) => Message::decode(json)?,
             Frame::Stdin { id, bytes } => {
                 self.check_input_is_open(id)?;
-                return self.about(id, |request| Demand::Input { request, bytes: bytes.into() });
+                return self.about(id, |request| Demand::Input {
+                    request,
+                    bytes: bytes.into(),
+                });
             }
             Frame::Log { .. } | Frame::Event(_) => return Err(Fault::control("only the daemon sends this frame type")),
         };
@@ -119,7 +124,10 @@ impl Session {
             Message::Hello { protocol_version } if self.stage != Stage::Open => {
                 if protocol_version.major != PROTOCOL_VERSION.major {
                     let message = format!("this daemon speaks protocol 0.14, not {}.x", protocol_version.major);
-                    return Err(Fault { code: "protocolVersionMismatch", message });
+                    return Err(Fault {
+                        code: "protocolVersionMismatch",
+                        message,
+                    });
                 }
                 (self.stage, self.minor) = (Stage::Open, protocol_version.minor);
                 let (session_id, extensions) = (self.plain.session_id().to_owned(), vec![EXTENSION.to_owned()]);
@@ -136,7 +144,9 @@ impl Session {
             }
             Message::RequestStart(start) => return self.start(start, request_count),
             Message::RequestCancel { request_id, signal } => {
-                let named = signal.and_then(|name| name.parse().ok()).filter(|signal| STOP_SIGNALS.contains(signal));
+                let named = signal
+                    .and_then(|name| name.parse().ok())
+                    .filter(|signal| STOP_SIGNALS.contains(signal));
                 return self.about(&request_id, |request| Demand::Cancel {
                     request,
                     signal: named.unwrap_or(Signal::SIGTERM),
@@ -177,25 +187,38 @@ impl Session {
 
     fn start(&mut self, mut start: Box<RequestStart>, request_count: &mut u64) -> Result<Meaning, Fault> {
         let Some(subscription) = self.subscription.as_ref().filter(|it| it.supports_request_lifecycle) else {
-            return Err(Fault::control("a request needs a subscription with supportsRequestLifecycle"));
+            return Err(Fault::control(
+                "a request needs a subscription with supportsRequestLifecycle",
+            ));
         };
         let id = &start.request_id;
         if id.is_empty() || id.len() > u16::MAX.into() || id.trim() != id {
-            return Err(Fault::control("the request id is empty, too long, or has white space at an end"));
+            return Err(Fault::control(
+                "the request id is empty, too long, or has white space at an end",
+            ));
         }
         if self.used_ids.len() == REQUESTS_PER_CONNECTION_MAX || !self.used_ids.insert(id.clone()) {
             let limit = REQUESTS_PER_CONNECTION_MAX;
-            return Err(Fault::control(format!("a connection takes {limit} requests, each with an id of its own")));
+            return Err(Fault::control(format!(
+                "a connection takes {limit} requests, each with an id of its own"
+            )));
         }
         if self.request.is_some() {
-            return Ok(Meaning::Reply(Message::invalid_request(id.clone(), "a connection runs one request at a time")));
+            return Ok(Meaning::Reply(Message::invalid_request(
+                id.clone(),
+                "a connection runs one request at a time",
+            )));
         }
         *request_count += 1;
         let request = RequestId(*request_count);
         (self.request, self.has_input_ended) = (Some((request, id.clone())), false);
         let sends_input = start.terminal.accepts_stdin && subscription.supports_input_lifecycle;
-        let peer =
-            Peer { pid: self.pid, is_extended: self.is_extended(), sends_input, umask: Mode::S_IWGRP | Mode::S_IWOTH };
+        let peer = Peer {
+            pid: self.pid,
+            is_extended: self.is_extended(),
+            sends_input,
+            umask: Mode::S_IWGRP | Mode::S_IWOTH,
+        };
         if !peer.is_extended {
             plain::adapt(&mut start);
         }

@@ -83,7 +83,10 @@ impl Sourcing {
         let share = |outpost: &Rc<RefCell<Outpost>>| outpost.borrow().cobuild.as_ref()?.share(&order, step);
         let mut sourcing = Self {
             share: outpost.as_ref().filter(|_| do_inputs_hold).and_then(share),
-            untried_id: may_restore.then(|| order.reading.cache_entry(step)).flatten().map(|(_, id)| id),
+            untried_id: may_restore
+                .then(|| order.reading.cache_entry(step))
+                .flatten()
+                .map(|(_, id)| id),
             stage: Stage::Found(Source::Script),
             slot: Slot::Held,
             has_claimed: false,
@@ -93,7 +96,9 @@ impl Sourcing {
             step,
             outpost,
         };
-        sourcing.stage = sourcing.ask(services, Query::Look).map_or_else(|| sourcing.try_own_entry(), Stage::Looking);
+        sourcing.stage = sourcing
+            .ask(services, Query::Look)
+            .map_or_else(|| sourcing.try_own_entry(), Stage::Looking);
         sourcing
     }
 
@@ -106,17 +111,23 @@ impl Sourcing {
                 }
                 Stage::Downloading { transfer, id, status } => match transfer.poll() {
                     Poll::Pending => return self.wait(services, "the remote cache".to_owned()),
-                    Poll::Ready(true) => Stage::Found(Source::Entry { id: id.clone(), status: *status }),
+                    Poll::Ready(true) => Stage::Found(Source::Entry {
+                        id: id.clone(),
+                        status: *status,
+                    }),
                     Poll::Ready(false) => self.after_miss(*status),
                 },
                 Stage::AboutToClaim => {
                     ready!(self.poll_slot(services));
-                    self.ask(services, Query::Claim).map_or(Stage::Found(Source::Script), Stage::Looking)
+                    self.ask(services, Query::Claim)
+                        .map_or(Stage::Found(Source::Script), Stage::Looking)
                 }
                 Stage::Held { holder, look_again_at } if services.now < *look_again_at => {
                     return self.wait(services, format!("the runner {holder}"));
                 }
-                Stage::Held { .. } => self.ask(services, Query::Look).map_or(Stage::AboutToClaim, Stage::Looking),
+                Stage::Held { .. } => self
+                    .ask(services, Query::Look)
+                    .map_or(Stage::AboutToClaim, Stage::Looking),
                 Stage::Found(source) => {
                     let source = source.clone();
                     return self.poll_slot(services).map(|()| Ok(source));
@@ -127,7 +138,14 @@ impl Sourcing {
 
     fn ask(&self, services: &mut Services, query: Query) -> Option<Promise<Result<Answer>>> {
         let share = self.share.as_ref()?;
-        Some(self.outpost.as_ref()?.borrow_mut().cobuild.as_mut()?.ask(services, share, query))
+        Some(
+            self.outpost
+                .as_ref()?
+                .borrow_mut()
+                .cobuild
+                .as_mut()?
+                .ask(services, share, query),
+        )
     }
 
     fn follow(&mut self, services: &Services, answer: Answer) -> Stage {
@@ -139,9 +157,10 @@ impl Sourcing {
                 }
                 _ => Stage::Found(Source::Script),
             },
-            Answer::HeldBy(holder) if self.untried_id.is_none() && self.may_claim() => {
-                Stage::Held { holder, look_again_at: services.now + LOOK_AGAIN_DELAY }
-            }
+            Answer::HeldBy(holder) if self.untried_id.is_none() && self.may_claim() => Stage::Held {
+                holder,
+                look_again_at: services.now + LOOK_AGAIN_DELAY,
+            },
             Answer::HeldBy(_) | Answer::Vacant => self.try_own_entry(),
             Answer::Done => {
                 self.has_claimed = true;
@@ -158,25 +177,42 @@ impl Sourcing {
     }
 
     fn fetch(&self, id: String, status: Status) -> Stage {
-        if self.order.cache().is_some_and(|configuration| cache::contains(&configuration.folder, &id)) {
+        if self
+            .order
+            .cache()
+            .is_some_and(|configuration| cache::contains(&configuration.folder, &id))
+        {
             return Stage::Found(Source::Entry { id, status });
         }
         let transfer = self.outpost.as_ref().and_then(|outpost| match status {
             Status::FromCache => outpost.borrow_mut().look_up(&id),
             // An earlier miss says nothing about an entry that has been published since.
-            _ => outpost.borrow_mut().downloads.as_mut().map(|downloads| downloads.add(id.clone())),
+            _ => outpost
+                .borrow_mut()
+                .downloads
+                .as_mut()
+                .map(|downloads| downloads.add(id.clone())),
         });
-        transfer.map_or_else(|| self.after_miss(status), |transfer| Stage::Downloading { transfer, id, status })
+        transfer.map_or_else(
+            || self.after_miss(status),
+            |transfer| Stage::Downloading { transfer, id, status },
+        )
     }
 
     /// Without the entry of a completed operation, waiting for its lock would gain nothing.
     fn after_miss(&self, status: Status) -> Stage {
-        if status == Status::FromCache && self.may_claim() { Stage::AboutToClaim } else { Stage::Found(Source::Script) }
+        if status == Status::FromCache && self.may_claim() {
+            Stage::AboutToClaim
+        } else {
+            Stage::Found(Source::Script)
+        }
     }
 
     /// Others must not wait for a runner that could not give them the result.
     fn may_claim(&self) -> bool {
-        let Some((share, outpost)) = self.share.as_ref().zip(self.outpost.as_ref()) else { return false };
+        let Some((share, outpost)) = self.share.as_ref().zip(self.outpost.as_ref()) else {
+            return false;
+        };
         self.order.may_write(self.step) && (!share.has_entry || outpost.borrow().can_share_entries())
     }
 
@@ -187,7 +223,10 @@ impl Sourcing {
         }
         self.wait_notice_at.take_if(|time| *time <= services.now);
         if self.wait_notice_at.is_none()
-            && self.outpost.as_ref().is_some_and(|outpost| outpost.borrow_mut().announced_waits.insert(whom.clone()))
+            && self
+                .outpost
+                .as_ref()
+                .is_some_and(|outpost| outpost.borrow_mut().announced_waits.insert(whom.clone()))
         {
             let notice = format!("{} waits for {whom}", self.order.name(self.step));
             services.clients.notify(self.order.caller.request, &notice);
@@ -200,7 +239,11 @@ impl Sourcing {
             self.slot = Slot::Wanted;
             services.tell(Event::RunWantsSlot { run: self.run });
         }
-        if self.slot == Slot::Held { Poll::Ready(()) } else { Poll::Pending }
+        if self.slot == Slot::Held {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
     }
 
     pub fn resume(&mut self) {
@@ -216,7 +259,10 @@ impl Sourcing {
     pub fn publication(&self, status: Status) -> Option<(Share, Completed)> {
         let (share, outpost) = (self.claimed()?, self.outpost.as_ref()?.borrow());
         let allows_warnings = self.order.reading.blueprint.operation(self.step).allow_warnings;
-        Some((share.clone(), outpost.cobuild.as_ref()?.completed(share, status, allows_warnings)?))
+        Some((
+            share.clone(),
+            outpost.cobuild.as_ref()?.completed(share, status, allows_warnings)?,
+        ))
     }
 
     /// Ends the renewal of the lock, also of one whose claim is still unanswered.

@@ -49,7 +49,11 @@ pub struct View<'a> {
 impl View<'_> {
     /// The operations that run or still will, each once however many builds want it.
     pub fn unfinished(&self) -> BTreeSet<OperationKey> {
-        self.services.engine.running().chain(self.services.engine.queued()).collect()
+        self.services
+            .engine
+            .running()
+            .chain(self.services.engine.queued())
+            .collect()
     }
 }
 
@@ -113,7 +117,14 @@ impl StatusBoard {
         }))
     }
 
-    fn workspace(&self, View { services, requests, keys }: &View<'_>) -> WorkspaceStatus {
+    fn workspace(
+        &self,
+        View {
+            services,
+            requests,
+            keys,
+        }: &View<'_>,
+    ) -> WorkspaceStatus {
         WorkspaceStatus {
             state: match self.state {
                 WorkspaceState::Executing => Phase::Executing,
@@ -125,7 +136,10 @@ impl StatusBoard {
             draining_ms: 0,
             lock: services.lock.status(),
             running: Names::first(NAMES_MAX, services.engine.running().map(|key| keys.name(key))),
-            queued: Names::first(NAMES_MAX, services.engine.queued().into_iter().map(|key| keys.name(key))),
+            queued: Names::first(
+                NAMES_MAX,
+                services.engine.queued().into_iter().map(|key| keys.name(key)),
+            ),
             waiting_requests: services.engine.waiting().len(),
             scripts: requests.values().filter(|request| request.is_script()).count(),
             resting_watches: requests.values().filter(|request| request.is_resting()).count(),
@@ -142,9 +156,15 @@ impl StatusBoard {
     pub fn update(&mut self, view: &mut View<'_>) {
         let (now, has_watchers) = (view.services.now, view.services.clients.has_status_watchers());
         let waiting: Vec<_> = view.services.engine.waiting().collect();
-        let stalled = view.services.engine.stalled().filter(|&request| view.services.clients.is_attended(request));
+        let stalled = view
+            .services
+            .engine
+            .stalled()
+            .filter(|&request| view.services.clients.is_attended(request));
         let stalled: Vec<_> = stalled.collect();
-        view.requests.iter_mut().for_each(|(id, request)| request.clock.set_stalled(stalled.contains(id), now));
+        view.requests
+            .iter_mut()
+            .for_each(|(id, request)| request.clock.set_stalled(stalled.contains(id), now));
         if !has_watchers && waiting.is_empty() && stalled.is_empty() && self.told.is_empty() {
             self.next_update_at = None;
             return;
@@ -158,34 +178,66 @@ impl StatusBoard {
         (self.updated_at, self.next_update_at) = (now, Some(now + RETRY_INTERVAL));
         self.publish(view);
 
-        let mut positions: HashMap<_, _> =
-            (1..).zip(waiting).map(|(place, it)| (it, self.position(view, place))).collect();
-        for (&id, request) in view.requests.iter().filter(|(_, request)| request.caller.peer.is_extended) {
+        let mut positions: HashMap<_, _> = (1..)
+            .zip(waiting)
+            .map(|(place, it)| (it, self.position(view, place)))
+            .collect();
+        for (&id, request) in view
+            .requests
+            .iter()
+            .filter(|(_, request)| request.caller.peer.is_extended)
+        {
             if request.clock.current_stall(now) >= STALL_NOTICE_DELAY {
-                let explanation = Some(format!("waiting for the operations of other builds{}", running_names(view)));
-                positions.insert(id, QueuePosition { position: 1, explanation, ..QueuePosition::default() });
+                let explanation = Some(format!(
+                    "waiting for the operations of other builds{}",
+                    running_names(view)
+                ));
+                positions.insert(
+                    id,
+                    QueuePosition {
+                        position: 1,
+                        explanation,
+                        ..QueuePosition::default()
+                    },
+                );
             }
         }
-        view.requests.iter_mut().for_each(|(id, request)| request.has_waited |= positions.contains_key(id));
-        for (&request, position) in positions.iter().filter(|(request, it)| self.told.get(request) != Some(it)) {
+        view.requests
+            .iter_mut()
+            .for_each(|(id, request)| request.has_waited |= positions.contains_key(id));
+        for (&request, position) in positions
+            .iter()
+            .filter(|(request, it)| self.told.get(request) != Some(it))
+        {
             let mut position = position.clone();
-            position.explanation.take_if(|_| !view.requests.get(&request).is_some_and(|it| it.caller.peer.is_extended));
-            view.services
-                .clients
-                .send(request, |request_id| Message::QueuePosition(QueuePosition { request_id, ..position }));
+            position
+                .explanation
+                .take_if(|_| !view.requests.get(&request).is_some_and(|it| it.caller.peer.is_extended));
+            view.services.clients.send(request, |request_id| {
+                Message::QueuePosition(QueuePosition { request_id, ..position })
+            });
         }
         self.told = positions;
     }
 
     fn position(&self, view: &View<'_>, position: usize) -> QueuePosition {
-        let native = view.services.lock.rival().filter(|holder| holder.kind == HolderKind::Native);
-        let place =
-            if position > 1 { format!(", behind {}", counted(position - 1, "other request")) } else { String::new() };
+        let native = view
+            .services
+            .lock
+            .rival()
+            .filter(|holder| holder.kind == HolderKind::Native);
+        let place = if position > 1 {
+            format!(", behind {}", counted(position - 1, "other request"))
+        } else {
+            String::new()
+        };
         QueuePosition {
             request_id: String::new(),
             position,
-            native_lock_holder: native
-                .map(|holder| NativeLockHolder { pid: holder.pid, command: holder.command.clone() }),
+            native_lock_holder: native.map(|holder| NativeLockHolder {
+                pid: holder.pid,
+                command: holder.command.clone(),
+            }),
             continuing_operations: self.continuing(view),
             explanation: Some(format!("waiting for {}{place}", self.obstacle(view))),
         }
@@ -193,8 +245,11 @@ impl StatusBoard {
 
     fn continuing(&self, view: &View<'_>) -> Option<Names> {
         let keys = (self.state == WorkspaceState::Draining).then(|| view.unfinished())?;
-        Some(Names::first(NAMES_IN_WORDS_MAX, keys.into_iter().map(|key| view.keys.name(key))))
-            .filter(|names| names.count > 0)
+        Some(Names::first(
+            NAMES_IN_WORDS_MAX,
+            keys.into_iter().map(|key| view.keys.name(key)),
+        ))
+        .filter(|names| names.count > 0)
     }
 
     /// What has the workspace, in words that follow "waiting for".
@@ -209,10 +264,20 @@ impl StatusBoard {
                 names.list(usize::MAX)
             );
         }
-        let mut holders = view.services.engine.admitted().iter().filter_map(|request| view.requests.get(request));
+        let mut holders = view
+            .services
+            .engine
+            .admitted()
+            .iter()
+            .filter_map(|request| view.requests.get(request));
         match holders.find(|holder| view.services.clients.is_attended(holder.caller.request)) {
             Some(Request { caller, .. }) => {
-                format!("\"rush {}\" (pid {}){}", caller.argv.join(" "), caller.peer.pid, running_names(view))
+                format!(
+                    "\"rush {}\" (pid {}){}",
+                    caller.argv.join(" "),
+                    caller.peer.pid,
+                    running_names(view)
+                )
             }
             None => "the clean-up of the last command".to_owned(),
         }
@@ -220,6 +285,13 @@ impl StatusBoard {
 }
 
 fn running_names(view: &View<'_>) -> String {
-    let names = Names::first(NAMES_IN_WORDS_MAX, view.services.engine.running().map(|key| view.keys.name(key)));
-    if names.count == 0 { String::new() } else { format!("; running: {}", names.list(usize::MAX)) }
+    let names = Names::first(
+        NAMES_IN_WORDS_MAX,
+        view.services.engine.running().map(|key| view.keys.name(key)),
+    );
+    if names.count == 0 {
+        String::new()
+    } else {
+        format!("; running: {}", names.list(usize::MAX))
+    }
 }

@@ -47,20 +47,35 @@ impl Storing {
         publication: Option<(Share, Completed)>,
         outpost: Option<Rc<RefCell<Outpost>>>,
     ) -> Self {
-        Self { stage: draft.map_or(Stage::Stored, Stage::Queued), outpost, publication }
+        Self {
+            stage: draft.map_or(Stage::Stored, Stage::Queued),
+            outpost,
+            publication,
+        }
     }
 
     pub fn start_saving(&mut self, services: &mut Services) {
         if let Stage::Queued(draft) = &self.stage {
-            let ids =
-                self.outpost.as_ref().and_then(|outpost| outpost.borrow().cobuild.as_ref()?.context_and_runner_ids());
+            let ids = self
+                .outpost
+                .as_ref()
+                .and_then(|outpost| outpost.borrow().cobuild.as_ref()?.context_and_runner_ids());
             let (cobuild_context_id, cobuild_runner_id) = ids.unzip();
-            let state =
-                State { non_cached_duration_ms: draft.duration_ms.into(), cobuild_context_id, cobuild_runner_id };
-            let entry = draft.order.cache_entry(draft.step, draft.id.clone()).ok_or_else(|| error!("the cache is off"));
+            let state = State {
+                non_cached_duration_ms: draft.duration_ms.into(),
+                cobuild_context_id,
+                cobuild_runner_id,
+            };
+            let entry = draft
+                .order
+                .cache_entry(draft.step, draft.id.clone())
+                .ok_or_else(|| error!("the cache is off"));
             let worker = entry.and_then(|entry| worker::save(services, entry, state, draft.outputs));
             services.wants_another_turn |= worker.is_err();
-            self.stage = Stage::Saving { worker, id: draft.id.clone() };
+            self.stage = Stage::Saving {
+                worker,
+                id: draft.id.clone(),
+            };
         }
     }
 
@@ -80,13 +95,18 @@ impl Storing {
                     }
                     let uploads = outpost.as_mut().and_then(|outpost| outpost.uploads.as_mut());
                     let upload = uploads.map(|uploads| uploads.add(id.clone()));
-                    upload.filter(|_| self.publication.is_some()).map_or(Stage::Stored, Stage::Uploading)
+                    upload
+                        .filter(|_| self.publication.is_some())
+                        .map_or(Stage::Stored, Stage::Uploading)
                 }
                 Stage::Uploading(upload) => match ready!(upload.poll()) {
                     true => Stage::Stored,
                     false => return Poll::Ready(Ok(())),
                 },
-                Stage::Stored => match self.publication.take().zip(outpost.as_mut().and_then(|it| it.cobuild.as_mut()))
+                Stage::Stored => match self
+                    .publication
+                    .take()
+                    .zip(outpost.as_mut().and_then(|it| it.cobuild.as_mut()))
                 {
                     Some(((share, completed), cobuild)) => {
                         Stage::Publishing(cobuild.ask(services, &share, Query::Publish(completed)))

@@ -68,7 +68,10 @@ impl Suitability {
         }
         let [own_version, client_version] = [own, client].map(|it| Version::parse(&it.version).ok());
         Err(Mismatch {
-            reason: format!("the daemon is another build of rushd ({}); \"daemon restart\" replaces it", own.version),
+            reason: format!(
+                "the daemon is another build of rushd ({}); \"daemon restart\" replaces it",
+                own.version
+            ),
             gives_way: is_replaced || (own_version < client_version && !self.is_supervised),
         })
     }

@@ -46,12 +46,19 @@ impl Bar<'_> {
 
 pub fn chart(mut bars: Vec<Bar<'_>>, columns: Option<u32>, palette: Palette) -> String {
     bars.sort_by_key(|bar| bar.span_us.start);
-    let Some(first_us) = bars.first().map(|bar| bar.span_us.start) else { return String::new() };
-    let whole_us = bars.iter().map(|bar| bar.span_us.end.saturating_sub(first_us)).fold(1, u64::max);
+    let Some(first_us) = bars.first().map(|bar| bar.span_us.start) else {
+        return String::new();
+    };
+    let whole_us = bars
+        .iter()
+        .map(|bar| bar.span_us.end.saturating_sub(first_us))
+        .fold(1, u64::max);
     let columns = columns.unwrap_or(COLUMNS_DEFAULT).clamp(COLUMNS_MIN, COLUMNS_MAX) as usize;
     let name_columns = widest(bars.iter().map(|bar| bar.name));
     let time_columns = widest(bars.iter().map(|bar| format!("{:.1}s", bar.seconds())));
-    let bar_columns = columns.saturating_sub(name_columns + time_columns + 2).max(BAR_COLUMNS_MIN);
+    let bar_columns = columns
+        .saturating_sub(name_columns + time_columns + 2)
+        .max(BAR_COLUMNS_MIN);
     let column_at =
         |time_us: u64| (time_us.saturating_sub(first_us).min(whole_us) * (bar_columns as u64 - 1) / whole_us) as usize;
 
@@ -79,7 +86,10 @@ pub fn chart(mut bars: Vec<Bar<'_>>, columns: Option<u32>, palette: Palette) -> 
     let (work, wall_clock) = (phases.values().sum::<f64>(), whole_us as f64 / 1e6);
     for (legend, figure) in [
         ("LEGEND:", format!("Total Work: {work:.1}s")),
-        ("  [#] Success  [!] Failed/warnings  [%] Skipped/cached/no-op", format!("Wall Clock: {wall_clock:.1}s")),
+        (
+            "  [#] Success  [!] Failed/warnings  [%] Skipped/cached/no-op",
+            format!("Wall Clock: {wall_clock:.1}s"),
+        ),
         ("", format!("Max Parallelism Used: {}", lanes.count())),
         ("", format!("Avg Parallelism Used: {:.1}", work / wall_clock)),
     ] {
@@ -95,5 +105,9 @@ pub fn chart(mut bars: Vec<Bar<'_>>, columns: Option<u32>, palette: Palette) -> 
 }
 
 fn widest(texts: impl Iterator<Item = impl AsRef<str>>) -> usize {
-    texts.map(|text| text.as_ref().chars().count()).max().unwrap_or(0).min(COLUMNS_MAX as usize)
+    texts
+        .map(|text| text.as_ref().chars().count())
+        .max()
+        .unwrap_or(0)
+        .min(COLUMNS_MAX as usize)
 }

@@ -56,8 +56,14 @@ impl Daemon {
     ) -> io::Result<Self> {
         let signals = Signals::catch(&[&STOP_SIGNALS[..], &[Signal::SIGIO]].concat())?;
         services.reactor.register(signals.as_fd(), Source::Signals)?;
-        presence.as_mut().map(|presence| presence.establish(&services)).transpose()?;
-        let dispatcher = Dispatcher::new(services, presence.as_ref().map(Presence::socket_path).unwrap_or_default());
+        presence
+            .as_mut()
+            .map(|presence| presence.establish(&services))
+            .transpose()?;
+        let dispatcher = Dispatcher::new(
+            services,
+            presence.as_ref().map(Presence::socket_path).unwrap_or_default(),
+        );
         Ok(Self {
             dispatcher,
             signals,
@@ -80,7 +86,14 @@ impl Daemon {
         while self.exit_at().is_none_or(|exit_at| Instant::now() < exit_at) {
             self.turn()?;
         }
-        log::info!("exiting{}", if self.is_stopping { "" } else { " after the idle timeout" });
+        log::info!(
+            "exiting{}",
+            if self.is_stopping {
+                ""
+            } else {
+                " after the idle timeout"
+            }
+        );
         // A client that sees its connection close must find the endpoint free.
         self.presence = None;
         Ok(())
@@ -88,12 +101,20 @@ impl Daemon {
 
     fn turn(&mut self) -> io::Result<()> {
         let (now, exit_at) = (Instant::now(), self.exit_at());
-        let deadlines = [exit_at, self.dispatcher.deadline(), self.presence.as_ref().and_then(Presence::deadline)];
+        let deadlines = [
+            exit_at,
+            self.dispatcher.deadline(),
+            self.presence.as_ref().and_then(Presence::deadline),
+        ];
         let services = &mut self.dispatcher.services;
         let at_once = std::mem::take(&mut services.wants_another_turn).then_some(now);
-        let ready = services
-            .reactor
-            .poll(deadlines.into_iter().chain([at_once, services.clients.deadline(now)]).flatten().min())?;
+        let ready = services.reactor.poll(
+            deadlines
+                .into_iter()
+                .chain([at_once, services.clients.deadline(now)])
+                .flatten()
+                .min(),
+        )?;
         let now = Instant::now();
         services.now = now;
         for event in &ready {
@@ -104,7 +125,10 @@ impl Daemon {
         let is_ready = |source| ready.iter().any(|event| event.source == source);
 
         if is_ready(Source::Signals) {
-            self.signals.take().into_iter().for_each(|signal| self.handle_signal(signal));
+            self.signals
+                .take()
+                .into_iter()
+                .for_each(|signal| self.handle_signal(signal));
         }
         self.accept(is_ready(Source::Listener));
         for demand in self.dispatcher.services.clients.gather(now) {
@@ -130,7 +154,11 @@ impl Daemon {
         }
         self.tidy_up_after_work();
         if now.elapsed() > SLOW_TURN {
-            log::info!("a turn took {:?}, with {} requests", now.elapsed(), self.dispatcher.request_count());
+            log::info!(
+                "a turn took {:?}, with {} requests",
+                now.elapsed(),
+                self.dispatcher.request_count()
+            );
         }
         Ok(())
     }
@@ -139,7 +167,11 @@ impl Daemon {
         let services = &self.dispatcher.services;
         if self.dispatcher.has_work() || services.wants_another_turn {
             self.working_since.get_or_insert(services.now);
-        } else if self.working_since.take().is_some_and(|since| since + LONG_WORK < services.now) {
+        } else if self
+            .working_since
+            .take()
+            .is_some_and(|since| since + LONG_WORK < services.now)
+        {
             return_free_pages();
         }
     }
@@ -157,8 +189,14 @@ impl Daemon {
 
     fn accept(&mut self, is_ready: bool) {
         let now = self.dispatcher.services.now;
-        for stream in self.presence.as_mut().map(|presence| presence.accept(now, is_ready)).unwrap_or_default() {
-            self.welcome(stream).unwrap_or_else(|error| log::warn!("refused a connection: {error}"));
+        for stream in self
+            .presence
+            .as_mut()
+            .map(|presence| presence.accept(now, is_ready))
+            .unwrap_or_default()
+        {
+            self.welcome(stream)
+                .unwrap_or_else(|error| log::warn!("refused a connection: {error}"));
         }
     }
 
@@ -200,8 +238,9 @@ impl Daemon {
             Demand::Start { request, peer, start } => return self.start(request, peer, *start),
             Demand::Cancel { request, signal } => return dispatcher.cancel(request, signal),
             Demand::Input { request, bytes } => {
-                return dispatcher
-                    .with_performance(request, |performance, services| performance.write_input(services, bytes));
+                return dispatcher.with_performance(request, |performance, services| {
+                    performance.write_input(services, bytes)
+                });
             }
             Demand::InputEnd { request } => {
                 return dispatcher.with_performance(request, |performance, services| performance.close_input(services));
@@ -212,9 +251,12 @@ impl Daemon {
                 dispatcher.services.clients.set_watching(connection, watch);
                 (connection, status)
             }
-            Demand::CancelContinuing(connection) => {
-                (connection, Message::ContinuingCancelled { operation_count: dispatcher.cancel_continuing() })
-            }
+            Demand::CancelContinuing(connection) => (
+                connection,
+                Message::ContinuingCancelled {
+                    operation_count: dispatcher.cancel_continuing(),
+                },
+            ),
             Demand::Ping(connection) => (
                 connection,
                 Message::Pong {
@@ -233,7 +275,13 @@ impl Daemon {
                         "The daemon was stopped by \"daemon stop\" or \"daemon restart\". Run the command again."
                     ));
                 }
-                (connection, Message::ShutdownAck { active_requests, active_uploads })
+                (
+                    connection,
+                    Message::ShutdownAck {
+                        active_requests,
+                        active_uploads,
+                    },
+                )
             }
         };
         self.dispatcher.services.clients.answer(connection, &answer);
@@ -242,11 +290,17 @@ impl Daemon {
     fn start(&mut self, request: RequestId, mut peer: Peer, start: RequestStart) {
         let services = &self.dispatcher.services;
         let verdict = self.suitability.check(peer.pid, start.client.as_ref());
-        let mismatch = verdict.map(|umask| peer.umask = umask).err().filter(|_| !services.is_private);
+        let mismatch = verdict
+            .map(|umask| peer.umask = umask)
+            .err()
+            .filter(|_| !services.is_private);
         let is_idle = !self.dispatcher.has_work() && !services.clients.has_unsent_result();
         let reason_to_stop = match &mismatch {
             Some(mismatch) if mismatch.gives_way && is_idle => Some(error!("Making way for a client's own daemon.")),
-            _ => self.presence.as_ref().and_then(|presence| presence.check_root(services).err()),
+            _ => self
+                .presence
+                .as_ref()
+                .and_then(|presence| presence.check_root(services).err()),
         };
         if let Some(reason) = reason_to_stop.filter(|_| !self.is_stopping) {
             self.stop(&reason);
@@ -254,18 +308,26 @@ impl Daemon {
         let elsewhere = |fallback, reason, id| Ending::Elsewhere(fallback, reason).into_message(id, peer.is_extended);
         let clients = &mut self.dispatcher.services.clients;
         if self.is_stopping {
-            clients.conclude(request, |id| elsewhere(Fallback::Successor, "the daemon is stopping".to_owned(), id));
+            clients.conclude(request, |id| {
+                elsewhere(Fallback::Successor, "the daemon is stopping".to_owned(), id)
+            });
         } else if let Some(mismatch) = mismatch {
             clients.conclude(request, |id| elsewhere(Fallback::NoDaemon, mismatch.reason, id));
         } else if let Some(reason) = invalidity(&start, &self.dispatcher.services.root) {
-            self.dispatcher.services.clients.conclude(request, |id| Message::invalid_request(id, reason));
+            self.dispatcher
+                .services
+                .clients
+                .conclude(request, |id| Message::invalid_request(id, reason));
         } else if start.terminal.terminal_requirement == TerminalRequirement::ControllingTerminal {
             let (decision, reason) = ("requiresInProcess".to_owned(), "controllingTerminalRequired".to_owned());
-            self.dispatcher.services.clients.conclude(request, |request_id| Message::TerminalPolicy {
-                request_id,
-                decision,
-                reason,
-            });
+            self.dispatcher
+                .services
+                .clients
+                .conclude(request, |request_id| Message::TerminalPolicy {
+                    request_id,
+                    decision,
+                    reason,
+                });
         } else {
             self.dispatcher.begin(request, peer, start);
         }
@@ -285,15 +347,25 @@ impl Daemon {
             return None;
         }
         let linger = if self.is_stopping {
-            if services.clients.has_unsent_output() { FAREWELL_TIME_MAX } else { Duration::ZERO }
+            if services.clients.has_unsent_output() {
+                FAREWELL_TIME_MAX
+            } else {
+                Duration::ZERO
+            }
         } else if services.clients.has_unsent_result() || self.presence.is_none() {
             return None;
         } else if self.presence.as_ref().is_some_and(|presence| !presence.is_reachable()) {
             Duration::ZERO
         } else {
-            let settings =
-                self.dispatcher.planner.configuration.last_repository().map(|repository| &repository.settings);
-            let configured = settings.and_then(|settings| settings.idle_timeout_seconds).map(Duration::from_secs);
+            let settings = self
+                .dispatcher
+                .planner
+                .configuration
+                .last_repository()
+                .map(|repository| &repository.settings);
+            let configured = settings
+                .and_then(|settings| settings.idle_timeout_seconds)
+                .map(Duration::from_secs);
             self.idle_timeout.or(configured).unwrap_or(DEFAULT_IDLE_TIMEOUT)
         };
         self.last_busy_at.checked_add(linger)
@@ -301,7 +373,11 @@ impl Daemon {
 
     /// Reads the idle timeout of rushd.json before any request has made us do so.
     pub fn preload(&mut self) {
-        let _ = self.dispatcher.planner.configuration.repository(&self.dispatcher.services.root);
+        let _ = self
+            .dispatcher
+            .planner
+            .configuration
+            .repository(&self.dispatcher.services.root);
     }
 }
 
@@ -309,7 +385,10 @@ fn invalidity(start: &RequestStart, root: &Path) -> Option<&'static str> {
     let is_unusable = |(name, value): (&String, &String)| name.contains('\0') || value.contains('\0');
     if RequestStart::command_name_of(&start.argv) != start.command_name {
         Some("commandName is not the command in argv")
-    } else if Path::new(&start.cwd).canonicalize().is_ok_and(|cwd| !cwd.starts_with(root)) {
+    } else if Path::new(&start.cwd)
+        .canonicalize()
+        .is_ok_and(|cwd| !cwd.starts_with(root))
+    {
         Some("cwd is outside the workspace")
     } else if start.environment.0.iter().any(is_unusable) {
         Some("a variable holds a NUL character")

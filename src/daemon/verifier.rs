@@ -21,13 +21,25 @@ pub struct Verifier {
 
 /// The look at a run that has ended.
 pub enum Verifying {
-    Surveying { ticket: Ticket, outputs: Option<GuardId>, has_read_dependencies: bool },
-    CheckingDependencies { survey: Survey, check: DependencyCheck },
+    Surveying {
+        ticket: Ticket,
+        outputs: Option<GuardId>,
+        has_read_dependencies: bool,
+    },
+    CheckingDependencies {
+        survey: Survey,
+        check: DependencyCheck,
+    },
 }
 
 impl Verifier {
     pub fn new(order: Rc<Order>, step: usize) -> Self {
-        Self { order, step, changed_step: None, damaged_step: None }
+        Self {
+            order,
+            step,
+            changed_step: None,
+            damaged_step: None,
+        }
     }
 
     pub fn do_inputs_hold(&self) -> bool {
@@ -36,7 +48,9 @@ impl Verifier {
 
     /// For each time that the run gets a slot.
     pub fn look_before(&mut self, services: &mut Services, run: RunId) {
-        self.changed_step = self.changed_step.or(self.order.reading.changed_step(self.step, &services.tracker));
+        self.changed_step = self
+            .changed_step
+            .or(self.order.reading.changed_step(self.step, &services.tracker));
         if self.changed_step.is_some() && self.order.reading.files.is_ok() {
             services.tell(Event::InputsMoved { run });
         }
@@ -45,14 +59,24 @@ impl Verifier {
     pub fn look_after(&self, services: &mut Services, records: &mut Records, has_read_dependencies: bool) -> Verifying {
         let ticket = services.tracker.refresh(&self.order.caller.environment);
         let outputs = records.guard_outputs(services, &self.order.reading, self.step);
-        Verifying::Surveying { ticket, outputs, has_read_dependencies }
+        Verifying::Surveying {
+            ticket,
+            outputs,
+            has_read_dependencies,
+        }
     }
 
     pub fn poll(&mut self, services: &mut Services, records: &mut Records, verifying: &mut Verifying) -> Poll<Survey> {
         let survey = match verifying {
-            &mut Verifying::Surveying { ticket, outputs, has_read_dependencies } => {
+            &mut Verifying::Surveying {
+                ticket,
+                outputs,
+                has_read_dependencies,
+            } => {
                 let is_fresh = services.is_fresh(ticket);
-                let Some(survey) = survey_of(services, outputs).filter(|_| is_fresh) else { return Poll::Pending };
+                let Some(survey) = survey_of(services, outputs).filter(|_| is_fresh) else {
+                    return Poll::Pending;
+                };
                 if has_read_dependencies {
                     let check = DependencyCheck::start(services, records, &self.order.reading, self.step);
                     *verifying = Verifying::CheckingDependencies { survey, check };
@@ -65,7 +89,11 @@ impl Verifier {
                 std::mem::take(survey)
             }
         };
-        self.changed_step = self.order.reading.changed_step(self.step, &services.tracker).or(self.changed_step);
+        self.changed_step = self
+            .order
+            .reading
+            .changed_step(self.step, &services.tracker)
+            .or(self.changed_step);
         Poll::Ready(survey)
     }
 
@@ -73,15 +101,18 @@ impl Verifier {
     pub fn notices(&self, services: &Services) -> Vec<String> {
         let (reading, name, mut notices) = (&self.order.reading, self.order.name(self.step), Vec::new());
         if self.changed_step == Some(self.step) && reading.files.is_ok() {
-            let file = reading.changed_file(self.step, &services.tracker).unwrap_or_else(|| "an input".to_owned());
+            let file = reading
+                .changed_file(self.step, &services.tracker)
+                .unwrap_or_else(|| "an input".to_owned());
             notices.push(format!(
                 "{file} changed during the build, so {name} and its consumers will run again next time. If the build \
                  writes that file, list it in incrementalBuildIgnoredGlobs."
             ));
         }
         if let Some(damaged) = self.damaged_step.map(|step| self.order.name(step)) {
-            notices
-                .push(format!("the outputs of {damaged} changed during the build, so {name} will run again next time"));
+            notices.push(format!(
+                "the outputs of {damaged} changed during the build, so {name} will run again next time"
+            ));
         }
         notices
     }

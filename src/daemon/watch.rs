@@ -51,13 +51,25 @@ impl Watch {
         let has_succeeded = matches!(&ending, Ending::Result(result) if result.exit_code == 0);
         let built = reading.ok_or_else(|| complaint(ending));
         let news = match &built {
-            Ok(reading) => {
-                WatchNews::PassEnded { has_succeeded, project_count: reading.blueprint.graph.selected_projects }
-            }
-            Err(complaint) => WatchNews::PassUnplanned { error: complaint.clone() },
+            Ok(reading) => WatchNews::PassEnded {
+                has_succeeded,
+                project_count: reading.blueprint.graph.selected_projects,
+            },
+            Err(complaint) => WatchNews::PassUnplanned {
+                error: complaint.clone(),
+            },
         };
-        services.tell(Event::PassEnded { request, debounce: parsed.build.command.watch_debounce });
-        let watch = Self { caller, parsed, built, look: None, findings: BTreeMap::new() };
+        services.tell(Event::PassEnded {
+            request,
+            debounce: parsed.build.command.watch_debounce,
+        });
+        let watch = Self {
+            caller,
+            parsed,
+            built,
+            look: None,
+            findings: BTreeMap::new(),
+        };
         watch.say(services, news);
         watch
     }
@@ -65,7 +77,9 @@ impl Watch {
     fn say(&self, services: &mut Services, news: WatchNews) {
         match self.caller.peer.is_extended {
             true => services.clients.report(self.caller.request, Progress::Watch(news)),
-            false => services.clients.print(self.caller.request, Stream::Stderr, news.lines(self.caller.palette)),
+            false => services
+                .clients
+                .print(self.caller.request, Stream::Stderr, news.lines(self.caller.palette)),
         }
     }
 
@@ -75,14 +89,26 @@ impl Watch {
 
     pub fn advance(&mut self, services: &mut Services, planner: &mut Planner) {
         let Some(look) = &mut self.look else { return };
-        let Poll::Ready(seen) = self.parsed.poll_reading(services, planner, look, &self.caller) else { return };
+        let Poll::Ready(seen) = self.parsed.poll_reading(services, planner, look, &self.caller) else {
+            return;
+        };
         self.abandon(services);
-        let seen = seen.map_err(complaint).and_then(|reading| reading.ok_or_else(|| NOTHING_SELECTED.to_owned()));
+        let seen = seen
+            .map_err(complaint)
+            .and_then(|reading| reading.ok_or_else(|| NOTHING_SELECTED.to_owned()));
         self.findings = compare(&self.built, &seen);
-        let changes = self.findings.iter().map(|(&source, finding)| (source, finding.state)).collect();
+        let changes = self
+            .findings
+            .iter()
+            .map(|(&source, finding)| (source, finding.state))
+            .collect();
         // What mends a broken workspace, such as an install, may touch no watched folder.
         let must_poll = seen.is_err() || services.tracker.has_blind_spots();
-        services.tell(Event::Looked { request: self.caller.request, changes, must_poll });
+        services.tell(Event::Looked {
+            request: self.caller.request,
+            changes,
+            must_poll,
+        });
     }
 
     pub fn abandon(&mut self, services: &mut Services) {
@@ -90,7 +116,10 @@ impl Watch {
     }
 
     pub fn suspect(&self, services: &mut Services, source: Fingerprint, pause: Option<Duration>) {
-        let words = self.findings.get(&source).map_or("an input changed", |finding| &finding.words);
+        let words = self
+            .findings
+            .get(&source)
+            .map_or("an input changed", |finding| &finding.words);
         let consequence = match pause {
             Some(pause) => format!("the next waits for {}", elapsed(pause)),
             None => {
@@ -107,7 +136,11 @@ impl Watch {
     pub fn announce_pass(&self, services: &mut Services) -> ParsedBuild {
         let mut words: Vec<_> = self.findings.values().map(|finding| &finding.words).collect();
         words.sort();
-        let cause = if words.is_empty() { "files changed under the last build".into() } else { list(words.iter()) };
+        let cause = if words.is_empty() {
+            "files changed under the last build".into()
+        } else {
+            list(words.iter())
+        };
         self.say(services, WatchNews::PassStarted { cause: Some(cause) });
         self.parsed.clone()
     }
@@ -122,7 +155,15 @@ fn complaint(ending: Ending) -> String {
 
 fn compare(built: &Sight, seen: &Sight) -> BTreeMap<Fingerprint, Finding> {
     let fingerprint = |text: &str| Fingerprint::from(Digest::of(text));
-    let whole = |words: &str, state| (fingerprint(""), Finding { state, words: words.to_owned() });
+    let whole = |words: &str, state| {
+        (
+            fingerprint(""),
+            Finding {
+                state,
+                words: words.to_owned(),
+            },
+        )
+    };
     let (then, now) = match (built, seen) {
         (Ok(then), Ok(now)) => (then, now),
         (Err(then), Err(now)) if then == now => return BTreeMap::new(),
@@ -147,13 +188,20 @@ fn compare(built: &Sight, seen: &Sight) -> BTreeMap<Fingerprint, Finding> {
         for difference in differences {
             let (source, state, words) = match &difference {
                 Difference::Setting(sentence) => (fingerprint(name), planned.inputs, format!("for {name}, {sentence}")),
-                &Difference::File { ref path, change: Change::Edited(content) } => {
-                    (fingerprint(&format!("/{path}")), Fingerprint(content.into()), difference.to_string())
-                }
+                &Difference::File {
+                    ref path,
+                    change: Change::Edited(content),
+                } => (
+                    fingerprint(&format!("/{path}")),
+                    Fingerprint(content.into()),
+                    difference.to_string(),
+                ),
                 // A build that adds files may give each a new name, so they all count as one source.
-                Difference::File { .. } => {
-                    (fingerprint(&format!("+{}", planned.project)), planned.inputs, difference.to_string())
-                }
+                Difference::File { .. } => (
+                    fingerprint(&format!("+{}", planned.project)),
+                    planned.inputs,
+                    difference.to_string(),
+                ),
             };
             findings.entry(source).or_insert(Finding { state, words });
         }

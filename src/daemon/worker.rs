@@ -26,8 +26,17 @@ use crate::store::{Remote, RemoteError};
 enum Job {
     ChangedProjects(ChangeRequest),
     Restore(Entry),
-    Save { entry: Entry, state: State, outputs: Digest },
-    Transfer { direction: Direction, remote: Remote, id: String, cache_folder: PathBuf },
+    Save {
+        entry: Entry,
+        state: State,
+        outputs: Digest,
+    },
+    Transfer {
+        direction: Direction,
+        remote: Remote,
+        id: String,
+        cache_folder: PathBuf,
+    },
     Cobuild(Runner),
 }
 
@@ -70,11 +79,22 @@ pub fn transfer(
     id: String,
     cache_folder: PathBuf,
 ) -> Result<Worker<Result<bool, RemoteError>>> {
-    start(services, &Job::Transfer { direction, remote, id, cache_folder })
+    start(
+        services,
+        &Job::Transfer {
+            direction,
+            remote,
+            id,
+            cache_folder,
+        },
+    )
 }
 
 fn start<T>(services: &mut Services, job: &Job) -> Result<Worker<T>> {
-    Ok(Worker { child: services.start_errand(command(), Input::Bytes(line(job)?))?, answer: PhantomData })
+    Ok(Worker {
+        child: services.start_errand(command(), Input::Bytes(line(job)?))?,
+        answer: PhantomData,
+    })
 }
 
 fn command() -> Command {
@@ -133,7 +153,12 @@ pub fn work() -> Result<()> {
             });
             answer(saved.map(|()| is_unchanged))
         }
-        Job::Transfer { direction, remote, id, cache_folder } => answer(Ok(match direction {
+        Job::Transfer {
+            direction,
+            remote,
+            id,
+            cache_folder,
+        } => answer(Ok(match direction {
             Direction::Download => remote.download(&id, &cache_folder),
             Direction::Upload => remote.upload(&id, &cache_folder).map(|()| true),
         })),
@@ -165,9 +190,17 @@ fn coordinate(mut coordinator: Coordinator) -> Result<()> {
 /// `None` at the end of stdin.
 fn receive<T: DeserializeOwned>() -> Option<Result<T>> {
     let attempt = || "the job cannot be read";
-    Some(io::stdin().lines().next()?.context(attempt).and_then(|line| serde_json::from_str(&line).context(attempt)))
+    Some(
+        io::stdin()
+            .lines()
+            .next()?
+            .context(attempt)
+            .and_then(|line| serde_json::from_str(&line).context(attempt)),
+    )
 }
 
 fn answer(result: Result<impl Serialize>) -> Result<()> {
-    io::stdout().write_all(&line(&result)?).context(|| "the answer cannot be written")
+    io::stdout()
+        .write_all(&line(&result)?)
+        .context(|| "the answer cannot be written")
 }

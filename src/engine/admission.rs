@@ -36,7 +36,11 @@ enum Lock {
 
 impl Admission {
     pub fn submit(&mut self, request: RequestId, class: Class, deadline: Option<Instant>) {
-        self.waiting.push_back(Waiter { request, class, deadline });
+        self.waiting.push_back(Waiter {
+            request,
+            class,
+            deadline,
+        });
     }
 
     /// Removes a waiting request, and says whether it was one.
@@ -106,10 +110,18 @@ impl Admission {
                 return;
             }
             let is_late = |waiter: &Waiter| waiter.deadline.is_some_and(|deadline| deadline <= now);
-            let Some(late) = self.waiting.iter().position(is_late).and_then(|late| self.waiting.remove(late)) else {
+            let Some(late) = self
+                .waiting
+                .iter()
+                .position(is_late)
+                .and_then(|late| self.waiting.remove(late))
+            else {
                 return;
             };
-            actions.push_back(Action::Refuse { request: late.request, refusal: Refusal::OutOfPatience });
+            actions.push_back(Action::Refuse {
+                request: late.request,
+                refusal: Refusal::OutOfPatience,
+            });
         }
     }
 
@@ -119,9 +131,11 @@ impl Admission {
         }
         let first = self.waiting.front().map(|first| first.class);
         let count = match (first, self.class, self.lock) {
-            (Some(Class::SharedBuild), None | Some(Class::SharedBuild), Lock::Held) => {
-                self.waiting.iter().take_while(|waiter| waiter.class == Class::SharedBuild).count()
-            }
+            (Some(Class::SharedBuild), None | Some(Class::SharedBuild), Lock::Held) => self
+                .waiting
+                .iter()
+                .take_while(|waiter| waiter.class == Class::SharedBuild)
+                .count(),
             (Some(Class::Exclusive), None, Lock::Held) | (Some(Class::Native), None, Lock::Free) => 1,
             (Some(Class::Native), None, Lock::Unclaimed) => {
                 self.lock = Lock::Probing;

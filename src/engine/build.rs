@@ -99,7 +99,9 @@ pub(super) struct Below {
 impl Build {
     pub fn new(request: RequestId, plan: Rc<Plan>, policy: Policy, sequence: u64, last_earlier_run: u64) -> Self {
         let waiting = |step: usize| Node {
-            state: State::Waiting { dependency_count: plan.steps[step].dependencies.len() },
+            state: State::Waiting {
+                dependency_count: plan.steps[step].dependencies.len(),
+            },
             reliance_count: 1 + plan.consumers(step).len(),
             is_outdated: false,
             seen_outputs: Fingerprint::default(),
@@ -249,7 +251,12 @@ impl Build {
     }
 
     pub fn below(&self, step: usize) -> Below {
-        let summaries = || self.plan.steps[step].dependencies.iter().map(|&dependency| &self.nodes[dependency].summary);
+        let summaries = || {
+            self.plan.steps[step]
+                .dependencies
+                .iter()
+                .map(|&dependency| &self.nodes[dependency].summary)
+        };
         Below {
             basis: summaries().map(|summary| summary.basis).sum(),
             finished_ns: summaries().map(|summary| summary.finished_ns).max().unwrap_or_default(),
@@ -285,14 +292,21 @@ impl Build {
             Some(Cause::Inputs)
         } else if !dependencies_hold {
             let is_newer = below.run_number > entry.run_number || below.finished_ns > entry.record.finished_ns;
-            Some(Cause::Dependency(is_newer.then(|| self.latest_dependency(step)).flatten()))
+            Some(Cause::Dependency(
+                is_newer.then(|| self.latest_dependency(step)).flatten(),
+            ))
         } else {
             None
         }
     }
 
     fn latest_dependency(&self, step: usize) -> Option<usize> {
-        let recency = |&step: &usize| (self.nodes[step].summary.run_number, self.nodes[step].summary.finished_ns);
+        let recency = |&step: &usize| {
+            (
+                self.nodes[step].summary.run_number,
+                self.nodes[step].summary.finished_ns,
+            )
+        };
         let latest = |&step: &usize| self.plan.steps[step].dependencies.iter().copied().max_by_key(recency);
         std::iter::successors(latest(&step), latest).find(|&below| self.plan.steps[below].role != Role::NoOp)
     }
@@ -326,7 +340,12 @@ impl Build {
             match self.state(consumer) {
                 State::Waiting { dependency_count: 1 } => self.set_state(consumer, State::Ready),
                 State::Waiting { dependency_count } => {
-                    self.set_state(consumer, State::Waiting { dependency_count: dependency_count - 1 });
+                    self.set_state(
+                        consumer,
+                        State::Waiting {
+                            dependency_count: dependency_count - 1,
+                        },
+                    );
                 }
                 _ => {}
             }
@@ -336,7 +355,11 @@ impl Build {
     /// Settles a step that failed or was aborted, and with it all its consumers.
     pub fn fail(&mut self, step: usize, status: Status, actions: &mut VecDeque<Action>) {
         self.has_failed |= status == Status::Failure;
-        let inherited = if status == Status::Failure { Status::Blocked { by: step } } else { status };
+        let inherited = if status == Status::Failure {
+            Status::Blocked { by: step }
+        } else {
+            status
+        };
         let mut pending = VecDeque::from([(step, status)]);
         while let Some((step, status)) = pending.pop_front() {
             if self.state(step) != State::Settled {
@@ -360,7 +383,11 @@ impl Build {
 
     pub fn report(&self, step: usize, status: Status, actions: &mut VecDeque<Action>) {
         if self.plan.steps[step].role != Role::Unselected {
-            actions.push_back(Action::Settle { request: self.request, step, status });
+            actions.push_back(Action::Settle {
+                request: self.request,
+                step,
+                status,
+            });
         }
     }
 }
@@ -368,11 +395,25 @@ impl Build {
 /// An operation that has never run counts as an average one.
 fn remaining_paths(plan: &Plan, ledger: &Ledger) -> Vec<Duration> {
     let known: Vec<_> = plan.steps.iter().filter_map(|step| ledger.duration(step.key)).collect();
-    let average = known.iter().sum::<Duration>().checked_div(known.len() as u32).unwrap_or(Duration::from_secs(1));
+    let average = known
+        .iter()
+        .sum::<Duration>()
+        .checked_div(known.len() as u32)
+        .unwrap_or(Duration::from_secs(1));
     let mut paths = vec![Duration::ZERO; plan.steps.len()];
     for (index, step) in plan.steps.iter().enumerate().rev() {
-        let own = if step.role == Role::Script { ledger.duration(step.key).unwrap_or(average) } else { Duration::ZERO };
-        paths[index] = own + plan.consumers(index).iter().map(|&consumer| paths[consumer]).max().unwrap_or_default();
+        let own = if step.role == Role::Script {
+            ledger.duration(step.key).unwrap_or(average)
+        } else {
+            Duration::ZERO
+        };
+        paths[index] = own
+            + plan
+                .consumers(index)
+                .iter()
+                .map(|&consumer| paths[consumer])
+                .max()
+                .unwrap_or_default();
     }
     paths
 }

@@ -59,7 +59,10 @@ pub(super) struct Ledger {
 impl Ledger {
     /// `seed` must differ between daemons, whose records meet on disk.
     pub fn new(seed: Fingerprint) -> Self {
-        Self { entries: Vec::new(), last_unique: seed }
+        Self {
+            entries: Vec::new(),
+            last_unique: seed,
+        }
     }
 
     pub fn get(&self, key: OperationKey) -> Entry {
@@ -75,12 +78,21 @@ impl Ledger {
 
     pub fn set(&mut self, key: OperationKey, record: Record, run_number: u64) {
         let entry = self.get_mut(key);
-        *entry = Entry { record, outputs: record.inputs.and(record.basis), run_number, ..*entry };
+        *entry = Entry {
+            record,
+            outputs: record.inputs.and(record.basis),
+            run_number,
+            ..*entry
+        };
     }
 
     /// Notes that the outputs have changed to nobody knows what, so that nothing built on them counts later.
     pub fn void(&mut self, key: OperationKey, standing: Standing) -> Record {
-        let record = Record { inputs: self.unique(), standing, ..self.get(key).record };
+        let record = Record {
+            inputs: self.unique(),
+            standing,
+            ..self.get(key).record
+        };
         self.set(key, record, 0);
         record
     }

@@ -53,7 +53,11 @@ impl Engine {
     pub fn handle(&mut self, now: Instant, event: Event) {
         let (admission, scheduler, watches) = (&mut self.admission, &mut self.scheduler, &mut self.watches);
         match event {
-            Event::Submitted { request, class, patience } => {
+            Event::Submitted {
+                request,
+                class,
+                patience,
+            } => {
                 admission.submit(request, class, patience.and_then(|patience| now.checked_add(patience)));
             }
             Event::Planned { request, plan, policy } => {
@@ -64,7 +68,10 @@ impl Engine {
                 scheduler.work.build(request).last_unwatched_run = last_unwatched_run;
             }
             Event::Cancelled { request } if admission.withdraw(request) => {
-                scheduler.actions.push_back(Action::Refuse { request, refusal: Refusal::Cancelled });
+                scheduler.actions.push_back(Action::Refuse {
+                    request,
+                    refusal: Refusal::Cancelled,
+                });
             }
             Event::Cancelled { request } => scheduler.cancel(request),
             Event::Finished { request } => {
@@ -77,10 +84,16 @@ impl Engine {
                 watches.entry(request).and_modify(|watch| watch.end_pass(now, debounce));
             }
             Event::Stirred => watches.values_mut().for_each(|watch| watch.stir(now)),
-            Event::Looked { request, changes, must_poll } => {
+            Event::Looked {
+                request,
+                changes,
+                must_poll,
+            } => {
                 let unended = scheduler.work.runs.values().filter(|run| run.phase != Phase::Ended);
                 let runs: Vec<_> = unended.map(|run| run.planned().key).collect();
-                watches.entry(request).and_modify(|watch| watch.see(now, changes, must_poll, &runs));
+                watches
+                    .entry(request)
+                    .and_modify(|watch| watch.see(now, changes, must_poll, &runs));
             }
             Event::WatchEnded { request } => drop(watches.remove(&request)),
             Event::LockAnswered { is_ours } => admission.lock_answered(is_ours),
@@ -99,7 +112,9 @@ impl Engine {
             Event::RunEnded { run, result } => {
                 if let Some(ended) = scheduler.work.runs.get(&run) {
                     let (key, has_met_edit) = (ended.planned().key, ended.is_spoiled || !result.inputs_held);
-                    watches.values_mut().for_each(|watch| watch.note_run(now, key, has_met_edit));
+                    watches
+                        .values_mut()
+                        .for_each(|watch| watch.note_run(now, key, has_met_edit));
                 }
                 scheduler.run_ended(run, result);
             }
@@ -109,26 +124,49 @@ impl Engine {
 
     /// What to do about the events so far, in order. Performing it may bring new events.
     pub fn decide(&mut self, now: Instant) -> Vec<Action> {
-        let planned: Vec<_> =
-            self.admitted().iter().copied().filter(|it| self.scheduler.work.builds.contains_key(it)).collect();
+        let planned: Vec<_> = self
+            .admitted()
+            .iter()
+            .copied()
+            .filter(|it| self.scheduler.work.builds.contains_key(it))
+            .collect();
         self.scheduler.decide();
-        self.concluded.extend(planned.into_iter().filter(|request| !self.scheduler.work.builds.contains_key(request)));
+        self.concluded.extend(
+            planned
+                .into_iter()
+                .filter(|request| !self.scheduler.work.builds.contains_key(request)),
+        );
         self.update_state();
 
         let is_busy = !self.scheduler.work.runs.is_empty() || !self.scheduler.work.inspections.is_empty();
         self.scheduler.actions.extend(self.admission.release(is_busy));
         if !self.admission.is_releasing() {
-            self.scheduler.actions.extend(self.unanswered.drain(..).map(|request| Action::Reply { request }));
+            self.scheduler
+                .actions
+                .extend(self.unanswered.drain(..).map(|request| Action::Reply { request }));
         }
         self.admission.decide(now, &mut self.scheduler.actions);
         self.update_state();
-        let due = self.watches.iter_mut().filter_map(|(&request, watch)| watch.decide(now, request));
+        let due = self
+            .watches
+            .iter_mut()
+            .filter_map(|(&request, watch)| watch.decide(now, request));
         self.scheduler.actions.drain(..).chain(due).collect()
     }
 
     fn update_state(&mut self) {
-        let working = self.admission.admitted().iter().filter(|request| !self.concluded.contains(request));
-        let stage = |request| self.scheduler.work.builds.get(request).map_or(Stage::Attended, |build| build.stage);
+        let working = self
+            .admission
+            .admitted()
+            .iter()
+            .filter(|request| !self.concluded.contains(request));
+        let stage = |request| {
+            self.scheduler
+                .work
+                .builds
+                .get(request)
+                .map_or(Stage::Attended, |build| build.stage)
+        };
         let stages: Vec<_> = working.map(stage).collect();
         let state = if stages.contains(&Stage::Attended) {
             WorkspaceState::Executing
@@ -146,7 +184,11 @@ impl Engine {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.watches.values().filter_map(Watch::deadline).chain(self.admission.deadline()).min()
+        self.watches
+            .values()
+            .filter_map(Watch::deadline)
+            .chain(self.admission.deadline())
+            .min()
     }
 
     /// Whether the run is to execute the operation's `:incremental` script.
@@ -188,16 +230,23 @@ impl Engine {
 
     pub fn running(&self) -> impl Iterator<Item = OperationKey> {
         let runs = self.scheduler.work.runs.values();
-        runs.filter(|run| run.phase != Phase::Ended && !run.is_stopping).map(|run| run.planned().key)
+        runs.filter(|run| run.phase != Phase::Ended && !run.is_stopping)
+            .map(|run| run.planned().key)
     }
 
     /// The operations that have not started, and that no build has found up to date yet.
     pub fn queued(&self) -> BTreeSet<OperationKey> {
         let steps = self.scheduler.work.builds.values().flat_map(|build| {
             let has_not_started = |&step: &usize| !matches!(build.state(step), State::Attached(_));
-            build.unsettled().filter(has_not_started).map(|step| &build.plan.steps[step])
+            build
+                .unsettled()
+                .filter(has_not_started)
+                .map(|step| &build.plan.steps[step])
         });
-        steps.filter(|step| step.role == Role::Script).map(|step| step.key).collect()
+        steps
+            .filter(|step| step.role == Role::Script)
+            .map(|step| step.key)
+            .collect()
     }
 
     /// The builds that have nothing running because other builds are in their way or hold every slot.

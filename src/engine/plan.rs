@@ -105,13 +105,30 @@ impl Plan {
         let mut consumers = vec![Vec::new(); steps.len()];
         let mut ideals: Vec<Ideal> = Vec::with_capacity(steps.len());
         for (index, step) in steps.iter().enumerate() {
-            step.dependencies.iter().for_each(|&dependency| consumers[dependency].push(index));
-            let basis = step.dependencies.iter().map(|&dependency| ideals[dependency].outputs).sum();
-            ideals.push(Ideal { basis, outputs: step.inputs.and(basis) });
+            step.dependencies
+                .iter()
+                .for_each(|&dependency| consumers[dependency].push(index));
+            let basis = step
+                .dependencies
+                .iter()
+                .map(|&dependency| ideals[dependency].outputs)
+                .sum();
+            ideals.push(Ideal {
+                basis,
+                outputs: step.inputs.and(basis),
+            });
         }
         let mut indexes = vec![None; steps.iter().map(|step| step.key.0 + 1).max().unwrap_or_default()];
-        steps.iter().enumerate().for_each(|(index, step)| indexes[step.key.0] = Some(index));
-        Self { steps, consumers, ideals, indexes }
+        steps
+            .iter()
+            .enumerate()
+            .for_each(|(index, step)| indexes[step.key.0] = Some(index));
+        Self {
+            steps,
+            consumers,
+            ideals,
+            indexes,
+        }
     }
 
     /// Stands for the inputs of the step and of all below it.
@@ -157,7 +174,11 @@ impl Plan {
         let mut stack = vec![start];
         let walk = std::iter::from_fn(move || {
             let step = stack.pop()?;
-            stack.extend(edges(step).iter().filter(|&&next| !std::mem::replace(&mut seen[next], true)));
+            stack.extend(
+                edges(step)
+                    .iter()
+                    .filter(|&&next| !std::mem::replace(&mut seen[next], true)),
+            );
             Some(step)
         });
         walk.skip(1)

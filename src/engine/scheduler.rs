@@ -28,7 +28,14 @@ enum Candidate {
 impl Scheduler {
     pub fn new(slot_count: u32, seed: Fingerprint) -> Self {
         let (work, ledger, actions) = (Work::default(), Ledger::new(seed), VecDeque::new());
-        Self { work, ledger, actions, slot_count, plan_count: 0, run_count: 0 }
+        Self {
+            work,
+            ledger,
+            actions,
+            slot_count,
+            plan_count: 0,
+            run_count: 0,
+        }
     }
 
     pub fn add(&mut self, request: RequestId, plan: Rc<Plan>, policy: Policy) {
@@ -39,16 +46,27 @@ impl Scheduler {
         }
         self.work.builds.values_mut().for_each(|older| older.note_edits(&plan));
         self.plan_count += 1;
-        self.work.builds.insert(request, Build::new(request, plan, policy, self.plan_count, self.run_count));
+        self.work.builds.insert(
+            request,
+            Build::new(request, plan, policy, self.plan_count, self.run_count),
+        );
     }
 
     pub fn cancel(&mut self, request: RequestId) {
-        let Some(build) = self.work.builds.get_mut(&request) else { return };
+        let Some(build) = self.work.builds.get_mut(&request) else {
+            return;
+        };
         build.stage = Stage::Cancelled;
-        let own = self.work.runs.iter().filter(|(_, run)| run.phase != Phase::Ended && run.serves(request));
+        let own = self
+            .work
+            .runs
+            .iter()
+            .filter(|(_, run)| run.phase != Phase::Ended && run.serves(request));
         for id in own.map(|(&id, _)| id).collect::<Vec<_>>() {
             let heirs = self.work.heirs(&self.work.runs[&id]);
-            let Some(run) = self.work.runs.get_mut(&id) else { continue };
+            let Some(run) = self.work.runs.get_mut(&id) else {
+                continue;
+            };
             if heirs.is_empty() {
                 // The client stays for the run's last words, and until its ports and files are free.
                 run.is_stopping = true;
@@ -72,7 +90,9 @@ impl Scheduler {
                 break;
             }
         }
-        let Work { builds, runs, queued, .. } = &mut self.work;
+        let Work {
+            builds, runs, queued, ..
+        } = &mut self.work;
         builds.retain(|&request, build| {
             let awaits = |phase| runs.values().any(|run| run.phase == phase && run.serves(request));
             if build.is_settled() && !runs.values().any(|run| run.serves(request)) {
@@ -120,11 +140,19 @@ impl Scheduler {
                     return self.attach(request, step, id, cause);
                 }
                 _ if is_usable => {}
-                _ => return self.work.build(request).set_state(step, State::Parked(Obstacle::Run(id))),
+                _ => {
+                    return self
+                        .work
+                        .build(request)
+                        .set_state(step, State::Parked(Obstacle::Run(id)));
+                }
             }
         }
         if self.work.inspections.contains_key(&key) {
-            return self.work.build(request).set_state(step, State::Parked(Obstacle::Inspection(key)));
+            return self
+                .work
+                .build(request)
+                .set_state(step, State::Parked(Obstacle::Inspection(key)));
         }
         let runs_anyway = role == Role::Script && matches!(cause, Some(Cause::NotIncremental | Cause::NeverReused));
         // Builds that took turns at inspecting one void record would keep each other from ever starting.
@@ -140,23 +168,42 @@ impl Scheduler {
     }
 
     pub fn inspected(&mut self, key: OperationKey, evidence: Evidence) {
-        let Some((request, step)) = self.work.inspections.remove(&key) else { return };
-        let build = self.work.builds.get(&request).filter(|build| build.state(step) == State::Inspecting);
+        let Some((request, step)) = self.work.inspections.remove(&key) else {
+            return;
+        };
+        let build = self
+            .work
+            .builds
+            .get(&request)
+            .filter(|build| build.state(step) == State::Inspecting);
         let known = self.ledger.get(key).record;
         match (evidence, build) {
             (Evidence::Intact, _) => {}
             (Evidence::SkipFile { written_ns }, Some(build)) => {
                 // A skip file knows nothing of dependencies, so only its age can tell whether it has seen them.
                 let below = build.below(step);
-                let basis = if written_ns >= below.finished_ns { below.basis } else { self.ledger.unique() };
+                let basis = if written_ns >= below.finished_ns {
+                    below.basis
+                } else {
+                    self.ledger.unique()
+                };
                 let inputs = build.plan.steps[step].inputs;
-                let record = Record { inputs, basis, standing: Standing::Reusable, finished_ns: written_ns, ..known };
+                let record = Record {
+                    inputs,
+                    basis,
+                    standing: Standing::Reusable,
+                    finished_ns: written_ns,
+                    ..known
+                };
                 self.ledger.set(key, record, 0);
                 self.actions.push_back(Action::Remember { key, record });
             }
             (Evidence::SkipFile { .. }, None) => return,
             (Evidence::Void(standing), _) if known.standing != standing => {
-                self.actions.push_back(Action::Remember { key, record: self.ledger.void(key, standing) });
+                self.actions.push_back(Action::Remember {
+                    key,
+                    record: self.ledger.void(key, standing),
+                });
             }
             (Evidence::Void(_), _) => {}
         }
@@ -194,7 +241,10 @@ impl Scheduler {
             {
                 self.actions.push_back(Action::Revoke { request, step });
                 if entry.record.standing == Standing::Reusable {
-                    let record = Record { standing: Standing::Revoked, ..entry.record };
+                    let record = Record {
+                        standing: Standing::Revoked,
+                        ..entry.record
+                    };
                     self.ledger.set(key, record, entry.run_number);
                     self.actions.push_back(Action::Remember { key, record });
                 }
@@ -212,15 +262,29 @@ impl Scheduler {
     }
 
     fn attach(&mut self, request: RequestId, step: usize, run: RunId, cause: Cause) {
-        self.work.runs.entry(run).and_modify(|run| run.subscribers.push((request, step)));
+        self.work
+            .runs
+            .entry(run)
+            .and_modify(|run| run.subscribers.push((request, step)));
         self.work.build(request).set_state(step, State::Attached(run));
-        self.actions.push_back(Action::Attach { request, step, run, cause });
+        self.actions.push_back(Action::Attach {
+            request,
+            step,
+            run,
+            cause,
+        });
     }
 
     /// Returns whether any step was freed.
     fn unpark(&mut self) -> bool {
-        let parked = self.work.builds.values().flat_map(|build| build.parked().map(|parked| (build.request, parked)));
-        let freed: Vec<_> = parked.filter(|&(_, (_, obstacle))| !self.work.still_stands(obstacle)).collect();
+        let parked = self
+            .work
+            .builds
+            .values()
+            .flat_map(|build| build.parked().map(|parked| (build.request, parked)));
+        let freed: Vec<_> = parked
+            .filter(|&(_, (_, obstacle))| !self.work.still_stands(obstacle))
+            .collect();
         for &(request, (step, _)) in &freed {
             self.work.build(request).unpark(step);
         }
@@ -245,11 +309,16 @@ impl Scheduler {
                 Candidate::Queued(step, _) => (build.plan.steps[step].weight, self.work.reserved_load(build, step)),
             };
             let weight = weight.min(limit);
-            let room = limit.saturating_sub(load).min(self.slot_count - total_load).saturating_sub(reserved);
+            let room = limit
+                .saturating_sub(load)
+                .min(self.slot_count - total_load)
+                .saturating_sub(reserved);
             let rank = (build.stage == Stage::Continuing, load, build.last_turn, build.sequence);
             (room > 0 && (weight <= room || build.policy.oversubscribes)).then_some((rank, request, candidate, weight))
         });
-        let Some((_, request, candidate, weight)) = candidates.min_by_key(|&(rank, ..)| rank) else { return false };
+        let Some((_, request, candidate, weight)) = candidates.min_by_key(|&(rank, ..)| rank) else {
+            return false;
+        };
         match candidate {
             Candidate::Paused(id) => {
                 self.set_phase(id, Phase::Active);
@@ -288,9 +357,17 @@ impl Scheduler {
             is_spoiled: build.is_overtaken(step, &self.ledger),
         };
         self.work.runs.insert(id, run);
-        self.actions.push_back(Action::Remember { key, record: self.ledger.void(key, Standing::Unfinished) });
+        self.actions.push_back(Action::Remember {
+            key,
+            record: self.ledger.void(key, Standing::Unfinished),
+        });
         self.ledger.get_mut(key).is_verified = true;
-        self.actions.push_back(Action::Start { run: id, request, step, may_restore });
+        self.actions.push_back(Action::Start {
+            run: id,
+            request,
+            step,
+            may_restore,
+        });
         self.attach(request, step, id, cause);
 
         // Whoever else was queued for the operation now adopts this run or waits for it.
@@ -312,8 +389,15 @@ impl Scheduler {
         run.phase = Phase::Ended;
         let (key, ideal) = (run.planned().key, run.plan.ideal(run.step));
         let is_sound = result.status.lets_consumers_run() && result.inputs_held && !run.is_spoiled;
-        let basis = if result.status == Status::FromCache { ideal.basis } else { run.basis };
-        let mut record = Record { finished_ns: result.finished_ns, ..self.ledger.get(key).record };
+        let basis = if result.status == Status::FromCache {
+            ideal.basis
+        } else {
+            run.basis
+        };
+        let mut record = Record {
+            finished_ns: result.finished_ns,
+            ..self.ledger.get(key).record
+        };
         if is_sound {
             // Rush writes the usual skip file after an `:incremental` script, but no cache entry.
             let is_provisional =
@@ -323,8 +407,13 @@ impl Scheduler {
                 (true, true) => Standing::Provisional,
                 (true, false) => Standing::Reusable,
             };
-            record =
-                Record { inputs: run.planned().inputs, basis, standing, duration_ms: result.duration_ms, ..record };
+            record = Record {
+                inputs: run.planned().inputs,
+                basis,
+                standing,
+                duration_ms: result.duration_ms,
+                ..record
+            };
         }
         self.ledger.set(key, record, id.0);
         // Native Rush may run an operation that we keep nothing of, and no guard would tell us.

@@ -93,7 +93,12 @@ impl Watch {
     }
 
     pub fn note_plan(&mut self, now: Instant, other: &Plan) {
-        if self.plan.iter().flat_map(|plan| &plan.steps).any(|step| other.has_edited(step)) {
+        if self
+            .plan
+            .iter()
+            .flat_map(|plan| &plan.steps)
+            .any(|step| other.has_edited(step))
+        {
             self.has_met_edit = true;
             self.stir(now);
         }
@@ -113,12 +118,17 @@ impl Watch {
     }
 
     pub fn see(&mut self, now: Instant, mut changes: Changes, must_poll: bool, runs: &[OperationKey]) {
-        let Stage::Looking { follows_run } = self.stage else { return };
+        let Stage::Looking { follows_run } = self.stage else {
+            return;
+        };
         let may_be_scripted = follows_run || self.has_seen_run || runs.iter().any(|&key| self.includes(key));
         if changes.is_empty() && self.has_met_edit {
             changes.insert(UNDONE, UNDONE);
         }
-        for (source, _) in changes.iter().filter(|&(source, state)| self.changes.get(source) != Some(state)) {
+        for (source, _) in changes
+            .iter()
+            .filter(|&(source, state)| self.changes.get(source) != Some(state))
+        {
             self.changed_at = now;
             if !may_be_scripted {
                 self.streaks.remove(source);
@@ -151,20 +161,30 @@ impl Watch {
     pub fn decide(&mut self, now: Instant, request: RequestId) -> Option<Action> {
         match self.stage {
             Stage::Due => {
-                self.streaks = self.changes.keys().map(|&source| (source, self.streak(&source) + 1)).collect();
+                self.streaks = self
+                    .changes
+                    .keys()
+                    .map(|&source| (source, self.streak(&source) + 1))
+                    .collect();
                 self.changes.clear();
                 self.suspects.clear();
                 (self.stage, self.has_met_edit) = (Stage::Passing { since: now }, false);
                 Some(Action::Pass { request })
             }
             Stage::Resting if self.look_at.take_if(|time| *time <= now).is_some() => {
-                self.stage = Stage::Looking { follows_run: std::mem::take(&mut self.has_seen_run) };
+                self.stage = Stage::Looking {
+                    follows_run: std::mem::take(&mut self.has_seen_run),
+                };
                 Some(Action::Look { request })
             }
             Stage::Resting => {
                 let &source = self.changes.keys().min_by_key(|source| self.streak(source))?;
                 let is_news = self.streak(&source) >= PROMPT_PASSES_MAX && self.suspects.insert(source);
-                is_news.then(|| Action::Suspect { request, source, pause: self.delay(&source) })
+                is_news.then(|| Action::Suspect {
+                    request,
+                    source,
+                    pause: self.delay(&source),
+                })
             }
             Stage::Passing { .. } | Stage::Looking { .. } => None,
         }

@@ -94,16 +94,23 @@ impl Run {
 
 impl Work {
     pub fn build(&mut self, request: RequestId) -> &mut Build {
-        self.builds.get_mut(&request).expect("a build stays until none of its steps or runs is left")
+        self.builds
+            .get_mut(&request)
+            .expect("a build stays until none of its steps or runs is left")
     }
 
     /// Warns the builds that are past an operation that its record may change.
     pub fn contest(&mut self, key: OperationKey) {
-        self.builds.values_mut().for_each(|build| build.is_contested |= build.state_of(key) == Some(State::Settled));
+        self.builds
+            .values_mut()
+            .for_each(|build| build.is_contested |= build.state_of(key) == Some(State::Settled));
     }
 
     pub fn run_of(&self, key: OperationKey) -> Option<(RunId, &Run)> {
-        self.runs.iter().find(|(_, run)| run.planned().key == key).map(|(&id, run)| (id, run))
+        self.runs
+            .iter()
+            .find(|(_, run)| run.planned().key == key)
+            .map(|(&id, run)| (id, run))
     }
 
     /// The weight of the runs that hold slots, for one request or for all.
@@ -115,7 +122,11 @@ impl Work {
     /// The slots to keep from `queued` for more urgent steps, which only a look at some files still holds back.
     pub fn reserved_load(&self, build: &Build, queued: usize) -> u32 {
         let own = |&(request, step): &(RequestId, usize)| (request == build.request).then_some(step);
-        let exited = self.runs.values().filter(|run| run.phase == Phase::Exited).flat_map(|run| &run.subscribers);
+        let exited = self
+            .runs
+            .values()
+            .filter(|run| run.phase == Phase::Exited)
+            .flat_map(|run| &run.subscribers);
         let next = exited.filter_map(own).flat_map(|step| build.next_consumers(step));
         let imminent = next.chain(self.inspections.values().filter_map(own));
         let urgent = imminent.filter(|&step| build.is_more_urgent(step, queued));
@@ -144,27 +155,35 @@ impl Work {
     /// Without this, a build would run its consumers on outputs made with somebody else's parameters.
     pub fn older_disagreement(&self, build: &Build, step: usize) -> Option<Obstacle> {
         let wanted = &build.plan.steps[step];
-        self.builds.values().filter(|older| older.sequence < build.sequence).find_map(|older| {
-            let theirs = older.plan.step_of(wanted.key)?;
-            (older.plan.steps[theirs].settings != wanted.settings && older.relies_on(theirs))
-                .then_some(Obstacle::OlderStep(older.request, theirs))
-        })
+        self.builds
+            .values()
+            .filter(|older| older.sequence < build.sequence)
+            .find_map(|older| {
+                let theirs = older.plan.step_of(wanted.key)?;
+                (older.plan.steps[theirs].settings != wanted.settings && older.relies_on(theirs))
+                    .then_some(Obstacle::OlderStep(older.request, theirs))
+            })
     }
 
     /// Without this, a long build would keep starting consumers of an operation that a newer one must run again.
     fn newer_replacement(&self, build: &Build, step: usize) -> Option<Obstacle> {
         let below = build.is_contested.then(|| build.plan.all_dependencies(step));
-        std::iter::once(step).chain(below.into_iter().flatten()).find_map(|own| {
-            let replaces = |&&(request, theirs): &&(RequestId, usize)| {
-                self.builds.get(&request).is_some_and(|newer| {
-                    newer.sequence > build.sequence
-                        && is_about_to_run(newer, theirs)
-                        && (own != step || newer.plan.ideal(theirs).outputs != build.plan.ideal(own).outputs)
-                })
-            };
-            let queued = self.queued.get(&build.plan.steps[own].key)?;
-            queued.iter().find(replaces).map(|&(newer, theirs)| Obstacle::NewerStep(newer, theirs))
-        })
+        std::iter::once(step)
+            .chain(below.into_iter().flatten())
+            .find_map(|own| {
+                let replaces = |&&(request, theirs): &&(RequestId, usize)| {
+                    self.builds.get(&request).is_some_and(|newer| {
+                        newer.sequence > build.sequence
+                            && is_about_to_run(newer, theirs)
+                            && (own != step || newer.plan.ideal(theirs).outputs != build.plan.ideal(own).outputs)
+                    })
+                };
+                let queued = self.queued.get(&build.plan.steps[own].key)?;
+                queued
+                    .iter()
+                    .find(replaces)
+                    .map(|&(newer, theirs)| Obstacle::NewerStep(newer, theirs))
+            })
     }
 
     pub fn still_stands(&self, obstacle: Obstacle) -> bool {
@@ -178,18 +197,25 @@ impl Work {
 
     /// The steps that have passed, and whose consumers have yet to read the operation's outputs.
     pub fn readers(&self, key: OperationKey) -> impl Iterator<Item = (RequestId, usize)> {
-        self.builds.values().filter(|build| !build.policy.is_dry_run).filter_map(move |build| {
-            let step = build.plan.step_of(key)?;
-            let has_passed = build.plan.steps[step].role == Role::Script && build.state(step) == State::Settled;
-            (has_passed && build.relies_on(step)).then_some((build.request, step))
-        })
+        self.builds
+            .values()
+            .filter(|build| !build.policy.is_dry_run)
+            .filter_map(move |build| {
+                let step = build.plan.step_of(key)?;
+                let has_passed = build.plan.steps[step].role == Role::Script && build.state(step) == State::Settled;
+                (has_passed && build.relies_on(step)).then_some((build.request, step))
+            })
     }
 
     /// Who still needs the run: its live subscribers, or else those who would be left with half-written outputs.
     pub fn heirs(&self, run: &Run) -> Vec<(RequestId, usize)> {
         let mut live = run.subscribers.clone();
         live.retain(|(request, _)| self.builds[request].stage != Stage::Cancelled);
-        if live.is_empty() { self.readers(run.planned().key).collect() } else { live }
+        if live.is_empty() {
+            self.readers(run.planned().key).collect()
+        } else {
+            live
+        }
     }
 }
 

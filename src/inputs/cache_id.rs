@@ -69,8 +69,10 @@ impl Formula {
         config: &str,
         salt: &str,
     ) -> Digest {
-        let mut parts: Vec<_> =
-            dependencies.into_iter().map(|(name, state)| format!("{}={state}", name.as_ref())).collect();
+        let mut parts: Vec<_> = dependencies
+            .into_iter()
+            .map(|(name, state)| format!("{}={state}", name.as_ref()))
+            .collect();
         parts.sort_by(|left, right| js_order(left, right));
         let mut hasher = Sha1::new();
         if matches!(self, Self::Since5_139 | Self::Since5_148) {

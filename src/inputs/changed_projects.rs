@@ -49,8 +49,14 @@ pub fn changed_projects(request: &ChangeRequest) -> Result<Vec<usize>> {
     let comparison = Comparison::new(request)?;
     let mut changed = comparison.by_files()?;
     for (number, subspace) in request.subspaces.iter().enumerate() {
-        let members = request.projects.iter().enumerate().filter(|(_, project)| project.subspace == number);
-        let members: Vec<_> = members.map(|(index, project)| (index, comparison.absolute(&project.folder))).collect();
+        let members = request
+            .projects
+            .iter()
+            .enumerate()
+            .filter(|(_, project)| project.subspace == number);
+        let members: Vec<_> = members
+            .map(|(index, project)| (index, comparison.absolute(&project.folder)))
+            .collect();
         changed.extend(comparison.by_lockfile(subspace, &members)?);
         changed.extend(comparison.by_catalogs(subspace, &members)?);
     }
@@ -83,10 +89,30 @@ impl<'a> Comparison<'a> {
             };
             String::from_utf8_lossy(&line(&["merge-base", "--", "HEAD", reference]).context(attempt)?).into_owned()
         };
-        let diff = run_git(request, &["diff-index", "--cached", "--no-renames", "--name-status", "-z", &base, "--"])?;
+        let diff = run_git(
+            request,
+            &[
+                "diff-index",
+                "--cached",
+                "--no-renames",
+                "--name-status",
+                "-z",
+                &base,
+                "--",
+            ],
+        )?;
         let fields: Vec<&[u8]> = diff.split(|byte| *byte == 0).collect();
-        let changes = fields.as_chunks().0.iter().map(|[status, path]| (git_root.join(path_of(path)), *status == b"M"));
-        Ok(Self { request, changes: changes.collect(), git_root, base })
+        let changes = fields
+            .as_chunks()
+            .0
+            .iter()
+            .map(|[status, path]| (git_root.join(path_of(path)), *status == b"M"));
+        Ok(Self {
+            request,
+            changes: changes.collect(),
+            git_root,
+            base,
+        })
     }
 
     fn absolute(&self, path: &Path) -> PathBuf {
@@ -102,7 +128,11 @@ impl<'a> Comparison<'a> {
 
     fn by_files(&self) -> Result<BTreeSet<usize>> {
         let projects = &self.request.projects;
-        let numbers: HashMap<_, _> = projects.iter().map(|project| self.absolute(&project.folder)).zip(0..).collect();
+        let numbers: HashMap<_, _> = projects
+            .iter()
+            .map(|project| self.absolute(&project.folder))
+            .zip(0..)
+            .collect();
         let mut files: BTreeMap<usize, Vec<&Path>> = BTreeMap::new();
         for path in self.changes.keys() {
             if let Some((folder, number)) = path.ancestors().find_map(|folder| numbers.get_key_value(folder)) {
@@ -119,7 +149,9 @@ impl<'a> Comparison<'a> {
 
     fn by_lockfile(&self, subspace: &ChangeRequestSubspace, members: &[(usize, PathBuf)]) -> Result<Vec<usize>> {
         let path = self.absolute(&subspace.lockfile);
-        let Some(&is_modified) = self.changes.get(&path) else { return Ok(Vec::new()) };
+        let Some(&is_modified) = self.changes.get(&path) else {
+            return Ok(Vec::new());
+        };
         if !is_modified || subspace.pnpm_config.is_none() {
             return Ok(members.iter().map(|(number, _)| *number).collect());
         }
@@ -127,17 +159,30 @@ impl<'a> Comparison<'a> {
             Lockfile::parse(&self.text_at_base(&path)?).context(|| format!("{} at {}", path.display(), self.base))?;
         let new = Lockfile::parse(&read(&path)?).context(|| path.display())?;
         let temp_folder = self.absolute(&subspace.temp_folder);
-        let changed = members.iter().filter(|(_, folder)| new.differs_for(&old, &importer_key(&temp_folder, folder)));
+        let changed = members
+            .iter()
+            .filter(|(_, folder)| new.differs_for(&old, &importer_key(&temp_folder, folder)));
         Ok(changed.map(|(number, _)| *number).collect())
     }
 
     fn by_catalogs(&self, subspace: &ChangeRequestSubspace, members: &[(usize, PathBuf)]) -> Result<Vec<usize>> {
         let path = subspace.pnpm_config.as_ref().map(|path| self.absolute(path));
-        let Some(path) = path.filter(|path| self.changes.contains_key(path)) else { return Ok(Vec::new()) };
-        let old = self.text_at_base(&path).and_then(|text| catalogs(&text)).unwrap_or_default();
-        let new = if path.exists() { catalogs(&read(&path)?).context(|| path.display())? } else { Catalogs::new() };
+        let Some(path) = path.filter(|path| self.changes.contains_key(path)) else {
+            return Ok(Vec::new());
+        };
+        let old = self
+            .text_at_base(&path)
+            .and_then(|text| catalogs(&text))
+            .unwrap_or_default();
+        let new = if path.exists() {
+            catalogs(&read(&path)?).context(|| path.display())?
+        } else {
+            Catalogs::new()
+        };
         let is_changed = |(package, specifier): (&String, &Value)| {
-            let Some(name) = specifier.as_str().and_then(|text| text.strip_prefix("catalog:")) else { return false };
+            let Some(name) = specifier.as_str().and_then(|text| text.strip_prefix("catalog:")) else {
+                return false;
+            };
             let name = if name.is_empty() { "default" } else { name };
             let [old, new] = [&old, &new].map(|catalogs| catalogs.get(name)?.get(package));
             old != new
@@ -146,9 +191,19 @@ impl<'a> Comparison<'a> {
         for (number, folder) in members.iter().filter(|_| old != new) {
             let path = folder.join("package.json");
             let package = parse_json(&read(&path)?).context(|| path.display())?;
-            let kinds = ["dependencies", "devDependencies", "optionalDependencies", "peerDependencies"];
+            let kinds = [
+                "dependencies",
+                "devDependencies",
+                "optionalDependencies",
+                "peerDependencies",
+            ];
             changed.extend(
-                kinds.iter().filter_map(|kind| package[kind].as_object()).flatten().any(is_changed).then_some(*number),
+                kinds
+                    .iter()
+                    .filter_map(|kind| package[kind].as_object())
+                    .flatten()
+                    .any(is_changed)
+                    .then_some(*number),
             );
         }
         Ok(changed)
@@ -159,7 +214,11 @@ fn run_git(request: &ChangeRequest, arguments: &[impl AsRef<OsStr>]) -> Result<V
     let mut command = git::command(&request.environment, &request.rush_root)?;
     let output = command.args(arguments).output().context(|| "cannot start git")?;
     if !output.status.success() {
-        bail!("git failed ({}) {}", output.status, String::from_utf8_lossy(&output.stderr).trim());
+        bail!(
+            "git failed ({}) {}",
+            output.status,
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
     }
     Ok(output.stdout)
 }

@@ -37,7 +37,9 @@ pub struct Checkout {
 
 /// Whether a file of this name bears on what git makes of other files.
 pub fn is_rule_file(name: &OsStr) -> bool {
-    [".git", ".gitignore", ".gitattributes", ".gitmodules"].iter().any(|rule_file| name == *rule_file)
+    [".git", ".gitignore", ".gitattributes", ".gitmodules"]
+        .iter()
+        .any(|rule_file| name == *rule_file)
 }
 
 impl Checkout {
@@ -69,7 +71,10 @@ impl Checkout {
 
     /// Notes a file that git has yet to read.
     pub fn depend_on(&mut self, path: PathBuf) -> Option<FileStamp> {
-        *self.git_files.entry(path).or_insert_with_key(|path| FileStamp::at(path))
+        *self
+            .git_files
+            .entry(path)
+            .or_insert_with_key(|path| FileStamp::at(path))
     }
 
     /// Notes a file that git has read at some time after `since`.
@@ -95,7 +100,8 @@ impl Checkout {
     }
 
     pub fn absorb(&mut self, submodule: Self) {
-        self.table.absorb(self.relative(&submodule.hashing.root), submodule.table);
+        self.table
+            .absorb(self.relative(&submodule.hashing.root), submodule.table);
         self.obstacle = self.obstacle.take().or(submodule.obstacle);
         self.folders.absorb(submodule.folders, identity);
         self.ignored.extend(submodule.ignored);

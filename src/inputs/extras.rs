@@ -59,7 +59,13 @@ struct Match {
 impl Extras {
     pub fn add(&mut self, project_folder: PathBuf, patterns: Vec<Pattern>) -> ExtraId {
         let id = ExtraId(self.extras.len());
-        self.extras.push(Extra { project_folder, patterns, guard: None, files: None, was_asked_of_git: false });
+        self.extras.push(Extra {
+            project_folder,
+            patterns,
+            guard: None,
+            files: None,
+            was_asked_of_git: false,
+        });
         self.stale.insert(id);
         id
     }
@@ -79,7 +85,11 @@ impl Extras {
     /// After a scan, attributes and configuration may give other ids to the same bytes.
     pub fn note_scan(&mut self, hashing: &Hashing) {
         let affects_all = *hashing != self.hashing;
-        let affected = self.extras.iter().enumerate().filter(|(_, extra)| affects_all || extra.was_asked_of_git);
+        let affected = self
+            .extras
+            .iter()
+            .enumerate()
+            .filter(|(_, extra)| affects_all || extra.was_asked_of_git);
         self.stale.extend(affected.map(|(index, _)| ExtraId(index)));
         self.hashing = hashing.clone();
     }
@@ -98,22 +108,41 @@ impl Extras {
             if !self.guards.has_reached(mark) {
                 return None;
             }
-            self.stale.extend(self.guards.take_tripped().iter().filter_map(|guard| self.by_guard.get(guard)));
-            self.round = Round { unsearched: std::mem::take(&mut self.stale), ..Round::default() };
+            self.stale.extend(
+                self.guards
+                    .take_tripped()
+                    .iter()
+                    .filter_map(|guard| self.by_guard.get(guard)),
+            );
+            self.round = Round {
+                unsearched: std::mem::take(&mut self.stale),
+                ..Round::default()
+            };
         }
         while !tools.slice.is_spent() && self.step_search(tools) {}
         if tools.slice.is_spent() || !self.round.hasher.advance(&self.hashing, tools) {
             return None;
         }
         let Round { searched, hasher, .. } = std::mem::take(&mut self.round);
-        let hashed: HashMap<_, _> = hasher.done.into_iter().map(|hashed| (hashed.path.clone(), hashed)).collect();
-        Some(searched.into_iter().filter_map(|(id, matches)| self.record(id, matches, &hashed).then_some(id)).collect())
+        let hashed: HashMap<_, _> = hasher
+            .done
+            .into_iter()
+            .map(|hashed| (hashed.path.clone(), hashed))
+            .collect();
+        Some(
+            searched
+                .into_iter()
+                .filter_map(|(id, matches)| self.record(id, matches, &hashed).then_some(id))
+                .collect(),
+        )
     }
 
     /// Returns false once all searches are over.
     fn step_search(&mut self, tools: &mut Tools) -> bool {
         let Some((id, guard, search)) = &mut self.round.search else {
-            let Some(id) = self.round.unsearched.pop_first() else { return false };
+            let Some(id) = self.round.unsearched.pop_first() else {
+                return false;
+            };
             let extra = &self.extras[id.0];
             let search = Search::new(&extra.project_folder, &extra.patterns);
             self.round.search = Some((id, self.guards.guard_files(Vec::new()), search));
@@ -132,7 +161,10 @@ impl Extras {
         self.by_guard.insert(*guard, *id);
         let to_match = |(path, spelled): (PathBuf, PathBuf)| {
             let inside: Option<Rc<Path>> = path.strip_prefix(&self.hashing.root).ok().map(Rc::from);
-            let found = Match { key: inside.clone().unwrap_or(spelled.into()), path: inside.unwrap_or(path.into()) };
+            let found = Match {
+                key: inside.clone().unwrap_or(spelled.into()),
+                path: inside.unwrap_or(path.into()),
+            };
             self.round.hasher.push(found.path.clone());
             found
         };

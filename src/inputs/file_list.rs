@@ -57,8 +57,18 @@ impl FileList {
     pub fn first_under(&self, folder: impl AsRef<Path>) -> Option<String> {
         let folder = resolve(&self.project_folder, folder);
         let set_aside = self.set_aside.borrow();
-        let own = self.entries.iter().skip(self.additional_count).map(|(path, _)| path).chain(set_aside.iter());
+        let own = self
+            .entries
+            .iter()
+            .skip(self.additional_count)
+            .map(|(path, _)| path)
+            .chain(set_aside.iter());
         let is_under = |path: &&Rc<Path>| bytes_of(path).starts_with(bytes_of(&folder)) && path.starts_with(&folder);
-        Some(own.filter(is_under).min_by_key(|path| bytes_of(path))?.to_string_lossy().into_owned())
+        Some(
+            own.filter(is_under)
+                .min_by_key(|path| bytes_of(path))?
+                .to_string_lossy()
+                .into_owned(),
+        )
     }
 }

@@ -48,7 +48,9 @@ pub fn command(environment: &Environment, folder: &Path) -> Result<Command> {
     for name in REMOVED_VARIABLES {
         command.env_remove(name);
     }
-    command.env("GIT_FLUSH", "1").args(["--no-optional-locks", "-c", "maintenance.auto=false"]);
+    command
+        .env("GIT_FLUSH", "1")
+        .args(["--no-optional-locks", "-c", "maintenance.auto=false"]);
     // git dies when the stacks of its twenty threads do not fit into a limited address space.
     if getrlimit(Resource::RLIMIT_AS).is_ok_and(|(soft, _)| soft != RLIM_INFINITY) {
         command.args(["-c", "core.preloadIndex=false"]);
@@ -76,7 +78,10 @@ impl Git {
             let is_relevant = |name: &str| RELEVANT_VARIABLES.iter().any(|start| name.starts_with(start));
             let variables = environment.0.iter().filter(|(name, _)| is_relevant(name));
             let path = environment.programs(program(environment), folder).next();
-            (path, variables.map(|(name, value)| (name.clone(), value.clone())).collect())
+            (
+                path,
+                variables.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            )
         };
         let differs = view(environment) != view(&self.environment);
         self.environment = environment.clone();
@@ -94,7 +99,11 @@ impl Git {
         let name = arguments.split(' ').next().unwrap_or_default();
         let mut command = command(&self.environment, folder)?;
         command.args(arguments.split(' '));
-        let spawn = Spawn { command, input, completion: Completion::OnClose };
+        let spawn = Spawn {
+            command,
+            input,
+            completion: Completion::OnClose,
+        };
         let child = children.spawn(spawn).context(|| format!("cannot start git {name}"))?;
         log::debug!("started git {name}");
         let output = Rc::default();
@@ -103,7 +112,9 @@ impl Git {
     }
 
     pub fn handle(&mut self, event: &ChildEvent) {
-        let Some((_, output)) = self.running.iter().find(|(child, _)| *child == event.child()) else { return };
+        let Some((_, output)) = self.running.iter().find(|(child, _)| *child == event.child()) else {
+            return;
+        };
         if let Some(output) = output.upgrade() {
             output.borrow_mut().note(event);
         }
@@ -114,7 +125,9 @@ impl Git {
 
     /// Ends every process. Their jobs never finish.
     pub fn end_all(&mut self, children: &mut Children) {
-        self.running.drain(..).for_each(|(child, _)| children.cancel(child, Signal::SIGTERM));
+        self.running
+            .drain(..)
+            .for_each(|(child, _)| children.cancel(child, Signal::SIGTERM));
     }
 
     /// Ends the processes whose [`Job`] was dropped.
@@ -135,8 +148,16 @@ struct Output {
 impl Output {
     fn note(&mut self, event: &ChildEvent) {
         match event {
-            ChildEvent::Output { stream: Stream::Stdout, bytes, .. } => self.stdout.extend(bytes),
-            ChildEvent::Output { stream: Stream::Stderr, bytes, .. } => {
+            ChildEvent::Output {
+                stream: Stream::Stdout,
+                bytes,
+                ..
+            } => self.stdout.extend(bytes),
+            ChildEvent::Output {
+                stream: Stream::Stderr,
+                bytes,
+                ..
+            } => {
                 self.stderr.extend(bytes);
                 self.stderr.drain(..self.stderr.len().saturating_sub(STDERR_BYTES_MAX));
             }
@@ -170,7 +191,10 @@ impl Job {
         let mut output = self.output.borrow_mut();
         if output.stdout.contains(&terminator) {
             let mut record = Vec::new();
-            output.stdout.read_until(terminator, &mut record).context(|| "cannot read git's output")?;
+            output
+                .stdout
+                .read_until(terminator, &mut record)
+                .context(|| "cannot read git's output")?;
             record.pop();
             return Ok(Next::Record(record));
         }
@@ -178,7 +202,11 @@ impl Job {
             None => Ok(Next::Waiting),
             Some(exit) if !exit.is_success() => {
                 let stderr = String::from_utf8_lossy(&output.stderr);
-                let reason = if stderr.is_empty() { "it gave no reason" } else { stderr.trim() };
+                let reason = if stderr.is_empty() {
+                    "it gave no reason"
+                } else {
+                    stderr.trim()
+                };
                 Err(error!("git {} failed: {reason}", self.name))
             }
             Some(_) if output.stdout.is_empty() => Ok(Next::End),

@@ -76,16 +76,35 @@ impl Guards {
 
     pub fn guard_files(&mut self, files: Vec<(PathBuf, Option<FileStamp>)>) -> GuardId {
         let count = files.len();
-        let targets = files.into_iter().map(|(path, stamp)| Target::new(&path, stamp)).collect();
-        let id = self.insert(Guard { targets, ..Guard::default() });
+        let targets = files
+            .into_iter()
+            .map(|(path, stamp)| Target::new(&path, stamp))
+            .collect();
+        let id = self.insert(Guard {
+            targets,
+            ..Guard::default()
+        });
         self.unchecked.extend((0..count).map(|index| (id, index)));
         id
     }
 
     pub fn guard_outputs(&mut self, project_folder: PathBuf, folders: Vec<String>) -> GuardId {
-        let targets = folders.iter().map(|folder| Target::new(&resolve(&project_folder, folder), None)).collect();
-        let outputs = Outputs { project_folder, folders, walk: None, survey: None, watches: Vec::new() };
-        let id = self.insert(Guard { targets, outputs: Some(Box::new(outputs)), has_tripped: false });
+        let targets = folders
+            .iter()
+            .map(|folder| Target::new(&resolve(&project_folder, folder), None))
+            .collect();
+        let outputs = Outputs {
+            project_folder,
+            folders,
+            walk: None,
+            survey: None,
+            watches: Vec::new(),
+        };
+        let id = self.insert(Guard {
+            targets,
+            outputs: Some(Box::new(outputs)),
+            has_tripped: false,
+        });
         self.unsurveyed.push_back(id);
         id
     }
@@ -108,7 +127,9 @@ impl Guards {
 
     /// A guard that trips during its walk is held back until the walk ends, so that a survey always comes.
     pub fn take_tripped(&mut self) -> Vec<GuardId> {
-        self.tripped.extract_if(.., |id| !self.unsurveyed.contains(id)).collect()
+        self.tripped
+            .extract_if(.., |id| !self.unsurveyed.contains(id))
+            .collect()
     }
 
     pub fn has_tripped(&self) -> bool {
@@ -126,7 +147,11 @@ impl Guards {
     }
 
     fn trip(&mut self, id: GuardId) {
-        if self.guards.get_mut(&id).is_some_and(|guard| !std::mem::replace(&mut guard.has_tripped, true)) {
+        if self
+            .guards
+            .get_mut(&id)
+            .is_some_and(|guard| !std::mem::replace(&mut guard.has_tripped, true))
+        {
             self.tripped.insert(id);
             self.disarm(id);
         }
@@ -149,7 +174,12 @@ impl Guards {
     }
 
     pub fn note(&mut self, event: &Event) {
-        let &Event::Changed { ref path, is_structural, .. } = event else {
+        let &Event::Changed {
+            ref path,
+            is_structural,
+            ..
+        } = event
+        else {
             let armed: BTreeSet<GuardId> = self.armed.values().flatten().map(|(id, _)| *id).collect();
             return armed.into_iter().for_each(|id| self.trip(id));
         };
@@ -234,7 +264,9 @@ impl Guards {
         let (cover, metadata) = Cover::of(&path, watcher);
         let is_polled = !matches!(cover, Cover::Watched { .. });
         if matches!(std::mem::replace(&mut target.cover, cover), Cover::Unarmed) {
-            self.armed.get_or_insert_with(path, || Vec::with_capacity(1)).push(target_id);
+            self.armed
+                .get_or_insert_with(path, || Vec::with_capacity(1))
+                .push(target_id);
         }
         if is_polled {
             self.polled.insert(target_id);
@@ -244,14 +276,30 @@ impl Guards {
 
     /// Returns whether the survey needs more steps.
     fn step_survey(&mut self, id: GuardId, watcher: &mut Watcher) -> bool {
-        let Some(Guard { targets, outputs: Some(outputs), .. }) = self.guards.get(&id) else { return false };
+        let Some(Guard {
+            targets,
+            outputs: Some(outputs),
+            ..
+        }) = self.guards.get(&id)
+        else {
+            return false;
+        };
         if outputs.walk.is_none() {
             for index in 0..targets.len() {
                 self.arm((id, index), watcher);
             }
         }
-        let Some(Guard { outputs: Some(outputs), has_tripped, .. }) = self.guards.get_mut(&id) else { return false };
-        let walk = outputs.walk.get_or_insert_with(|| SurveyWalk::new(&outputs.project_folder, &outputs.folders));
+        let Some(Guard {
+            outputs: Some(outputs),
+            has_tripped,
+            ..
+        }) = self.guards.get_mut(&id)
+        else {
+            return false;
+        };
+        let walk = outputs
+            .walk
+            .get_or_insert_with(|| SurveyWalk::new(&outputs.project_folder, &outputs.folders));
         let has_more = walk.step(|folder| match (!*has_tripped).then(|| watcher.watch(folder)) {
             Some(Reach::Watched(watch) | Reach::Missing(watch)) => outputs.watches.push(watch),
             Some(Reach::Blind) => drop(self.polled.insert((id, 0))),
@@ -266,14 +314,22 @@ impl Guards {
 
 impl Target {
     fn new(path: &Path, stamp: Option<FileStamp>) -> Self {
-        Self { path: path.components().collect::<PathBuf>().into(), stamp, cover: Cover::Unarmed }
+        Self {
+            path: path.components().collect::<PathBuf>().into(),
+            stamp,
+            cover: Cover::Unarmed,
+        }
     }
 }
 
 impl Cover {
     fn of(path: &Path, watcher: &mut Watcher) -> (Self, Option<Metadata>) {
         let is_installed = path.iter().any(|name| name == "node_modules");
-        match path.parent().filter(|_| !is_installed).map(|parent| watcher.watch(parent)) {
+        match path
+            .parent()
+            .filter(|_| !is_installed)
+            .map(|parent| watcher.watch(parent))
+        {
             Some(Reach::Missing(_watch)) => return (Self::Watched { _watch }, None),
             Some(Reach::Watched(_watch)) => match path.symlink_metadata() {
                 Err(_) => return (Self::Watched { _watch }, None),
@@ -290,7 +346,9 @@ impl Cover {
         }
         let now = SystemTime::now();
         let metadata = path.metadata().ok();
-        let is_settled = metadata.as_ref().is_none_or(|metadata| was_settled(metadata.into(), now));
+        let is_settled = metadata
+            .as_ref()
+            .is_none_or(|metadata| was_settled(metadata.into(), now));
         (if is_settled { Self::Polled } else { Self::Unsettled }, metadata)
     }
 }

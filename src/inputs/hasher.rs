@@ -51,7 +51,12 @@ impl Hashing {
                 let text = String::from_utf8_lossy(&text);
                 let rules = text.lines().filter(|line| !line.starts_with('#'));
                 let mut words = rules.flat_map(str::split_whitespace);
-                words.any(|word| matches!(word.split('=').next(), Some("filter" | "ident" | "working-tree-encoding")))
+                words.any(|word| {
+                    matches!(
+                        word.split('=').next(),
+                        Some("filter" | "ident" | "working-tree-encoding")
+                    )
+                })
             }
             Ok(None) => true,
             Err(_) => false,
@@ -81,7 +86,13 @@ pub enum Recheck {
 
 impl Hashed {
     pub fn absent(path: Rc<Path>) -> Self {
-        Self { path, id: Ok(None), unconverted: None, was_asked_of_git: false, recheck: Recheck::Never }
+        Self {
+            path,
+            id: Ok(None),
+            unconverted: None,
+            was_asked_of_git: false,
+            recheck: Recheck::Never,
+        }
     }
 }
 
@@ -148,7 +159,11 @@ impl Hasher {
     /// Returns whether git had an answer ready.
     fn receive(&mut self, hashing: &Hashing, tools: &mut Tools) -> Result<bool> {
         let Some(job) = &self.job else {
-            let paths = self.for_git.iter().flat_map(|(hashed, _)| quoted_line(&hashed.path)).collect();
+            let paths = self
+                .for_git
+                .iter()
+                .flat_map(|(hashed, _)| quoted_line(&hashed.path))
+                .collect();
             self.job = Some(tools.start_git(&hashing.root, "hash-object --stdin-paths", Input::Bytes(paths))?);
             return Ok(false);
         };
@@ -157,7 +172,10 @@ impl Hasher {
             Next::Waiting => return Ok(false),
             Next::End => return Err(job.garbled()),
         };
-        self.done.extend(self.for_git.pop_front().map(|(hashed, _)| Hashed { id: Ok(Some(id)), ..hashed }));
+        self.done.extend(self.for_git.pop_front().map(|(hashed, _)| Hashed {
+            id: Ok(Some(id)),
+            ..hashed
+        }));
         Ok(true)
     }
 
@@ -170,7 +188,10 @@ impl Hasher {
         match self.for_git.pop_front_if(has_changed) {
             Some((hashed, _)) => self.unread.push(hashed.path),
             None => {
-                let failed = self.for_git.drain(..).map(|(hashed, _)| Hashed { id: Err(error.clone()), ..hashed });
+                let failed = self.for_git.drain(..).map(|(hashed, _)| Hashed {
+                    id: Err(error.clone()),
+                    ..hashed
+                });
                 self.done.extend(failed);
             }
         }
@@ -180,7 +201,10 @@ impl Hasher {
 /// The content of a regular file, or `None` if it is too large for one slice.
 fn read_small(path: &Path) -> io::Result<Option<Vec<u8>>> {
     // Opening a named pipe would otherwise wait for a writer.
-    let file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(OFlag::O_NONBLOCK.bits())
+        .open(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));

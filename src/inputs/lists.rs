@@ -99,18 +99,28 @@ impl Lists {
     /// The successor of these lists, for a new configuration.
     pub fn next(&self, rush_root: &Path, folders: Vec<PathBuf>, installed_dependencies: InstalledDependencies) -> Self {
         let configuration = self.configuration.wrapping_add(1);
-        let mut next =
-            Self { configuration, rush_root: rush_root.to_owned(), installed_dependencies, ..Self::default() };
+        let mut next = Self {
+            configuration,
+            rush_root: rush_root.to_owned(),
+            installed_dependencies,
+            ..Self::default()
+        };
         let patterns = match next.installed_dependencies {
             InstalledDependencies::Lockfile(_) => None,
             _ => additional::parse(SHRINKWRAP_DEPS).ok(),
         };
         for (number, folder) in folders.into_iter().enumerate() {
             let folder = resolve(rush_root, folder);
-            let shrinkwrap_deps = patterns.clone().map(|patterns| next.extras.add(folder.clone(), patterns));
+            let shrinkwrap_deps = patterns
+                .clone()
+                .map(|patterns| next.extras.add(folder.clone(), patterns));
             next.extra_owners.extend(shrinkwrap_deps.map(|extra| (extra, number)));
             next.project_numbers.insert(folder.clone(), number);
-            next.projects.push(Project { folder, shrinkwrap_deps, lists: Vec::new() });
+            next.projects.push(Project {
+                folder,
+                shrinkwrap_deps,
+                lists: Vec::new(),
+            });
         }
         next
     }
@@ -119,9 +129,14 @@ impl Lists {
         if let Some(id) = self.ids.get(&spec) {
             return Ok(*id);
         }
-        let Some(project) = self.projects.get_mut(spec.project) else { bail!("there is no project {}", spec.project) };
+        let Some(project) = self.projects.get_mut(spec.project) else {
+            bail!("there is no project {}", spec.project)
+        };
         if !self.compiled_ignores.contains_key(&spec.ignored_globs) {
-            self.compiled_ignores.insert(spec.ignored_globs.clone(), Rc::new(IgnoredGlobs::new(&spec.ignored_globs)?));
+            self.compiled_ignores.insert(
+                spec.ignored_globs.clone(),
+                Rc::new(IgnoredGlobs::new(&spec.ignored_globs)?),
+            );
         }
         let mut patterns = Vec::new();
         for glob in &spec.additional_files {
@@ -131,9 +146,13 @@ impl Lists {
             patterns.extend_from_slice(&self.compiled_patterns[glob]);
         }
         let additional_files = (!patterns.is_empty()).then(|| self.extras.add(project.folder.clone(), patterns));
-        self.extra_owners.extend(additional_files.map(|extra| (extra, spec.project)));
+        self.extra_owners
+            .extend(additional_files.map(|extra| (extra, spec.project)));
 
-        let id = InputsId { configuration: self.configuration, index: self.lists.len() as u32 };
+        let id = InputsId {
+            configuration: self.configuration,
+            index: self.lists.len() as u32,
+        };
         project.lists.push(self.lists.len());
         self.lists.push(List {
             project: spec.project,
@@ -147,11 +166,15 @@ impl Lists {
     }
 
     fn owner(&self, path: &Path) -> Option<usize> {
-        path.ancestors().find_map(|folder| self.project_numbers.get(folder)).copied()
+        path.ancestors()
+            .find_map(|folder| self.project_numbers.get(folder))
+            .copied()
     }
 
     fn lockfile(&self) -> Option<PathBuf> {
-        let InstalledDependencies::Lockfile(path) = &self.installed_dependencies else { return None };
+        let InstalledDependencies::Lockfile(path) = &self.installed_dependencies else {
+            return None;
+        };
         Some(resolve(&self.rush_root, path))
     }
 
@@ -160,7 +183,10 @@ impl Lists {
     }
 
     fn outdate_project(&self, project: usize) {
-        self.projects[project].lists.iter().for_each(|list| self.lists[*list].is_current.set(false));
+        self.projects[project]
+            .lists
+            .iter()
+            .for_each(|list| self.lists[*list].is_current.set(false));
     }
 
     /// `paths` are absolute.
@@ -190,7 +216,9 @@ impl Lists {
     }
 
     fn outdate_extra(&mut self, extra: ExtraId) {
-        let Some(&number) = self.extra_owners.get(&extra) else { return };
+        let Some(&number) = self.extra_owners.get(&extra) else {
+            return;
+        };
         self.outdate_project(number);
         let project = &self.projects[number];
         if project.shrinkwrap_deps == Some(extra)
@@ -199,13 +227,17 @@ impl Lists {
             self.uninstalled.remove(&number);
             if matches!(self.extras.files(extra), Some(Ok(files)) if files.is_empty()) {
                 let path = project.folder.join(SHRINKWRAP_DEPS);
-                self.uninstalled.insert(number, error!("{} is missing; run \"rush install\"", path.display()));
+                self.uninstalled
+                    .insert(number, error!("{} is missing; run \"rush install\"", path.display()));
             }
         }
     }
 
     pub fn files(&self, id: InputsId, checkout: &Checkout) -> Result<Rc<FileList>> {
-        let list = self.lists.get(id.index as usize).filter(|_| id.configuration == self.configuration);
+        let list = self
+            .lists
+            .get(id.index as usize)
+            .filter(|_| id.configuration == self.configuration);
         let list = list.ok_or_else(|| error!("the configuration has changed"))?;
         if let Some(error) = checkout.failure().or(self.uninstalled.values().next()) {
             return Err(error.clone());
@@ -253,7 +285,10 @@ impl Lists {
 
     fn extra_files(&self, extra: Option<ExtraId>) -> Result<Vec<(Rc<Path>, BlobId)>> {
         let Some(extra) = extra else { return Ok(Vec::new()) };
-        self.extras.files(extra).cloned().unwrap_or_else(|| Err(error!("the inputs have not been read yet")))
+        self.extras
+            .files(extra)
+            .cloned()
+            .unwrap_or_else(|| Err(error!("the inputs have not been read yet")))
     }
 
     fn additional_files(&self, list: &List, checkout: &Checkout) -> Result<Vec<(Rc<Path>, BlobId)>> {
@@ -292,8 +327,10 @@ impl Lists {
         sort(&mut files);
         if let Some(lockfile) = self.lockfile() {
             let path = checkout.relative(&lockfile);
-            let id =
-                checkout.table.id(path).ok_or_else(|| error!("{} is missing or ignored by git", path.display()))?;
+            let id = checkout
+                .table
+                .id(path)
+                .ok_or_else(|| error!("{} is missing or ignored by git", path.display()))?;
             files.push((path.into(), id));
         }
         Ok(files)

@@ -35,11 +35,17 @@ impl Locating {
             return Ok(None);
         }
         let places = self.places.records(b'\n')?;
-        let [root, own, common, index, format] = places.as_slice() else { return Err(self.places.garbled()) };
+        let [root, own, common, index, format] = places.as_slice() else {
+            return Err(self.places.garbled());
+        };
         let (own, common) = (path_of(own), path_of(common));
         let mut checkout = Checkout::default();
         checkout.hashing.root = path_of(root).to_owned();
-        checkout.hashing.format = if format == b"sha256" { ObjectFormat::Sha256 } else { ObjectFormat::Sha1 };
+        checkout.hashing.format = if format == b"sha256" {
+            ObjectFormat::Sha256
+        } else {
+            ObjectFormat::Sha1
+        };
         checkout.hashing.may_filter = environment.get("GIT_ATTR_SOURCE").is_some();
 
         checkout.depend_on(path_of(index).to_owned());
@@ -56,7 +62,9 @@ impl Locating {
 
         let mut files = Files::standard(own, common, environment);
         for entry in self.configuration.records(0)?.chunks(2) {
-            let [origin, setting] = entry else { return Err(self.configuration.garbled()) };
+            let [origin, setting] = entry else {
+                return Err(self.configuration.garbled());
+            };
             files.note_setting(origin, setting, environment, &mut checkout);
         }
         for path in files.configuration {
@@ -65,7 +73,10 @@ impl Locating {
         for path in files.ignores.iter().chain(&files.attributes) {
             checkout.depend_on(path.clone());
         }
-        files.attributes.iter().for_each(|path| checkout.hashing.note_attributes(path));
+        files
+            .attributes
+            .iter()
+            .for_each(|path| checkout.hashing.note_attributes(path));
         Ok(Some(checkout))
     }
 }
@@ -81,7 +92,14 @@ impl Files {
     fn standard(own: &Path, common: &Path, environment: &Environment) -> Self {
         let variable = |name| environment.non_empty(name).map(PathBuf::from);
         let home = |name| Some(variable("HOME")?.join(name));
-        let user = |name| Some(variable("XDG_CONFIG_HOME").or_else(|| home(".config"))?.join("git").join(name));
+        let user = |name| {
+            Some(
+                variable("XDG_CONFIG_HOME")
+                    .or_else(|| home(".config"))?
+                    .join("git")
+                    .join(name),
+            )
+        };
         let configuration = [
             variable("GIT_CONFIG_SYSTEM").or_else(|| Some("/etc/gitconfig".into())),
             variable("GIT_CONFIG_GLOBAL").or_else(|| home(".gitconfig")),
@@ -89,10 +107,17 @@ impl Files {
             Some(common.join("config")),
             Some(own.join("config.worktree")),
         ];
-        let attributes = [Some("/etc/gitattributes".into()), user("attributes"), Some(common.join("info/attributes"))];
+        let attributes = [
+            Some("/etc/gitattributes".into()),
+            user("attributes"),
+            Some(common.join("info/attributes")),
+        ];
         Self {
             configuration: configuration.into_iter().flatten().collect(),
-            ignores: user("ignore").into_iter().chain([common.join("info/exclude")]).collect(),
+            ignores: user("ignore")
+                .into_iter()
+                .chain([common.join("info/exclude")])
+                .collect(),
             attributes: attributes.into_iter().flatten().collect(),
         }
     }
@@ -107,9 +132,10 @@ impl Files {
         let (list, base) = match key {
             b"core.excludesfile" => (&mut self.ignores, &*root),
             b"core.attributesfile" => (&mut self.attributes, &*root),
-            _ if key.starts_with(b"include") && key.ends_with(b".path") => {
-                (&mut self.configuration, origin.as_deref().and_then(Path::parent).unwrap_or(&root))
-            }
+            _ if key.starts_with(b"include") && key.ends_with(b".path") => (
+                &mut self.configuration,
+                origin.as_deref().and_then(Path::parent).unwrap_or(&root),
+            ),
             b"attr.tree" => return checkout.hashing.may_filter = true,
             // An untracked name may then stand for a tracked one.
             b"core.ignorecase" if value != b"false" => return checkout.opaque.extend([root]),

@@ -33,7 +33,9 @@ impl Lockfile {
             bail!("it is not a pnpm lockfile")
         };
         let mut take = |key| top.remove(key).unwrap_or_default();
-        let format = take("lockfileVersion").as_str().and_then(|version| version.split('.').next()?.parse().ok());
+        let format = take("lockfileVersion")
+            .as_str()
+            .and_then(|version| version.split('.').next()?.parse().ok());
         Ok(Self {
             importers: take("importers"),
             packages: take("packages"),
@@ -130,7 +132,11 @@ fn without_peers(key: &str) -> &str {
 
 fn join_relative(folder: &str, path: &str) -> String {
     let mut names = Vec::new();
-    for name in folder.split('/').chain(path.split('/')).filter(|name| !matches!(*name, "" | ".")) {
+    for name in folder
+        .split('/')
+        .chain(path.split('/'))
+        .filter(|name| !matches!(*name, "" | "."))
+    {
         if name != ".." || names.pop_if(|last| *last != "..").is_none() {
             names.push(name);
         }
@@ -140,8 +146,15 @@ fn join_relative(folder: &str, path: &str) -> String {
 
 /// The key of the project in `project_folder`, where pnpm runs in `temp_folder`. Both are absolute.
 pub fn importer_key(temp_folder: &Path, project_folder: &Path) -> String {
-    let shared_count = temp_folder.iter().zip(project_folder).take_while(|(left, right)| left == right).count();
+    let shared_count = temp_folder
+        .iter()
+        .zip(project_folder)
+        .take_while(|(left, right)| left == right)
+        .count();
     let up = temp_folder.iter().skip(shared_count).map(|_| "..".into());
-    let down = project_folder.iter().skip(shared_count).map(|name| name.to_string_lossy());
+    let down = project_folder
+        .iter()
+        .skip(shared_count)
+        .map(|name| name.to_string_lossy());
     up.chain(down).collect::<Vec<_>>().join("/")
 }

@@ -76,9 +76,15 @@ impl<V> PathMap<V> {
     /// The entry for `folder` itself, and then those beneath it.
     pub fn within<'a>(&'a self, folder: &Path) -> impl Iterator<Item = (&'a Rc<Path>, &'a V)> + use<'a, V> {
         let prefix = folder.join("");
-        let onwards = self.0.range::<OsStr, _>((Bound::Excluded(prefix.as_os_str()), Bound::Unbounded));
+        let onwards = self
+            .0
+            .range::<OsStr, _>((Bound::Excluded(prefix.as_os_str()), Bound::Unbounded));
         let beneath = onwards.take_while(move |(key, _)| bytes_of(&key.0).starts_with(bytes_of(&prefix)));
-        self.0.get_key_value(folder.as_os_str()).into_iter().chain(beneath).map(|(key, value)| (&key.0, value))
+        self.0
+            .get_key_value(folder.as_os_str())
+            .into_iter()
+            .chain(beneath)
+            .map(|(key, value)| (&key.0, value))
     }
 
     /// Removes what [`Self::within`] finds, and returns the values.
@@ -89,6 +95,7 @@ impl<V> PathMap<V> {
 
     /// Takes in the entries of `other`, each under the path that `rename` gives it.
     pub fn absorb(&mut self, other: Self, rename: impl Fn(Rc<Path>) -> Rc<Path>) {
-        self.0.extend(other.0.into_iter().map(|(key, value)| (Key(rename(key.0)), value)));
+        self.0
+            .extend(other.0.into_iter().map(|(key, value)| (Key(rename(key.0)), value)));
     }
 }

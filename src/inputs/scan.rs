@@ -51,7 +51,9 @@ impl Scan {
 
     /// How ids will most likely be made, while a first scan waits for `git status`.
     pub fn likely_hashing(&self) -> Option<&Hashing> {
-        let Some(Stage::Reading(reading)) = &self.stage else { return None };
+        let Some(Stage::Reading(reading)) = &self.stage else {
+            return None;
+        };
         (self.is_first && self.outer.is_none() && reading.index.is_none()).then_some(&reading.checkout.hashing)
     }
 
@@ -60,7 +62,9 @@ impl Scan {
         loop {
             self.stage = match &mut self.stage {
                 None => {
-                    let Some(folder) = self.unscanned.pop() else { return Ok(self.outer.take()) };
+                    let Some(folder) = self.unscanned.pop() else {
+                        return Ok(self.outer.take());
+                    };
                     if enclosing_checkout(&folder).is_none() {
                         bail!("{} is not in a git repository", folder.display());
                     }
@@ -68,7 +72,9 @@ impl Scan {
                     Some(Stage::Locating(folder, locating))
                 }
                 Some(Stage::Locating(folder, locating)) => {
-                    let Some(mut checkout) = locating.finish(tools.git.environment())? else { return Ok(None) };
+                    let Some(mut checkout) = locating.finish(tools.git.environment())? else {
+                        return Ok(None);
+                    };
                     if self.outer.is_some() && checkout.root() != folder {
                         bail!("the submodule {} has a .git that git does not accept", folder.display());
                     }
@@ -123,7 +129,11 @@ impl Reading {
     /// Returns whether the checkout is complete. One with submodules is never left half watched.
     fn advance(&mut self, may_leave_walk: bool, dirty: &mut BTreeSet<PathBuf>, tools: &mut Tools) -> Result<bool> {
         while let Some(job) = &self.index {
-            match if tools.slice.is_spent() { Next::Waiting } else { job.next(0)? } {
+            match if tools.slice.is_spent() {
+                Next::Waiting
+            } else {
+                job.next(0)?
+            } {
                 Next::Record(record) => self.note_indexed(Indexed::parse(&record).ok_or_else(|| job.garbled())?),
                 Next::Waiting => return Ok(false),
                 Next::End => {
@@ -146,13 +156,18 @@ impl Reading {
         }
         let has_status = self.status.is_none();
         if !(has_status && may_leave_walk && self.submodules.is_empty()) {
-            self.walk.take_if(|walk| walk.advance(&mut self.checkout, has_status, dirty, tools));
+            self.walk
+                .take_if(|walk| walk.advance(&mut self.checkout, has_status, dirty, tools));
             if self.walk.is_some() {
                 return Ok(false);
             }
         }
         for (path, exists) in std::mem::take(&mut self.listed) {
-            if exists { self.hasher.push(path) } else { self.hasher.done.push(Hashed::absent(path)) }
+            if exists {
+                self.hasher.push(path)
+            } else {
+                self.hasher.done.push(Hashed::absent(path))
+            }
         }
         let is_hashed = self.hasher.advance(&self.checkout.hashing, tools);
         while let Some(hashed) = self.hasher.done.pop_if(|_| !tools.slice.is_spent()) {
@@ -164,7 +179,10 @@ impl Reading {
     fn note_indexed(&mut self, entry: Indexed) {
         let checkout = &mut self.checkout;
         // A conflicted path is listed once for each side, and the last one stands.
-        checkout.table.index.pop_if(|last| last.path.as_os_str() == entry.path.as_os_str());
+        checkout
+            .table
+            .index
+            .pop_if(|last| last.path.as_os_str() == entry.path.as_os_str());
         if entry.kind == Kind::Submodule {
             let folder = checkout.root().join(&entry.path);
             if folder.join(".git").exists() && checkout.root().join(".gitmodules").exists() {
@@ -175,7 +193,9 @@ impl Reading {
         } else if entry.path.file_name().is_some_and(is_rule_file) {
             // `git status` falls back on the indexed rules, which the commands of an update do not read.
             let path = checkout.root().join(&entry.path);
-            checkout.opaque.extend(path.parent().filter(|_| !path.exists()).map(Path::to_owned));
+            checkout
+                .opaque
+                .extend(path.parent().filter(|_| !path.exists()).map(Path::to_owned));
             checkout.note_if_attributes(&entry.path);
         }
         checkout.table.index.push(entry);
@@ -190,14 +210,21 @@ impl Reading {
             checkout.ignored.insert(checkout.root().join(path), folder.is_some());
         } else if folder.is_some() {
             let name = path.display();
-            checkout.obstacle = Some(error!("{name} is a git repository of its own; ignore it or make it a submodule"));
+            checkout.obstacle = Some(error!(
+                "{name} is a git repository of its own; ignore it or make it a submodule"
+            ));
             // It is kept out of the walk, so its `.git` is looked at here.
             let folder = checkout.root().join(path);
             checkout.is_doubtful |= checkout.depend_on(folder.join(".git")).is_none();
             checkout.rule_files.insert(folder.join(".git"), ());
             checkout.ignored.insert(folder, true);
-        } else if checkout.table.indexed(path).is_none_or(|entry| checkout.table.counts(entry)) {
-            self.listed.insert(path.into(), !matches!(state, [_, b'D'] | [b'D', b' ']));
+        } else if checkout
+            .table
+            .indexed(path)
+            .is_none_or(|entry| checkout.table.counts(entry))
+        {
+            self.listed
+                .insert(path.into(), !matches!(state, [_, b'D'] | [b'D', b' ']));
         }
     }
 }

@@ -12,7 +12,9 @@ pub struct Slice {
 
 impl Slice {
     pub fn start() -> Self {
-        Self { ends_at: Instant::now() + SLICE_DURATION }
+        Self {
+            ends_at: Instant::now() + SLICE_DURATION,
+        }
     }
 
     pub fn is_spent(self) -> bool {

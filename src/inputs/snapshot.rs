@@ -71,7 +71,10 @@ impl Snapshot {
 
     pub fn note(&mut self, event: Event) {
         match event {
-            Event::Changed { is_among_sources: false, .. } => {}
+            Event::Changed {
+                is_among_sources: false,
+                ..
+            } => {}
             Event::Changed { path, .. } if self.dirty.len() < DIRTY_PATHS_MAX => drop(self.dirty.insert(path)),
             Event::Changed { .. } | Event::Lost => self.request_scan(),
         }
@@ -111,8 +114,11 @@ impl Snapshot {
         self.dirty.clear();
         self.ignore_check = None;
         self.walk = None;
-        self.work =
-            Some(Work::Scan(Box::new(Scan::new(&self.rush_root, self.symlinks_are_files, self.checkout.is_err()))));
+        self.work = Some(Work::Scan(Box::new(Scan::new(
+            &self.rush_root,
+            self.symlinks_are_files,
+            self.checkout.is_err(),
+        ))));
     }
 
     /// Returns what changed, once the work is complete.
@@ -145,7 +151,11 @@ impl Snapshot {
     }
 
     pub fn likely_hashing(&self) -> Option<&Hashing> {
-        if let Some(Work::Scan(scan)) = &self.work { scan.likely_hashing() } else { None }
+        if let Some(Work::Scan(scan)) = &self.work {
+            scan.likely_hashing()
+        } else {
+            None
+        }
     }
 
     pub fn has_unfinished_walk(&self) -> bool {
@@ -155,7 +165,11 @@ impl Snapshot {
     /// Returns whether more remains to be watched.
     pub fn advance_walk(&mut self, tools: &mut Tools) -> bool {
         let checkout = &mut self.checkout;
-        self.walk.take_if(|walk| checkout.as_mut().map_or(true, |it| walk.advance(it, true, &mut self.dirty, tools)));
+        self.walk.take_if(|walk| {
+            checkout
+                .as_mut()
+                .map_or(true, |it| walk.advance(it, true, &mut self.dirty, tools))
+        });
         self.walk.is_some()
     }
 

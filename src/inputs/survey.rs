@@ -36,7 +36,12 @@ pub struct SurveyWalk {
 impl SurveyWalk {
     pub fn new(project_folder: &Path, folders: &[String]) -> Self {
         let project_folder = resolve(project_folder, "");
-        let mut walk = Self { survey: Survey::default(), project_folder, unlisted: Vec::new(), listing: None };
+        let mut walk = Self {
+            survey: Survey::default(),
+            project_folder,
+            unlisted: Vec::new(),
+            listing: None,
+        };
         for folder in folders {
             // An output folder may itself be a link to a folder.
             let path = resolve(&walk.project_folder, folder);
@@ -57,7 +62,9 @@ impl SurveyWalk {
             }
             return true;
         }
-        let Some(folder) = self.unlisted.pop() else { return false };
+        let Some(folder) = self.unlisted.pop() else {
+            return false;
+        };
         before_listing(&folder);
         self.listing = folder.read_dir().ok();
         true
@@ -67,12 +74,27 @@ impl SurveyWalk {
         let name = path.strip_prefix(&self.project_folder).unwrap_or(&path);
         let mut facts = metadata.mode().to_le_bytes().to_vec();
         if !metadata.is_dir() {
-            let FileStamp { inode, size, modified_ns, changed_ns } = metadata.into();
-            facts.extend([inode, size, modified_ns as u64, changed_ns as u64].map(u64::to_le_bytes).as_flattened());
+            let FileStamp {
+                inode,
+                size,
+                modified_ns,
+                changed_ns,
+            } = metadata.into();
+            facts.extend(
+                [inode, size, modified_ns as u64, changed_ns as u64]
+                    .map(u64::to_le_bytes)
+                    .as_flattened(),
+            );
         }
         // A sum does not depend on the order in which a folder lists its entries.
         let mut carry = false;
-        for (sum, byte) in self.survey.digest.0.iter_mut().zip(Digest::of_parts([bytes_of(name), &facts]).0) {
+        for (sum, byte) in self
+            .survey
+            .digest
+            .0
+            .iter_mut()
+            .zip(Digest::of_parts([bytes_of(name), &facts]).0)
+        {
             (*sum, carry) = sum.carrying_add(byte, carry);
         }
         if metadata.is_symlink() && self.survey.first_symlink.as_deref().is_none_or(|first| name < first) {

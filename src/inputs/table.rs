@@ -49,19 +49,31 @@ impl Indexed {
             (b"H", _) => Kind::File,
             _ => Kind::Flagged,
         };
-        Some(Self { id: last_digits(fields.next()?)?, path: path_of(halves.next()?).into(), kind })
+        Some(Self {
+            id: last_digits(fields.next()?)?,
+            path: path_of(halves.next()?).into(),
+            kind,
+        })
     }
 }
 
 impl Table {
     pub fn indexed(&self, path: &Path) -> Option<&Indexed> {
-        self.index.get(self.index.binary_search_by(|entry| bytes_of(&entry.path).cmp(bytes_of(path))).ok()?)
+        self.index.get(
+            self.index
+                .binary_search_by(|entry| bytes_of(&entry.path).cmp(bytes_of(path)))
+                .ok()?,
+        )
     }
 
     fn indexed_beneath(&self, folder: &Path) -> impl Iterator<Item = &Indexed> {
         let prefix = folder.join("");
-        let start = self.index.partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix));
-        self.index[start..].iter().take_while(move |entry| bytes_of(&entry.path).starts_with(bytes_of(&prefix)))
+        let start = self
+            .index
+            .partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix));
+        self.index[start..]
+            .iter()
+            .take_while(move |entry| bytes_of(&entry.path).starts_with(bytes_of(&prefix)))
     }
 
     pub fn holds_tracked(&self, folder: &Path) -> bool {
@@ -76,16 +88,28 @@ impl Table {
     pub fn id(&self, path: &Path) -> Option<BlobId> {
         match self.changes.get(path) {
             Some(id) => id.clone(),
-            None => self.indexed(path).filter(|entry| self.counts(entry)).map(|entry| BlobId::Short(entry.id)),
+            None => self
+                .indexed(path)
+                .filter(|entry| self.counts(entry))
+                .map(|entry| BlobId::Short(entry.id)),
         }
     }
 
     /// In no particular order.
     pub fn files_beneath(&self, folder: &Path) -> Vec<(Rc<Path>, BlobId)> {
         let is_unchanged = |entry: &&Indexed| !self.changes.contains(&entry.path);
-        let unchanged = self.indexed_beneath(folder).filter(|entry| self.counts(entry)).filter(is_unchanged);
-        let changed = self.changes.within(folder).filter_map(|(path, id)| Some((path.clone(), id.clone()?)));
-        unchanged.map(|entry| (entry.path.clone(), BlobId::Short(entry.id))).chain(changed).collect()
+        let unchanged = self
+            .indexed_beneath(folder)
+            .filter(|entry| self.counts(entry))
+            .filter(is_unchanged);
+        let changed = self
+            .changes
+            .within(folder)
+            .filter_map(|(path, id)| Some((path.clone(), id.clone()?)));
+        unchanged
+            .map(|entry| (entry.path.clone(), BlobId::Short(entry.id)))
+            .chain(changed)
+            .collect()
     }
 
     /// The paths that are untracked or differ from the index.
@@ -128,11 +152,26 @@ impl Table {
     pub fn absorb(&mut self, folder: &Path, submodule: Self) {
         let moved = |path: Rc<Path>| Rc::from(folder.join(path));
         let prefix = folder.join("");
-        let position = self.index.partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix));
-        let entries = submodule.index.into_iter().map(|entry| Indexed { path: moved(entry.path), ..entry });
+        let position = self
+            .index
+            .partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix));
+        let entries = submodule.index.into_iter().map(|entry| Indexed {
+            path: moved(entry.path),
+            ..entry
+        });
         self.index.splice(position..position, entries);
         self.changes.absorb(submodule.changes, moved);
-        self.unreadable.extend(submodule.unreadable.into_iter().map(|(path, error)| (moved(path), error)));
-        self.rechecks.extend(submodule.rechecks.into_iter().map(|(path, recheck)| (moved(path), recheck)));
+        self.unreadable.extend(
+            submodule
+                .unreadable
+                .into_iter()
+                .map(|(path, error)| (moved(path), error)),
+        );
+        self.rechecks.extend(
+            submodule
+                .rechecks
+                .into_iter()
+                .map(|(path, recheck)| (moved(path), recheck)),
+        );
     }
 }

@@ -94,7 +94,11 @@ impl Tracker {
 
     /// Whether an input can change with no event, so that only a refresh would tell.
     pub fn has_blind_spots(&self) -> bool {
-        !self.snapshot.checkout.as_ref().is_ok_and(|checkout| !checkout.is_doubtful)
+        !self
+            .snapshot
+            .checkout
+            .as_ref()
+            .is_ok_and(|checkout| !checkout.is_doubtful)
             || self.snapshot.has_unfinished_walk()
             || self.lists.extras.has_blind_spots()
     }
@@ -142,7 +146,12 @@ impl Tracker {
         }
         let guards_mark = self.guards.poll();
         if self.snapshot.begin() | self.lists.extras.begin() | !self.guards.has_reached(guards_mark) {
-            self.pass = Some(Pass { ticket: self.issued, stage: Stage::Snapshot, guards_mark, has_gone_ahead: false });
+            self.pass = Some(Pass {
+                ticket: self.issued,
+                stage: Stage::Snapshot,
+                guards_mark,
+                has_gone_ahead: false,
+            });
         } else {
             self.fresh = self.issued;
         }
@@ -164,14 +173,24 @@ impl Tracker {
             self.begin_pass();
         }
         self.end_helpers(children);
-        let tools = &mut Tools { git: &mut self.git, children, watcher: &mut self.watcher, slice };
+        let tools = &mut Tools {
+            git: &mut self.git,
+            children,
+            watcher: &mut self.watcher,
+            slice,
+        };
         let is_walking = self.is_resting && self.pass.is_none() && self.snapshot.advance_walk(tools);
         is_walking || self.guards.has_work() || (self.pass.is_some() && slice.is_spent())
     }
 
     /// Returns whether the pass is complete.
     fn advance_pass(&mut self, pass: &mut Pass, children: &mut Children, slice: Slice) -> bool {
-        let tools = &mut Tools { git: &mut self.git, children, watcher: &mut self.watcher, slice };
+        let tools = &mut Tools {
+            git: &mut self.git,
+            children,
+            watcher: &mut self.watcher,
+            slice,
+        };
         // With filters every extra would go to git, and again after the scan, so going ahead would gain nothing.
         if let Some(hashing) = self.snapshot.likely_hashing().filter(|hashing| !hashing.may_filter)
             && !std::mem::replace(&mut pass.has_gone_ahead, true)
@@ -180,18 +199,27 @@ impl Tracker {
             pass.stage = Stage::ExtrasAhead;
         }
         if pass.stage == Stage::ExtrasAhead {
-            let Some(has_changed) = self.lists.advance_extras(tools) else { return false };
+            let Some(has_changed) = self.lists.advance_extras(tools) else {
+                return false;
+            };
             self.generation += u64::from(has_changed);
             self.lists.extras.begin();
             pass.stage = Stage::Snapshot;
         }
         if pass.stage == Stage::Snapshot {
-            let Some(changed) = self.snapshot.advance(tools) else { return false };
+            let Some(changed) = self.snapshot.advance(tools) else {
+                return false;
+            };
             self.generation += u64::from(!matches!(&changed, Changed::Paths(paths) if paths.is_empty()));
-            pass.stage = if self.snapshot.checkout.is_ok() { Stage::Extras } else { Stage::Guards };
+            pass.stage = if self.snapshot.checkout.is_ok() {
+                Stage::Extras
+            } else {
+                Stage::Guards
+            };
             match (changed, &self.snapshot.checkout) {
                 (Changed::Paths(paths), Ok(checkout)) => {
-                    self.lists.outdate_paths(paths.iter().map(|path| checkout.root().join(path)));
+                    self.lists
+                        .outdate_paths(paths.iter().map(|path| checkout.root().join(path)));
                 }
                 (Changed::Anything, Ok(checkout)) => {
                     self.lists.extras.note_scan(&checkout.hashing);
@@ -201,7 +229,9 @@ impl Tracker {
             }
         }
         if pass.stage == Stage::Extras {
-            let Some(has_changed) = self.lists.advance_extras(tools) else { return false };
+            let Some(has_changed) = self.lists.advance_extras(tools) else {
+                return false;
+            };
             self.generation += u64::from(has_changed);
             pass.stage = Stage::Guards;
         }
@@ -242,7 +272,9 @@ impl Tracker {
     /// The same `Rc` for as long as the content is unchanged.
     pub fn files(&self, id: InputsId) -> Result<Rc<FileList>, NoSnapshot> {
         let checkout = self.snapshot.checkout.as_ref().map_err(Clone::clone);
-        checkout.and_then(|checkout| self.lists.files(id, checkout)).map_err(NoSnapshot)
+        checkout
+            .and_then(|checkout| self.lists.files(id, checkout))
+            .map_err(NoSnapshot)
     }
 
     /// Trips when one of the absolute paths is no longer what its stamp says. A folder stands for its list of names.

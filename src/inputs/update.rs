@@ -82,9 +82,14 @@ impl Update {
             }
             self.results.insert(hashed.path.clone(), Some(hashed));
         }
-        let changed = std::mem::take(&mut self.results).into_iter().filter_map(|(path, hashed)| {
-            checkout.table.record(hashed.unwrap_or_else(|| Hashed::absent(path.clone()))).then_some(path)
-        });
+        let changed = std::mem::take(&mut self.results)
+            .into_iter()
+            .filter_map(|(path, hashed)| {
+                checkout
+                    .table
+                    .record(hashed.unwrap_or_else(|| Hashed::absent(path.clone())))
+                    .then_some(path)
+            });
         Ok(Some(changed.collect()))
     }
 
@@ -133,7 +138,11 @@ impl Update {
         {
             return Err(NeedsScan);
         }
-        let was_untracked = checkout.table.changed_within(name).next().is_some_and(|first| **first == *name);
+        let was_untracked = checkout
+            .table
+            .changed_within(name)
+            .next()
+            .is_some_and(|first| **first == *name);
         let was_known = indexed.is_some() || checkout.table.changed_within(name).next().is_some();
         // git passes over sockets, pipes and devices.
         let is_candidate = kind.is_some_and(|kind| kind.is_dir() || kind.is_file() || kind.is_symlink())
@@ -143,7 +152,8 @@ impl Update {
         }
 
         checkout.folders.remove_within(&path);
-        self.results.extend(checkout.table.changed_within(name).map(|known| (known.clone(), None)));
+        self.results
+            .extend(checkout.table.changed_within(name).map(|known| (known.clone(), None)));
         if let Some(entry) = indexed {
             self.hasher.push(entry.path.clone());
         } else if is_candidate && was_untracked && !is_folder {
@@ -159,12 +169,19 @@ impl Update {
     /// An answer has four fields: the file and line of the last rule that matches, the rule, and the path.
     fn note_answer(&mut self, field: Vec<u8>, checkout: &mut Checkout) {
         self.answer.push(field);
-        let [_, _, rule, _] = self.answer.as_slice() else { return };
+        let [_, _, rule, _] = self.answer.as_slice() else {
+            return;
+        };
         let is_ignored = rule.first().is_some_and(|first| *first != b'!');
         self.answer.clear();
-        let Some((path, is_folder)) = self.asked.pop_front() else { return };
+        let Some((path, is_folder)) = self.asked.pop_front() else {
+            return;
+        };
         // git looked at the path itself. If it is of another kind by now, an event will bring us back to it.
-        if !path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir() == is_folder) {
+        if !path
+            .symlink_metadata()
+            .is_ok_and(|metadata| metadata.is_dir() == is_folder)
+        {
             return;
         }
         if is_ignored {
@@ -182,12 +199,17 @@ impl Update {
 
 /// Whether the id in Rush's snapshot turns on whether `git status` lists the file.
 fn is_ambiguous(hashed: &Hashed, checkout: &Checkout) -> bool {
-    let (Some(entry), Ok(Some(id))) = (checkout.table.indexed(&hashed.path), &hashed.id) else { return false };
+    let (Some(entry), Ok(Some(id))) = (checkout.table.indexed(&hashed.path), &hashed.id) else {
+        return false;
+    };
     if id.is(entry.id) {
         // A SHA-256 id is cut only if the file is not listed.
         matches!(id, BlobId::Long(_))
     } else {
         // A file that was committed with CRLF is clean to `git status`, although `hash-object` converts it.
-        hashed.unconverted.as_ref().is_none_or(|unconverted| unconverted.is(entry.id))
+        hashed
+            .unconverted
+            .as_ref()
+            .is_none_or(|unconverted| unconverted.is(entry.id))
     }
 }

@@ -26,7 +26,13 @@ pub struct Walk {
 
 impl Walk {
     pub fn new(root: PathBuf, since: SystemTime) -> Self {
-        Self { since, tracked: [root].into(), untracked: Vec::new(), listing: None, is_newly_watched: false }
+        Self {
+            since,
+            tracked: [root].into(),
+            untracked: Vec::new(),
+            listing: None,
+            is_newly_watched: false,
+        }
     }
 
     /// Returns whether the walk is complete. Files that may have changed unreported are added to `dirty`.
@@ -82,7 +88,11 @@ impl Walk {
             }
         } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             let holds_tracked = checkout.table.holds_tracked(checkout.relative(&path));
-            if holds_tracked { self.tracked.push_back(path) } else { self.untracked.push(path) }
+            if holds_tracked {
+                self.tracked.push_back(path)
+            } else {
+                self.untracked.push(path)
+            }
         } else if self.may_have_changed(|| entry.metadata()) {
             dirty.insert(path);
         }

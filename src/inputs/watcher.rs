@@ -107,7 +107,11 @@ impl Watcher {
     pub fn new(rush_root: &Path) -> Self {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK);
         let failure = inotify.as_ref().err().copied();
-        let instance = |inotify| Instance { inotify, by_path: RefCell::default(), by_descriptor: RefCell::default() };
+        let instance = |inotify| Instance {
+            inotify,
+            by_path: RefCell::default(),
+            by_descriptor: RefCell::default(),
+        };
         let mut watcher = Self {
             instance: inotify.ok().map(instance).map(Rc::new),
             rush_root: rush_root.to_owned(),
@@ -118,8 +122,10 @@ impl Watcher {
             watches_max: usize::MAX,
         };
         if let Some(errno) = failure {
-            watcher
-                .give_notice(format!("inotify is not available ({}; see fs.inotify.max_user_instances)", errno.desc()));
+            watcher.give_notice(format!(
+                "inotify is not available ({}; see fs.inotify.max_user_instances)",
+                errno.desc()
+            ));
         }
         watcher
     }
@@ -129,7 +135,9 @@ impl Watcher {
     }
 
     pub fn count(&self) -> usize {
-        self.instance.as_ref().map_or(0, |instance| instance.by_path.borrow().len())
+        self.instance
+            .as_ref()
+            .map_or(0, |instance| instance.by_path.borrow().len())
     }
 
     pub fn take_notices(&mut self) -> Vec<String> {
@@ -138,13 +146,17 @@ impl Watcher {
 
     fn give_notice(&mut self, cause: String) {
         if !std::mem::replace(&mut self.has_given_notice, true) {
-            self.notices.push(format!("{cause}, so files are checked on every request, which is slower."));
+            self.notices.push(format!(
+                "{cause}, so files are checked on every request, which is slower."
+            ));
         }
     }
 
     /// Watches `folder`, spelled as a [`PathMap`] needs it, and its ancestors. Links are not followed.
     pub fn watch(&mut self, folder: &Path) -> Reach {
-        let Some(instance) = self.instance.clone() else { return Reach::Blind };
+        let Some(instance) = self.instance.clone() else {
+            return Reach::Blind;
+        };
         let (mut nearest, mut unwatched) = (None, Vec::new());
         for ancestor in folder.ancestors() {
             nearest = instance.find(ancestor);
@@ -188,11 +200,28 @@ impl Watcher {
             return Err(Errno::EEXIST);
         }
         let (path, instance) = (Rc::from(path), instance.clone());
-        let watch = Rc::new(Watch { path, holds_sources: Cell::new(false), descriptor, instance, _parent: parent });
-        watch.instance.by_path.borrow_mut().insert(watch.path.clone(), descriptor);
-        watch.instance.by_descriptor.borrow_mut().insert(descriptor, Rc::downgrade(&watch));
+        let watch = Rc::new(Watch {
+            path,
+            holds_sources: Cell::new(false),
+            descriptor,
+            instance,
+            _parent: parent,
+        });
+        watch
+            .instance
+            .by_path
+            .borrow_mut()
+            .insert(watch.path.clone(), descriptor);
+        watch
+            .instance
+            .by_descriptor
+            .borrow_mut()
+            .insert(descriptor, Rc::downgrade(&watch));
         if !REPORTING_FILE_SYSTEMS.contains(&(statfs(&*watch.path)?.filesystem_type().0 as u32)) {
-            self.give_notice(format!("The file system of {} may not report changes", watch.path.display()));
+            self.give_notice(format!(
+                "The file system of {} may not report changes",
+                watch.path.display()
+            ));
             return Err(Errno::EOPNOTSUPP);
         }
         if is_root {
@@ -221,10 +250,18 @@ impl Watcher {
             });
             for event in events.into_iter().filter_map(|event| self.translate(instance, event)) {
                 count += 1;
-                let event = if count > self.events_per_read_max { Event::Lost } else { event };
+                let event = if count > self.events_per_read_max {
+                    Event::Lost
+                } else {
+                    event
+                };
                 match &event {
                     Event::Lost => instance.end_within(&self.root.path),
-                    Event::Changed { path, is_structural: true, .. } => instance.end_within(path),
+                    Event::Changed {
+                        path,
+                        is_structural: true,
+                        ..
+                    } => instance.end_within(path),
                     Event::Changed { .. } => {}
                 }
                 report(event);
@@ -233,7 +270,10 @@ impl Watcher {
     }
 
     fn translate(&self, instance: &Instance, event: InotifyEvent) -> Option<Event> {
-        if event.mask.intersects(Flags::IN_Q_OVERFLOW | Flags::IN_UNMOUNT | Flags::IN_MOVE_SELF) {
+        if event
+            .mask
+            .intersects(Flags::IN_Q_OVERFLOW | Flags::IN_UNMOUNT | Flags::IN_MOVE_SELF)
+        {
             return Some(Event::Lost);
         }
         let watch = instance.by_descriptor.borrow().get(&event.wd)?.upgrade()?;
@@ -242,14 +282,21 @@ impl Watcher {
             return (event.mask.contains(Flags::IN_IGNORED) && *watch.path == self.root.path).then_some(Event::Lost);
         };
         let is_structural = event.mask.intersects(STRUCTURAL);
-        Some(Event::Changed { path: watch.path.join(name), is_structural, is_among_sources: watch.holds_sources.get() })
+        Some(Event::Changed {
+            path: watch.path.join(name),
+            is_structural,
+            is_among_sources: watch.holds_sources.get(),
+        })
     }
 }
 
 impl Root {
     fn find(rush_root: &Path) -> Self {
         let path = enclosing_checkout(rush_root).unwrap_or(rush_root).to_owned();
-        Self { device_and_inode: path.metadata().ok().map(|folder| (folder.dev(), folder.ino())), path }
+        Self {
+            device_and_inode: path.metadata().ok().map(|folder| (folder.dev(), folder.ino())),
+            path,
+        }
     }
 }
 
@@ -258,12 +305,17 @@ impl Instance {
     fn report_moves_above(&self, root: &Path) {
         for ancestor in root.ancestors().skip(1).filter(|ancestor| ancestor.parent().is_some()) {
             // Where it fails, the next request finds the move.
-            let _ = self.inotify.add_watch(ancestor, Flags::IN_MOVE_SELF | Flags::IN_DONT_FOLLOW);
+            let _ = self
+                .inotify
+                .add_watch(ancestor, Flags::IN_MOVE_SELF | Flags::IN_DONT_FOLLOW);
         }
     }
 
     fn find(&self, folder: &Path) -> Option<Rc<Watch>> {
-        self.by_descriptor.borrow().get(self.by_path.borrow().get(folder)?)?.upgrade()
+        self.by_descriptor
+            .borrow()
+            .get(self.by_path.borrow().get(folder)?)?
+            .upgrade()
     }
 
     fn end_within(&self, folder: &Path) {
@@ -298,12 +350,23 @@ pub fn enclosing_checkout(folder: &Path) -> Option<&Path> {
 
 /// How many watches all of this user's processes may have together.
 pub fn watch_limit() -> Option<usize> {
-    std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").ok()?.trim().parse().ok()
+    std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches")
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
 }
 
 /// Whether the file last changed clearly before `time`. Where no watch was in place, only this proves that it has
 /// not changed since, and that its next change will give it another stamp.
 pub fn was_settled(stamp: FileStamp, time: SystemTime) -> bool {
     let changed = Duration::from_nanos(stamp.changed_ns.try_into().unwrap_or_default());
-    UNIX_EPOCH + changed + if changed.subsec_nanos() == 0 { TIME_GRAIN_COARSE } else { TIME_GRAIN } < time
+    UNIX_EPOCH
+        + changed
+        + if changed.subsec_nanos() == 0 {
+            TIME_GRAIN_COARSE
+        } else {
+            TIME_GRAIN
+        }
+        < time
 }

@@ -36,7 +36,13 @@ impl Claim {
         if SocketAddr::from_pathname(&path).is_ok() {
             return path;
         }
-        format!("/proc/{}/fd/{}/{}.sock", std::process::id(), self.folder.as_raw_fd(), self.endpoint.key).into()
+        format!(
+            "/proc/{}/fd/{}/{}.sock",
+            std::process::id(),
+            self.folder.as_raw_fd(),
+            self.endpoint.key
+        )
+        .into()
     }
 
     pub fn has_socket(&self) -> bool {
@@ -55,7 +61,10 @@ impl Drop for Claim {
 impl Endpoint {
     /// The folder that holds each user's folder of endpoints.
     pub fn runtime_folder(environment: &Environment) -> &Path {
-        let chosen = environment.get("RUSHD_RUNTIME_DIR").map(Path::new).filter(|path| path.is_absolute());
+        let chosen = environment
+            .get("RUSHD_RUNTIME_DIR")
+            .map(Path::new)
+            .filter(|path| path.is_absolute());
         chosen.unwrap_or(Path::new("/tmp"))
     }
 
@@ -65,7 +74,10 @@ impl Endpoint {
             .map(|name| fs::read_link(format!("/proc/self/ns/{name}")));
         let parts = namespaces.iter().flatten().map(PathBuf::as_path).chain([root]);
         let key = Digest::of_parts(parts.map(|part| part.as_os_str().as_bytes())).to_string()[..24].to_owned();
-        Self { folder: runtime_folder.join(format!("rushd-{}", geteuid())), key }
+        Self {
+            folder: runtime_folder.join(format!("rushd-{}", geteuid())),
+            key,
+        }
     }
 
     pub fn socket_path(&self) -> PathBuf {
@@ -78,7 +90,9 @@ impl Endpoint {
 
     /// `None` means that no daemon listens.
     pub fn connect(&self) -> Result<Option<UnixStream>> {
-        let Some(folder) = self.open_folder()? else { return Ok(None) };
+        let Some(folder) = self.open_folder()? else {
+            return Ok(None);
+        };
         match UnixStream::connect(self.within(&folder, "sock")) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
             result => {
@@ -93,8 +107,14 @@ impl Endpoint {
     /// `None` means that another daemon has it. Whatever a dead one left is replaced.
     pub fn claim(&self) -> Result<Option<Claim>> {
         let attempt = || format!("cannot listen at {}", self.socket_path().display());
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).context(attempt)?;
-        let Some(folder) = self.open_folder()? else { bail!("{}: its folder was removed", attempt()) };
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.folder)
+            .context(attempt)?;
+        let Some(folder) = self.open_folder()? else {
+            bail!("{}: its folder was removed", attempt())
+        };
         let lock = self.open_file(&folder, "lock").context(attempt)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(None),
@@ -104,11 +124,18 @@ impl Endpoint {
         let _ = fs::remove_file(&socket);
         let listener = UnixListener::bind(socket).context(attempt)?;
         listener.set_nonblocking(true).context(attempt)?;
-        Ok(Some(Claim { listener, folder, endpoint: self.clone(), socket_inode: self.socket_inode(), _lock: lock }))
+        Ok(Some(Claim {
+            listener,
+            folder,
+            endpoint: self.clone(),
+            socket_inode: self.socket_inode(),
+            _lock: lock,
+        }))
     }
 
     pub fn open_log(&self, claim: &Claim) -> Result<File> {
-        self.open_file(&claim.folder, "log").context(|| format!("cannot write {}", self.log_path().display()))
+        self.open_file(&claim.folder, "log")
+            .context(|| format!("cannot write {}", self.log_path().display()))
     }
 
     /// A link can have been planted while the folder was open to others.
@@ -134,7 +161,11 @@ impl Endpoint {
             let folder = self.folder.display();
             format!("{folder} must be a real folder of your own; remove it, or set RUSHD_RUNTIME_DIR")
         };
-        let folder = match File::options().read(true).custom_flags(O_DIRECTORY | O_NOFOLLOW).open(&self.folder) {
+        let folder = match File::options()
+            .read(true)
+            .custom_flags(O_DIRECTORY | O_NOFOLLOW)
+            .open(&self.folder)
+        {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             result => result.context(attempt)?,
         };
@@ -153,7 +184,10 @@ impl Endpoint {
 pub fn trusted_peer(socket: &impl AsFd) -> io::Result<u32> {
     let peer = getsockopt(socket, PeerCredentials)?;
     if peer.uid() != geteuid().as_raw() {
-        return Err(io::Error::other(format!("the other end belongs to user {}", peer.uid())));
+        return Err(io::Error::other(format!(
+            "the other end belongs to user {}",
+            peer.uid()
+        )));
     }
     Ok(peer.pid() as u32)
 }

@@ -53,7 +53,11 @@ impl EventSequence {
         let extension = |name: &str, data| ("extension", json!({ "name": name, "data": data }));
         let (kind, payload) = match *event {
             Event::Registered { operation } => ("operationRegistered", json!({ "operationId": operation })),
-            Event::StatusChanged { operation, status, log_file_path } => {
+            Event::StatusChanged {
+                operation,
+                status,
+                log_file_path,
+            } => {
                 let mut payload = json!({ "operationId": operation, "status": status });
                 if let Some(path) = log_file_path {
                     payload["logFilePath"] = path.into();
@@ -64,7 +68,11 @@ impl EventSequence {
                 let stream = if stream == Stream::Stdout { "stdout" } else { "stderr" };
                 ("activityChanged", json!({ "text": text, "stream": stream }))
             }
-            Event::Header { operation, number, total } => extension(
+            Event::Header {
+                operation,
+                number,
+                total,
+            } => extension(
                 "rushd.operation-header",
                 json!({ "operationId": operation, "completedOperations": number, "totalOperations": total }),
             ),
@@ -85,7 +93,11 @@ impl EventSequence {
             "type": kind,
             "payload": payload,
         });
-        if let Event::Activity { operation: Some(operation), .. } = event {
+        if let Event::Activity {
+            operation: Some(operation),
+            ..
+        } = event
+        {
             envelope["scope"] = json!({ "operationId": operation });
         }
         Frame::Event(&to_json(&envelope)).encode()

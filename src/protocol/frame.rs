@@ -44,11 +44,17 @@ pub struct Fault {
 
 impl Fault {
     pub fn control(message: impl Display) -> Self {
-        Self { code: "malformedControlMessage", message: message.to_string() }
+        Self {
+            code: "malformedControlMessage",
+            message: message.to_string(),
+        }
     }
 
     fn payload(message: &str) -> Self {
-        Self { code: "malformedPayload", message: message.into() }
+        Self {
+            code: "malformedPayload",
+            message: message.into(),
+        }
     }
 }
 
@@ -62,8 +68,16 @@ impl Frame<'_> {
     pub fn encode(self) -> Vec<u8> {
         let (kind, id, bytes) = match self {
             Self::Control(bytes) => (CONTROL, None, bytes),
-            Self::Log { stream: Stream::Stdout, id, bytes } => (STDOUT, Some(id), bytes),
-            Self::Log { stream: Stream::Stderr, id, bytes } => (STDERR, Some(id), bytes),
+            Self::Log {
+                stream: Stream::Stdout,
+                id,
+                bytes,
+            } => (STDOUT, Some(id), bytes),
+            Self::Log {
+                stream: Stream::Stderr,
+                id,
+                bytes,
+            } => (STDERR, Some(id), bytes),
             Self::Stdin { id, bytes } => (STDIN, Some(id), bytes),
             Self::Event(bytes) => (EVENT, None, bytes),
         };
@@ -108,20 +122,36 @@ impl Inbox {
         let length = u32::from_le_bytes([a, b, c, d]) as usize;
         if length > PAYLOAD_BYTES_MAX {
             let message = format!("a frame of {length} bytes is over the limit of {PAYLOAD_BYTES_MAX}");
-            return Err(Fault { code: "frameTooLarge", message });
+            return Err(Fault {
+                code: "frameTooLarge",
+                message,
+            });
         }
         if !(CONTROL..=EVENT).contains(&kind) {
-            return Err(Fault { code: "unknownFrameType", message: format!("there is no frame type {kind}") });
+            return Err(Fault {
+                code: "unknownFrameType",
+                message: format!("there is no frame type {kind}"),
+            });
         }
-        let Some(payload) = rest.get(..length) else { return Ok(None) };
+        let Some(payload) = rest.get(..length) else {
+            return Ok(None);
+        };
         self.consumed += HEADER_BYTES + length;
         Ok(Some(match kind {
             CONTROL => Frame::Control(payload),
             EVENT => Frame::Event(payload),
             _ => match (kind, split_id(payload)?) {
                 (STDIN, (id, bytes)) => Frame::Stdin { id, bytes },
-                (STDOUT, (id, bytes)) => Frame::Log { stream: Stream::Stdout, id, bytes },
-                (_, (id, bytes)) => Frame::Log { stream: Stream::Stderr, id, bytes },
+                (STDOUT, (id, bytes)) => Frame::Log {
+                    stream: Stream::Stdout,
+                    id,
+                    bytes,
+                },
+                (_, (id, bytes)) => Frame::Log {
+                    stream: Stream::Stderr,
+                    id,
+                    bytes,
+                },
             },
         }))
     }
@@ -132,7 +162,10 @@ fn split_id(payload: &[u8]) -> Result<(&str, &[u8]), Fault> {
         .split_first_chunk()
         .and_then(|(&length, rest)| rest.split_at_checked(u16::from_le_bytes(length).into()))
         .ok_or_else(|| Fault::payload("the id overruns its frame"))?;
-    Ok((str::from_utf8(id).map_err(|_| Fault::payload("the id is not UTF-8"))?, bytes))
+    Ok((
+        str::from_utf8(id).map_err(|_| Fault::payload("the id is not UTF-8"))?,
+        bytes,
+    ))
 }
 
 #[cfg(test)]
@@ -155,7 +188,11 @@ mod tests {
 
     #[test]
     fn a_log_frame_has_the_layout_of_the_protocol() {
-        let frame = Frame::Log { stream: Stream::Stdout, id: "r1", bytes: b"hi\n" };
+        let frame = Frame::Log {
+            stream: Stream::Stdout,
+            id: "r1",
+            bytes: b"hi\n",
+        };
         assert_eq!(frame.encode(), b"\x07\0\0\0\x02\x02\0r1hi\n");
     }
 

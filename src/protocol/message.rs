@@ -17,7 +17,12 @@ pub const PROTOCOL_VERSION: Version = Version { major: 0, minor: 14 };
 pub const EXTENSION: &str = "rushd-rs.v1";
 
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "kind", content = "payload", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "kind",
+    content = "payload",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
 pub enum Message {
     Hello {
         protocol_version: Version,
@@ -108,14 +113,27 @@ impl Message {
     pub fn decode(json: &[u8]) -> Result<Self, Fault> {
         // serde's own text would quote the offending value, which may be a variable's.
         serde_json::from_slice(json).map_err(|error| {
-            let fault = if error.is_data() { "has an unknown kind or an invalid field" } else { "is not valid JSON" };
-            Fault::control(format!("the message {fault} at line {}, column {}", error.line(), error.column()))
+            let fault = if error.is_data() {
+                "has an unknown kind or an invalid field"
+            } else {
+                "is not valid JSON"
+            };
+            Fault::control(format!(
+                "the message {fault} at line {}, column {}",
+                error.line(),
+                error.column()
+            ))
         })
     }
 
     pub fn invalid_request(request_id: String, message: &str) -> Self {
         let (code, message) = (RejectionCode::InvalidRequest, message.to_owned());
-        Self::RequestRejected(Rejection { request_id, code, message, fallback: None })
+        Self::RequestRejected(Rejection {
+            request_id,
+            code,
+            message,
+            fallback: None,
+        })
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -171,7 +189,9 @@ pub struct RequestStart {
 
 impl RequestStart {
     pub fn command_name_of(argv: &[String]) -> &str {
-        argv.iter().find(|word| !word.starts_with('-')).map_or("", String::as_str)
+        argv.iter()
+            .find(|word| !word.starts_with('-'))
+            .map_or("", String::as_str)
     }
 }
 
@@ -251,7 +271,10 @@ impl Executable {
         // Linkers put the build id into the first page, after the sizes of all segments.
         let mut first_page = [0; 4096];
         let _ = File::open("/proc/self/exe").and_then(|mut file| file.read_exact(&mut first_page));
-        Self { version: env!("CARGO_PKG_VERSION").into(), build: Digest::of(first_page) }
+        Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            build: Digest::of(first_page),
+        }
     }
 }
 
@@ -304,16 +327,31 @@ pub struct RequestResult {
 
 impl RequestResult {
     pub fn exit(exit_code: u8) -> Self {
-        let outcome = if exit_code == 0 { Outcome::Success } else { Outcome::Failure };
-        Self { outcome, exit_code, ..Self::default() }
+        let outcome = if exit_code == 0 {
+            Outcome::Success
+        } else {
+            Outcome::Failure
+        };
+        Self {
+            outcome,
+            exit_code,
+            ..Self::default()
+        }
     }
 
     pub fn error(message: impl ToString) -> Self {
-        Self { error_message: Some(message.to_string()), ..Self::exit(1) }
+        Self {
+            error_message: Some(message.to_string()),
+            ..Self::exit(1)
+        }
     }
 
     pub fn aborted() -> Self {
-        Self { outcome: Outcome::Aborted, aborted: true, ..Self::exit(1) }
+        Self {
+            outcome: Outcome::Aborted,
+            aborted: true,
+            ..Self::exit(1)
+        }
     }
 }
 

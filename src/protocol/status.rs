@@ -77,7 +77,10 @@ impl Names {
     pub fn first<'a>(shown_max: usize, all: impl IntoIterator<Item = &'a Rc<str>>) -> Self {
         let mut all: Vec<_> = all.into_iter().collect();
         all.sort_unstable();
-        Self { count: all.len(), names: all.into_iter().take(shown_max).cloned().collect() }
+        Self {
+            count: all.len(),
+            names: all.into_iter().take(shown_max).cloned().collect(),
+        }
     }
 
     /// `a, b +3 more`

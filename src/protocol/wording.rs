@@ -39,9 +39,19 @@ impl Palette {
             let used = 6 + title.chars().count() + note.map_or(0, |note| 6 + note.len());
             let fill = line.to_string().repeat(RULE_COLUMNS.saturating_sub(used));
             let gray = |text| self.paint(Color::Gray, text);
-            write!(out, "{} {} ", gray(format!("{line}{line}[")), self.paint(color, printable(title)))?;
+            write!(
+                out,
+                "{} {} ",
+                gray(format!("{line}{line}[")),
+                self.paint(color, printable(title))
+            )?;
             match note {
-                Some(note) => write!(out, "{} {note} {}", gray(format!("]{fill}[")), gray(format!("]{line}{line}"))),
+                Some(note) => write!(
+                    out,
+                    "{} {note} {}",
+                    gray(format!("]{fill}[")),
+                    gray(format!("]{line}{line}"))
+                ),
                 None => gray(format!("]{fill}")).fmt(out),
             }
         })
@@ -54,7 +64,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_harmful) {
         return text.into();
     }
-    text.chars().map(|it| if is_harmful(it) { it.escape_default().to_string() } else { it.to_string() }).collect()
+    text.chars()
+        .map(|it| {
+            if is_harmful(it) {
+                it.escape_default().to_string()
+            } else {
+                it.to_string()
+            }
+        })
+        .collect()
 }
 
 pub fn elapsed(duration: Duration) -> String {
@@ -94,7 +112,10 @@ impl Finished {
 
     /// The last words of the operation's block, without a newline.
     pub fn closing_line(&self) -> (Stream, impl Display) {
-        let is_bad = matches!(self.status, OperationStatus::Failure | OperationStatus::SuccessWithWarnings);
+        let is_bad = matches!(
+            self.status,
+            OperationStatus::Failure | OperationStatus::SuccessWithWarnings
+        );
         let line = fmt::from_fn(|out| {
             if let Some(message) = &self.error_message {
                 writeln!(out, "{}", printable(message))?;
@@ -108,7 +129,11 @@ impl Finished {
                 OperationStatus::Success => write!(out, "completed successfully in {}.", time()),
                 OperationStatus::SuccessWithWarnings => write!(out, "completed with warnings in {}.", time()),
                 OperationStatus::Blocked => {
-                    write!(out, "is blocked by \"{}\".", printable(self.blocked_by.as_deref().unwrap_or_default()))
+                    write!(
+                        out,
+                        "is blocked by \"{}\".",
+                        printable(self.blocked_by.as_deref().unwrap_or_default())
+                    )
                 }
                 OperationStatus::Failure => out.write_str("failed to build."),
                 OperationStatus::Aborted => out.write_str("was aborted."),

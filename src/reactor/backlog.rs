@@ -31,7 +31,13 @@ enum Piece {
 
 impl Backlog {
     pub fn new(spill_folder: Rc<Path>) -> Self {
-        Self { spill_folder, pieces: VecDeque::new(), written_bytes: 0, memory_bytes: 0, spill: None }
+        Self {
+            spill_folder,
+            pieces: VecDeque::new(),
+            written_bytes: 0,
+            memory_bytes: 0,
+            spill: None,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -113,7 +119,12 @@ fn unlinked_file(folder: &Path) -> io::Result<File> {
     // Only the last level is made, so that a deleted workspace stays deleted.
     let _ = fs::create_dir(folder);
     let path = folder.join(format!("rushd-backlog-{}", nix::unistd::gettid()));
-    let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&path)?;
     fs::remove_file(path)?;
     Ok(file)
 }

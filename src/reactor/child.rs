@@ -76,18 +76,11 @@ pub enum ChildEvent {
         bytes: Vec<u8>,
     },
     /// All input so far is in the pipe. A child that has closed its end is like one that never reads.
-    InputWritten {
-        child: ChildId,
-    },
+    InputWritten { child: ChildId },
     /// The child has exited, but other processes hold its pipes open.
-    HeldOpen {
-        child: ChildId,
-    },
+    HeldOpen { child: ChildId },
     /// The last event of a child.
-    Completed {
-        child: ChildId,
-        exit: Exit,
-    },
+    Completed { child: ChildId, exit: Exit },
 }
 
 impl ChildEvent {
@@ -151,9 +144,22 @@ pub struct Child {
 
 impl Child {
     pub fn spawn(id: ChildId, spawn: Spawn, registry: &Registry) -> io::Result<Self> {
-        let Spawn { mut command, input, completion } = spawn;
-        let stdin = if matches!(input, Input::None) { Stdio::null() } else { Stdio::piped() };
-        let process = command.process_group(0).stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let Spawn {
+            mut command,
+            input,
+            completion,
+        } = spawn;
+        let stdin = if matches!(input, Input::None) {
+            Stdio::null()
+        } else {
+            Stdio::piped()
+        };
+        let process = command
+            .process_group(0)
+            .stdin(stdin)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
         let mut child = Self::adopt(id, process, completion, registry)?;
         if let Input::Bytes(bytes) = input {
             child.write_input(bytes);
@@ -195,15 +201,30 @@ impl Child {
         if let Some(mut sender) = self.process.stdin.take().map(pipe::Sender::from) {
             sender.set_nonblocking(true)?;
             registry.register(&mut sender, token(Part::Stdin), Interest::WRITABLE)?;
-            self.input = InputPipe { sender: Some(sender), writable: true, ..InputPipe::default() };
+            self.input = InputPipe {
+                sender: Some(sender),
+                writable: true,
+                ..InputPipe::default()
+            };
         }
-        let stdout = self.process.stdout.take().map(|stdout| (pipe::Receiver::from(stdout), Part::Stdout));
-        let stderr = self.process.stderr.take().map(|stderr| (pipe::Receiver::from(stderr), Part::Stderr));
+        let stdout = self
+            .process
+            .stdout
+            .take()
+            .map(|stdout| (pipe::Receiver::from(stdout), Part::Stdout));
+        let stderr = self
+            .process
+            .stderr
+            .take()
+            .map(|stderr| (pipe::Receiver::from(stderr), Part::Stderr));
         for (slot, pipe) in self.output.iter_mut().zip([stdout, stderr]) {
             if let Some((mut receiver, part)) = pipe {
                 receiver.set_nonblocking(true)?;
                 registry.register(&mut receiver, token(part), Interest::READABLE)?;
-                *slot = Some(OutputPipe { receiver, readable: false });
+                *slot = Some(OutputPipe {
+                    receiver,
+                    readable: false,
+                });
             }
         }
         Ok(())
@@ -344,24 +365,42 @@ impl Child {
                 Some(self.start_draining(now, exit))
             }
             Stage::InGrace { exit, probe_at } if probe_at <= now => Some(match !self.killed && self.group_is_alive() {
-                true => Stage::InGrace { exit, probe_at: now + GRACE_PROBE_INTERVAL },
+                true => Stage::InGrace {
+                    exit,
+                    probe_at: now + GRACE_PROBE_INTERVAL,
+                },
                 false => self.start_draining(now, exit),
             }),
             Stage::Draining(exit, ref drain) if closed || drain.deadline().is_some_and(|deadline| deadline <= now) => {
                 self.read_output(now, events);
                 if self.output.iter().any(Option::is_some) {
-                    log::debug!("the drain timer of pid {} fired: another process holds its output open", self.pid());
+                    log::debug!(
+                        "the drain timer of pid {} fired: another process holds its output open",
+                        self.pid()
+                    );
                 }
                 if self.killed {
                     self.output = [None, None];
                 }
                 // It has exited, so this does not wait.
                 let _ = self.process.wait();
-                Some(Stage::AwaitingGroup { exit, probe_at: now, give_up_at: now + GROUP_WAIT_MAX })
+                Some(Stage::AwaitingGroup {
+                    exit,
+                    probe_at: now,
+                    give_up_at: now + GROUP_WAIT_MAX,
+                })
             }
-            Stage::AwaitingGroup { exit, probe_at, give_up_at } if probe_at <= now => {
+            Stage::AwaitingGroup {
+                exit,
+                probe_at,
+                give_up_at,
+            } if probe_at <= now => {
                 if self.killed && now < give_up_at && self.group_is_alive() {
-                    return Some(Stage::AwaitingGroup { exit, probe_at: now + GROUP_PROBE_INTERVAL, give_up_at });
+                    return Some(Stage::AwaitingGroup {
+                        exit,
+                        probe_at: now + GROUP_PROBE_INTERVAL,
+                        give_up_at,
+                    });
                 }
                 events.push(ChildEvent::Completed { child: self.id, exit });
                 Some(Stage::Complete)
@@ -402,7 +441,9 @@ impl Child {
     fn read_output(&mut self, now: Instant, events: &mut Vec<ChildEvent>) {
         for (index, stream) in [Stream::Stdout, Stream::Stderr].into_iter().enumerate() {
             for _ in 0..PIPE_READS_MAX {
-                let Some(pipe) = self.output[index].as_mut().filter(|pipe| pipe.readable) else { break };
+                let Some(pipe) = self.output[index].as_mut().filter(|pipe| pipe.readable) else {
+                    break;
+                };
                 let mut bytes = vec![0; PIPE_BYTES];
                 match pipe.receiver.read(&mut bytes) {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => pipe.readable = false,
@@ -412,7 +453,11 @@ impl Child {
                             drain.note_read(now, index, count);
                         }
                         bytes.truncate(count);
-                        events.push(ChildEvent::Output { child: self.id, stream, bytes });
+                        events.push(ChildEvent::Output {
+                            child: self.id,
+                            stream,
+                            bytes,
+                        });
                     }
                 }
             }
@@ -434,7 +479,12 @@ impl Child {
             }
         }
         input.unwritten = None;
-        events.extend(input.sender.is_some().then_some(ChildEvent::InputWritten { child: self.id }));
+        events.extend(
+            input
+                .sender
+                .is_some()
+                .then_some(ChildEvent::InputWritten { child: self.id }),
+        );
         if input.closes_when_written {
             input.sender = None;
         }

@@ -28,7 +28,13 @@ pub struct Children {
 
 impl Children {
     pub(super) fn new(registry: Registry) -> Self {
-        Self { registry, table: BTreeMap::new(), sinks: Vec::new(), spawned_count: 0, child_signal: None }
+        Self {
+            registry,
+            table: BTreeMap::new(),
+            sinks: Vec::new(),
+            spawned_count: 0,
+            child_signal: None,
+        }
     }
 
     /// Starts a child at the head of its own process group, with its output piped.
@@ -52,7 +58,11 @@ impl Children {
             log::info!("pidfd_open is not available; using SIGCHLD");
             let signals = Signals::catch(&[Signal::SIGCHLD])?;
             let descriptor = signals.as_fd().as_raw_fd();
-            self.registry.register(&mut SourceFd(&descriptor), Source::ChildSignal.into(), Interest::READABLE)?;
+            self.registry.register(
+                &mut SourceFd(&descriptor),
+                Source::ChildSignal.into(),
+                Interest::READABLE,
+            )?;
             self.child_signal = Some(signals);
         }
         Ok(())
@@ -108,7 +118,11 @@ impl Children {
     /// Moves bytes, notices exits and fires timers. A child's output always precedes its completion.
     pub fn gather(&mut self, now: Instant) -> Vec<ChildEvent> {
         let mut events = Vec::new();
-        for child in self.table.values_mut().filter(|child| child.deadline(now).is_some_and(|due| due <= now)) {
+        for child in self
+            .table
+            .values_mut()
+            .filter(|child| child.deadline(now).is_some_and(|due| due <= now))
+        {
             child.advance(now, &mut events);
         }
         let complete: Vec<_> = self.table.extract_if(.., |_, child| child.is_complete()).collect();
@@ -128,7 +142,10 @@ impl Children {
         self.registry.deregister(&mut pipe)?;
         pipe.set_nonblocking(false)?;
         let mut cat = Command::new("/bin/cat");
-        cat.process_group(0).stdin(OwnedFd::from(pipe)).stdout(Stdio::null()).stderr(Stdio::null());
+        cat.process_group(0)
+            .stdin(OwnedFd::from(pipe))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let id = self.insert(|id, registry| Child::adopt(id, cat.spawn()?, Completion::OnClose, registry))?;
         self.sinks.push(id);
         Ok(())

@@ -20,7 +20,11 @@ pub struct Drain {
 
 impl Drain {
     pub fn new(now: Instant, owed_bytes: [usize; 2], paused: bool) -> Self {
-        let mut drain = Self { owed_bytes, silent_since: None, overtime_since: None };
+        let mut drain = Self {
+            owed_bytes,
+            silent_since: None,
+            overtime_since: None,
+        };
         drain.note_read(now, 0, 0);
         drain.set_paused(now, paused);
         drain
@@ -44,7 +48,10 @@ impl Drain {
 
     pub fn deadline(&self) -> Option<Instant> {
         let overtime_end = self.overtime_since? + OVERTIME_MAX;
-        Some(self.silent_since.map_or(overtime_end, |since| overtime_end.min(since + SILENCE_MAX)))
+        Some(
+            self.silent_since
+                .map_or(overtime_end, |since| overtime_end.min(since + SILENCE_MAX)),
+        )
     }
 }
 
@@ -102,6 +109,10 @@ mod tests {
     #[test]
     fn no_timer_runs_until_the_childs_own_bytes_are_read() {
         check(10, [(0, Read(4)), (1, Pause)], None);
-        check(10, [(0, Read(4)), (1, Pause), (60_000, Resume), (60_001, Read(6))], Some(60_251));
+        check(
+            10,
+            [(0, Read(4)), (1, Pause), (60_000, Resume), (60_001, Read(6))],
+            Some(60_251),
+        );
     }
 }

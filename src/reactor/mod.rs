@@ -48,7 +48,11 @@ impl Reactor {
     pub fn new() -> io::Result<Self> {
         let poll = Poll::new()?;
         let children = Children::new(poll.registry().try_clone()?);
-        Ok(Self { poll, events: Events::with_capacity(EVENTS_PER_TURN_MAX), children })
+        Ok(Self {
+            poll,
+            events: Events::with_capacity(EVENTS_PER_TURN_MAX),
+            children,
+        })
     }
 
     /// Reports `source` whenever `descriptor` becomes ready, until the descriptor is closed.
@@ -57,14 +61,19 @@ impl Reactor {
             Source::Connection(_) => Interest::READABLE | Interest::WRITABLE,
             _ => Interest::READABLE,
         };
-        self.poll.registry().register(&mut SourceFd(&descriptor.as_raw_fd()), source.into(), interest)
+        self.poll
+            .registry()
+            .register(&mut SourceFd(&descriptor.as_raw_fd()), source.into(), interest)
     }
 
     /// Sleeps until a source is ready or `deadline` passes. What concerns children waits in [`Children::gather`].
     pub fn poll(&mut self, deadline: Option<Instant>) -> io::Result<Vec<Ready>> {
         let now = Instant::now();
         let deadline = deadline.into_iter().chain(self.children.deadline(now)).min();
-        match self.poll.poll(&mut self.events, deadline.map(|deadline| deadline.saturating_duration_since(now))) {
+        match self.poll.poll(
+            &mut self.events,
+            deadline.map(|deadline| deadline.saturating_duration_since(now)),
+        ) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(Vec::new()),
             result => result?,
         }

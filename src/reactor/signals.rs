@@ -25,7 +25,10 @@ impl Signals {
 
     /// The signals that arrived since the last call.
     pub fn take(&mut self) -> Vec<Signal> {
-        self.0.pending().filter_map(|number| Signal::try_from(number).ok()).collect()
+        self.0
+            .pending()
+            .filter_map(|number| Signal::try_from(number).ok())
+            .collect()
     }
 }
 

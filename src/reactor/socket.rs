@@ -19,7 +19,12 @@ pub struct Socket {
 impl Socket {
     /// A new socket counts as ready, so that a request is read in the turn of its connection.
     pub fn new(stream: UnixStream, outbox: Backlog) -> Self {
-        Self { stream, readable: true, writable: true, outbox }
+        Self {
+            stream,
+            readable: true,
+            writable: true,
+            outbox,
+        }
     }
 
     pub fn note_ready(&mut self, readable: bool, writable: bool) {

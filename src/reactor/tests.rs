@@ -19,8 +19,20 @@ impl Rig {
     fn start(script: &str, completion: Completion) -> Self {
         let (mut reactor, mut command) = (Reactor::new().unwrap(), Command::new("/bin/sh"));
         command.args(["-c", script]);
-        let child = reactor.children.spawn(Spawn { command, input: Input::None, completion }).unwrap();
-        Self { reactor, child, output: String::new(), exit: None }
+        let child = reactor
+            .children
+            .spawn(Spawn {
+                command,
+                input: Input::None,
+                completion,
+            })
+            .unwrap();
+        Self {
+            reactor,
+            child,
+            output: String::new(),
+            exit: None,
+        }
     }
 
     fn turn(&mut self, now: Instant) {
@@ -56,11 +68,15 @@ fn a_spared_group_that_is_cancelled_while_it_drains_gets_the_grace_period() {
     let script = "(trap 'sleep 0.1; echo cleaned; exit' TERM; echo ready; while :; do sleep 0.1; done) &";
     let (started, mut rig) = (Instant::now(), Rig::start(script, Completion::OnExitKeepingGroup));
     let pid = rig.reactor.children.pid(rig.child).unwrap();
-    rig.run_until(started, |rig| rig.output == "ready\n" && peek_exit(pid).unwrap().is_some());
+    rig.run_until(started, |rig| {
+        rig.output == "ready\n" && peek_exit(pid).unwrap().is_some()
+    });
     rig.turn(started);
 
     rig.reactor.children.cancel(rig.child, Signal::SIGTERM);
-    rig.run_until(started + GRACE_PERIOD / 2, |rig| rig.output.contains("cleaned") || rig.exit.is_some());
+    rig.run_until(started + GRACE_PERIOD / 2, |rig| {
+        rig.output.contains("cleaned") || rig.exit.is_some()
+    });
     assert!(rig.output.contains("cleaned"));
     while rig.exit.is_none() {
         rig.turn(Instant::now() + GRACE_PERIOD);

@@ -25,7 +25,13 @@ struct Line<'a> {
 }
 
 pub fn write_chunk(writer: &mut impl Write, is_stderr: bool, text: &str) -> io::Result<()> {
-    serde_json::to_writer(&mut *writer, &Line { kind: if is_stderr { 'E' } else { 'O' }, text: text.into() })?;
+    serde_json::to_writer(
+        &mut *writer,
+        &Line {
+            kind: if is_stderr { 'E' } else { 'O' },
+            text: text.into(),
+        },
+    )?;
     writer.write_all(b"\n")
 }
 
@@ -38,7 +44,10 @@ pub struct ChunkReader {
 impl ChunkReader {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { reader: BufReader::new(file), line: Vec::new() })
+        Ok(Self {
+            reader: BufReader::new(file),
+            line: Vec::new(),
+        })
     }
 }
 
@@ -49,9 +58,15 @@ impl Iterator for ChunkReader {
         loop {
             self.line.clear();
             let mut bounded = self.reader.by_ref().take(LINE_BYTES_MAX);
-            bounded.read_until(b'\n', &mut self.line).ok().filter(|&length| length > 0)?;
+            bounded
+                .read_until(b'\n', &mut self.line)
+                .ok()
+                .filter(|&length| length > 0)?;
             if let Ok(Line { kind, text }) = serde_json::from_slice(&self.line) {
-                return Some(Chunk { is_stderr: kind == 'E', text: text.into_owned() });
+                return Some(Chunk {
+                    is_stderr: kind == 'E',
+                    text: text.into_owned(),
+                });
             }
         }
     }

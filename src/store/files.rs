@@ -57,15 +57,21 @@ pub fn remove_tree(path: &Path) -> Result<()> {
 
 /// The folder that must already exist for something to be made in `folder`: the Rush root, where that can be told.
 pub fn base_of(folder: &Path) -> &Path {
-    let temp_folder = folder.ancestors().take(2).find(|ancestor| ancestor.ends_with("common/temp"));
-    temp_folder.map_or(folder.parent(), |temp_folder| temp_folder.ancestors().nth(2)).unwrap_or(folder)
+    let temp_folder = folder
+        .ancestors()
+        .take(2)
+        .find(|ancestor| ancestor.ends_with("common/temp"));
+    temp_folder
+        .map_or(folder.parent(), |temp_folder| temp_folder.ancestors().nth(2))
+        .unwrap_or(folder)
 }
 
 /// `name` without `.` parts, if it names something strictly inside the folder that it starts from.
 pub fn inner_path(name: &str) -> Option<PathBuf> {
     let parts = Path::new(name).components().filter(|part| *part != Component::CurDir);
-    let path: PathBuf =
-        parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect::<Option<_>>()?;
+    let path: PathBuf = parts
+        .map(|part| matches!(part, Component::Normal(_)).then_some(part))
+        .collect::<Option<_>>()?;
     path.file_name().is_some().then_some(path)
 }
 

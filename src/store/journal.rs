@@ -47,7 +47,13 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
     /// Touches no file.
     pub fn new(temp_folder: &Path) -> Self {
         let path = temp_folder.join("rushd/records");
-        Self { temp_folder: temp_folder.to_owned(), path, opened: None, replaced: false, record: PhantomData }
+        Self {
+            temp_folder: temp_folder.to_owned(),
+            path,
+            opened: None,
+            replaced: false,
+            record: PhantomData,
+        }
     }
 
     /// Up to `count` changes that this value has neither read nor written, oldest first. `None` is a record that is lost.
@@ -56,7 +62,12 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         self.close_unless(on_disk.as_ref());
         let Some(on_disk) = on_disk else { return Vec::new() };
         if self.opened.is_none() {
-            self.opened = File::options().read(true).append(true).open(&self.path).and_then(Opened::new).ok();
+            self.opened = File::options()
+                .read(true)
+                .append(true)
+                .open(&self.path)
+                .and_then(Opened::new)
+                .ok();
         }
         let mut changes = Vec::new();
         if let Some(opened) = self.opened.as_mut().filter(|opened| opened.seen_bytes != on_disk.len()) {
@@ -77,7 +88,10 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
     }
 
     pub fn wants_compaction(&self, live_count: usize) -> bool {
-        let dead_count = self.opened.as_ref().map_or(0, |opened| opened.line_count.saturating_sub(live_count));
+        let dead_count = self
+            .opened
+            .as_ref()
+            .map_or(0, |opened| opened.line_count.saturating_sub(live_count));
         dead_count > live_count.max(DEAD_LINES_MIN)
     }
 
@@ -94,7 +108,12 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
             let mut file = writer.into_inner()?;
             let offset = file.stream_position()?;
             fs::rename(&temporary, &self.path)?;
-            Ok(Opened { offset, seen_bytes: offset, line_count, ..Opened::new(file)? })
+            Ok(Opened {
+                offset,
+                seen_bytes: offset,
+                line_count,
+                ..Opened::new(file)?
+            })
         };
         self.opened = Some(write().context(|| format!("cannot write {}", self.path.display()))?);
         self.replaced = false;
@@ -142,7 +161,14 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
 
 impl Opened {
     fn new(file: File) -> io::Result<Self> {
-        Ok(Self { inode: file.metadata()?.ino(), file, offset: 0, seen_bytes: 0, has_more: false, line_count: 0 })
+        Ok(Self {
+            inode: file.metadata()?.ino(),
+            file,
+            offset: 0,
+            seen_bytes: 0,
+            has_more: false,
+            line_count: 0,
+        })
     }
 
     fn advance(&mut self, line_bytes: usize) {
@@ -182,7 +208,10 @@ fn parse<T: DeserializeOwned>(line: &[u8]) -> Option<(String, Option<T>)> {
         return Some((key, Some(record)));
     }
     let mut after_version = line.strip_prefix(b"[")?.splitn(2, |&byte| byte == b',').skip(1);
-    let key = serde_json::Deserializer::from_slice(after_version.next()?).into_iter().next()?.ok()?;
+    let key = serde_json::Deserializer::from_slice(after_version.next()?)
+        .into_iter()
+        .next()?
+        .ok()?;
     Some((key, None))
 }
 
@@ -196,7 +225,13 @@ mod tests {
         while journal.has_more() {
             changes.extend(journal.catch_up(2));
         }
-        assert_eq!(changes.iter().map(|(key, record)| (key.as_str(), *record)).collect::<Vec<_>>(), expected);
+        assert_eq!(
+            changes
+                .iter()
+                .map(|(key, record)| (key.as_str(), *record))
+                .collect::<Vec<_>>(),
+            expected
+        );
     }
 
     #[test]
@@ -221,8 +256,15 @@ mod tests {
         let temp = tempfile::tempdir().unwrap();
         let mut journal = Journal::new(temp.path());
         fs::create_dir(temp.path().join("rushd")).unwrap();
-        fs::write(&journal.path, b"[1,\"a\",1]\n\xff\0\n[2,\"b\",2]\n[1,\"c\",{}]\n[1,\"d\",4]\n[1,\"a\",5").unwrap();
-        check(&mut journal, &[("a", Some(1)), ("b", None), ("c", None), ("d", Some(4))]);
+        fs::write(
+            &journal.path,
+            b"[1,\"a\",1]\n\xff\0\n[2,\"b\",2]\n[1,\"c\",{}]\n[1,\"d\",4]\n[1,\"a\",5",
+        )
+        .unwrap();
+        check(
+            &mut journal,
+            &[("a", Some(1)), ("b", None), ("c", None), ("d", Some(4))],
+        );
         check(&mut journal, &[]);
         journal.put("e", &6).unwrap();
         check(&mut journal, &[("a", None), ("e", Some(6))]);

@@ -128,9 +128,14 @@ impl OperationLog {
                 self.add_text(is_stderr, &(text + "\n"));
             }
         }
-        self.failure_line.iter().for_each(|line| self.excerpt.add(false, false, line));
+        self.failure_line
+            .iter()
+            .for_each(|line| self.excerpt.add(false, false, line));
         self.flush();
-        self.outcome.map(|()| LogSummary { wrote_stderr: self.wrote_stderr, excerpt: self.excerpt.render() })
+        self.outcome.map(|()| LogSummary {
+            wrote_stderr: self.wrote_stderr,
+            excerpt: self.excerpt.render(),
+        })
     }
 
     fn add_text(&mut self, is_stderr: bool, text: &str) {
@@ -141,7 +146,8 @@ impl OperationLog {
             if !ends_line && self.line.len() < LINE_BYTES_MAX {
                 continue;
             }
-            self.excerpt.add(self.line_is_stderr, self.line_is_continued, &self.line);
+            self.excerpt
+                .add(self.line_is_stderr, self.line_is_continued, &self.line);
             if self.outcome.is_ok() {
                 self.outcome = self.write_line();
             }
@@ -167,7 +173,10 @@ impl OperationLog {
 }
 
 fn create_buffered(project_folder: &Path, path: &Path) -> Result<BufWriter<File>> {
-    Ok(BufWriter::with_capacity(BUFFER_BYTES, files::create_below(project_folder, path)?))
+    Ok(BufWriter::with_capacity(
+        BUFFER_BYTES,
+        files::create_below(project_folder, path)?,
+    ))
 }
 
 fn cannot_write(paths: &LogPaths) -> String {
@@ -185,7 +194,10 @@ pub struct Excerpt {
 impl Excerpt {
     pub fn add(&mut self, is_stderr: bool, is_continued: bool, line: &str) {
         if is_stderr && !self.is_stderr {
-            *self = Self { is_stderr, ..Self::default() };
+            *self = Self {
+                is_stderr,
+                ..Self::default()
+            };
         } else if is_stderr != self.is_stderr || is_continued {
             return;
         }
@@ -199,7 +211,11 @@ impl Excerpt {
         if !kept.ends_with('\n') {
             kept.push_str("...\n");
         }
-        if self.first.len() < EXCERPT_END_LINES { self.first.push(kept) } else { self.last.push_back(kept) }
+        if self.first.len() < EXCERPT_END_LINES {
+            self.first.push(kept)
+        } else {
+            self.last.push_back(kept)
+        }
     }
 
     pub fn render(self) -> String {
@@ -228,8 +244,16 @@ mod tests {
         earlier.finish().unwrap();
 
         let mut log = OperationLog::create(project.path(), "a.build").unwrap();
-        writes.iter().for_each(|(is_stderr, bytes)| log.write(*is_stderr, bytes));
-        assert_eq!(log.finish().unwrap(), LogSummary { wrote_stderr: errors.is_some(), excerpt: excerpt.into() });
+        writes
+            .iter()
+            .for_each(|(is_stderr, bytes)| log.write(*is_stderr, bytes));
+        assert_eq!(
+            log.finish().unwrap(),
+            LogSummary {
+                wrote_stderr: errors.is_some(),
+                excerpt: excerpt.into()
+            }
+        );
         let paths = LogPaths::new(project.path(), "a.build");
         assert_eq!(fs::read_to_string(paths.text).unwrap(), text);
         assert_eq!(fs::read_to_string(paths.errors).ok().as_deref(), errors);
@@ -242,7 +266,12 @@ mod tests {
     fn only_the_chunk_log_keeps_colours() {
         let colored = "\x1b[31mé\nb\n";
         check(
-            &[(false, b"\x1b[3"), (false, b"1m\xc3"), (false, b"\xa9\r"), (false, b"\nb")],
+            &[
+                (false, b"\x1b[3"),
+                (false, b"1m\xc3"),
+                (false, b"\xa9\r"),
+                (false, b"\nb"),
+            ],
             "é\nb\n",
             None,
             "O\x1b[31mé\nOb\n",
@@ -254,23 +283,44 @@ mod tests {
     fn a_line_with_any_stderr_is_stderr() {
         let writes: &[(bool, &[u8])] = &[(false, b"a\nb"), (true, b"c"), (false, b"d\ne\n"), (true, b"\n")];
         check(writes, "a\nbcd\ne\n\n", Some("bcd\n\n"), "Oa\nEbcd\nOe\nE\n", "bcd\n\n");
-        check(&[(false, b"a"), (true, b"b")], "ab\n\n", Some("ab\n"), "Eab\nO\n", "ab\n");
+        check(
+            &[(false, b"a"), (true, b"b")],
+            "ab\n\n",
+            Some("ab\n"),
+            "Eab\nO\n",
+            "ab\n",
+        );
     }
 
     #[test]
     fn the_excerpt_keeps_both_ends() {
         let lines = |range: std::ops::Range<u32>, kind: &str| range.map(|n| format!("{kind}{n}\n")).collect::<String>();
-        for (count, omitted) in [(20, ""), (21, "  ...1 line omitted...\n"), (99, "  ...79 lines omitted...\n")] {
-            let (text, excerpt) = (lines(0..count, ""), lines(0..10, "") + omitted + &lines(count - 10..count, ""));
-            check(&[(false, text.as_bytes())], &text, None, &lines(0..count, "O"), &excerpt);
+        for (count, omitted) in [
+            (20, ""),
+            (21, "  ...1 line omitted...\n"),
+            (99, "  ...79 lines omitted...\n"),
+        ] {
+            let (text, excerpt) = (
+                lines(0..count, ""),
+                lines(0..10, "") + omitted + &lines(count - 10..count, ""),
+            );
+            check(
+                &[(false, text.as_bytes())],
+                &text,
+                None,
+                &lines(0..count, "O"),
+                &excerpt,
+            );
         }
     }
 
     #[test]
     fn the_failure_line_is_one_of_the_last_lines_of_stdout() {
         let (project, ten) = (tempfile::tempdir().unwrap(), "x\n".repeat(10));
-        for (is_stderr, end) in [(false, format!("  ...1 line omitted...\n{}failed\n", &ten[2..])), (true, ten.clone())]
-        {
+        for (is_stderr, end) in [
+            (false, format!("  ...1 line omitted...\n{}failed\n", &ten[2..])),
+            (true, ten.clone()),
+        ] {
             let mut log = OperationLog::create(project.path(), "a.build").unwrap();
             log.write(is_stderr, ten.repeat(2).as_bytes());
             log.failure_line = Some("failed\n".to_owned());
@@ -282,6 +332,12 @@ mod tests {
     fn an_endless_line_is_logged_in_pieces() {
         let piece = "é".repeat(LINE_BYTES_MAX / 2);
         let (line, excerpt) = (piece.repeat(2), format!("{}...\n", &piece[..EXCERPT_LINE_BYTES_MAX]));
-        check(&[(false, line.as_bytes())], &format!("{line}\n"), None, &format!("O{piece}O{piece}O\n"), &excerpt);
+        check(
+            &[(false, line.as_bytes())],
+            &format!("{line}\n"),
+            None,
+            &format!("O{piece}O{piece}O\n"),
+            &excerpt,
+        );
     }
 }

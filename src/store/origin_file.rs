@@ -16,7 +16,9 @@ pub fn write(temp_folder: &Path, key: &str, origin: &impl Serialize) -> Result<(
     let path = path(temp_folder, key);
     let attempt = || format!("cannot write {}", path.display());
     let text = serde_json::to_vec(&(VERSION, origin)).context(attempt)?;
-    files::create_below(files::base_of(temp_folder), &path)?.write_all(&text).context(attempt)
+    files::create_below(files::base_of(temp_folder), &path)?
+        .write_all(&text)
+        .context(attempt)
 }
 
 pub fn read<T: DeserializeOwned>(temp_folder: &Path, key: &str) -> Option<T> {

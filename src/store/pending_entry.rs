@@ -40,13 +40,22 @@ impl PendingEntry {
         let name = Digest::of(format!("{id} {} {:?}", std::process::id(), SystemTime::now()));
         let path = cache_folder.join(format!("{UNFINISHED_FOLDER}/{name}"));
         let file = files::create_below(cache_folder, &path)?;
-        Ok(Self { file, path, destination, cache_folder: cache_folder.to_owned(), writers_lock })
+        Ok(Self {
+            file,
+            path,
+            destination,
+            cache_folder: cache_folder.to_owned(),
+            writers_lock,
+        })
     }
 
     pub fn commit(self) -> Result<()> {
-        files::create_folder_below(&self.cache_folder, self.destination.parent().unwrap_or(&self.cache_folder))
-            .and_then(|()| fs::rename(&self.path, &self.destination))
-            .context(|| format!("cannot write {}", self.destination.display()))
+        files::create_folder_below(
+            &self.cache_folder,
+            self.destination.parent().unwrap_or(&self.cache_folder),
+        )
+        .and_then(|()| fs::rename(&self.path, &self.destination))
+        .context(|| format!("cannot write {}", self.destination.display()))
     }
 }
 

@@ -39,7 +39,9 @@ pub fn write<'a>(
     let temporary = path.with_extension("temp");
     let mut file = files::create_below(project_folder, &temporary)?;
     // Skip files are ordered by their times, and the kernel's own would be equal for several milliseconds.
-    let written = file.write_all(&text).and_then(|()| file.set_modified(SystemTime::now()));
+    let written = file
+        .write_all(&text)
+        .and_then(|()| file.set_modified(SystemTime::now()));
     if let Err(error) = written.and_then(|()| fs::rename(&temporary, path)) {
         let _ = fs::remove_file(&temporary);
         return Err(error).context(attempt);
@@ -86,8 +88,17 @@ pub fn read(path: &Path) -> Option<SkipFile> {
     let mut text = Vec::new();
     text.try_reserve_exact(stamp.size.try_into().ok()?).ok()?;
     file.take(stamp.size).read_to_end(&mut text).ok()?;
-    let Content { files, arguments, rushd_variables } = serde_json::from_slice(&text).ok()?;
-    Some(SkipFile { files, arguments, variables: rushd_variables, stamp })
+    let Content {
+        files,
+        arguments,
+        rushd_variables,
+    } = serde_json::from_slice(&text).ok()?;
+    Some(SkipFile {
+        files,
+        arguments,
+        variables: rushd_variables,
+        stamp,
+    })
 }
 
 /// Also removes the file that early versions of Rush kept in the project folder, as Rush does.
@@ -107,7 +118,15 @@ mod tests {
         let stamp = write(&path, files.iter().copied(), arguments, variables).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), expected);
         let files = files.iter().map(|&(path, id)| (path.into(), id.into())).collect();
-        assert_eq!(read(&path), Some(SkipFile { files, arguments: arguments.into(), variables, stamp }));
+        assert_eq!(
+            read(&path),
+            Some(SkipFile {
+                files,
+                arguments: arguments.into(),
+                variables,
+                stamp
+            })
+        );
 
         fs::write(project.path().join("package-deps.json"), "{}").unwrap();
         remove(project.path(), "build").unwrap();
@@ -127,13 +146,23 @@ mod tests {
   "rushdVariables": "0000000000000000000000000000000000000000"
 }
 "#;
-        check(&[("b/é\n\"", "12"), ("a", "34")], "sh \"b\" ", Some(Digest::default()), expected);
+        check(
+            &[("b/é\n\"", "12"), ("a", "34")],
+            "sh \"b\" ",
+            Some(Digest::default()),
+            expected,
+        );
     }
 
     #[test]
     fn a_damaged_file_is_no_record() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        for text in ["", "{\"files\": {", "{\"files\": [], \"arguments\": \"\"}", &"[".repeat(100_000)] {
+        for text in [
+            "",
+            "{\"files\": {",
+            "{\"files\": [], \"arguments\": \"\"}",
+            &"[".repeat(100_000),
+        ] {
             fs::write(&file, text).unwrap();
             assert_eq!(read(file.path()), None);
         }

@@ -19,5 +19,9 @@ pub fn memory_file(bytes: &[u8]) -> Result<File> {
 
 pub fn first_line(stderr: &[u8]) -> String {
     let text = String::from_utf8_lossy(stderr);
-    text.trim_start().chars().take_while(|character| !character.is_control()).take(MESSAGE_CHARACTERS_MAX).collect()
+    text.trim_start()
+        .chars()
+        .take_while(|character| !character.is_control())
+        .take(MESSAGE_CHARACTERS_MAX)
+        .collect()
 }

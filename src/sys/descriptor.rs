@@ -22,7 +22,12 @@ pub fn terminal_columns(stream: BorrowedFd<'_>) -> Option<u16> {
 
 /// Its rows, and its columns, of which there is at least one.
 pub fn terminal_size(stream: BorrowedFd<'_>) -> Option<(u16, u16)> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    let mut size = libc::winsize {
+        ws_row: 0,
+        ws_col: 0,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
     // SAFETY: TIOCGWINSZ writes one `winsize`, and `size` is one.
     let result = unsafe { libc::ioctl(stream.as_raw_fd(), libc::TIOCGWINSZ, &raw mut size) };
     (result == 0 && size.ws_col > 0).then_some((size.ws_row, size.ws_col))
@@ -43,7 +48,9 @@ pub fn is_same_file(left: BorrowedFd<'_>, right: BorrowedFd<'_>) -> bool {
 /// Closes all but the standard streams. It must run first in a process, before anything opens a descriptor.
 pub fn close_inherited() -> io::Result<()> {
     let entries = std::fs::read_dir("/proc/self/fd")?;
-    let open: Vec<i32> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    let open: Vec<i32> = entries
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
     for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
         // SAFETY: No value in this process owns an inherited descriptor. The listing's own is closed already.
         unsafe { libc::close(descriptor) };

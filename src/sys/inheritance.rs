@@ -44,7 +44,13 @@ impl Inheritance {
         let folder = PathBuf::from(format!("/proc/{pid}"));
         let status = read_report(&folder.join("status"))?;
         let fields: Vec<_> = fields(&status).collect();
-        let text = |name| fields.iter().find(|field| field.0 == name).map_or("", |field| field.1).to_owned();
+        let text = |name| {
+            fields
+                .iter()
+                .find(|field| field.0 == name)
+                .map_or("", |field| field.1)
+                .to_owned()
+        };
         let number = |name, radix| u64::from_str_radix(&text(name), radix).unwrap_or_default();
         // SAFETY: The call takes two integers and touches no memory.
         let niceness = unsafe { libc::getpriority(libc::PRIO_PROCESS, pid) };
@@ -54,24 +60,56 @@ impl Inheritance {
             ("set of capabilities", number("CapEff", 16)),
             ("set of capabilities", number("CapBnd", 16)),
             ("niceness", niceness.abs_diff(i32::MAX).into()),
-            ("CPU affinity", text("Cpus_allowed").chars().filter_map(|it| it.to_digit(16)).map(bit_count).sum()),
+            (
+                "CPU affinity",
+                text("Cpus_allowed")
+                    .chars()
+                    .filter_map(|it| it.to_digit(16))
+                    .map(bit_count)
+                    .sum(),
+            ),
         ];
         for (resource, name) in LIMITS {
             let (soft, hard) = limit(pid, resource)?;
             // Node raises this one as far as it can, and so does the daemon.
-            allowances.extend([(name, hard), (name, if resource == Resource::RLIMIT_NOFILE { hard } else { soft })]);
+            allowances.extend([
+                (name, hard),
+                (
+                    name,
+                    if resource == Resource::RLIMIT_NOFILE {
+                        hard
+                    } else {
+                        soft
+                    },
+                ),
+            ]);
         }
-        let namespace = |name| folder.join(name).read_link().unwrap_or_default().to_string_lossy().into_owned();
+        let namespace = |name| {
+            folder
+                .join(name)
+                .read_link()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned()
+        };
         let identities = vec![
             ("group", text("Gid")),
             ("set of groups", text("Groups")),
             ("CPU affinity", text("Cpus_allowed")),
-            ("security label", read_report(&folder.join("attr/current")).unwrap_or_default()),
+            (
+                "security label",
+                read_report(&folder.join("attr/current")).unwrap_or_default(),
+            ),
             ("mount namespace", namespace("ns/mnt")),
             ("network namespace", namespace("ns/net")),
         ];
         let cgroups = read_report(&folder.join("cgroup")).unwrap_or_default();
-        Ok(Self { umask: Mode::from_bits_truncate(number("Umask", 8) as u32), allowances, identities, cgroups })
+        Ok(Self {
+            umask: Mode::from_bits_truncate(number("Umask", 8) as u32),
+            allowances,
+            identities,
+            cgroups,
+        })
     }
 
     /// What a child of this process would have unlike a child of `other`. The umask can be set, so it does not count.
@@ -79,17 +117,30 @@ impl Inheritance {
         let allowances = || {
             let mut pairs = self.allowances.iter().zip(&other.allowances);
             let (own, others) = pairs.find(|(own, others)| own != others)?;
-            Some(Difference { name: own.0, is_freer: own > others })
+            Some(Difference {
+                name: own.0,
+                is_freer: own > others,
+            })
         };
         // A desktop gives each terminal a cgroup of its own, so only what the cgroups allow can count.
         let cgroups = || {
             let limits = |process: &Self| cgroup_limits(Path::new("/sys/fs/cgroup"), &process.cgroups);
             let (own, others) = (self.cgroups != other.cgroups).then(|| (limits(self), limits(other)))?;
-            (own != others).then_some(Difference { name: "cgroup limit", is_freer: own > others })
+            (own != others).then_some(Difference {
+                name: "cgroup limit",
+                is_freer: own > others,
+            })
         };
         let identities = || {
-            let (own, _) = self.identities.iter().zip(&other.identities).find(|(own, others)| own != others)?;
-            Some(Difference { name: own.0, is_freer: false })
+            let (own, _) = self
+                .identities
+                .iter()
+                .zip(&other.identities)
+                .find(|(own, others)| own != others)?;
+            Some(Difference {
+                name: own.0,
+                is_freer: false,
+            })
         };
         allowances().or_else(cgroups).or_else(identities)
     }
@@ -100,7 +151,10 @@ fn bit_count(number: u32) -> u64 {
 }
 
 fn limit(pid: u32, resource: Resource) -> io::Result<(u64, u64)> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
     // SAFETY: `prlimit` sets nothing and writes one `rlimit`, which `limit` is.
     Errno::result(unsafe { libc::prlimit(pid as i32, resource as _, std::ptr::null(), &raw mut limit) })?;
     Ok((limit.rlim_cur, limit.rlim_max))
@@ -109,7 +163,9 @@ fn limit(pid: u32, resource: Resource) -> io::Result<(u64, u64)> {
 /// The tightest memory limit and CPU quota of these cgroups and their ancestors, in either version of the interface.
 fn cgroup_limits(mount: &Path, cgroups: &str) -> [u64; 2] {
     [["memory.max", "memory.limit_in_bytes"], ["cpu.max", "cpu.cfs_quota_us"]].map(|[unified, legacy]| {
-        let values = cgroups.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
+        let values = cgroups
+            .lines()
+            .filter_map(|line| line.split_once(':')?.1.split_once(":/"));
         let values = values.flat_map(|(controllers, path)| {
             let name = if controllers.is_empty() { unified } else { legacy };
             Path::new(path).ancestors().filter_map(move |cgroup| {

@@ -33,7 +33,10 @@ pub fn format(seconds: u64, zone: Option<&str>, locale: &str) -> Option<String> 
 
 /// `14:03:27`, in this process's own zone.
 pub fn time_of_day(time: SystemTime) -> Option<String> {
-    let time = broken_down(time.duration_since(UNIX_EPOCH).ok()?.as_secs() as i64, env::var("TZ").ok().as_deref())?;
+    let time = broken_down(
+        time.duration_since(UNIX_EPOCH).ok()?.as_secs() as i64,
+        env::var("TZ").ok().as_deref(),
+    )?;
     Some(format!("{:02}:{:02}:{:02}", time.tm_hour, time.tm_min, time.tm_sec))
 }
 

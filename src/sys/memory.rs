@@ -7,7 +7,9 @@ use super::process_table::{fields, read_report};
 pub fn resident_memory_bytes() -> u64 {
     let status = read_report(Path::new("/proc/self/status")).unwrap_or_default();
     let size = fields(&status).find(|(name, _)| *name == "VmRSS");
-    size.and_then(|(_, size)| size.strip_suffix(" kB")?.parse::<u64>().ok()).unwrap_or_default() * 1024
+    size.and_then(|(_, size)| size.strip_suffix(" kB")?.parse::<u64>().ok())
+        .unwrap_or_default()
+        * 1024
 }
 
 /// glibc keeps freed pages in the middle of its heap until it is asked.

@@ -37,7 +37,9 @@ impl fmt::Display for Exit {
 impl From<std::process::ExitStatus> for Exit {
     fn from(status: std::process::ExitStatus) -> Self {
         use std::os::unix::process::ExitStatusExt;
-        status.code().map_or_else(|| Self::Signal(status.signal().unwrap_or_default()), Self::Code)
+        status
+            .code()
+            .map_or_else(|| Self::Signal(status.signal().unwrap_or_default()), Self::Code)
     }
 }
 
@@ -64,7 +66,11 @@ pub fn peek_exit(pid: u32) -> io::Result<Option<Exit>> {
             libc::WEXITED | libc::WNOHANG | libc::WNOWAIT,
         ))?;
         let info = info.assume_init();
-        let exit = if info.si_code == libc::CLD_EXITED { Exit::Code } else { Exit::Signal };
+        let exit = if info.si_code == libc::CLD_EXITED {
+            Exit::Code
+        } else {
+            Exit::Signal
+        };
         Ok((info.si_pid() != 0).then(|| exit(info.si_status())))
     }
 }

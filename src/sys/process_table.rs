@@ -68,7 +68,11 @@ pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
 /// The start of the arguments, as one printable line.
 pub fn command_line(pid: u32) -> Option<String> {
     let mut bytes = Vec::new();
-    File::open(format!("/proc/{pid}/cmdline")).ok()?.take(COMMAND_LINE_BYTES_MAX).read_to_end(&mut bytes).ok()?;
+    File::open(format!("/proc/{pid}/cmdline"))
+        .ok()?
+        .take(COMMAND_LINE_BYTES_MAX)
+        .read_to_end(&mut bytes)
+        .ok()?;
     let line = String::from_utf8_lossy(&bytes).replace(char::is_control, " ");
     Some(line.trim().to_owned()).filter(|line| !line.is_empty())
 }
@@ -98,7 +102,11 @@ fn uptime() -> Duration {
 /// `btime`, which moves when the clock is set. `/proc/stat` is slow with many cores, so it is read only then.
 fn boot_seconds() -> u64 {
     static KNOWN: Mutex<Option<(u64, u64)>> = Mutex::new(None);
-    let by_clocks = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(uptime()).as_secs();
+    let by_clocks = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .saturating_sub(uptime())
+        .as_secs();
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
     known.take_if(|(read_at, _)| *read_at != by_clocks);
     let read = || {
@@ -117,7 +125,10 @@ pub(super) fn read_report(path: &Path) -> io::Result<String> {
 
 /// The names and values in a process's `status` file.
 pub(super) fn fields(status: &str) -> impl Iterator<Item = (&str, &str)> {
-    status.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name, value.trim_ascii()))
+    status
+        .lines()
+        .filter_map(|line| line.split_once(':'))
+        .map(|(name, value)| (name, value.trim_ascii()))
 }
 
 #[cfg(test)]
@@ -127,7 +138,14 @@ mod tests {
     #[test]
     fn a_name_cannot_shift_the_fields() {
         let stat = "7 (a) S 9 (\n) Z 1 5 4 0 -1 4194304 88 0 0 0 0 0 0 0 20 0 1 0 110913 2637824 230\n";
-        let expected = Process { pid: 7, parent: 1, group: 5, session: 4, start_ticks: 110913, is_zombie: true };
+        let expected = Process {
+            pid: 7,
+            parent: 1,
+            group: 5,
+            session: 4,
+            start_ticks: 110913,
+            is_zombie: true,
+        };
         assert_eq!(Process::parse(7, stat), Some(expected));
     }
 
@@ -137,6 +155,10 @@ mod tests {
         let this = all().find(|process| process.pid == pid).unwrap();
         assert!(this.start_ticks <= now_ticks());
         assert_eq!(ancestors(pid).next().unwrap_or(0), std::os::unix::process::parent_id());
-        assert!(command_line(pid).unwrap().starts_with(&std::env::args().next().unwrap()));
+        assert!(
+            command_line(pid)
+                .unwrap()
+                .starts_with(&std::env::args().next().unwrap())
+        );
     }
 }

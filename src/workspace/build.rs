@@ -47,11 +47,20 @@ impl Build {
         flags: &Flags,
         environment: &Environment,
     ) -> Result<Self, FlagError> {
-        let requested = flags.built_in("--parallelism").or_else(|| environment.get("RUSH_PARALLELISM"));
-        let requested = if command.enable_parallelism { requested.filter(|text| !text.is_empty()) } else { Some("1") };
+        let requested = flags
+            .built_in("--parallelism")
+            .or_else(|| environment.get("RUSH_PARALLELISM"));
+        let requested = if command.enable_parallelism {
+            requested.filter(|text| !text.is_empty())
+        } else {
+            Some("1")
+        };
         let requested = requested.unwrap_or("max");
         let parallelism = Share::parse_parallelism(requested).ok_or_else(|| {
-            FlagError::new(format!("The parallelism must be a number, a percentage or \"max\", not {requested:?}."), 1)
+            FlagError::new(
+                format!("The parallelism must be a number, a percentage or \"max\", not {requested:?}."),
+                1,
+            )
         })?;
         let is_on = |name| variables::switch(environment, name) == Some(true);
         Ok(Self {
@@ -63,7 +72,10 @@ impl Build {
             debug: leading.has("--debug"),
             watch: command.always_watch || flags.has("--watch"),
             selection: Selection::of(flags),
-            parameters: parameters.iter().map(|parameter| (parameter.clone(), flags.words(parameter))).collect(),
+            parameters: parameters
+                .iter()
+                .map(|parameter| (parameter.clone(), flags.words(parameter)))
+                .collect(),
             include_phase_deps: flags.has("--include-phase-deps"),
             allow_warnings: is_on("RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD"),
             parallelism,

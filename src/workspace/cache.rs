@@ -140,21 +140,29 @@ impl CacheConfiguration {
     /// `None` if there is no cache or it is turned off.
     pub fn load(repository: &Repository, environment: &Environment) -> Result<Option<Self>> {
         match Self::load_understood(repository, environment) {
-            Err(Refusal::HandOver(reason)) => Ok(Some(Self { hand_over: Some(reason), ..Self::default() })),
+            Err(Refusal::HandOver(reason)) => Ok(Some(Self {
+                hand_over: Some(reason),
+                ..Self::default()
+            })),
             loaded => Ok(loaded?),
         }
     }
 
     fn load_understood(repository: &Repository, environment: &Environment) -> Result<Option<Self>, Refusal> {
         let sources = &mut Sources::default();
-        let Some((path, text)) = configuration_text(repository, environment, sources)? else { return Ok(None) };
+        let Some((path, text)) = configuration_text(repository, environment, sources)? else {
+            return Ok(None);
+        };
         let file: BuildCacheJson = json::parse(Dialect::Json5, &path, &text)?;
         if !variables::switch(environment, "RUSH_BUILD_CACHE_ENABLED").unwrap_or(file.build_cache_enabled) {
             return Ok(None);
         }
         let provider = CacheProvider::parse(&file.cache_provider, &path, &text)?;
-        let pattern =
-            file.cache_entry_name_pattern.as_deref().filter(|pattern| !pattern.is_empty()).unwrap_or("[hash]");
+        let pattern = file
+            .cache_entry_name_pattern
+            .as_deref()
+            .filter(|pattern| !pattern.is_empty())
+            .unwrap_or("[hash]");
         let name_pattern = parse_name_pattern(pattern.trim())
             .context(|| format!("{}: the cacheEntryNamePattern {pattern:?}", path.display()))?;
 
@@ -171,7 +179,10 @@ impl CacheConfiguration {
             provider,
             cobuild: CobuildConfiguration::load(repository, environment)?,
             name_pattern,
-            hotlinked_subspaces: hotlinks.filter(|(_, links)| !links.is_empty()).map(|(name, _)| name).collect(),
+            hotlinked_subspaces: hotlinks
+                .filter(|(_, links)| !links.is_empty())
+                .map(|(name, _)| name)
+                .collect(),
         }))
     }
 
@@ -204,7 +215,11 @@ impl CacheProvider {
             "azure-blob-storage" => {
                 Self::AzureBlobStorage(json::parse::<AzureBlock>(dialect, path, text)?.azure_blob_storage_configuration)
             }
-            _ => return Err(Refusal::HandOver(format!("the cache provider {name:?} comes from a plugin"))),
+            _ => {
+                return Err(Refusal::HandOver(format!(
+                    "the cache provider {name:?} comes from a plugin"
+                )));
+            }
         };
         match &provider {
             Self::Http(http) if !matches!(http.upload_method.as_deref(), None | Some("PUT" | "POST" | "PATCH")) => {
@@ -247,9 +262,13 @@ fn configuration_text(
 }
 
 fn user_cache_folder(environment: &Environment, sources: &mut Sources) -> Result<Option<PathBuf>> {
-    let Some(path) = paths::user_file(environment, "settings.json") else { return Ok(None) };
+    let Some(path) = paths::user_file(environment, "settings.json") else {
+        return Ok(None);
+    };
     let settings: Option<UserSettingsJson> = json::load(&path, sources)?;
-    let folder = settings.and_then(|settings| settings.build_cache_folder).filter(|folder| folder != Path::new(""));
+    let folder = settings
+        .and_then(|settings| settings.build_cache_folder)
+        .filter(|folder| folder != Path::new(""));
     if folder.as_ref().is_some_and(|folder| folder.is_relative()) {
         bail!("{}: the buildCacheFolder must be an absolute path", path.display());
     }
@@ -268,7 +287,10 @@ enum NamePart {
 
 fn parse_name_pattern(pattern: &str) -> Result<Vec<NamePart>> {
     let literal = |text: &str| -> Result<NamePart> {
-        if !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_/".contains(&byte)) {
+        if !text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_/".contains(&byte))
+        {
             bail!("outside its tokens it may hold only letters, digits, \"-\", \"_\" and \"/\"");
         }
         Ok(NamePart::Text(text.to_owned()))

@@ -16,30 +16,45 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn new(word: impl Into<String>, description: impl Into<String>) -> Self {
-        Self { word: word.into(), description: description.into() }
+        Self {
+            word: word.into(),
+            description: description.into(),
+        }
     }
 }
 
 impl Commands {
     pub fn candidates(&self) -> Vec<Candidate> {
         let built_in = BUILT_IN_ACTIONS.map(|name| Candidate::new(name, "Handed over to native Rush"));
-        self.iter().map(|command| Candidate::new(&command.name, &command.summary)).chain(built_in).collect()
+        self.iter()
+            .map(|command| Candidate::new(&command.name, &command.summary))
+            .chain(built_in)
+            .collect()
     }
 }
 
 impl Command {
     pub fn parameter_candidates(&self) -> Vec<Candidate> {
-        self.all_parameters().map(|parameter| Candidate::new(&parameter.long_name, &parameter.description)).collect()
+        self.all_parameters()
+            .map(|parameter| Candidate::new(&parameter.long_name, &parameter.description))
+            .collect()
     }
 
     /// `None` unless `name` is a parameter that takes a value. A value may be anything if there is no candidate.
     pub fn value_candidates(&self, repository: &Repository, name: &str) -> Option<Vec<Candidate>> {
         let is_named = |other: &Rc<Parameter>| other.long_name == name || other.short_name.as_deref() == Some(name);
-        let parameter = self.all_parameters().find(is_named).filter(|found| found.kind != ParameterKind::Flag)?;
+        let parameter = self
+            .all_parameters()
+            .find(is_named)
+            .filter(|found| found.kind != ParameterKind::Flag)?;
         let is_built_in = parameter.associated_commands.is_empty();
         Some(match parameter.argument_name.as_deref().filter(|_| is_built_in) {
             Some("PROJECT") => selectors(repository),
-            Some("POLICY") => repository.version_policy_names.iter().map(|name| Candidate::new(name, "")).collect(),
+            Some("POLICY") => repository
+                .version_policy_names
+                .iter()
+                .map(|name| Candidate::new(name, ""))
+                .collect(),
             Some("COUNT") => vec![Candidate::new("max", "One script for each core")],
             _ => parameter.choices().map(|choice| Candidate::new(choice, "")).collect(),
         })
@@ -56,7 +71,10 @@ impl Command {
     }
 
     fn all_parameters(&self) -> impl Iterator<Item = Rc<Parameter>> {
-        self.built_in_parameters().into_iter().chain(self.added_watch_parameter()).chain(self.parameters.clone())
+        self.built_in_parameters()
+            .into_iter()
+            .chain(self.added_watch_parameter())
+            .chain(self.parameters.clone())
     }
 }
 
@@ -65,16 +83,29 @@ fn selectors(repository: &Repository) -> Vec<Candidate> {
     let names =
         projects().flat_map(|entry| [&entry.name, unscoped(&entry.name)].map(|it| Candidate::new(it, &entry.folder)));
     let tags = projects().flat_map(|entry| &entry.tags).map(|tag| ("tag", tag));
-    let policies = repository.version_policy_names.iter().map(|name| ("version-policy", name));
-    let subspaces =
-        repository.subspace_names.iter().filter(|_| repository.subspaces_enabled).map(|name| ("subspace", name));
-    let groups =
-        tags.chain(policies).chain(subspaces).map(|(scope, name)| Candidate::new(format!("{scope}:{name}"), ""));
+    let policies = repository
+        .version_policy_names
+        .iter()
+        .map(|name| ("version-policy", name));
+    let subspaces = repository
+        .subspace_names
+        .iter()
+        .filter(|_| repository.subspaces_enabled)
+        .map(|name| ("subspace", name));
+    let groups = tags
+        .chain(policies)
+        .chain(subspaces)
+        .map(|(scope, name)| Candidate::new(format!("{scope}:{name}"), ""));
     names.chain(groups).collect()
 }
 
 /// The scripts of the nearest package.json.
 pub fn script_candidates(cwd: &Path) -> Vec<Candidate> {
-    let Ok((_, package)) = super::rushx::nearest_package(None, cwd) else { return Vec::new() };
-    package.scripts().map(|(name, body)| Candidate::new(name, body)).collect()
+    let Ok((_, package)) = super::rushx::nearest_package(None, cwd) else {
+        return Vec::new();
+    };
+    package
+        .scripts()
+        .map(|(name, body)| Candidate::new(name, body))
+        .collect()
 }

@@ -64,22 +64,33 @@ struct RedisOptionsJson {
 impl CobuildConfiguration {
     /// `None` unless the request is part of a cobuild.
     pub(super) fn load(repository: &Repository, environment: &Environment) -> Result<Option<Self>, Refusal> {
-        let Some(context_id) = environment.non_empty("RUSH_COBUILD_CONTEXT_ID") else { return Ok(None) };
+        let Some(context_id) = environment.non_empty("RUSH_COBUILD_CONTEXT_ID") else {
+            return Ok(None);
+        };
         let sources = &mut Sources::default();
         let file: Option<CobuildJson> = json::load(&repository.configuration_file("cobuild.json"), sources)?;
-        let Some(file) = file.filter(|file| file.cobuild_feature_enabled) else { return Ok(None) };
+        let Some(file) = file.filter(|file| file.cobuild_feature_enabled) else {
+            return Ok(None);
+        };
         let provider = file.cobuild_lock_provider;
         let plugins = Plugin::load_all(repository, sources)?;
-        let Some(plugin) = plugins.iter().find(|plugin| plugin.is_redis_lock_provider() && provider == "redis") else {
+        let Some(plugin) = plugins
+            .iter()
+            .find(|plugin| plugin.is_redis_lock_provider() && provider == "redis")
+        else {
             return Err(Refusal::HandOver(format!(
                 "the cobuild lock provider {provider:?} is not Rush's Redis plugin"
             )));
         };
-        let path = repository.root.join(format!("common/config/rush-plugins/{}.json", plugin.plugin_name));
+        let path = repository
+            .root
+            .join(format!("common/config/rush-plugins/{}.json", plugin.plugin_name));
         let options: RedisOptionsJson = json::load(&path, sources)?.unwrap_or_default();
         let redis = RedisServer::new(options, environment).context(|| path.display())?;
         if redis.is_secure && !cfg!(feature = "redis-tls") {
-            return Err(Refusal::HandOver("Redis needs TLS, and rushd was built without the feature redis-tls".into()));
+            return Err(Refusal::HandOver(
+                "Redis needs TLS, and rushd was built without the feature redis-tls".into(),
+            ));
         }
         let log_only = variables::switch(environment, "RUSH_COBUILD_LEAF_PROJECT_LOG_ONLY_ALLOWED");
         Ok(Some(Self {
@@ -98,7 +109,11 @@ impl RedisServer {
             let value = environment.get(&name).map(str::to_owned);
             value.ok_or_else(|| error!("passwordEnvironmentVariable names {name}, which is not set"))
         };
-        let password = options.password_environment_variable.map(from_variable).transpose()?.or(options.password);
+        let password = options
+            .password_environment_variable
+            .map(from_variable)
+            .transpose()?
+            .or(options.password);
         let server = Self::parse(options.url.as_deref().unwrap_or("redis://")).ok_or_else(|| {
             error!("the url must have the form redis[s]://[[user][:password]@][host][:port][/database]")
         })?;
@@ -112,21 +127,34 @@ impl RedisServer {
     }
 
     fn parse(url: &str) -> Option<Self> {
-        let (scheme, rest) =
-            url.trim().split_once("://").filter(|(scheme, _)| matches!(*scheme, "redis" | "rediss"))?;
+        let (scheme, rest) = url
+            .trim()
+            .split_once("://")
+            .filter(|(scheme, _)| matches!(*scheme, "redis" | "rediss"))?;
         let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
         let (credentials, address) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (username, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-        let (host, port) = address.rsplit_once(':').filter(|_| !address.ends_with(']')).unwrap_or((address, ""));
+        let (host, port) = address
+            .rsplit_once(':')
+            .filter(|_| !address.ends_with(']'))
+            .unwrap_or((address, ""));
         let decoded =
             |text: &str| (!text.is_empty()).then(|| percent_decode_str(text).decode_utf8_lossy().into_owned());
         Some(Self {
             is_secure: scheme == "rediss",
             host: decoded(host.trim_matches(['[', ']'])).unwrap_or_else(|| DEFAULT_HOST.to_owned()),
-            port: if port.is_empty() { DEFAULT_PORT } else { port.parse().ok()? },
+            port: if port.is_empty() {
+                DEFAULT_PORT
+            } else {
+                port.parse().ok()?
+            },
             username: decoded(username),
             password: decoded(password),
-            database: if database.is_empty() { None } else { Some(database.parse().ok()?) },
+            database: if database.is_empty() {
+                None
+            } else {
+                Some(database.parse().ok()?)
+            },
             client_name: None,
         })
     }
@@ -156,16 +184,39 @@ mod tests {
         let environment = Environment([("SECRET".to_owned(), "variable".to_owned())].into());
         for (options, expected) in [
             (json!({}), "false localhost 6379 None None None"),
-            (json!({ "url": "rediss://me:p%40ss@[::1]:7/2" }), r#"true ::1 7 Some("me") Some("p@ss") Some(2)"#),
-            (json!({ "url": "redis://[::1]/", "database": 3 }), "false ::1 6379 None None Some(3)"),
-            (json!({ "password": "file", "passwordEnvironmentVariable": "SECRET" }), r#"None Some("variable")"#),
-            (json!({ "url": "redis://:url@h", "passwordEnvironmentVariable": "SECRET" }), r#"None Some("url")"#),
-            (json!({ "passwordEnvironmentVariable": "UNSET" }), "names UNSET, which is not set"),
+            (
+                json!({ "url": "rediss://me:p%40ss@[::1]:7/2" }),
+                r#"true ::1 7 Some("me") Some("p@ss") Some(2)"#,
+            ),
+            (
+                json!({ "url": "redis://[::1]/", "database": 3 }),
+                "false ::1 6379 None None Some(3)",
+            ),
+            (
+                json!({ "password": "file", "passwordEnvironmentVariable": "SECRET" }),
+                r#"None Some("variable")"#,
+            ),
+            (
+                json!({ "url": "redis://:url@h", "passwordEnvironmentVariable": "SECRET" }),
+                r#"None Some("url")"#,
+            ),
+            (
+                json!({ "passwordEnvironmentVariable": "UNSET" }),
+                "names UNSET, which is not set",
+            ),
             (json!({ "url": "http://h" }), "must have the form"),
             (json!({ "url": "redis://:se/cret@h" }), "must have the form"),
         ] {
             let found = match RedisServer::new(serde_json::from_value(options.clone()).unwrap(), &environment) {
-                Ok(RedisServer { is_secure, host, port, username, password, database, .. }) => {
+                Ok(RedisServer {
+                    is_secure,
+                    host,
+                    port,
+                    username,
+                    password,
+                    database,
+                    ..
+                }) => {
                     format!("{is_secure} {host} {port} {username:?} {password:?} {database:?}")
                 }
                 Err(error) => error.to_string(),

@@ -122,9 +122,15 @@ impl Parameter {
 
     /// One of Rush's own parameters. `names` is the long name, with the short one before it if there is one.
     pub(super) fn built_in(names: &str, argument_name: Option<&str>, description: &str) -> Rc<Self> {
-        let (short_name, long_name) = names.split_once(' ').map_or((None, names), |(short, long)| (Some(short), long));
+        let (short_name, long_name) = names
+            .split_once(' ')
+            .map_or((None, names), |(short, long)| (Some(short), long));
         Rc::new(Self {
-            kind: if argument_name.is_some() { ParameterKind::StringList } else { ParameterKind::Flag },
+            kind: if argument_name.is_some() {
+                ParameterKind::StringList
+            } else {
+                ParameterKind::Flag
+            },
             long_name: long_name.to_owned(),
             short_name: short_name.map(str::to_owned),
             description: description.to_owned(),
@@ -142,7 +148,9 @@ impl Command {
     /// The parameters that Rush itself gives this command.
     pub fn built_in_parameters(&self) -> Vec<Rc<Parameter>> {
         let help = Parameter::built_in("-h --help", None, "Show this help.");
-        let CommandKind::Build(command) = &self.kind else { return vec![help] };
+        let CommandKind::Build(command) = &self.kind else {
+            return vec![help];
+        };
         let (project, policy) = (Some("PROJECT"), Some("POLICY"));
         let watches = !command.watch_phases.is_empty();
         #[rustfmt::skip]
@@ -176,7 +184,9 @@ impl Command {
 
     /// Our `--watch`, for an incremental command to which neither Rush nor the repository gives one.
     pub fn added_watch_parameter(&self) -> Option<Rc<Parameter>> {
-        let CommandKind::Build(command) = &self.kind else { return None };
+        let CommandKind::Build(command) = &self.kind else {
+            return None;
+        };
         let is_taken = !command.watch_phases.is_empty() && !command.always_watch
             || self.parameters.iter().any(|parameter| parameter.long_name == "--watch");
         (command.incremental && !is_taken)
@@ -191,7 +201,12 @@ impl BuildCommand {
         let mut pending = self.listed_phases.clone();
         while let Some(index) = pending.pop() {
             if !std::mem::replace(&mut included[index], true) {
-                pending.extend(self.phases[index].after_own.iter().chain(&self.phases[index].after_upstream));
+                pending.extend(
+                    self.phases[index]
+                        .after_own
+                        .iter()
+                        .chain(&self.phases[index].after_upstream),
+                );
             }
         }
         (0..included.len()).filter(|&index| included[index]).collect()

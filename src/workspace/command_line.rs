@@ -108,20 +108,27 @@ impl CommandLineJson {
             bail!("there are more commands, phases or parameters than the limit of {DEFINITIONS_MAX}");
         }
         if needs_build && !self.defines("build") {
-            self.commands.push(CommandJson { name: "build".to_owned(), ..CommandJson::default() });
+            self.commands.push(CommandJson {
+                name: "build".to_owned(),
+                ..CommandJson::default()
+            });
         }
         let phases = self.resolve_phases()?;
         let commands = self.commands.iter().map(|command| command.resolve(&phases, plugin));
         let mut commands = commands.collect::<Result<Vec<_>>>()?;
         let rebuild = implicit_rebuild(&commands).filter(|_| !self.defines("rebuild"));
         let shares_parameters = |name: &str| rebuild.is_some() && is_build_or_rebuild(name);
-        let sharing: Vec<&str> = ["build", "rebuild"].into_iter().filter(|name| shares_parameters(name)).collect();
+        let sharing: Vec<&str> = ["build", "rebuild"]
+            .into_iter()
+            .filter(|name| shares_parameters(name))
+            .collect();
         commands.extend(rebuild);
 
         for mut parameter in self.parameters {
             check_parameter(&parameter, &commands, &phases)?;
-            let bulk =
-                phases.iter().filter(|phase| phase.is_bulk && parameter.associated_commands.contains(&phase.name));
+            let bulk = phases
+                .iter()
+                .filter(|phase| phase.is_bulk && parameter.associated_commands.contains(&phase.name));
             parameter.associated_phases.extend(bulk.map(|phase| phase.name.clone()));
             let parameter = Rc::new(parameter);
             for command in &mut commands {
@@ -136,7 +143,11 @@ impl CommandLineJson {
             let (built_in, mut names) = (command.built_in_parameters(), HashSet::new());
             let mut parameters = built_in.iter().chain(&command.parameters);
             if let Some(repeated) = parameters.find(|parameter| !names.insert(&parameter.long_name)) {
-                bail!("the command {:?} has the parameter {} already", command.name, repeated.long_name);
+                bail!(
+                    "the command {:?} has the parameter {} already",
+                    command.name,
+                    repeated.long_name
+                );
             }
         }
         Ok(commands)
@@ -172,13 +183,21 @@ impl CommandLineJson {
             });
         }
         check_phase_order(&phases)?;
-        for command in self.commands.iter().filter(|command| command.command_kind == Kind::Bulk) {
+        for command in self
+            .commands
+            .iter()
+            .filter(|command| command.command_kind == Kind::Bulk)
+        {
             phases.push(Phase {
                 name: command.name.clone(),
                 is_bulk: true,
                 shell_command: command.shell_command.clone(),
                 after_own: Vec::new(),
-                after_upstream: if command.ignore_dependency_order == Some(true) { vec![] } else { vec![phases.len()] },
+                after_upstream: if command.ignore_dependency_order == Some(true) {
+                    vec![]
+                } else {
+                    vec![phases.len()]
+                },
                 missing_script: tolerate_missing_script(command.ignore_missing_script),
                 allow_warnings: command.allow_warnings_in_successful_build == Some(true),
             });
@@ -262,11 +281,19 @@ impl CommandJson {
             ("shellCommand", self.shell_command.is_some(), &[Bulk, Global]),
             ("autoinstallerName", self.autoinstaller_name.is_some(), &[Global]),
             ("enableParallelism", self.enable_parallelism.is_some(), &[Bulk, Phased]),
-            ("allowOversubscription", self.allow_oversubscription.is_some(), &[Bulk, Phased]),
+            (
+                "allowOversubscription",
+                self.allow_oversubscription.is_some(),
+                &[Bulk, Phased],
+            ),
             ("incremental", self.incremental.is_some(), &[Bulk, Phased]),
             ("ignoreDependencyOrder", self.ignore_dependency_order.is_some(), &[Bulk]),
             ("ignoreMissingScript", self.ignore_missing_script.is_some(), &[Bulk]),
-            ("allowWarningsInSuccessfulBuild", self.allow_warnings_in_successful_build.is_some(), &[Bulk]),
+            (
+                "allowWarningsInSuccessfulBuild",
+                self.allow_warnings_in_successful_build.is_some(),
+                &[Bulk],
+            ),
             ("watchForChanges", self.watch_for_changes.is_some(), &[Bulk]),
             ("disableBuildCache", self.disable_build_cache.is_some(), &[Bulk]),
             ("phases", self.phases.is_some(), &[Phased]),
@@ -282,7 +309,9 @@ impl CommandJson {
 /// Runs the phases of `build`, and takes nothing else from it.
 fn implicit_rebuild(commands: &[Command]) -> Option<Command> {
     let build = commands.iter().find(|command| command.name == "build")?;
-    let CommandKind::Build(phased) = &build.kind else { return None };
+    let CommandKind::Build(phased) = &build.kind else {
+        return None;
+    };
     let rebuild = BuildCommand {
         name: "rebuild".to_owned(),
         incremental: false,
@@ -310,11 +339,16 @@ fn is_build_or_rebuild(name: &str) -> bool {
 }
 
 fn is_dashed_words(text: &str) -> bool {
-    text.split('-').all(|word| !word.is_empty() && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9')))
+    text.split('-')
+        .all(|word| !word.is_empty() && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9')))
 }
 
 fn tolerate_missing_script(ignore: Option<bool>) -> MissingScript {
-    if ignore == Some(true) { MissingScript::Log } else { MissingScript::Error }
+    if ignore == Some(true) {
+        MissingScript::Log
+    } else {
+        MissingScript::Error
+    }
 }
 
 fn find_phases(wanted: &[String], names: &[&str], owner: &str) -> Result<Vec<usize>> {
@@ -340,7 +374,10 @@ fn check_phase_order(phases: &[Phase]) -> Result<()> {
     for index in std::iter::successors(remains.iter().position(|&left| left), |&index| blocker(&remains, index)) {
         let name = phases[index].name.as_str();
         if let Some(start) = path.iter().position(|&seen| seen == name) {
-            bail!("phases depend on each other in a cycle: {} -> {name}", path[start..].join(" -> "));
+            bail!(
+                "phases depend on each other in a cycle: {} -> {name}",
+                path[start..].join(" -> ")
+            );
         }
         path.push(name);
     }

@@ -63,7 +63,10 @@ impl Commands {
     pub fn load(repository: &Repository, sources: &mut Sources) -> Result<Self> {
         match Self::load_understood(repository, sources) {
             Ok(commands) => Ok(commands),
-            Err(Refusal::HandOver(reason)) => Ok(Self { not_understood: Some(reason), ..Self::default() }),
+            Err(Refusal::HandOver(reason)) => Ok(Self {
+                not_understood: Some(reason),
+                ..Self::default()
+            }),
             Err(Refusal::Invalid(error)) => Err(error),
         }
     }
@@ -88,7 +91,11 @@ impl Commands {
     fn add(&mut self, path: &Path, commands: Result<Vec<Command>>) -> Result<()> {
         for command in commands.context(|| path.display())? {
             if is_built_in_action(&command.name) || self.find(&command.name).is_some() {
-                bail!("{}: there already is a command named {:?}", path.display(), command.name);
+                bail!(
+                    "{}: there already is a command named {:?}",
+                    path.display(),
+                    command.name
+                );
             }
             self.commands.push(command);
         }
@@ -105,7 +112,10 @@ impl Commands {
 
     /// The name of a plugin whose code Rush would run for this command.
     pub fn needed_plugin(&self, command: &str, repository: &Repository) -> Option<&str> {
-        let plugin = self.plugins.iter().find(|plugin| plugin.is_needed_for(command, repository))?;
+        let plugin = self
+            .plugins
+            .iter()
+            .find(|plugin| plugin.is_needed_for(command, repository))?;
         Some(&plugin.plugin_name)
     }
 }

@@ -10,10 +10,17 @@ use crate::base::{Environment, Result, bail};
 
 /// The caller's variables win over the repository's file, which wins over the user's.
 pub fn request_environment(repository: Option<&Repository>, mut caller: Environment) -> Result<Environment> {
-    let files = [repository.map(|repository| repository.root.join(".env")), paths::user_file(&caller, ".env")];
+    let files = [
+        repository.map(|repository| repository.root.join(".env")),
+        paths::user_file(&caller, ".env"),
+    ];
     for file in files.into_iter().flatten() {
         // Rush passes over a file that it cannot read, such as a Python environment in a folder of this name.
-        let text = if file.is_file() { Sources::default().read(&file)? } else { None };
+        let text = if file.is_file() {
+            Sources::default().read(&file)?
+        } else {
+            None
+        };
         for (name, value) in parse(&text.unwrap_or_default()) {
             caller.0.entry(name).or_insert(value);
         }
@@ -33,7 +40,10 @@ pub(super) fn parse(text: &str) -> BTreeMap<String, String> {
     let mut variables = BTreeMap::new();
     let mut rest = skip_space(&text);
     while !rest.is_empty() {
-        let exported = rest.strip_prefix("export").filter(|after| after.starts_with(is_space)).map(skip_space);
+        let exported = rest
+            .strip_prefix("export")
+            .filter(|after| after.starts_with(is_space))
+            .map(skip_space);
         if let Some((name, after)) = exported.and_then(split_name).or_else(|| split_name(rest)) {
             let (value, after) = split_quoted(after).unwrap_or_else(|| split_bare(after));
             variables.insert(name.to_owned(), unquote(value.trim_matches(is_space)));
@@ -57,7 +67,9 @@ fn skip_space(text: &str) -> &str {
 fn split_name(text: &str) -> Option<(&str, &str)> {
     let length = text.find(|character: char| !character.is_ascii_alphanumeric() && !"_.-".contains(character))?;
     let (name, after) = text.split_at(length);
-    let value = skip_space(after).strip_prefix('=').or_else(|| after.strip_prefix(':')?.strip_prefix(is_space))?;
+    let value = skip_space(after)
+        .strip_prefix('=')
+        .or_else(|| after.strip_prefix(':')?.strip_prefix(is_space))?;
     (!name.is_empty()).then_some((name, value))
 }
 
@@ -68,7 +80,9 @@ fn split_quoted(text: &str) -> Option<(&str, &str)> {
     let mut split = None;
     for (index, _) in text.match_indices(quote).skip(1) {
         let (value, after) = text.split_at(index + 1);
-        let next = after.chars().find(|&character| character == '\n' || !is_space(character));
+        let next = after
+            .chars()
+            .find(|&character| character == '\n' || !is_space(character));
         if matches!(next, None | Some('\n' | '#')) {
             split = Some((value, after));
         }
@@ -84,7 +98,13 @@ fn split_bare(text: &str) -> (&str, &str) {
 }
 
 fn unquote(value: &str) -> String {
-    let inner = ['\'', '"', '`'].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
+    let inner = ['\'', '"', '`']
+        .into_iter()
+        .find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
     let inner = inner.unwrap_or(value);
-    if value.starts_with('"') { inner.replace("\\n", "\n").replace("\\r", "\r") } else { inner.to_owned() }
+    if value.starts_with('"') {
+        inner.replace("\\n", "\n").replace("\\r", "\r")
+    } else {
+        inner.to_owned()
+    }
 }

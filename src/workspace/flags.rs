@@ -6,8 +6,15 @@ use super::command::{Parameter, ParameterKind};
 use super::nearest::suggestion;
 
 /// The client takes these only before the command, since a repository may define parameters of the same names.
-const CLIENT_OPTIONS: [&str; 7] =
-    ["--dry-run", "--explain", "--fail-early", "--json", "--native", "--no-fail-early", "--trace"];
+const CLIENT_OPTIONS: [&str; 7] = [
+    "--dry-run",
+    "--explain",
+    "--fail-early",
+    "--json",
+    "--native",
+    "--no-fail-early",
+    "--trace",
+];
 
 #[derive(Debug)]
 pub struct FlagError {
@@ -19,7 +26,11 @@ pub struct FlagError {
 
 impl FlagError {
     pub fn new(message: String, exit_code: i32) -> Self {
-        Self { message, exit_code, is_unknown: false }
+        Self {
+            message,
+            exit_code,
+            is_unknown: false,
+        }
     }
 }
 
@@ -73,7 +84,11 @@ impl Grammar {
                 return Ok(flags);
             }
         }
-        match self.parameters.iter().find(|parameter| parameter.required && flags.values(parameter).next().is_none()) {
+        match self
+            .parameters
+            .iter()
+            .find(|parameter| parameter.required && flags.values(parameter).next().is_none())
+        {
             Some(missing) => Err(malformed(format!("{} is required.", missing.long_name))),
             None => Ok(flags),
         }
@@ -98,7 +113,10 @@ impl Grammar {
             && name != parameter.long_name
             && parameter.kind != ParameterKind::Flag
         {
-            return Err(malformed(format!("Write {} in full before \"=\".", parameter.long_name)));
+            return Err(malformed(format!(
+                "Write {} in full before \"=\".",
+                parameter.long_name
+            )));
         }
         Ok((parameter, attached))
     }
@@ -113,14 +131,20 @@ impl Grammar {
         }
         match matches[..] {
             [] => {
-                let names =
-                    self.parameters.iter().chain(&self.exact_only).map(|parameter| parameter.long_name.as_str());
+                let names = self
+                    .parameters
+                    .iter()
+                    .chain(&self.exact_only)
+                    .map(|parameter| parameter.long_name.as_str());
                 let advice = match CLIENT_OPTIONS.contains(&name) {
                     true => " As an option of rushd-client, it must come before the command.".to_owned(),
                     false => suggestion(name, names),
                 };
                 let message = format!("Unknown parameter {name:?}.{advice}");
-                Err(FlagError { is_unknown: true, ..malformed(message) })
+                Err(FlagError {
+                    is_unknown: true,
+                    ..malformed(message)
+                })
             }
             [only] if self.reserved.iter().any(|reserved| Rc::ptr_eq(reserved, only)) => {
                 Err(FlagError::new(format!("{name} must come before the command."), 1))
@@ -128,15 +152,21 @@ impl Grammar {
             [only] => Ok(only),
             _ => {
                 let names: Vec<&str> = matches.iter().map(|parameter| parameter.long_name.as_str()).collect();
-                Err(FlagError::new(format!("{name} is ambiguous: it could be {}.", names.join(" or ")), exit_code))
+                Err(FlagError::new(
+                    format!("{name} is ambiguous: it could be {}.", names.join(" or ")),
+                    exit_code,
+                ))
             }
         }
     }
 
     /// A separate value starts with a dash only if it is a negative number, or has a space and names no parameter.
     fn is_value(&self, argument: &str) -> bool {
-        let Some(rest) = argument.strip_prefix('-') else { return true };
-        rest.splitn(2, '.').all(|part| part.bytes().all(|byte| byte.is_ascii_digit()))
+        let Some(rest) = argument.strip_prefix('-') else {
+            return true;
+        };
+        rest.splitn(2, '.')
+            .all(|part| part.bytes().all(|byte| byte.is_ascii_digit()))
             || rest.contains(' ') && self.split(argument).is_err_and(|error| error.is_unknown)
     }
 }
@@ -146,7 +176,10 @@ fn checked_value(parameter: &Parameter, value: &str) -> Result<String, FlagError
     match parameter.kind {
         ParameterKind::Choice | ParameterKind::ChoiceList if !parameter.choices().any(|choice| choice == value) => {
             let choices: Vec<&str> = parameter.choices().collect();
-            Err(malformed(format!("{name} must be one of {}, not {value:?}.", choices.join(", "))))
+            Err(malformed(format!(
+                "{name} must be one of {}, not {value:?}.",
+                choices.join(", ")
+            )))
         }
         ParameterKind::Integer | ParameterKind::IntegerList => leading_integer(value)
             .map(|number| (number as f64).to_string())
@@ -158,7 +191,10 @@ fn checked_value(parameter: &Parameter, value: &str) -> Result<String, FlagError
 /// Like JavaScript's `parseInt`, this ignores what follows the digits.
 fn leading_integer(text: &str) -> Option<i128> {
     let text = text.trim_start();
-    let rest = text.strip_prefix(['+', '-']).unwrap_or(text).trim_start_matches(|next: char| next.is_ascii_digit());
+    let rest = text
+        .strip_prefix(['+', '-'])
+        .unwrap_or(text)
+        .trim_start_matches(|next: char| next.is_ascii_digit());
     text.strip_suffix(rest)?.parse().ok()
 }
 
@@ -168,14 +204,18 @@ impl Flags {
     }
 
     fn values<'a>(&'a self, wanted: &'a Parameter) -> impl DoubleEndedIterator<Item = &'a str> {
-        self.iter().filter(move |(parameter, _)| std::ptr::eq(*parameter, wanted)).map(|(_, value)| value)
+        self.iter()
+            .filter(move |(parameter, _)| std::ptr::eq(*parameter, wanted))
+            .map(|(_, value)| value)
     }
 
     /// The last value of one of Rush's own parameters. A custom one may have its name where the command lacks it.
     pub fn built_in(&self, long_name: &str) -> Option<&str> {
         let is_wanted =
             |parameter: &Parameter| parameter.long_name == long_name && parameter.associated_commands.is_empty();
-        self.iter().rfind(|(parameter, _)| is_wanted(parameter)).map(|(_, value)| value)
+        self.iter()
+            .rfind(|(parameter, _)| is_wanted(parameter))
+            .map(|(_, value)| value)
     }
 
     pub fn has(&self, long_name: &str) -> bool {

@@ -32,7 +32,11 @@ impl GlobalCommand {
         let mut text = shell_command.to_owned();
         for word in command.parameters.iter().flat_map(|parameter| flags.words(parameter)) {
             let word = word.replace('"', "\\\"");
-            text += &if word.contains(' ') { format!(" \"{word}\"") } else { format!(" {word}") };
+            text += &if word.contains(' ') {
+                format!(" \"{word}\"")
+            } else {
+                format!(" {word}")
+            };
         }
         let (mut package_folders, mut node_versions) = (Vec::new(), Vec::new());
         if let Some(plugin) = &command.plugin {
@@ -47,7 +51,13 @@ impl GlobalCommand {
             node_versions.push(node.ok_or_else(|| format!("the autoinstaller {name} must be installed first"))?);
             package_folders.push(folder);
         }
-        Ok(Self { name: command.name.clone(), takes_lock: command.takes_lock, text, package_folders, node_versions })
+        Ok(Self {
+            name: command.name.clone(),
+            takes_lock: command.takes_lock,
+            text,
+            package_folders,
+            node_versions,
+        })
     }
 
     /// Whether `hand_over_reason` must be asked before the script starts.
@@ -59,7 +69,9 @@ impl GlobalCommand {
     pub fn hand_over_reason(&self, node_version: &str) -> Option<String> {
         let current = node_version.trim().trim_start_matches('v');
         let installed = self.node_versions.iter().find(|&installed| installed != current)?;
-        Some(format!("its autoinstaller was installed with Node.js {installed}, and this is {current}"))
+        Some(format!(
+            "its autoinstaller was installed with Node.js {installed}, and this is {current}"
+        ))
     }
 
     pub fn script(&self, repository: &Repository, environment: &Environment, invoked_from: &Path) -> Result<Script> {
@@ -70,11 +82,19 @@ impl GlobalCommand {
         if text.contains(['<', '>']) {
             bail!("Rush keeps \"<\" and \">\" for tokens, so the global command {name:?} cannot run: {text}");
         }
-        let mut script =
-            Script::new(text.clone(), repository.root.clone(), Some(repository), environment, invoked_from);
+        let mut script = Script::new(
+            text.clone(),
+            repository.root.clone(),
+            Some(repository),
+            environment,
+            invoked_from,
+        );
         // Rush adds the temp folder once for itself and once for the script.
         let temp_folder = repository.temp_folder(environment);
-        for folder in [&temp_folder, &temp_folder].into_iter().chain(self.package_folders.iter().rev()) {
+        for folder in [&temp_folder, &temp_folder]
+            .into_iter()
+            .chain(self.package_folders.iter().rev())
+        {
             script.prefer_programs_of(folder);
         }
         Ok(script)

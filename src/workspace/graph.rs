@@ -48,15 +48,26 @@ impl Graph {
         let mut operations = builder.operations;
         check_settings(&operations, projects, build)?;
         operations.shrink_to_fit();
-        Ok(Self { operations, selected_projects: selected.len() })
+        Ok(Self {
+            operations,
+            selected_projects: selected.len(),
+        })
     }
 
     /// An install changes the answer, but not the graph.
     pub fn check_pnpm_sync(&self, repository: &Repository, projects: &Projects) -> Result<(), Refusal> {
-        let running = self.operations.iter().filter(|operation| operation.enabled && operation.command.is_some());
-        match running.map(|operation| &projects[operation.project]).find(|project| project.needs_pnpm_sync(repository))
+        let running = self
+            .operations
+            .iter()
+            .filter(|operation| operation.enabled && operation.command.is_some());
+        match running
+            .map(|operation| &projects[operation.project])
+            .find(|project| project.needs_pnpm_sync(repository))
         {
-            Some(project) => Err(Refusal::HandOver(format!("{} is injected, and needs pnpm-sync", project.name))),
+            Some(project) => Err(Refusal::HandOver(format!(
+                "{} is injected, and needs pnpm-sync",
+                project.name
+            ))),
             None => Ok(()),
         }
     }
@@ -122,11 +133,21 @@ impl Builder<'_> {
 
     fn open(&mut self, node: Node) -> Step {
         self.visits.insert(node, Visit::Open);
-        let (phase, dependencies) = (&self.build.command.phases[node.phase], &self.projects[node.project].dependencies);
+        let (phase, dependencies) = (
+            &self.build.command.phases[node.phase],
+            &self.projects[node.project].dependencies,
+        );
         let own = phase.after_own.iter().map(|&phase| Node { phase, ..node });
         let in_each_dependency = |&phase| dependencies.iter().map(move |&project| Node { project, phase });
-        let unvisited: Vec<Node> = own.chain(phase.after_upstream.iter().flat_map(in_each_dependency)).rev().collect();
-        Step { node, dependencies: Vec::with_capacity(unvisited.len()), unvisited }
+        let unvisited: Vec<Node> = own
+            .chain(phase.after_upstream.iter().flat_map(in_each_dependency))
+            .rev()
+            .collect();
+        Step {
+            node,
+            dependencies: Vec::with_capacity(unvisited.len()),
+            unvisited,
+        }
     }
 
     fn close(&mut self, Step { node, dependencies, .. }: Step) -> Result<(), Refusal> {
@@ -138,11 +159,22 @@ impl Builder<'_> {
             phase,
             id: node.project,
             project,
-            settings: settings.and_then(|settings| settings.operation(&phase.name)).unwrap_or(&self.no_settings),
+            settings: settings
+                .and_then(|settings| settings.operation(&phase.name))
+                .unwrap_or(&self.no_settings),
             enabled: self.build.include_phase_deps || is_selected && self.phases.contains(&node.phase),
-            is_target: is_selected && !project.consumers.iter().any(|consumer| self.selected.contains(consumer)),
+            is_target: is_selected
+                && !project
+                    .consumers
+                    .iter()
+                    .any(|consumer| self.selected.contains(consumer)),
         };
-        if let Some(glob) = recipe.settings.additional_files().iter().find(|glob| is_extended_glob(glob)) {
+        if let Some(glob) = recipe
+            .settings
+            .additional_files()
+            .iter()
+            .find(|glob| is_extended_glob(glob))
+        {
             let name = &project.name;
             return Err(Refusal::HandOver(format!(
                 "{name} has the extended glob {glob:?} in dependsOnAdditionalFiles"
@@ -154,7 +186,11 @@ impl Builder<'_> {
     }
 
     fn cycle(&self, path: &[Step], repeated: Node) -> Error {
-        let nodes = path.iter().map(|step| step.node).skip_while(|&node| node != repeated).chain([repeated]);
+        let nodes = path
+            .iter()
+            .map(|step| step.node)
+            .skip_while(|&node| node != repeated)
+            .chain([repeated]);
         let mut names: Vec<&str> = nodes.map(|node| self.projects[node.project].name.as_str()).collect();
         names.dedup();
         if let [only] = names[..] {
@@ -170,8 +206,12 @@ impl Builder<'_> {
 
 /// Groups such as `+(a|b)` and ranges such as `{1..3}` mean something to Rush's glob library and not to ours.
 fn is_extended_glob(glob: &str) -> bool {
-    let has_range =
-        |braced: &str| braced.split('}').next().is_some_and(|inside| inside.contains("..") && !inside.contains(','));
+    let has_range = |braced: &str| {
+        braced
+            .split('}')
+            .next()
+            .is_some_and(|inside| inside.contains("..") && !inside.contains(','))
+    };
     glob.contains('(') || glob.split('{').skip(1).any(has_range)
 }
 
@@ -179,7 +219,12 @@ fn is_extended_glob(glob: &str) -> bool {
 fn check_settings(operations: &[Operation], projects: &Projects, build: &Build) -> Result<()> {
     let mut outputs = Vec::new();
     for operation in operations.iter().filter(|operation| operation.command.is_some()) {
-        let Operation { project, phase_name, hashed_settings, .. } = operation;
+        let Operation {
+            project,
+            phase_name,
+            hashed_settings,
+            ..
+        } = operation;
         for name in hashed_settings.ignored_parameters() {
             let mut parameters = build.parameters.iter().map(|(parameter, _)| parameter);
             if !parameters

@@ -9,7 +9,11 @@ pub const USAGE: &str = "usage: rushd-client [OPTIONS] <command> [its parameters
 
 pub fn overview(commands: &Commands) -> String {
     let mut page = "Commands of this repository:\n".to_owned();
-    page += &table(commands.iter().map(|command| (command.name.clone(), command.summary.clone())));
+    page += &table(
+        commands
+            .iter()
+            .map(|command| (command.name.clone(), command.summary.clone())),
+    );
     page += "\nHanded over to native Rush:\n";
     page += &wrap("  ", &BUILT_IN_ACTIONS.join(", "), 2);
     page + "\nRun \"rushd-client <command> --help\" for the parameters of a command.\n"
@@ -28,7 +32,10 @@ pub fn page(command: &Command) -> String {
         page += "\nParameters of this repository:\n";
         page += &table(command.parameters.iter().map(|parameter| row(parameter)));
     }
-    let built_in = command.built_in_parameters().into_iter().chain(command.added_watch_parameter());
+    let built_in = command
+        .built_in_parameters()
+        .into_iter()
+        .chain(command.added_watch_parameter());
     page + "\nParameters:\n" + &table(built_in.map(|parameter| row(&parameter)))
 }
 
@@ -44,9 +51,18 @@ fn synopsis(parameter: &Parameter) -> String {
 }
 
 fn row(parameter: &Parameter) -> (String, String) {
-    let short = parameter.short_name.as_ref().map_or_else(|| "    ".to_owned(), |short| format!("{short}, "));
-    let default = parameter.default_value.as_ref().map(|value| format!(" The default is {value:?}."));
-    (short + &synopsis(parameter), parameter.description.clone() + &default.unwrap_or_default())
+    let short = parameter
+        .short_name
+        .as_ref()
+        .map_or_else(|| "    ".to_owned(), |short| format!("{short}, "));
+    let default = parameter
+        .default_value
+        .as_ref()
+        .map(|value| format!(" The default is {value:?}."));
+    (
+        short + &synopsis(parameter),
+        parameter.description.clone() + &default.unwrap_or_default(),
+    )
 }
 
 fn table(rows: impl Iterator<Item = (String, String)>) -> String {
@@ -54,7 +70,9 @@ fn table(rows: impl Iterator<Item = (String, String)>) -> String {
     let rows: Vec<_> = rows.collect();
     let lengths = rows.iter().map(|(name, _)| name.chars().count());
     let width = lengths.filter(|&length| length <= NAME_COLUMNS_MAX).max().unwrap_or(0);
-    rows.iter().map(|(name, text)| wrap(&format!("  {name:width$}  "), text, width + 4)).collect()
+    rows.iter()
+        .map(|(name, text)| wrap(&format!("  {name:width$}  "), text, width + 4))
+        .collect()
 }
 
 /// Fills lines with the words of `text`. The first line starts with `lead`, and the others are indented.

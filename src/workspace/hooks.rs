@@ -27,13 +27,18 @@ impl HookEvent {
     }
 
     pub fn skipped_line(self) -> String {
-        format!("Skipping event hooks for {} since --ignore-hooks was specified\n", self.name())
+        format!(
+            "Skipping event hooks for {} since --ignore-hooks was specified\n",
+            self.name()
+        )
     }
 }
 
 impl Repository {
     pub fn has_hooks(&self, event: HookEvent) -> bool {
-        self.event_hooks.get(event.name()).is_some_and(|hooks| !hooks.is_empty())
+        self.event_hooks
+            .get(event.name())
+            .is_some_and(|hooks| !hooks.is_empty())
     }
 
     pub fn shows_hook_output(&self, debug: bool) -> bool {
@@ -61,6 +66,11 @@ impl Repository {
             }
             script
         };
-        self.event_hooks.get(event.name()).into_iter().flatten().map(script).collect()
+        self.event_hooks
+            .get(event.name())
+            .into_iter()
+            .flatten()
+            .map(script)
+            .collect()
     }
 }

@@ -28,7 +28,11 @@ pub struct UsageError {
 
 impl FlagError {
     fn with_usage(self, usage: String) -> UsageError {
-        UsageError { usage, message: self.message, exit_code: self.exit_code }
+        UsageError {
+            usage,
+            message: self.message,
+            exit_code: self.exit_code,
+        }
     }
 }
 
@@ -41,25 +45,44 @@ impl Commands {
         environment: &Environment,
     ) -> Result<Invocation, UsageError> {
         let (leading, rest) = argv.split_at(argv.iter().take_while(|argument| argument.starts_with('-')).count());
-        let reserved = ["-d --debug", "-q --quiet"].map(|names| Parameter::built_in(names, None, "")).to_vec();
-        let parameters = reserved.iter().cloned().chain([Parameter::built_in("-h --help", None, "")]).collect();
-        let leading = Grammar { parameters, ..Grammar::default() }.parse(leading);
+        let reserved = ["-d --debug", "-q --quiet"]
+            .map(|names| Parameter::built_in(names, None, ""))
+            .to_vec();
+        let parameters = reserved
+            .iter()
+            .cloned()
+            .chain([Parameter::built_in("-h --help", None, "")])
+            .collect();
+        let leading = Grammar {
+            parameters,
+            ..Grammar::default()
+        }
+        .parse(leading);
         let leading = leading.map_err(|error| error.with_usage(help::USAGE.to_owned()))?;
         let named = rest.split_first().filter(|_| !leading.has("--help"));
 
         if let Some((name, _)) = named.filter(|(name, _)| is_built_in_action(name)) {
             let reason = format!("\"{name}\" is built into Rush");
-            return Ok(Invocation::HandOver { reason, takes_lock: built_in_takes_lock(name) });
+            return Ok(Invocation::HandOver {
+                reason,
+                takes_lock: built_in_takes_lock(name),
+            });
         }
         if let Some(reason) = self.not_understood.clone() {
-            return Ok(Invocation::HandOver { reason, takes_lock: named.is_some() });
+            return Ok(Invocation::HandOver {
+                reason,
+                takes_lock: named.is_some(),
+            });
         }
         let Some((name, arguments)) = named else {
             return Ok(Invocation::Help(format!("{}\n\n{}", help::USAGE, help::overview(self))));
         };
         let command = self.find(name);
         if let Some(reason) = repository.hand_over_reason(environment) {
-            return Ok(Invocation::HandOver { reason, takes_lock: command.is_none_or(|command| command.takes_lock) });
+            return Ok(Invocation::HandOver {
+                reason,
+                takes_lock: command.is_none_or(|command| command.takes_lock),
+            });
         }
         let Some(command) = command else {
             // A newer Rush may have an action or a parameter that is unknown here.
@@ -71,16 +94,25 @@ impl Commands {
             }
             let names = self.iter().map(|command| command.name.as_str()).chain(BUILT_IN_ACTIONS);
             let message = format!("Unknown command {name:?}.{}", suggestion(name, names));
-            return Err(UsageError { usage: help::USAGE.to_owned(), message, exit_code: 2 });
+            return Err(UsageError {
+                usage: help::USAGE.to_owned(),
+                message,
+                exit_code: 2,
+            });
         };
 
         let parameters = [command.built_in_parameters(), command.parameters.clone()].concat();
-        let grammar = Grammar { parameters, exact_only: command.added_watch_parameter(), reserved };
+        let grammar = Grammar {
+            parameters,
+            exact_only: command.added_watch_parameter(),
+            reserved,
+        };
         let invocation = match grammar.parse(arguments) {
             Ok(flags) => self.invoke(repository, command, &leading, &flags, environment),
-            Err(error) if error.is_unknown && repository.is_newer_than_known(environment) => {
-                Ok(Invocation::HandOver { reason: error.message, takes_lock: command.takes_lock })
-            }
+            Err(error) if error.is_unknown && repository.is_newer_than_known(environment) => Ok(Invocation::HandOver {
+                reason: error.message,
+                takes_lock: command.takes_lock,
+            }),
             Err(error) => Err(error),
         };
         invocation.map_err(|error| error.with_usage(help::usage(command)))
@@ -94,19 +126,26 @@ impl Commands {
         flags: &Flags,
         environment: &Environment,
     ) -> Result<Invocation, FlagError> {
-        let hand_over = |reason: String| Invocation::HandOver { reason, takes_lock: command.takes_lock };
+        let hand_over = |reason: String| Invocation::HandOver {
+            reason,
+            takes_lock: command.takes_lock,
+        };
         if flags.has("--help") {
             return Ok(Invocation::Help(help::page(command)));
         }
         if let Some(plugin) = self.needed_plugin(&command.name, repository) {
-            return Ok(hand_over(format!("the plugin {plugin} runs its own code for \"{}\"", command.name)));
+            return Ok(hand_over(format!(
+                "the plugin {plugin} runs its own code for \"{}\"",
+                command.name
+            )));
         }
         Ok(match &command.kind {
             CommandKind::GlobalPlugin => hand_over(format!("a plugin implements \"{}\"", command.name)),
-            CommandKind::Global { shell_command, autoinstaller_name } => {
-                GlobalCommand::new(repository, command, shell_command, autoinstaller_name.as_deref(), flags)
-                    .map_or_else(hand_over, Invocation::Global)
-            }
+            CommandKind::Global {
+                shell_command,
+                autoinstaller_name,
+            } => GlobalCommand::new(repository, command, shell_command, autoinstaller_name.as_deref(), flags)
+                .map_or_else(hand_over, Invocation::Global),
             CommandKind::Build(phased) => {
                 let build = Build::new(phased, &command.parameters, leading, flags, environment)?;
                 let native_only = ["--install", "--log-cobuild-plan", "--debug-build-cache-ids"];

@@ -25,18 +25,40 @@ pub enum Dialect {
 
 /// Reads a JSON5 file, or gives `None` if it is missing.
 pub fn load<T: DeserializeOwned>(path: &Path, sources: &mut Sources) -> Result<Option<T>, Refusal> {
-    sources.read(path)?.map(|text| parse(Dialect::Json5, path, &text)).transpose()
+    sources
+        .read(path)?
+        .map(|text| parse(Dialect::Json5, path, &text))
+        .transpose()
 }
 
 /// A key that a `deny_unknown_fields` struct refuses is a hand-over, since a newer Rush may know it.
 pub fn parse<T: DeserializeOwned>(dialect: Dialect, path: &Path, text: &str) -> Result<T, Refusal> {
-    let value = dialect.decode::<Document>(text).map_err(|fault| fault.explained(text).at(path))?;
+    let value = dialect
+        .decode::<Document>(text)
+        .map_err(|fault| fault.explained(text).at(path))?;
     T::deserialize(value.0).map_err(|cause| {
         // A `Value` has no positions, so the text is read once more to find the place.
-        let located = dialect.decode::<T>(text).err().filter(|fault| !fault.cause.starts_with("duplicate field"));
-        let fault = located.unwrap_or_else(|| Fault { position: None, cause: cause.to_string() });
-        match fault.cause.strip_prefix("unknown field ").and_then(|rest| rest.split(", expected").next()) {
-            Some(key) => Refusal::HandOver(Fault { cause: format!("unknown key {key}"), ..fault }.at(path).to_string()),
+        let located = dialect
+            .decode::<T>(text)
+            .err()
+            .filter(|fault| !fault.cause.starts_with("duplicate field"));
+        let fault = located.unwrap_or_else(|| Fault {
+            position: None,
+            cause: cause.to_string(),
+        });
+        match fault
+            .cause
+            .strip_prefix("unknown field ")
+            .and_then(|rest| rest.split(", expected").next())
+        {
+            Some(key) => Refusal::HandOver(
+                Fault {
+                    cause: format!("unknown key {key}"),
+                    ..fault
+                }
+                .at(path)
+                .to_string(),
+            ),
             None => Refusal::Invalid(fault.at(path)),
         }
     })
@@ -45,7 +67,11 @@ pub fn parse<T: DeserializeOwned>(dialect: Dialect, path: &Path, text: &str) -> 
 /// `path:line:column` of the value that keys and indexes lead to in a JSON5 text, for a fault in what it means.
 pub fn place(path: &Path, text: &str, route: &[&str]) -> String {
     let mut parser = json5::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
-    match Route(route).deserialize(&mut parser).err().and_then(|stop| stop.position()) {
+    match Route(route)
+        .deserialize(&mut parser)
+        .err()
+        .and_then(|stop| stop.position())
+    {
         Some(at) => format!("{}:{}:{}", path.display(), at.line + 1, at.column + 1),
         None => path.display().to_string(),
     }
@@ -98,19 +124,28 @@ impl Dialect {
                     let position = cause.position().filter(|_| !message.starts_with("EOF"));
                     let position = position.map_or_else(|| end_of(text), |at| (at.line + 1, at.column + 1));
                     let suffix = cause.position().map(|at| format!(" at {at}")).unwrap_or_default();
-                    Fault { position: Some(position), cause: without(suffix, message) }
+                    Fault {
+                        position: Some(position),
+                        cause: without(suffix, message),
+                    }
                 })
             }
             Self::Strict => serde_json::from_str(text).map_err(|cause| Fault {
                 position: Some((cause.line(), cause.column().max(1))),
-                cause: without(format!(" at line {} column {}", cause.line(), cause.column()), cause.to_string()),
+                cause: without(
+                    format!(" at line {} column {}", cause.line(), cause.column()),
+                    cause.to_string(),
+                ),
             }),
         }
     }
 }
 
 fn end_of(text: &str) -> (usize, usize) {
-    (text.split('\n').count(), text.chars().rev().take_while(|&character| character != '\n').count() + 1)
+    (
+        text.split('\n').count(),
+        text.chars().rev().take_while(|&character| character != '\n').count() + 1,
+    )
 }
 
 struct Fault {
@@ -128,9 +163,15 @@ impl Fault {
             }
             Some((1, 1 | 2)) if text.contains('\0') => "the file is not UTF-8 text".to_owned(),
             _ if Dialect::Json5.decode::<Document>(text).is_ok() => {
-                format!("{}; Rush reads this file as strict JSON, with no comments or trailing commas", self.cause)
+                format!(
+                    "{}; Rush reads this file as strict JSON, with no comments or trailing commas",
+                    self.cause
+                )
             }
-            _ => self.cause.replacen("EOF", "the file ends", 1).replacen("ends parsing", "ends while parsing", 1),
+            _ => self
+                .cause
+                .replacen("EOF", "the file ends", 1)
+                .replacen("ends parsing", "ends while parsing", 1),
         };
         Self { cause, ..self }
     }
@@ -160,7 +201,9 @@ struct Nested {
 impl Nested {
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
         if self.depth == DEPTH_MAX {
-            return Err(E::custom(format_args!("nested deeper than the limit of {DEPTH_MAX} levels")));
+            return Err(E::custom(format_args!(
+                "nested deeper than the limit of {DEPTH_MAX} levels"
+            )));
         }
         Ok(Self { depth: self.depth + 1 })
     }
@@ -211,7 +254,11 @@ impl<'de> Visitor<'de> for Nested {
         if !value.is_finite() {
             return Err(E::custom("expected a finite number"));
         }
-        Ok(if f64::from(value as i32) == value { (value as i32).into() } else { value.into() })
+        Ok(if f64::from(value as i32) == value {
+            (value as i32).into()
+        } else {
+            value.into()
+        })
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Value, E> {

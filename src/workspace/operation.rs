@@ -56,12 +56,22 @@ pub struct Operation {
 
 impl Operation {
     pub fn weight(&self, cores: u32) -> u32 {
-        if self.command.is_none() { 0 } else { self.settings.weight.unwrap_or(Share::Count(1)).of(cores) }
+        if self.command.is_none() {
+            0
+        } else {
+            self.settings.weight.unwrap_or(Share::Count(1)).of(cores)
+        }
     }
 
     /// The variables that all operations of one request have in common.
     pub fn shared_environment(repository: &Repository, request: &Environment, invoked_from: &Path) -> Environment {
-        let mut script = Script::new(String::new(), repository.root.clone(), Some(repository), request, invoked_from);
+        let mut script = Script::new(
+            String::new(),
+            repository.root.clone(),
+            Some(repository),
+            request,
+            invoked_from,
+        );
         script.prefer_programs_of(&repository.temp_folder(request));
         script.environment
     }
@@ -79,7 +89,9 @@ impl Operation {
             script.environment.0.retain(|name, _| !variables::has_rush_prefix(name));
         }
         if let names @ [_, ..] = self.settings.ignored_parameters() {
-            script.environment.set("RUSHSTACK_CLI_IGNORED_PARAMETER_NAMES", json!(names).to_string());
+            script
+                .environment
+                .set("RUSHSTACK_CLI_IGNORED_PARAMETER_NAMES", json!(names).to_string());
         }
         script
     }
@@ -107,19 +119,26 @@ impl Recipe<'_> {
         let Some(sharding) = &self.settings.sharding else {
             let mut operation = self.operation("", "", script, &[], dependencies);
             if self.build.watch && self.build.command.incremental && operation.command.is_some() {
-                let script =
-                    project.script(&format!("{}:incremental", phase.name)).filter(|_| phase.shell_command.is_none());
+                let script = project
+                    .script(&format!("{}:incremental", phase.name))
+                    .filter(|_| phase.shell_command.is_none());
                 operation.incremental_command = self.command(script, &[]);
             }
             operations.push(operation);
             return Ok(());
         };
         let start = self.operation(" - pre-shard", "_pre-shard", None, &[], dependencies);
-        operations.push(Operation { enabled: true, silent: true, ..start });
+        operations.push(Operation {
+            enabled: true,
+            silent: true,
+            ..start
+        });
         let first_shard = operations.len() as u32;
         let parent_folder = self.append_shards(operations, sharding)?;
-        let words =
-            [format!("--shard-parent-folder=\"{parent_folder}\""), format!("--shard-count=\"{}\"", sharding.count)];
+        let words = [
+            format!("--shard-parent-folder=\"{parent_folder}\""),
+            format!("--shard-count=\"{}\"", sharding.count),
+        ];
         let shards = (first_shard..operations.len() as u32).collect();
         operations.push(self.operation(" - collate", "_collate", script, &words, shards));
         Ok(())
@@ -129,9 +148,16 @@ impl Recipe<'_> {
     fn append_shards(&self, operations: &mut Vec<Operation>, sharding: &Sharding) -> Result<String> {
         const INDEX: &str = "{shardIndex}";
         const COUNT: &str = "{shardCount}";
-        let (name, count, start) = (format!("{}:shard", self.phase.name), sharding.count, operations.len() as u32 - 1);
+        let (name, count, start) = (
+            format!("{}:shard", self.phase.name),
+            sharding.count,
+            operations.len() as u32 - 1,
+        );
         let script = self.project.script(&name).ok_or_else(|| self.missing(&name))?;
-        let shard_format = sharding.shard_argument_format.as_deref().unwrap_or("--shard={shardIndex}/{shardCount}");
+        let shard_format = sharding
+            .shard_argument_format
+            .as_deref()
+            .unwrap_or("--shard={shardIndex}/{shardCount}");
         let output_format = (sharding.output_folder_argument_format.as_deref())
             .unwrap_or("--shard-output-directory=.rush/operations/{phaseName}/shards/{shardIndex}")
             .replace("{phaseName}", &self.log_id());
@@ -145,17 +171,33 @@ impl Recipe<'_> {
         if !(1..=SHARDS_MAX).contains(&count) {
             bail!("{whose} needs a count from 1 to {SHARDS_MAX}.");
         }
-        let entry = self.project.valid_settings().and_then(|settings| settings.operation(&name)).map(Rc::as_ref);
-        let shared = entry.or(sharding.shard_operation_settings.as_ref()).cloned().unwrap_or_default();
+        let entry = self
+            .project
+            .valid_settings()
+            .and_then(|settings| settings.operation(&name))
+            .map(Rc::as_ref);
+        let shared = entry
+            .or(sharding.shard_operation_settings.as_ref())
+            .cloned()
+            .unwrap_or_default();
         for index in 1..=count {
             let fill = |format: &str| format.replace(INDEX, &index.to_string());
-            let words = [fill(shard_format).replace(COUNT, &count.to_string()), fill(&output_format)];
+            let words = [
+                fill(shard_format).replace(COUNT, &count.to_string()),
+                fill(&output_format),
+            ];
             let (suffix, log_suffix) = (format!(" - shard {index}/{count}"), format!("_shard_{index}"));
             // Rush runs the shards even of a project that is not selected.
             let shard =
                 Recipe { enabled: true, ..*self }.operation(&suffix, &log_suffix, Some(script), &words, vec![start]);
-            let settings = OperationSettings { output_folder_names: Some(vec![fill(folder_format)]), ..shared.clone() };
-            operations.push(Operation { settings: Rc::new(settings), ..shard });
+            let settings = OperationSettings {
+                output_folder_names: Some(vec![fill(folder_format)]),
+                ..shared.clone()
+            };
+            operations.push(Operation {
+                settings: Rc::new(settings),
+                ..shard
+            });
         }
         Ok(folder_format.split(INDEX).next().unwrap_or_default().to_owned())
     }
@@ -168,7 +210,12 @@ impl Recipe<'_> {
         extra_words: &[String],
         dependencies: Vec<u32>,
     ) -> Operation {
-        let Self { phase, project, settings, .. } = *self;
+        let Self {
+            phase,
+            project,
+            settings,
+            ..
+        } = *self;
         let name = match phase.name.strip_prefix("_phase:").filter(|_| !phase.is_bulk) {
             Some(short) => format!("{} ({short}){name_suffix}", project.name),
             None => format!("{}{name_suffix}", project.name),
@@ -206,7 +253,10 @@ impl Recipe<'_> {
     /// Rush quotes nothing here, and keeps the space after the script even when no word follows.
     fn command(&self, script: Option<&str>, extra_words: &[String]) -> Option<String> {
         let script = script.filter(|script| !script.is_empty())?;
-        let words: Vec<&str> = self.words(false).chain(extra_words.iter().map(String::as_str)).collect();
+        let words: Vec<&str> = self
+            .words(false)
+            .chain(extra_words.iter().map(String::as_str))
+            .collect();
         Some(format!("{script} {}", words.join(" ")))
     }
 

@@ -8,12 +8,17 @@ use crate::base::{Environment, Error, error};
 /// The real path of the nearest folder with a rush.json. Like Rush, this never looks in `/`.
 pub fn find_root(cwd: &Path) -> Option<PathBuf> {
     let cwd = cwd.canonicalize().ok()?;
-    cwd.ancestors().find(|folder| folder.parent().is_some() && folder.join("rush.json").exists()).map(Path::to_owned)
+    cwd.ancestors()
+        .find(|folder| folder.parent().is_some() && folder.join("rush.json").exists())
+        .map(Path::to_owned)
 }
 
 /// For what needs a repository, where [`find_root`] has found none.
 pub fn missing_root(cwd: &Path) -> Error {
-    error!("Unable to find rush.json configuration file in or above {}", cwd.display())
+    error!(
+        "Unable to find rush.json configuration file in or above {}",
+        cwd.display()
+    )
 }
 
 pub fn temp_folder(root: &Path, environment: &Environment) -> PathBuf {
@@ -36,7 +41,9 @@ pub fn resolve(base: &Path, path: impl AsRef<Path>) -> PathBuf {
 /// Looks for `file` in the node_modules folders of `folder` and above. Links in the result are not resolved.
 pub fn find_in_node_modules(folder: &Path, file: &str, sources: &mut Sources) -> Option<PathBuf> {
     let folders = folder.ancestors().filter(|folder| !folder.ends_with("node_modules"));
-    folders.map(|folder| folder.join("node_modules").join(file)).find(|candidate| sources.exists(candidate))
+    folders
+        .map(|folder| folder.join("node_modules").join(file))
+        .find(|candidate| sources.exists(candidate))
 }
 
 /// A file in the folder of per-user settings.

@@ -42,8 +42,9 @@ impl Plugin {
             let path = plugin.copied_files(repository).join("rush-plugin-manifest.json");
             let manifests: Option<PluginList<Manifest>> = json::load(&path, sources)?;
             let mut manifests = manifests.into_iter().flat_map(|list| list.plugins);
-            plugin.manifest =
-                manifests.find(|manifest| manifest.plugin_name == plugin.plugin_name).ok_or_else(|| {
+            plugin.manifest = manifests
+                .find(|manifest| manifest.plugin_name == plugin.plugin_name)
+                .ok_or_else(|| {
                     Refusal::HandOver(format!(
                         "the plugin {} has no manifest in {}",
                         plugin.plugin_name,
@@ -58,7 +59,11 @@ impl Plugin {
     pub fn is_needed_for(&self, command: &str, repository: &Repository) -> bool {
         let compatible = &repository.settings.compatible_plugins;
         self.manifest.entry_point.is_some()
-            && self.manifest.associated_commands.as_ref().is_none_or(|names| names.iter().any(|name| name == command))
+            && self
+                .manifest
+                .associated_commands
+                .as_ref()
+                .is_none_or(|names| names.iter().any(|name| name == command))
             && !self.is_redis_lock_provider()
             && !compatible.contains(&self.plugin_name)
             && !compatible.contains(&self.package_name)
@@ -70,16 +75,22 @@ impl Plugin {
     }
 
     pub fn command_line_file(&self, repository: &Repository) -> PathBuf {
-        self.copied_files(repository).join(&self.plugin_name).join("command-line.json")
+        self.copied_files(repository)
+            .join(&self.plugin_name)
+            .join("command-line.json")
     }
 
     pub fn package_folder(&self, repository: &Repository) -> PathBuf {
-        autoinstaller_folder(repository, &self.autoinstaller_name).join("node_modules").join(&self.package_name)
+        autoinstaller_folder(repository, &self.autoinstaller_name)
+            .join("node_modules")
+            .join(&self.package_name)
     }
 
     /// Where `rush update` leaves the files that are read before the plugin is installed.
     fn copied_files(&self, repository: &Repository) -> PathBuf {
-        autoinstaller_folder(repository, &self.autoinstaller_name).join("rush-plugins").join(&self.package_name)
+        autoinstaller_folder(repository, &self.autoinstaller_name)
+            .join("rush-plugins")
+            .join(&self.package_name)
     }
 }
 
@@ -89,7 +100,11 @@ pub fn autoinstaller_folder(repository: &Repository, name: &str) -> PathBuf {
 
 /// The version of Node that an autoinstaller was installed with, provided that it is current in every other way.
 pub fn installed_with_node(repository: &Repository, autoinstaller: &Path) -> Option<String> {
-    let read = |file: &str| json::load::<Value>(&autoinstaller.join(file), &mut Sources::default()).ok().flatten();
+    let read = |file: &str| {
+        json::load::<Value>(&autoinstaller.join(file), &mut Sources::default())
+            .ok()
+            .flatten()
+    };
     let installed = read(".rush/temp/last-install.flag")?;
     let node = installed.get("node")?.as_str()?;
     let wanted = json!({

@@ -71,7 +71,9 @@ impl<'de> Deserialize<'de> for NodeVersionPart {
             value if value == "major" => Ok(Self::Major),
             value if value == "minor" => Ok(Self::Minor),
             value if value == "patch" || value == true => Ok(Self::Patch),
-            _ => Err(de::Error::custom("dependsOnNodeVersion is true, \"major\", \"minor\" or \"patch\"")),
+            _ => Err(de::Error::custom(
+                "dependsOnNodeVersion is true, \"major\", \"minor\" or \"patch\"",
+            )),
         }
     }
 }
@@ -129,12 +131,21 @@ impl ProjectJson {
             ];
             for (key, list) in lists {
                 if let Some(item) = first_repeated(list) {
-                    bail!("{item:?} is twice in the {key} of {:?}, counting inherited ones", operation.operation_name);
+                    bail!(
+                        "{item:?} is twice in the {key} of {:?}, counting inherited ones",
+                        operation.operation_name
+                    );
                 }
             }
         }
-        let disable_build_cache = self.disable_build_cache_for_project.unwrap_or(Some(parent.disable_build_cache));
-        Ok(ProjectSettings { ignored_globs, disable_build_cache: disable_build_cache == Some(true), operations })
+        let disable_build_cache = self
+            .disable_build_cache_for_project
+            .unwrap_or(Some(parent.disable_build_cache));
+        Ok(ProjectSettings {
+            ignored_globs,
+            disable_build_cache: disable_build_cache == Some(true),
+            operations,
+        })
     }
 }
 
@@ -160,7 +171,10 @@ fn merge_operations(
     check_operation_names(own)?;
     let mut merged = parent.to_vec();
     for entry in own {
-        match parent.iter().position(|inherited| inherited.operation_name == entry.operation_name) {
+        match parent
+            .iter()
+            .position(|inherited| inherited.operation_name == entry.operation_name)
+        {
             Some(index) => {
                 merged[index] = Rc::new(OperationSettings::clone(entry).over(OperationSettings::clone(&parent[index])))
             }
@@ -209,6 +223,8 @@ impl OperationSettings {
 
 impl ProjectSettings {
     pub fn operation(&self, name: &str) -> Option<&Rc<OperationSettings>> {
-        self.operations.iter().find(|operation| operation.operation_name == name)
+        self.operations
+            .iter()
+            .find(|operation| operation.operation_name == name)
     }
 }

@@ -114,7 +114,10 @@ struct PackageJson {
 
 impl ProjectLoader {
     pub fn new(repository: &Repository) -> Self {
-        Self { projects: Vec::with_capacity(repository.projects.len()), ..Self::default() }
+        Self {
+            projects: Vec::with_capacity(repository.projects.len()),
+            ..Self::default()
+        }
     }
 
     /// Loads up to `count` more projects, and gives all of them after the last. Then the loader is spent.
@@ -139,7 +142,9 @@ impl ProjectLoader {
         let version = package.check(entry).context(|| path.display())?;
 
         let (id, mut dependencies) = (ProjectId(self.projects.len() as u32), Vec::new());
-        for (key, specifier) in package.installed().filter(|(key, _)| !entry.decoupled_local_dependencies.contains(key))
+        for (key, specifier) in package
+            .installed()
+            .filter(|(key, _)| !entry.decoupled_local_dependencies.contains(key))
         {
             match specifier.strip_prefix("workspace:") {
                 Some(target) => dependencies.extend(repository.find(workspace_alias(target).unwrap_or(key))),
@@ -199,7 +204,10 @@ impl ProjectLoader {
 
 impl PackageJson {
     fn installed(&self) -> impl Iterator<Item = (&String, &String)> {
-        [&self.dependencies, &self.dev_dependencies, &self.optional_dependencies].into_iter().flatten().flatten()
+        [&self.dependencies, &self.dev_dependencies, &self.optional_dependencies]
+            .into_iter()
+            .flatten()
+            .flatten()
     }
 
     fn check(&self, entry: &ProjectEntry) -> Result<Version> {
@@ -209,9 +217,15 @@ impl PackageJson {
         if entry.should_publish && self.private == true {
             bail!("the package is private, but rush.json says shouldPublish");
         }
-        for (section, other) in [("optional", &self.optional_dependencies), ("peer", &self.peer_dependencies)] {
-            let is_regular =
-                |key: &&String| self.dependencies.as_ref().is_some_and(|regular| regular.contains_key(*key));
+        for (section, other) in [
+            ("optional", &self.optional_dependencies),
+            ("peer", &self.peer_dependencies),
+        ] {
+            let is_regular = |key: &&String| {
+                self.dependencies
+                    .as_ref()
+                    .is_some_and(|regular| regular.contains_key(*key))
+            };
             if let Some(key) = other.iter().flat_map(BTreeMap::keys).find(is_regular) {
                 bail!("{key:?} is in both dependencies and {section}Dependencies");
             }
@@ -237,7 +251,11 @@ fn satisfies(version: &Version, range: &str) -> bool {
         |part: &str| matches!(part, "0" | "x" | "X" | "*") || !part.starts_with('0') && part.parse::<u64>().is_ok();
     let is_comparator = |word: &str| {
         let word = word.trim_start_matches(['<', '>', '=', '~', '^', 'v']);
-        matches!(word, "" | "-") || word.split(['-', '+']).next().is_some_and(|core| core.split('.').all(is_number))
+        matches!(word, "" | "-")
+            || word
+                .split(['-', '+'])
+                .next()
+                .is_some_and(|core| core.split('.').all(is_number))
     };
     !range.is_empty()
         && range.split([' ', '|']).all(is_comparator)

@@ -130,7 +130,11 @@ impl Repository {
         let place_of = |entry: &ProjectEntry| place(&["projects", &entry.index_in_file.to_string()]);
         let mut file: RushJson = json::parse(Dialect::Json5, &path, &text)?;
         let rush_version = Version::parse(&file.rush_version).map_err(|_| {
-            error!("{}: the rushVersion {:?} is not a version", place(&["rushVersion"]), file.rush_version)
+            error!(
+                "{}: the rushVersion {:?} is not a version",
+                place(&["rushVersion"]),
+                file.rush_version
+            )
         })?;
         let (package_manager, package_manager_version) = file.package_manager().context(in_file)?;
 
@@ -139,13 +143,22 @@ impl Repository {
         let unknown_key = |path: &Path, key: Option<&str>| Some(format!("{}: unknown key `{}`", path.display(), key?));
         let unknown = unknown_file(&folder, package_manager, sources)?
             .or_else(|| unknown_key(&path, file.unknown_key()))
-            .or_else(|| unknown_key(&experiments_path, first_unknown(&experiments.other, &EXPERIMENTS_WITHOUT_EFFECT)));
+            .or_else(|| {
+                unknown_key(
+                    &experiments_path,
+                    first_unknown(&experiments.other, &EXPERIMENTS_WITHOUT_EFFECT),
+                )
+            });
         if let Some(unknown) = unknown.as_ref().filter(|_| !is_newer_than_known(&rush_version)) {
             bail!("{unknown}");
         }
 
         let subspaces: SubspacesJson = json::load(&folder.join("subspaces.json"), sources)?.unwrap_or_default();
-        let mut subspace_names = if subspaces.subspaces_enabled { subspaces.subspace_names } else { Vec::new() };
+        let mut subspace_names = if subspaces.subspaces_enabled {
+            subspaces.subspace_names
+        } else {
+            Vec::new()
+        };
         subspace_names.push("default".to_owned());
         let policies: Option<Vec<VersionPolicy>> = json::load(&folder.join("version-policies.json"), sources)?;
         let mut repository = Self {
@@ -158,7 +171,11 @@ impl Repository {
             subspaces_enabled: subspaces.subspaces_enabled,
             settings: Settings::load(root, sources)?,
             subspace_names,
-            version_policy_names: policies.into_iter().flatten().map(|policy| policy.policy_name).collect(),
+            version_policy_names: policies
+                .into_iter()
+                .flatten()
+                .map(|policy| policy.policy_name)
+                .collect(),
             node_requirement: NodeRequirement::of(&file).context(|| place(&["nodeSupportedVersionRange"]))?,
             event_hooks: file.event_hooks,
             by_name: HashMap::new(),
@@ -178,14 +195,21 @@ impl Repository {
         }
         for entry in &self.projects {
             let (name, subspace) = (&entry.name, self.subspace_of(entry));
-            if let Some(other) = entry.decoupled_local_dependencies.iter().find(|name| self.find(name).is_none()) {
+            if let Some(other) = entry
+                .decoupled_local_dependencies
+                .iter()
+                .find(|name| self.find(name).is_none())
+            {
                 bail!(
                     "{}: the decoupledLocalDependencies of {name:?} list {other:?}, which is not a project",
                     place_of(entry)
                 );
             }
             if !self.subspace_names.iter().any(|known| known == subspace) {
-                bail!("{}: the subspace {subspace:?} of {name:?} is not in subspaces.json", place_of(entry));
+                bail!(
+                    "{}: the subspace {subspace:?} of {name:?} is not in subspaces.json",
+                    place_of(entry)
+                );
             }
         }
         Ok(())
@@ -205,7 +229,11 @@ impl Repository {
     }
 
     pub(super) fn subspace_of<'a>(&self, entry: &'a ProjectEntry) -> &'a str {
-        entry.subspace_name.as_deref().filter(|_| self.subspaces_enabled).unwrap_or("default")
+        entry
+            .subspace_name
+            .as_deref()
+            .filter(|_| self.subspaces_enabled)
+            .unwrap_or("default")
     }
 
     pub(super) fn configuration_file(&self, name: &str) -> PathBuf {
@@ -229,11 +257,17 @@ impl Repository {
         if let Some(variant) = installed.as_ref().and_then(|installed| installed["variant"].as_str()) {
             folder.extend(["variants", variant]);
         }
-        SubspaceFiles { lockfile: folder.join(self.package_manager.lockfile_name()), pnpm_config, temp_folder }
+        SubspaceFiles {
+            lockfile: folder.join(self.package_manager.lockfile_name()),
+            pnpm_config,
+            temp_folder,
+        }
     }
 
     pub fn rush_version(&self, environment: &Environment) -> Version {
-        let preview = environment.non_empty("RUSH_PREVIEW_VERSION").and_then(|text| Version::parse(text).ok());
+        let preview = environment
+            .non_empty("RUSH_PREVIEW_VERSION")
+            .and_then(|text| Version::parse(text).ok());
         preview.unwrap_or_else(|| self.rush_version.clone())
     }
 
@@ -244,9 +278,16 @@ impl Repository {
     /// Why no command at all can be served in this environment.
     pub fn hand_over_reason(&self, environment: &Environment) -> Option<String> {
         let is_relative = |name: &&str| environment.non_empty(name).is_some_and(|path| !path.starts_with('/'));
-        let relative = ["RUSH_TEMP_FOLDER", "RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH"].into_iter().find(is_relative);
+        let relative = ["RUSH_TEMP_FOLDER", "RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH"]
+            .into_iter()
+            .find(is_relative);
         (self.unknown.clone())
-            .or_else(|| Some(format!("the variable {} is unknown", variables::first_unknown(environment)?)))
+            .or_else(|| {
+                Some(format!(
+                    "the variable {} is unknown",
+                    variables::first_unknown(environment)?
+                ))
+            })
             .or_else(|| Some(format!("{} is a relative path", relative?)))
     }
 
@@ -254,7 +295,10 @@ impl Repository {
         if self.subspaces_enabled {
             return Ok(());
         }
-        let flag = json::load(&self.temp_folder(environment).join("last-link.flag"), &mut Sources::default());
+        let flag = json::load(
+            &self.temp_folder(environment).join("last-link.flag"),
+            &mut Sources::default(),
+        );
         match flag {
             Ok(Some(Value::Object(state))) if state.is_empty() => Ok(()),
             _ => bail!("Link flag invalid.\nDid you run \"rush install\" or \"rush update\"?"),
@@ -267,12 +311,22 @@ impl Repository {
 
     /// Takes what `node --version` prints. A miss is a warning instead of an error if the caller allows it.
     pub fn check_node(&self, version: &str, environment: &Environment) -> Result<Option<String>> {
-        let Some(NodeRequirement { range, as_written, instructions }) = &self.node_requirement else { return Ok(None) };
+        let Some(NodeRequirement {
+            range,
+            as_written,
+            instructions,
+        }) = &self.node_requirement
+        else {
+            return Ok(None);
+        };
         let version = version.trim();
         if Version::parse(version).is_ok_and(|version| range.satisfies(&version)) {
             return Ok(None);
         }
-        let instructions = instructions.as_ref().map(|text| format!("\n\n{text}")).unwrap_or_default();
+        let instructions = instructions
+            .as_ref()
+            .map(|text| format!("\n\n{text}"))
+            .unwrap_or_default();
         let message = format!(
             "Node.js {version} is outside the nodeSupportedVersionRange of rush.json, {as_written:?}.{instructions}"
         );
@@ -292,12 +346,20 @@ impl Repository {
 
 impl NodeRequirement {
     fn of(file: &RushJson) -> Result<Option<Self>> {
-        let Some(as_written) = file.node_supported_version_range.clone().filter(|range| !range.is_empty()) else {
+        let Some(as_written) = file
+            .node_supported_version_range
+            .clone()
+            .filter(|range| !range.is_empty())
+        else {
             return Ok(None);
         };
         let range = Range::parse(&as_written)
             .map_err(|_| error!("the nodeSupportedVersionRange {as_written:?} is not a version range"))?;
-        Ok(Some(Self { range, as_written, instructions: file.node_supported_version_instructions.clone() }))
+        Ok(Some(Self {
+            range,
+            as_written,
+            instructions: file.node_supported_version_instructions.clone(),
+        }))
     }
 }
 
@@ -318,10 +380,15 @@ fn unknown_file(folder: &Path, package_manager: PackageManager, sources: &mut So
         let is_allowed = known.any(|known| known.eq_ignore_ascii_case(&name))
             || name.starts_with('.')
             || name.starts_with("deploy-") && name.ends_with(".json")
-            || [".bak", ".disabled", ".md", ".old", ".orig"].iter().any(|extension| name.ends_with(extension))
+            || [".bak", ".disabled", ".md", ".old", ".orig"]
+                .iter()
+                .any(|extension| name.ends_with(extension))
             || !entry.file_type().is_ok_and(|kind| kind.is_file() || kind.is_symlink());
         if !is_allowed {
-            return Ok(Some(format!("{}: unknown file in Rush's configuration folder", entry.path().display())));
+            return Ok(Some(format!(
+                "{}: unknown file in Rush's configuration folder",
+                entry.path().display()
+            )));
         }
     }
     Ok(None)

@@ -53,7 +53,10 @@ impl Routine {
     pub fn rushx(run: ScriptRun) -> Self {
         let mut routine = Self::hooks(HookEvent::PreRushx, run.pre_hooks, run.shows_hook_output);
         routine.exit_code = run.exit_code as u8;
-        routine.items.extend([Item::Print(Stream::Stdout, run.stdout), Item::Print(Stream::Stderr, run.stderr)]);
+        routine.items.extend([
+            Item::Print(Stream::Stdout, run.stdout),
+            Item::Print(Stream::Stderr, run.stderr),
+        ]);
         if let Some(script) = run.script {
             let text = script.text.clone();
             routine.items.push_back(Item::Run(script, Purpose::Rushx { text }));
@@ -64,7 +67,10 @@ impl Routine {
     }
 
     pub fn global(script: Script) -> Self {
-        Self { items: [Item::Run(script, Purpose::Global)].into(), ..Self::default() }
+        Self {
+            items: [Item::Run(script, Purpose::Global)].into(),
+            ..Self::default()
+        }
     }
 
     fn add_hooks(&mut self, event: HookEvent, scripts: Vec<Script>, shows_output: bool) {
@@ -72,7 +78,8 @@ impl Routine {
             self.items.push_back(Item::HooksStart(event));
             for script in scripts {
                 let text = script.text.clone();
-                self.items.push_back(Item::Run(script, Purpose::Hook { text, shows_output }));
+                self.items
+                    .push_back(Item::Run(script, Purpose::Hook { text, shows_output }));
             }
             self.items.push_back(Item::HooksEnd);
         }
@@ -81,15 +88,23 @@ impl Routine {
     /// After a `Hook` or `Main`, call [`Self::script_ended`] first.
     pub fn next_act(&mut self) -> Act {
         match self.items.pop_front() {
-            None => Act::End { exit_code: self.exit_code },
+            None => Act::End {
+                exit_code: self.exit_code,
+            },
             Some(Item::Print(stream, text)) => Act::Print(stream, text),
             Some(Item::HooksStart(event)) => {
                 self.hooks_started_at = Some(Instant::now());
-                Act::Print(Stream::Stdout, format!("\nExecuting event hooks for {}\n", event.name()))
+                Act::Print(
+                    Stream::Stdout,
+                    format!("\nExecuting event hooks for {}\n", event.name()),
+                )
             }
             Some(Item::HooksEnd) => {
                 let time = self.hooks_started_at.map_or(Duration::ZERO, |start| start.elapsed());
-                Act::Print(Stream::Stdout, format!("\nEvent hooks finished. ({:.2} seconds)\n", time.as_secs_f64()))
+                Act::Print(
+                    Stream::Stdout,
+                    format!("\nEvent hooks finished. ({:.2} seconds)\n", time.as_secs_f64()),
+                )
             }
             Some(Item::Run(script, purpose)) => match *self.running.insert(purpose) {
                 Purpose::Hook { shows_output, .. } => Act::Hook { script, shows_output },
@@ -99,19 +114,28 @@ impl Routine {
     }
 
     pub fn script_ended(&mut self, exit: Exit) {
-        let Some(purpose) = self.running.take().filter(|_| !exit.is_success()) else { return };
+        let Some(purpose) = self.running.take().filter(|_| !exit.is_success()) else {
+            return;
+        };
         let (exit_code, how) = match exit {
             Exit::Code(code) => (code as u8, format!("Exit code: {code}")),
             Exit::Signal(_) => (1, exit.to_string()),
         };
         let message = match purpose {
             Purpose::Hook { text, shows_output } => {
-                let hint = if shows_output { "" } else { " Run with --debug before the command to see its output." };
+                let hint = if shows_output {
+                    ""
+                } else {
+                    " Run with --debug before the command to see its output."
+                };
                 let warning = format!("\nEvent hook {text:?} failed. {how}.{hint}\n");
                 return self.items.push_front(Item::Print(Stream::Stderr, warning));
             }
             Purpose::Rushx { text } => Item::Print(Stream::Stderr, format!("Error: Failed calling {text}.  {how}\n")),
-            Purpose::Global => Item::Print(Stream::Stdout, format!("\nThe script failed with exit code {exit_code}\n")),
+            Purpose::Global => Item::Print(
+                Stream::Stdout,
+                format!("\nThe script failed with exit code {exit_code}\n"),
+            ),
         };
         (self.items, self.exit_code) = ([message].into(), exit_code);
     }

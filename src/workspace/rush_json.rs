@@ -57,8 +57,14 @@ const KEYS_WITHOUT_EFFECT: [&str; 14] = [
     "yarnOptions",
 ];
 const PROJECT_KEYS_WITHOUT_EFFECT: [&str; 3] = ["publishFolder", "reviewCategory", "skipRushCheck"];
-const EVENTS: [&str; 6] =
-    ["preRushInstall", "postRushInstall", "preRushBuild", "postRushBuild", "preRushx", "postRushx"];
+const EVENTS: [&str; 6] = [
+    "preRushInstall",
+    "postRushInstall",
+    "preRushBuild",
+    "postRushBuild",
+    "preRushx",
+    "postRushx",
+];
 
 /// What rush.json says about a project.
 #[derive(Debug, Deserialize)]
@@ -115,9 +121,13 @@ pub fn first_unknown<'a, V>(object: &'a BTreeMap<String, V>, known: &[&str]) -> 
 
 impl RushJson {
     pub fn unknown_key(&self) -> Option<&str> {
-        first_unknown(&self.other, &KEYS_WITHOUT_EFFECT).or_else(|| first_unknown(&self.event_hooks, &EVENTS)).or_else(
-            || self.projects.iter().find_map(|entry| first_unknown(&entry.other, &PROJECT_KEYS_WITHOUT_EFFECT)),
-        )
+        first_unknown(&self.other, &KEYS_WITHOUT_EFFECT)
+            .or_else(|| first_unknown(&self.event_hooks, &EVENTS))
+            .or_else(|| {
+                self.projects
+                    .iter()
+                    .find_map(|entry| first_unknown(&entry.other, &PROJECT_KEYS_WITHOUT_EFFECT))
+            })
     }
 
     pub fn package_manager(&self) -> Result<(PackageManager, String)> {
@@ -145,7 +155,9 @@ impl RushJson {
     fn check(&self, entry: &ProjectEntry) -> Result<()> {
         let ProjectEntry { name, folder, .. } = entry;
         let parts = || folder.split('/');
-        let is_plain = parts().skip_while(|&part| part == "..").all(|part| !matches!(part, "" | "." | ".."));
+        let is_plain = parts()
+            .skip_while(|&part| part == "..")
+            .all(|part| !matches!(part, "" | "." | ".."));
         if !is_plain && folder != "." || folder.contains('\\') {
             bail!("the projectFolder {folder:?} of {name:?} must be a normalized relative path with forward slashes");
         }
@@ -159,12 +171,19 @@ impl RushJson {
         }
         for tag in &entry.tags {
             let is_word = |word: &str| {
-                !word.is_empty() && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'@'))
+                !word.is_empty()
+                    && word
+                        .bytes()
+                        .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'@'))
             };
             if !tag.split(['-', '/']).all(is_word) {
                 bail!("the tag {tag:?} of {name:?} must be lower-case words joined by \"-\" or \"/\"");
             }
-            if self.allowed_project_tags.as_ref().is_some_and(|allowed| !allowed.contains(tag)) {
+            if self
+                .allowed_project_tags
+                .as_ref()
+                .is_some_and(|allowed| !allowed.contains(tag))
+            {
                 bail!("the tag {tag:?} of {name:?} is not in allowedProjectTags");
             }
         }
@@ -178,5 +197,8 @@ fn collate(left: &str, right: &str) -> Ordering {
         Some(position) => position as u8,
         None => byte.to_ascii_lowercase(),
     };
-    left.bytes().map(rank).cmp(right.bytes().map(rank)).then_with(|| right.cmp(left))
+    left.bytes()
+        .map(rank)
+        .cmp(right.bytes().map(rank))
+        .then_with(|| right.cmp(left))
 }

@@ -65,8 +65,14 @@ pub(super) struct PackageJson {
 impl Rushx {
     /// `argv` is what follows `rushx`. Everything after the name of the script belongs to the script.
     pub fn parse(argv: &[String]) -> Self {
-        let mut rushx = Self { argv: argv.to_vec(), ..Self::default() };
-        for flag in argv.iter().take_while(|argument| argument.starts_with('-') || argument.is_empty()) {
+        let mut rushx = Self {
+            argv: argv.to_vec(),
+            ..Self::default()
+        };
+        for flag in argv
+            .iter()
+            .take_while(|argument| argument.starts_with('-') || argument.is_empty())
+        {
             rushx.flag_count += 1;
             match flag.as_str() {
                 "-q" | "--quiet" => rushx.quiet = true,
@@ -85,32 +91,52 @@ impl Rushx {
         let (folder, package) = nearest_package(repository, cwd)?;
         let mut run = ScriptRun::default();
         if !self.unknown_flags.is_empty() {
-            run.stdout +=
-                &format!("Unknown arguments: {}\n", quoted_list(self.unknown_flags.iter().map(String::as_str)));
+            run.stdout += &format!(
+                "Unknown arguments: {}\n",
+                quoted_list(self.unknown_flags.iter().map(String::as_str))
+            );
         }
         if repository.is_some_and(|repository| repository.owner_of(cwd).is_none()) {
             run.stdout += "Warning: this folder is in a Rush repository, but in none of the projects of rush.json.\n";
         }
-        let named = self.argv[self.flag_count..].split_first().filter(|_| !self.help && self.unknown_flags.is_empty());
+        let named = self.argv[self.flag_count..]
+            .split_first()
+            .filter(|_| !self.help && self.unknown_flags.is_empty());
         let Some((name, arguments)) = named else {
             run.stdout += &package.listing();
             return Ok(run);
         };
 
         if let Some(repository) = repository {
-            let sync = || repository.needs_pnpm_sync(&folder).then(|| "pnpm-sync must run after the script".to_owned());
+            let sync = || {
+                repository
+                    .needs_pnpm_sync(&folder)
+                    .then(|| "pnpm-sync must run after the script".to_owned())
+            };
             if let Some(reason) = repository.hand_over_reason(environment).or_else(sync) {
-                return Ok(ScriptRun { hand_over: Some(reason), ..ScriptRun::default() });
+                return Ok(ScriptRun {
+                    hand_over: Some(reason),
+                    ..ScriptRun::default()
+                });
             }
             self.add_hooks(&mut run, repository, cwd, environment);
         }
         let Some((_, body)) = package.scripts().find(|(other, _)| other == name) else {
-            return Ok(ScriptRun { stderr: package.undefined(name), exit_code: 1, post_hooks: Vec::new(), ..run });
+            return Ok(ScriptRun {
+                stderr: package.undefined(name),
+                exit_code: 1,
+                post_hooks: Vec::new(),
+                ..run
+            });
         };
         let (mut text, mut shown) = (body.to_owned(), body.to_owned());
         for argument in arguments {
             // Rush pastes an argument without a space into the shell command as it is.
-            text += &if argument.contains(' ') { format!(" {}", json!(argument)) } else { format!(" {argument}") };
+            text += &if argument.contains(' ') {
+                format!(" {}", json!(argument))
+            } else {
+                format!(" {argument}")
+            };
             shown = shown + " " + argument;
         }
         if !self.quiet && variables::switch(environment, "RUSH_QUIET_MODE") != Some(true) {
@@ -118,7 +144,10 @@ impl Rushx {
         }
         let mut script = Script::new(text, folder.clone(), repository, environment, cwd);
         script.prefer_programs_of(&folder);
-        Ok(ScriptRun { script: Some(script), ..run })
+        Ok(ScriptRun {
+            script: Some(script),
+            ..run
+        })
     }
 
     fn add_hooks(&self, run: &mut ScriptRun, repository: &Repository, cwd: &Path, environment: &Environment) {

@@ -24,8 +24,13 @@ impl Script {
     /// Rush does not escape the path, and neither do we.
     pub fn direct_node_diagnostics_to(&mut self, folder: &Path) {
         let option = format!("--diagnostic-dir=\"{}\"", folder.display());
-        let options = self.environment.non_empty("NODE_OPTIONS").into_iter().chain([option.as_str()]);
-        self.environment.set("NODE_OPTIONS", options.collect::<Vec<_>>().join(" "));
+        let options = self
+            .environment
+            .non_empty("NODE_OPTIONS")
+            .into_iter()
+            .chain([option.as_str()]);
+        self.environment
+            .set("NODE_OPTIONS", options.collect::<Vec<_>>().join(" "));
     }
 
     /// Sets the variables that every kind of script gets. `PATH` is left to the caller.
@@ -44,14 +49,21 @@ impl Script {
         environment.set("_RUSH_RECURSIVE_RUSHX_CALL", "1");
         if let Some(repository) = repository {
             let root = repository.root.to_string_lossy().into_owned();
-            environment.0.entry("RUSHSTACK_FILE_ERROR_BASE_FOLDER".to_owned()).or_insert(root);
+            environment
+                .0
+                .entry("RUSHSTACK_FILE_ERROR_BASE_FOLDER".to_owned())
+                .or_insert(root);
         }
         if request.non_empty("_RUSH_LIB_PATH").is_none()
             && let Some(path) = find_rush_lib(repository, request, invoked_from)
         {
             environment.set("_RUSH_LIB_PATH", path.to_string_lossy());
         }
-        Self { text, folder, environment }
+        Self {
+            text,
+            folder,
+            environment,
+        }
     }
 
     /// Puts the programs that are installed in `package_folder` first on `PATH`.
@@ -67,10 +79,14 @@ impl Script {
 
 /// The entry point through which `@rushstack/rush-sdk` in a script loads Rush.
 fn find_rush_lib(repository: Option<&Repository>, environment: &Environment, cwd: &Path) -> Option<PathBuf> {
-    repository.and_then(|repository| pinned_rush_lib(repository, environment)).or_else(|| {
-        let mut launchers = environment.programs("rush", cwd).filter_map(|launcher| launcher.canonicalize().ok());
-        launchers.find_map(|launcher| launcher.ancestors().skip(2).find_map(rush_lib_in))
-    })
+    repository
+        .and_then(|repository| pinned_rush_lib(repository, environment))
+        .or_else(|| {
+            let mut launchers = environment
+                .programs("rush", cwd)
+                .filter_map(|launcher| launcher.canonicalize().ok());
+            launchers.find_map(|launcher| launcher.ancestors().skip(2).find_map(rush_lib_in))
+        })
 }
 
 /// Looks where Rush's version selector and install-run-rush.js install the version that the repository pins.
@@ -78,14 +94,26 @@ fn pinned_rush_lib(repository: &Repository, environment: &Environment) -> Option
     let version = repository.rush_version(environment);
     let global_folder = (environment.non_empty("RUSH_GLOBAL_FOLDER").map(PathBuf::from))
         .or_else(|| Some(Path::new(environment.non_empty("HOME")?).join(".rush")));
-    let per_node_version = global_folder.and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-    let selected = per_node_version.filter_map(|node| rush_lib_in(&node.path().join(format!("rush-{version}")))).max();
+    let per_node_version = global_folder
+        .and_then(|folder| folder.read_dir().ok())
+        .into_iter()
+        .flatten()
+        .flatten();
+    let selected = per_node_version
+        .filter_map(|node| rush_lib_in(&node.path().join(format!("rush-{version}"))))
+        .max();
     selected.or_else(|| {
-        rush_lib_in(&repository.temp_folder(environment).join(format!("install-run/@microsoft+rush@{version}")))
+        rush_lib_in(
+            &repository
+                .temp_folder(environment)
+                .join(format!("install-run/@microsoft+rush@{version}")),
+        )
     })
 }
 
 fn rush_lib_in(folder: &Path) -> Option<PathBuf> {
     let package = Some(folder.join("node_modules/@microsoft/rush-lib")).filter(|package| package.exists())?;
-    ["lib-commonjs/index.js", "lib/index.js"].into_iter().find_map(|entry| package.join(entry).canonicalize().ok())
+    ["lib-commonjs/index.js", "lib/index.js"]
+        .into_iter()
+        .find_map(|entry| package.join(entry).canonicalize().ok())
 }

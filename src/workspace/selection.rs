@@ -39,7 +39,9 @@ impl Selection {
     pub fn of(flags: &Flags) -> Self {
         let terms = flags.iter().filter_map(|(parameter, text)| {
             let is_path = matches!(text.split('/').next(), Some("." | "..")) || text.starts_with('/');
-            let selector = text.split_once(':').unwrap_or((if is_path { "path" } else { "name" }, text));
+            let selector = text
+                .split_once(':')
+                .unwrap_or((if is_path { "path" } else { "name" }, text));
             let (reach, (scope, value)) = match parameter.long_name.as_str() {
                 "--to" => (Reach::To, selector),
                 "--to-except" => (Reach::ToExcept, selector),
@@ -51,13 +53,21 @@ impl Selection {
                 "--from-version-policy" => (Reach::From, ("version-policy", text)),
                 _ => return None,
             };
-            Some(Term { reach, scope: scope.to_owned(), value: value.to_owned() })
+            Some(Term {
+                reach,
+                scope: scope.to_owned(),
+                value: value.to_owned(),
+            })
         });
         Self(terms.collect())
     }
 
     pub fn git_references(&self) -> Vec<&str> {
-        let references = self.0.iter().filter(|term| term.scope == "git").map(|term| term.value.as_str());
+        let references = self
+            .0
+            .iter()
+            .filter(|term| term.scope == "git")
+            .map(|term| term.value.as_str());
         references.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -119,11 +129,19 @@ impl Term {
     ) -> Result<Vec<ProjectId>> {
         let value = &self.value;
         let matching = |test: &dyn Fn(&ProjectEntry) -> bool| -> Vec<ProjectId> {
-            (0..).map(ProjectId).zip(&repository.projects).filter(|(_, entry)| test(entry)).map(|(id, _)| id).collect()
+            (0..)
+                .map(ProjectId)
+                .zip(&repository.projects)
+                .filter(|(_, entry)| test(entry))
+                .map(|(id, _)| id)
+                .collect()
         };
         let check_defined = |what: &str, names: &[String]| -> Result<()> {
             if !names.contains(value) {
-                bail!("There is no {what} named {value:?}.{}", suggestion(value, names.iter().map(String::as_str)));
+                bail!(
+                    "There is no {what} named {value:?}.{}",
+                    suggestion(value, names.iter().map(String::as_str))
+                );
             }
             Ok(())
         };
@@ -136,7 +154,10 @@ impl Term {
                 [id] => Ok(vec![id]),
                 [] => {
                     let names = entries.flat_map(|entry| [&entry.name, unscoped(&entry.name)]);
-                    bail!("The project {value:?} does not exist in rush.json.{}", suggestion(value, names))
+                    bail!(
+                        "The project {value:?} does not exist in rush.json.{}",
+                        suggestion(value, names)
+                    )
                 }
                 [first, second, ..] => {
                     let [first, second] = [first, second].map(|id| &repository.projects[id.index()].name);
@@ -168,10 +189,15 @@ impl Term {
                 check_defined("subspace", &repository.subspace_names)?;
                 Ok(matching(&|entry| repository.subspace_of(entry) == value))
             }
-            "git" => {
-                changed.get(value).cloned().ok_or("git was not asked").context(|| format!("Cannot select git:{value}"))
-            }
-            scope => bail!("Unknown selector prefix {scope:?}. The prefixes are {}.", SCOPES.join(", ")),
+            "git" => changed
+                .get(value)
+                .cloned()
+                .ok_or("git was not asked")
+                .context(|| format!("Cannot select git:{value}")),
+            scope => bail!(
+                "Unknown selector prefix {scope:?}. The prefixes are {}.",
+                SCOPES.join(", ")
+            ),
         }
     }
 }

@@ -53,27 +53,55 @@ impl SettingsLoader {
         if let Some(name) = rig.as_ref().map(|rig| &rig.rig_package_name)
             && !(name.ends_with("-rig") || name.ends_with("-rig-test"))
         {
-            bail!("{}: the rigPackageName {name:?} must end in \"-rig\"", rig_path.display());
+            bail!(
+                "{}: the rigPackageName {name:?} must end in \"-rig\"",
+                rig_path.display()
+            );
         }
         let own = self.load_file(&config.join("rush-project.json"), 0, sources)?;
-        let (None, Some(RigJson { rig_package_name: name, rig_profile, .. })) = (&own, rig) else { return Ok(own) };
+        let (
+            None,
+            Some(RigJson {
+                rig_package_name: name,
+                rig_profile,
+                ..
+            }),
+        ) = (&own, rig)
+        else {
+            return Ok(own);
+        };
 
         let package = paths::find_in_node_modules(project_folder, &format!("{name}/package.json"), sources)
-            .ok_or_else(|| error!("{}: the rig {name} is not installed; run \"rush install\"", rig_path.display()))?;
-        let profile = package.with_file_name("profiles").join(rig_profile.as_deref().unwrap_or("default"));
+            .ok_or_else(|| {
+                error!(
+                    "{}: the rig {name} is not installed; run \"rush install\"",
+                    rig_path.display()
+                )
+            })?;
+        let profile = package
+            .with_file_name("profiles")
+            .join(rig_profile.as_deref().unwrap_or("default"));
         let path = profile.join("config/rush-project.json");
         if sources.exists(&path) {
             return self.load_inherited(&path, 0, sources);
         }
         if !sources.exists(&profile) {
-            bail!("{}: the rig has no profile at {}", rig_path.display(), profile.display());
+            bail!(
+                "{}: the rig has no profile at {}",
+                rig_path.display(),
+                profile.display()
+            );
         }
         Ok(None)
     }
 
     fn load_inherited(&mut self, path: &Path, depth: usize, sources: &mut Sources) -> Loaded {
         let folder = path.parent().unwrap_or(path).metadata().context(|| path.display())?;
-        let key = (folder.dev(), folder.ino(), path.file_name().unwrap_or_default().to_owned());
+        let key = (
+            folder.dev(),
+            folder.ino(),
+            path.file_name().unwrap_or_default().to_owned(),
+        );
         if let Some(loaded) = self.inherited.get(&key) {
             return loaded.clone();
         }
@@ -83,7 +111,9 @@ impl SettingsLoader {
     }
 
     fn load_file(&mut self, path: &Path, depth: usize, sources: &mut Sources) -> Loaded {
-        let Some(text) = sources.read(path)? else { return Ok(None) };
+        let Some(text) = sources.read(path)? else {
+            return Ok(None);
+        };
         let file = match self.by_text.get(&text) {
             Some(file) => file.clone(),
             None => {
@@ -112,15 +142,27 @@ impl SettingsLoader {
         sources: &mut Sources,
     ) -> Result<Rc<ProjectSettings>, Refusal> {
         if depth == EXTENDS_DEPTH_MAX {
-            bail!("{}: \"extends\" forms a loop, or a chain of more than {EXTENDS_DEPTH_MAX} files", path.display());
+            bail!(
+                "{}: \"extends\" forms a loop, or a chain of more than {EXTENDS_DEPTH_MAX} files",
+                path.display()
+            );
         }
-        let folder = path.parent().unwrap_or(path).canonicalize().context(|| path.display())?;
+        let folder = path
+            .parent()
+            .unwrap_or(path)
+            .canonicalize()
+            .context(|| path.display())?;
         let found = if target.starts_with(['.', '/']) {
             Some(paths::resolve(&folder, target)).filter(|parent| sources.exists(parent))
         } else {
             paths::find_in_node_modules(&folder, target, sources)
         };
         let parent = found.map_or(Ok(None), |parent| self.load_inherited(&parent, depth + 1, sources))?;
-        Ok(parent.ok_or_else(|| error!("{}: the file that it extends, {target:?}, was not found", path.display()))?)
+        Ok(parent.ok_or_else(|| {
+            error!(
+                "{}: the file that it extends, {target:?}, was not found",
+                path.display()
+            )
+        })?)
     }
 }

@@ -22,16 +22,24 @@ impl Share {
             "max" => Some(Self::Percent(100.0)),
             text if text.ends_with('%') => Self::parse_percent(text),
             // Rush starts work while less than the limit is in use, so 1.5 allows two processes.
-            text => {
-                text.parse::<f64>().ok().filter(|count| count.is_finite()).map(|count| Self::Count(count.ceil() as u32))
-            }
+            text => text
+                .parse::<f64>()
+                .ok()
+                .filter(|count| count.is_finite())
+                .map(|count| Self::Count(count.ceil() as u32)),
         }
     }
 
     fn parse_percent(text: &str) -> Option<Self> {
         let number = text.strip_suffix('%')?;
-        let plain = number.split('.').all(|part| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit()));
-        number.parse().ok().filter(|&percent| plain && percent > 0.0 && percent <= 100.0).map(Self::Percent)
+        let plain = number
+            .split('.')
+            .all(|part| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit()));
+        number
+            .parse()
+            .ok()
+            .filter(|&percent| plain && percent > 0.0 && percent <= 100.0)
+            .map(Self::Percent)
     }
 }
 
@@ -39,7 +47,9 @@ impl<'de> Deserialize<'de> for Share {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let share = match Value::deserialize(deserializer)? {
             Value::String(text) => Self::parse_percent(&text),
-            other => other.as_u64().map(|count| Self::Count(count.try_into().unwrap_or(u32::MAX))),
+            other => other
+                .as_u64()
+                .map(|count| Self::Count(count.try_into().unwrap_or(u32::MAX))),
         };
         share.ok_or_else(|| de::Error::custom("a weight is a whole number, or a percentage up to \"100%\""))
     }

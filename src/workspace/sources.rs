@@ -52,10 +52,16 @@ impl Sources {
             bail!("{}: it is not a regular file", attempt());
         }
         if file.len() > FILE_BYTES_MAX {
-            bail!("{}: it is larger than the limit of {} MiB", attempt(), FILE_BYTES_MAX >> 20);
+            bail!(
+                "{}: it is larger than the limit of {} MiB",
+                attempt(),
+                FILE_BYTES_MAX >> 20
+            );
         }
         let mut bytes = Vec::with_capacity(file.len() as usize);
-        File::open(path).and_then(|opened| opened.take(file.len()).read_to_end(&mut bytes)).context(attempt)?;
+        File::open(path)
+            .and_then(|opened| opened.take(file.len()).read_to_end(&mut bytes))
+            .context(attempt)?;
         Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
     }
 

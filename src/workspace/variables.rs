@@ -50,7 +50,11 @@ pub fn has_rush_prefix(name: &str) -> bool {
 }
 
 pub fn first_unknown(environment: &Environment) -> Option<&str> {
-    environment.0.keys().map(String::as_str).find(|name| has_rush_prefix(name) && !known().any(|known| known == *name))
+    environment
+        .0
+        .keys()
+        .map(String::as_str)
+        .find(|name| has_rush_prefix(name) && !known().any(|known| known == *name))
 }
 
 pub fn check_values(environment: &Environment) -> Result<()> {
@@ -61,7 +65,10 @@ pub fn check_values(environment: &Environment) -> Result<()> {
             Some(value) => bail!("The environment variable {name} is {value:?}, but must be 0 or 1."),
         }
     }
-    let overrides = ["RUSH_BUILD_CACHE_OVERRIDE_JSON", "RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH"];
+    let overrides = [
+        "RUSH_BUILD_CACHE_OVERRIDE_JSON",
+        "RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH",
+    ];
     if overrides.iter().all(|name| environment.non_empty(name).is_some()) {
         bail!("Set only one of the environment variables {}.", overrides.join(" and "));
     }

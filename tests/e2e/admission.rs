@@ -30,7 +30,11 @@ fn an_exclusive_request_waits_its_turn_and_holds_back_later_builds() {
     gate.release();
     first.finish().success().lacks("waited");
     for client in [exclusive, later] {
-        client.finish().success().stderr_has("rushd: waited ").stderr_has(", then ran for ");
+        client
+            .finish()
+            .success()
+            .stderr_has("rushd: waited ")
+            .stderr_has(", then ran for ");
     }
     assert_eq!(workspace.take_ran(), ["a", "b", "c"]);
 }
@@ -42,8 +46,14 @@ fn a_request_without_patience_fails_and_never_starts() {
     let holder = workspace.start("rebuild");
     gate.wait_for_arrival();
     for (arguments, text) in [
-        ("build --no-wait", "--no-wait was given. It would wait for \"rush rebuild\""),
-        ("build --wait-timeout 0.2", "Timed out after 0.2 s of waiting for \"rush rebuild\""),
+        (
+            "build --no-wait",
+            "--no-wait was given. It would wait for \"rush rebuild\"",
+        ),
+        (
+            "build --wait-timeout 0.2",
+            "Timed out after 0.2 s of waiting for \"rush rebuild\"",
+        ),
         ("install --no-wait", "--no-wait was given"),
         ("build --no-daemon --no-wait", "the repository lock"),
     ] {
@@ -62,14 +72,23 @@ fn a_build_waits_for_native_rush_however_that_ends() {
         let mut gate = workspace.gate("native");
         let native = workspace.command("hold-lock").args(["gate", "native"]).start();
         gate.wait_for_arrival();
-        workspace.run("daemon status").exits(1).stdout_has(&format!("pid {}", native.pid()));
-        workspace.run("daemon wait-idle --timeout 0").exits(1).stderr_has("hold-lock gate native");
+        workspace
+            .run("daemon status")
+            .exits(1)
+            .stdout_has(&format!("pid {}", native.pid()));
+        workspace
+            .run("daemon wait-idle --timeout 0")
+            .exits(1)
+            .stderr_has("hold-lock gate native");
 
         let mut build = workspace.start("build");
         let explanation = build.wait_for_stderr("waiting for the repository lock");
         assert!(explanation.contains(&format!("pid {}", native.pid())) && explanation.contains("gate native"));
         let lock = workspace.status()["workspace"]["lock"].take();
-        assert_eq!((&lock["holder"], &lock["pid"]), (&json!("native"), &json!(native.pid().as_raw())));
+        assert_eq!(
+            (&lock["holder"], &lock["pid"]),
+            (&json!("native"), &json!(native.pid().as_raw()))
+        );
         assert!(workspace.take_ran().is_empty());
 
         if is_killed {
@@ -87,7 +106,9 @@ fn a_build_that_would_wait_for_its_own_ancestor_is_refused() {
     let global = json!({ "commandKind": "global", "name": "global", "summary": "", "shellCommand": "step global" });
     let workspace = Workspace::builder("a b").command_line(json!({ "commands": [global] }));
     let workspace = workspace.rush_json("eventHooks", json!({ "preRushBuild": ["step hook"] }));
-    let workspace = workspace.script("b", "nested", &format!("{CLIENT} build --only b")).create();
+    let workspace = workspace
+        .script("b", "nested", &format!("{CLIENT} build --only b"))
+        .create();
     let (build, outcome) = (format!("{CLIENT} build --only b"), workspace.base().join("outcome"));
     let through_rushx = format!("{CLIENT} -C {}/b rushx nested", workspace.root().display());
     for (outer, label, inner) in [
@@ -106,21 +127,41 @@ fn a_build_that_would_wait_for_its_own_ancestor_is_refused() {
     ] {
         workspace.edit("a");
         workspace.write(&outcome, "");
-        workspace.set_behaviour(label, &format!("{{ {inner}; echo exit $?; }} >{} 2>&1", outcome.display()));
+        workspace.set_behaviour(
+            label,
+            &format!("{{ {inner}; echo exit $?; }} >{} 2>&1", outcome.display()),
+        );
         workspace.run(outer).success();
         let text = workspace.read(&outcome);
-        assert!(text.contains("would wait for ever") && text.ends_with("exit 1\n"), "{inner} in {outer}: {text}");
+        assert!(
+            text.contains("would wait for ever") && text.ends_with("exit 1\n"),
+            "{inner} in {outer}: {text}"
+        );
         workspace.set_behaviour(label, "");
     }
-    workspace.command("hold-lock").args([CLIENT, "build"]).run().exits(1).stderr_has("would wait for ever");
+    workspace
+        .command("hold-lock")
+        .args([CLIENT, "build"])
+        .run()
+        .exits(1)
+        .stderr_has("would wait for ever");
     assert!(!workspace.take_ran().contains(&"b".to_owned()));
 }
 
 #[test]
 fn nested_scripts_and_queries_run_and_so_does_a_build_from_rushx() {
     let workspace = Workspace::builder("a").script("a", "inner", "step inner");
-    let workspace = workspace.script("a", "outer", &format!("{CLIENT} build --verbose")).create();
-    workspace.set_behaviour("a", &format!("{CLIENT} rushx inner && {CLIENT} daemon status && {CLIENT} list 2>&1"));
-    workspace.run("-C a rushx outer").success().stdout_has("Workspace: executing").stdout_has("Scripts: 1 running");
+    let workspace = workspace
+        .script("a", "outer", &format!("{CLIENT} build --verbose"))
+        .create();
+    workspace.set_behaviour(
+        "a",
+        &format!("{CLIENT} rushx inner && {CLIENT} daemon status && {CLIENT} list 2>&1"),
+    );
+    workspace
+        .run("-C a rushx outer")
+        .success()
+        .stdout_has("Workspace: executing")
+        .stdout_has("Scripts: 1 running");
     assert_eq!(workspace.take_ran(), ["a", "inner", "native-rush"]);
 }

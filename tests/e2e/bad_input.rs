@@ -6,7 +6,10 @@ use crate::support::Workspace;
 
 #[test]
 fn a_broken_file_is_located_and_works_once_mended() {
-    let workspace = Workspace::builder("a").phased().cache(true).file("common/config/rush/experiments.json", "{}");
+    let workspace = Workspace::builder("a")
+        .phased()
+        .cache(true)
+        .file("common/config/rush/experiments.json", "{}");
     let workspace = workspace.create();
     workspace.run("build").success();
     let daemon = workspace.daemon_pid();

@@ -23,8 +23,17 @@ fn help_knows_the_commands_and_parameters_of_the_repository() {
     let command = json!({ "commandKind": "global", "name": "deliver", "summary": "Ship it", "shellCommand": "true" });
     let workspace = Workspace::builder("a").command_line(json!({ "commands": [command], "parameters": [parameter] }));
     let workspace = workspace.create();
-    workspace.run("--help").success().stdout_has("deliver").stdout_has("Ship it");
-    workspace.run("build --help").success().stdout_has("--production").stdout_has("Minify it").stdout_has("--to");
+    workspace
+        .run("--help")
+        .success()
+        .stdout_has("deliver")
+        .stdout_has("Ship it");
+    workspace
+        .run("build --help")
+        .success()
+        .stdout_has("--production")
+        .stdout_has("Minify it")
+        .stdout_has("--to");
     workspace.run("build --prod").success();
     assert_eq!(workspace.take_runs()[0].arguments, ["--production"]);
 }
@@ -52,7 +61,10 @@ fn selectors_choose_the_projects() {
         assert_eq!(workspace.take_ran_sorted().join(" "), expected, "{arguments}");
     }
     workspace.commit();
-    workspace.run("build --to git:HEAD").success().stdout_has("did not match any projects");
+    workspace
+        .run("build --to git:HEAD")
+        .success()
+        .stdout_has("did not match any projects");
     workspace.run("build --to git:nowhere").exits(1).stderr_has("nowhere");
 }
 
@@ -81,7 +93,10 @@ fn the_env_file_fills_in_what_the_caller_has_not_set() {
     workspace.run("rebuild").success();
     let runs = workspace.take_runs();
     let seen = |run: usize| ["COLOR", "SIZE"].map(|name| runs[run].environment.get(name).map(String::as_str));
-    assert_eq!([seen(0), seen(1)], [[Some("red"), Some("large")], [Some("green"), None]]);
+    assert_eq!(
+        [seen(0), seen(1)],
+        [[Some("red"), Some("large")], [Some("green"), None]]
+    );
 }
 
 #[test]
@@ -96,11 +111,22 @@ fn a_build_needs_an_install() {
 
 #[test]
 fn the_node_on_the_path_must_be_in_range() {
-    let workspace = Workspace::builder("a").rush_json("nodeSupportedVersionRange", json!(">=20 <21")).create();
+    let workspace = Workspace::builder("a")
+        .rush_json("nodeSupportedVersionRange", json!(">=20 <21"))
+        .create();
     workspace.install_program("node", "echo v18.1.0");
-    workspace.run("build").exits(1).stderr_has("v18.1.0 is outside").stderr_has(">=20 <21");
+    workspace
+        .run("build")
+        .exits(1)
+        .stderr_has("v18.1.0 is outside")
+        .stderr_has(">=20 <21");
     assert!(workspace.take_ran().is_empty());
-    workspace.client("build").env("RUSH_ALLOW_UNSUPPORTED_NODEJS", "1").run().success().stderr_has("is outside");
+    workspace
+        .client("build")
+        .env("RUSH_ALLOW_UNSUPPORTED_NODEJS", "1")
+        .run()
+        .success()
+        .stderr_has("is outside");
     workspace.install_program("node", "echo v20.3.0");
     workspace.run("build").success().lacks("is outside");
 }
@@ -109,9 +135,17 @@ fn the_node_on_the_path_must_be_in_range() {
 fn stderr_is_a_warning_that_blocks_nothing_and_exits_1() {
     let workspace = Workspace::new("app -> lib");
     workspace.set_behaviour("lib", "echo careful >&2");
-    workspace.run("build").exits(1).stderr_has("careful").stdout_has("SUCCESS WITH WARNINGS: 1 operation");
+    workspace
+        .run("build")
+        .exits(1)
+        .stderr_has("careful")
+        .stdout_has("SUCCESS WITH WARNINGS: 1 operation");
     assert_eq!(workspace.take_ran(), ["lib", "app"]);
-    workspace.client("build").env("RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD", "1").run().success();
+    workspace
+        .client("build")
+        .env("RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD", "1")
+        .run()
+        .success();
     assert_eq!(workspace.take_ran(), ["lib", "app"]);
 }
 
@@ -119,14 +153,25 @@ fn stderr_is_a_warning_that_blocks_nothing_and_exits_1() {
 fn a_failure_blocks_its_consumers_and_is_logged() {
     let workspace = Workspace::new("app -> lib, docs");
     workspace.set_behaviour("lib", "echo compiling; echo broken >&2; exit 7");
-    let output = workspace.run("build").exits(1).stderr_has("broken").stderr_has("Operations failed.");
-    output.stdout_has("\"app\" is blocked by \"lib\".").stdout_has("FAILURE: 1 operation").lacks("another build");
+    let output = workspace
+        .run("build")
+        .exits(1)
+        .stderr_has("broken")
+        .stderr_has("Operations failed.");
+    output
+        .stdout_has("\"app\" is blocked by \"lib\".")
+        .stdout_has("FAILURE: 1 operation")
+        .lacks("another build");
     assert_eq!(workspace.take_ran_sorted(), ["docs", "lib"]);
     assert!(workspace.read("lib/rush-logs/lib.build.log").contains("compiling\n"));
     assert!(workspace.read("lib/rush-logs/lib.build.error.log").contains("broken\n"));
 
     workspace.set_behaviour("lib", "");
-    workspace.run("build").success().stdout_has("SKIPPED: 1 operation").stdout_has("SUCCESS: 2 operations");
+    workspace
+        .run("build")
+        .success()
+        .stdout_has("SKIPPED: 1 operation")
+        .stdout_has("SUCCESS: 2 operations");
     assert!(!workspace.exists("lib/rush-logs/lib.build.error.log"));
 }
 
@@ -140,7 +185,12 @@ fn the_output_of_parallel_operations_is_collated() {
     gate.wait_for_arrival();
     gate.wait_for_arrival();
     gate.release();
-    build.finish().success().stdout_has("a-1\na-2\n").stdout_has("b-1\nb-2\n").stdout_has("[ 2 of 2 ]==");
+    build
+        .finish()
+        .success()
+        .stdout_has("a-1\na-2\n")
+        .stdout_has("b-1\nb-2\n")
+        .stdout_has("[ 2 of 2 ]==");
     workspace.run("rebuild").success().lacks("a-1");
 }
 
@@ -151,7 +201,11 @@ fn ctrl_c_stops_the_build_and_keeps_what_was_done() {
     let mut terminal = Terminal::start(&workspace.client("build"));
     let script = gate.wait_for_arrival();
     terminal.press("\x03");
-    terminal.finish().exits(128 + Signal::SIGINT as i32).stdout_has("ABORTED: 2 operations").stdout_has(": cancelled");
+    terminal
+        .finish()
+        .exits(128 + Signal::SIGINT as i32)
+        .stdout_has("ABORTED: 2 operations")
+        .stdout_has(": cancelled");
     assert!(!is_alive(script));
     assert_eq!(workspace.status()["workspace"]["lock"]["held"], false);
 
@@ -162,7 +216,9 @@ fn ctrl_c_stops_the_build_and_keeps_what_was_done() {
 
 #[test]
 fn a_build_that_is_cancelled_in_its_hook_says_so() {
-    let workspace = Workspace::builder("a").rush_json("eventHooks", json!({ "preRushBuild": ["gate hook"] })).create();
+    let workspace = Workspace::builder("a")
+        .rush_json("eventHooks", json!({ "preRushBuild": ["gate hook"] }))
+        .create();
     let mut gate = workspace.gate("hook");
     let build = workspace.start("build");
     gate.wait_for_arrival();
@@ -177,17 +233,25 @@ fn the_configuration_reloads_in_place() {
     workspace.run("build").success();
     let (daemon, _) = (workspace.daemon_pid(), workspace.take_ran());
 
-    workspace.edit_json("a/package.json", |package| package["dependencies"]["b"] = "workspace:*".into());
+    workspace.edit_json("a/package.json", |package| {
+        package["dependencies"]["b"] = "workspace:*".into()
+    });
     workspace.run("rebuild --to a").success();
     assert_eq!(workspace.take_ran(), ["b", "a"]);
 
-    workspace.write("c/package.json", r#"{ "name": "c", "version": "1.0.0", "scripts": { "lint": "step c" } }"#);
+    workspace.write(
+        "c/package.json",
+        r#"{ "name": "c", "version": "1.0.0", "scripts": { "lint": "step c" } }"#,
+    );
     workspace.write("c/.rush/temp/shrinkwrap-deps.json", "{}");
     let entry = json!({ "packageName": "c", "projectFolder": "c" });
     workspace.edit_json("rush.json", |rush| rush["projects"].as_array_mut().unwrap().push(entry));
     let lint = json!({ "commandKind": "bulk", "name": "lint", "summary": "", "enableParallelism": true,
                        "ignoreMissingScript": true });
-    workspace.write("common/config/rush/command-line.json", json!({ "commands": [lint] }).to_string());
+    workspace.write(
+        "common/config/rush/command-line.json",
+        json!({ "commands": [lint] }).to_string(),
+    );
     workspace.run("lint").success();
     assert_eq!(workspace.take_ran(), ["c"]);
     assert_eq!(workspace.daemon_pid(), daemon);

@@ -24,7 +24,10 @@ fn check_saves(count: usize) {
     let workspace = built(Workspace::builder("a").script("a", "build", "read -r line <src/main.txt; echo saw $line."));
     for number in 0..count {
         workspace.write("a/src/main.txt", format!("{number}\n"));
-        workspace.run("build --verbose").success().stdout_has(&format!("saw {number}."));
+        workspace
+            .run("build --verbose")
+            .success()
+            .stdout_has(&format!("saw {number}."));
     }
 }
 
@@ -96,7 +99,9 @@ fn commit_a_project_and_an_edge(workspace: &Workspace) {
     workspace.write("new/.rush/temp/shrinkwrap-deps.json", "{}");
     let entry = json!({ "packageName": "new", "projectFolder": "new" });
     workspace.edit_json("rush.json", |rush| rush["projects"].as_array_mut().unwrap().push(entry));
-    workspace.edit_json("app/package.json", |package| package["dependencies"]["lib"] = "workspace:*".into());
+    workspace.edit_json("app/package.json", |package| {
+        package["dependencies"]["lib"] = "workspace:*".into()
+    });
     workspace.commit();
 }
 
@@ -140,7 +145,12 @@ fn a_rebase_is_followed_as_it_stops_is_aborted_and_ends() {
     };
     check(&["app", "lib", "same"]);
 
-    workspace.command("git").args(["rebase", "main"]).run().exits(1).stdout_has("CONFLICT");
+    workspace
+        .command("git")
+        .args(["rebase", "main"])
+        .run()
+        .exits(1)
+        .stdout_has("CONFLICT");
     check(&["app", "lib", "new", "same"]);
     workspace.git("rebase --abort");
     check(&["app", "lib", "same"]);
@@ -158,13 +168,22 @@ fn a_rebase_is_followed_as_it_stops_is_aborted_and_ends() {
 fn changes_that_a_fuse_file_system_does_not_report_are_found() {
     let workspace = Workspace::builder("app -> lib").declare_outputs().create();
     // The changes are made behind it. With the kernel's caches on, no program at all would see them for a second.
-    let mount = Mount::new(&workspace, "bindfs -o attr_timeout=0,entry_timeout=0,negative_timeout=0 repo mounted");
-    let check =
-        |expected: &[&str]| workspace.check_ran(&mut mount.client("build"), expected).lacks("without the daemon");
+    let mount = Mount::new(
+        &workspace,
+        "bindfs -o attr_timeout=0,entry_timeout=0,negative_timeout=0 repo mounted",
+    );
+    let check = |expected: &[&str]| {
+        workspace
+            .check_ran(&mut mount.client("build"), expected)
+            .lacks("without the daemon")
+    };
     check(&["app", "lib"]).stderr_has("may not report changes");
     type Change = fn(&Workspace);
     let changes: [(Change, &[&str]); 6] = [
-        (|workspace| workspace.write("lib/src/main.txt", "LIB\n"), &["app", "lib"]),
+        (
+            |workspace| workspace.write("lib/src/main.txt", "LIB\n"),
+            &["app", "lib"],
+        ),
         (|workspace| workspace.write("app/src/new/file.txt", "new"), &["app"]),
         (|workspace| workspace.write(".git/info/exclude", "new/"), &["app"]),
         (|workspace| workspace.write("app/dist/out", "damaged"), &["app"]),
@@ -190,7 +209,11 @@ fn a_save_during_a_run_is_named_and_nothing_is_recorded() {
         lib.wait_for_arrival();
         workspace.edit("lib");
         lib.release();
-        build.finish().success().stderr_has("lib/src/main.txt changed").stderr_has("incrementalBuildIgnoredGlobs");
+        build
+            .finish()
+            .success()
+            .stderr_has("lib/src/main.txt changed")
+            .stderr_has("incrementalBuildIgnoredGlobs");
         workspace.take_ran();
 
         workspace.git("checkout .");
@@ -221,9 +244,16 @@ fn additional_files_count_wherever_they_are() {
     let workspace = Workspace::new("a, b");
     let outside = workspace.base().join("outside.txt");
     let patterns = json!(["../shared/*.txt", "../dist-ignored/file", outside]);
-    workspace.write("a/config/rush-project.json", build_settings("dependsOnAdditionalFiles", patterns).to_string());
+    workspace.write(
+        "a/config/rush-project.json",
+        build_settings("dependsOnAdditionalFiles", patterns).to_string(),
+    );
     workspace.check_build(&["a", "b"]);
-    for path in [workspace.path("shared/one.txt"), workspace.path("dist-ignored/file"), outside] {
+    for path in [
+        workspace.path("shared/one.txt"),
+        workspace.path("dist-ignored/file"),
+        outside,
+    ] {
         for content in ["created", "edited"] {
             workspace.write(&path, content);
             workspace.check_build(&["a"]);
@@ -242,12 +272,18 @@ fn inherited_and_rig_settings_are_followed() {
         .rush_project("a", json!({ "extends": "../../base.json" }))
         .file("base.json", "{}")
         .json("b/config/rig.json", json!({ "rigPackageName": "shared-rig" }))
-        .json("b/node_modules/shared-rig/package.json", json!({ "name": "shared-rig", "version": "1.0.0" }))
+        .json(
+            "b/node_modules/shared-rig/package.json",
+            json!({ "name": "shared-rig", "version": "1.0.0" }),
+        )
         .file(rig, "{}")
         .file("shared.txt", "");
     let workspace = built(builder);
     for (project, path) in [("a", "base.json"), ("b", rig)] {
-        workspace.write(path, build_settings("dependsOnAdditionalFiles", json!(["../shared.txt"])).to_string());
+        workspace.write(
+            path,
+            build_settings("dependsOnAdditionalFiles", json!(["../shared.txt"])).to_string(),
+        );
         workspace.check_build(&[project]);
     }
 }
@@ -262,7 +298,10 @@ fn declared_variables_and_the_node_version_count_with_the_cache_on_or_off() {
         let workspace = builder.create();
         let check = |flavour: &str, node: &str, expected: &[&str]| {
             workspace.install_program("node", &format!("echo {node}"));
-            workspace.check_ran(workspace.client("build").env("FLAVOUR", flavour).env("OTHER", node), expected);
+            workspace.check_ran(
+                workspace.client("build").env("FLAVOUR", flavour).env("OTHER", node),
+                expected,
+            );
         };
         check("sweet", "v20.1.0", &["a", "b", "c"]);
         check("sweet", "v20.2.0", &[]);
@@ -275,8 +314,14 @@ fn declared_variables_and_the_node_version_count_with_the_cache_on_or_off() {
 #[test]
 fn broken_configuration_fails_until_it_is_repaired() {
     let workspace = built(Workspace::builder("a").cache(false).command_line(json!({})));
-    let common = ["common/config/rush/command-line.json", "common/config/rush/build-cache.json"];
-    for path in ["rush.json", "a/package.json", "a/config/rush-project.json"].into_iter().chain(common) {
+    let common = [
+        "common/config/rush/command-line.json",
+        "common/config/rush/build-cache.json",
+    ];
+    for path in ["rush.json", "a/package.json", "a/config/rush-project.json"]
+        .into_iter()
+        .chain(common)
+    {
         let sound = workspace.read(path);
         workspace.write(path, "{\n<<<<<<< HEAD\n");
         for _ in 0..2 {
@@ -296,8 +341,13 @@ fn an_install_and_a_skip_file_of_native_rush_are_noticed() {
     // As `rush build --only lib` leaves it.
     workspace.edit("lib");
     workspace.write("lib/dist/out", "native\n");
-    let (skip_file, id) = ("lib/.rush/temp/package-deps_build.json", workspace.git("hash-object lib/src/main.txt"));
-    workspace.edit_json(skip_file, |skip_file| skip_file["files"]["lib/src/main.txt"] = id.into());
+    let (skip_file, id) = (
+        "lib/.rush/temp/package-deps_build.json",
+        workspace.git("hash-object lib/src/main.txt"),
+    );
+    workspace.edit_json(skip_file, |skip_file| {
+        skip_file["files"]["lib/src/main.txt"] = id.into()
+    });
     workspace.check_build(&["app"]);
     assert_eq!(workspace.read("app/dist/out"), "app\nnative\n");
 }
@@ -328,7 +378,10 @@ fn files_in_a_submodule_are_inputs() {
     for arguments in ["init", "add .", "commit --message first"] {
         workspace.git(&format!("-C {} {arguments}", upstream.display()));
     }
-    workspace.git(&format!("-c protocol.file.allow=always submodule add {} a/vendor", upstream.display()));
+    workspace.git(&format!(
+        "-c protocol.file.allow=always submodule add {} a/vendor",
+        upstream.display()
+    ));
     workspace.commit();
     workspace.check_build(&["a"]);
     for path in ["a/vendor/file.txt", "a/vendor/untracked.txt"] {
@@ -343,6 +396,8 @@ fn a_build_that_needs_pnpm_sync_goes_to_native_rush() {
     let experiments = json!({ "usePnpmSyncForInjectedDependencies": true });
     let workspace = built(Workspace::builder("a, b").json("common/config/rush/experiments.json", experiments));
     workspace.write("a/node_modules/.pnpm-sync.json", "{}");
-    workspace.check_ran(&mut workspace.client("build"), &["native-rush"]).stderr_has("pnpm-sync");
+    workspace
+        .check_ran(&mut workspace.client("build"), &["native-rush"])
+        .stderr_has("pnpm-sync");
     workspace.client("build --only b").run().success().lacks("pnpm-sync");
 }

@@ -40,7 +40,13 @@ fn intact_outputs_are_left_untouched_after_a_restart() {
     for has_cache in [false, true] {
         let workspace = Workspace::builder("app -> lib").cache(has_cache).create();
         workspace.check_build(&["app", "lib"]);
-        let stamp = || workspace.path("lib/dist/out").metadata().map(|file| (file.ino(), file.ctime_nsec())).unwrap();
+        let stamp = || {
+            workspace
+                .path("lib/dist/out")
+                .metadata()
+                .map(|file| (file.ino(), file.ctime_nsec()))
+                .unwrap()
+        };
         let before = stamp();
         workspace.run("daemon stop").success();
         workspace.check_build(&[]).stdout_has("nothing to do");
@@ -53,7 +59,9 @@ fn what_was_built_on_outputs_damaged_in_mid_build_is_not_kept() {
     for has_cache in [false, true] {
         let workspace = Workspace::builder("app -> middle -> lib").cache(has_cache).create();
         workspace.set_behaviour("middle", "echo damaged >../lib/dist/out");
-        workspace.check_build(&["app", "lib", "middle"]).stderr_has("the outputs of lib changed during the build");
+        workspace
+            .check_build(&["app", "lib", "middle"])
+            .stderr_has("the outputs of lib changed during the build");
         workspace.set_behaviour("middle", "");
         workspace.run("build --only lib").success();
         workspace.take_ran();
@@ -127,16 +135,27 @@ fn a_run_that_breaks_off_leaves_nothing_to_reuse() {
 #[test]
 fn warnings_are_reused_only_where_rush_reuses_them() {
     // Whether warnings are allowed, whether the experiment is on, the exit code and the number of runs.
-    let cases = [(false, false, 1, 2), (false, true, 1, 2), (true, false, 0, 2), (true, true, 0, 1)];
+    let cases = [
+        (false, false, 1, 2),
+        (false, true, 1, 2),
+        (true, false, 0, 2),
+        (true, true, 0, 1),
+    ];
     for (has_cache, strategy) in [(false, "Skip"), (true, "Cache")] {
         for (is_allowed, has_experiment, code, run_count) in cases {
             let experiments = json!({ format!("build{strategy}WithAllowWarningsInSuccessfulBuild"): has_experiment });
             let builder = Workspace::builder("a").cache(has_cache);
-            let workspace = builder.json("common/config/rush/experiments.json", experiments).create();
+            let workspace = builder
+                .json("common/config/rush/experiments.json", experiments)
+                .create();
             workspace.set_behaviour("a", "echo careful >&2");
             for _ in 0..2 {
                 let allowed = if is_allowed { "1" } else { "0" };
-                workspace.client("build").env("RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD", allowed).run().exits(code);
+                workspace
+                    .client("build")
+                    .env("RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD", allowed)
+                    .run()
+                    .exits(code);
             }
             assert_eq!(workspace.take_ran().len(), run_count);
             assert_eq!(entry_count(&workspace), usize::from(has_cache && run_count == 1));

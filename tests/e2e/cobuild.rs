@@ -15,7 +15,10 @@ fn cacheable(graph: &str) -> Builder {
 }
 
 fn start(cobuild: &Cobuild, workspace: &Workspace, runner_id: &str) -> Process {
-    cobuild.join(workspace.client("build --parallelism 1")).env("RUSH_COBUILD_RUNNER_ID", runner_id).start()
+    cobuild
+        .join(workspace.client("build --parallelism 1"))
+        .env("RUSH_COBUILD_RUNNER_ID", runner_id)
+        .start()
 }
 
 #[track_caller]
@@ -35,16 +38,25 @@ fn three_checkouts_run_each_operation_once_and_end_alike() {
     let (cobuild, projects) = (Cobuild::new(), ["a", "app", "b", "c", "d", "e", "f", "lib"]);
     let workspaces = [(); 3].map(|()| cobuild.checkout(&cacheable("app -> d e f -> a b c -> lib")));
     for workspace in &workspaces {
-        projects.iter().for_each(|project| workspace.set_behaviour(project, "sleep 0.3"));
+        projects
+            .iter()
+            .for_each(|project| workspace.set_behaviour(project, "sleep 0.3"));
     }
-    let builds = workspaces.each_ref().map(|it| cobuild.join(it.client("build --parallelism 1")).start());
+    let builds = workspaces
+        .each_ref()
+        .map(|it| cobuild.join(it.client("build --parallelism 1")).start());
     drop(builds.map(|build| build.finish().success().lacks(PASSWORD)));
     assert_eq!(ran_anywhere(&workspaces), projects);
-    let outputs = workspaces.each_ref().map(|it| projects.map(|project| it.read(format!("{project}/dist/out"))));
+    let outputs = workspaces
+        .each_ref()
+        .map(|it| projects.map(|project| it.read(format!("{project}/dist/out"))));
     assert!(outputs.iter().all(|it| *it == outputs[0]), "{outputs:?}");
 
     cobuild.redis.call("FLUSHALL");
-    run(&cobuild, &workspaces[0], "build").success().stdout_has("nothing to do").lacks("cobuild");
+    run(&cobuild, &workspaces[0], "build")
+        .success()
+        .stdout_has("nothing to do")
+        .lacks("cobuild");
     workspaces[0].run("daemon logs").success().lacks(PASSWORD);
 }
 
@@ -54,16 +66,26 @@ fn a_lock_is_renewed_while_its_runner_lives_and_taken_over_once_it_is_killed() {
     let cobuild = Cobuild::new();
     let [doomed, survivors @ ..] = [(); 3].map(|()| cobuild.checkout(&cacheable("app -> lib, docs")));
     let mut lib = doomed.gate("lib");
-    let _doomed_build = cobuild.join(doomed.client("build --to lib")).env("RUSH_COBUILD_RUNNER_ID", "doomed").start();
+    let _doomed_build = cobuild
+        .join(doomed.client("build --to lib"))
+        .env("RUSH_COBUILD_RUNNER_ID", "doomed")
+        .start();
     lib.wait_for_arrival();
     let (lock, _) = cobuild.redis.entries("cobuild:lock:*").remove(0);
-    let mut builds = [start(&cobuild, &survivors[0], "one"), start(&cobuild, &survivors[1], "two")];
+    let mut builds = [
+        start(&cobuild, &survivors[0], "one"),
+        start(&cobuild, &survivors[1], "two"),
+    ];
     builds[0].wait_for_stderr("waits for the runner doomed");
-    cobuild.redis.wait_until(&format!("KEYS {COMPLETED}"), |keys| !keys.is_empty());
+    cobuild
+        .redis
+        .wait_until(&format!("KEYS {COMPLETED}"), |keys| !keys.is_empty());
     assert_eq!(ran_anywhere(&survivors), ["docs"]);
 
     cobuild.redis.call(&format!("EXPIRE {lock} 1000"));
-    cobuild.redis.wait_until(&format!("TTL {lock}"), |seconds| (0..=30).contains(&seconds.parse::<i32>().unwrap()));
+    cobuild.redis.wait_until(&format!("TTL {lock}"), |seconds| {
+        (0..=30).contains(&seconds.parse::<i32>().unwrap())
+    });
     let daemon = doomed.daemon_pid();
     let workers = children(daemon);
     kill(daemon, Signal::SIGKILL).unwrap();
@@ -90,7 +112,11 @@ fn warnings_and_failures_are_taken_over_but_last_no_longer_than_their_context() 
     }
     assert_eq!(second.read("user/dist/out"), first.read("user/dist/out"));
 
-    cobuild.join(second.client("build")).env("RUSH_COBUILD_CONTEXT_ID", "run-2").run().success();
+    cobuild
+        .join(second.client("build"))
+        .env("RUSH_COBUILD_CONTEXT_ID", "run-2")
+        .run()
+        .success();
     assert_eq!(second.take_ran_sorted(), ["app", "broken", "noisy"]);
 }
 
@@ -102,7 +128,10 @@ fn an_entry_names_the_context_and_the_runner_that_made_it() {
         let workspace = cobuild.checkout(&cacheable("lib"));
         start(&cobuild, &workspace, runner_id).finish().success();
         let state: Value = serde_json::from_str(&workspace.read("lib/.rush/temp/operation/build/state.json")).unwrap();
-        assert_eq!([&state["cobuildContextId"], &state["cobuildRunnerId"]], ["run-1", "maker"]);
+        assert_eq!(
+            [&state["cobuildContextId"], &state["cobuildRunnerId"]],
+            ["run-1", "maker"]
+        );
     }
 }
 
@@ -156,7 +185,10 @@ fn the_loss_of_redis_ends_a_running_and_a_waiting_build() {
     waiting.wait_for_stderr("lib waits for the runner one");
     cobuild.redis.stop();
     for build in [running, waiting] {
-        build.finish().exits(1).stderr_has("The cobuild cannot go on: cannot reach Redis at 127.0.0.1");
+        build
+            .finish()
+            .exits(1)
+            .stderr_has("The cobuild cannot go on: cannot reach Redis at 127.0.0.1");
     }
     assert_eq!(ran_anywhere(&workspaces), ["lib"]);
     assert!(!cobuild.cache.folder().join("cache").exists());
@@ -182,21 +214,39 @@ fn a_wrong_or_missing_password_is_named_but_not_shown() {
     let cobuild = Cobuild::new();
     let workspace = cobuild.checkout(&cacheable("lib"));
     let mut command = cobuild.join(workspace.client("build"));
-    command.env("REDIS_PASSWORD", "not-sesame").run().exits(1).stderr_has("WRONGPASS").lacks("sesame");
-    command.env_remove("REDIS_PASSWORD").run().exits(1).stderr_has("REDIS_PASSWORD, which is not set");
+    command
+        .env("REDIS_PASSWORD", "not-sesame")
+        .run()
+        .exits(1)
+        .stderr_has("WRONGPASS")
+        .lacks("sesame");
+    command
+        .env_remove("REDIS_PASSWORD")
+        .run()
+        .exits(1)
+        .stderr_has("REDIS_PASSWORD, which is not set");
     assert_eq!(workspace.take_ran(), [""; 0]);
 }
 
 #[test]
 #[ignore = "needs Redis, nginx and openssl"]
 fn tls_checks_the_certificate_or_is_left_to_native_rush() {
-    let cobuild = Cobuild { redis: Redis::new(true), cache: Server::http("") };
+    let cobuild = Cobuild {
+        redis: Redis::new(true),
+        cache: Server::http(""),
+    };
     let workspace = cobuild.checkout(&cacheable("lib"));
     let mut command = cobuild.join(workspace.client("build"));
     if cfg!(feature = "redis-tls") {
         command.run().exits(1).stderr_has("certificate");
-        command.env("NODE_EXTRA_CA_CERTS", cobuild.redis.certificate()).run().success();
-        assert_eq!((workspace.take_ran(), cobuild.redis.entries(COMPLETED).len()), (vec!["lib".to_owned()], 1));
+        command
+            .env("NODE_EXTRA_CA_CERTS", cobuild.redis.certificate())
+            .run()
+            .success();
+        assert_eq!(
+            (workspace.take_ran(), cobuild.redis.entries(COMPLETED).len()),
+            (vec!["lib".to_owned()], 1)
+        );
     } else {
         command.run().success().stderr_has("redis-tls");
         assert_eq!(workspace.take_ran(), ["native-rush"]);
@@ -209,5 +259,9 @@ fn the_redis_plugin_is_no_reason_to_hand_over() {
     let workspace = configure(cacheable("lib"), "redis://127.0.0.1:1", cache).create();
     workspace.run("build").success();
     assert_eq!(workspace.take_ran(), ["lib"]);
-    assert!(!workspace.read("lib/.rush/temp/operation/build/state.json").contains("cobuild"));
+    assert!(
+        !workspace
+            .read("lib/.rush/temp/operation/build/state.json")
+            .contains("cobuild")
+    );
 }

@@ -48,12 +48,27 @@ fn candidates_come_from_the_repository_and_start_no_daemon() {
         ("", "add"),
     ] {
         let output = workspace.client("daemon complete --").arg(line).run().success();
-        let words: Vec<_> = output.stdout.lines().map(|row| row.split_once('\t').unwrap().0).collect();
-        assert_eq!(if line.is_empty() { words[0].to_owned() } else { words.join(" ") }, expected, "{line}");
+        let words: Vec<_> = output
+            .stdout
+            .lines()
+            .map(|row| row.split_once('\t').unwrap().0)
+            .collect();
+        assert_eq!(
+            if line.is_empty() {
+                words[0].to_owned()
+            } else {
+                words.join(" ")
+            },
+            expected,
+            "{line}"
+        );
     }
     assert_eq!(workspace.status()["state"], "notRunning");
     workspace.run("doctor").success().stdout_has("ours");
-    workspace.run("daemon completion csh").exits(1).stderr_has("bash, fish and zsh");
+    workspace
+        .run("daemon completion csh")
+        .exits(1)
+        .stderr_has("bash, fish and zsh");
 }
 
 /// Types each line, with its tab, into the shell, and compares the last argument that the program then gets.
@@ -63,7 +78,12 @@ fn check_shell(shell: &str, arguments: &[&str], setup: &str) {
         format!(r#"[ "$1" != daemon ] || exec '{CLIENT}' "$@"; for last; do :; done; printf 'got <%s>\n' "$last""#);
     workspace.install_program("rushd-client", &stand_in);
     workspace.install_program("rushx-client", &stand_in);
-    let mut terminal = Terminal::start(workspace.command(shell).args(arguments).current_dir(workspace.path("lib")));
+    let mut terminal = Terminal::start(
+        workspace
+            .command(shell)
+            .args(arguments)
+            .current_dir(workspace.path("lib")),
+    );
     terminal.press(&format!("{setup}; rushd-client ready\r"));
     terminal.wait_for("got <ready>");
     for (typed, expected) in [
@@ -98,7 +118,11 @@ fn bash_completes() {
 #[test]
 #[ignore = "needs zsh"]
 fn zsh_completes() {
-    check_shell("zsh", &["-f"], "autoload -U compinit && compinit -u; source <(rushd-client daemon completion zsh)");
+    check_shell(
+        "zsh",
+        &["-f"],
+        "autoload -U compinit && compinit -u; source <(rushd-client daemon completion zsh)",
+    );
 }
 
 #[test]

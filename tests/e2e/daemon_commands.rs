@@ -39,9 +39,16 @@ fn asking_starts_no_daemon() {
 #[test]
 fn start_restart_and_stop_return_when_it_is_so() {
     let workspace = Workspace::new("a");
-    workspace.run("daemon start").success().stdout_has("Daemon: ready").stdout_has("Workspace: idle since");
+    workspace
+        .run("daemon start")
+        .success()
+        .stdout_has("Daemon: ready")
+        .stdout_has("Workspace: idle since");
     let first = workspace.daemon_pid();
-    workspace.run("daemon start").success().stdout_has(&format!("pid {first} "));
+    workspace
+        .run("daemon start")
+        .success()
+        .stdout_has(&format!("pid {first} "));
     workspace.run("daemon cancel").success().stdout_has("No work continues");
 
     workspace.run("daemon restart").success();
@@ -49,7 +56,10 @@ fn start_restart_and_stop_return_when_it_is_so() {
     assert!(!is_alive(first) && is_alive(second));
 
     let socket = workspace.status()["socketPath"].as_str().unwrap().to_owned();
-    workspace.run("daemon stop").success().stdout_has("The daemon has stopped.");
+    workspace
+        .run("daemon stop")
+        .success()
+        .stdout_has("The daemon has stopped.");
     assert!(!is_alive(second) && !workspace.exists(socket));
 }
 
@@ -61,9 +71,16 @@ fn status_and_stop_do_not_join_the_queue() {
     let script = gate.wait_for_arrival();
     let mut rebuild = workspace.start("rebuild");
     rebuild.wait_for_stderr("waiting for");
-    workspace.run("daemon status").success().stdout_has("Running: a").stdout_has("Waiting: 1 request");
+    workspace
+        .run("daemon status")
+        .success()
+        .stdout_has("Running: a")
+        .stdout_has("Waiting: 1 request");
 
-    workspace.run("daemon stop").success().stdout_has("cancelled 2 requests");
+    workspace
+        .run("daemon stop")
+        .success()
+        .stdout_has("cancelled 2 requests");
     assert!(!is_alive(script));
     for client in [build, rebuild] {
         client.finish().exits(1).stderr_has("The daemon was stopped");
@@ -107,23 +124,54 @@ fn a_foreground_daemon_serves_until_a_signal() {
     daemon.wait_for_stderr("serves");
     workspace.run("build").success();
     assert_eq!(workspace.daemon_pid(), daemon.pid());
-    workspace.command(DAEMON).run().exits(1).stderr_has("a daemon already serves");
+    workspace
+        .command(DAEMON)
+        .run()
+        .exits(1)
+        .stderr_has("a daemon already serves");
     daemon.signal(Signal::SIGTERM);
     daemon.finish().success();
 
-    workspace.command(DAEMON).args(["--idle-timeout", "0.01"]).run().success().stderr_has("idle timeout");
-    workspace.command(DAEMON).arg("--help").run().success().stdout_has("usage: rushd");
-    workspace.command(DAEMON).arg("--version").run().success().stdout_has(env!("CARGO_PKG_VERSION"));
-    workspace.command(DAEMON).args(["-C", ".."]).run().exits(1).stderr_has("Unable to find rush.json");
+    workspace
+        .command(DAEMON)
+        .args(["--idle-timeout", "0.01"])
+        .run()
+        .success()
+        .stderr_has("idle timeout");
+    workspace
+        .command(DAEMON)
+        .arg("--help")
+        .run()
+        .success()
+        .stdout_has("usage: rushd");
+    workspace
+        .command(DAEMON)
+        .arg("--version")
+        .run()
+        .success()
+        .stdout_has(env!("CARGO_PKG_VERSION"));
+    workspace
+        .command(DAEMON)
+        .args(["-C", ".."])
+        .run()
+        .exits(1)
+        .stderr_has("Unable to find rush.json");
 }
 
 #[test]
 fn no_daemon_leaves_nothing_behind() {
-    let workspace = Workspace::builder("app -> lib").script("app", "build", "echo $PPID >../../engine").create();
+    let workspace = Workspace::builder("app -> lib")
+        .script("app", "build", "echo $PPID >../../engine")
+        .create();
     workspace.run("build --no-daemon").success();
     let engine = nix::unistd::Pid::from_raw(workspace.read("../engine").trim().parse().unwrap());
     assert!(!is_alive(engine));
-    workspace.client("build").env("RUSHD_NO_DAEMON", "1").run().success().stdout_has("nothing to do");
+    workspace
+        .client("build")
+        .env("RUSHD_NO_DAEMON", "1")
+        .run()
+        .success()
+        .stdout_has("nothing to do");
     assert_eq!(fs::read_dir(workspace.base().join("run")).unwrap().count(), 0);
     workspace.command("hold-lock").arg("true").run().success();
 }

@@ -34,9 +34,12 @@ fn what_a_crash_leaves_behind_is_replaced() {
         wait_for_death(daemon);
         if damages_files {
             fs::remove_file(&socket).unwrap();
-            let records = fs::read_dir(workspace.path("common/temp/rushd")).unwrap().map(|it| it.unwrap().path());
-            for path in
-                records.filter(|path| path.is_file()).chain([socket.replace(".sock", ".lock").into(), socket.into()])
+            let records = fs::read_dir(workspace.path("common/temp/rushd"))
+                .unwrap()
+                .map(|it| it.unwrap().path());
+            for path in records
+                .filter(|path| path.is_file())
+                .chain([socket.replace(".sock", ".lock").into(), socket.into()])
             {
                 fs::write(path, b"\xff\0{\"pid\": 1 1 1").unwrap();
             }
@@ -50,7 +53,11 @@ fn what_a_crash_leaves_behind_is_replaced() {
 fn a_deleted_socket_is_put_back() {
     let workspace = Workspace::new("lib");
     let (socket, daemon) = (wire::socket_path(&workspace), workspace.daemon_pid());
-    for doomed in [Path::new(&socket), Path::new(&socket).parent().unwrap(), Path::new(&socket)] {
+    for doomed in [
+        Path::new(&socket),
+        Path::new(&socket).parent().unwrap(),
+        Path::new(&socket),
+    ] {
         workspace.remove(doomed);
         eventually("the daemon answers", || workspace.status()["pid"] == daemon.as_raw());
         workspace.run("build").success().lacks("without the daemon");
@@ -83,14 +90,30 @@ fn paths_may_be_longer_than_a_socket_address() {
     let long = workspace.base().join("long".repeat(50));
     fs::create_dir(&long).unwrap();
     let statuses = ["one", "two"].map(|name| {
-        workspace.command("cp").args(["-a", "."]).arg(long.join(name)).run().success();
+        workspace
+            .command("cp")
+            .args(["-a", "."])
+            .arg(long.join(name))
+            .run()
+            .success();
         let mut daemon = workspace.command(DAEMON);
-        let mut daemon = daemon.current_dir(long.join(name)).env("RUSHD_RUNTIME_DIR", &long).start();
+        let mut daemon = daemon
+            .current_dir(long.join(name))
+            .env("RUSHD_RUNTIME_DIR", &long)
+            .start();
         daemon.wait_for_stderr("serves");
-        let run =
-            |arguments| workspace.client(arguments).current_dir(long.join(name)).env("RUSHD_RUNTIME_DIR", &long).run();
+        let run = |arguments| {
+            workspace
+                .client(arguments)
+                .current_dir(long.join(name))
+                .env("RUSHD_RUNTIME_DIR", &long)
+                .run()
+        };
         run("build").success().lacks("without the daemon");
-        (daemon, serde_json::from_str::<serde_json::Value>(&run("daemon status --json").stdout).unwrap())
+        (
+            daemon,
+            serde_json::from_str::<serde_json::Value>(&run("daemon status --json").stdout).unwrap(),
+        )
     });
     for (daemon, status) in statuses {
         let mut wire = Wire::open(status["socketPath"].as_str().unwrap());
@@ -108,14 +131,24 @@ fn one_checkout_has_one_daemon_and_a_nested_worktree_its_own() {
     let daemon = workspace.daemon_pid();
     symlink(workspace.root(), workspace.base().join("link")).unwrap();
     let mut other_shell = workspace.client("-C ../link/lib build");
-    other_shell.env("TMPDIR", workspace.base()).env("XDG_RUNTIME_DIR", workspace.base()).run().success();
+    other_shell
+        .env("TMPDIR", workspace.base())
+        .env("XDG_RUNTIME_DIR", workspace.base())
+        .run()
+        .success();
     assert_eq!(engines(workspace.base()), [daemon]);
 
     workspace.write(".git/info/exclude", "/nested/\n");
     workspace.git("worktree add --quiet nested");
     workspace
         .command("cp")
-        .args(["-a", "--parents", "common/temp/last-link.flag", "lib/.rush/temp/shrinkwrap-deps.json", "nested"])
+        .args([
+            "-a",
+            "--parents",
+            "common/temp/last-link.flag",
+            "lib/.rush/temp/shrinkwrap-deps.json",
+            "nested",
+        ])
         .run()
         .success();
     workspace.edit("nested/lib");
@@ -128,7 +161,10 @@ fn one_checkout_has_one_daemon_and_a_nested_worktree_its_own() {
         .args(["-r", &format!(" ino:{inode:x} "), &format!("/proc/{daemon}/fdinfo")])
         .run()
         .lacks("inotify");
-    assert_eq!([workspace.read("lib/dist/out"), workspace.read("nested/lib/dist/out")], ["lib\n", "lib\nedited\n"]);
+    assert_eq!(
+        [workspace.read("lib/dist/out"), workspace.read("nested/lib/dist/out")],
+        ["lib\n", "lib\nedited\n"]
+    );
 }
 
 #[test]
@@ -139,7 +175,9 @@ fn the_daemon_of_a_deleted_workspace_exits_and_makes_nothing_again() {
         workspace.run("daemon start").success();
         let daemon = workspace.daemon_pid();
         let build = is_busy.then(|| (workspace.start("build"), gate.wait_for_arrival()));
-        eventually("the workspace is deleted", || fs::remove_dir_all(workspace.root()).is_ok());
+        eventually("the workspace is deleted", || {
+            fs::remove_dir_all(workspace.root()).is_ok()
+        });
         wait_for_death(daemon);
         if let Some((client, script)) = build {
             client.finish().exits(1).stderr_has("was deleted, moved or replaced");
@@ -153,7 +191,11 @@ fn the_daemon_of_a_deleted_workspace_exits_and_makes_nothing_again() {
 fn the_daemon_of_a_moved_workspace_exits_whichever_folder_has_moved() {
     for (moved, is_busy) in [("a/b/repo", false), ("a/b", false), ("a", false), ("a", true)] {
         let workspace = Workspace::builder("lib").cache(true).create();
-        workspace.command("sh").args(["-c", "mkdir -p ../a/b && cp -a . ../a/b/repo"]).run().success();
+        workspace
+            .command("sh")
+            .args(["-c", "mkdir -p ../a/b && cp -a . ../a/b/repo"])
+            .run()
+            .success();
         workspace.run("-C ../a/b/repo build").success();
         let daemon = engines(workspace.base())[0];
         let mut gate = workspace.gate("lib");
@@ -173,10 +215,16 @@ fn the_daemon_of_a_moved_workspace_exits_whichever_folder_has_moved() {
 fn a_workspace_that_is_replaced_is_built_as_it_now_is() {
     let workspace = Workspace::new("lib");
     workspace.run("build").success();
-    for replace in
-        ["mv repo old && cp -a old repo", "rm -r repo && cp -a old repo && echo more >>repo/lib/src/main.txt"]
-    {
-        workspace.command("sh").current_dir(workspace.base()).args(["-c", replace]).run().success();
+    for replace in [
+        "mv repo old && cp -a old repo",
+        "rm -r repo && cp -a old repo && echo more >>repo/lib/src/main.txt",
+    ] {
+        workspace
+            .command("sh")
+            .current_dir(workspace.base())
+            .args(["-c", replace])
+            .run()
+            .success();
         workspace.edit("lib");
         workspace.run("build").success().lacks("without the daemon");
         assert_eq!(workspace.read("lib/dist/out"), workspace.read("lib/src/main.txt"));
@@ -194,13 +242,21 @@ fn the_daemon_carries_on_when_only_the_temp_folder_is_wiped() {
     workspace.write("common/temp/last-link.flag", "{}\n");
     workspace.edit("lib");
     workspace.run("build").success();
-    assert_eq!((workspace.read("lib/dist/out").as_str(), workspace.daemon_pid()), ("lib\nedited\n", daemon));
+    assert_eq!(
+        (workspace.read("lib/dist/out").as_str(), workspace.daemon_pid()),
+        ("lib\nedited\n", daemon)
+    );
 }
 
 #[test]
 fn a_request_runs_once_however_it_meets_the_idle_timeout() {
     let workspace = Workspace::builder("lib").script("lib", "once", "step once").create();
-    let client = |arguments| workspace.client(arguments).env("RUSHD_IDLE_TIMEOUT_SECONDS", "0.003").start();
+    let client = |arguments| {
+        workspace
+            .client(arguments)
+            .env("RUSHD_IDLE_TIMEOUT_SECONDS", "0.003")
+            .start()
+    };
     for _ in 0..10 {
         for script in [client("-C lib rushx once"), client("-C lib rushx once")] {
             script.finish().success().lacks("without the daemon");
@@ -220,7 +276,9 @@ fn a_request_runs_once_however_it_meets_the_idle_timeout() {
 
 #[test]
 fn each_stop_returns_only_when_the_daemon_and_its_children_are_gone() {
-    let workspace = Workspace::builder("lib").script("lib", "serve", "trap '' TERM; gate lib").create();
+    let workspace = Workspace::builder("lib")
+        .script("lib", "serve", "trap '' TERM; gate lib")
+        .create();
     let mut gate = workspace.gate("lib");
     let clients = [workspace.start("build"), workspace.start("-C lib rushx serve")];
     let processes = [gate.wait_for_arrival(), gate.wait_for_arrival(), workspace.daemon_pid()];
@@ -237,7 +295,12 @@ fn each_stop_returns_only_when_the_daemon_and_its_children_are_gone() {
 
 #[test]
 fn status_and_stop_are_answered_while_a_build_is_loading_or_hashing() {
-    for (program, arguments) in [("node", "*"), ("git", "*"), ("git", "*ls-files*"), ("git", "*hash-object*")] {
+    for (program, arguments) in [
+        ("node", "*"),
+        ("git", "*"),
+        ("git", "*ls-files*"),
+        ("git", "*hash-object*"),
+    ] {
         let builder = Workspace::builder("lib").rush_json("nodeSupportedVersionRange", ">=18".into());
         // With this attribute, only git can tell an edited file's id.
         let workspace = builder.file(".gitattributes", "*.txt ident\n").create();
@@ -262,7 +325,10 @@ fn stop_gives_up_on_a_git_that_hangs_after_a_script() {
     let workspace = Workspace::builder("lib").create();
     // Only git can say what a changed ignore file means.
     workspace.set_behaviour("lib", "touch ../../hang; echo more >>../.gitignore");
-    workspace.install_program("git", r#"[ ! -e "${0%/*}/../hang" ] || gate held; PATH=${PATH#*:} exec git "$@""#);
+    workspace.install_program(
+        "git",
+        r#"[ ! -e "${0%/*}/../hang" ] || gate held; PATH=${PATH#*:} exec git "$@""#,
+    );
     let mut held = workspace.gate("held");
     let build = workspace.start("build");
     let helper = held.wait_for_arrival();
@@ -277,17 +343,26 @@ fn stop_gives_up_on_a_git_that_hangs_after_a_script() {
 
 #[test]
 fn without_a_daemon_a_command_runs_once_with_all_its_input_and_nothing_stays() {
-    let workspace = Workspace::builder("lib").script("lib", "echo", "step echo; cat").create();
+    let workspace = Workspace::builder("lib")
+        .script("lib", "echo", "step echo; cat")
+        .create();
     let unusable = workspace.path("rush.json").display().to_string();
     for (option, name, value, notice) in [
         ("--no-daemon", "UNRELATED", "1", ""),
         ("", "RUSHD_NO_DAEMON", "1", ""),
         ("", "RUSHD_RUNTIME_DIR", &unusable, "Not a directory"),
-        ("", "RUSHD_RUNTIME_DIR", "/proc/self/none", "cannot listen at /proc/self/none"),
+        (
+            "",
+            "RUSHD_RUNTIME_DIR",
+            "/proc/self/none",
+            "cannot listen at /proc/self/none",
+        ),
         ("", "RUSHD_IDLE_TIMEOUT_SECONDS", "soon", "RUSHD_IDLE_TIMEOUT_SECONDS"),
     ] {
-        let mut client =
-            workspace.client(&format!("{option} -C lib rushx -q echo")).env(name, value).start_with_input();
+        let mut client = workspace
+            .client(&format!("{option} -C lib rushx -q echo"))
+            .env(name, value)
+            .start_with_input();
         client.write("input");
         let output = client.finish().success().stderr_has(notice);
         assert!(
@@ -300,11 +375,16 @@ fn without_a_daemon_a_command_runs_once_with_all_its_input_and_nothing_stays() {
 
 #[test]
 fn a_killed_daemon_takes_its_scripts_with_it_and_its_clients_say_so() {
-    let workspace = Workspace::builder("lib").script("lib", "serve", "trap '' TERM IO; step serve").create();
+    let workspace = Workspace::builder("lib")
+        .script("lib", "serve", "trap '' TERM IO; step serve")
+        .create();
     let mut gates = ["lib", "serve"].map(|name| workspace.gate(name));
     let clients = [workspace.start("build"), workspace.start("-C lib rushx serve")];
     let scripts = gates.each_mut().map(|gate| gate.wait_for_arrival());
-    let (log, daemon) = (wire::socket_path(&workspace).replace(".sock", ".log"), workspace.daemon_pid());
+    let (log, daemon) = (
+        wire::socket_path(&workspace).replace(".sock", ".log"),
+        workspace.daemon_pid(),
+    );
     kill(daemon, Signal::SIGKILL).unwrap();
     for client in clients {
         client
@@ -319,7 +399,10 @@ fn a_killed_daemon_takes_its_scripts_with_it_and_its_clients_say_so() {
 
     drop(gates);
     workspace.run("build").success();
-    assert_eq!((workspace.take_ran(), lock_files(workspace.root())), (vec!["lib".to_owned()], vec![]));
+    assert_eq!(
+        (workspace.take_ran(), lock_files(workspace.root())),
+        (vec!["lib".to_owned()], vec![])
+    );
 }
 
 #[test]
@@ -358,7 +441,11 @@ fn a_client_names_a_daemon_that_does_not_answer() {
 fn a_second_foreground_daemon_is_refused() {
     let workspace = Workspace::new("lib");
     workspace.run("daemon start").success();
-    workspace.command(DAEMON).run().exits(1).stderr_has("a daemon already serves");
+    workspace
+        .command(DAEMON)
+        .run()
+        .exits(1)
+        .stderr_has("a daemon already serves");
 }
 
 #[test]
@@ -366,15 +453,25 @@ fn a_lock_of_a_dead_unreaped_or_other_process_is_reclaimed_without_ps_or_a_signa
     let workspace = Workspace::new("lib");
     workspace.install_program("ps", "step ps");
     let stranger = workspace.command("cat").start_with_input();
-    let mut unreaped = workspace.command("cut").args(["-d", " ", "-f22", "/proc/self/stat"]).start();
+    let mut unreaped = workspace
+        .command("cut")
+        .args(["-d", " ", "-f22", "/proc/self/stat"])
+        .start();
     let start_ticks = unreaped.next_line();
     unreaped.wait_for_exit();
     assert!(status_field(unreaped.pid(), "State").starts_with('Z'));
-    for (pid, content) in [(1 << 22, "1"), (unreaped.pid().as_raw(), &start_ticks), (stranger.pid().as_raw(), "1")] {
+    for (pid, content) in [
+        (1 << 22, "1"),
+        (unreaped.pid().as_raw(), &start_ticks),
+        (stranger.pid().as_raw(), "1"),
+    ] {
         workspace.write(format!("common/temp/rush#{pid}.lock"), content);
     }
     workspace.run("--no-wait build").success();
-    assert_eq!((workspace.take_ran(), lock_files(workspace.root())), (vec!["lib".to_owned()], vec![]));
+    assert_eq!(
+        (workspace.take_ran(), lock_files(workspace.root())),
+        (vec!["lib".to_owned()], vec![])
+    );
     stranger.finish().success();
 }
 
@@ -388,8 +485,13 @@ fn what_the_daemon_does_not_support_is_named_in_one_line_and_handed_over() {
         Workspace::builder("lib").command_line(json!({ "mystery": [] })),
     ] {
         let workspace = builder.create();
-        let output =
-            workspace.command(CLIENT).arg("build").run().success().stderr_has("handing over").stderr_has("mystery");
+        let output = workspace
+            .command(CLIENT)
+            .arg("build")
+            .run()
+            .success()
+            .stderr_has("handing over")
+            .stderr_has("mystery");
         assert_eq!(output.stderr.lines().count(), 1, "{output}");
         assert_eq!(workspace.take_ran(), ["native-rush"]);
     }

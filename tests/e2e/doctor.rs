@@ -32,7 +32,11 @@ fn the_doctor_says_who_runs_each_command() {
     let watches = workspace.status()["inotifyWatches"].as_u64().unwrap();
     assert!(watches > 0);
     let pid = workspace.daemon_pid();
-    workspace.run("daemon doctor").success().stdout_has(&format!("pid {pid}\n")).lacks("holds none");
+    workspace
+        .run("daemon doctor")
+        .success()
+        .stdout_has(&format!("pid {pid}\n"))
+        .lacks("holds none");
 }
 
 #[test]
@@ -44,21 +48,38 @@ fn the_doctor_names_what_is_wrong_or_unknown() {
         ("common/config/rushd.json", r#"{ "idle": 1 }"#, 1, "rushd.json"),
         ("common/temp/last-link.flag", "", 1, "rush install"),
         (".git/HEAD", "", 1, "Without git"),
-        ("common/config/rush/command-line.json", r#"{ "novelty": 1 }"#, 0, "(all)  handed over: "),
-        ("app/config/rush-project.json", r#"{ "novelty": 1 }"#, 0, "build    handed over: "),
+        (
+            "common/config/rush/command-line.json",
+            r#"{ "novelty": 1 }"#,
+            0,
+            "(all)  handed over: ",
+        ),
+        (
+            "app/config/rush-project.json",
+            r#"{ "novelty": 1 }"#,
+            0,
+            "build    handed over: ",
+        ),
     ] {
         let workspace = Workspace::new("app");
         workspace.write(path, content);
         workspace.run("daemon doctor").exits(exit_code).stdout_has(expected);
     }
     let workspace = Workspace::builder("app").rush_version("5.100.0").create();
-    workspace.run("daemon doctor").success().stdout_has("Cache ids:    not shared");
+    workspace
+        .run("daemon doctor")
+        .success()
+        .stdout_has("Cache ids:    not shared");
 }
 
 #[test]
 fn help_starts_no_daemon() {
     let workspace = Workspace::new("app");
-    for (arguments, expected) in [("--help", "rebuild"), ("build --help", "--to"), ("-C app rushx --help", "build:")] {
+    for (arguments, expected) in [
+        ("--help", "rebuild"),
+        ("build --help", "--to"),
+        ("-C app rushx --help", "build:"),
+    ] {
         workspace.run(arguments).success().stdout_has(expected);
     }
     assert_eq!(workspace.status()["state"], "notRunning");

@@ -22,7 +22,12 @@ fn drain(workspace: Workspace) -> Draining {
     workspace.set_behaviour("broken", "echo mistake >&2; exit 1");
     let mut slow = workspace.gate("slow");
     let output = workspace.run("build").exits(1);
-    Draining { script: slow.wait_for_arrival(), slow, output, workspace }
+    Draining {
+        script: slow.wait_for_arrival(),
+        slow,
+        output,
+        workspace,
+    }
 }
 
 fn counts(status: &Value) -> [u64; 2] {
@@ -31,16 +36,29 @@ fn counts(status: &Value) -> [u64; 2] {
 
 #[test]
 fn the_work_drains_and_the_lock_is_free_the_instant_that_the_workspace_is_idle() {
-    let Draining { workspace, slow, output, .. } = drain(Workspace::new(GRAPH));
-    let output = output.stderr_has("mistake").stderr_has("rushd-client daemon status --watch");
+    let Draining {
+        workspace,
+        slow,
+        output,
+        ..
+    } = drain(Workspace::new(GRAPH));
+    let output = output
+        .stderr_has("mistake")
+        .stderr_has("rushd-client daemon status --watch");
     output.stderr_has("2 operations continue and hold the repository lock: next, slow.");
     let mut watch = workspace.watch_status();
     let status = watch.wait_for_state("draining");
     assert_eq!(status["workspace"]["running"], json!({ "count": 1, "names": ["slow"] }));
     assert_eq!(status["workspace"]["queued"], json!({ "count": 1, "names": ["next"] }));
-    assert_eq!(status["workspace"]["lock"], json!({ "held": true, "holder": "daemon", "pid": status["pid"] }));
+    assert_eq!(
+        status["workspace"]["lock"],
+        json!({ "held": true, "holder": "daemon", "pid": status["pid"] })
+    );
     workspace.command("hold-lock").arg("true").run().exits(1);
-    workspace.run("daemon wait-idle --timeout 0.1").exits(1).stderr_has("draining for");
+    workspace
+        .run("daemon wait-idle --timeout 0.1")
+        .exits(1)
+        .stderr_has("draining for");
     let waiter = workspace.start("daemon wait-idle");
 
     let next = workspace.gate("next");
@@ -49,8 +67,14 @@ fn the_work_drains_and_the_lock_is_free_the_instant_that_the_workspace_is_idle()
     assert!(waiter.is_running());
     next.release();
     let cleanup = watch.wait_for_state("cleanup");
-    assert_eq!((counts(&cleanup), &cleanup["workspace"]["lock"]["held"]), ([0, 0], &json!(true)));
-    assert_eq!(watch.wait_for_state("idle")["workspace"]["lock"], json!({ "held": false }));
+    assert_eq!(
+        (counts(&cleanup), &cleanup["workspace"]["lock"]["held"]),
+        ([0, 0], &json!(true))
+    );
+    assert_eq!(
+        watch.wait_for_state("idle")["workspace"]["lock"],
+        json!({ "held": false })
+    );
     workspace.command("hold-lock").arg("true").run().success();
     waiter.finish().success();
     assert_eq!(watch.states(), ["draining", "cleanup", "idle"]);
@@ -77,7 +101,11 @@ fn the_client_stays_where_an_early_return_is_off() {
         let mut build = workspace.client(arguments).env(variable, "1").start();
         build.wait_for_stderr("\"broken\" failed to build.");
         slow.release();
-        build.finish().exits(1).stdout_has("SUCCESS: 2 operations").lacks("continue");
+        build
+            .finish()
+            .exits(1)
+            .stdout_has("SUCCESS: 2 operations")
+            .lacks("continue");
     }
 }
 
@@ -92,7 +120,10 @@ fn the_mended_project_is_rebuilt_at_once_and_a_later_build_joins_the_rest() {
     let mut retry = workspace.start("build --verbose");
     retry.wait_for_stdout("Invoking");
     assert_eq!(workspace.status()["workspace"]["state"], "executing");
-    workspace.run("daemon cancel").success().stdout_has("No work continues without a client.");
+    workspace
+        .run("daemon cancel")
+        .success()
+        .stdout_has("No work continues without a client.");
     slow.release();
     retry.finish().success();
     assert_eq!(workspace.take_ran_sorted(), ["app", "broken", "broken", "next", "slow"]);
@@ -106,8 +137,13 @@ fn status_names_a_later_failure_and_its_log_until_it_has_run_again() {
     workspace.run("daemon wait-idle").success();
     let log = workspace.path("slow/rush-logs/slow.build.log");
     let status = workspace.status()["workspace"].take();
-    assert_eq!((&status["failed"], &status["failedCount"]), (&json!([{ "name": "slow", "logPath": log }]), &json!(1)));
-    workspace.run("daemon status").stdout_has(&format!("Failed after its client left: slow, see {}", log.display()));
+    assert_eq!(
+        (&status["failed"], &status["failedCount"]),
+        (&json!([{ "name": "slow", "logPath": log }]), &json!(1))
+    );
+    workspace
+        .run("daemon status")
+        .stdout_has(&format!("Failed after its client left: slow, see {}", log.display()));
     assert!(workspace.read(log).contains("second mistake"));
 
     workspace.set_behaviour("slow", "");
@@ -117,26 +153,50 @@ fn status_names_a_later_failure_and_its_log_until_it_has_run_again() {
 
 #[test]
 fn cancel_counts_each_operation_once_and_returns_when_the_lock_is_free() {
-    let Draining { workspace, script, slow: _slow, .. } = drain(Workspace::new(GRAPH));
+    let Draining {
+        workspace,
+        script,
+        slow: _slow,
+        ..
+    } = drain(Workspace::new(GRAPH));
     workspace.run("build").exits(1).stderr_has("2 operations continue");
-    workspace.run("daemon cancel").success().stdout_has("Cancelled 2 continuing operations.");
+    workspace
+        .run("daemon cancel")
+        .success()
+        .stdout_has("Cancelled 2 continuing operations.");
     assert!(!is_alive(script));
     workspace.command("hold-lock").arg("true").run().success();
-    workspace.run("daemon status").stdout_has("Workspace: idle").lacks("Failed");
+    workspace
+        .run("daemon status")
+        .stdout_has("Workspace: idle")
+        .lacks("Failed");
 }
 
 #[test]
 fn a_child_that_is_slow_to_die_keeps_the_lock_in_cleanup() {
-    let workspace = Workspace::builder(GRAPH).script("slow", "build", "trap '' TERM; gate slow").create();
-    let Draining { workspace, script, slow: _slow, .. } = drain(workspace);
+    let workspace = Workspace::builder(GRAPH)
+        .script("slow", "build", "trap '' TERM; gate slow")
+        .create();
+    let Draining {
+        workspace,
+        script,
+        slow: _slow,
+        ..
+    } = drain(workspace);
     let mut watch = workspace.watch_status();
     let cancel = workspace.start("daemon cancel");
     let cleanup = watch.wait_for_state("cleanup");
-    assert_eq!((counts(&cleanup), &cleanup["workspace"]["lock"]["held"]), ([0, 0], &json!(true)));
+    assert_eq!(
+        (counts(&cleanup), &cleanup["workspace"]["lock"]["held"]),
+        ([0, 0], &json!(true))
+    );
     let idle = watch.wait_for_state("idle");
     assert!(!is_alive(script));
     let since = |status: &Value| humantime::parse_rfc3339(status["workspace"]["since"].as_str().unwrap()).unwrap();
-    assert!(since(&idle) > since(&cleanup) + Duration::from_secs(1), "cleanup must span the child's grace period");
+    assert!(
+        since(&idle) > since(&cleanup) + Duration::from_secs(1),
+        "cleanup must span the child's grace period"
+    );
     cancel.finish().success();
 }
 

@@ -10,32 +10,54 @@ use crate::support::{Output, Terminal, Workspace};
 fn events(output: &Output) -> Vec<Value> {
     let parse = |line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {output}"));
     let events: Vec<Value> = output.stdout.lines().map(parse).collect();
-    assert_eq!((&events[0]["type"], &events[0]["formatVersion"]), (&json!("start"), &json!(1)), "{output}");
+    assert_eq!(
+        (&events[0]["type"], &events[0]["formatVersion"]),
+        (&json!("start"), &json!(1)),
+        "{output}"
+    );
     assert_eq!(pick(&events, "end", "exitCode"), [output.code()], "{output}");
     assert_eq!(events[events.len() - 1]["type"], "end", "{output}");
-    assert!(events.iter().all(|event| humantime::parse_rfc3339(event["time"].as_str().unwrap()).is_ok()));
+    assert!(
+        events
+            .iter()
+            .all(|event| humantime::parse_rfc3339(event["time"].as_str().unwrap()).is_ok())
+    );
     events
 }
 
 fn pick(events: &[Value], kind: &str, field: &str) -> Vec<Value> {
-    events.iter().filter(|event| event["type"] == kind).map(|event| event[field].clone()).collect()
+    events
+        .iter()
+        .filter(|event| event["type"] == kind)
+        .map(|event| event[field].clone())
+        .collect()
 }
 
 fn text(events: &[Value], operation: Option<&str>, stream: &str) -> String {
     let fits = |event: &&Value| event["operation"].as_str() == operation && event["stream"] == stream;
-    events.iter().filter(fits).map(|event| event["text"].as_str().unwrap()).collect()
+    events
+        .iter()
+        .filter(fits)
+        .map(|event| event["text"].as_str().unwrap())
+        .collect()
 }
 
 fn slices(workspace: &Workspace, category: &str) -> Vec<Value> {
     let trace: Value = serde_json::from_str(&workspace.read("../trace.json")).unwrap();
     let events = trace["traceEvents"].as_array().unwrap().iter();
-    events.filter(|event| event["ph"] == "X" && event["cat"] == category).cloned().collect()
+    events
+        .filter(|event| event["ph"] == "X" && event["cat"] == category)
+        .cloned()
+        .collect()
 }
 
 #[test]
 fn a_build_is_told_in_events() {
     let workspace = Workspace::new("app -> lib -> base");
-    workspace.set_behaviour("lib", r#"printf 'say "\303'; printf '\251"\n'; printf '\033[31mno\377\n' >&2; exit 3"#);
+    workspace.set_behaviour(
+        "lib",
+        r#"printf 'say "\303'; printf '\251"\n'; printf '\033[31mno\377\n' >&2; exit 3"#,
+    );
     let output = workspace.run("--json --explain build").exits(1);
     let all = events(&output);
     assert_eq!(output.stderr, "");
@@ -65,7 +87,13 @@ fn errors_are_events() {
         ("--json build --to nobody", 1, "nobody"),
     ] {
         let output = workspace.run(arguments).exits(exit_code);
-        assert!(pick(&events(&output), "error", "message")[0].as_str().unwrap().contains(expected), "{output}");
+        assert!(
+            pick(&events(&output), "error", "message")[0]
+                .as_str()
+                .unwrap()
+                .contains(expected),
+            "{output}"
+        );
         assert_eq!(output.stderr, "");
     }
     assert!(workspace.take_ran().is_empty());
@@ -73,7 +101,9 @@ fn errors_are_events() {
 
 #[test]
 fn a_script_speaks_in_events_even_on_a_terminal() {
-    let workspace = Workspace::builder("app").script("app", "greet", "echo out; echo err >&2; exit 7").create();
+    let workspace = Workspace::builder("app")
+        .script("app", "greet", "echo out; echo err >&2; exit 7")
+        .create();
     let command = workspace.client("--json -C app rushx -q greet");
     let all = events(&Terminal::start(&command).finish().exits(7));
     assert_eq!(text(&all, None, "stdout"), "out\n");
@@ -87,7 +117,10 @@ fn native_rush_keeps_off_the_events() {
     for preparation in ["daemon stop", "daemon start"] {
         workspace.run(preparation).success();
         let output = workspace.run("--json install").exits(4).stderr_has("installing");
-        assert_eq!(pick(&events(&output), "handOver", "reason"), ["\"install\" is built into Rush"]);
+        assert_eq!(
+            pick(&events(&output), "handOver", "reason"),
+            ["\"install\" is built into Rush"]
+        );
     }
 }
 
@@ -107,7 +140,12 @@ fn a_wait_and_a_cancel_are_in_the_events_and_the_trace() {
     let all = events(&second.finish().exits(130));
     assert_eq!(pick(&all, "resume", "waitedMs").len(), 1);
     assert_eq!(pick(&all, "operationEnd", "status"), ["aborted"]);
-    assert!(slices(&workspace, "wait")[0]["name"].as_str().unwrap().contains("rush rebuild"));
+    assert!(
+        slices(&workspace, "wait")[0]["name"]
+            .as_str()
+            .unwrap()
+            .contains("rush rebuild")
+    );
     assert_eq!(slices(&workspace, "operation")[0]["args"]["status"], "aborted");
 }
 
@@ -123,23 +161,40 @@ fn times_do_not_depend_on_the_reader() {
     let read_from = humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string();
 
     let times = pick(&events(&stalled.finish().success()), "operationEnd", "time");
-    assert_eq!(times.iter().filter(|time| time.as_str().unwrap() <= read_from.as_str()).count(), 2, "{times:?}");
+    assert_eq!(
+        times
+            .iter()
+            .filter(|time| time.as_str().unwrap() <= read_from.as_str())
+            .count(),
+        2,
+        "{times:?}"
+    );
 }
 
 #[test]
 fn a_trace_has_one_slice_for_each_operation_and_none_overlap() {
     let workspace = Workspace::new("app -> a b c d -> lib");
     workspace.run("build --to lib").success();
-    workspace.run("--trace ../trace.json build --parallelism 2").success().stdout_has("SUCCESS: 5 operations");
+    workspace
+        .run("--trace ../trace.json build --parallelism 2")
+        .success()
+        .stdout_has("SUCCESS: 5 operations");
 
     assert_eq!(slices(&workspace, "command")[0]["ts"], 1);
     let slices = slices(&workspace, "operation");
     let mut names: Vec<_> = slices.iter().map(|slice| slice["name"].as_str().unwrap()).collect();
     names.sort_unstable();
     assert_eq!(names, ["a", "app", "b", "c", "d", "lib"]);
-    let mut spans: Vec<_> = slices.iter().map(|it| ["tid", "ts", "dur"].map(|key| it[key].as_u64().unwrap())).collect();
+    let mut spans: Vec<_> = slices
+        .iter()
+        .map(|it| ["tid", "ts", "dur"].map(|key| it[key].as_u64().unwrap()))
+        .collect();
     spans.sort_unstable();
-    assert!(spans.windows(2).all(|pair| pair[0][0] != pair[1][0] || pair[0][1] + pair[0][2] <= pair[1][1]));
+    assert!(
+        spans
+            .windows(2)
+            .all(|pair| pair[0][0] != pair[1][0] || pair[0][1] + pair[0][2] <= pair[1][1])
+    );
     spans.retain(|[.., duration]| *duration > 0);
     assert_eq!(spans.len(), 5);
     spans.dedup_by_key(|[lane, ..]| *lane);
@@ -151,15 +206,26 @@ fn the_timeline_comes_before_the_summary_in_the_layout_of_rush() {
     let workspace = Workspace::new("app -> lib -> base");
     workspace.run("build --to base").success().lacks("LEGEND");
     workspace.set_behaviour("app", "exit 1");
-    let output = workspace.run("build --timeline").exits(1).stdout_has("Max Parallelism Used: 1\n");
+    let output = workspace
+        .run("build --timeline")
+        .exits(1)
+        .stdout_has("Max Parallelism Used: 1\n");
 
     let rule = "=".repeat(109) + "\n";
-    let [_, chart, rest] = output.stdout.split(&rule).collect::<Vec<_>>()[..] else { panic!("{output}") };
+    let [_, chart, rest] = output.stdout.split(&rule).collect::<Vec<_>>()[..] else {
+        panic!("{output}")
+    };
     assert_eq!(chart.lines().count(), 3, "{output}");
     for (line, (name, symbol)) in chart.lines().zip([("base %", '%'), (" lib ", '#'), (" app -", '!')]) {
-        assert!(line.starts_with(name) && line.contains(symbol) && line.len() == 109, "{output}");
+        assert!(
+            line.starts_with(name) && line.contains(symbol) && line.len() == 109,
+            "{output}"
+        );
     }
-    assert!(rest.starts_with("LEGEND:") && rest.contains("BY PHASE:\n             build "), "{output}");
+    assert!(
+        rest.starts_with("LEGEND:") && rest.contains("BY PHASE:\n             build "),
+        "{output}"
+    );
     assert!(rest.contains("FAILURE: 1 operation"), "{output}");
 }
 
@@ -182,22 +248,53 @@ fn the_passes_of_a_watch_are_in_the_events_and_the_trace() {
 
     let output = watch.finish().exits(130).lacks("rushd: ");
     let all = events(&output);
-    let kinds: Vec<_> = all.iter().map(|it| it["type"].as_str().unwrap()).filter(|&kind| kind != "output").collect();
+    let kinds: Vec<_> = all
+        .iter()
+        .map(|it| it["type"].as_str().unwrap())
+        .filter(|&kind| kind != "output")
+        .collect();
     let pass = "passStart plan operationStart operationEnd planEnd passEnd";
     let expected = format!("start {pass} watchRest {pass} watchRest passStart passEnd watchRest {pass} end");
     assert_eq!(kinds.join(" "), expected);
     assert_eq!(pick(&all, "passStart", "pass"), [1, 2, 3, 4]);
     assert_eq!(pick(&all, "passEnd", "pass"), [1, 2, 3, 4]);
-    assert_eq!(pick(&all, "passStart", "cause")[..2], [Value::Null, json!("lib/src/main.txt changed")]);
-    assert_eq!(pick(&all, "passEnd", "status"), ["success", "failure", "failure", "aborted"]);
-    assert!(pick(&all, "passEnd", "error")[2].as_str().unwrap().contains("lib/package.json"), "{output}");
-    let statuses: Vec<_> = slices(&workspace, "operation").iter().map(|it| it["args"]["status"].clone()).collect();
+    assert_eq!(
+        pick(&all, "passStart", "cause")[..2],
+        [Value::Null, json!("lib/src/main.txt changed")]
+    );
+    assert_eq!(
+        pick(&all, "passEnd", "status"),
+        ["success", "failure", "failure", "aborted"]
+    );
+    assert!(
+        pick(&all, "passEnd", "error")[2]
+            .as_str()
+            .unwrap()
+            .contains("lib/package.json"),
+        "{output}"
+    );
+    let statuses: Vec<_> = slices(&workspace, "operation")
+        .iter()
+        .map(|it| it["args"]["status"].clone())
+        .collect();
     assert_eq!(statuses, ["success", "failure", "aborted"]);
 }
 
 #[test]
 fn what_never_becomes_a_watch_has_no_pass() {
     let workspace = Workspace::new("lib");
-    events(&workspace.run("--json --dry-run build --watch").success().lacks("passStart").lacks("passEnd"));
-    events(&workspace.run("--json build --watch --to nobody").exits(1).lacks("passStart").lacks("passEnd"));
+    events(
+        &workspace
+            .run("--json --dry-run build --watch")
+            .success()
+            .lacks("passStart")
+            .lacks("passEnd"),
+    );
+    events(
+        &workspace
+            .run("--json build --watch --to nobody")
+            .exits(1)
+            .lacks("passStart")
+            .lacks("passEnd"),
+    );
 }

@@ -14,8 +14,14 @@ fn check(workspace: &Workspace, words: &str, expected: &[&str]) {
     let (variables, arguments): (Vec<_>, Vec<_>) = words.split(' ').partition(|word| word.contains('='));
     for option in ["--dry-run", "--explain"] {
         let mut command = workspace.client(&format!("{option} {}", arguments.join(" ")));
-        let output = command.envs(variables.iter().filter_map(|word| word.split_once('='))).run().success();
-        let causes = output.stdout.lines().filter_map(|line| line.split_once(" because ")?.1.strip_suffix('.'));
+        let output = command
+            .envs(variables.iter().filter_map(|word| word.split_once('=')))
+            .run()
+            .success();
+        let causes = output
+            .stdout
+            .lines()
+            .filter_map(|line| line.split_once(" because ")?.1.strip_suffix('.'));
         assert_eq!(causes.collect::<Vec<_>>(), expected, "{output}");
     }
 }
@@ -28,13 +34,20 @@ fn files_dependencies_and_outputs_are_named() {
         check(&workspace, "build", &[]);
 
         workspace.edit("lib");
-        let above = ["its dependency lib changed", "lib changed, which it depends on through mid"];
+        let above = [
+            "its dependency lib changed",
+            "lib changed, which it depends on through mid",
+        ];
         check(&workspace, "build", &["lib/src/main.txt changed", above[0], above[1]]);
 
         workspace.run("daemon stop").success();
         workspace.write("app/src/new.txt", "");
         workspace.remove("app/src/main.txt");
-        check(&workspace, "build", &["app/src/new.txt was added, app/src/main.txt was removed"]);
+        check(
+            &workspace,
+            "build",
+            &["app/src/new.txt was added, app/src/main.txt was removed"],
+        );
 
         workspace.remove("app/dist");
         check(&workspace, "build", &["its output folder dist is missing"]);
@@ -42,7 +55,11 @@ fn files_dependencies_and_outputs_are_named() {
         check(&workspace, "build", &["its outputs in dist were changed"]);
 
         (1..=5).for_each(|number| workspace.write(format!("app/{number}"), ""));
-        check(&workspace, "build", &["app/1 was added, app/2 was added, app/3 was added (and 2 more)"]);
+        check(
+            &workspace,
+            "build",
+            &["app/1 was added, app/2 was added, app/3 was added (and 2 more)"],
+        );
     }
 }
 
@@ -75,11 +92,23 @@ fn variables_arguments_and_the_node_version_are_named() {
     workspace.install_program("node", "echo v22.1.0");
     workspace.run("build").success();
     check(&workspace, "TOKEN=secret build", &["the variable TOKEN changed"]);
-    workspace.command("grep").args(["-r", "secret", "common/temp", "lib"]).run().exits(1);
-    check(&workspace, "build --production", &["its command gained \"--production\", the variable TOKEN changed"]);
+    workspace
+        .command("grep")
+        .args(["-r", "secret", "common/temp", "lib"])
+        .run()
+        .exits(1);
+    check(
+        &workspace,
+        "build --production",
+        &["its command gained \"--production\", the variable TOKEN changed"],
+    );
     check(&workspace, "build", &["its command lost \"--production\""]);
     workspace.install_program("node", "echo v24.0.0");
-    check(&workspace, "build", &["the Node.js version changed from 22.1.0 to 24.0.0"]);
+    check(
+        &workspace,
+        "build",
+        &["the Node.js version changed from 22.1.0 to 24.0.0"],
+    );
     check(&workspace, "rebuild", &["the command is not incremental"]);
 }
 
@@ -94,7 +123,12 @@ fn a_skip_file_explains_without_any_record_of_ours() {
 
 fn modification_times(folder: &Path) -> BTreeMap<PathBuf, SystemTime> {
     let mut times = BTreeMap::new();
-    for entry in folder.read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.file_name() != ".git") {
+    for entry in folder
+        .read_dir()
+        .unwrap()
+        .map(Result::unwrap)
+        .filter(|entry| entry.file_name() != ".git")
+    {
         times.insert(entry.path(), entry.metadata().unwrap().modified().unwrap());
         if entry.path().is_dir() {
             times.extend(modification_times(&entry.path()));
@@ -105,16 +139,29 @@ fn modification_times(folder: &Path) -> BTreeMap<PathBuf, SystemTime> {
 
 #[test]
 fn a_dry_run_tells_of_the_cache_and_changes_nothing() {
-    for (has_cache, line) in [(false, "lib would run because"), (true, "lib would be restored from the build cache")] {
+    for (has_cache, line) in [
+        (false, "lib would run because"),
+        (true, "lib would be restored from the build cache"),
+    ] {
         let hooks = json!({ "preRushBuild": ["step pre"], "postRushBuild": ["step post"] });
-        let workspace = Workspace::builder("app -> lib").cache(has_cache).rush_json("eventHooks", hooks).create();
+        let workspace = Workspace::builder("app -> lib")
+            .cache(has_cache)
+            .rush_json("eventHooks", hooks)
+            .create();
         workspace.run("build").success();
         workspace.take_ran();
         workspace.remove("lib/dist");
         workspace.edit("app");
         let before = modification_times(workspace.root());
-        workspace.run("--dry-run build --watch").success().stdout_has(line).stdout_has("app would run because app/src");
-        workspace.run("--dry-run build --only app").success().stdout_has("1 of 1 operation would run.");
+        workspace
+            .run("--dry-run build --watch")
+            .success()
+            .stdout_has(line)
+            .stdout_has("app would run because app/src");
+        workspace
+            .run("--dry-run build --only app")
+            .success()
+            .stdout_has("1 of 1 operation would run.");
         assert_eq!(modification_times(workspace.root()), before);
         assert!(workspace.take_ran().is_empty());
     }
@@ -126,7 +173,10 @@ fn a_dry_run_does_not_wait_for_an_exclusive_command() {
     let mut gate = workspace.gate("lib");
     let rebuild = workspace.start("rebuild");
     gate.wait_for_arrival();
-    workspace.run("--dry-run build").success().stdout_has("lib would run because another build has already started it");
+    workspace
+        .run("--dry-run build")
+        .success()
+        .stdout_has("lib would run because another build has already started it");
     gate.release();
     rebuild.finish().success();
 }
@@ -155,7 +205,11 @@ fn damaged_outputs_do_not_hide_a_change_even_without_an_origin() {
         check(&workspace, "build", &["its output folder dist is missing"]);
         damage();
         workspace.edit("lib");
-        check(&workspace, "build", &[&format!("{change}, and its output folder dist is missing")]);
+        check(
+            &workspace,
+            "build",
+            &[&format!("{change}, and its output folder dist is missing")],
+        );
     }
 }
 
@@ -173,6 +227,9 @@ fn what_may_be_restored_is_not_said_to_run() {
         cache["httpConfiguration"] = json!({ "url": format!("http://{}/", server.local_addr().unwrap()) });
     });
     workspace.edit("lib");
-    let output = workspace.run("--dry-run build").success().stdout_has("The remote cache was not asked.");
+    let output = workspace
+        .run("--dry-run build")
+        .success()
+        .stdout_has("The remote cache was not asked.");
     output.stdout_has("lib would run, or be restored from the remote cache, because lib/src/main.txt changed.");
 }

@@ -40,9 +40,15 @@ fn a_breach_of_the_protocol_closes_only_its_connection() {
         (b"\x01\0\0\x01\x01".to_vec(), "frameTooLarge"),
         (frame(9, b""), "unknownFrameType"),
         (opened(frame(4, b"\xff\xffr")), "malformedPayload"),
-        (control("hello", json!({ "protocolVersion": { "major": 1, "minor": 0 } })), "protocolVersionMismatch"),
+        (
+            control("hello", json!({ "protocolVersion": { "major": 1, "minor": 0 } })),
+            "protocolVersionMismatch",
+        ),
         (frame(1, b"\xff{"), malformed),
-        (frame(1, format!("{{\"payload\":{}", "[".repeat(100_000)).as_bytes()), malformed),
+        (
+            frame(1, format!("{{\"payload\":{}", "[".repeat(100_000)).as_bytes()),
+            malformed,
+        ),
         (control("ping", json!({})), malformed),
         (opened(hello(14)), malformed),
         (opened(frame(5, b"{}")), malformed),
@@ -63,12 +69,21 @@ fn a_breach_of_the_protocol_closes_only_its_connection() {
 fn memory_follows_the_bytes_received_and_not_a_declared_length() {
     let workspace = Workspace::new("lib");
     let (path, daemon) = (wire::socket_path(&workspace), workspace.daemon_pid());
-    let size_kib = || status_field(daemon, "VmSize").trim_end_matches(" kB").parse::<u64>().unwrap();
+    let size_kib = || {
+        status_field(daemon, "VmSize")
+            .trim_end_matches(" kB")
+            .parse::<u64>()
+            .unwrap()
+    };
     let before = size_kib();
     let mut peers: Vec<_> = (0..50).map(|_| Wire::open(&path)).collect();
     peers.iter_mut().for_each(|peer| peer.send(b"\0\0\0\x01\x01{"));
     workspace.run("build").success();
-    assert!(size_kib() < before + 8 * 1024, "from {before} KiB to {} KiB", size_kib());
+    assert!(
+        size_kib() < before + 8 * 1024,
+        "from {before} KiB to {} KiB",
+        size_kib()
+    );
 }
 
 #[test]
@@ -114,16 +129,28 @@ fn an_operation_that_prints_one_endless_line_leaves_memory_flat_and_can_be_cance
     let workspace = Workspace::new("lib");
     workspace.run("build").success();
     let daemon = workspace.daemon_pid();
-    let peak_kib = || status_field(daemon, "VmHWM").trim_end_matches(" kB").parse::<u64>().unwrap();
+    let peak_kib = || {
+        status_field(daemon, "VmHWM")
+            .trim_end_matches(" kB")
+            .parse::<u64>()
+            .unwrap()
+    };
     let before = peak_kib();
-    workspace.set_behaviour("lib", r"line() { tr '\0' x </dev/zero; }; line | head -c 24000000; gate flood & line");
+    workspace.set_behaviour(
+        "lib",
+        r"line() { tr '\0' x </dev/zero; }; line | head -c 24000000; gate flood & line",
+    );
     let mut flood = workspace.gate("flood");
     let build = workspace.start("rebuild");
     flood.wait_for_arrival();
     assert_eq!(workspace.status()["workspace"]["state"], "executing");
     build.signal(Signal::SIGINT);
     build.finish().exits(130);
-    assert!(peak_kib() < before + 12 * 1024, "from {before} KiB to {} KiB", peak_kib());
+    assert!(
+        peak_kib() < before + 12 * 1024,
+        "from {before} KiB to {} KiB",
+        peak_kib()
+    );
 }
 
 #[test]
@@ -175,7 +202,11 @@ fn an_idle_daemon_never_wakes() {
 #[test]
 fn the_log_stays_under_its_limit() {
     let workspace = Workspace::new("lib");
-    workspace.client("daemon start").env("RUSHD_LOG", "debug").run().success();
+    workspace
+        .client("daemon start")
+        .env("RUSHD_LOG", "debug")
+        .run()
+        .success();
     let path = wire::socket_path(&workspace);
     for length in [400_000, 400_000, 400_000, 1_100_000, 10] {
         let mut wire = Wire::open(&path);
@@ -188,12 +219,18 @@ fn the_log_stays_under_its_limit() {
 
 /// Each round has a build with nothing to do, a script, and a script that cannot be started.
 fn check_that_nothing_piles_up(round_count: usize) {
-    let workspace = Workspace::builder("app -> lib").script("lib", "quick", "sleep 100 & true").create();
+    let workspace = Workspace::builder("app -> lib")
+        .script("lib", "quick", "sleep 100 & true")
+        .create();
     workspace.run("build").success();
     let (path, daemon) = (wire::socket_path(&workspace), workspace.daemon_pid());
     let mut too_big = wire::rushx(&workspace, "lib", "quick");
     too_big["environment"]["BIG"] = "x".repeat(128 * 1024).into();
-    let requests = [(wire::rush(&workspace, "build"), 0), (wire::rushx(&workspace, "lib", "quick"), 0), (too_big, 1)];
+    let requests = [
+        (wire::rush(&workspace, "build"), 0),
+        (wire::rushx(&workspace, "lib", "quick"), 0),
+        (too_big, 1),
+    ];
     let serve = |round_count| {
         for (request, exit_code) in requests.iter().cycle().take(round_count * requests.len()) {
             let mut wire = Wire::open(&path);
@@ -202,8 +239,11 @@ fn check_that_nothing_piles_up(round_count: usize) {
         }
         wait_until_asleep(daemon);
         assert_eq!(children(daemon), []);
-        let temporary_files =
-            workspace.command("du").args(["-ab", "--exclude=*.log", "common/temp", "../run"]).run().stdout;
+        let temporary_files = workspace
+            .command("du")
+            .args(["-ab", "--exclude=*.log", "common/temp", "../run"])
+            .run()
+            .stdout;
         (own_memory_kib(daemon), descriptors(daemon).len(), temporary_files)
     };
     let (early, late) = (serve(10), serve(round_count));

@@ -28,7 +28,11 @@ fn check_no_process_starts(workspace: &Workspace, daemon: Pid) {
     workspace.run("build").success().stdout_has("nothing to do");
     let (faults, now) = (page_faults_of_children(daemon), children(daemon));
     assert_eq!(take_git_calls(), "");
-    assert!(now.split(' ').all(|child| before.0.split(' ').any(|earlier| earlier == child)), "a new child: {now}");
+    assert!(
+        now.split(' ')
+            .all(|child| before.0.split(' ').any(|earlier| earlier == child)),
+        "a new child: {now}"
+    );
     // A helper of the last build may have ended meanwhile.
     assert!(faults == before.1 || now != before.0, "a process came and went");
 }
@@ -37,11 +41,17 @@ fn check_no_process_starts(workspace: &Workspace, daemon: Pid) {
 fn no_process_starts_even_straight_after_a_build() {
     for has_cache in [false, true] {
         let workspace = Workspace::builder("app -> lib").cache(has_cache).create();
-        workspace.install_program("git", r#"echo "$*" >>"${0%/*}/../git-calls"; PATH=${PATH#*:} exec git "$@""#);
+        workspace.install_program(
+            "git",
+            r#"echo "$*" >>"${0%/*}/../git-calls"; PATH=${PATH#*:} exec git "$@""#,
+        );
         workspace.run("daemon start").success();
         let daemon = workspace.daemon_pid();
-        let changes: [fn(&Workspace); 3] =
-            [|_| {}, |workspace| workspace.edit("lib"), |workspace| workspace.remove("lib/dist")];
+        let changes: [fn(&Workspace); 3] = [
+            |_| {},
+            |workspace| workspace.edit("lib"),
+            |workspace| workspace.remove("lib/dist"),
+        ];
         for change in changes {
             change(&workspace);
             workspace.run("build").success();
@@ -62,7 +72,11 @@ fn system_calls_do_not_grow_with_the_sources() {
             workspace.check_build(&["app", "lib"]);
             workspace.check_build(&[]);
             let (trace, daemon) = (workspace.base().join("trace"), workspace.daemon_pid().to_string());
-            let mut strace = workspace.command("strace").args(["-p", &daemon, "-o"]).arg(&trace).start();
+            let mut strace = workspace
+                .command("strace")
+                .args(["-p", &daemon, "-o"])
+                .arg(&trace)
+                .start();
             strace.wait_for_stderr("attached");
             workspace.check_build(&[]);
             strace.signal(Signal::SIGINT);

@@ -17,14 +17,32 @@ fn after(workspace: &Workspace, prefix: &str, arguments: &str) -> Command {
 fn the_daemon_keeps_nothing_of_the_client_that_started_it() {
     let workspace = Workspace::new("lib");
     // This ends only once nobody holds the pipes any more.
-    let output = after(&workspace, "trap '' USR1 QUIT; cd lib; echo $(", "build 2>&1 7>&1 8<package.json)").run();
+    let output = after(
+        &workspace,
+        "trap '' USR1 QUIT; cd lib; echo $(",
+        "build 2>&1 7>&1 8<package.json)",
+    )
+    .run();
     output.success().stdout_has("SUCCESS");
     let daemon = workspace.daemon_pid();
-    assert!(!descriptors(daemon).iter().any(|it| it.starts_with("pipe:") || it.ends_with("package.json")));
-    assert_eq!(fs::read_link(format!("/proc/{daemon}/cwd")).unwrap().to_str(), Some("/"));
-    assert_eq!(status_field(daemon, "NSsid").split('\t').next(), Some(daemon.to_string().as_str()));
+    assert!(
+        !descriptors(daemon)
+            .iter()
+            .any(|it| it.starts_with("pipe:") || it.ends_with("package.json"))
+    );
+    assert_eq!(
+        fs::read_link(format!("/proc/{daemon}/cwd")).unwrap().to_str(),
+        Some("/")
+    );
+    assert_eq!(
+        status_field(daemon, "NSsid").split('\t').next(),
+        Some(daemon.to_string().as_str())
+    );
     let standard_signals = |name| u64::from_str_radix(&status_field(daemon, name), 16).unwrap() & 0x7fff_ffff;
-    assert_eq!(["SigBlk", "SigIgn"].map(standard_signals), [0, 1 << (nix::libc::SIGPIPE - 1)]);
+    assert_eq!(
+        ["SigBlk", "SigIgn"].map(standard_signals),
+        [0, 1 << (nix::libc::SIGPIPE - 1)]
+    );
 }
 
 #[test]
@@ -61,7 +79,13 @@ fn scripts_and_tools_are_found_on_each_clients_path() {
     workspace.install_program("other/git", &format!(": >\"$0.ran\"; exec {} \"$@\"", git.trim()));
     workspace.write("lib/src/new.txt", "");
     for arguments in ["build", "-C lib rushx build"] {
-        after(&workspace, &format!("PATH={}/bin/other:$PATH", workspace.base().display()), arguments).run().success();
+        after(
+            &workspace,
+            &format!("PATH={}/bin/other:$PATH", workspace.base().display()),
+            arguments,
+        )
+        .run()
+        .success();
     }
     assert_eq!(workspace.take_ran(), ["first", "second", "second"]);
     assert!(workspace.exists("../bin/other/git.ran"));
@@ -78,7 +102,12 @@ fn variables_of_a_terminal_or_a_command_make_nothing_happen_again() {
     let daemon = workspace.daemon_pid();
     workspace.take_ran();
     for name in ["TERM", "SHLVL", "OLDPWD", "SSH_TTY", "TMUX_PANE", "_", "TRACE_ID"] {
-        workspace.client("build").env(name, "7").run().success().stdout_has("nothing to do");
+        workspace
+            .client("build")
+            .env(name, "7")
+            .run()
+            .success()
+            .stdout_has("nothing to do");
     }
     assert_eq!(workspace.take_ran(), [""; 0]);
     assert_eq!(workspace.daemon_pid(), daemon);
@@ -92,7 +121,9 @@ fn a_script_gets_its_clients_umask_limits_and_confinement() {
     workspace.run("daemon start").success();
     let daemon = workspace.daemon_pid();
     let cpus = status_field(daemon, "Cpus_allowed_list");
-    let pinned = cpus.split_once([',', '-']).map(|(first, _)| format!("taskset -c {first}"));
+    let pinned = cpus
+        .split_once([',', '-'])
+        .map(|(first, _)| format!("taskset -c {first}"));
     let cases = [
         ("umask 077;", None),
         ("ulimit -Sn 100;", None),
@@ -101,14 +132,27 @@ fn a_script_gets_its_clients_umask_limits_and_confinement() {
         ("ulimit -Sv 4000000;", Some("address-space limit")),
         ("ulimit -St 1000;", Some("CPU-time limit")),
         ("ulimit -Ss 4000;", Some("stack limit")),
-        ("setpriv --no-new-privs", (status_field(daemon, "NoNewPrivs") == "0").then_some("confinement")),
+        (
+            "setpriv --no-new-privs",
+            (status_field(daemon, "NoNewPrivs") == "0").then_some("confinement"),
+        ),
     ];
-    for (prefix, difference) in cases.into_iter().chain(pinned.as_deref().map(|it| (it, Some("CPU affinity")))) {
-        let direct = workspace.command("sh").args(["-c", &format!("{prefix} sh -c '{show}'")]).run().success();
+    for (prefix, difference) in cases
+        .into_iter()
+        .chain(pinned.as_deref().map(|it| (it, Some("CPU affinity"))))
+    {
+        let direct = workspace
+            .command("sh")
+            .args(["-c", &format!("{prefix} sh -c '{show}'")])
+            .run()
+            .success();
         let output = after(&workspace, prefix, "-C lib rushx -q show").run().success();
         let notice =
             |name| format!("rushd: running without the daemon: this process has another {name} than the daemon\n");
-        assert_eq!((output.stdout, output.stderr), (direct.stdout, difference.map(notice).unwrap_or_default()));
+        assert_eq!(
+            (output.stdout, output.stderr),
+            (direct.stdout, difference.map(notice).unwrap_or_default())
+        );
     }
     assert_eq!(workspace.daemon_pid(), daemon);
 }
@@ -120,6 +164,9 @@ fn a_daemon_that_a_restricted_client_started_gives_way_once() {
     let restricted = workspace.daemon_pid();
     workspace.run("build").success().lacks("without the daemon");
     let free = workspace.daemon_pid();
-    after(&workspace, "nice -n 1", "build").run().success().stderr_has("another niceness");
+    after(&workspace, "nice -n 1", "build")
+        .run()
+        .success()
+        .stderr_has("another niceness");
     assert!(restricted != free && workspace.daemon_pid() == free);
 }

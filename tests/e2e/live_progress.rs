@@ -17,13 +17,20 @@ fn start(workspace: &Workspace, arguments: &str) -> Terminal {
 fn next_panel(terminal: &mut Terminal) -> Vec<String> {
     terminal.wait_for(DRAW);
     let drawing = terminal.wait_for(DRAWN);
-    drawing.split('\n').skip(1).map(|line| line.split('\x1b').next().unwrap().to_owned()).collect()
+    drawing
+        .split('\n')
+        .skip(1)
+        .map(|line| line.split('\x1b').next().unwrap().to_owned())
+        .collect()
 }
 
 #[track_caller]
 fn assert_erased(screen: &str) {
     let (_, after_last_drawing) = screen.rsplit_once(DRAWN).unwrap();
-    assert!(after_last_drawing.replace("^C", "").starts_with(ERASE), "{after_last_drawing:?}");
+    assert!(
+        after_last_drawing.replace("^C", "").starts_with(ERASE),
+        "{after_last_drawing:?}"
+    );
 }
 
 #[test]
@@ -34,11 +41,19 @@ fn the_panel_follows_the_build_and_the_size_of_the_terminal() {
     gate.wait_for_arrival();
     terminal.wait_for("s application-with-a-long-name");
     let panel = next_panel(&mut terminal);
-    assert!(panel[0].starts_with("[##########----------] 1 of 2 done, ") && panel.len() == 2, "{panel:?}");
+    assert!(
+        panel[0].starts_with("[##########----------] 1 of 2 done, ") && panel.len() == 2,
+        "{panel:?}"
+    );
 
     terminal.resize(24, 20);
-    let panel = std::iter::repeat_with(|| next_panel(&mut terminal)).find(|panel| !panel[0].starts_with('[')).unwrap();
-    assert!(panel.iter().all(|line| line.len() < 20) && panel[1].ends_with("s application"), "{panel:?}");
+    let panel = std::iter::repeat_with(|| next_panel(&mut terminal))
+        .find(|panel| !panel[0].starts_with('['))
+        .unwrap();
+    assert!(
+        panel.iter().all(|line| line.len() < 20) && panel[1].ends_with("s application"),
+        "{panel:?}"
+    );
     gate.release();
     assert_erased(&terminal.finish().success().stdout);
 }
@@ -50,9 +65,15 @@ fn the_estimate_comes_from_the_last_run_until_that_is_overrun_and_ctrl_c_erases_
     let lengthen = |line: &str| {
         let (before, after) = line.split_once(r#""durationMs":"#).unwrap();
         let duration_ms = if line.contains("lib//") { 659_000 } else { 100 };
-        format!("{before}\"durationMs\":{duration_ms}{}\n", after.trim_start_matches(char::is_numeric))
+        format!(
+            "{before}\"durationMs\":{duration_ms}{}\n",
+            after.trim_start_matches(char::is_numeric)
+        )
     };
-    workspace.write(RECORDS, workspace.read(RECORDS).lines().map(lengthen).collect::<String>());
+    workspace.write(
+        RECORDS,
+        workspace.read(RECORDS).lines().map(lengthen).collect::<String>(),
+    );
     let (lib, _mid) = (workspace.gate("lib"), workspace.gate("mid"));
     let mut terminal = start(&workspace, "rebuild");
     terminal.wait_for(", about 10m ");
@@ -94,7 +115,12 @@ fn colour_follows_the_variables_and_a_pipe_gets_plain_text() {
     ] {
         let mut command = workspace.client("rebuild");
         command.envs(variable);
-        let output = if is_terminal { Terminal::start(&command).finish() } else { command.run() }.success();
+        let output = if is_terminal {
+            Terminal::start(&command).finish()
+        } else {
+            command.run()
+        }
+        .success();
         assert_eq!(output.stdout.contains("\x1b[32m"), has_color, "{variable:?}: {output}");
         if !has_color && (!is_terminal || variable == Some(("TERM", "dumb"))) {
             output.lacks("\x1b");
@@ -107,7 +133,11 @@ fn a_build_with_nothing_to_do_draws_nothing() {
     let workspace = Workspace::new("app");
     workspace.run("build").success();
     workspace.run("build").success();
-    start(&workspace, "build").finish().success().stdout_has("nothing to do").lacks("\x1b");
+    start(&workspace, "build")
+        .finish()
+        .success()
+        .stdout_has("nothing to do")
+        .lacks("\x1b");
 }
 
 #[test]

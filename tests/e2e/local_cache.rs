@@ -11,7 +11,9 @@ const CONFIGURATION: &str = "common/config/rush/build-cache.json";
 
 fn entries(workspace: &Workspace, folder: &str) -> Vec<String> {
     let listing = fs::read_dir(workspace.path(folder)).into_iter().flatten();
-    listing.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    listing
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect()
 }
 
 #[test]
@@ -40,7 +42,10 @@ fn the_pattern_names_an_entry_and_the_salt_changes_its_hash() {
         workspace.check_build(if runs { &["@scope/a:build"] } else { &[] });
     }
     let names = entries(&workspace, &format!("{CACHE}/scope+a"));
-    let hash_lengths: Vec<_> = names.iter().map(|name| name.strip_prefix("build-linux-").map(str::len)).collect();
+    let hash_lengths: Vec<_> = names
+        .iter()
+        .map(|name| name.strip_prefix("build-linux-").map(str::len))
+        .collect();
     assert_eq!(hash_lengths, [Some(40); 2], "{names:?}");
 }
 
@@ -55,10 +60,17 @@ fn entries_are_written_by_the_rules_of_rush() {
         ("build", Some(("RUSH_BUILD_CACHE_WRITE_ALLOWED", "0")), 0),
         ("build", Some(("RUSH_BUILD_CACHE_ENABLED", "0")), 0),
         ("build", Some(("RUSH_BUILD_CACHE_OVERRIDE_JSON", disabled.as_str())), 0),
-        ("build", Some(("RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH", "disabled.json")), 0),
+        (
+            "build",
+            Some(("RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH", "disabled.json")),
+            0,
+        ),
     ];
     for (arguments, variable, count) in cases {
-        let workspace = Workspace::builder("app -> lib").cache(true).file("disabled.json", &disabled).create();
+        let workspace = Workspace::builder("app -> lib")
+            .cache(true)
+            .file("disabled.json", &disabled)
+            .create();
         workspace.client(arguments).envs(variable).run().success();
         assert_eq!(entries(&workspace, CACHE).len(), count, "{arguments} with {variable:?}");
     }
@@ -68,7 +80,10 @@ fn entries_are_written_by_the_rules_of_rush() {
 fn entries_are_read_by_the_rules_of_rush() {
     let workspace = Workspace::builder("app -> lib").cache(false).create();
     let check = |arguments: &str, [enabled, write_allowed]: [&str; 2], expected: &[&str]| {
-        let variables = [("RUSH_BUILD_CACHE_ENABLED", enabled), ("RUSH_BUILD_CACHE_WRITE_ALLOWED", write_allowed)];
+        let variables = [
+            ("RUSH_BUILD_CACHE_ENABLED", enabled),
+            ("RUSH_BUILD_CACHE_WRITE_ALLOWED", write_allowed),
+        ];
         workspace.check_ran(workspace.client(arguments).envs(variables), expected);
         workspace.remove("app/dist");
     };
@@ -88,7 +103,9 @@ fn entries_are_read_by_the_rules_of_rush() {
 #[test]
 fn an_operation_that_cannot_be_cached_always_runs_and_its_consumers_do_not() {
     let builder = Workspace::builder("app -> lib").cache(true);
-    let workspace = builder.rush_project("lib", json!({ "disableBuildCacheForProject": true })).create();
+    let workspace = builder
+        .rush_project("lib", json!({ "disableBuildCacheForProject": true }))
+        .create();
     workspace.check_build(&["app", "lib"]);
     workspace.check_build(&["lib"]);
     assert_eq!(entries(&workspace, CACHE).len(), 1);
@@ -123,13 +140,19 @@ fn two_checkouts_can_write_one_entry_at_once() {
     let checkouts = [(); 2].map(|()| Workspace::builder("a").cache(true).create());
     let settings = json!({ "buildCacheFolder": checkouts[0].path(CACHE) });
     let writers = checkouts.each_ref().map(|workspace| {
-        workspace.write(workspace.base().join("home/.rush-user/settings.json"), settings.to_string());
+        workspace.write(
+            workspace.base().join("home/.rush-user/settings.json"),
+            settings.to_string(),
+        );
         workspace.install_program("tar", r#"PATH=${PATH#*:} tar "$@" && gate tar"#);
         let (mut tar, build) = (workspace.gate("tar"), workspace.start("build"));
         tar.wait_for_arrival();
         (tar, build)
     });
-    assert!(entries(&checkouts[0], CACHE).iter().all(|name| name.len() != 40), "an entry appeared early");
+    assert!(
+        entries(&checkouts[0], CACHE).iter().all(|name| name.len() != 40),
+        "an entry appeared early"
+    );
     for build in writers.map(|(_tar, build)| build) {
         build.finish().success().lacks("not stored");
     }

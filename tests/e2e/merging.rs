@@ -22,11 +22,19 @@ fn shared_work_runs_once_and_each_client_gets_its_own_result() {
     lib.wait_for_arrival();
     lib.release();
     cli.wait_for_arrival();
-    web_build.finish().success().stdout_has("SUCCESS: 2 operations").lacks("cli");
+    web_build
+        .finish()
+        .success()
+        .stdout_has("SUCCESS: 2 operations")
+        .lacks("cli");
 
     workspace.set_behaviour("cli", "exit 1");
     cli.release();
-    cli_build.finish().exits(1).stdout_has("\"lib\" completed successfully").lacks("web");
+    cli_build
+        .finish()
+        .exits(1)
+        .stdout_has("\"lib\" completed successfully")
+        .lacks("web");
     assert_eq!(workspace.take_ran_sorted(), ["cli", "lib", "web"]);
 }
 
@@ -49,7 +57,11 @@ fn a_late_arrival_gets_the_output_so_far_at_its_own_verbosity() {
     let mut verbose = workspace.start("build --verbose");
     verbose.wait_for_stdout("early");
     middle.release();
-    verbose.finish().exits(1).stdout_has("early\nlate\n").stderr_has("warning");
+    verbose
+        .finish()
+        .exits(1)
+        .stdout_has("early\nlate\n")
+        .stderr_has("warning");
     quiet.finish().exits(1).lacks("Invoking");
     assert_eq!(workspace.take_ran(), ["a"]);
 }
@@ -131,9 +143,11 @@ fn a_declared_variable_or_a_parameter_keeps_runs_apart() {
     let parameter = json!({ "parameterKind": "flag", "longName": "--production", "description": "",
                             "associatedCommands": ["build"] });
     let settings = json!({ "operationSettings": [{ "operationName": "build", "dependsOnEnvVars": ["MODE"] }] });
-    for (arguments, variable, run_count) in
-        [("build", "MODE", 2), ("build --production", "TMUX_PANE", 2), ("build", "UNDECLARED", 1)]
-    {
+    for (arguments, variable, run_count) in [
+        ("build", "MODE", 2),
+        ("build --production", "TMUX_PANE", 2),
+        ("build", "UNDECLARED", 1),
+    ] {
         let workspace = Workspace::builder("a").command_line(json!({ "parameters": [parameter] }));
         let workspace = workspace.rush_project("a", settings.clone()).create();
         let gate = workspace.gate("a");
@@ -145,7 +159,10 @@ fn a_declared_variable_or_a_parameter_keeps_runs_apart() {
         second.finish().success();
         let runs = workspace.take_runs();
         assert_eq!(runs.len(), run_count, "{arguments} with {variable}");
-        assert_eq!(runs.iter().filter(|run| run.environment.contains_key(variable)).count(), run_count - 1);
+        assert_eq!(
+            runs.iter().filter(|run| run.environment.contains_key(variable)).count(),
+            run_count - 1
+        );
     }
 }
 
@@ -194,7 +211,10 @@ fn a_stopped_reader_holds_up_nothing_and_loses_nothing() {
 
     workspace.run("daemon wait-idle").success();
     workspace.command("hold-lock").arg("true").run().success();
-    assert!(memory_bytes() < memory_bytes_before + LINE_COUNT * 1000 / 2, "the backlog is in memory");
+    assert!(
+        memory_bytes() < memory_bytes_before + LINE_COUNT * 1000 / 2,
+        "the backlog is in memory"
+    );
     stopped.signal(Signal::SIGCONT);
     for output in [other, stopped.finish().success()] {
         let numbers = output.stdout.lines().filter_map(|line| line.parse::<usize>().ok());

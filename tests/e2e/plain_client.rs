@@ -24,7 +24,9 @@ fn outline(frames: &[Frame]) -> Vec<String> {
             match event["type"].as_str().unwrap() {
                 "operationRegistered" => format!("{} registered", text(&payload["operationId"])),
                 "operationStatusChanged" => format!("{} {}", text(&payload["operationId"]), text(&payload["status"])),
-                "activityChanged" => event.get("scope").map_or("text".into(), |it| text(&it["operationId"]) + " text"),
+                "activityChanged" => event
+                    .get("scope")
+                    .map_or("text".into(), |it| text(&it["operationId"]) + " text"),
                 _ if payload["name"] == "rushd.operation-stream-closed" => text(&data["operationId"]) + " closed",
                 _ => format!(
                     "{} {} of {}",
@@ -82,7 +84,10 @@ fn a_failure_names_the_blocked_and_output_is_cut_between_characters() {
     });
     assert!(chunks.collect::<String>().contains("café"));
     assert!(result["outcome"] == "failure" && result["exitCode"] == 1, "{result}");
-    assert_eq!([0, 1].map(|index| result["operationResults"][index]["status"].clone()), ["BLOCKED", "FAILURE"]);
+    assert_eq!(
+        [0, 1].map(|index| result["operationResults"][index]["status"].clone()),
+        ["BLOCKED", "FAILURE"]
+    );
 }
 
 #[test]
@@ -102,16 +107,27 @@ fn a_script_gets_its_input_one_credit_at_a_time() {
     frames.extend(rest);
     assert_eq!(outline(&frames), ["requestStarted", "r1 log"]);
     assert!(stdout_of(&frames).ends_with(&chunks.concat()));
-    assert_eq!(result, json!({ "requestId": REQUEST_ID, "outcome": "failure", "exitCode": 7, "aborted": false }));
+    assert_eq!(
+        result,
+        json!({ "requestId": REQUEST_ID, "outcome": "failure", "exitCode": 7, "aborted": false })
+    );
 }
 
 #[test]
 fn a_script_learns_of_a_terminal_from_variables() {
-    let workspace = Workspace::builder("app").script("app", "show", "cat; echo [$FORCE_COLOR:$COLUMNS]").create();
+    let workspace = Workspace::builder("app")
+        .script("app", "show", "cat; echo [$FORCE_COLOR:$COLUMNS]")
+        .create();
     for (terminal, expected) in [
-        (json!({ "isTTY": true, "supportsColor": true, "columns": 133 }), "[1:133]\n"),
+        (
+            json!({ "isTTY": true, "supportsColor": true, "columns": 133 }),
+            "[1:133]\n",
+        ),
         (json!({ "isTTY": true, "supportsColor": false }), "[0:]\n"),
-        (json!({ "isTTY": false, "supportsColor": true, "columns": 133 }), "[:]\n"),
+        (
+            json!({ "isTTY": false, "supportsColor": true, "columns": 133 }),
+            "[:]\n",
+        ),
     ] {
         let (mut wire, mut request) = (open(&workspace), wire::rushx(&workspace, "app", "show"));
         request["terminal"] = terminal;
@@ -138,8 +154,10 @@ fn a_queued_request_waits_gives_up_or_is_cancelled() {
     let mut cancelled = queue(json!({}));
     assert_eq!(cancelled.expect("queuePosition")["position"], 2);
     cancelled.send(&about_request("requestCancel"));
-    let impatient =
-        [(queue(json!({ "noWait": true })), "no-wait"), (queue(json!({ "waitTimeoutMs": 1 })), "wait-timeout")];
+    let impatient = [
+        (queue(json!({ "noWait": true })), "no-wait"),
+        (queue(json!({ "waitTimeoutMs": 1 })), "wait-timeout"),
+    ];
     for (mut wire, code) in impatient.into_iter().chain([(cancelled, "aborted")]) {
         let result = wire.expect("requestResult");
         assert!(
@@ -165,7 +183,10 @@ fn a_cancel_ends_a_build_or_a_script_and_a_ping_is_answered_meanwhile() {
         assert_eq!(wire.expect("pong")["pid"], workspace.daemon_pid().as_raw());
         wire.send(&about_request("requestCancel"));
         let result = wire.expect("requestResult");
-        assert!(result["outcome"] == "aborted" && result["aborted"] == true && result["exitCode"] == 1, "{result}");
+        assert!(
+            result["outcome"] == "aborted" && result["aborted"] == true && result["exitCode"] == 1,
+            "{result}"
+        );
         assert!(!is_alive(script));
     }
 }
@@ -193,5 +214,8 @@ fn an_older_minor_version_gets_no_newer_message() {
     let mut wire = Wire::connect(&wire::socket_path(&workspace));
     wire.send(&[wire::hello(13), wire::subscribe()].concat());
     wire.start(wire::rush(&workspace, "build"));
-    assert_eq!(outline(&wire.until("requestResult").0)[..2], ["helloAck", "lib registered"]);
+    assert_eq!(
+        outline(&wire.until("requestResult").0)[..2],
+        ["helloAck", "lib registered"]
+    );
 }

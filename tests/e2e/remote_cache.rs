@@ -16,8 +16,12 @@ const GRAPH: &str = "app -> ui -> lib";
 /// Its `curl` notes its own and its parent's arguments, and stops at the gate `upload` or `download`.
 fn checkout(server: &Server, graph: &str) -> Workspace {
     let builder = Workspace::builder(graph).declare_outputs();
-    let workspace = builder.json("common/config/rush/build-cache.json", server.configuration.clone()).create();
-    let curl = env::split_paths(&env::var_os("PATH").unwrap()).map(|folder| folder.join("curl")).find(|it| it.exists());
+    let workspace = builder
+        .json("common/config/rush/build-cache.json", server.configuration.clone())
+        .create();
+    let curl = env::split_paths(&env::var_os("PATH").unwrap())
+        .map(|folder| folder.join("curl"))
+        .find(|it| it.exists());
     let script = format!(
         "cat /proc/$$/cmdline /proc/$PPID/cmdline >> \"${{0%/*}}/../arguments\"\n\
          case \"$*\" in *--upload-file*) gate upload ;; *) gate download ;; esac\nexec {} \"$@\"",
@@ -48,8 +52,13 @@ fn take_requests(server: &mut Server) -> Vec<String> {
 
 #[track_caller]
 fn assert_one_warning_per_direction(output: &Output) {
-    let counts = ["no more downloads", "no more uploads", "cannot download", "cannot upload"]
-        .map(|text| output.stderr.matches(text).count());
+    let counts = [
+        "no more downloads",
+        "no more uploads",
+        "cannot download",
+        "cannot upload",
+    ]
+    .map(|text| output.stderr.matches(text).count());
     assert_eq!(counts, [1, 1, 0, 0], "{output}");
 }
 
@@ -57,8 +66,11 @@ fn assert_one_warning_per_direction(output: &Output) {
 fn check_provider(server: Server) {
     let [refused, writer, reader] = [(); 3].map(|()| checkout(&server, GRAPH));
     let mut command = refused.client("build");
-    let refusal =
-        command.env("RUSH_BUILD_CACHE_CREDENTIAL", &server.wrong_credential).env("CI", "true").run().success();
+    let refusal = command
+        .env("RUSH_BUILD_CACHE_CREDENTIAL", &server.wrong_credential)
+        .env("CI", "true")
+        .run()
+        .success();
     assert_one_warning_per_direction(&refusal);
 
     let written = build_on_ci(&writer, &server).lacks("no more");
@@ -71,9 +83,19 @@ fn check_provider(server: Server) {
         let arguments = fs::read_to_string(workspace.base().join("arguments")).unwrap();
         assert!(arguments.contains("--worker") && arguments.contains("--config"));
         let log = workspace.run("daemon logs").success().stdout;
-        let shown = [arguments, log, workspace.status().to_string(), output.stdout, output.stderr].concat();
+        let shown = [
+            arguments,
+            log,
+            workspace.status().to_string(),
+            output.stdout,
+            output.stderr,
+        ]
+        .concat();
         for credential in [&server.credential, &server.wrong_credential] {
-            assert!(!shown.contains(credential.rsplit([' ', ':', '=']).next().unwrap()), "{shown}");
+            assert!(
+                !shown.contains(credential.rsplit([' ', ':', '=']).next().unwrap()),
+                "{shown}"
+            );
         }
     }
 }
@@ -102,7 +124,10 @@ fn only_what_is_neither_built_nor_in_the_local_cache_costs_a_request() {
     let mut server = Server::http("");
     let workspace = checkout(&server, GRAPH);
     build_on_ci(&workspace, &server);
-    assert_eq!(take_requests(&mut server), ["GET 404", "GET 404", "GET 404", "PUT 201", "PUT 201", "PUT 201"]);
+    assert_eq!(
+        take_requests(&mut server),
+        ["GET 404", "GET 404", "GET 404", "PUT 201", "PUT 201", "PUT 201"]
+    );
 
     workspace.remove("lib/dist");
     build_on_ci(&workspace, &server).stdout_has("FROM CACHE");
@@ -120,7 +145,10 @@ fn only_what_is_neither_built_nor_in_the_local_cache_costs_a_request() {
 
     workspace.edit("app");
     client(&workspace, &server, "--dry-run build").run().success();
-    client(&workspace, &server, "rebuild").env("RUSH_BUILD_CACHE_WRITE_ALLOWED", "0").run().success();
+    client(&workspace, &server, "rebuild")
+        .env("RUSH_BUILD_CACHE_WRITE_ALLOWED", "0")
+        .run()
+        .success();
     assert_eq!(take_requests(&mut server), [""; 0]);
 }
 
@@ -228,11 +256,18 @@ fn the_idle_timeout_spares_an_upload() {
     let mut server = Server::http("");
     let [uploading, idle] = [(); 2].map(|()| checkout(&server, "lib"));
     let mut upload = uploading.gate("upload");
-    client(&uploading, &server, "build").env("RUSHD_IDLE_TIMEOUT_SECONDS", "0.01").run().success();
+    client(&uploading, &server, "build")
+        .env("RUSHD_IDLE_TIMEOUT_SECONDS", "0.01")
+        .run()
+        .success();
     upload.wait_for_arrival();
     let daemon = uploading.daemon_pid();
     // A daemon that starts later shows when the timeout has passed.
-    idle.command(DAEMON).args(["--idle-timeout", "0.01"]).run().success().stderr_has("idle timeout");
+    idle.command(DAEMON)
+        .args(["--idle-timeout", "0.01"])
+        .run()
+        .success()
+        .stderr_has("idle timeout");
     assert_eq!(uploading.daemon_pid(), daemon);
     upload.release();
     wait_for_death(daemon);
@@ -267,12 +302,23 @@ fn a_damaged_entry_runs_the_script() {
 fn a_missing_credential_is_a_warning_and_the_local_cache_still_works() {
     let settings = json!({ "s3Endpoint": "http://127.0.0.1:1", "s3Region": "r", "isCacheWriteAllowed": true });
     let cache = json!({ "buildCacheEnabled": true, "cacheProvider": "amazon-s3", "amazonS3Configuration": settings });
-    let workspace =
-        Workspace::builder(GRAPH).declare_outputs().json("common/config/rush/build-cache.json", cache).create();
+    let workspace = Workspace::builder(GRAPH)
+        .declare_outputs()
+        .json("common/config/rush/build-cache.json", cache)
+        .create();
     workspace.install_program("curl", "exec step curl");
-    assert_one_warning_per_direction(&workspace.run("build").success().stderr_has("RUSH_BUILD_CACHE_CREDENTIAL"));
+    assert_one_warning_per_direction(
+        &workspace
+            .run("build")
+            .success()
+            .stderr_has("RUSH_BUILD_CACHE_CREDENTIAL"),
+    );
     workspace.remove("app/dist");
-    workspace.run("build").success().stdout_has("FROM CACHE").lacks("no more");
+    workspace
+        .run("build")
+        .success()
+        .stdout_has("FROM CACHE")
+        .lacks("no more");
     assert_eq!(workspace.take_ran(), ["lib", "ui", "app"]);
 }
 
@@ -280,8 +326,10 @@ fn a_missing_credential_is_a_warning_and_the_local_cache_still_works() {
 fn each_build_sends_the_credential_of_its_own_client() {
     let settings = json!({ "url": "http://127.0.0.1:1" });
     let cache = json!({ "buildCacheEnabled": true, "cacheProvider": "http", "httpConfiguration": settings });
-    let workspace =
-        Workspace::builder("lib").declare_outputs().json("common/config/rush/build-cache.json", cache).create();
+    let workspace = Workspace::builder("lib")
+        .declare_outputs()
+        .json("common/config/rush/build-cache.json", cache)
+        .create();
     let stored = json!({ "cacheEntries": { "http://127.0.0.1:1/": { "credential": "Bearer stored-sesame" } } });
     workspace.write("../home/.rush-user/credentials.json", stored.to_string());
     workspace.install_program("curl", r#"cat >"${0%/*}/../sent"; step curl "$@"; exit 1"#);
@@ -293,7 +341,12 @@ fn each_build_sends_the_credential_of_its_own_client() {
     ] {
         workspace.edit("lib");
         let variables = variable.map(|value| ("RUSH_BUILD_CACHE_CREDENTIAL", value));
-        workspace.client("build").envs(variables).run().success().lacks("sesame");
+        workspace
+            .client("build")
+            .envs(variables)
+            .run()
+            .success()
+            .lacks("sesame");
         let sent = workspace.read("../sent");
         assert!(sent.contains(&format!("Authorization: Bearer {expected}\"")), "{sent}");
         assert_eq!(sent.matches("sesame").count(), 1, "{sent}");

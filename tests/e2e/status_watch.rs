@@ -14,7 +14,10 @@ fn no_state_is_skipped_however_brief() {
             json.wait_for_state(state);
             let line = text.wait_for_stdout(&format!("Workspace: {state}"));
             let lock = if state == "idle" { "released" } else { "held by rushd" };
-            assert!(line.ends_with(&format!(" | repository lock: {lock}")) && !line.contains('\x1b'), "{line}");
+            assert!(
+                line.ends_with(&format!(" | repository lock: {lock}")) && !line.contains('\x1b'),
+                "{line}"
+            );
         }
     }
 }
@@ -29,12 +32,18 @@ fn a_watcher_hears_of_native_rush_while_others_ask() {
         let mut gate = workspace.gate("native");
         let native = workspace.command("hold-lock").args(["gate", "native"]).start();
         gate.wait_for_arrival();
-        workspace.run("daemon status").stdout_has("held by native Rush").lacks("An install can");
+        workspace
+            .run("daemon status")
+            .stdout_has("held by native Rush")
+            .lacks("An install can");
         watch.wait_until(|status| status["workspace"]["lock"]["holder"] == "native");
         let waiter = workspace.start("daemon wait-idle");
         gate.release();
         native.finish().success();
-        workspace.run("daemon status").stdout_has("repository lock: released").stdout_has("An install can");
+        workspace
+            .run("daemon status")
+            .stdout_has("repository lock: released")
+            .stdout_has("An install can");
         watch.wait_until(|status| status["workspace"]["lock"]["held"] == false);
         waiter.finish().success();
     }
@@ -80,7 +89,10 @@ fn a_watch_is_shown_while_it_rests() {
     let workspace = Workspace::new("lib");
     let mut watch = workspace.start("build --watch");
     watch.wait_for_stderr("waiting for changes");
-    workspace.run("daemon status").stdout_has("Workspace: idle").stdout_has("Watches: 1 waiting for changes");
+    workspace
+        .run("daemon status")
+        .stdout_has("Workspace: idle")
+        .stdout_has("Watches: 1 waiting for changes");
     let mut status = workspace.watch_status();
     let mut wait_for_count = |count: usize| status.wait_until(|status| status["workspace"]["restingWatches"] == count);
     wait_for_count(1);

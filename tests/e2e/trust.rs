@@ -23,13 +23,23 @@ pub struct Stranger<'a>(&'a Workspace);
 impl<'a> Stranger<'a> {
     pub fn take_over(workspace: &'a Workspace) -> Self {
         workspace.command("cp").args([CLIENT, "../bin/client"]).run().success();
-        workspace.command("chown").args(["-Rh", &STRANGER.to_string()]).arg(workspace.base()).run().success();
+        workspace
+            .command("chown")
+            .args(["-Rh", &STRANGER.to_string()])
+            .arg(workspace.base())
+            .run()
+            .success();
         Self(workspace)
     }
 
     pub fn command(&self, program: &str) -> Command {
         let mut command = self.0.command("setpriv");
-        command.args([&format!("--reuid={STRANGER}"), &format!("--regid={STRANGER}"), "--clear-groups", program]);
+        command.args([
+            &format!("--reuid={STRANGER}"),
+            &format!("--regid={STRANGER}"),
+            "--clear-groups",
+            program,
+        ]);
         command
     }
 
@@ -60,10 +70,21 @@ fn endpoint_folder(workspace: &Workspace) -> PathBuf {
 #[track_caller]
 fn check_folder_is_refused(workspace: &Workspace) {
     let advice = "must be a real folder of your own; remove it, or set RUSHD_RUNTIME_DIR";
-    workspace.run("build").success().stderr_has("running without the daemon").stderr_has(advice);
+    workspace
+        .run("build")
+        .success()
+        .stderr_has("running without the daemon")
+        .stderr_has(advice);
     workspace.run("daemon start").exits(1).stderr_has(advice);
-    workspace.command(DAEMON).run().exits(1).stderr_has(&endpoint_folder(workspace).display().to_string());
-    assert_eq!(fs::read_dir(endpoint_folder(workspace)).into_iter().flatten().count(), 0);
+    workspace
+        .command(DAEMON)
+        .run()
+        .exits(1)
+        .stderr_has(&endpoint_folder(workspace).display().to_string());
+    assert_eq!(
+        fs::read_dir(endpoint_folder(workspace)).into_iter().flatten().count(),
+        0
+    );
 }
 
 #[test]
@@ -111,7 +132,10 @@ fn each_end_refuses_a_peer_of_another_user_even_root() {
 
     fs::create_dir(endpoint_folder(&workspace)).unwrap();
     symlink(&theirs, endpoint_folder(&workspace).join(theirs.file_name().unwrap())).unwrap();
-    workspace.run("-C lib rushx build").success().stderr_has(&format!("the other end belongs to user {STRANGER}"));
+    workspace
+        .run("-C lib rushx build")
+        .success()
+        .stderr_has(&format!("the other end belongs to user {STRANGER}"));
 }
 
 #[test]
@@ -119,14 +143,21 @@ fn a_secret_reaches_only_its_own_scripts() {
     const SECRET: &str = "correct-horse";
     let workspace = Workspace::new("lib");
     let mut gate = workspace.gate("lib");
-    let build = workspace.client("build").env("TOKEN", SECRET).env("RUSHD_LOG", "trace").start();
+    let build = workspace
+        .client("build")
+        .env("TOKEN", SECRET)
+        .env("RUSHD_LOG", "trace")
+        .start();
     gate.wait_for_arrival();
     workspace.run("daemon status --json").lacks(SECRET);
     gate.release();
     build.finish().success();
     assert_eq!(workspace.take_runs()[0].environment["TOKEN"], SECRET);
 
-    let (mut wire, mut invalid) = (Wire::open(&wire::socket_path(&workspace)), wire::rush(&workspace, "build"));
+    let (mut wire, mut invalid) = (
+        Wire::open(&wire::socket_path(&workspace)),
+        wire::rush(&workspace, "build"),
+    );
     invalid["environment"] = SECRET.into();
     wire.start(invalid);
     assert!(!wire.expect("error").to_string().contains(SECRET));
@@ -134,9 +165,17 @@ fn a_secret_reaches_only_its_own_scripts() {
     workspace.run("rebuild").success();
     workspace.run("-C lib rushx build").success();
     assert!(!format!("{:?}", workspace.take_runs()).contains(SECRET));
-    workspace.run("daemon logs").success().stdout_has("request 1").lacks(SECRET);
+    workspace
+        .run("daemon logs")
+        .success()
+        .stdout_has("request 1")
+        .lacks(SECRET);
     let own_variables = format!("/proc/{}/environ", workspace.daemon_pid());
-    workspace.command("grep").args(["-r", SECRET, ".", &own_variables]).run().exits(1);
+    workspace
+        .command("grep")
+        .args(["-r", SECRET, ".", &own_variables])
+        .run()
+        .exits(1);
 }
 
 #[test]
@@ -147,7 +186,12 @@ fn a_command_in_a_sandbox_runs_in_that_sandbox() {
     workspace.run("daemon start").success();
     let compare = format!(r#"inner=$("$0" -C lib rushx -q where); "$0" daemon stop; [ "$inner" = "$({script})" ]"#);
     for options in ["--net", "--mount", "--ipc", "--uts", "--pid --fork --mount-proc"] {
-        workspace.command("unshare").args(options.split(' ')).args(["sh", "-c", &compare, CLIENT]).run().success();
+        workspace
+            .command("unshare")
+            .args(options.split(' '))
+            .args(["sh", "-c", &compare, CLIENT])
+            .run()
+            .success();
     }
     assert_eq!(engines(workspace.base()), [workspace.daemon_pid()]);
 }
@@ -158,7 +202,9 @@ fn daemons_in_two_containers_take_turns_and_trust_no_pid_of_the_other() {
     let workspace = Workspace::new("lib");
     let mut gate = workspace.gate("lib");
     let mut container = workspace.command("unshare");
-    let inside = container.args(["--pid", "--fork", "--mount-proc", CLIENT, "build"]).start();
+    let inside = container
+        .args(["--pid", "--fork", "--mount-proc", CLIENT, "build"])
+        .start();
     gate.wait_for_arrival();
     let mut outside = workspace.start("build");
     outside.wait_for_stderr("the repository lock, held by another rushd");
@@ -171,22 +217,40 @@ fn daemons_in_two_containers_take_turns_and_trust_no_pid_of_the_other() {
 #[test]
 #[ignore = "needs root, to make namespaces"]
 fn as_a_containers_first_process_it_reaps_orphans_and_obeys_signals() {
-    let workspace = Workspace::builder("lib").script("lib", "orphan", "sleep 100 & sleep 100 & true").create();
+    let workspace = Workspace::builder("lib")
+        .script("lib", "orphan", "sleep 100 & sleep 100 & true")
+        .create();
     let mut container = workspace.command("unshare");
     let mut container = container.args(["--pid", "--fork", "--mount-proc", DAEMON]).start();
     container.wait_for_stderr("serves");
     let first = children(container.pid())[0];
     let mut enter = workspace.command("nsenter");
-    enter.args([&format!("--target={first}"), "--pid", "--mount", CLIENT, "-C"]).arg(workspace.path("lib"));
-    enter.args(["rushx", "orphan"]).run().success().lacks("without the daemon");
+    enter
+        .args([&format!("--target={first}"), "--pid", "--mount", CLIENT, "-C"])
+        .arg(workspace.path("lib"));
+    enter
+        .args(["rushx", "orphan"])
+        .run()
+        .success()
+        .lacks("without the daemon");
     eventually("the orphans are reaped", || children(first).len() == 1);
 
     // A tool outside can reach the socket, but the daemon cannot tell what confines it.
-    let files = fs::read_dir(endpoint_folder(&workspace)).unwrap().map(|file| file.unwrap().path());
-    let socket = files.map(|path| path.display().to_string()).find(|path| path.ends_with(".sock")).unwrap();
+    let files = fs::read_dir(endpoint_folder(&workspace))
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    let socket = files
+        .map(|path| path.display().to_string())
+        .find(|path| path.ends_with(".sock"))
+        .unwrap();
     let mut wire = Wire::open(&socket);
     wire.start(wire::rush(&workspace, "build"));
-    assert!(wire.expect("requestRejected")["message"].as_str().unwrap().contains("another PID namespace"));
+    assert!(
+        wire.expect("requestRejected")["message"]
+            .as_str()
+            .unwrap()
+            .contains("another PID namespace")
+    );
 
     nix::sys::signal::kill(first, Signal::SIGTERM).unwrap();
     container.finish().success().stderr_has("stopped by SIGTERM");

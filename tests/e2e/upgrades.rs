@@ -12,10 +12,19 @@ fn install(workspace: &Workspace, name: &str, build: &str) {
     let mut first_page = [0; 4096];
     File::open(CLIENT).unwrap().read_exact(&mut first_page).unwrap();
     let note = b"\x03\0\0\0GNU\0";
-    let offset = first_page.windows(note.len()).position(|bytes| bytes == note).expect("a build id") + note.len();
+    let offset = first_page
+        .windows(note.len())
+        .position(|bytes| bytes == note)
+        .expect("a build id")
+        + note.len();
     let script =
         format!("cp \"$0\" next && printf {build} | dd of=next bs=1 seek={offset} conv=notrunc && mv -b next {name}");
-    workspace.command("sh").current_dir(workspace.base().join("bin")).args(["-c", &script, CLIENT]).run().success();
+    workspace
+        .command("sh")
+        .current_dir(workspace.base().join("bin"))
+        .args(["-c", &script, CLIENT])
+        .run()
+        .success();
 }
 
 fn client(workspace: &Workspace, name: &str, arguments: &str) -> Command {
@@ -41,7 +50,10 @@ fn an_upgrade_lets_running_work_finish_and_then_replaces_the_daemon() {
     newcomer.finish().success();
     assert_eq!(workspace.take_ran(), ["lib", "app"]);
 
-    client(&workspace, "client", "build").run().success().lacks("without the daemon");
+    client(&workspace, "client", "build")
+        .run()
+        .success()
+        .lacks("without the daemon");
     assert_ne!(workspace.daemon_pid(), old);
     wait_for_death(old);
 }
@@ -55,9 +67,18 @@ fn two_builds_side_by_side_do_not_restart_each_other_and_a_copy_is_no_other_buil
     client(&workspace, "one", "daemon start").run().success();
     let daemon = workspace.daemon_pid();
     for _ in 0..2 {
-        client(&workspace, "two", "build").run().success().stderr_has("another build of rushd");
-        client(&workspace, "one", "build").run().success().lacks("another build");
-        client(&workspace, "copy", "build").run().success().lacks("another build");
+        client(&workspace, "two", "build")
+            .run()
+            .success()
+            .stderr_has("another build of rushd");
+        client(&workspace, "one", "build")
+            .run()
+            .success()
+            .lacks("another build");
+        client(&workspace, "copy", "build")
+            .run()
+            .success()
+            .lacks("another build");
     }
     assert_eq!(workspace.daemon_pid(), daemon);
 }
@@ -70,19 +91,29 @@ fn a_newer_version_replaces_the_daemon_once_however_the_two_take_turns() {
     install(&workspace, "old", "old");
     install(&workspace, "new", "new");
     let renumber = format!("s/{}/{new_version}/g", old_version.replace('.', r"\."));
-    workspace.command("sed").args(["-i", &renumber, "../bin/new"]).run().success();
+    workspace
+        .command("sed")
+        .args(["-i", &renumber, "../bin/new"])
+        .run()
+        .success();
     client(&workspace, "new", "--version").run().stdout_has(&new_version);
 
     workspace.check_ran(&mut client(&workspace, "old", "build"), &["lib"]);
     let first = workspace.daemon_pid();
-    workspace.check_ran(&mut client(&workspace, "new", "build"), &[]).lacks("without the daemon");
+    workspace
+        .check_ran(&mut client(&workspace, "new", "build"), &[])
+        .lacks("without the daemon");
     let second = workspace.daemon_pid();
     wait_for_death(first);
     for _ in 0..3 {
         workspace.edit("lib");
         let notice = format!("running without the daemon: the daemon is another build of rushd ({new_version})");
-        workspace.check_ran(&mut client(&workspace, "old", "build"), &["lib"]).stderr_has(&notice);
-        workspace.check_ran(&mut client(&workspace, "new", "build"), &[]).lacks("without the daemon");
+        workspace
+            .check_ran(&mut client(&workspace, "old", "build"), &["lib"])
+            .stderr_has(&notice);
+        workspace
+            .check_ran(&mut client(&workspace, "new", "build"), &[])
+            .lacks("without the daemon");
         assert_eq!(workspace.daemon_pid(), second);
     }
 }

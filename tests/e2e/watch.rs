@@ -36,13 +36,19 @@ fn a_watch_builds_what_changed_and_locks_nobody_out() {
     let mut watch = workspace.start("build --watch --to app");
     check_pass(&workspace, &mut watch, &["lib", "app"]);
     let status = workspace.status();
-    assert_eq!((&status["workspace"]["state"], &status["workspace"]["lock"]["held"]), (&json!("idle"), &json!(false)));
+    assert_eq!(
+        (&status["workspace"]["state"], &status["workspace"]["lock"]["held"]),
+        (&json!("idle"), &json!(false))
+    );
     workspace.edit("other");
     workspace.run("--no-wait rebuild --only other").success();
     assert_eq!(workspace.take_ran(), ["other"]);
 
     workspace.edit("lib");
-    assert_eq!(watch.wait_for_stderr("building again"), "rushd: building again, because lib/src/main.txt changed.");
+    assert_eq!(
+        watch.wait_for_stderr("building again"),
+        "rushd: building again, because lib/src/main.txt changed."
+    );
     check_pass(&workspace, &mut watch, &["lib", "app"]);
     assert_eq!(workspace.read("app/dist/out"), "app\nlib\nedited\n");
 
@@ -100,7 +106,9 @@ fn a_watch_outlasts_failures_and_broken_configuration() {
     }
     workspace.save(
         COMMAND_LINE,
-        &workspace.read(COMMAND_LINE).replace("\"watchPhases\": [", "\"watchPhases\": [\"_phase:test\","),
+        &workspace
+            .read(COMMAND_LINE)
+            .replace("\"watchPhases\": [", "\"watchPhases\": [\"_phase:test\","),
     );
     watch.wait_for_stderr("because the graph of operations changed");
     watch.wait_for_stderr("waiting for changes");
@@ -109,8 +117,16 @@ fn a_watch_outlasts_failures_and_broken_configuration() {
 
 #[test]
 fn a_watch_that_cannot_begin_ends() {
-    Workspace::new("lib").run("build --watch --to nothing").exits(1).stderr_has("nothing");
-    Workspace::builder("lib").without_git().create().run("build --watch").exits(1).stderr_has("Cannot watch");
+    Workspace::new("lib")
+        .run("build --watch --to nothing")
+        .exits(1)
+        .stderr_has("nothing");
+    Workspace::builder("lib")
+        .without_git()
+        .create()
+        .run("build --watch")
+        .exits(1)
+        .stderr_has("Cannot watch");
 }
 
 #[test]
@@ -121,7 +137,10 @@ fn rewriting_an_input_as_it_was_brings_no_pass() {
     watch.wait_for_stderr("waiting for changes");
     workspace.run("build").success().stdout_has("nothing to do");
     workspace.save("other/src/new.txt", "");
-    assert_eq!(watch.wait_for_stderr("building again"), "rushd: building again, because other/src/new.txt was added.");
+    assert_eq!(
+        watch.wait_for_stderr("building again"),
+        "rushd: building again, because other/src/new.txt was added."
+    );
 }
 
 #[test]
@@ -142,7 +161,9 @@ fn a_build_that_always_changes_an_input_is_not_repeated_for_ever() {
 #[test]
 fn an_input_that_inotify_cannot_see_is_polled() {
     let settings = json!({ "operationName": "_phase:build", "dependsOnAdditionalFiles": ["../../outside.txt"] });
-    let workspace = phased("lib").rush_project("lib", json!({ "operationSettings": [settings] })).create();
+    let workspace = phased("lib")
+        .rush_project("lib", json!({ "operationSettings": [settings] }))
+        .create();
     workspace.write("../outside.txt", "old");
     let mut watch = workspace.start("build --watch");
     check_pass(&workspace, &mut watch, &["lib:build"]);
@@ -158,7 +179,10 @@ fn incremental_scripts_hooks_and_the_cache_follow_rush() {
         let workspace = phased("lib")
             .cache(has_cache)
             .script("lib", "_phase:build:incremental", "compile again dist-build --")
-            .rush_json("eventHooks", json!({ "preRushBuild": ["step pre"], "postRushBuild": ["step post"] }))
+            .rush_json(
+                "eventHooks",
+                json!({ "preRushBuild": ["step pre"], "postRushBuild": ["step post"] }),
+            )
             .create();
         let mut watch = workspace.start("build --watch");
         check_pass(&workspace, &mut watch, &["pre", "lib:build"]);
@@ -192,15 +216,23 @@ fn watch_for_changes_repeats_only_what_changed() {
 fn a_tool_hears_that_passes_are_put_off() {
     let workspace = phased("lib").create();
     workspace.set_behaviour("lib:build", "echo more >> src/main.txt");
-    let line = workspace.start("--json build --watch").wait_for_stdout("starts no further one");
-    assert!(line.starts_with(r#"{"type":"notice","message":"lib/src/main.txt changed"#), "{line}");
+    let line = workspace
+        .start("--json build --watch")
+        .wait_for_stdout("starts no further one");
+    assert!(
+        line.starts_with(r#"{"type":"notice","message":"lib/src/main.txt changed"#),
+        "{line}"
+    );
 }
 
 /// The default debounce is far longer than this timeout, so the daemon has outlived it by the second pass.
 #[test]
 fn a_resting_watch_keeps_the_daemon_from_its_idle_exit() {
     let workspace = Workspace::new("lib");
-    let mut watch = workspace.client("build --watch").env("RUSHD_IDLE_TIMEOUT_SECONDS", "0.003").start();
+    let mut watch = workspace
+        .client("build --watch")
+        .env("RUSHD_IDLE_TIMEOUT_SECONDS", "0.003")
+        .start();
     check_pass(&workspace, &mut watch, &["lib"]);
     let daemon = workspace.daemon_pid();
     workspace.edit("lib");

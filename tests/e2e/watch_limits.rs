@@ -14,7 +14,9 @@ fn watch_counts(workspace: &Workspace) -> Vec<usize> {
     let instances = descriptors.filter(|entry| entry.path().read_link().is_ok_and(|to| *to == *"anon_inode:inotify"));
     let details =
         instances.map(|entry| fs::read_to_string(format!("{process}/fdinfo/{}", entry.file_name().display())));
-    details.map(|text| text.unwrap().matches("inotify wd:").count()).collect()
+    details
+        .map(|text| text.unwrap().matches("inotify wd:").count())
+        .collect()
 }
 
 #[test]
@@ -36,7 +38,10 @@ fn installed_and_ignored_folders_cost_no_watch() {
 
 #[test]
 fn outputs_that_no_watch_reaches_are_checked_on_every_request() {
-    let workspace = Workspace::builder("app -> lib").declare_outputs().file("lib/.gitignore", "dist\n").create();
+    let workspace = Workspace::builder("app -> lib")
+        .declare_outputs()
+        .file("lib/.gitignore", "dist\n")
+        .create();
     let outside = workspace.base().join("outside");
     fs::create_dir(&outside).unwrap();
     symlink(&outside, workspace.path("lib/dist")).unwrap();
@@ -51,7 +56,10 @@ const LIMITS: [(&str, usize); 3] = [("watches", 0), ("watches", 6), ("instances"
 /// Runs a script, whose `$0` is the client, in a namespace of its own that has this limit of inotify.
 fn start_limited(workspace: &Workspace, limit: &str, value: usize, script: &str) -> Process {
     let script = format!("echo {value} >/proc/sys/user/max_inotify_{limit} || exit; {script}");
-    workspace.command("unshare").args(["-Ur", "sh", "-c", &script, CLIENT]).start_with_input()
+    workspace
+        .command("unshare")
+        .args(["-Ur", "sh", "-c", &script, CLIENT])
+        .start_with_input()
 }
 
 #[test]
@@ -93,10 +101,16 @@ fn builds_stay_correct_at_the_limits_of_inotify() {
         check("build", &["app"]);
         workspace.remove("lib/dist/out");
         check("build", &["lib", "app"]);
-        workspace.edit_json("app/package.json", |package| package["scripts"]["build"] = "step other".into());
+        workspace.edit_json("app/package.json", |package| {
+            package["scripts"]["build"] = "step other".into()
+        });
         check("build", &["other"]);
         check("daemon stop", &[]);
         let output = shell.finish();
-        assert_eq!(output.stderr.matches(&format!("max_user_{limit}")).count(), 1, "{output}");
+        assert_eq!(
+            output.stderr.matches(&format!("max_user_{limit}")).count(),
+            1,
+            "{output}"
+        );
     }
 }

@@ -13,9 +13,15 @@ pub const REQUEST_ID: &str = "r1";
 const FIELDS: [(&str, &str); 10] = [
     // A daemon may offer extensions here, before it can know the client.
     ("helloAck", "protocolVersion sessionId extensions?"),
-    ("pong", "uptimeMs daemonVersion? protocolVersion? pid? residentMemoryBytes?"),
+    (
+        "pong",
+        "uptimeMs daemonVersion? protocolVersion? pid? residentMemoryBytes?",
+    ),
     ("error", "code message"),
-    ("queuePosition", "requestId position nativeLockHolder? continuingOperations?"),
+    (
+        "queuePosition",
+        "requestId position nativeLockHolder? continuingOperations?",
+    ),
     ("requestStarted", "requestId"),
     ("stdinReady", "requestId"),
     (
@@ -30,7 +36,11 @@ const FIELDS: [(&str, &str); 10] = [
 #[derive(Debug)]
 pub enum Frame {
     Control(String, Value),
-    Log { is_stderr: bool, id: String, bytes: Vec<u8> },
+    Log {
+        is_stderr: bool,
+        id: String,
+        bytes: Vec<u8>,
+    },
     Event(Value),
 }
 
@@ -65,8 +75,10 @@ pub fn input(bytes: &[u8]) -> Vec<u8> {
 /// The payload of `requestStart` for a Rush command.
 pub fn rush(workspace: &Workspace, arguments: &str) -> Value {
     let (argv, command) = (Vec::from_iter(arguments.split(' ')), workspace.command("sh"));
-    let environment: Value =
-        command.get_envs().map(|(name, value)| (name.to_str().unwrap(), value.unwrap().to_str())).collect();
+    let environment: Value = command
+        .get_envs()
+        .map(|(name, value)| (name.to_str().unwrap(), value.unwrap().to_str()))
+        .collect();
     json!({ "requestId": REQUEST_ID, "argv": argv, "commandName": argv[0], "commandOrigin": "built-in",
         "cwd": workspace.root(), "environment": environment, "terminal": { "isTTY": false, "supportsColor": false } })
 }
@@ -88,14 +100,21 @@ impl Wire {
         let stream = UnixStream::connect(path).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self { stream, session_id: Value::Null, event_count: 0 }
+        Self {
+            stream,
+            session_id: Value::Null,
+            event_count: 0,
+        }
     }
 
     /// Connects and shakes hands.
     pub fn open(path: &str) -> Self {
         let mut wire = Self::connect(path);
         wire.send(&[hello(14), subscribe()].concat());
-        assert_eq!(wire.expect("helloAck")["protocolVersion"], json!({ "major": 0, "minor": 14 }));
+        assert_eq!(
+            wire.expect("helloAck")["protocolVersion"],
+            json!({ "major": 0, "minor": 14 })
+        );
         wire
     }
 
@@ -120,7 +139,11 @@ impl Wire {
             1 => self.check_control(serde_json::from_slice(&payload).unwrap()),
             kind @ (2 | 3) => {
                 let (id, bytes) = payload[2..].split_at(u16::from_le_bytes([payload[0], payload[1]]).into());
-                Frame::Log { is_stderr: kind == 3, id: String::from_utf8(id.into()).unwrap(), bytes: bytes.into() }
+                Frame::Log {
+                    is_stderr: kind == 3,
+                    id: String::from_utf8(id.into()).unwrap(),
+                    bytes: bytes.into(),
+                }
             }
             5 => self.check_event(serde_json::from_slice(&payload).unwrap()),
             kind => panic!("a daemon may not send frame type {kind}"),
@@ -151,13 +174,30 @@ impl Wire {
     fn check_control(&mut self, message: Value) -> Frame {
         check_fields(&message, "kind payload");
         let (kind, payload) = (message["kind"].as_str().unwrap(), &message["payload"]);
-        check_fields(payload, FIELDS.iter().find(|(name, _)| *name == kind).expect("a kind of the protocol").1);
+        check_fields(
+            payload,
+            FIELDS
+                .iter()
+                .find(|(name, _)| *name == kind)
+                .expect("a kind of the protocol")
+                .1,
+        );
         match kind {
             "helloAck" => self.session_id = payload["sessionId"].clone(),
             "requestResult" => {
-                assert!(is_among(&payload["outcome"], "success,success-with-warning,failure,aborted"), "{payload}");
-                assert!(payload["exitCode"].is_u64() && payload["aborted"].is_boolean(), "{payload}");
-                assert_eq!(payload["scheduled"].is_boolean(), payload["operationResults"].is_array(), "{payload}");
+                assert!(
+                    is_among(&payload["outcome"], "success,success-with-warning,failure,aborted"),
+                    "{payload}"
+                );
+                assert!(
+                    payload["exitCode"].is_u64() && payload["aborted"].is_boolean(),
+                    "{payload}"
+                );
+                assert_eq!(
+                    payload["scheduled"].is_boolean(),
+                    payload["operationResults"].is_array(),
+                    "{payload}"
+                );
             }
             "queuePosition" => assert!(payload["position"].as_u64() >= Some(1), "{payload}"),
             _ => {}
@@ -172,8 +212,14 @@ impl Wire {
         );
         check_fields(&event["source"], "packageName packageVersion");
         self.event_count += 1;
-        assert!(event["sequence"] == self.event_count && event["sessionId"] == self.session_id, "{event}");
-        assert!(event["eventId"].is_string() && event["timestamp"].is_string(), "{event}");
+        assert!(
+            event["sequence"] == self.event_count && event["sessionId"] == self.session_id,
+            "{event}"
+        );
+        assert!(
+            event["eventId"].is_string() && event["timestamp"].is_string(),
+            "{event}"
+        );
         let (payload, is_required) = (&event["payload"], event["required"].as_bool().unwrap());
         match (event["type"].as_str().unwrap(), payload["name"].as_str(), is_required) {
             ("operationRegistered", _, false) => check_fields(payload, "operationId silent?"),
@@ -209,7 +255,11 @@ fn check_fields(object: &Value, fields: &str) {
 /// What a request wrote to its own stdout.
 pub fn stdout_of(frames: &[Frame]) -> Vec<u8> {
     let chunks = frames.iter().filter_map(|frame| match frame {
-        Frame::Log { is_stderr: false, id, bytes } if id == REQUEST_ID => Some(bytes),
+        Frame::Log {
+            is_stderr: false,
+            id,
+            bytes,
+        } if id == REQUEST_ID => Some(bytes),
         _ => None,
     });
     chunks.flatten().copied().collect()

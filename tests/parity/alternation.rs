@@ -13,7 +13,11 @@ fn check(builder: Builder, command: &str, scripts_per_project: usize) {
     for (edited, project_count) in [("other", 4), ("mid", 2), ("lib", 3), ("app", 1)] {
         workspace.edit(edited);
         let output = first.run().success();
-        assert_eq!(workspace.take_ran().len(), project_count * scripts_per_project, "{edited} edited: {output}");
+        assert_eq!(
+            workspace.take_ran().len(),
+            project_count * scripts_per_project,
+            "{edited} edited: {output}"
+        );
         let output = second.run().success();
         assert_eq!(workspace.take_ran(), [""; 0], "{edited} edited: {output}");
         mem::swap(&mut first, &mut second);
@@ -29,7 +33,11 @@ fn bulk() {
 #[test]
 #[ignore = "needs native Rush"]
 fn phased_with_declared_outputs() {
-    check(Workspace::builder(GRAPH).phased().declare_outputs().below_git_root(), "test", 2);
+    check(
+        Workspace::builder(GRAPH).phased().declare_outputs().below_git_root(),
+        "test",
+        2,
+    );
 }
 
 #[test]

@@ -14,7 +14,10 @@ const GRAPH: &str = "@s/app -> a a-b idle, idle -> a";
 fn check(version: &str) {
     let bulk = Workspace::builder(GRAPH).script("idle", "build", "");
     check_both_directions(bulk.rush_version(version), "build", "build", "dist");
-    let phased = Workspace::builder(GRAPH).phased().script("idle", "_phase:build", "").below_git_root();
+    let phased = Workspace::builder(GRAPH)
+        .phased()
+        .script("idle", "_phase:build", "")
+        .below_git_root();
     check_both_directions(phased.rush_version(version), "test", "_phase:build", "dist-build");
 }
 
@@ -39,7 +42,10 @@ fn check_both_directions(builder: Builder, command: &str, operation: &str, outpu
     let hand_on = |mut writer: Command, mut reader: Command| {
         let output = writer.run().success();
         let ran = workspace.take_ran();
-        assert!(ran.iter().any(|label| label.starts_with("@s/app")), "ran only {ran:?}: {output}");
+        assert!(
+            ran.iter().any(|label| label.starts_with("@s/app")),
+            "ran only {ran:?}: {output}"
+        );
         let read_outputs = || outputs.each_ref().map(|folder| workspace.read(format!("{folder}/out")));
         let built = read_outputs();
         outputs.iter().for_each(|folder| workspace.remove(folder));

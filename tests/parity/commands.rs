@@ -8,7 +8,12 @@ use crate::twins::Twins;
 
 fn with_every_parameter() -> Twins {
     let mut parameters = every_parameter(&["each"], json!({}));
-    parameters.push(parameter("string", "--needed", &["strict"], json!({ "required": true })));
+    parameters.push(parameter(
+        "string",
+        "--needed",
+        &["strict"],
+        json!({ "required": true }),
+    ));
     let commands = ["each", "strict"].map(|name| bulk(name, json!({ "shellCommand": "step each" })));
     Twins::new(Workspace::builder("a").command_line(json!({ "commands": commands, "parameters": parameters })))
 }
@@ -19,17 +24,28 @@ fn parameters_reach_the_script() {
     let twins = with_every_parameter();
     for (typed, received) in [
         ("", "--colour red"),
-        ("--colour blue -x -x --text one --text two", "--text two --production --colour blue"),
+        (
+            "--colour blue -x -x --text one --text two",
+            "--text two --production --colour blue",
+        ),
         (
             "--shade blue --port 2 --word b --port 01 --word a --shade red",
             "--colour red --word b --word a --port 2 --port 1 --shade blue --shade red",
         ),
         ("--number 12ab --text ''", "--text --colour red --number 12"),
         ("-n0 --text=-dash", "--text -dash --colour red --number 0"),
-        ("-vxs 'a  b $INIT_CWD'", "--text a b <base>/repo/common/temp --production --colour red"),
+        (
+            "-vxs 'a  b $INIT_CWD'",
+            "--text a b <base>/repo/common/temp --production --colour red",
+        ),
         ("--prod --onl a --verb -p 50%", "--production --colour red"),
     ] {
-        assert_eq!(twins.expect(&format!("rush each {typed}"), 0, "each").runs[0].arguments.join(" "), received);
+        assert_eq!(
+            twins.expect(&format!("rush each {typed}"), 0, "each").runs[0]
+                .arguments
+                .join(" "),
+            received
+        );
     }
 }
 
@@ -79,8 +95,14 @@ fn build_skips_what_is_up_to_date() {
 fn bulk_commands() {
     let commands = [
         bulk("rebuild", json!({})),
-        bulk("lint", json!({ "ignoreMissingScript": true, "ignoreDependencyOrder": true, "incremental": true })),
-        bulk("my:serial", json!({ "enableParallelism": false, "shellCommand": "step serial" })),
+        bulk(
+            "lint",
+            json!({ "ignoreMissingScript": true, "ignoreDependencyOrder": true, "incremental": true }),
+        ),
+        bulk(
+            "my:serial",
+            json!({ "enableParallelism": false, "shellCommand": "step serial" }),
+        ),
         bulk("incomplete", json!({})),
     ];
     let twins = Twins::new(
@@ -130,11 +152,19 @@ fn phased_commands() {
             })),
     );
     twins.expect("rush retest --only app", 0, "app:build app:test");
-    twins.expect("rush retest --only app --include-phase-deps", 0, "app:build app:test lib:build");
+    twins.expect(
+        "rush retest --only app --include-phase-deps",
+        0,
+        "app:build app:test lib:build",
+    );
     twins.expect("rush test --coverage --unused", 0, "app:test lib:lint lib:test");
     twins.expect("rush build", 0, "");
     twins.both(|workspace| workspace.edit("lib"));
-    twins.expect("rush test --coverage", 0, "app:build app:test lib:build lib:lint lib:test");
+    twins.expect(
+        "rush test --coverage",
+        0,
+        "app:build app:test lib:build lib:lint lib:test",
+    );
     twins.expect("rush rebuild", 0, "app:build lib:build");
 }
 
@@ -153,7 +183,11 @@ fn shards() {
             .rush_project("app", settings(custom)),
     );
     let shards = "app:shard app:shard lib:build lib:shard lib:shard lib:shard";
-    twins.expect("rush build --only app", 0, &format!("app:build {}", shards.replace("lib:build", "")));
+    twins.expect(
+        "rush build --only app",
+        0,
+        &format!("app:build {}", shards.replace("lib:build", "")),
+    );
     twins.expect("rush rebuild", 0, &format!("app:build {shards}"));
     twins.expect("rush build", 0, "");
 }

@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 pub fn bulk(name: &str, more: Value) -> Value {
-    with(json!({ "commandKind": "bulk", "name": name, "summary": name, "enableParallelism": true }), more)
+    with(
+        json!({ "commandKind": "bulk", "name": name, "summary": name, "enableParallelism": true }),
+        more,
+    )
 }
 
 pub fn phased(name: &str, phases: &[&str], incremental: bool) -> Value {
@@ -19,7 +22,9 @@ pub fn parameter(kind: &str, name: &str, commands: &[&str], more: Value) -> Valu
     let mut parameter =
         json!({ "parameterKind": kind, "longName": name, "description": name, "associatedCommands": commands });
     if kind.starts_with("choice") {
-        parameter["alternatives"] = ["red", "blue"].map(|name| json!({ "name": name, "description": name })).into();
+        parameter["alternatives"] = ["red", "blue"]
+            .map(|name| json!({ "name": name, "description": name }))
+            .into();
     } else if kind != "flag" {
         parameter["argumentName"] = "VALUE".into();
     }
@@ -37,11 +42,15 @@ pub fn every_parameter(commands: &[&str], more: Value) -> Vec<Value> {
         ("integerList", "--port", json!({})),
         ("choiceList", "--shade", json!({})),
     ];
-    kinds.map(|(kind, name, own)| with(parameter(kind, name, commands, own), more.clone())).into()
+    kinds
+        .map(|(kind, name, own)| with(parameter(kind, name, commands, own), more.clone()))
+        .into()
 }
 
 fn with(mut object: Value, more: Value) -> Value {
-    let Value::Object(more) = more else { panic!("{more} is not an object") };
+    let Value::Object(more) = more else {
+        panic!("{more} is not an object")
+    };
     object.as_object_mut().unwrap().extend(more);
     object
 }

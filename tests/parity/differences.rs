@@ -11,7 +11,12 @@ fn check(builder: Builder, change: impl Fn(&Twins), line: &str, ours_ran: &[&str
     twins.expect("rush build", 0, "app lib");
     change(&twins);
     let (native, ours) = twins.observe(line);
-    assert_eq!((native.ran(), ours.ran()), (vec![], ours_ran.to_vec()), "{}", ours.output);
+    assert_eq!(
+        (native.ran(), ours.ran()),
+        (vec![], ours_ran.to_vec()),
+        "{}",
+        ours.output
+    );
     native.output.success();
     ours.output.success();
 }
@@ -30,19 +35,34 @@ fn a_dependency_was_built_alone() {
 #[ignore = "needs native Rush"]
 fn a_dependency_without_a_script_changed() {
     let builder = Workspace::builder("app -> sources, lib").script("sources", "build", "");
-    check(builder, |twins| twins.both(|workspace| workspace.edit("sources")), "rush build", &["app"]);
+    check(
+        builder,
+        |twins| twins.both(|workspace| workspace.edit("sources")),
+        "rush build",
+        &["app"],
+    );
 }
 
 #[test]
 #[ignore = "needs native Rush"]
 fn a_declared_variable_changed() {
     let settings = json!({ "operationSettings": [{ "operationName": "build", "dependsOnEnvVars": ["MODE"] }] });
-    check(Workspace::builder("app -> lib").rush_project("app", settings), |_| {}, "MODE=2 rush build", &["app"]);
+    check(
+        Workspace::builder("app -> lib").rush_project("app", settings),
+        |_| {},
+        "MODE=2 rush build",
+        &["app"],
+    );
 }
 
 #[test]
 #[ignore = "needs native Rush"]
 fn an_output_was_deleted() {
     let change = |twins: &Twins| twins.both(|workspace| workspace.remove("app/dist"));
-    check(Workspace::builder("app -> lib").declare_outputs(), change, "rush build", &["app"]);
+    check(
+        Workspace::builder("app -> lib").declare_outputs(),
+        change,
+        "rush build",
+        &["app"],
+    );
 }

@@ -16,10 +16,17 @@ fn environment() {
     twins.both(|workspace| workspace.write("../home/.rush-user/.env", "SHARED=user\nUSER_ONLY=1\n"));
     let line = "cd app/src && umask 027 && REAL=real NPM_CONFIG_A=1 npm_config_b=2 INIT_CWD=/ rush rebuild";
     let environment = &twins.expect(line, 0, "app lib").runs[0].environment;
-    assert_eq!(["REAL", "SHARED", "USER_ONLY"].map(|name| &environment[name]), ["real", "repository", "1"]);
+    assert_eq!(
+        ["REAL", "SHARED", "USER_ONLY"].map(|name| &environment[name]),
+        ["real", "repository", "1"]
+    );
     // Nothing of the first request or of the old file may linger.
     twins.both(|workspace| workspace.write(".env", "SHARED=changed\n"));
-    twins.expect("RUSHSTACK_FILE_ERROR_BASE_FOLDER=/elsewhere RUSH_PARALLELISM=1 rush rebuild", 0, "app lib");
+    twins.expect(
+        "RUSHSTACK_FILE_ERROR_BASE_FOLDER=/elsewhere RUSH_PARALLELISM=1 rush rebuild",
+        0,
+        "app lib",
+    );
     let experiments = json!({ "trimRushEnvironmentVariablesForOperations": true }).to_string();
     twins.both(|workspace| workspace.write("common/config/rush/experiments.json", &experiments));
     twins.expect("RUSH_PARALLELISM=1 rush rebuild", 0, "app lib");
@@ -30,9 +37,17 @@ fn environment() {
 #[ignore = "needs native Rush"]
 fn node_diagnostics() {
     let twins = Twins::new(Workspace::builder("@s/app -> lib").phased());
-    twins.expect("cd lib && rush rebuild --node-diagnostic-dir '../../my reports'", 0, "@s/app:build lib:build");
+    twins.expect(
+        "cd lib && rush rebuild --node-diagnostic-dir '../../my reports'",
+        0,
+        "@s/app:build lib:build",
+    );
     twins.both(|workspace| assert!(workspace.base().join("my reports/@s/app/_phase_build").is_dir()));
-    twins.expect("NODE_OPTIONS=--no-warnings rush rebuild -o lib --node-diagnostic-dir ../reports", 0, "lib:build");
+    twins.expect(
+        "NODE_OPTIONS=--no-warnings rush rebuild -o lib --node-diagnostic-dir ../reports",
+        0,
+        "lib:build",
+    );
 }
 
 #[test]
@@ -90,7 +105,9 @@ fn build_hooks() {
     let hooks = json!({ "preRushBuild": ["step pre-1; exit 1", "step pre-2"], "postRushBuild": ["step post"] });
     let commands = [bulk("each", json!({ "shellCommand": "step each" }))];
     let twins = Twins::new(
-        Workspace::builder("a").rush_json("eventHooks", hooks).command_line(json!({ "commands": commands })),
+        Workspace::builder("a")
+            .rush_json("eventHooks", hooks)
+            .command_line(json!({ "commands": commands })),
     );
     twins.expect("rush build", 0, "a post pre-1 pre-2");
     twins.expect("rush build --ignore-hooks", 0, "");

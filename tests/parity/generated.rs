@@ -25,8 +25,12 @@ fn with_the_cache() {
 }
 
 fn seeds(default: Range<u64>) -> Range<u64> {
-    let Ok(text) = env::var("RUSHD_TEST_SEEDS") else { return default };
-    let (start, end) = text.split_once("..").expect("RUSHD_TEST_SEEDS is a range, such as 0..10");
+    let Ok(text) = env::var("RUSHD_TEST_SEEDS") else {
+        return default;
+    };
+    let (start, end) = text
+        .split_once("..")
+        .expect("RUSHD_TEST_SEEDS is a range, such as 0..10");
     start.parse().unwrap()..end.parse().unwrap()
 }
 
@@ -45,8 +49,14 @@ fn check(seed: u64, has_cache: bool) {
 
     case.edit(&twins);
     let troubled = case.project();
-    let label = if case.is_phased { format!("{troubled}:build") } else { troubled.to_owned() };
-    let trouble = *case.random.pick(&["echo broken >&2; exit 2", "echo broken; exit 1", "echo careful >&2"]);
+    let label = if case.is_phased {
+        format!("{troubled}:build")
+    } else {
+        troubled.to_owned()
+    };
+    let trouble = *case
+        .random
+        .pick(&["echo broken >&2; exit 2", "echo broken; exit 1", "echo careful >&2"]);
     twins.both(|workspace| {
         workspace.edit(folder(troubled));
         workspace.set_behaviour(&label, trouble);
@@ -79,8 +89,17 @@ impl Case {
         random.shuffle(&mut projects);
         projects.truncate(random.range(3..NAMES.len() + 1));
         let is_phased = random.chance(50);
-        let command = if is_phased && random.chance(70) { "test" } else { "build" };
-        Self { random, projects, is_phased, command }
+        let command = if is_phased && random.chance(70) {
+            "test"
+        } else {
+            "build"
+        };
+        Self {
+            random,
+            projects,
+            is_phased,
+            command,
+        }
     }
 
     fn project(&mut self) -> &'static str {
@@ -89,7 +108,11 @@ impl Case {
 
     fn workspace(&mut self, has_cache: bool) -> Builder {
         let chains = self.projects.iter().enumerate().map(|(index, name)| {
-            let below: Vec<_> = self.projects[..index].iter().copied().filter(|_| self.random.chance(35)).collect();
+            let below: Vec<_> = self.projects[..index]
+                .iter()
+                .copied()
+                .filter(|_| self.random.chance(35))
+                .collect();
             format!("{name} -> {}", below.join(" "))
         });
         let graph = chains.collect::<Vec<_>>().join(", ");
@@ -116,13 +139,18 @@ impl Case {
     fn with_phases(&mut self, builder: Builder) -> Builder {
         let mut parameters = every_parameter(&["build", "test"], json!({}));
         for parameter in &mut parameters {
-            let phases = ["_phase:build", "_phase:test"].into_iter().filter(|_| self.random.chance(60));
+            let phases = ["_phase:build", "_phase:test"]
+                .into_iter()
+                .filter(|_| self.random.chance(60));
             parameter["associatedPhases"] = phases.collect();
         }
         let upstream: &[&str] = self.random.pick::<&[&str]>(&[&[], &["_phase:build"], &["_phase:test"]]);
         let untested = self.project();
-        builder.phase_scripts("build").phase_scripts("test").without_script(untested, "_phase:test").command_line(
-            json!({
+        builder
+            .phase_scripts("build")
+            .phase_scripts("test")
+            .without_script(untested, "_phase:test")
+            .command_line(json!({
                 "commands": [phased("build", &["_phase:build"], true), phased("test", &["_phase:test"], true)],
                 "phases": [
                     { "name": "_phase:build", "dependencies": { "upstream": ["_phase:build"] } },
@@ -130,8 +158,7 @@ impl Case {
                       "missingScriptBehavior": self.random.pick(&["log", "silent"]) },
                 ],
                 "parameters": parameters,
-            }),
-        )
+            }))
     }
 
     fn command_line(&mut self) -> String {
@@ -156,8 +183,22 @@ impl Case {
     fn selection(&mut self) -> String {
         let flags = (0..self.random.range(1..4)).map(|_| {
             let project = self.project();
-            let selectors = [project, folder(project), &format!("path:{}", folder(project)), "tag:tagged", "git:HEAD"];
-            let flag = self.random.pick(&["--to ", "-T ", "--from=", "-o", "--only ", "-i ", "--impacted-by-except "]);
+            let selectors = [
+                project,
+                folder(project),
+                &format!("path:{}", folder(project)),
+                "tag:tagged",
+                "git:HEAD",
+            ];
+            let flag = self.random.pick(&[
+                "--to ",
+                "-T ",
+                "--from=",
+                "-o",
+                "--only ",
+                "-i ",
+                "--impacted-by-except ",
+            ]);
             format!("{flag}{}", self.random.pick(&selectors))
         });
         flags.collect::<Vec<_>>().join(" ")

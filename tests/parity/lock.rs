@@ -46,15 +46,21 @@ fn native_rush_is_refused_while_we_build() {
     use Setting::*;
     let workspace = Workspace::new("a");
     workspace.run("daemon start").success();
-    for (ours, native) in
-        [(Plain, Plain), (OtherZone, OtherZone), (OtherZone, Plain), (Plain, WithoutPs), (WithoutPs, Plain)]
-    {
+    for (ours, native) in [
+        (Plain, Plain),
+        (OtherZone, OtherZone),
+        (OtherZone, Plain),
+        (Plain, WithoutPs),
+        (WithoutPs, Plain),
+    ] {
         println!("ours: {ours:?}, native: {native:?}");
         let mut gate = workspace.gate("a");
         let build = ours.apply(&workspace, workspace.client("rebuild")).start();
         gate.wait_for_arrival();
         // Only our script is held, so a native run that wrongly starts ends too.
-        let native = native.apply(&workspace, workspace.native_rush("build --to-except a")).run();
+        let native = native
+            .apply(&workspace, workspace.native_rush("build --to-except a"))
+            .run();
         native.exits(1).stdout_has(REFUSAL);
         gate.release();
         build.finish().success();

@@ -21,12 +21,24 @@ pub struct Observation {
 impl Observation {
     pub fn new(workspace: &Workspace, output: Output) -> Self {
         let base = workspace.base().to_str().unwrap().to_owned();
-        let mut runs: Vec<_> = workspace.take_runs().into_iter().map(|run| neutral_run(run, &base)).collect();
+        let mut runs: Vec<_> = workspace
+            .take_runs()
+            .into_iter()
+            .map(|run| neutral_run(run, &base))
+            .collect();
         runs.sort();
         let mut files = BTreeMap::new();
         collect_files(workspace.root(), "", &mut files);
-        files.values_mut().for_each(|text| *text = text.replace(&base, "<base>"));
-        Self { summary: summary(&output.stdout.replace(&base, "<base>")), output, runs, files, base }
+        files
+            .values_mut()
+            .for_each(|text| *text = text.replace(&base, "<base>"));
+        Self {
+            summary: summary(&output.stdout.replace(&base, "<base>")),
+            output,
+            runs,
+            files,
+            base,
+        }
     }
 
     pub fn ran(&self) -> Vec<&str> {
@@ -36,13 +48,18 @@ impl Observation {
     /// The lines of stdout and of stderr, without native Rush's banner.
     pub fn console(&self) -> [Vec<String>; 2] {
         let is_banner = |line: &String| line.starts_with("Found configuration in") || line.starts_with("Rush Multi-");
-        [&self.output.stdout, &self.output.stderr]
-            .map(|text| plain_lines(&text.replace(&self.base, "<base>")).filter(|line| !is_banner(line)).collect())
+        [&self.output.stdout, &self.output.stderr].map(|text| {
+            plain_lines(&text.replace(&self.base, "<base>"))
+                .filter(|line| !is_banner(line))
+                .collect()
+        })
     }
 
     /// Where native Rush unpacks a cache entry over intact outputs, we skip.
     pub fn count_restored_as_skipped(&mut self) {
-        let sections = ["SKIPPED", "FROM CACHE"].into_iter().filter_map(|status| self.summary.remove(status));
+        let sections = ["SKIPPED", "FROM CACHE"]
+            .into_iter()
+            .filter_map(|status| self.summary.remove(status));
         let names: BTreeSet<_> = sections.flatten().filter(|line| line.starts_with("  ")).collect();
         self.summary.insert("SKIPPED".to_owned(), names.into_iter().collect());
     }
@@ -54,10 +71,18 @@ impl Observation {
         if self.ran() == ours.ran() {
             for (native, ours) in self.runs.iter().zip(&ours.runs) {
                 let label = &native.label;
-                found.extend(difference(&format!("arguments of {label}"), &native.arguments, &ours.arguments));
+                found.extend(difference(
+                    &format!("arguments of {label}"),
+                    &native.arguments,
+                    &ours.arguments,
+                ));
                 found.extend(difference(&format!("folder of {label}"), &native.folder, &ours.folder));
                 found.extend(difference(&format!("umask of {label}"), &native.umask, &ours.umask));
-                found.extend(map_differences(&format!("{label}: variable"), &native.environment, &ours.environment));
+                found.extend(map_differences(
+                    &format!("{label}: variable"),
+                    &native.environment,
+                    &ours.environment,
+                ));
             }
         }
         found.extend(map_differences("file", &self.files, &ours.files));
@@ -75,7 +100,9 @@ where
     T: PartialEq + Debug,
 {
     let keys: BTreeSet<_> = native.keys().chain(ours.keys()).collect();
-    keys.into_iter().filter_map(|key| difference(&format!("{what} {key}"), native.get(key), ours.get(key))).collect()
+    keys.into_iter()
+        .filter_map(|key| difference(&format!("{what} {key}"), native.get(key), ours.get(key)))
+        .collect()
 }
 
 fn neutral_run(mut run: Run, base: &str) -> Run {
@@ -85,7 +112,12 @@ fn neutral_run(mut run: Run, base: &str) -> Run {
         let items: Vec<String> = serde_json::from_str(value).unwrap();
         *value = format!("{:?}", items.get(2..));
     }
-    for text in run.environment.values_mut().chain(&mut run.arguments).chain([&mut run.folder]) {
+    for text in run
+        .environment
+        .values_mut()
+        .chain(&mut run.arguments)
+        .chain([&mut run.folder])
+    {
         *text = text.replace(base, "<base>");
     }
     run
@@ -113,7 +145,9 @@ fn collect_files(folder: &Path, prefix: &str, files: &mut BTreeMap<String, Strin
 
 /// Our skip files end with a key for the declared variables, which Rush ignores.
 fn without_our_key(text: String) -> String {
-    text.split_once(",\n  \"rushdVariables\"").map(|(before, _)| format!("{before}\n}}\n")).unwrap_or(text)
+    text.split_once(",\n  \"rushdVariables\"")
+        .map(|(before, _)| format!("{before}\n}}\n"))
+        .unwrap_or(text)
 }
 
 fn summary(stdout: &str) -> BTreeMap<String, Vec<String>> {
@@ -141,11 +175,15 @@ fn plain_lines(text: &str) -> impl Iterator<Item = String> {
     let plain = text.lines().map(|line| {
         let mut pieces = line.split("\x1b[");
         let first = pieces.next().unwrap();
-        let line = first.to_owned() + &pieces.filter_map(|piece| Some(piece.split_once('m')?.1)).collect::<String>();
+        let line = first.to_owned()
+            + &pieces
+                .filter_map(|piece| Some(piece.split_once('m')?.1))
+                .collect::<String>();
         match line.split_once(" seconds") {
-            Some((before, _)) => {
-                before.trim_end_matches(|c| "0123456789.".contains(c)).trim_end_matches([' ', '-', '[', '(']).to_owned()
-            }
+            Some((before, _)) => before
+                .trim_end_matches(|c| "0123456789.".contains(c))
+                .trim_end_matches([' ', '-', '[', '('])
+                .to_owned(),
             None => line.trim_end().to_owned(),
         }
     });

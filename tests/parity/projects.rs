@@ -78,9 +78,18 @@ fn rigs_and_extends() {
     let twins = Twins::new(
         Workspace::builder("extending, overriding, rigged")
             .command_line(json!({ "parameters": every_parameter(&["build"], json!({})) }))
-            .json("rigs/test-rig/package.json", json!({ "name": "test-rig", "version": "1.0.0" }))
-            .file("rigs/base.json", "\u{feff}// JSON5\r\n{ incrementalBuildIgnoredGlobs: ['*.md',], }")
-            .json(rig, json!({ "extends": "../../../../base.json", "operationSettings": ignoring("--colour") }))
+            .json(
+                "rigs/test-rig/package.json",
+                json!({ "name": "test-rig", "version": "1.0.0" }),
+            )
+            .file(
+                "rigs/base.json",
+                "\u{feff}// JSON5\r\n{ incrementalBuildIgnoredGlobs: ['*.md',], }",
+            )
+            .json(
+                rig,
+                json!({ "extends": "../../../../base.json", "operationSettings": ignoring("--colour") }),
+            )
             .json("rigged/config/rig.json", rig_json.clone())
             .json("overriding/config/rig.json", rig_json)
             .rush_project("overriding", json!({}))
@@ -99,7 +108,11 @@ fn rigs_and_extends() {
     let native = twins.expect("rush build --production", 0, &projects.join(" "));
     let arguments: Vec<_> = native.runs.iter().map(|run| run.arguments.join(" ")).collect();
     assert_eq!(arguments, ["--colour red", "--production --colour red", "--production"]);
-    twins.both(|workspace| projects.iter().for_each(|project| workspace.write(format!("{project}/notes.md"), "")));
+    twins.both(|workspace| {
+        projects
+            .iter()
+            .for_each(|project| workspace.write(format!("{project}/notes.md"), ""))
+    });
     twins.expect("rush build --production", 0, "overriding");
     twins.both(|workspace| workspace.write("rigs/base.json", "{}"));
     twins.expect("rush build --production", 0, "extending rigged");

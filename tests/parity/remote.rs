@@ -36,10 +36,18 @@ fn check_entries(server: Server) {
     let builder = Workspace::builder("@s/app -> lib").declare_outputs();
     let mut cache = server.configuration.clone();
     cache["cacheEntryNamePattern"] = "[projectName:normalize]/[hash]".into();
-    let [theirs, ours] =
-        [(); 2].map(|()| builder.clone().json("common/config/rush/build-cache.json", cache.clone()).create());
+    let [theirs, ours] = [(); 2].map(|()| {
+        builder
+            .clone()
+            .json("common/config/rush/build-cache.json", cache.clone())
+            .create()
+    });
     let run = |mut command: Command| {
-        command.env("RUSH_BUILD_CACHE_CREDENTIAL", &server.credential).env("CI", "true").run().success()
+        command
+            .env("RUSH_BUILD_CACHE_CREDENTIAL", &server.credential)
+            .env("CI", "true")
+            .run()
+            .success()
     };
     // A rebuild asks for no entry, which spares native Rush its retries of each miss.
     run(theirs.native_rush("rebuild"));
@@ -74,7 +82,10 @@ fn native_runner(cobuild: &Cobuild, workspace: &Workspace, arguments: &str) -> C
     let library = tools::rush(RUSH_VERSION, "rush").with_file_name("../@microsoft/rush-lib");
     let mut command = workspace.command("node");
     command.arg("../locks/launcher.js").args(arguments.split_whitespace());
-    command.env("LIBRARY", library).env("VERSION", RUSH_VERSION).env("REDIS_PORT", cobuild.redis.port.to_string());
+    command
+        .env("LIBRARY", library)
+        .env("VERSION", RUSH_VERSION)
+        .env("REDIS_PORT", cobuild.redis.port.to_string());
     command
 }
 
@@ -109,7 +120,10 @@ fn check_cobuild(builder: Builder, arguments: &str, exit_code: i32, run_everywhe
                 .map(|line| line.split('"').nth(3).unwrap().to_owned())
                 .collect();
             locks.sort();
-            (workspace.take_ran_sorted(), (locks, cobuild.redis.entries("cobuild:completed:*")))
+            (
+                workspace.take_ran_sorted(),
+                (locks, cobuild.redis.entries("cobuild:completed:*")),
+            )
         });
         assert_eq!(ran_second, run_everywhere, "native runners: {are_native:?}");
         state
@@ -132,7 +146,10 @@ fn a_cobuild_has_the_same_keys_clusters_and_states() {
         .rush_project("local", uncached.clone())
         .rush_project("leaf", uncached)
         .rush_project("remote", status_alone)
-        .json("common/config/rush/experiments.json", json!({ "allowCobuildWithoutCache": true }));
+        .json(
+            "common/config/rush/experiments.json",
+            json!({ "allowCobuildWithoutCache": true }),
+        );
     check_cobuild(builder, "rebuild", 1, &["local"]);
 }
 

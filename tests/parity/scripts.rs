@@ -35,7 +35,11 @@ fn rushx_runs_a_script() {
         ("cd a && rushx missing", 1, ""),
     ] {
         let native = twins.check_console(line);
-        assert_eq!((native.output.code(), native.ran().join(" ")), (code, ran.to_owned()), "{line}");
+        assert_eq!(
+            (native.output.code(), native.ran().join(" ")),
+            (code, ran.to_owned()),
+            "{line}"
+        );
     }
     twins.expect("cd a && rushx killed", 1, "");
     twins.expect("cd a && rushx --bogus show", 0, "");
@@ -49,7 +53,10 @@ fn rushx_lists_scripts() {
     let [native, ours] = [native, ours].map(|observation| {
         let [stdout, _] = observation.console();
         observation.output.success();
-        stdout.into_iter().skip_while(|line| line != "Project commands for a:").collect::<Vec<_>>()
+        stdout
+            .into_iter()
+            .skip_while(|line| line != "Project commands for a:")
+            .collect::<Vec<_>>()
     });
     assert_eq!(native.len(), 8);
     assert_eq!(native, ours);
@@ -84,12 +91,23 @@ fn rushx_hooks() {
 #[test]
 #[ignore = "needs native Rush"]
 fn global_commands() {
-    let commands = [global("show", "step show"), global("fail", "exit 7"), global("killed", "kill -KILL $$")];
+    let commands = [
+        global("show", "step show"),
+        global("fail", "exit 7"),
+        global("killed", "kill -KILL $$"),
+    ];
     let parameters = every_parameter(&["show"], json!({}));
     let twins = Twins::new(with_scripts().command_line(json!({ "commands": commands, "parameters": parameters })));
     twins.expect("cd a && rush show", 0, "show");
-    let native = twins.expect(r#"rush show -x --word 'a "b"' --word 'c"' --text '$FROM_FILE'"#, 0, "show");
-    assert_eq!(native.runs[0].arguments.join("|"), r#"--text|1|--production|--colour|red|--word|a "b"|--word|c""#);
+    let native = twins.expect(
+        r#"rush show -x --word 'a "b"' --word 'c"' --text '$FROM_FILE'"#,
+        0,
+        "show",
+    );
+    assert_eq!(
+        native.runs[0].arguments.join("|"),
+        r#"--text|1|--production|--colour|red|--word|a "b"|--word|c""#
+    );
     twins.expect("rush show --text 'a>b'", 1, "");
     twins.expect("rush show --to a", 2, "");
     twins.expect("rush fail", 7, "");

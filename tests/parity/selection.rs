@@ -47,8 +47,16 @@ fn flags() {
 fn selectors() {
     let twins = twins();
     for (line, code, ran) in [
-        ("rush each -o tag:dev -o name:app -o version-policy:public", 0, "api app docs tool"),
-        ("cd api/src && rush each -t . -o path:../../docs/missing", 0, "api core docs"),
+        (
+            "rush each -o tag:dev -o name:app -o version-policy:public",
+            0,
+            "api app docs tool",
+        ),
+        (
+            "cd api/src && rush each -t . -o path:../../docs/missing",
+            0,
+            "api core docs",
+        ),
         ("rush each -o .", 0, "@s/ui api app core docs tool"),
         ("rush each -o subspace:default", 0, "@s/ui api app core docs tool"),
         ("rush each -o nobody", 1, ""),

@@ -12,7 +12,10 @@ pub struct Twins {
 
 impl Twins {
     pub fn new(builder: Builder) -> Self {
-        Self { native: builder.clone().create(), ours: builder.create() }
+        Self {
+            native: builder.clone().create(),
+            ours: builder.create(),
+        }
     }
 
     pub fn both(&self, change: impl Fn(&Workspace)) {
@@ -34,7 +37,12 @@ impl Twins {
     pub fn expect(&self, line: &str, code: i32, ran: &str) -> Observation {
         let native = self.check(line);
         let expected: Vec<_> = ran.split_whitespace().collect();
-        assert_eq!((native.output.code(), native.ran()), (code, expected), "{line}: {}", native.output);
+        assert_eq!(
+            (native.output.code(), native.ran()),
+            (code, expected),
+            "{line}: {}",
+            native.output
+        );
         native
     }
 
@@ -49,10 +57,27 @@ impl Twins {
     /// What native Rush and rushd did, in that order, for a case in which they differ on purpose.
     #[track_caller]
     pub fn observe(&self, line: &str) -> (Observation, Observation) {
-        let native = shell(&self.native, [self.native.native_rush(""), self.native.native_rushx("")], line).start();
-        let ours = shell(&self.ours, [self.ours.client("--no-fail-early"), self.ours.client("rushx")], line).run();
-        let (native, ours) = (Observation::new(&self.native, native.finish()), Observation::new(&self.ours, ours));
-        assert!(!ours.ran().contains(&"native-rush"), "{line}: handed over: {}", ours.output);
+        let native = shell(
+            &self.native,
+            [self.native.native_rush(""), self.native.native_rushx("")],
+            line,
+        )
+        .start();
+        let ours = shell(
+            &self.ours,
+            [self.ours.client("--no-fail-early"), self.ours.client("rushx")],
+            line,
+        )
+        .run();
+        let (native, ours) = (
+            Observation::new(&self.native, native.finish()),
+            Observation::new(&self.ours, ours),
+        );
+        assert!(
+            !ours.ran().contains(&"native-rush"),
+            "{line}: handed over: {}",
+            ours.output
+        );
         (native, ours)
     }
 
@@ -64,7 +89,12 @@ impl Twins {
             ours.count_restored_as_skipped();
         }
         let differences = native.differences(&ours).join("\n");
-        assert!(differences.is_empty(), "{line}\n{differences}\n\nNATIVE {}\nOURS {}", native.output, ours.output);
+        assert!(
+            differences.is_empty(),
+            "{line}\n{differences}\n\nNATIVE {}\nOURS {}",
+            native.output,
+            ours.output
+        );
         (native, ours)
     }
 }
@@ -73,7 +103,9 @@ impl Twins {
 fn shell(workspace: &Workspace, commands: [Command; 2], line: &str) -> Command {
     let [rush, rushx] = commands.map(|command| {
         let words = std::iter::once(command.get_program()).chain(command.get_args());
-        words.map(|word| format!("'{}' ", word.to_str().unwrap().replace('\'', r"'\''"))).collect::<String>()
+        words
+            .map(|word| format!("'{}' ", word.to_str().unwrap().replace('\'', r"'\''")))
+            .collect::<String>()
     });
     // `set -a` exports the assignments that precede a function's name.
     let functions = format!(r#"set -a; rush() {{ {rush}"$@"; }}; rushx() {{ {rushx}"$@"; }}"#);

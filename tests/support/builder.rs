@@ -54,12 +54,18 @@ impl Workspace {
             let mut below = "";
             for link in chain.rsplit("->") {
                 for name in link.split_whitespace() {
-                    edges.entry(name).or_default().extend(below.split_whitespace().map(str::to_owned));
+                    edges
+                        .entry(name)
+                        .or_default()
+                        .extend(below.split_whitespace().map(str::to_owned));
                 }
                 below = link;
             }
         }
-        builder.projects = edges.into_iter().map(|(name, dependencies)| Project::new(name, dependencies)).collect();
+        builder.projects = edges
+            .into_iter()
+            .map(|(name, dependencies)| Project::new(name, dependencies))
+            .collect();
         builder
     }
 }
@@ -70,7 +76,9 @@ impl Builder {
     }
 
     pub fn without_script(self, project: &str, name: &str) -> Self {
-        self.package_json(project, |package| drop(package["scripts"].as_object_mut().unwrap().remove(name)))
+        self.package_json(project, |package| {
+            drop(package["scripts"].as_object_mut().unwrap().remove(name))
+        })
     }
 
     /// Gives every project the script, with the project's name in place of `{project}`.
@@ -148,7 +156,8 @@ impl Builder {
     /// Declares the outputs, and turns the local build cache on or off.
     pub fn cache(self, enabled: bool) -> Self {
         let content = json!({ "buildCacheEnabled": enabled, "cacheProvider": "local-only" });
-        self.declare_outputs().json("common/config/rush/build-cache.json", content)
+        self.declare_outputs()
+            .json("common/config/rush/build-cache.json", content)
     }
 
     /// Adds a file, or replaces one that the builder makes.
@@ -195,7 +204,10 @@ impl Builder {
 
     #[track_caller]
     fn project(&mut self, name: &str) -> &mut Project {
-        self.projects.iter_mut().find(|project| project.name == name).expect("a project of the graph")
+        self.projects
+            .iter_mut()
+            .find(|project| project.name == name)
+            .expect("a project of the graph")
     }
 }
 
@@ -213,7 +225,11 @@ impl Project {
     }
 
     fn compile(&self, label: &str, output: &str) -> String {
-        let inputs: String = self.dependencies.iter().map(|name| format!(" ../{}/{output}", folder(name))).collect();
+        let inputs: String = self
+            .dependencies
+            .iter()
+            .map(|name| format!(" ../{}/{output}", folder(name)))
+            .collect();
         format!("compile {label} {output}{inputs} --")
     }
 

@@ -22,7 +22,15 @@ pub fn on_both_exit_paths(create: impl Fn() -> Workspace + Sync, test: impl Fn(&
 }
 
 fn forbid_pidfd_open() {
-    let (rules, refusal) = ([(SYS_pidfd_open, Vec::new())].into(), SeccompAction::Errno(EPERM.cast_unsigned()));
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into().unwrap());
+    let (rules, refusal) = (
+        [(SYS_pidfd_open, Vec::new())].into(),
+        SeccompAction::Errno(EPERM.cast_unsigned()),
+    );
+    let filter = SeccompFilter::new(
+        rules,
+        SeccompAction::Allow,
+        refusal,
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
     seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
 }

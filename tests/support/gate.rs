@@ -27,7 +27,12 @@ impl Gate {
             mkfifo(path, Mode::S_IRWXU).unwrap();
             File::options().read(true).write(true).open(path).unwrap()
         });
-        Self { name: name.to_owned(), paths, arrivals: Stream::new(arrivals), release }
+        Self {
+            name: name.to_owned(),
+            paths,
+            arrivals: Stream::new(arrivals),
+            release,
+        }
     }
 
     /// Waits for the next script to arrive, and returns the pid of a process that waits in that script's group.
@@ -38,7 +43,11 @@ impl Gate {
             if let Some(line) = self.arrivals.take_line() {
                 return Pid::from_raw(line.parse().unwrap());
             }
-            assert!(read_any(&mut [&mut self.arrivals], deadline), "no script reached the gate {:?}", self.name);
+            assert!(
+                read_any(&mut [&mut self.arrivals], deadline),
+                "no script reached the gate {:?}",
+                self.name
+            );
         }
     }
 

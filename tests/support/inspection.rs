@@ -27,7 +27,12 @@ pub fn wait_for_death(pid: Pid) {
 /// A line of `/proc/<pid>/status`, without its name. Empty for a process that has gone.
 pub fn status_field(pid: Pid, name: &str) -> String {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default().trim().to_owned()
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+        .unwrap_or_default()
+        .trim()
+        .to_owned()
 }
 
 /// The resident memory that is not a mapped file, which the kernel loads and drops as it likes.
@@ -38,12 +43,16 @@ pub fn own_memory_kib(pid: Pid) -> u64 {
 /// What each open descriptor leads to.
 pub fn descriptors(pid: Pid) -> Vec<String> {
     let entries = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
-    entries.filter_map(|entry| Some(entry.path().read_link().ok()?.display().to_string())).collect()
+    entries
+        .filter_map(|entry| Some(entry.path().read_link().ok()?.display().to_string()))
+        .collect()
 }
 
 /// Zombies included.
 pub fn children(parent: Pid) -> Vec<Pid> {
-    all().filter(|&pid| status_field(pid, "PPid") == parent.to_string()).collect()
+    all()
+        .filter(|&pid| status_field(pid, "PPid") == parent.to_string())
+        .collect()
 }
 
 /// The daemons and private engines that were started for a folder below `base`.
@@ -55,13 +64,20 @@ pub fn engines(base: &Path) -> Vec<Pid> {
 }
 
 pub fn working_below(folder: &Path) -> Vec<Pid> {
-    all().filter(|pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd.starts_with(folder))).collect()
+    all()
+        .filter(|pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd.starts_with(folder)))
+        .collect()
 }
 
 /// The names of the repository's lock files.
 pub fn lock_files(root: &Path) -> Vec<String> {
-    let names = fs::read_dir(root.join("common/temp")).unwrap().map(|entry| entry.unwrap().file_name());
-    names.map(|name| name.into_string().unwrap()).filter(|name| name.starts_with("rush#")).collect()
+    let names = fs::read_dir(root.join("common/temp"))
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name());
+    names
+        .map(|name| name.into_string().unwrap())
+        .filter(|name| name.starts_with("rush#"))
+        .collect()
 }
 
 fn all() -> impl Iterator<Item = Pid> {

@@ -14,7 +14,11 @@
 //! Scripts find the programs of `bin/` on their `PATH`: `step LABEL` records a run and obeys the gate and the behaviour
 //! of that label, `compile` is a step that also writes an output, and `gate NAME` only waits.
 
-#![allow(dead_code, unused_imports, reason = "each executable that includes this module uses a part of it")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "each executable that includes this module uses a part of it"
+)]
 
 mod builder;
 mod exit_paths;
@@ -48,5 +52,8 @@ pub use workspace::{CLIENT, DAEMON, Workspace};
 #[track_caller]
 pub fn require_two_cores() {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    assert!(cores >= 2, "this test runs two operations at once, which takes two cores");
+    assert!(
+        cores >= 2,
+        "this test runs two operations at once, which takes two cores"
+    );
 }

@@ -19,7 +19,9 @@ impl<'a> Mount<'a> {
     pub fn new(workspace: &'a Workspace, script: &str) -> Self {
         let script = format!("mkdir mounted && {script} && echo ready && cat && umount --lazy mounted");
         let mut unshare = workspace.command("unshare");
-        unshare.current_dir(workspace.base()).args(["--map-root-user", "--mount", "sh", "-c", &script]);
+        unshare
+            .current_dir(workspace.base())
+            .args(["--map-root-user", "--mount", "sh", "-c", &script]);
         let mut holder = unshare.start_with_input();
         holder.wait_for_stdout("ready");
         Self { workspace, holder }
@@ -27,13 +29,23 @@ impl<'a> Mount<'a> {
 
     /// How the test reaches a file of the mounted checkout.
     pub fn path(&self, path: &str) -> PathBuf {
-        format!("/proc/{}/root{}/mounted/{path}", self.holder.pid(), self.workspace.base().display()).into()
+        format!(
+            "/proc/{}/root{}/mounted/{path}",
+            self.holder.pid(),
+            self.workspace.base().display()
+        )
+        .into()
     }
 
     pub fn client(&self, arguments: &str) -> Command {
         let mut command = self.workspace.command("nsenter");
-        command.arg(format!("--target={}", self.holder.pid())).args(["--user", "--mount", "--preserve-credentials"]);
-        command.args([CLIENT, "-C"]).arg(self.workspace.base().join("mounted")).args(arguments.split_whitespace());
+        command
+            .arg(format!("--target={}", self.holder.pid()))
+            .args(["--user", "--mount", "--preserve-credentials"]);
+        command
+            .args([CLIENT, "-C"])
+            .arg(self.workspace.base().join("mounted"))
+            .args(arguments.split_whitespace());
         command
     }
 }

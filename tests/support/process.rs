@@ -30,11 +30,21 @@ pub trait Launch {
 
 impl Launch for Command {
     fn start(&mut self) -> Process {
-        Process::spawn(self.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0))
+        Process::spawn(
+            self.stdin(Stdio::null())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .process_group(0),
+        )
     }
 
     fn start_with_input(&mut self) -> Process {
-        Process::spawn(self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0))
+        Process::spawn(
+            self.stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .process_group(0),
+        )
     }
 }
 
@@ -53,8 +63,14 @@ pub struct Process {
 impl Process {
     /// The command must come to lead a process group. Its streams are left as the caller has set them.
     pub fn spawn(command: &mut Command) -> Self {
-        let description = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
-        let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start {description}: {error}"));
+        let description = format!(
+            "{:?} {:?}",
+            command.get_program(),
+            command.get_args().collect::<Vec<_>>()
+        );
+        let mut child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {description}: {error}"));
         let (exit_reader, exit_writer) = io::pipe().unwrap();
         let pid = Pid::from_raw(child.id().cast_signed());
         thread::spawn(move || {
@@ -64,7 +80,14 @@ impl Process {
         });
         let stdout = child.stdout.take().map(Stream::new).unwrap_or_default();
         let stderr = child.stderr.take().map(Stream::new).unwrap_or_default();
-        Self { description, child, status: None, stdout, stderr, exit: Stream::new(exit_reader) }
+        Self {
+            description,
+            child,
+            status: None,
+            stdout,
+            stderr,
+            exit: Stream::new(exit_reader),
+        }
     }
 
     pub fn pid(&self) -> Pid {
@@ -85,7 +108,12 @@ impl Process {
     }
 
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
-        self.child.stdin.as_mut().expect("no pipe to stdin").write_all(bytes.as_ref()).unwrap();
+        self.child
+            .stdin
+            .as_mut()
+            .expect("no pipe to stdin")
+            .write_all(bytes.as_ref())
+            .unwrap();
     }
 
     /// Drop the result to send the end of input, or move it to a thread to write more than a pipe holds.
@@ -106,13 +134,17 @@ impl Process {
     /// Returns the next line of stdout that contains `text`, passing over those before it.
     #[track_caller]
     pub fn wait_for_stdout(&mut self, text: &str) -> String {
-        self.wait_for(&format!("{text:?} on stdout"), |process| find_line(&mut process.stdout, text))
+        self.wait_for(&format!("{text:?} on stdout"), |process| {
+            find_line(&mut process.stdout, text)
+        })
     }
 
     /// Returns the next line of stderr that contains `text`, passing over those before it.
     #[track_caller]
     pub fn wait_for_stderr(&mut self, text: &str) -> String {
-        self.wait_for(&format!("{text:?} on stderr"), |process| find_line(&mut process.stderr, text))
+        self.wait_for(&format!("{text:?} on stderr"), |process| {
+            find_line(&mut process.stderr, text)
+        })
     }
 
     /// Waits for the exit alone, for a command whose descendants may keep its streams open.
@@ -124,7 +156,8 @@ impl Process {
     /// Waits for the exit and for the end of both streams.
     #[track_caller]
     pub fn finish(self) -> Output {
-        self.finish_within(PATIENCE).unwrap_or_else(|output| panic!("did not finish in time: {output}"))
+        self.finish_within(PATIENCE)
+            .unwrap_or_else(|output| panic!("did not finish in time: {output}"))
     }
 
     /// The error holds the output of a command that had to be killed.
@@ -134,7 +167,11 @@ impl Process {
         while self.read(deadline) {}
         let finished = self.exit.has_ended() && self.stdout.has_ended() && self.stderr.has_ended();
         let output = Output {
-            status: if finished { *self.status.insert(self.child.wait().unwrap()) } else { self.kill() },
+            status: if finished {
+                *self.status.insert(self.child.wait().unwrap())
+            } else {
+                self.kill()
+            },
             description: self.description.clone(),
             stdout: self.stdout.text(),
             stderr: self.stderr.text(),
@@ -153,7 +190,10 @@ impl Process {
             }
             if !self.read(deadline) {
                 let (stdout, stderr) = (self.stdout.text(), self.stderr.text());
-                panic!("waited in vain for {what}: {}\n--- stdout\n{stdout}--- stderr\n{stderr}", self.description);
+                panic!(
+                    "waited in vain for {what}: {}\n--- stdout\n{stdout}--- stderr\n{stderr}",
+                    self.description
+                );
             }
         }
     }
@@ -185,7 +225,8 @@ fn find_line(stream: &mut Stream, text: &str) -> Option<String> {
 /// A zombie counts as dead, because a container's first process may never reap it.
 pub fn is_alive(pid: Pid) -> bool {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").is_some_and(|(_, fields)| !fields.starts_with(['Z', 'X']))
+    stat.rsplit_once(") ")
+        .is_some_and(|(_, fields)| !fields.starts_with(['Z', 'X']))
 }
 
 /// What a command left behind. Its assertions chain, and print everything when they fail.
@@ -201,7 +242,10 @@ pub struct Output {
 impl Output {
     /// The exit code as a shell reports it: 128 plus the signal for a command that one ended.
     pub fn code(&self) -> i32 {
-        self.status.code().or(self.status.signal().map(|signal| 128 + signal)).unwrap()
+        self.status
+            .code()
+            .or(self.status.signal().map(|signal| 128 + signal))
+            .unwrap()
     }
 
     #[track_caller]
@@ -229,14 +273,26 @@ impl Output {
 
     #[track_caller]
     pub fn lacks(self, text: &str) -> Self {
-        assert!(!self.stdout.contains(text) && !self.stderr.contains(text), "did not expect {text:?}: {self}");
+        assert!(
+            !self.stdout.contains(text) && !self.stderr.contains(text),
+            "did not expect {text:?}: {self}"
+        );
         self
     }
 }
 
 impl fmt::Display for Output {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { description, status, stdout, stderr, .. } = self;
-        write!(formatter, "{description}, {status}\n--- stdout\n{stdout}--- stderr\n{stderr}")
+        let Self {
+            description,
+            status,
+            stdout,
+            stderr,
+            ..
+        } = self;
+        write!(
+            formatter,
+            "{description}, {status}\n--- stdout\n{stdout}--- stderr\n{stderr}"
+        )
     }
 }

@@ -39,17 +39,39 @@ impl Redis {
     pub fn new(is_secure: bool) -> Self {
         let (folder, port, tls_port) = (TempDir::new().unwrap(), Port::reserve(), Port::reserve());
         let mut server = Command::new("redis-server");
-        server.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--requirepass", PASSWORD]);
+        server.args([
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            &port.to_string(),
+            "--save",
+            "",
+            "--requirepass",
+            PASSWORD,
+        ]);
         if is_secure {
             let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key.pem \
                            -out certificate.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-            Command::new("openssl").args(request.split_whitespace()).current_dir(&folder).run().success();
+            Command::new("openssl")
+                .args(request.split_whitespace())
+                .current_dir(&folder)
+                .run()
+                .success();
             server.args(["--tls-port", &tls_port.to_string(), "--tls-auth-clients", "no"]);
             server.args(["--tls-cert-file", "certificate.pem", "--tls-key-file", "key.pem"]);
         }
-        let url =
-            if is_secure { format!("rediss://127.0.0.1:{tls_port}") } else { format!("redis://127.0.0.1:{port}") };
-        let redis = Self { port, url, process: start(&mut server, &folder), folder, _tls_port: tls_port };
+        let url = if is_secure {
+            format!("rediss://127.0.0.1:{tls_port}")
+        } else {
+            format!("redis://127.0.0.1:{port}")
+        };
+        let redis = Self {
+            port,
+            url,
+            process: start(&mut server, &folder),
+            folder,
+            _tls_port: tls_port,
+        };
         redis.wait_until("PING", |reply| reply == "PONG");
         redis
     }
@@ -61,7 +83,9 @@ impl Redis {
     /// The words are split at white space.
     pub fn client(&self, words: &str) -> Command {
         let mut client = Command::new("redis-cli");
-        client.args(["-h", "127.0.0.1", "-p", &self.port.to_string()]).env("REDISCLI_AUTH", PASSWORD);
+        client
+            .args(["-h", "127.0.0.1", "-p", &self.port.to_string()])
+            .env("REDISCLI_AUTH", PASSWORD);
         client.args(words.split_whitespace());
         client
     }
@@ -74,7 +98,11 @@ impl Redis {
     pub fn wait_until(&self, words: &str, fits: impl Fn(&str) -> bool) {
         let deadline = Instant::now() + PATIENCE;
         while !fits(&self.call(words)) {
-            assert!(Instant::now() < deadline, "not the awaited answer: {}", self.client(words).run());
+            assert!(
+                Instant::now() < deadline,
+                "not the awaited answer: {}",
+                self.client(words).run()
+            );
             std::thread::sleep(PROBE_INTERVAL);
         }
     }
@@ -82,7 +110,10 @@ impl Redis {
     /// The matching keys in order, each with its value.
     pub fn entries(&self, pattern: &str) -> Vec<(String, String)> {
         let keys = self.call(&format!("KEYS {pattern}"));
-        let mut entries: Vec<_> = keys.lines().map(|key| (key.to_owned(), self.call(&format!("GET {key}")))).collect();
+        let mut entries: Vec<_> = keys
+            .lines()
+            .map(|key| (key.to_owned(), self.call(&format!("GET {key}"))))
+            .collect();
         entries.sort();
         entries
     }
@@ -101,7 +132,10 @@ impl Drop for Redis {
 
 impl Cobuild {
     pub fn new() -> Self {
-        Self { redis: Redis::new(false), cache: Server::http("") }
+        Self {
+            redis: Redis::new(false),
+            cache: Server::http(""),
+        }
     }
 
     pub fn checkout(&self, builder: &Builder) -> Workspace {
@@ -110,7 +144,9 @@ impl Cobuild {
 
     /// Makes the command a runner in the context `run-1`.
     pub fn join(&self, mut command: Command) -> Command {
-        command.env("RUSH_COBUILD_CONTEXT_ID", "run-1").env("REDIS_PASSWORD", PASSWORD);
+        command
+            .env("RUSH_COBUILD_CONTEXT_ID", "run-1")
+            .env("REDIS_PASSWORD", PASSWORD);
         command.env("RUSH_BUILD_CACHE_CREDENTIAL", &self.cache.credential);
         command
     }

@@ -28,5 +28,11 @@ fn read(folder: &Path, line: &str) -> Run {
     let [folder, umask, argument_count] = [(); 3].map(|()| fields.next().unwrap());
     let arguments = fields.by_ref().take(argument_count.parse().unwrap()).collect();
     let variables = fields.filter_map(|field| field.split_once('=').map(|(name, value)| (name.into(), value.into())));
-    Run { label: label.to_owned(), arguments, folder, umask, environment: variables.collect() }
+    Run {
+        label: label.to_owned(),
+        arguments,
+        folder,
+        umask,
+        environment: variables.collect(),
+    }
 }

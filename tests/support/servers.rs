@@ -46,7 +46,10 @@ impl Port {
         let holder = socket::socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
         socket::setsockopt(&holder, sockopt::ReuseAddr, &true).unwrap();
         socket::bind(holder.as_raw_fd(), &SockaddrIn::new(127, 0, 0, 1, 0)).unwrap();
-        Self { number: socket::getsockname::<SockaddrIn>(holder.as_raw_fd()).unwrap().port(), _socket: holder }
+        Self {
+            number: socket::getsockname::<SockaddrIn>(holder.as_raw_fd()).unwrap().port(),
+            _socket: holder,
+        }
     }
 }
 
@@ -84,7 +87,13 @@ impl Server {
             temp_paths = temp_paths.join(" ")
         );
         fs::write(folder.path().join("nginx.conf"), nginx_conf).unwrap();
-        let process = start(Command::new("nginx").arg("-p").arg(folder.path()).args(["-c", "nginx.conf"]), &folder);
+        let process = start(
+            Command::new("nginx")
+                .arg("-p")
+                .arg(folder.path())
+                .args(["-c", "nginx.conf"]),
+            &folder,
+        );
         let origin = format!("http://127.0.0.1:{port}");
         let settings = json!({ "url": format!("{origin}/cache"), "isCacheWriteAllowed": true });
         let mut server = Self {
@@ -108,13 +117,27 @@ impl Server {
         let identities = json!({ "identities": [{ "name": "builder", "credentials": [key], "actions": ["Admin"] }] });
         fs::write(folder.path().join("s3.json"), identities.to_string()).unwrap();
         let mut weed = Command::new("weed");
-        weed.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"])
-            .args(["-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"])
-            .args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"])
-            .args(["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]);
+        weed.args([
+            "server",
+            "-dir=.",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-master.telemetry=false",
+        ])
+        .args([
+            "-master.peers=none",
+            "-master.volumeSizeLimitMB=64",
+            "-volume.max=32",
+            "-volume.minFreeSpace=0",
+        ])
+        .args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"])
+        .args(["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]);
         let mut litter = Vec::new();
         for (service, ports) in ["s3", "master", "volume", "filer"].into_iter().zip(ports.chunks(2)) {
-            weed.args([format!("-{service}.port={}", ports[0]), format!("-{service}.port.grpc={}", ports[1])]);
+            weed.args([
+                format!("-{service}.port={}", ports[0]),
+                format!("-{service}.port.grpc={}", ports[1]),
+            ]);
             // No option moves these.
             litter.push(format!("/tmp/seaweedfs-{service}-grpc-{}.sock", ports[1]).into());
         }
@@ -132,7 +155,14 @@ impl Server {
             litter,
             _ports: ports.into(),
         };
-        let put = ["-X", "PUT", "--aws-sigv4", "aws:amz:us-east-1:s3", "--user", "builder:open-sesame"];
+        let put = [
+            "-X",
+            "PUT",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "--user",
+            "builder:open-sesame",
+        ];
         server.request_until_accepted("/cache", &put);
         // The gateway answers before there is a volume to write to.
         let body = ["--data-binary", "ready", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"];
@@ -144,7 +174,13 @@ impl Server {
     pub fn azure() -> Self {
         let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
         let mut azurite = Command::new("azurite-blob");
-        azurite.args(["--blobHost", "127.0.0.1", "--blobPort", &port.to_string(), "--disableTelemetry"]);
+        azurite.args([
+            "--blobHost",
+            "127.0.0.1",
+            "--blobPort",
+            &port.to_string(),
+            "--disableTelemetry",
+        ]);
         // The key is "open-sesame" in Base64.
         azurite
             .args(["--inMemoryPersistence", "--skipApiVersionCheck"])
@@ -196,8 +232,21 @@ impl Server {
         let started = Instant::now();
         loop {
             let mut curl = Command::new("curl");
-            curl.args(["--disable", "--silent", "--show-error", "--fail", "--noproxy", "*", "--max-time", "30"]);
-            let output = curl.args(arguments).arg(format!("{}{path}", self.origin)).output().expect("curl is needed");
+            curl.args([
+                "--disable",
+                "--silent",
+                "--show-error",
+                "--fail",
+                "--noproxy",
+                "*",
+                "--max-time",
+                "30",
+            ]);
+            let output = curl
+                .args(arguments)
+                .arg(format!("{}{path}", self.origin))
+                .output()
+                .expect("curl is needed");
             if output.status.success() {
                 return;
             }
@@ -225,7 +274,11 @@ fn configuration(provider: &str, block: &str, settings: Value) -> Value {
 
 pub(super) fn start(command: &mut Command, folder: &TempDir) -> Child {
     let log = File::create(folder.path().join("log")).unwrap();
-    command.current_dir(folder).env("HOME", folder.path()).env("TMPDIR", folder.path()).stdin(Stdio::null());
+    command
+        .current_dir(folder)
+        .env("HOME", folder.path())
+        .env("TMPDIR", folder.path())
+        .stdin(Stdio::null());
     let started = command.stdout(log.try_clone().unwrap()).stderr(log).spawn();
     started.unwrap_or_else(|error| panic!("this test needs {:?} on PATH: {error}", command.get_program()))
 }
@@ -236,7 +289,11 @@ fn shared_access_signature(key: &str) -> String {
     let script =
         "encodeURIComponent(crypto.createHmac('sha256', process.argv[1]).update(process.argv[2]).digest('base64'))";
     let script = format!("const crypto = require('node:crypto'); {script}");
-    let signature = Command::new("node").args(["-p", &script, key, signed]).output().expect("node is needed").stdout;
+    let signature = Command::new("node")
+        .args(["-p", &script, key, signed])
+        .output()
+        .expect("node is needed")
+        .stdout;
     format!(
         "sv=2019-12-12&ss=b&srt=co&sp=rwc&se=2099-01-01T00%3A00%3A00Z&sig={}",
         String::from_utf8_lossy(&signature).trim()

@@ -13,7 +13,10 @@ impl StatusWatch {
     /// Returns once the first status has arrived, so that no later change can be missed.
     #[track_caller]
     pub(super) fn new(process: Process) -> Self {
-        let mut watch = Self { process, history: Vec::new() };
+        let mut watch = Self {
+            process,
+            history: Vec::new(),
+        };
         watch.wait_for_change();
         watch
     }
@@ -44,8 +47,11 @@ impl StatusWatch {
 
     /// The workspace states read so far, without repeats.
     pub fn states(&self) -> Vec<&str> {
-        let mut states: Vec<_> =
-            self.history.iter().filter_map(|status| status["workspace"]["state"].as_str()).collect();
+        let mut states: Vec<_> = self
+            .history
+            .iter()
+            .filter_map(|status| status["workspace"]["state"].as_str())
+            .collect();
         states.dedup();
         states
     }

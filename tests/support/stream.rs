@@ -22,7 +22,10 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(source: impl Into<OwnedFd>) -> Self {
-        Self { source: Some(File::from(source.into())), ..Self::default() }
+        Self {
+            source: Some(File::from(source.into())),
+            ..Self::default()
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -50,7 +53,8 @@ impl Stream {
     }
 
     pub fn take_line(&mut self) -> Option<String> {
-        self.take_through("\n").map(|line| line.trim_end_matches(['\r', '\n']).to_owned())
+        self.take_through("\n")
+            .map(|line| line.trim_end_matches(['\r', '\n']).to_owned())
     }
 
     fn read(&mut self) {
@@ -67,7 +71,9 @@ impl Stream {
 /// Waits until one of the streams has news, and reads it. False if none came in time, or none can come.
 pub fn read_any(streams: &mut [&mut Stream], deadline: Instant) -> bool {
     let sources = streams.iter().filter_map(|stream| stream.source.as_ref());
-    let mut polled: Vec<_> = sources.map(|source| PollFd::new(source.as_fd(), PollFlags::POLLIN)).collect();
+    let mut polled: Vec<_> = sources
+        .map(|source| PollFd::new(source.as_fd(), PollFlags::POLLIN))
+        .collect();
     let remaining = deadline.saturating_duration_since(Instant::now());
     if polled.is_empty() || remaining.is_zero() {
         return false;

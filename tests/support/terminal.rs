@@ -30,19 +30,34 @@ impl Terminal {
         let device = ptsname_r(&master).unwrap();
         let screen: OwnedFd = master.as_fd().try_clone_to_owned().unwrap();
         let keyboard = File::from(screen.try_clone().unwrap());
-        let slave = File::options().read(true).write(true).custom_flags(OFlag::O_NOCTTY.bits()).open(&device).unwrap();
+        let slave = File::options()
+            .read(true)
+            .write(true)
+            .custom_flags(OFlag::O_NOCTTY.bits())
+            .open(&device)
+            .unwrap();
         resize(&device, 24, 80);
 
         let mut session = Command::new("setsid");
         // A shell that runs the tests in the background has them ignore Ctrl+C.
-        session.args(["--ctty", "env", "--default-signal"]).arg(command.get_program()).args(command.get_args());
+        session
+            .args(["--ctty", "env", "--default-signal"])
+            .arg(command.get_program())
+            .args(command.get_args());
         session.env_clear().env("TERM", "xterm");
         session.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         session.current_dir(command.get_current_dir().expect("a working folder"));
-        session.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave);
+        session
+            .stdin(slave.try_clone().unwrap())
+            .stdout(slave.try_clone().unwrap())
+            .stderr(slave);
         let mut process = Process::spawn(&mut session);
         process.stdout = Stream::new(screen);
-        Self { process, keyboard, device }
+        Self {
+            process,
+            keyboard,
+            device,
+        }
     }
 
     /// Ctrl+C is `"\x03"`, Ctrl+D `"\x04"` and Ctrl+Z `"\x1a"`.
@@ -53,7 +68,9 @@ impl Terminal {
     /// Returns all that appeared since the last wait, up to and including `text`, which need not end a line.
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) -> String {
-        self.process.wait_for(&format!("{text:?} on the terminal"), |process| process.stdout.take_through(text))
+        self.process.wait_for(&format!("{text:?} on the terminal"), |process| {
+            process.stdout.take_through(text)
+        })
     }
 
     pub fn resize(&self, rows: u16, columns: u16) {
@@ -73,5 +90,8 @@ impl Terminal {
 }
 
 fn resize(device: &str, rows: u16, columns: u16) {
-    Command::new("stty").args(["-F", device, "rows", &rows.to_string(), "cols", &columns.to_string()]).run().success();
+    Command::new("stty")
+        .args(["-F", device, "rows", &rows.to_string(), "cols", &columns.to_string()])
+        .run()
+        .success();
 }

@@ -41,7 +41,9 @@ pub struct Workspace {
 impl Workspace {
     pub(super) fn empty(root: &str, rush_version: &str) -> Self {
         // TMPDIR can be too long for a socket's path.
-        let parent = Some(env::temp_dir()).filter(|path| path.as_os_str().len() <= 16).unwrap_or("/tmp".into());
+        let parent = Some(env::temp_dir())
+            .filter(|path| path.as_os_str().len() <= 16)
+            .unwrap_or("/tmp".into());
         let folder = tempfile::Builder::new().prefix("rushd-t").tempdir_in(parent).unwrap();
         let base = folder.path().canonicalize().unwrap();
         for name in [root, "behaviours", "bin", "gates", "home", "run", "runs"] {
@@ -56,7 +58,13 @@ impl Workspace {
                           [gc]\nauto = 0\n[maintenance]\nauto = false\n";
         fs::write(base.join("home/.gitconfig"), git_config).unwrap();
         let root = base.join(root);
-        Self { base, root, rush_version: rush_version.to_owned(), taken_runs: AtomicUsize::new(0), _folder: folder }
+        Self {
+            base,
+            root,
+            rush_version: rush_version.to_owned(),
+            taken_runs: AtomicUsize::new(0),
+            _folder: folder,
+        }
     }
 
     /// The temporary folder that holds the checkout (`repo`), `home`, the runtime folder (`run`) and `bin`.
@@ -97,7 +105,12 @@ impl Workspace {
     /// Removes a file or a whole folder.
     pub fn remove(&self, path: impl AsRef<Path>) {
         let path = self.path(path);
-        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }.unwrap();
+        if path.is_dir() {
+            fs::remove_dir_all(path)
+        } else {
+            fs::remove_file(path)
+        }
+        .unwrap();
     }
 
     /// Adds a line to the source file of the project in that folder.
@@ -127,7 +140,12 @@ impl Workspace {
         let path = self.base.join("bin").join(name);
         // Written by a child: a descriptor of ours could leak into another test's fork and make the file busy.
         let write = r#"rm -f "$0" && printf '#!/bin/sh\n%s\n' "$1" > "$0" && chmod +x "$0""#;
-        self.command("sh").args(["-c", write]).arg(&path).arg(script).run().success();
+        self.command("sh")
+            .args(["-c", write])
+            .arg(&path)
+            .arg(script)
+            .run()
+            .success();
         path
     }
 
@@ -135,8 +153,13 @@ impl Workspace {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.root).env_clear();
-        command.env("PATH", format!("{}/bin:{}", self.base.display(), env::var("PATH").unwrap()));
-        command.env("HOME", self.base.join("home")).env("GIT_CONFIG_NOSYSTEM", "1");
+        command.env(
+            "PATH",
+            format!("{}/bin:{}", self.base.display(), env::var("PATH").unwrap()),
+        );
+        command
+            .env("HOME", self.base.join("home"))
+            .env("GIT_CONFIG_NOSYSTEM", "1");
         command.env("RUSHD_RUNTIME_DIR", self.base.join("run"));
         command.env("RUSHD_NATIVE_RUSH", self.base.join("bin/native-rush"));
         command
@@ -177,7 +200,12 @@ impl Workspace {
     /// Runs git, which must succeed, and returns its trimmed output.
     #[track_caller]
     pub fn git(&self, arguments: &str) -> String {
-        self.command_with("git", arguments).run().success().stdout.trim_end().to_owned()
+        self.command_with("git", arguments)
+            .run()
+            .success()
+            .stdout
+            .trim_end()
+            .to_owned()
     }
 
     #[track_caller]

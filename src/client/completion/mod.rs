@@ -10,15 +10,20 @@ use crate::base::{Result, error};
 use crate::protocol::wording::printable;
 use crate::workspace::{Candidate, Commands, Repository, Sources, find_root, script_candidates};
 
-const SCRIPTS: [(&str, &str); 3] =
-    [("bash", include_str!("script.bash")), ("fish", include_str!("script.fish")), ("zsh", include_str!("script.zsh"))];
+const SCRIPTS: [(&str, &str); 3] = [
+    ("bash", include_str!("script.bash")),
+    ("fish", include_str!("script.fish")),
+    ("zsh", include_str!("script.zsh")),
+];
 
 /// Our options that may also follow the command.
 const FLOATING_OPTIONS: [&str; 3] = ["--no-daemon", "--no-wait", "--wait-timeout"];
 
 pub fn script(shell: &str) -> Result<&'static str> {
     let found = SCRIPTS.into_iter().find(|(name, _)| *name == shell);
-    found.map(|(_, script)| script).ok_or_else(|| error!("there is completion for bash, fish and zsh, not {shell:?}"))
+    found
+        .map(|(_, script)| script)
+        .ok_or_else(|| error!("there is completion for bash, fish and zsh, not {shell:?}"))
 }
 
 /// One candidate per line, for the end of `line`, with a tab before its description.
@@ -40,8 +45,13 @@ pub fn complete(cwd: &Path, home: Option<&str>, line: &str, replaced_by_bash: Op
 
 fn candidates(cwd: &Path, finished: &[String], current: &str) -> Vec<Candidate> {
     // Assignments of variables may stand before the program.
-    let mut words = finished.iter().map(String::as_str).skip_while(|word| word.contains('='));
-    let is_rushx = words.next().is_some_and(|program| program.ends_with("rushx-client") || program.ends_with("rushx"));
+    let mut words = finished
+        .iter()
+        .map(String::as_str)
+        .skip_while(|word| word.contains('='));
+    let is_rushx = words
+        .next()
+        .is_some_and(|program| program.ends_with("rushx-client") || program.ends_with("rushx"));
     let (mut folder, mut command) = (PathBuf::from(cwd), is_rushx.then_some("rushx"));
     while let Some(word) = command.is_none().then(|| words.next()).flatten() {
         match word {
@@ -60,7 +70,11 @@ fn candidates(cwd: &Path, finished: &[String], current: &str) -> Vec<Candidate> 
                 Candidate::new("rushx", "Run a script of this project"),
                 Candidate::new("daemon", "Control the daemon"),
             ];
-            load(&folder).into_iter().flat_map(|(_, commands)| commands.candidates()).chain(ours).collect()
+            load(&folder)
+                .into_iter()
+                .flat_map(|(_, commands)| commands.candidates())
+                .chain(ours)
+                .collect()
         }
         Some("daemon") => after_daemon(&rest),
         Some("rushx") if rest.iter().any(|word| !word.starts_with('-')) => Vec::new(),
@@ -72,7 +86,9 @@ fn candidates(cwd: &Path, finished: &[String], current: &str) -> Vec<Candidate> 
 
 fn after_daemon(words: &[&str]) -> Vec<Candidate> {
     match words {
-        [] => DAEMON_COMMANDS.map(|(name, description)| Candidate::new(name, description)).into(),
+        [] => DAEMON_COMMANDS
+            .map(|(name, description)| Candidate::new(name, description))
+            .into(),
         ["completion"] => plain(&SCRIPTS.map(|(shell, _)| shell)),
         ["logs"] => plain(&["--follow"]),
         ["status", ..] => plain(&["--json", "--watch"]),
@@ -84,12 +100,24 @@ fn after_daemon(words: &[&str]) -> Vec<Candidate> {
 fn after_command(folder: &Path, name: &str, words: &[&str], current: &str) -> Option<Vec<Candidate>> {
     let (repository, commands) = load(folder)?;
     let command = commands.find(name)?;
-    if let Some(values) = words.last().and_then(|previous| command.value_candidates(&repository, previous)) {
+    if let Some(values) = words
+        .last()
+        .and_then(|previous| command.value_candidates(&repository, previous))
+    {
         return Some(values);
     }
     if let Some((parameter, _)) = current.split_once('=') {
-        let attach = |value: Candidate| Candidate { word: format!("{parameter}={}", value.word), ..value };
-        return Some(command.value_candidates(&repository, parameter)?.into_iter().map(attach).collect());
+        let attach = |value: Candidate| Candidate {
+            word: format!("{parameter}={}", value.word),
+            ..value
+        };
+        return Some(
+            command
+                .value_candidates(&repository, parameter)?
+                .into_iter()
+                .map(attach)
+                .collect(),
+        );
     }
     let floating = options().filter(|option| FLOATING_OPTIONS.contains(&option.word.as_str()));
     Some(command.parameter_candidates().into_iter().chain(floating).collect())
@@ -107,7 +135,10 @@ fn load(folder: &Path) -> Option<(Repository, Commands)> {
 fn options() -> impl Iterator<Item = Candidate> {
     HELP.lines().filter_map(|line| {
         let (names, description) = line.trim_start().split_once("  ")?;
-        Some(Candidate::new(names.split(' ').rfind(|word| word.starts_with('-'))?, description.trim_start()))
+        Some(Candidate::new(
+            names.split(' ').rfind(|word| word.starts_with('-'))?,
+            description.trim_start(),
+        ))
     })
 }
 

@@ -15,7 +15,9 @@ impl Words {
         while let Some(character) = characters.next() {
             match (words.open_quote, character) {
                 (None, ' ' | '\t' | '\n') => {
-                    words.finished.extend(std::mem::take(&mut is_in_word).then(|| std::mem::take(&mut words.current)));
+                    words
+                        .finished
+                        .extend(std::mem::take(&mut is_in_word).then(|| std::mem::take(&mut words.current)));
                     continue;
                 }
                 (None, '\'' | '"') => words.open_quote = Some(character),
@@ -43,6 +45,9 @@ impl Words {
             _ => character.to_string(),
         };
         // bash closes an open quote only if the text does not end in that character.
-        text.chars().map(quoted).chain(self.open_quote.map(String::from)).collect()
+        text.chars()
+            .map(quoted)
+            .chain(self.open_quote.map(String::from))
+            .collect()
     }
 }

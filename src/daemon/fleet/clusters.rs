@@ -21,7 +21,11 @@ pub fn cluster_ids(reading: &Reading, cache: &CacheConfiguration) -> Vec<Digest>
     };
     let mut leaders: Vec<_> = (0..steps.len()).collect();
     for (consumer, step) in steps.iter().enumerate() {
-        for &dependency in step.dependencies.iter().filter(|&&dependency| binds_consumers(dependency)) {
+        for &dependency in step
+            .dependencies
+            .iter()
+            .filter(|&&dependency| binds_consumers(dependency))
+        {
             let leader = leader_of(&mut leaders, dependency);
             leaders[leader] = leader_of(&mut leaders, consumer);
         }
@@ -34,8 +38,13 @@ pub fn cluster_ids(reading: &Reading, cache: &CacheConfiguration) -> Vec<Digest>
         *members.entry(leader_of(&mut leaders, step)).or_default() +=
             &format!("{}|{}|", blueprint.project(step).folder, name(step));
     }
-    let ids: HashMap<_, _> = members.into_iter().map(|(leader, text)| (leader, Digest::of(text))).collect();
-    (0..steps.len()).map(|step| ids[&leader_of(&mut leaders, step)]).collect()
+    let ids: HashMap<_, _> = members
+        .into_iter()
+        .map(|(leader, text)| (leader, Digest::of(text)))
+        .collect();
+    (0..steps.len())
+        .map(|step| ids[&leader_of(&mut leaders, step)])
+        .collect()
 }
 
 fn leader_of(leaders: &mut [usize], mut step: usize) -> usize {

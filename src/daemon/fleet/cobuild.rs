@@ -44,18 +44,28 @@ impl Cobuild {
         configuration: &CobuildConfiguration,
     ) -> Self {
         let (steps, context_id) = (&order.reading.plan.steps, &configuration.context_id);
-        let mut log_only_leaves: HashSet<_> =
-            (0..steps.len()).filter(|_| configuration.allows_log_only_leaves).collect();
+        let mut log_only_leaves: HashSet<_> = (0..steps.len())
+            .filter(|_| configuration.allows_log_only_leaves)
+            .collect();
         for dependency in steps.iter().flat_map(|step| &step.dependencies) {
             log_only_leaves.remove(dependency);
         }
         let runner_id = configuration.runner_id.clone().map_or_else(random_id, Ok);
         let worker = runner_id.clone().and_then(|id| {
-            services
-                .clients
-                .notify(order.caller.request, &format!("joining the cobuild {context_id} as the runner {id}"));
+            services.clients.notify(
+                order.caller.request,
+                &format!("joining the cobuild {context_id} as the runner {id}"),
+            );
             let (server, environment) = (configuration.redis.clone(), order.caller.environment.clone());
-            Conversation::with_redis(services, Runner { id, context_id: context_id.clone(), server, environment })
+            Conversation::with_redis(
+                services,
+                Runner {
+                    id,
+                    context_id: context_id.clone(),
+                    server,
+                    environment,
+                },
+            )
         });
         Self {
             context_id: context_id.clone(),
@@ -86,7 +96,13 @@ impl Cobuild {
         } else {
             return None;
         };
-        Some(Share { subject: Subject { cluster_id: self.cluster_ids[step].to_string(), cache_id }, has_entry })
+        Some(Share {
+            subject: Subject {
+                cluster_id: self.cluster_ids[step].to_string(),
+                cache_id,
+            },
+            has_entry,
+        })
     }
 
     /// What to publish of a run. An entry that no later build may restore gets an id of this cobuild's.
@@ -104,7 +120,11 @@ impl Cobuild {
 
     pub fn ask(&mut self, services: &mut Services, share: &Share, query: Query) -> Promise<Result<Answer>> {
         let promise = Promise::pending();
-        match self.worker.as_ref().map_err(Error::clone).and_then(|worker| worker.say(services, &share.subject, query))
+        match self
+            .worker
+            .as_ref()
+            .map_err(Error::clone)
+            .and_then(|worker| worker.say(services, &share.subject, query))
         {
             Ok(()) => self.unanswered.push_back(promise.clone()),
             Err(error) => promise.fulfil(Err(error)),
@@ -126,16 +146,24 @@ impl Cobuild {
                 }
                 Err(error) => {
                     self.leave(services);
-                    self.unanswered.drain(..).for_each(|promise| promise.fulfil(Err(error.clone())));
+                    self.unanswered
+                        .drain(..)
+                        .for_each(|promise| promise.fulfil(Err(error.clone())));
                     self.worker = Err(error);
                 }
             }
         }
-        self.worker.as_ref().err().filter(|_| !std::mem::replace(&mut self.is_loss_reported, true)).cloned()
+        self.worker
+            .as_ref()
+            .err()
+            .filter(|_| !std::mem::replace(&mut self.is_loss_reported, true))
+            .cloned()
     }
 
     pub fn leave(&self, services: &mut Services) {
-        self.worker.iter().for_each(|worker| services.abandon_errand(worker.child));
+        self.worker
+            .iter()
+            .for_each(|worker| services.abandon_errand(worker.child));
     }
 }
 
@@ -149,5 +177,8 @@ pub fn status_of(verdict: Verdict) -> Status {
 
 fn random_id() -> Result<String> {
     let id = fs::read_to_string("/proc/sys/kernel/random/uuid");
-    Ok(id.context(|| "cannot make up a runner id; set RUSH_COBUILD_RUNNER_ID")?.trim().to_owned())
+    Ok(id
+        .context(|| "cannot make up a runner id; set RUSH_COBUILD_RUNNER_ID")?
+        .trim()
+        .to_owned())
 }

@@ -42,12 +42,19 @@ pub struct Fleet {
 impl Fleet {
     /// It is opened for the build's first run, so a build with nothing to do asks nobody.
     pub fn outpost(&mut self, services: &mut Services, order: &Rc<Order>) -> Option<Rc<RefCell<Outpost>>> {
-        if let Some(known) = self.outposts.iter().find(|outpost| outpost.borrow().order.as_ptr() == Rc::as_ptr(order)) {
+        if let Some(known) = self
+            .outposts
+            .iter()
+            .find(|outpost| outpost.borrow().order.as_ptr() == Rc::as_ptr(order))
+        {
             return Some(known.clone());
         }
         let outpost = Rc::new(RefCell::new(Outpost::open(services, order)?));
         if let Some(warning) = self.unseen_warning.take() {
-            services.clients.notify(order.caller.request, &format!("after an earlier build had returned, {warning}"));
+            services.clients.notify(
+                order.caller.request,
+                &format!("after an earlier build had returned, {warning}"),
+            );
         }
         self.outposts.push(outpost.clone());
         Some(outpost)
@@ -84,7 +91,10 @@ impl Fleet {
             room = room.saturating_sub(transfers.active_count());
         }
         // Builds take turns, and what a run waits for goes before what is fetched ahead.
-        for is_ahead in [false, true].into_iter().filter(|&is_ahead| !is_ahead || direction == Direction::Download) {
+        for is_ahead in [false, true]
+            .into_iter()
+            .filter(|&is_ahead| !is_ahead || direction == Direction::Download)
+        {
             let mut room_before = usize::MAX;
             while room < std::mem::replace(&mut room_before, room) {
                 for outpost in &mut outposts {
@@ -95,7 +105,11 @@ impl Fleet {
             }
         }
         for outpost in &mut outposts {
-            for warning in outpost.transfers(direction).map(|transfers| transfers.take_warnings()).unwrap_or_default() {
+            for warning in outpost
+                .transfers(direction)
+                .map(|transfers| transfers.take_warnings())
+                .unwrap_or_default()
+            {
                 log::warn!("{warning}");
                 if services.clients.is_attended(outpost.request) {
                     services.clients.notify(outpost.request, &warning);
@@ -129,7 +143,10 @@ impl Fleet {
     /// The requests whose held results are due.
     pub fn release_results(&mut self) -> Vec<RequestId> {
         let is_due = |_: &_, uploads: &mut Vec<Transfer>| uploads.iter().all(|upload| upload.poll().is_ready());
-        self.held_results.extract_if(.., is_due).map(|(request, _)| request).collect()
+        self.held_results
+            .extract_if(.., is_due)
+            .map(|(request, _)| request)
+            .collect()
     }
 
     /// Ends a wait for uploads: that of a result which is already held, and in a cobuild that of its runs.
@@ -145,7 +162,11 @@ impl Fleet {
 
     /// Uploads get a grace period, unless nobody is left to want them or this is the second call.
     pub fn stop(&mut self, services: &Services) {
-        let grace = if self.give_up_at.is_some() || services.is_private { Duration::ZERO } else { UPLOAD_GRACE_TIME };
+        let grace = if self.give_up_at.is_some() || services.is_private {
+            Duration::ZERO
+        } else {
+            UPLOAD_GRACE_TIME
+        };
         self.give_up_at = Some(services.now + grace);
     }
 
@@ -153,7 +174,9 @@ impl Fleet {
         if let count @ 1.. = self.unfinished_uploads().len() {
             let warning = format!("the daemon is stopping, and gives up {}", counted(count, "upload"));
             log::warn!("{warning}");
-            self.held_results.keys().for_each(|&request| services.clients.notify(request, &warning));
+            self.held_results
+                .keys()
+                .for_each(|&request| services.clients.notify(request, &warning));
         }
         for outpost in &self.outposts {
             outpost.borrow_mut().give_up_uploads(services);

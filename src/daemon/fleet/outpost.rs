@@ -41,14 +41,19 @@ impl Outpost {
         }
         let remote = Remote::new(cache, &order.caller.environment).transpose();
         let transfers = |direction| {
-            remote.clone().map(|remote| Transfers::new(direction, remote, cache.folder.clone(), order.caller.umask))
+            remote
+                .clone()
+                .map(|remote| Transfers::new(direction, remote, cache.folder.clone(), order.caller.umask))
         };
         Some(Self {
             order: Rc::downgrade(order),
             request: order.caller.request,
             downloads: transfers(Direction::Download),
             uploads: transfers(Direction::Upload).filter(|_| cache.remote_write_allowed),
-            cobuild: cache.cobuild.as_ref().map(|configuration| Cobuild::join(services, order, cache, configuration)),
+            cobuild: cache
+                .cobuild
+                .as_ref()
+                .map(|configuration| Cobuild::join(services, order, cache, configuration)),
             lookups: HashMap::new(),
             next_step_ahead: 0,
             announced_waits: HashSet::new(),
@@ -58,7 +63,12 @@ impl Outpost {
     /// The one download of an operation's own entry.
     pub fn look_up(&mut self, id: &str) -> Option<Transfer> {
         let downloads = self.downloads.as_mut()?;
-        Some(self.lookups.entry(id.to_owned()).or_insert_with(|| downloads.add(id.to_owned())).clone())
+        Some(
+            self.lookups
+                .entry(id.to_owned())
+                .or_insert_with(|| downloads.add(id.to_owned()))
+                .clone(),
+        )
     }
 
     /// Whether an entry that is saved here can reach other runners, by upload or through a folder that they share.
@@ -78,7 +88,9 @@ impl Outpost {
         let is_wanted = |order: &Rc<Order>| {
             order.build.command.incremental && self.downloads.as_ref().is_some_and(Transfers::is_usable)
         };
-        let Some(order) = self.order.upgrade().filter(is_wanted) else { return false };
+        let Some(order) = self.order.upgrade().filter(is_wanted) else {
+            return false;
+        };
         let plan = &order.reading.plan;
         for step in (self.next_step_ahead..plan.steps.len()).take(STEPS_LOOKED_AHEAD_PER_CALL) {
             self.next_step_ahead = step + 1;

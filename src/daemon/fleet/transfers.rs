@@ -64,12 +64,17 @@ impl Transfers {
     }
 
     pub fn unfinished(&self) -> impl Iterator<Item = &Transfer> {
-        self.active.iter().map(|(_, transfer)| transfer).chain(self.queued.iter().map(|(_, transfer)| transfer))
+        self.active
+            .iter()
+            .map(|(_, transfer)| transfer)
+            .chain(self.queued.iter().map(|(_, transfer)| transfer))
     }
 
     /// Returns whether one was queued.
     pub fn start_next(&mut self, services: &mut Services) -> bool {
-        let Some((id, transfer)) = self.queued.pop_front() else { return false };
+        let Some((id, transfer)) = self.queued.pop_front() else {
+            return false;
+        };
         services.use_umask(self.umask);
         let start = |remote| worker::transfer(services, self.direction, remote, id, self.cache_folder.clone());
         match self.remote.clone().and_then(start) {
@@ -82,11 +87,15 @@ impl Transfers {
     pub fn gather(&mut self, services: &mut Services) {
         let mut finished = Vec::new();
         self.active.retain(|(worker, transfer)| {
-            let Poll::Ready(answer) = worker.poll(services) else { return true };
+            let Poll::Ready(answer) = worker.poll(services) else {
+                return true;
+            };
             finished.push((transfer.clone(), answer.map_err(RemoteError::Entry).flatten()));
             false
         });
-        finished.into_iter().for_each(|(transfer, result)| self.finish(services, &transfer, result));
+        finished
+            .into_iter()
+            .for_each(|(transfer, result)| self.finish(services, &transfer, result));
     }
 
     fn finish(&mut self, services: &mut Services, transfer: &Transfer, result: Result<bool, RemoteError>) {
@@ -117,7 +126,9 @@ impl Transfers {
             services.wants_another_turn = true;
         }
         self.queued.clear();
-        self.active.drain(..).for_each(|(worker, _)| services.abandon_errand(worker.child));
+        self.active
+            .drain(..)
+            .for_each(|(worker, _)| services.abandon_errand(worker.child));
     }
 
     pub fn take_warnings(&mut self) -> Vec<String> {

@@ -12,7 +12,9 @@ impl Daemon {
                 let is_ours = *self.lock.get_or_insert(Holder::Daemon) == Holder::Daemon;
                 self.tell(Event::LockAnswered { is_ours });
             }
-            Action::ProbeLock => self.tell(Event::LockAnswered { is_ours: self.lock.is_none() }),
+            Action::ProbeLock => self.tell(Event::LockAnswered {
+                is_ours: self.lock.is_none(),
+            }),
             Action::ReleaseLease => {
                 self.lock = None;
                 self.tell(Event::LeaseReleased);
@@ -46,7 +48,12 @@ impl Daemon {
                 let operation = self.client(request).step(step).key.0;
                 self.disk.files[operation].skip_file = None;
             }
-            Action::Start { run, request, step, may_restore } => self.start(run, request, step, may_restore),
+            Action::Start {
+                run,
+                request,
+                step,
+                may_restore,
+            } => self.start(run, request, step, may_restore),
             Action::Resume { run } => self.pause_or_execute(run),
             Action::Stop { run: id, .. } => {
                 let run = self.runs.get_mut(&id).unwrap();
@@ -56,7 +63,12 @@ impl Daemon {
                 }
             }
             Action::Close { run: id, keep } => {
-                let Run { operation, request, reuse, .. } = self.runs[&id];
+                let Run {
+                    operation,
+                    request,
+                    reuse,
+                    ..
+                } = self.runs[&id];
                 if keep != Keep::Nothing && reuse == Reuse::SkipFile {
                     let client = self.client(request);
                     let inputs = self.disk.inputs(operation, &client.sources, client.command.parameter);
@@ -64,7 +76,12 @@ impl Daemon {
                 }
                 self.soon(Task::Close(id, keep));
             }
-            Action::Attach { request, step, run, cause } => {
+            Action::Attach {
+                request,
+                step,
+                run,
+                cause,
+            } => {
                 let client = self.client_mut(request);
                 client.attached.insert(client.step(step).key.0, (run, cause));
             }
@@ -99,7 +116,12 @@ impl Daemon {
 
     fn start(&mut self, id: RunId, request: RequestId, step: usize, may_restore: bool) {
         let client = self.client(request);
-        let Step { key: OperationKey(operation), reuse, weight, .. } = *client.step(step);
+        let Step {
+            key: OperationKey(operation),
+            reuse,
+            weight,
+            ..
+        } = *client.step(step);
         let run = Run {
             operation,
             request,

@@ -33,7 +33,10 @@ fn a_native_command_waits_for_the_drain_and_gets_the_workspace_without_the_lease
     let install = daemon.ask("install");
     daemon.ask("build --to=b");
     daemon.advance(15);
-    assert_eq!((daemon.engine.admitted(), daemon.lock), (&[install][..], Some(Holder::NativeRush)));
+    assert_eq!(
+        (daemon.engine.admitted(), daemon.lock),
+        (&[install][..], Some(Holder::NativeRush))
+    );
     daemon.finish();
     assert_eq!(daemon.starts(), "a@0 b@20");
 }
@@ -41,12 +44,20 @@ fn a_native_command_waits_for_the_drain_and_gets_the_workspace_without_the_lease
 #[test]
 fn patience_runs_out_on_time_and_only_for_those_who_must_wait() {
     let mut daemon = workspace(4, "a=100");
-    let lines =
-        ["rebuild --no-wait", "build --no-wait", "build --wait-timeout=30", "build --wait-timeout=101", "build"];
+    let lines = [
+        "rebuild --no-wait",
+        "build --no-wait",
+        "build --wait-timeout=30",
+        "build --wait-timeout=101",
+        "build",
+    ];
     let requests = lines.map(|line| daemon.ask(line));
     daemon.finish();
     let late = |at_ms| Some((Refusal::OutOfPatience, at_ms));
-    assert_eq!(requests.map(|request| daemon.refusal(request)), [None, late(0), late(30), None, None]);
+    assert_eq!(
+        requests.map(|request| daemon.refusal(request)),
+        [None, late(0), late(30), None, None]
+    );
 }
 
 #[test]
@@ -89,7 +100,10 @@ fn a_native_command_waits_for_a_foreign_lock_too() {
     let mut daemon = workspace(4, "a");
     daemon.start_native_rush(daemon.parse("build"), 50);
     daemon.run("install");
-    assert_eq!((daemon.states().as_str(), daemon.count("TakeLease")), ("Executing@50 Idle@60", 0));
+    assert_eq!(
+        (daemon.states().as_str(), daemon.count("TakeLease")),
+        ("Executing@50 Idle@60", 0)
+    );
 }
 
 #[test]
@@ -97,6 +111,17 @@ fn the_last_result_follows_cleanup_and_the_release() {
     let mut daemon = workspace(4, "a");
     daemon.run("build");
     assert_eq!(daemon.states(), "Executing@0 Cleanup@10 Idle@10");
-    let position = |text| daemon.trace.iter().flatten().position(|line| line.contains(text)).unwrap();
-    assert!(["RunClosed", "Conclude", "Cleanup", "ReleaseLease", "Idle", "Reply"].map(position).is_sorted());
+    let position = |text| {
+        daemon
+            .trace
+            .iter()
+            .flatten()
+            .position(|line| line.contains(text))
+            .unwrap()
+    };
+    assert!(
+        ["RunClosed", "Conclude", "Cleanup", "ReleaseLease", "Idle", "Reply"]
+            .map(position)
+            .is_sorted()
+    );
 }

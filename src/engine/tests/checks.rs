@@ -13,18 +13,29 @@ impl Daemon {
             Action::ReleaseLease => {
                 assert_eq!(self.lock, Some(Holder::Daemon), "released a lock that is not ours");
                 assert!(!self.has_work(), "lease released under work");
-                assert_eq!(self.state(), WorkspaceState::Cleanup, "a release must pass through cleanup");
+                assert_eq!(
+                    self.state(),
+                    WorkspaceState::Cleanup,
+                    "a release must pass through cleanup"
+                );
             }
             Action::EnterState(WorkspaceState::Idle) => assert_ne!(self.lock, Some(Holder::Daemon), "idle with lease"),
             Action::Admit(ref batch) => self.check_admission(batch),
             Action::Refuse { request, refusal } => {
                 let client = self.client(request);
                 assert_eq!(client.stage, Stage::Waiting, "refused a request that does not wait");
-                assert!(if refusal == Refusal::Cancelled { client.is_cancelled } else { self.is_late(client) });
+                assert!(if refusal == Refusal::Cancelled {
+                    client.is_cancelled
+                } else {
+                    self.is_late(client)
+                });
             }
             Action::Inspect { request, step } | Action::Revoke { request, step } => {
                 let operation = self.client(request).step(step).key.0;
-                assert!(self.runs.values().all(|run| run.operation != operation), "touched the files of a run");
+                assert!(
+                    self.runs.values().all(|run| run.operation != operation),
+                    "touched the files of a run"
+                );
             }
             Action::Start { request, step, .. } => self.check_start(request, step),
             Action::Resume { run } => {
@@ -45,7 +56,11 @@ impl Daemon {
                     (operation, inputs.parameter, client.command.policy.context)
                 };
                 let owner = self.client(run.request);
-                assert_eq!(terms(client, client.step(step).key.0), terms(owner, run.operation), "foreign output");
+                assert_eq!(
+                    terms(client, client.step(step).key.0),
+                    terms(owner, run.operation),
+                    "foreign output"
+                );
                 assert_eq!(client.step(step).role, Role::Script, "foreign output");
                 assert!(!client.attached.contains_key(&run.operation), "one step got two runs");
                 assert!(!run.is_stopped && !run.has_ended, "adopted a run that is over");
@@ -54,7 +69,10 @@ impl Daemon {
             Action::Settle { request, step, status } => self.check_result(self.client(request), step, status),
             Action::FailEarly { request } => {
                 let client = self.client(request);
-                assert!(client.command.policy.fails_early && !client.has_failed_early, "unwanted early result");
+                assert!(
+                    client.command.policy.fails_early && !client.has_failed_early,
+                    "unwanted early result"
+                );
                 let is_failure = |status: &Status| matches!(status, Status::Failure | Status::Blocked { .. });
                 assert!(client.settled.values().any(is_failure), "early failure with no failure");
                 assert!(unsettled(client).all(|step| !step.is_target), "failure is not settled");
@@ -67,33 +85,59 @@ impl Daemon {
                 assert!(client.is_cancelled || own.next().is_none(), "result before its records");
             }
             Action::Reply { request } => {
-                assert_eq!(self.client(request).stage, Stage::Finished, "not one result per request");
-                assert!(self.has_work() || self.lock != Some(Holder::Daemon), "result before the release");
+                assert_eq!(
+                    self.client(request).stage,
+                    Stage::Finished,
+                    "not one result per request"
+                );
+                assert!(
+                    self.has_work() || self.lock != Some(Holder::Daemon),
+                    "result before the release"
+                );
             }
             Action::Look { request } | Action::Pass { request } => {
-                assert_eq!(self.client(request).stage, Stage::Resting, "a watch is woken that does not rest");
+                assert_eq!(
+                    self.client(request).stage,
+                    Stage::Resting,
+                    "a watch is woken that does not rest"
+                );
             }
             _ => {}
         }
     }
 
     fn check_admission(&self, batch: &[RequestId]) {
-        let waiting =
-            (0..self.clients.len() as u64).map(RequestId).filter(|&it| self.client(it).stage == Stage::Waiting);
+        let waiting = (0..self.clients.len() as u64)
+            .map(RequestId)
+            .filter(|&it| self.client(it).stage == Stage::Waiting);
         let mut waiting: Vec<_> = waiting.collect();
         waiting.sort_by_key(|&request| self.client(request).place);
         assert!(waiting.starts_with(batch), "admitted out of order");
-        let together: Vec<_> = batch.iter().map(|&request| self.client(request)).chain(self.admitted()).collect();
+        let together: Vec<_> = batch
+            .iter()
+            .map(|&request| self.client(request))
+            .chain(self.admitted())
+            .collect();
         let all_share = together.iter().all(|client| client.command.class == Class::SharedBuild);
-        assert!(all_share || (together.len() == 1 && self.runs.is_empty()), "an exclusive request is not alone");
+        assert!(
+            all_share || (together.len() == 1 && self.runs.is_empty()),
+            "an exclusive request is not alone"
+        );
         let needs_lease = together[0].command.class != Class::Native;
-        assert_eq!(self.lock, needs_lease.then_some(Holder::Daemon), "admitted with the lock in the wrong hands");
+        assert_eq!(
+            self.lock,
+            needs_lease.then_some(Holder::Daemon),
+            "admitted with the lock in the wrong hands"
+        );
     }
 
     fn check_start(&self, request: RequestId, step: usize) {
         let client = self.client(request);
         let (key, policy) = (client.step(step).key.0, client.command.policy);
-        assert!(!client.is_cancelled && !policy.is_dry_run, "started for a request that wants no run");
+        assert!(
+            !client.is_cancelled && !policy.is_dry_run,
+            "started for a request that wants no run"
+        );
         let wanted = &self.disk.operations[key];
         for run in self.runs.values() {
             let running = &self.disk.operations[run.operation];
@@ -107,10 +151,21 @@ impl Daemon {
             );
         }
         let load: u32 = self.active_runs().map(|run| run.weight).sum();
-        let own_load: u32 = self.active_runs().filter(|run| run.request == request).map(|run| run.weight).sum();
+        let own_load: u32 = self
+            .active_runs()
+            .filter(|run| run.request == request)
+            .map(|run| run.weight)
+            .sum();
         let limit = policy.parallelism.min(self.slot_count);
-        let needed = if policy.oversubscribes { 1 } else { wanted.weight.min(limit) };
-        assert!(load + needed <= self.slot_count && own_load + needed <= limit, "started with no free slot");
+        let needed = if policy.oversubscribes {
+            1
+        } else {
+            wanted.weight.min(limit)
+        };
+        assert!(
+            load + needed <= self.slot_count && own_load + needed <= limit,
+            "started with no free slot"
+        );
     }
 
     fn active_runs(&self) -> impl Iterator<Item = &Run> {
@@ -118,33 +173,51 @@ impl Daemon {
     }
 
     fn check_dependencies_first(&self, client: &Client, operation: usize) {
-        for below in self.disk.operations[operation].below.iter().filter(|&&it| client.command.selects(&self.disk, it))
+        for below in self.disk.operations[operation]
+            .below
+            .iter()
+            .filter(|&&it| client.command.selects(&self.disk, it))
         {
             let status = client.settled.get(below);
-            assert!(status.is_some_and(|status| status.lets_consumers_run()), "dependencies must come first");
+            assert!(
+                status.is_some_and(|status| status.lets_consumers_run()),
+                "dependencies must come first"
+            );
         }
     }
 
     fn check_result(&self, client: &Client, step: usize, status: Status) {
         let operation = client.step(step).key.0;
-        assert!(client.stage == Stage::Planned && !client.settled.contains_key(&operation), "settled twice");
+        assert!(
+            client.stage == Stage::Planned && !client.settled.contains_key(&operation),
+            "settled twice"
+        );
         assert_ne!(client.step(step).role, Role::Unselected, "foreign output");
         match status {
             Status::Aborted => assert!(client.is_cancelled, "aborted by somebody else's cancel"),
             Status::Blocked { by } => {
                 let by = client.step(by).key.0;
-                assert!(self.disk.operations[operation].below.contains(&by), "blocked by a stranger");
+                assert!(
+                    self.disk.operations[operation].below.contains(&by),
+                    "blocked by a stranger"
+                );
             }
             Status::Failure => {
                 let (run, _) = client.attached.get(&operation).expect("somebody else's failure");
-                assert!(self.is_fresh(client, operation, &self.runs[run].product), "stale failure for {operation}");
+                assert!(
+                    self.is_fresh(client, operation, &self.runs[run].product),
+                    "stale failure for {operation}"
+                );
             }
             Status::NoOp => self.check_dependencies_first(client, operation),
             _ if client.command.policy.is_dry_run || client.is_cancelled => {}
             _ => {
                 self.check_dependencies_first(client, operation);
                 let output = &self.disk.files[operation].output;
-                assert!(self.is_fresh(client, operation, output), "stale result for {operation}: {output:?}");
+                assert!(
+                    self.is_fresh(client, operation, output),
+                    "stale result for {operation}: {output:?}"
+                );
             }
         }
     }
@@ -153,9 +226,16 @@ impl Daemon {
     /// sources that were on disk at some time since it read its inputs.
     fn is_fresh(&self, client: &Client, operation: usize, output: &Output) -> bool {
         let Some(product) = output else { return false };
-        let (planned, project) = (&self.disk.operations[operation], self.disk.operations[operation].project);
+        let (planned, project) = (
+            &self.disk.operations[operation],
+            self.disk.operations[operation].project,
+        );
         let wanted = self.disk.inputs(operation, &client.sources, client.command.parameter);
-        let mut read = planned.below.iter().zip(&product.read).filter(|it| client.command.selects(&self.disk, *it.0));
+        let mut read = planned
+            .below
+            .iter()
+            .zip(&product.read)
+            .filter(|it| client.command.selects(&self.disk, *it.0));
         product.inputs.parameter == wanted.parameter
             && (product.inputs.source == wanted.source || client.edits.contains(&(project, product.inputs.source)))
             && (client.command.waives_dependencies || read.all(|(&below, output)| self.is_fresh(client, below, output)))
@@ -163,14 +243,23 @@ impl Daemon {
 
     pub fn check_cache_entry(&self, run: &Run) {
         let client = self.client(run.request);
-        let clean = self.disk.clean_build(run.operation, &client.sources, client.command.parameter);
-        assert_eq!(self.disk.files[run.operation].output, clean, "a cache entry differs from a clean build");
+        let clean = self
+            .disk
+            .clean_build(run.operation, &client.sources, client.command.parameter);
+        assert_eq!(
+            self.disk.files[run.operation].output, clean,
+            "a cache entry differs from a clean build"
+        );
     }
 
     pub fn check_turn(&self) {
         let holds_lease = self.lock == Some(Holder::Daemon);
         let is_handed_over = self.admitted().any(|client| client.command.class == Class::Native);
-        assert_eq!(holds_lease, self.has_work() && !is_handed_over, "the lease must be held just while there is work");
+        assert_eq!(
+            holds_lease,
+            self.has_work() && !is_handed_over,
+            "the lease must be held just while there is work"
+        );
         let working = || self.admitted().filter(|client| client.stage != Stage::Concluded);
         let state = if working().any(|client| !client.has_failed_early) {
             WorkspaceState::Executing
@@ -182,27 +271,52 @@ impl Daemon {
             WorkspaceState::Idle
         };
         let is_ending = working().any(|client| client.is_cancelled);
-        assert!(is_ending || self.state() == state, "the state is {:?} and not {state:?}", self.state());
+        assert!(
+            is_ending || self.state() == state,
+            "the state is {:?} and not {state:?}",
+            self.state()
+        );
         for client in &self.clients {
             assert_ne!(client.stage, Stage::Finished, "a result is held back");
-            assert!(client.stage != Stage::Waiting || !(client.is_cancelled || self.is_late(client)), "waits too long");
+            assert!(
+                client.stage != Stage::Waiting || !(client.is_cancelled || self.is_late(client)),
+                "waits too long"
+            );
         }
-        let has_live_build = self.admitted().any(|client| client.stage == Stage::Planned && !client.is_cancelled);
+        let has_live_build = self
+            .admitted()
+            .any(|client| client.stage == Stage::Planned && !client.is_cancelled);
         let is_over = |run: &Run| run.is_stopped || run.status.is_some();
-        assert!(has_live_build || self.runs.values().all(is_over), "a run goes on for nobody");
+        assert!(
+            has_live_build || self.runs.values().all(is_over),
+            "a run goes on for nobody"
+        );
     }
 
     pub fn check_everything_ended(&self) {
-        let is_answered =
-            |client: &Client| matches!(client.stage, Stage::Replied | Stage::Resting | Stage::Refused(_) | Stage::Lost);
-        assert_eq!(self.clients.iter().position(|client| !is_answered(client)), None, "deadlock");
+        let is_answered = |client: &Client| {
+            matches!(
+                client.stage,
+                Stage::Replied | Stage::Resting | Stage::Refused(_) | Stage::Lost
+            )
+        };
+        assert_eq!(
+            self.clients.iter().position(|client| !is_answered(client)),
+            None,
+            "deadlock"
+        );
         self.check_watches();
         assert_eq!((self.lock, self.state()), (None, WorkspaceState::Idle));
-        assert_eq!(self.engine.running().count() + self.engine.queued().len() + self.engine.waiting().len(), 0);
+        assert_eq!(
+            self.engine.running().count() + self.engine.queued().len() + self.engine.waiting().len(),
+            0
+        );
     }
 
     pub fn admitted(&self) -> impl Iterator<Item = &Client> {
-        self.clients.iter().filter(|client| matches!(client.stage, Stage::Admitted | Stage::Planned | Stage::Concluded))
+        self.clients
+            .iter()
+            .filter(|client| matches!(client.stage, Stage::Admitted | Stage::Planned | Stage::Concluded))
     }
 
     fn has_work(&self) -> bool {
@@ -210,7 +324,10 @@ impl Daemon {
     }
 
     fn is_late(&self, client: &Client) -> bool {
-        client.command.patience_ms.is_some_and(|patience_ms| client.submitted_ms + patience_ms <= self.now_ms)
+        client
+            .command
+            .patience_ms
+            .is_some_and(|patience_ms| client.submitted_ms + patience_ms <= self.now_ms)
     }
 
     fn state(&self) -> WorkspaceState {

@@ -63,6 +63,10 @@ impl Client {
     }
 
     pub fn step(&self, step: usize) -> &Step {
-        &self.plan.as_ref().expect("an action names a step of a request with no plan").steps[step]
+        &self
+            .plan
+            .as_ref()
+            .expect("an action names a step of a request with no plan")
+            .steps[step]
     }
 }

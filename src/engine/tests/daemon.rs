@@ -119,7 +119,11 @@ impl Daemon {
     pub fn submit_as(&mut self, request: RequestId, command: Command) -> Client {
         self.note(&command);
         let patience = command.patience_ms.map(Duration::from_millis);
-        self.tell(Event::Submitted { request, class: command.class, patience });
+        self.tell(Event::Submitted {
+            request,
+            class: command.class,
+            patience,
+        });
         self.submission_count += 1;
         Client::new(command, self.now_ms, self.submission_count)
     }
@@ -142,7 +146,9 @@ impl Daemon {
 
     pub fn damage(&mut self, operation: usize) {
         self.disk.write_output(operation, None);
-        self.tell(Event::Disturbed { key: OperationKey(operation) });
+        self.tell(Event::Disturbed {
+            key: OperationKey(operation),
+        });
     }
 
     pub fn start_native_rush(&mut self, command: Command, duration_ms: u64) {
@@ -162,10 +168,16 @@ impl Daemon {
         self.lock.take_if(|holder| *holder == Holder::Daemon);
         self.states.push((self.now_ms, WorkspaceState::Idle));
         let unanswered = |client: &&mut Client| !matches!(client.stage, Stage::Replied | Stage::Refused(_));
-        self.clients.iter_mut().filter(unanswered).for_each(|client| client.stage = Stage::Lost);
+        self.clients
+            .iter_mut()
+            .filter(unanswered)
+            .for_each(|client| client.stage = Stage::Lost);
         for operation in 0..self.disk.files.len() {
             if let Some(stored) = self.disk.files[operation].record {
-                self.tell(Event::RecordFound { key: OperationKey(operation), record: stored.record });
+                self.tell(Event::RecordFound {
+                    key: OperationKey(operation),
+                    record: stored.record,
+                });
             }
         }
     }
@@ -185,7 +197,9 @@ impl Daemon {
     pub fn finish(&mut self) {
         self.turn();
         for _ in 0..10_000 {
-            let Some(next_ms) = self.next_turn_ms() else { return self.check_everything_ended() };
+            let Some(next_ms) = self.next_turn_ms() else {
+                return self.check_everything_ended();
+            };
             self.now_ms = next_ms;
             self.turn();
         }
@@ -193,9 +207,16 @@ impl Daemon {
     }
 
     fn next_turn_ms(&self) -> Option<u64> {
-        let deadline_ms = self.engine.deadline().map(|deadline| (deadline - self.epoch).as_millis() as u64);
+        let deadline_ms = self
+            .engine
+            .deadline()
+            .map(|deadline| (deadline - self.epoch).as_millis() as u64);
         let timer_ms = self.timers.keys().next().map(|&(due_ms, _)| due_ms);
-        deadline_ms.into_iter().chain(timer_ms).min().map(|next_ms| next_ms.max(self.now_ms))
+        deadline_ms
+            .into_iter()
+            .chain(timer_ms)
+            .min()
+            .map(|next_ms| next_ms.max(self.now_ms))
     }
 
     fn turn(&mut self) {
@@ -232,7 +253,10 @@ impl Daemon {
     }
 
     pub fn soon(&mut self, task: Task) {
-        let delay_ms = self.chaos.as_mut().map_or(0, |random| *random.pick(&[0, 0, 0, 0, 1, 2, 5, 20]));
+        let delay_ms = self
+            .chaos
+            .as_mut()
+            .map_or(0, |random| *random.pick(&[0, 0, 0, 0, 1, 2, 5, 20]));
         let is_look = matches!(task, Task::Inspect(..) | Task::End(_));
         self.schedule(delay_ms + if is_look { self.look_ms } else { 0 }, task);
     }

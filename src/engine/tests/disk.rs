@@ -96,12 +96,20 @@ impl Disk {
                 Phase::Test => other.phase == Phase::Build && other.project == project,
                 _ => other.phase == phase && upstream.contains(&other.project),
             };
-            let dependencies: Vec<_> =
-                (0..self.operations.len()).filter(|&it| precedes(&self.operations[it])).collect();
-            let leads_to =
-                |it| dependencies.iter().any(|&next| next == it || self.operations[next].below.contains(&it));
+            let dependencies: Vec<_> = (0..self.operations.len())
+                .filter(|&it| precedes(&self.operations[it]))
+                .collect();
+            let leads_to = |it| {
+                dependencies
+                    .iter()
+                    .any(|&next| next == it || self.operations[next].below.contains(&it))
+            };
             self.operations.push(Operation {
-                name: if phase == Phase::Build { name.into() } else { format!("{name}.{phase:?}").to_lowercase() },
+                name: if phase == Phase::Build {
+                    name.into()
+                } else {
+                    format!("{name}.{phase:?}").to_lowercase()
+                },
                 project,
                 phase,
                 below: (0..self.operations.len()).filter(|&it| leads_to(it)).collect(),
@@ -124,14 +132,25 @@ impl Disk {
     }
 
     pub fn inputs(&self, operation: usize, sources: &[Source], parameter: u32) -> Inputs {
-        let Operation { project, takes_parameter, is_no_op, .. } = self.operations[operation];
-        Inputs { source: sources[project], parameter: if takes_parameter && !is_no_op { parameter } else { 0 } }
+        let Operation {
+            project,
+            takes_parameter,
+            is_no_op,
+            ..
+        } = self.operations[operation];
+        Inputs {
+            source: sources[project],
+            parameter: if takes_parameter && !is_no_op { parameter } else { 0 },
+        }
     }
 
     /// What a cache id covers.
     pub fn all_inputs(&self, operation: usize, sources: &[Source], parameter: u32) -> Vec<Inputs> {
         let below = self.operations[operation].below.iter();
-        below.chain([&operation]).map(|&it| self.inputs(it, sources, parameter)).collect()
+        below
+            .chain([&operation])
+            .map(|&it| self.inputs(it, sources, parameter))
+            .collect()
     }
 
     /// What the script makes of the disk as it is now. Of a project with no script it reads the sources.
@@ -141,13 +160,23 @@ impl Disk {
             false => self.files[below].output.clone(),
         };
         let read = self.operations[operation].below.iter().map(read).collect();
-        Rc::new(Product { inputs: self.inputs(operation, &self.sources, parameter), read })
+        Rc::new(Product {
+            inputs: self.inputs(operation, &self.sources, parameter),
+            read,
+        })
     }
 
     pub fn clean_build(&self, operation: usize, sources: &[Source], parameter: u32) -> Output {
         let Operation { below, is_no_op, .. } = &self.operations[operation];
-        let read = below.iter().filter(|_| !is_no_op).map(|&it| self.clean_build(it, sources, parameter)).collect();
-        Some(Rc::new(Product { inputs: self.inputs(operation, sources, parameter), read }))
+        let read = below
+            .iter()
+            .filter(|_| !is_no_op)
+            .map(|&it| self.clean_build(it, sources, parameter))
+            .collect();
+        Some(Rc::new(Product {
+            inputs: self.inputs(operation, sources, parameter),
+            read,
+        }))
     }
 
     pub fn write_output(&mut self, operation: usize, output: Output) {
@@ -156,12 +185,23 @@ impl Disk {
     }
 
     pub fn write_skip_file(&mut self, operation: usize, inputs: Inputs) {
-        self.files[operation].skip_file = Some(SkipFile { inputs, written_ns: self.now_ns() });
+        self.files[operation].skip_file = Some(SkipFile {
+            inputs,
+            written_ns: self.now_ns(),
+        });
     }
 
     pub fn remember(&mut self, operation: usize, record: Record) {
-        let Files { output_written_ns, skip_file, .. } = self.files[operation];
-        self.files[operation].record = Some(StoredRecord { record, output_written_ns, skip_file });
+        let Files {
+            output_written_ns,
+            skip_file,
+            ..
+        } = self.files[operation];
+        self.files[operation].record = Some(StoredRecord {
+            record,
+            output_written_ns,
+            skip_file,
+        });
     }
 
     pub fn has_foreign_skip_file(&self, operation: usize) -> bool {

@@ -18,8 +18,14 @@ fn failing(slot_count: u32, line: &str) -> (Daemon, RequestId) {
 fn the_client_leaves_when_failure_is_settled_and_the_work_drains_under_the_lease() {
     let (mut daemon, request) = failing(4, "build --fail-early");
     assert_eq!((daemon.answered_at(request), daemon.lock), (10, Some(Holder::Daemon)));
-    assert_eq!(daemon.engine.running().collect::<Vec<_>>(), [OperationKey(daemon.index("slow"))]);
-    assert_eq!(Vec::from_iter(daemon.engine.queued()), [OperationKey(daemon.index("next"))]);
+    assert_eq!(
+        daemon.engine.running().collect::<Vec<_>>(),
+        [OperationKey(daemon.index("slow"))]
+    );
+    assert_eq!(
+        Vec::from_iter(daemon.engine.queued()),
+        [OperationKey(daemon.index("next"))]
+    );
     daemon.finish();
     assert_eq!(daemon.states(), "Executing@0 Draining@10 Cleanup@110 Idle@110");
     let later = daemon.run("build --to=next");
@@ -30,7 +36,10 @@ fn the_client_leaves_when_failure_is_settled_and_the_work_drains_under_the_lease
 fn the_client_stays_unless_it_asks_to_leave() {
     let (mut daemon, request) = failing(4, "build");
     daemon.finish();
-    assert_eq!((daemon.answered_at(request), daemon.states().as_str()), (110, "Executing@0 Cleanup@110 Idle@110"));
+    assert_eq!(
+        (daemon.answered_at(request), daemon.states().as_str()),
+        (110, "Executing@0 Cleanup@110 Idle@110")
+    );
 }
 
 #[test]
@@ -48,8 +57,14 @@ fn a_retry_rebuilds_the_mended_project_at_once_and_joins_the_continuing_work() {
     let retry = daemon.ask("build");
     daemon.finish();
     assert_eq!(daemon.starts(), "slow@0 bad@0 bad@20 next@100 app@110");
-    assert_eq!(daemon.results(retry), "bad:Success slow:Success next:Success app:Success");
-    assert_eq!(daemon.states(), "Executing@0 Draining@10 Executing@20 Cleanup@120 Idle@120");
+    assert_eq!(
+        daemon.results(retry),
+        "bad:Success slow:Success next:Success app:Success"
+    );
+    assert_eq!(
+        daemon.states(),
+        "Executing@0 Draining@10 Executing@20 Cleanup@120 Idle@120"
+    );
 }
 
 #[test]
@@ -57,8 +72,14 @@ fn a_failure_that_ended_before_the_request_runs_again_with_no_edit() {
     let (mut daemon, _) = failing(4, "build --fail-early");
     let retry = daemon.ask("build --to=bad");
     daemon.finish();
-    assert_eq!((daemon.results(retry).as_str(), daemon.answered_at(retry)), ("bad:Failure", 30));
-    assert_eq!(daemon.states(), "Executing@0 Draining@10 Executing@20 Draining@30 Cleanup@110 Idle@110");
+    assert_eq!(
+        (daemon.results(retry).as_str(), daemon.answered_at(retry)),
+        ("bad:Failure", 30)
+    );
+    assert_eq!(
+        daemon.states(),
+        "Executing@0 Draining@10 Executing@20 Draining@30 Cleanup@110 Idle@110"
+    );
 }
 
 #[test]
@@ -88,5 +109,8 @@ fn cancelled_continuing_work_is_cleanup_until_its_child_is_dead() {
     assert_eq!((daemon.engine.running().count(), daemon.engine.queued().len()), (0, 0));
     assert_eq!(daemon.lock, Some(Holder::Daemon));
     daemon.finish();
-    assert_eq!(daemon.states(), format!("Executing@0 Draining@10 Cleanup@20 Idle@{}", 20 + DYING_MS));
+    assert_eq!(
+        daemon.states(),
+        format!("Executing@0 Draining@10 Cleanup@20 Idle@{}", 20 + DYING_MS)
+    );
 }

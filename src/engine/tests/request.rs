@@ -45,7 +45,10 @@ impl Command {
     pub fn select_dependencies(&mut self, disk: &Disk) {
         for operation in disk.operations.iter().rev() {
             if self.selection[operation.project] {
-                operation.below.iter().for_each(|&below| self.selection[disk.operations[below].project] = true);
+                operation
+                    .below
+                    .iter()
+                    .for_each(|&below| self.selection[disk.operations[below].project] = true);
             }
         }
     }
@@ -60,7 +63,11 @@ impl Command {
     fn operations(&self, disk: &Disk) -> Vec<usize> {
         let mut is_included = vec![false; disk.operations.len()];
         for selected in (0..disk.operations.len()).filter(|&it| self.selects(disk, it)) {
-            disk.operations[selected].below.iter().chain([&selected]).for_each(|&it| is_included[it] = true);
+            disk.operations[selected]
+                .below
+                .iter()
+                .chain([&selected])
+                .for_each(|&it| is_included[it] = true);
         }
         (0..disk.operations.len()).filter(|&it| is_included[it]).collect()
     }
@@ -84,7 +91,11 @@ impl Command {
             Step {
                 key: OperationKey(key),
                 project: operation.project,
-                dependencies: operation.dependencies.iter().map(|it| operations.binary_search(it).unwrap()).collect(),
+                dependencies: operation
+                    .dependencies
+                    .iter()
+                    .map(|it| operations.binary_search(it).unwrap())
+                    .collect(),
                 role: match (operation.is_no_op, self.selects(disk, key)) {
                     (true, _) => Role::NoOp,
                     (false, true) => Role::Script,
@@ -116,7 +127,9 @@ impl Command {
             let inputs = disk.inputs(operation, &disk.sources, self.parameter);
             let is_skipped = self.policy.is_incremental
                 && (self.waives_dependencies || !is_above(&ran))
-                && disk.files[operation].skip_file.is_some_and(|file| file.inputs == inputs);
+                && disk.files[operation]
+                    .skip_file
+                    .is_some_and(|file| file.inputs == inputs);
             if is_skipped || is_above(&failed) || disk.operations[operation].is_no_op {
                 continue;
             }

@@ -40,7 +40,10 @@ fn an_edit_runs_its_project_and_all_consumers_and_says_why() {
     let mut daemon = after("build");
     daemon.save("mid", EDITED);
     let request = check(&mut daemon, "build", CONSUMERS_RAN);
-    assert_eq!(["mid", "app"].map(|name| daemon.cause(request, name)), [Cause::Inputs, Cause::Dependency(Some(1))]);
+    assert_eq!(
+        ["mid", "app"].map(|name| daemon.cause(request, name)),
+        [Cause::Inputs, Cause::Dependency(Some(1))]
+    );
     check(&mut daemon, "rebuild", ALL_RAN);
 }
 
@@ -76,7 +79,11 @@ fn only_revokes_the_skip_file_of_a_changed_dependency() {
 fn changed_projects_only_waives_dependencies_for_that_request_alone() {
     let mut daemon = after("build");
     daemon.save("lib", EDITED);
-    check(&mut daemon, "build --changed-projects-only", "lib:Success mid:Skipped app:Skipped");
+    check(
+        &mut daemon,
+        "build --changed-projects-only",
+        "lib:Success mid:Skipped app:Skipped",
+    );
     check(&mut daemon, "build", CONSUMERS_RAN);
 }
 
@@ -139,7 +146,10 @@ fn an_operation_that_warned_runs_again() {
 
 #[test]
 fn damaged_outputs_are_made_again_or_restored() {
-    for (line, results) in [("build", CONSUMERS_RAN), ("build +cache", "lib:Skipped mid:FromCache app:Skipped")] {
+    for (line, results) in [
+        ("build", CONSUMERS_RAN),
+        ("build +cache", "lib:Skipped mid:FromCache app:Skipped"),
+    ] {
         let mut daemon = after(line);
         daemon.damage(daemon.index("mid"));
         let request = check(&mut daemon, line, results);
@@ -160,7 +170,10 @@ fn skip_files_are_adopted_unless_older_than_a_dependency() {
 
 #[test]
 fn lost_records_cost_nothing_with_skip_files_and_a_restore_with_the_cache() {
-    for (line, results) in [("build", ALL_SKIPPED), ("build +cache", "lib:FromCache mid:FromCache app:FromCache")] {
+    for (line, results) in [
+        ("build", ALL_SKIPPED),
+        ("build +cache", "lib:FromCache mid:FromCache app:FromCache"),
+    ] {
         let mut daemon = after(line);
         daemon.disk.files.iter_mut().for_each(|files| files.record = None);
         daemon.restart();
@@ -200,7 +213,10 @@ fn an_old_plan_does_not_restore_over_the_result_of_a_newer_one() {
     daemon.save("app", EDITED);
     daemon.run("build --to=app +cache");
     let app = daemon.index("app");
-    assert_eq!(daemon.disk.files[app].output, daemon.disk.clean_build(app, &daemon.disk.sources, 0));
+    assert_eq!(
+        daemon.disk.files[app].output,
+        daemon.disk.clean_build(app, &daemon.disk.sources, 0)
+    );
 }
 
 #[test]
@@ -208,7 +224,10 @@ fn a_dry_run_predicts_the_build_and_changes_nothing() {
     let mut daemon = after("build");
     daemon.save("mid", EDITED);
     let request = daemon.run("build --dry-run");
-    let predicted = [(daemon.index("mid"), Cause::Inputs), (daemon.index("app"), Cause::Dependency(Some(1)))];
+    let predicted = [
+        (daemon.index("mid"), Cause::Inputs),
+        (daemon.index("app"), Cause::Dependency(Some(1))),
+    ];
     assert_eq!(daemon.client(request).predicted, predicted.into());
     daemon.run("build --only=app --dry-run");
     daemon.save("mid", 0);

@@ -52,7 +52,9 @@ impl Daemon {
         let (mut to, mut only) = (Vec::new(), Vec::new());
         for word in line.split(' ') {
             let (name, value) = word.split_once('=').unwrap_or((word, ""));
-            let projects = value.split(',').map(|name| self.disk.operations[self.index(name)].project);
+            let projects = value
+                .split(',')
+                .map(|name| self.disk.operations[self.index(name)].project);
             match name {
                 "build" => {}
                 "test" => command.phase = Phase::Test,
@@ -79,7 +81,9 @@ impl Daemon {
             }
         }
         if !to.is_empty() || !only.is_empty() {
-            command.selection = (0..command.selection.len()).map(|project| to.contains(&project)).collect();
+            command.selection = (0..command.selection.len())
+                .map(|project| to.contains(&project))
+                .collect();
             command.select_dependencies(&self.disk);
             only.iter().for_each(|&project| command.selection[project] = true);
         }
@@ -87,7 +91,11 @@ impl Daemon {
     }
 
     pub fn index(&self, name: &str) -> usize {
-        self.disk.operations.iter().position(|operation| operation.name == name).expect(name)
+        self.disk
+            .operations
+            .iter()
+            .position(|operation| operation.name == name)
+            .expect(name)
     }
 
     pub fn operation(&mut self, name: &str) -> &mut Operation {
@@ -101,18 +109,30 @@ impl Daemon {
 
     /// `"lib@0 app@10"`
     pub fn starts(&self) -> String {
-        join(self.starts.iter().map(|&(at_ms, operation)| format!("{}@{at_ms}", self.disk.operations[operation].name)))
+        join(
+            self.starts
+                .iter()
+                .map(|&(at_ms, operation)| format!("{}@{at_ms}", self.disk.operations[operation].name)),
+        )
     }
 
     /// `"Executing@0 Cleanup@10 Idle@10"`
     pub fn states(&self) -> String {
-        join(self.states[1..].iter().map(|(at_ms, state)| format!("{state:?}@{at_ms}")))
+        join(
+            self.states[1..]
+                .iter()
+                .map(|(at_ms, state)| format!("{state:?}@{at_ms}")),
+        )
     }
 
     /// `"lib:Failure app:Blocked"`
     pub fn results(&self, request: RequestId) -> String {
         join(self.client(request).settled.iter().map(|(&operation, status)| {
-            let status = if let Status::Blocked { .. } = status { "Blocked".into() } else { format!("{status:?}") };
+            let status = if let Status::Blocked { .. } = status {
+                "Blocked".into()
+            } else {
+                format!("{status:?}")
+            };
             format!("{}:{status}", self.disk.operations[operation].name)
         }))
     }
@@ -127,14 +147,20 @@ impl Daemon {
     }
 
     pub fn refusal(&self, request: RequestId) -> Option<(Refusal, u64)> {
-        let Stage::Refused(refusal) = self.client(request).stage else { return None };
+        let Stage::Refused(refusal) = self.client(request).stage else {
+            return None;
+        };
         Some((refusal, self.answered_at(request)))
     }
 
     pub fn cached(&self) -> String {
         let mut operations: Vec<_> = self.disk.cache.keys().map(|&(operation, _)| operation).collect();
         operations.sort();
-        join(operations.into_iter().map(|operation| self.disk.operations[operation].name.clone()))
+        join(
+            operations
+                .into_iter()
+                .map(|operation| self.disk.operations[operation].name.clone()),
+        )
     }
 
     /// How many lines of the trace hold the text.

@@ -12,48 +12,105 @@ fn check(projects: &str, first: &str, second: &str, starts: &str, second_results
     daemon.advance(5);
     let second = daemon.ask(second);
     daemon.finish();
-    assert_eq!((daemon.starts().as_str(), daemon.results(second).as_str()), (starts, second_results));
+    assert_eq!(
+        (daemon.starts().as_str(), daemon.results(second).as_str()),
+        (starts, second_results)
+    );
 }
 
 #[test]
 fn a_late_arrival_adopts_running_and_queued_operations() {
-    check("lib, app: lib", "build", "build", "lib@0 app@10", "lib:Success app:Success");
+    check(
+        "lib, app: lib",
+        "build",
+        "build",
+        "lib@0 app@10",
+        "lib:Success app:Success",
+    );
 }
 
 #[test]
 fn commands_share_their_common_phases() {
-    check("lib", "build", "test", "lib@0 lib.test@10", "lib:Success lib.test:Success");
+    check(
+        "lib",
+        "build",
+        "test",
+        "lib@0 lib.test@10",
+        "lib:Success lib.test:Success",
+    );
 }
 
 #[test]
 fn a_small_build_does_not_wait_for_an_unrelated_long_one() {
-    check("long=100, small", "build --to=long", "build --to=small", "long@0 small@5", "small:Success");
+    check(
+        "long=100, small",
+        "build --to=long",
+        "build --to=small",
+        "long@0 small@5",
+        "small:Success",
+    );
 }
 
 #[test]
 fn another_environment_waits_for_that_one_run_and_decides_afresh() {
-    check("a, b", "build --to=a", "build +other-environment", "a@0 b@5", "a:Skipped b:Success");
+    check(
+        "a, b",
+        "build --to=a",
+        "build +other-environment",
+        "a@0 b@5",
+        "a:Skipped b:Success",
+    );
 }
 
 #[test]
 fn other_parameters_wait_until_the_older_build_has_used_its_outputs() {
-    check("lib, app: lib", "build", "build --production", "lib@0 app@10 lib@20 app@30", "lib:Success app:Success");
+    check(
+        "lib, app: lib",
+        "build",
+        "build --production",
+        "lib@0 app@10 lib@20 app@30",
+        "lib:Success app:Success",
+    );
 }
 
 #[test]
 fn an_operation_never_runs_beside_its_consumer_or_dependency() {
-    check("lib, app: lib", "build --only=app", "build --to=lib", "app@0 lib@10", "lib:Success");
-    check("lib, app: lib", "build --to=lib", "build --only=app", "lib@0 app@10", "app:Success");
+    check(
+        "lib, app: lib",
+        "build --only=app",
+        "build --to=lib",
+        "app@0 lib@10",
+        "lib:Success",
+    );
+    check(
+        "lib, app: lib",
+        "build --to=lib",
+        "build --only=app",
+        "lib@0 app@10",
+        "app:Success",
+    );
 }
 
 #[test]
 fn unrelated_commands_take_turns_in_a_project() {
-    check("a, b", "build --to=a", "lint", "a@0 b.lint@5 a.lint@10", "a.lint:Success b.lint:Success");
+    check(
+        "a, b",
+        "build --to=a",
+        "lint",
+        "a@0 b.lint@5 a.lint@10",
+        "a.lint:Success b.lint:Success",
+    );
 }
 
 #[test]
 fn a_run_is_not_adopted_while_its_dependency_must_still_run() {
-    check("lib, app: lib", "build --only=app", "build", "app@0 lib@10 app@20", "lib:Success app:Success");
+    check(
+        "lib, app: lib",
+        "build --only=app",
+        "build",
+        "app@0 lib@10 app@20",
+        "lib:Success app:Success",
+    );
 }
 
 #[test]
@@ -88,7 +145,10 @@ fn a_long_build_makes_way_for_a_newer_run_of_a_dependency_and_shares_what_follow
     daemon.save("lib", EDITED);
     let second = daemon.ask("build --to=lib");
     daemon.finish();
-    assert_eq!((daemon.starts().as_str(), daemon.answered_at(second)), ("lib@0 a@10 lib@30 b@40 c@50", 40));
+    assert_eq!(
+        (daemon.starts().as_str(), daemon.answered_at(second)),
+        ("lib@0 a@10 lib@30 b@40 c@50", 40)
+    );
 }
 
 #[test]
@@ -97,8 +157,14 @@ fn each_client_gets_the_result_of_its_own_subset_as_soon_as_that_ends() {
     daemon.save("bad", BROKEN);
     let (good, top) = (daemon.ask("build --to=good"), daemon.ask("build --to=top"));
     daemon.finish();
-    assert_eq!((daemon.results(good).as_str(), daemon.answered_at(good)), ("lib:Success good:Success", 20));
-    assert_eq!((daemon.results(top).as_str(), daemon.answered_at(top)), ("lib:Success bad:Failure top:Blocked", 40));
+    assert_eq!(
+        (daemon.results(good).as_str(), daemon.answered_at(good)),
+        ("lib:Success good:Success", 20)
+    );
+    assert_eq!(
+        (daemon.results(top).as_str(), daemon.answered_at(top)),
+        ("lib:Success bad:Failure top:Blocked", 40)
+    );
 }
 
 #[test]
@@ -108,8 +174,14 @@ fn shared_work_outlives_a_cancelled_client_and_the_rest_never_starts() {
     daemon.advance(5);
     daemon.cancel(first);
     daemon.finish();
-    assert_eq!((daemon.results(first).as_str(), daemon.answered_at(first)), ("lib:Aborted app:Aborted", 5));
-    assert_eq!((daemon.results(second).as_str(), daemon.starts().as_str()), ("lib:Success", "lib@0"));
+    assert_eq!(
+        (daemon.results(first).as_str(), daemon.answered_at(first)),
+        ("lib:Aborted app:Aborted", 5)
+    );
+    assert_eq!(
+        (daemon.results(second).as_str(), daemon.starts().as_str()),
+        ("lib:Success", "lib@0")
+    );
 }
 
 #[test]
@@ -125,7 +197,10 @@ fn the_last_client_to_cancel_stops_the_run_and_stays_until_it_is_dead() {
     daemon.cancel(second);
     daemon.finish();
     assert_eq!((daemon.count("Stop {"), daemon.count("Close {")), (2, 1));
-    assert_eq!((daemon.answered_at(first), daemon.answered_at(second)), (2, 4 + DYING_MS));
+    assert_eq!(
+        (daemon.answered_at(first), daemon.answered_at(second)),
+        (2, 4 + DYING_MS)
+    );
 }
 
 #[test]

@@ -37,7 +37,12 @@ fn overlapping_builds_run_each_operation_once() {
         let mut simulation = Simulation::new(seed, false);
         simulation.oddity = 0;
         simulation.daemon.chaos = None;
-        simulation.daemon.disk.operations.iter_mut().for_each(|operation| operation.is_cacheable = true);
+        simulation
+            .daemon
+            .disk
+            .operations
+            .iter_mut()
+            .for_each(|operation| operation.is_cacheable = true);
         for _ in 0..8 {
             let mut command = simulation.command();
             command.policy.context = Fingerprint(simulation.random.chance(30).into());
@@ -45,7 +50,12 @@ fn overlapping_builds_run_each_operation_once() {
             simulation.daemon.advance(simulation.random.range(0..15) as u64);
         }
         simulation.daemon.finish();
-        let operations: BTreeSet<_> = simulation.daemon.starts.iter().map(|&(_, operation)| operation).collect();
+        let operations: BTreeSet<_> = simulation
+            .daemon
+            .starts
+            .iter()
+            .map(|&(_, operation)| operation)
+            .collect();
         assert_eq!(simulation.daemon.starts.len(), operations.len(), "seed {seed}");
     }
 }
@@ -101,7 +111,12 @@ impl Simulation {
         let mut daemon = Daemon::new(disk, random.range(1..5) as u32);
         daemon.chaos = Some(Random::new(random.next_u64()));
         daemon.trace = is_traced.then(Vec::new);
-        daemon.disk.operations.clone().iter().for_each(|operation| daemon.note(operation));
+        daemon
+            .disk
+            .operations
+            .clone()
+            .iter()
+            .for_each(|operation| daemon.note(operation));
         Self {
             daemon,
             pace: *random.pick(&[1, 1, 4]),
@@ -129,10 +144,13 @@ impl Simulation {
             }
             70..82 if !self.daemon.clients.is_empty() => {
                 let count = self.daemon.clients.len();
-                self.daemon.cancel(RequestId(self.random.range(count.saturating_sub(4)..count) as u64));
+                self.daemon
+                    .cancel(RequestId(self.random.range(count.saturating_sub(4)..count) as u64));
             }
             82..87 => self.damage(operation),
-            87..90 => self.daemon.tell(Event::Disturbed { key: OperationKey(operation) }),
+            87..90 => self.daemon.tell(Event::Disturbed {
+                key: OperationKey(operation),
+            }),
             90..97 if self.adopts_skip_files => {
                 let command = self.command();
                 self.daemon.start_native_rush(command, self.random.range(0..20) as u64);
@@ -153,7 +171,11 @@ impl Simulation {
             }
         }
         if random.chance(oddity / 2) {
-            command.class = if self.adopts_skip_files && random.chance(50) { Class::Native } else { Class::Exclusive };
+            command.class = if self.adopts_skip_files && random.chance(50) {
+                Class::Native
+            } else {
+                Class::Exclusive
+            };
             command.policy.is_incremental = random.chance(30);
         }
         command.parameter = random.chance(oddity).into();
@@ -180,8 +202,12 @@ impl Simulation {
                 && daemon.projects_read_by(run.operation).any(|read| read == project)
         });
         // No skip file says anything about the sources of a dependency that has no script.
-        let evades_skip_files =
-            self.adopts_skip_files && daemon.disk.operations.iter().any(|it| it.project == project && it.is_no_op);
+        let evades_skip_files = self.adopts_skip_files
+            && daemon
+                .disk
+                .operations
+                .iter()
+                .any(|it| it.project == project && it.is_no_op);
         if !hides_an_edit && !evades_skip_files {
             self.daemon.edit(project, source);
         }
@@ -198,7 +224,11 @@ impl Simulation {
     }
 
     fn restart(&mut self) {
-        let loss = if self.adopts_skip_files { *self.random.pick(&[0, 50, 100]) } else { 0 };
+        let loss = if self.adopts_skip_files {
+            *self.random.pick(&[0, 50, 100])
+        } else {
+            0
+        };
         for files in self.daemon.disk.files.iter_mut().filter(|files| files.output.is_some()) {
             files.record.take_if(|_| self.random.chance(loss));
         }
@@ -216,7 +246,11 @@ impl Simulation {
             }
         }
         let phase = *self.random.pick(self.phases);
-        let command = Command { phase, uses_cache: self.uses_cache, ..Command::new(&daemon.disk) };
+        let command = Command {
+            phase,
+            uses_cache: self.uses_cache,
+            ..Command::new(&daemon.disk)
+        };
         let [_, second] = [(); 2].map(|()| {
             let request = daemon.submit(command.clone());
             daemon.finish();
@@ -225,9 +259,16 @@ impl Simulation {
         });
         let disk = &daemon.disk;
         for (&operation, &status) in daemon.client(second).settled.iter().filter(|it| *it.1 != Status::NoOp) {
-            assert_eq!(disk.files[operation].output, disk.clean_build(operation, &disk.sources, 0), "no clean build");
+            assert_eq!(
+                disk.files[operation].output,
+                disk.clean_build(operation, &disk.sources, 0),
+                "no clean build"
+            );
             let always_runs = self.uses_cache && !disk.operations[operation].is_cacheable;
-            assert!(always_runs || status == Status::Skipped, "a build with nothing to do ran {operation}");
+            assert!(
+                always_runs || status == Status::Skipped,
+                "a build with nothing to do ran {operation}"
+            );
         }
     }
 }

@@ -6,7 +6,9 @@ use super::scenario::workspace;
 #[track_caller]
 fn check(projects: &str, weights: &[(&str, u32)], requests: &[&str], starts: &str) {
     let mut daemon = workspace(3, projects);
-    weights.iter().for_each(|&(name, weight)| daemon.operation(name).weight = weight);
+    weights
+        .iter()
+        .for_each(|&(name, weight)| daemon.operation(name).weight = weight);
     for line in requests {
         daemon.ask(line);
     }
@@ -17,13 +19,23 @@ fn check(projects: &str, weights: &[(&str, u32)], requests: &[&str], starts: &st
 #[test]
 fn the_daemons_limit_and_a_requests_own_both_hold() {
     check("a, b, c, d", &[], &["build --parallelism=8"], "a@0 b@0 c@0 d@10");
-    check("a, b, c, d", &[], &["build --to=a,b --parallelism=1", "build --to=c,d"], "a@0 c@0 d@0 b@10");
+    check(
+        "a, b, c, d",
+        &[],
+        &["build --to=a,b --parallelism=1", "build --to=c,d"],
+        "a@0 c@0 d@0 b@10",
+    );
 }
 
 #[test]
 fn clients_take_turns() {
     let projects = "a, b, c, d, w, x, y, z";
-    check(projects, &[], &["build --to=a,b,c,d", "build --to=w,x,y,z"], "a@0 w@0 b@0 x@10 c@10 y@10 d@20 z@20");
+    check(
+        projects,
+        &[],
+        &["build --to=a,b,c,d", "build --to=w,x,y,z"],
+        "a@0 w@0 b@0 x@10 c@10 y@10 d@20 z@20",
+    );
 }
 
 #[test]
@@ -86,5 +98,8 @@ fn a_run_that_is_stopped_while_it_wants_a_slot_gets_none() {
     daemon.cancel(first);
     daemon.finish();
     assert_eq!(daemon.starts(), "b@0");
-    assert_eq!([daemon.results(first), daemon.results(second)], ["a:Aborted", "b:Success"]);
+    assert_eq!(
+        [daemon.results(first), daemon.results(second)],
+        ["a:Aborted", "b:Success"]
+    );
 }

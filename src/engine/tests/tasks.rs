@@ -54,15 +54,21 @@ impl Daemon {
                 if keep == Keep::Everywhere && run.reuse == Reuse::Cache && !self.client(run.request).command.watches {
                     self.check_cache_entry(&run);
                     let client = self.client(run.request);
-                    let inputs = self.disk.all_inputs(run.operation, &client.sources, client.command.parameter);
-                    self.disk.cache.insert((run.operation, inputs), self.disk.files[run.operation].output.clone());
+                    let inputs = self
+                        .disk
+                        .all_inputs(run.operation, &client.sources, client.command.parameter);
+                    self.disk
+                        .cache
+                        .insert((run.operation, inputs), self.disk.files[run.operation].output.clone());
                 }
                 self.tell(Event::RunClosed { run: id });
             }
             Task::EndNativeRush(command) => {
                 self.note(&format_args!("native Rush ends {command:?}"));
                 for operation in command.run_natively(&mut self.disk) {
-                    self.tell(Event::Disturbed { key: OperationKey(operation) });
+                    self.tell(Event::Disturbed {
+                        key: OperationKey(operation),
+                    });
                 }
                 self.lock = None;
                 self.tell(Event::LockMayBeFree);
@@ -93,7 +99,13 @@ impl Daemon {
         let is_flaky = self.happens(3);
         let run = &self.runs[&id];
         let (operation, client) = (run.operation, self.client(run.request));
-        let cache_id = || (operation, self.disk.all_inputs(operation, &client.sources, client.command.parameter));
+        let cache_id = || {
+            (
+                operation,
+                self.disk
+                    .all_inputs(operation, &client.sources, client.command.parameter),
+            )
+        };
         let entry = run.may_restore.then(|| self.disk.cache.get(&cache_id())).flatten();
         let (status, output) = match (entry, run.product.clone()) {
             _ if run.is_stopped => (Status::Aborted, None),

@@ -77,7 +77,11 @@ fn a_person_who_keeps_saving_is_not_taken_for_the_build() {
 fn later_passes_repeat_only_what_changed_where_a_build_would_run_everything() {
     for line in ["rebuild --watch", "build --watch +cache"] {
         let mut daemon = workspace(2, "lib, mid: lib, app: mid");
-        daemon.disk.operations.iter_mut().for_each(|operation| operation.is_cacheable = false);
+        daemon
+            .disk
+            .operations
+            .iter_mut()
+            .for_each(|operation| operation.is_cacheable = false);
         let watch = daemon.run(line);
         daemon.save("mid", EDITED);
         daemon.finish();

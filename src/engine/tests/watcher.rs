@@ -11,16 +11,30 @@ pub const DEBOUNCE_MS: u64 = 50;
 
 impl Daemon {
     pub fn begin_pass(&mut self, request: RequestId) {
-        let Client { command, pass_count, .. } = self.client(request);
-        let (command, pass_count) = (Command { patience_ms: None, ..command.clone() }, pass_count + 1);
-        *self.client_mut(request) = Client { pass_count, ..self.submit_as(request, command) };
+        let Client {
+            command, pass_count, ..
+        } = self.client(request);
+        let (command, pass_count) = (
+            Command {
+                patience_ms: None,
+                ..command.clone()
+            },
+            pass_count + 1,
+        );
+        *self.client_mut(request) = Client {
+            pass_count,
+            ..self.submit_as(request, command)
+        };
     }
 
     pub fn end_pass(&mut self, request: RequestId) {
         let client = self.client_mut(request);
         if client.command.watches && !client.is_cancelled {
             client.stage = Stage::Resting;
-            self.tell(Event::PassEnded { request, debounce: Duration::from_millis(DEBOUNCE_MS) });
+            self.tell(Event::PassEnded {
+                request,
+                debounce: Duration::from_millis(DEBOUNCE_MS),
+            });
         }
     }
 
@@ -34,16 +48,30 @@ impl Daemon {
 
     pub fn look(&mut self, request: RequestId) {
         if self.client(request).stage == Stage::Resting {
-            self.tell(Event::Looked { request, changes: self.changes(self.client(request)), must_poll: false });
+            self.tell(Event::Looked {
+                request,
+                changes: self.changes(self.client(request)),
+                must_poll: false,
+            });
         }
     }
 
     fn changes(&self, client: &Client) -> Changes {
-        let Some(plan) = &client.plan else { return [(Fingerprint(u128::MAX), Fingerprint(0))].into() };
-        let edited =
-            plan.steps.iter().map(|step| step.project).filter(|&it| client.sources[it] != self.disk.sources[it]);
+        let Some(plan) = &client.plan else {
+            return [(Fingerprint(u128::MAX), Fingerprint(0))].into();
+        };
+        let edited = plan
+            .steps
+            .iter()
+            .map(|step| step.project)
+            .filter(|&it| client.sources[it] != self.disk.sources[it]);
         edited
-            .map(|project| (Fingerprint(project as u128 + 1), Fingerprint(self.disk.sources[project].into())))
+            .map(|project| {
+                (
+                    Fingerprint(project as u128 + 1),
+                    Fingerprint(self.disk.sources[project].into()),
+                )
+            })
             .collect()
     }
 
@@ -66,9 +94,15 @@ impl Daemon {
                 continue;
             }
             for (&operation, status) in client.settled.iter().filter(|it| it.1.lets_consumers_run()) {
-                let made = self.disk.files[operation].output.as_ref().map(|product| product.inputs.source);
+                let made = self.disk.files[operation]
+                    .output
+                    .as_ref()
+                    .map(|product| product.inputs.source);
                 let source = self.disk.sources[self.disk.operations[operation].project];
-                assert!(made.is_none_or(|made| made == source), "a watch rests on stale {operation}: {status:?}");
+                assert!(
+                    made.is_none_or(|made| made == source),
+                    "a watch rests on stale {operation}: {status:?}"
+                );
             }
         }
     }

@@ -13,7 +13,10 @@ fn digest(digits: &str) -> Digest {
 fn list(entries: &[(&str, &str)]) -> FileList {
     FileList {
         project_folder: Path::new("a").into(),
-        entries: entries.iter().map(|(path, id)| (Path::new(path).into(), BlobId::Short(digest(id)))).collect(),
+        entries: entries
+            .iter()
+            .map(|(path, id)| (Path::new(path).into(), BlobId::Short(digest(id))))
+            .collect(),
         additional_count: 0,
         set_aside: Default::default(),
         digest: Default::default(),
@@ -24,7 +27,10 @@ fn list(entries: &[(&str, &str)]) -> FileList {
 fn ids_equal_rushs() {
     let formula = Formula::for_version("5.179.0");
     let files = list(&[
-        ("a/.rush/temp/shrinkwrap-deps.json", "3719e12ade2266a0f0bae512914c64042ef52191"),
+        (
+            "a/.rush/temp/shrinkwrap-deps.json",
+            "3719e12ade2266a0f0bae512914c64042ef52191",
+        ),
         ("a/b.sh", "148576107498a386a8fffb21120502bc969ab413"),
         ("a/config/rush-project.json", "fbdf23b0d3f2bd0688f3835f684abd332664863e"),
         ("a/package.json", "83fd671d949eb19dcd7a83b2729a21061818a29d"),
@@ -32,11 +38,23 @@ fn ids_equal_rushs() {
     let local = local_hash(&files, &[], None, Some(&["lib".to_owned()]));
     let a = formula.state([("", local); 0], local, "sh b.sh ", "s1");
     assert_eq!(formula.hash(a, ""), digest("22f47848f32d523e333b6f3e31c2751dad5573d6"));
-    assert_eq!(formula.hash(a, "s1"), digest("870a5775e1053dd36a82862cc1901e100fa3448d"));
+    assert_eq!(
+        formula.hash(a, "s1"),
+        digest("870a5775e1053dd36a82862cc1901e100fa3448d")
+    );
 
     let nop = formula.state([("a", a)], digest("05076782ae208b6b16a6b935f871cd98edb2251f"), "", "");
-    let dependencies = [("nop", nop), ("a", a), ("a-b", digest("4fe6ac5572dbc1edbbe396719dcf439f84fca225"))];
-    let c = formula.state(dependencies, digest("137db33e721851aad79afc04afa1b36e82105b4b"), "sh b.sh ", "");
+    let dependencies = [
+        ("nop", nop),
+        ("a", a),
+        ("a-b", digest("4fe6ac5572dbc1edbbe396719dcf439f84fca225")),
+    ];
+    let c = formula.state(
+        dependencies,
+        digest("137db33e721851aad79afc04afa1b36e82105b4b"),
+        "sh b.sh ",
+        "",
+    );
     assert_eq!(formula.hash(c, ""), digest("749c6a7c0fbdd97bedac8fc504fb470837b25694"));
 }
 
@@ -53,12 +71,22 @@ fn each_release_has_its_formula() {
     let cases = [
         (["5.139.0", "5.147.2"], format!("1salt|a={dependency}|{local}")),
         (["5.148.0", "5.151.0"], format!("1salt|a={dependency}|{local}|")),
-        (["5.152.0", "5.177.2"], salted(format!("||a={dependency}||local={local}||config="))),
-        (["5.178.0", "5.179.0"], salted(format!("|a={dependency}|local={local}|config="))),
+        (
+            ["5.152.0", "5.177.2"],
+            salted(format!("||a={dependency}||local={local}||config=")),
+        ),
+        (
+            ["5.178.0", "5.179.0"],
+            salted(format!("|a={dependency}|local={local}|config=")),
+        ),
     ];
     let hash = |formula: Formula| formula.hash(formula.state([("a", dependency)], local, "", "salt"), "salt");
     for (versions, text) in &cases {
-        assert_eq!(versions.map(Formula::for_version).map(hash), [Digest::of(text); 2], "{versions:?}");
+        assert_eq!(
+            versions.map(Formula::for_version).map(hash),
+            [Digest::of(text); 2],
+            "{versions:?}"
+        );
     }
     for formula in ["5.138.0", "5.179.1", "6.0.0", "5.178.0-pr1", ""].map(Formula::for_version) {
         assert!(!formula.is_shared() && cases.iter().all(|(_, text)| hash(formula) != Digest::of(text)));

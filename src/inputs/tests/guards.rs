@@ -56,7 +56,11 @@ fn file_guards_trip_on_their_own_paths_only() {
             rig.sh(change);
             assert_eq!(has_tripped(&mut rig, guard), trips, "{path}: {change}");
             rig.sh("rm -rf temp; put temp/absent/deep/file 1");
-            assert_eq!(has_tripped(&mut rig, guard), !trips, "{path}: {change}, then all is replaced");
+            assert_eq!(
+                has_tripped(&mut rig, guard),
+                !trips,
+                "{path}: {change}, then all is replaced"
+            );
             rig.tracker.release(guard);
         }
     }
@@ -81,7 +85,9 @@ fn a_write_that_leaves_an_equal_stamp_trips() {
 }
 
 fn guard_outputs(rig: &mut Rig) -> GuardId {
-    let guard = rig.tracker.guard_outputs(rig.rush_root.join("a"), ["lib".to_owned(), "temp/dist".to_owned()]);
+    let guard = rig
+        .tracker
+        .guard_outputs(rig.rush_root.join("a"), ["lib".to_owned(), "temp/dist".to_owned()]);
     rig.run_until(|rig| rig.tracker.survey(guard).is_some());
     guard
 }
@@ -105,10 +111,17 @@ fn output_guards_trip_when_their_survey_changes() {
         let guard = guard_outputs(&mut rig);
         let blocking = |rig: &Rig| survey(&rig.rush_root.join("a"), &["lib".to_owned(), "temp/dist".to_owned()]);
         let before = blocking(&rig);
-        assert_eq!((rig.tracker.survey(guard), before.present.as_slice()), (Some(&before), [true, false].as_slice()));
+        assert_eq!(
+            (rig.tracker.survey(guard), before.present.as_slice()),
+            (Some(&before), [true, false].as_slice())
+        );
         assert!(!has_tripped(&mut rig, guard), "{change}");
         rig.sh(change);
-        assert_eq!((has_tripped(&mut rig, guard), blocking(&rig) != before), (trips, trips), "{change}");
+        assert_eq!(
+            (has_tripped(&mut rig, guard), blocking(&rig) != before),
+            (trips, trips),
+            "{change}"
+        );
         rig.tracker.release(guard);
         assert_eq!(rig.tracker.watch_count(), watch_count, "{change}");
     }
@@ -119,7 +132,10 @@ fn outputs_that_cannot_be_watched_trip_at_each_refresh() {
     let mut rig = new_rig(2);
     rig.sh("put a/lib/out 1; ln -s out a/lib/z; ln -s out a/lib/link");
     let guard = guard_outputs(&mut rig);
-    assert_eq!(rig.tracker.survey(guard).unwrap().first_symlink, Some(PathBuf::from("lib/link")));
+    assert_eq!(
+        rig.tracker.survey(guard).unwrap().first_symlink,
+        Some(PathBuf::from("lib/link"))
+    );
     assert!(has_tripped(&mut rig, guard));
 }
 

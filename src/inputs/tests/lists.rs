@@ -18,8 +18,14 @@ fn check(rig: &mut Rig, id: InputsId, expected: &str) {
     rig.refresh();
     let (paths, ids): (Vec<_>, Vec<_>) = rig.files(id).unwrap().into_iter().unzip();
     assert_eq!(paths.join(" "), expected);
-    let locations: Vec<_> = paths.iter().map(|path| format!("'{}'", path.replace("../../", "../"))).collect();
-    assert_eq!(ids.join("\n"), rig.sh(&format!("git hash-object {}", locations.join(" "))));
+    let locations: Vec<_> = paths
+        .iter()
+        .map(|path| format!("'{}'", path.replace("../../", "../")))
+        .collect();
+    assert_eq!(
+        ids.join("\n"),
+        rig.sh(&format!("git hash-object {}", locations.join(" ")))
+    );
 }
 
 #[test]
@@ -37,7 +43,10 @@ fn ignored_globs() {
         check(&mut rig, id, expected);
         assert_eq!(declare(&mut rig, globs, &[]), Ok(id));
         let files = rig.tracker.files(id).unwrap();
-        assert_eq!((files.first_under("src/deep/").as_deref(), files.first_under("sr")), (Some("b/src/deep/y"), None));
+        assert_eq!(
+            (files.first_under("src/deep/").as_deref(), files.first_under("sr")),
+            (Some("b/src/deep/y"), None)
+        );
     }
 }
 
@@ -45,8 +54,16 @@ fn ignored_globs() {
 fn additional_files_follow_the_disk() {
     let cases: [(&[&str], &str, &str); 7] = [
         (&["../shared/one"], "put shared/one 1", "shared/one"),
-        (&["lib/*", "!lib/b"], "put b/lib/b 1; put b/lib/a 1; put b/lib/.dot 1; put b/lib/d/e 1", "b/lib/a b/lib/b"),
-        (&["temp/**"], "put b/temp/a/b/c 1; put b/temp/d 1; put b/temp/.e/f 1", "b/temp/a/b/c b/temp/d"),
+        (
+            &["lib/*", "!lib/b"],
+            "put b/lib/b 1; put b/lib/a 1; put b/lib/.dot 1; put b/lib/d/e 1",
+            "b/lib/a b/lib/b",
+        ),
+        (
+            &["temp/**"],
+            "put b/temp/a/b/c 1; put b/temp/d 1; put b/temp/.e/f 1",
+            "b/temp/a/b/c b/temp/d",
+        ),
         (
             &["../temp/**/*.{js,t{s,sx}}"],
             "put temp/a.js 1; put temp/b/c.tsx 1; put temp/d.c 1",
@@ -75,7 +92,11 @@ fn additional_files_follow_the_disk() {
 fn an_additional_file_of_the_project_is_listed_once_and_first() {
     let mut rig = Rig::new(STANDARD);
     let id = declare(&mut rig, &[], &["src/x"]).unwrap();
-    check(&mut rig, id, "b/src/x b/.rush/temp/shrinkwrap-deps.json b/package.json b/src/deep/y");
+    check(
+        &mut rig,
+        id,
+        "b/src/x b/.rush/temp/shrinkwrap-deps.json b/package.json b/src/deep/y",
+    );
 }
 
 #[test]
@@ -86,20 +107,36 @@ fn refused_additional_files() {
     }
     let id = declare(&mut rig, &[], &["../a/src/x"]).unwrap();
     rig.refresh();
-    assert!(rig.files(id).unwrap_err().to_string().contains("a/src/x of another project"));
+    assert!(
+        rig.files(id)
+            .unwrap_err()
+            .to_string()
+            .contains("a/src/x of another project")
+    );
 }
 
 #[test]
 fn installed_dependencies() {
     let mut rig = Rig::new(&format!("{STANDARD}; rm -r b/.rush b/src; put a-lock.json 1"));
     rig.refresh();
-    assert!(rig.files(rig.ids[0]).unwrap_err().to_string().contains("b/.rush/temp/shrinkwrap-deps.json is missing"));
+    assert!(
+        rig.files(rig.ids[0])
+            .unwrap_err()
+            .to_string()
+            .contains("b/.rush/temp/shrinkwrap-deps.json is missing")
+    );
     let cases = [
         (InstalledDependencies::ShrinkwrapDepsIfPresent, "b/package.json"),
-        (InstalledDependencies::Lockfile("a-lock.json".into()), "b/package.json a-lock.json"),
+        (
+            InstalledDependencies::Lockfile("a-lock.json".into()),
+            "b/package.json a-lock.json",
+        ),
     ];
     for (installed_dependencies, expected) in cases {
-        rig.configure(InputRules { installed_dependencies, ..InputRules::default() });
+        rig.configure(InputRules {
+            installed_dependencies,
+            ..InputRules::default()
+        });
         let id = rig.ids[2];
         check(&mut rig, id, expected);
         rig.settle();

@@ -19,7 +19,9 @@ impl Oracle<'_> {
     /// The files of each project, whose folders are relative to the git root. `None` if Rush has no snapshot.
     pub fn lists(&self, root: &Path, projects: &[PathBuf]) -> Option<Vec<Files>> {
         let mut files = self.snapshot(root)?;
-        let installed = projects.iter().map(|project| project.join(".rush/temp/shrinkwrap-deps.json"));
+        let installed = projects
+            .iter()
+            .map(|project| project.join(".rush/temp/shrinkwrap-deps.json"));
         files.extend(self.hash(root, installed.collect())?);
         let mut lists = vec![Files::new(); projects.len()];
         for (path, id) in files {
@@ -28,7 +30,9 @@ impl Oracle<'_> {
                 lists[owner].push((path.to_string_lossy().into_owned(), id));
             }
         }
-        lists.iter_mut().for_each(|list| list.sort_by_key(|(path, _)| path.encode_utf16().collect::<Vec<_>>()));
+        lists
+            .iter_mut()
+            .for_each(|list| list.sort_by_key(|(path, _)| path.encode_utf16().collect::<Vec<_>>()));
         Some(lists)
     }
 
@@ -45,11 +49,21 @@ impl Oracle<'_> {
                 _ => files.extend([(name, id)]),
             }
         }
-        let status = self.git(root, "status -z -u --no-renames --ignore-submodules --no-ahead-behind", &[], 0)?;
+        let status = self.git(
+            root,
+            "status -z -u --no-renames --ignore-submodules --no-ahead-behind",
+            &[],
+            0,
+        )?;
         let is_deleted = |record: &[u8]| record[1] == b'D' || record.starts_with(b"D ");
-        let listed: BTreeMap<_, _> = status.iter().map(|record| (path(&record[3..]), is_deleted(record))).collect();
+        let listed: BTreeMap<_, _> = status
+            .iter()
+            .map(|record| (path(&record[3..]), is_deleted(record)))
+            .collect();
         files.retain(|name, _| !listed.contains_key(name));
-        let changed = listed.into_iter().filter(|(name, is_deleted)| !is_deleted && !symlinks.contains(name));
+        let changed = listed
+            .into_iter()
+            .filter(|(name, is_deleted)| !is_deleted && !symlinks.contains(name));
         files.extend(self.hash(root, changed.map(|(name, _)| name).collect())?);
         for submodule in submodules {
             if root.join(".gitmodules").exists() && root.join(&submodule).join(".git").exists() {
@@ -61,15 +75,30 @@ impl Oracle<'_> {
     }
 
     fn hash(&self, root: &Path, paths: Vec<PathBuf>) -> Option<Vec<(PathBuf, String)>> {
-        let ids = if paths.is_empty() { Vec::new() } else { self.git(root, "hash-object --", &paths, b'\n')? };
-        Some(paths.into_iter().zip(ids.into_iter().map(|id| String::from_utf8(id).unwrap())).collect())
+        let ids = if paths.is_empty() {
+            Vec::new()
+        } else {
+            self.git(root, "hash-object --", &paths, b'\n')?
+        };
+        Some(
+            paths
+                .into_iter()
+                .zip(ids.into_iter().map(|id| String::from_utf8(id).unwrap()))
+                .collect(),
+        )
     }
 
     fn git(&self, root: &Path, arguments: &str, paths: &[PathBuf], terminator: u8) -> Option<Vec<Vec<u8>>> {
         let mut git = self.environment.command("git", root).unwrap();
-        git.env_remove("GIT_TRACE").arg("--no-optional-locks").args(arguments.split(' ')).args(paths);
+        git.env_remove("GIT_TRACE")
+            .arg("--no-optional-locks")
+            .args(arguments.split(' '))
+            .args(paths);
         let output = git.output().unwrap();
-        let records = output.stdout.split(|byte| *byte == terminator).filter(|record| !record.is_empty());
+        let records = output
+            .stdout
+            .split(|byte| *byte == terminator)
+            .filter(|record| !record.is_empty());
         output.status.success().then(|| records.map(<[u8]>::to_vec).collect())
     }
 }

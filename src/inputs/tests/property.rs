@@ -13,7 +13,10 @@ const CHANGES: &[(usize, &str)] = &[
     (3, r#"put $f.new "$text"; mv $f.new $f"#),
     // git trusts whole seconds, except for a file that is not older than the index.
     (2, "[ ! -h $f ] && touch -c -d 2100-01-01 $f"),
-    (3, "[ ! -h $f -a $f -nt ~/later ] && tr a-z b-za < $f > ~/next && cat ~/next > $f && touch -d 2100-01-01 $f"),
+    (
+        3,
+        "[ ! -h $f -a $f -nt ~/later ] && tr a-z b-za < $f > ~/next && cat ~/next > $f && touch -d 2100-01-01 $f",
+    ),
     (2, "touch -c $f; chmod +x $g"),
     (4, "rm -f $f"),
     (3, "mv -T $f $g"),
@@ -40,8 +43,14 @@ const CHANGES: &[(usize, &str)] = &[
     (1, "git checkout -q other || git checkout -q main"),
     (1, "git reset -q --soft HEAD~"),
     (1, "git checkout -q -- $d"),
-    (1, "git update-index --assume-unchanged $f; git update-index --no-assume-unchanged $g"),
-    (1, "git update-index --skip-worktree $f; git update-index --no-skip-worktree $g"),
+    (
+        1,
+        "git update-index --assume-unchanged $f; git update-index --no-assume-unchanged $g",
+    ),
+    (
+        1,
+        "git update-index --skip-worktree $f; git update-index --no-skip-worktree $g",
+    ),
 ];
 
 /// Brings the snapshot back, so that the run does not go on comparing one failure with another.
@@ -70,7 +79,10 @@ impl Random {
     }
 
     fn change(&mut self) -> String {
-        let weighted: Vec<_> = CHANGES.iter().flat_map(|(weight, change)| vec![*change; *weight]).collect();
+        let weighted: Vec<_> = CHANGES
+            .iter()
+            .flat_map(|(weight, change)| vec![*change; *weight])
+            .collect();
         let mut script = self.pick(&weighted).to_owned();
         let values: [(&str, &[&[&str]]); 7] = [
             ("f", &[PROJECTS, FOLDERS, NAMES]),
@@ -98,7 +110,10 @@ fn run_one_checkout(seed: u64, step_count: u64) {
         "export GIT_DEFAULT_HASH={format}; {STANDARD}; git branch other; git config filter.up.clean 'tr a-z A-Z'; \
          put ~/target target; touch -d 2099-01-01 ~/later"
     ));
-    rig.configure(InputRules { symlinks_are_files: random.below(4) == 0, ..InputRules::default() });
+    rig.configure(InputRules {
+        symlinks_are_files: random.below(4) == 0,
+        ..InputRules::default()
+    });
     match random.below(8) {
         0 => rig.tracker.watcher.events_per_read_max = 1 + random.below(8),
         1 => rig.tracker.watcher.watches_max = random.below(24),
@@ -108,7 +123,11 @@ fn run_one_checkout(seed: u64, step_count: u64) {
     let mut has_snapshot = true;
     for _ in 0..step_count {
         for _ in 0..=random.below(4) / 3 * 2 {
-            let change = if has_snapshot { random.change() } else { REPAIR.to_owned() };
+            let change = if has_snapshot {
+                random.change()
+            } else {
+                REPAIR.to_owned()
+            };
             rig.try_sh(&change);
             history += &format!("\n{change}");
             // The next change then lands in the middle of the tracker's work.
@@ -131,6 +150,9 @@ fn the_warm_snapshot_equals_a_fresh_one() {
     let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (seed, step_count): (u64, u64) = (setting("RUSHD_TEST_SEED", 1), setting("RUSHD_TEST_STEPS", 180));
     for checkout in 0..step_count.div_ceil(STEPS_PER_CHECKOUT) {
-        run_one_checkout(seed + checkout, STEPS_PER_CHECKOUT.min(step_count - checkout * STEPS_PER_CHECKOUT));
+        run_one_checkout(
+            seed + checkout,
+            STEPS_PER_CHECKOUT.min(step_count - checkout * STEPS_PER_CHECKOUT),
+        );
     }
 }

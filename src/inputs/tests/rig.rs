@@ -50,13 +50,30 @@ impl Rig {
                         [protocol \"file\"]\nallow=always\n[maintenance]\nauto=false\n";
         std::fs::write(home.join(".gitconfig"), settings).unwrap();
 
-        let output = run(&environment, &home, &format!("set -e; mkdir repo; cd repo; {setup}; pwd -P"));
-        assert!(output.status.success(), "{setup}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = run(
+            &environment,
+            &home,
+            &format!("set -e; mkdir repo; cd repo; {setup}; pwd -P"),
+        );
+        assert!(
+            output.status.success(),
+            "{setup}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         let rush_root = PathBuf::from(String::from_utf8(output.stdout).unwrap().lines().last().unwrap());
         let (tracker, reactor) = (Tracker::new(&rush_root), Reactor::new().unwrap());
-        reactor.register(tracker.descriptor().unwrap(), Source::FileEvents).unwrap();
-        let mut rig =
-            Self { tracker, environment, rush_root, ids: Vec::new(), reactor, symlinks_are_files: false, folder };
+        reactor
+            .register(tracker.descriptor().unwrap(), Source::FileEvents)
+            .unwrap();
+        let mut rig = Self {
+            tracker,
+            environment,
+            rush_root,
+            ids: Vec::new(),
+            reactor,
+            symlinks_are_files: false,
+            folder,
+        };
         rig.configure(InputRules::default());
         rig
     }
@@ -64,7 +81,14 @@ impl Rig {
     pub fn configure(&mut self, rules: InputRules) {
         self.symlinks_are_files = rules.symlinks_are_files;
         self.tracker.set_projects(PROJECTS.map(PathBuf::from).into(), rules);
-        let declare = |project| self.tracker.declare(InputSpec { project, ..InputSpec::default() }).unwrap();
+        let declare = |project| {
+            self.tracker
+                .declare(InputSpec {
+                    project,
+                    ..InputSpec::default()
+                })
+                .unwrap()
+        };
         self.ids = (0..PROJECTS.len()).map(declare).collect();
     }
 
@@ -75,7 +99,11 @@ impl Rig {
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         let output = self.try_sh(&format!("set -e; {script}"));
-        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{script}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
     }
 
@@ -87,9 +115,16 @@ impl Rig {
             if is_done(self) {
                 return;
             }
-            let ready = self.reactor.poll(Some(if has_more { Instant::now() } else { give_up_at })).unwrap();
+            let ready = self
+                .reactor
+                .poll(Some(if has_more { Instant::now() } else { give_up_at }))
+                .unwrap();
             assert!(Instant::now() < give_up_at, "the tracker hangs");
-            self.reactor.children.gather(Instant::now()).iter().for_each(|event| self.tracker.handle(event));
+            self.reactor
+                .children
+                .gather(Instant::now())
+                .iter()
+                .for_each(|event| self.tracker.handle(event));
             if !ready.is_empty() {
                 self.tracker.read_events();
             }
@@ -120,14 +155,21 @@ impl Rig {
         std::fs::write(&trace, "").unwrap();
         self.refresh();
         let trace = std::fs::read_to_string(trace).unwrap();
-        let commands = trace.lines().filter_map(|line| line.split_once("built-in: git ")?.1.split(' ').next());
+        let commands = trace
+            .lines()
+            .filter_map(|line| line.split_once("built-in: git ")?.1.split(' ').next());
         let mut commands: Vec<_> = commands.map(str::to_owned).collect();
         commands.sort();
         commands
     }
 
     pub fn files(&self, id: InputsId) -> Result<Files, NoSnapshot> {
-        Ok(self.tracker.files(id)?.entries().map(|(path, id)| (path.into_owned(), id.to_string())).collect())
+        Ok(self
+            .tracker
+            .files(id)?
+            .entries()
+            .map(|(path, id)| (path.into_owned(), id.to_string()))
+            .collect())
     }
 
     /// Refreshes and compares with the oracle. Returns whether there is a snapshot.
@@ -135,12 +177,23 @@ impl Rig {
     pub fn check(&mut self, context: &str) -> bool {
         self.refresh();
         let warm: Result<Vec<_>, _> = self.ids.iter().map(|id| self.files(*id)).collect();
-        let git_root =
-            self.rush_root.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&self.rush_root);
+        let git_root = self
+            .rush_root
+            .ancestors()
+            .find(|folder| folder.join(".git").exists())
+            .unwrap_or(&self.rush_root);
         let projects = PROJECTS.map(|project| self.rush_root.strip_prefix(git_root).unwrap().join(project));
-        let oracle = Oracle { environment: &self.environment, symlinks_are_files: self.symlinks_are_files };
+        let oracle = Oracle {
+            environment: &self.environment,
+            symlinks_are_files: self.symlinks_are_files,
+        };
         let fresh = oracle.lists(git_root, &projects);
-        assert_eq!(warm.as_ref().ok(), fresh.as_ref(), "{context}\n{:?}", warm.as_ref().err());
+        assert_eq!(
+            warm.as_ref().ok(),
+            fresh.as_ref(),
+            "{context}\n{:?}",
+            warm.as_ref().err()
+        );
         fresh.is_some()
     }
 }
@@ -156,5 +209,9 @@ impl Drop for Rig {
 
 fn run(environment: &Environment, folder: &Path, script: &str) -> Output {
     let mut sh = environment.command("sh", folder).unwrap();
-    sh.env_remove("GIT_TRACE").arg("-c").arg(format!("{FUNCTIONS}{script}")).output().unwrap()
+    sh.env_remove("GIT_TRACE")
+        .arg("-c")
+        .arg(format!("{FUNCTIONS}{script}"))
+        .output()
+        .unwrap()
 }

@@ -64,7 +64,9 @@ fn select(rig: &Rig, reference: &str) -> Result<Vec<usize>> {
 
 #[track_caller]
 fn check(setup: &str, cases: &[(&str, &[usize])]) {
-    let rig = Rig::new(&format!("git init -q; ignores; mkdir sub; cd sub; projects; {setup}\ncommit; git tag base"));
+    let rig = Rig::new(&format!(
+        "git init -q; ignores; mkdir sub; cd sub; projects; {setup}\ncommit; git tag base"
+    ));
     for (change, expected) in cases {
         rig.sh(&format!("git reset -q --hard base; git clean -qfd; {change}"));
         assert_eq!(select(&rig, "base").as_deref(), Ok(*expected), "{change}");
@@ -114,11 +116,16 @@ fn catalogs() {
 
 #[test]
 fn the_base_of_a_reference() {
-    let rig = Rig::new(&format!("{STANDARD}; git checkout -qb other; put b/new 1; commit; git checkout -q main"));
+    let rig = Rig::new(&format!(
+        "{STANDARD}; git checkout -qb other; put b/new 1; commit; git checkout -q main"
+    ));
     assert_eq!(select(&rig, "other"), Ok(vec![]));
     assert_eq!(select(&rig, &rig.sh("git rev-parse --short other")), Ok(vec![]));
     assert_eq!(select(&rig, &rig.sh("git rev-parse other")), Ok(vec![2]));
     for reference in ["missing", "--all", "--octopus", ""] {
-        assert!(select(&rig, reference).unwrap_err().to_string().contains("merge base"), "{reference}");
+        assert!(
+            select(&rig, reference).unwrap_err().to_string().contains("merge base"),
+            "{reference}"
+        );
     }
 }

@@ -47,18 +47,29 @@ fn everyday_changes() {
 
 #[test]
 fn a_rush_root_below_the_git_root() {
-    check(Rig::new("git init -q; ignores; mkdir sub; cd sub; projects; commit"), EVERYDAY_STEPS);
+    check(
+        Rig::new("git init -q; ignores; mkdir sub; cd sub; projects; commit"),
+        EVERYDAY_STEPS,
+    );
 }
 
 #[test]
 fn a_linked_worktree() {
-    let rig = Rig::new(&format!("{STANDARD}; git worktree add -q ../linked; cd ../linked; install"));
-    check(check(rig, EVERYDAY_STEPS), &["put a/z z", "echo z >> ../repo/.git/info/exclude", "git add -f a/z"]);
+    let rig = Rig::new(&format!(
+        "{STANDARD}; git worktree add -q ../linked; cd ../linked; install"
+    ));
+    check(
+        check(rig, EVERYDAY_STEPS),
+        &["put a/z z", "echo z >> ../repo/.git/info/exclude", "git add -f a/z"],
+    );
 }
 
 #[test]
 fn sha256_ids() {
-    check(Rig::new("git init -q --object-format=sha256; ignores; projects; commit"), EVERYDAY_STEPS);
+    check(
+        Rig::new("git init -q --object-format=sha256; ignores; projects; commit"),
+        EVERYDAY_STEPS,
+    );
 }
 
 #[test]
@@ -86,7 +97,10 @@ fn too_few_watches_give_one_notice() {
     let mut rig = Rig::new(STANDARD);
     rig.tracker.watcher.watches_max = 4;
     let notices = check(rig, EVERYDAY_STEPS).tracker.take_notices();
-    assert!(matches!(notices.as_slice(), [notice] if notice.contains("max_user_watches")), "{notices:?}");
+    assert!(
+        matches!(notices.as_slice(), [notice] if notice.contains("max_user_watches")),
+        "{notices:?}"
+    );
 }
 
 #[test]
@@ -151,7 +165,13 @@ fn the_index_and_branches() {
 
 #[test]
 fn an_edit_that_keeps_size_and_time() {
-    check(Rig::new(STANDARD), &["put a/new 1", "touch -r a/new ~/time; put a/new 2; touch -r ~/time a/new"]);
+    check(
+        Rig::new(STANDARD),
+        &[
+            "put a/new 1",
+            "touch -r a/new ~/time; put a/new 2; touch -r ~/time a/new",
+        ],
+    );
 }
 
 #[test]
@@ -170,7 +190,10 @@ fn symlinks() {
     ];
     for symlinks_are_files in [false, true] {
         let mut rig = Rig::new(STANDARD);
-        rig.configure(InputRules { symlinks_are_files, ..InputRules::default() });
+        rig.configure(InputRules {
+            symlinks_are_files,
+            ..InputRules::default()
+        });
         check(rig, &steps);
     }
 }
@@ -181,7 +204,10 @@ fn the_rules_arrive_during_the_first_scan() {
     rig.tracker.refresh(&rig.environment);
     rig.tracker.advance(&mut rig.reactor.children);
     let earlier = rig.ids[0];
-    rig.configure(InputRules { symlinks_are_files: true, ..InputRules::default() });
+    rig.configure(InputRules {
+        symlinks_are_files: true,
+        ..InputRules::default()
+    });
     assert!(check(rig, &[]).tracker.files(earlier).is_err());
 }
 
@@ -207,15 +233,27 @@ fn any_bytes_in_a_name_and_large_files() {
     let names = r#"for n in 'new\nline' 'quote"\\' ':magic' '*' ' é ' '\377' '😀' '～' 'cr\r' a-b a.b; do
         put "$(printf "a/$n")" "$v\r\n"; put "$(printf "./$n")" $v; done"#;
     let large = |size| format!("head -c {size} /dev/zero > b/large");
-    let steps =
-        [&format!("v=1; {names}"), "commit", &format!("v=2; {names}"), &large(2_000_000), "commit", &large(3_000_000)];
+    let steps = [
+        &format!("v=1; {names}"),
+        "commit",
+        &format!("v=2; {names}"),
+        &large(2_000_000),
+        "commit",
+        &large(3_000_000),
+    ];
     check(Rig::new(STANDARD), &steps);
 }
 
 #[test]
 fn the_checkout_is_replaced() {
-    let steps = ["cd ..; cp -a repo copy; put copy/a/src/x copy; mv repo old; mv copy repo", "put a/src/x edited"];
-    check(check(Rig::new(STANDARD), &steps), &["!rm -rf .git", "git init -q", "put b/new new"]);
+    let steps = [
+        "cd ..; cp -a repo copy; put copy/a/src/x copy; mv repo old; mv copy repo",
+        "put a/src/x edited",
+    ];
+    check(
+        check(Rig::new(STANDARD), &steps),
+        &["!rm -rf .git", "git init -q", "put b/new new"],
+    );
 }
 
 #[test]
@@ -240,8 +278,9 @@ fn a_broken_git_gives_no_snapshot_until_it_is_mended() {
     let mut rig = Rig::new(&format!(r"{STANDARD}; put a/crlf '\r\n'"));
     for (index, (fault, reason)) in cases.into_iter().enumerate() {
         let script = format!("#!/bin/sh\n[ -e ~/mended ] || case \"$*\" in {fault};; esac\nexec git \"$@\"");
-        let path = rig
-            .sh(&format!("rm -f ~/mended; cat > ~/{index} <<'END'\n{script}\nEND\nchmod +x ~/{index}; echo ~/{index}"));
+        let path = rig.sh(&format!(
+            "rm -f ~/mended; cat > ~/{index} <<'END'\n{script}\nEND\nchmod +x ~/{index}; echo ~/{index}"
+        ));
         rig.environment.set("RUSH_GIT_BINARY_PATH", path);
         rig.refresh();
         let failure = rig.files(rig.ids[0]).unwrap_err().to_string();

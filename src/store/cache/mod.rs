@@ -74,7 +74,9 @@ fn try_restore(entry: &Entry) -> Result<Restored> {
         opened => opened.context(attempt)?,
     };
     let folders = entry.folders()?;
-    let staging = entry.project_folder.join(format!("{RUSH_TEMP_FOLDER}/rushd-restore_{}", entry.log_id));
+    let staging = entry
+        .project_folder
+        .join(format!("{RUSH_TEMP_FOLDER}/rushd-restore_{}", entry.log_id));
     let replaced = unpack(entry, archive, &folders, &staging).and_then(|()| move_into_place(entry, &folders, &staging));
     let _ = files::remove_tree(&staging);
     replaced.context(attempt)?;
@@ -147,12 +149,18 @@ fn fill_metadata(entry: &Entry, state: &State) -> Result<()> {
     let path = metadata.join(STATE_FILE);
     let attempt = || format!("cannot write {}", path.display());
     let state = serde_json::to_string_pretty(state).context(attempt)? + "\n";
-    files::create_below(&entry.project_folder, &path)?.write_all(state.as_bytes()).context(attempt)?;
+    files::create_below(&entry.project_folder, &path)?
+        .write_all(state.as_bytes())
+        .context(attempt)?;
     let logs = LogPaths::new(&entry.project_folder, &entry.log_base);
-    [(logs.text, TEXT_LOG), (logs.errors, ERROR_LOG), (logs.chunks, CHUNK_LOG)]
-        .iter()
-        .filter(|(log, _)| log.exists())
-        .try_for_each(|(log, name)| copy_log(entry, log, &metadata.join(name)))
+    [
+        (logs.text, TEXT_LOG),
+        (logs.errors, ERROR_LOG),
+        (logs.chunks, CHUNK_LOG),
+    ]
+    .iter()
+    .filter(|(log, _)| log.exists())
+    .try_for_each(|(log, name)| copy_log(entry, log, &metadata.join(name)))
 }
 
 fn copy_log(entry: &Entry, from: &Path, to: &Path) -> Result<()> {
@@ -179,7 +187,11 @@ fn list_files(base: &Path, starts: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
             } else if kind.is_file() {
                 found.push(name);
             } else {
-                let kind = if kind.is_symlink() { "a symbolic link" } else { "a special file" };
+                let kind = if kind.is_symlink() {
+                    "a symbolic link"
+                } else {
+                    "a special file"
+                };
                 bail!("{name:?} is {kind}, which the build cache cannot hold");
             }
         }
@@ -216,7 +228,9 @@ impl Entry {
 
     /// This log is only for people, so a build does not fail over it.
     fn write_cache_log(&self, message: &str) {
-        let path = self.project_folder.join(format!("rush-logs/{}.cache.log", self.log_base));
+        let path = self
+            .project_folder
+            .join(format!("rush-logs/{}.cache.log", self.log_base));
         if let Ok(mut file) = files::create_below(&self.project_folder, &path) {
             let _ = file.write_all(format!("{message}\nCache key: {}\n", self.id).as_bytes());
         }

@@ -32,7 +32,11 @@ impl Fixture {
     }
 
     fn shell(&self, script: &str) {
-        let output = Command::new("sh").args(["-ec", script]).current_dir(&self.root).output().unwrap();
+        let output = Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(&self.root)
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{script}: {output:?}");
     }
 
@@ -53,23 +57,51 @@ fn restores_outputs_logs_and_duration() {
     let Fixture { entry, .. } = &fixture;
     let project = &entry.project_folder;
     let long = format!("lib/deep/{}", "é".repeat(100));
-    let names = [b"lib/old", &b"-C/--help"[..], b"lib/a\nb", b"lib/a\\nb", b"lib/ \xff*", long.as_bytes()];
+    let names = [
+        b"lib/old",
+        &b"-C/--help"[..],
+        b"lib/a\nb",
+        b"lib/a\\nb",
+        b"lib/ \xff*",
+        long.as_bytes(),
+    ];
     let paths = names.map(|name| project.join(OsStr::from_bytes(name)));
     fixture.shell("mkdir a/-C a/lib/deep; chmod 755 a/lib/old");
-    paths.iter().zip(names).for_each(|(path, name)| fs::write(path, name).unwrap());
+    paths
+        .iter()
+        .zip(names)
+        .for_each(|(path, name)| fs::write(path, name).unwrap());
     let mut log = OperationLog::create(project, &entry.log_base).unwrap();
     log.write(true, b"warning");
     log.finish().unwrap();
     assert_eq!(restore(entry), Restored::Miss);
-    save(entry, &State { non_cached_duration_ms: 12.5, ..State::default() }, || true).unwrap();
+    save(
+        entry,
+        &State {
+            non_cached_duration_ms: 12.5,
+            ..State::default()
+        },
+        || true,
+    )
+    .unwrap();
     assert!(contains(&entry.cache_folder, &entry.id));
 
     fixture.shell("rm -r a/-C a/rush-logs a/lib; ln -s ../outside a/lib; mkdir -p a/never/made");
-    let Restored::Hit { non_cached_duration_ms: Some(12.5), chunk_log: Some(chunk_log) } = restore(entry) else {
+    let Restored::Hit {
+        non_cached_duration_ms: Some(12.5),
+        chunk_log: Some(chunk_log),
+    } = restore(entry)
+    else {
         panic!("{:?}", restore(entry));
     };
-    paths.iter().zip(names).for_each(|(path, name)| assert_eq!(fs::read(path).unwrap(), name));
-    assert!(ChunkReader::open(&chunk_log).unwrap().eq([Chunk { is_stderr: true, text: "warning\n".into() }]));
+    paths
+        .iter()
+        .zip(names)
+        .for_each(|(path, name)| assert_eq!(fs::read(path).unwrap(), name));
+    assert!(ChunkReader::open(&chunk_log).unwrap().eq([Chunk {
+        is_stderr: true,
+        text: "warning\n".into()
+    }]));
     fixture.shell("test -x a/lib/old; test ! -e a/never/made; test $(ls outside) = file");
     fixture.shell("grep -q warning a/rush-logs/a.build.error.log; grep -q a/1 a/rush-logs/a.build.cache.log");
 }
@@ -95,7 +127,16 @@ fn a_bad_entry_changes_nothing() {
         fixture.shell(&format!("entry=$PWD/common/temp/build-cache/a/1; cd made; {script}"));
         assert!(matches!(restore(&fixture.entry), Restored::Bad(_)), "{script}");
         fixture.assert_unharmed();
-        assert_eq!(fixture.entry.project_folder.join(RUSH_TEMP_FOLDER).read_dir().unwrap().count(), 0);
+        assert_eq!(
+            fixture
+                .entry
+                .project_folder
+                .join(RUSH_TEMP_FOLDER)
+                .read_dir()
+                .unwrap()
+                .count(),
+            0
+        );
     }
 }
 
@@ -105,7 +146,16 @@ fn output_folders_stay_inside_the_project() {
     save(&fixture.entry, &State::default(), || true).unwrap();
     fixture.shell("ln -s ../outside a/link");
     let absolute = fixture.root.path().join("outside").display().to_string();
-    for name in ["", ".", "..", "../outside", "lib/../..", &absolute, "link/file", ".rush"] {
+    for name in [
+        "",
+        ".",
+        "..",
+        "../outside",
+        "lib/../..",
+        &absolute,
+        "link/file",
+        ".rush",
+    ] {
         fixture.entry.output_folders = vec!["lib".into(), name.into()];
         assert!(matches!(restore(&fixture.entry), Restored::Bad(_)), "{name}");
         assert!(save(&fixture.entry, &State::default(), || true).is_err(), "{name}");
@@ -123,12 +173,29 @@ fn an_entry_appears_whole_or_not_at_all() {
 
     fixture.shell("ln -s old a/lib/link");
     assert!(
-        save(entry, &State::default(), || true).unwrap_err().to_string().contains("\"lib/link\" is a symbolic link")
+        save(entry, &State::default(), || true)
+            .unwrap_err()
+            .to_string()
+            .contains("\"lib/link\" is a symbolic link")
     );
     fixture.shell("rm a/lib/link");
     let another_writer_finishes_first =
         || !contains(&entry.cache_folder, &entry.id) && save(entry, &State::default(), || true).is_ok();
-    save(entry, &State { non_cached_duration_ms: 2.0, ..State::default() }, another_writer_finishes_first).unwrap();
+    save(
+        entry,
+        &State {
+            non_cached_duration_ms: 2.0,
+            ..State::default()
+        },
+        another_writer_finishes_first,
+    )
+    .unwrap();
     assert_eq!(fixture.stored(), [PathBuf::from("a/1")]);
-    assert!(matches!(restore(entry), Restored::Hit { non_cached_duration_ms: Some(2.0), .. }));
+    assert!(matches!(
+        restore(entry),
+        Restored::Hit {
+            non_cached_duration_ms: Some(2.0),
+            ..
+        }
+    ));
 }

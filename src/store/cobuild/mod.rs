@@ -76,7 +76,12 @@ pub struct Coordinator {
 impl Coordinator {
     pub fn new(runner: Runner) -> Self {
         let redis = Redis::new(runner.server, runner.environment);
-        Self { redis, runner_id: runner.id, context_id: runner.context_id, claimed: BTreeSet::new() }
+        Self {
+            redis,
+            runner_id: runner.id,
+            context_id: runner.context_id,
+            claimed: BTreeSet::new(),
+        }
     }
 
     pub fn answer(&mut self, subject: Subject, query: Query) -> Result<Answer> {
@@ -89,7 +94,8 @@ impl Coordinator {
                 }
                 let is_claim = matches!(query, Query::Claim);
                 if is_claim {
-                    self.redis.call(&["SET", &lock_key, &self.runner_id, "NX", "EX", LOCK_SECONDS])?;
+                    self.redis
+                        .call(&["SET", &lock_key, &self.runner_id, "NX", "EX", LOCK_SECONDS])?;
                 }
                 match self.redis.call(&["GET", &lock_key])? {
                     Some(holder) if holder != self.runner_id => return Ok(Answer::HeldBy(holder)),
@@ -99,7 +105,8 @@ impl Coordinator {
                 self.claimed.insert(subject);
             }
             Query::Publish(Completed { verdict, entry_id }) => {
-                self.redis.call(&["SET", &completed_key, &format!("{};{entry_id}", verdict.word())])?;
+                self.redis
+                    .call(&["SET", &completed_key, &format!("{};{entry_id}", verdict.word())])?;
             }
             Query::Release => {
                 self.claimed.remove(&subject);
@@ -110,7 +117,12 @@ impl Coordinator {
 
     /// With no lock to renew it still finds out whether Redis is there.
     pub fn renew(&mut self) -> Result<()> {
-        for key in self.claimed.iter().map(|subject| self.lock_key(subject)).collect::<BTreeSet<_>>() {
+        for key in self
+            .claimed
+            .iter()
+            .map(|subject| self.lock_key(subject))
+            .collect::<BTreeSet<_>>()
+        {
             self.redis.call(&["EXPIRE", &key, LOCK_SECONDS])?;
         }
         self.redis.call(&["PING"]).map(drop)
@@ -125,7 +137,10 @@ impl Completed {
     fn parse(text: String) -> Option<Self> {
         let (word, entry_id) = text.split_once(';')?;
         let verdicts = [Verdict::Success, Verdict::SuccessWithWarnings, Verdict::Failure];
-        Some(Self { verdict: verdicts.into_iter().find(|it| it.word() == word)?, entry_id: entry_id.to_owned() })
+        Some(Self {
+            verdict: verdicts.into_iter().find(|it| it.word() == word)?,
+            entry_id: entry_id.to_owned(),
+        })
     }
 }
 

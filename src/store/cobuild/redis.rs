@@ -20,7 +20,10 @@ const REPLY_BYTES_MAX: usize = 64 * 1024;
 
 pub struct Redis {
     server: RedisServer,
-    #[cfg_attr(not(feature = "redis-tls"), expect(dead_code, reason = "it names the certificates to trust"))]
+    #[cfg_attr(
+        not(feature = "redis-tls"),
+        expect(dead_code, reason = "it names the certificates to trust")
+    )]
     environment: Environment,
     connection: Option<Box<dyn Transport>>,
 }
@@ -31,7 +34,11 @@ impl<T: Read + Write> Transport for T {}
 
 impl Redis {
     pub fn new(server: RedisServer, environment: Environment) -> Self {
-        Self { server, environment, connection: None }
+        Self {
+            server,
+            environment,
+            connection: None,
+        }
     }
 
     /// Connects as needed, and gives the reply if it is a stored value.
@@ -46,7 +53,11 @@ impl Redis {
         match reply {
             // An error may go on to repeat the command, with its password.
             OwnedFrame::Error(message) => {
-                bail!("{} answered {}", self.server, message.split(['\'', '`']).next().unwrap_or_default().trim_end())
+                bail!(
+                    "{} answered {}",
+                    self.server,
+                    message.split(['\'', '`']).next().unwrap_or_default().trim_end()
+                )
             }
             OwnedFrame::BulkString(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
             _ => Ok(None),
@@ -81,7 +92,11 @@ impl Redis {
         match self.server.is_secure {
             false => Ok(Box::new(socket)),
             #[cfg(feature = "redis-tls")]
-            true => Ok(Box::new(super::tls::secure(socket, &self.server.host, &self.environment)?)),
+            true => Ok(Box::new(super::tls::secure(
+                socket,
+                &self.server.host,
+                &self.environment,
+            )?)),
             #[cfg(not(feature = "redis-tls"))]
             true => Err(ErrorKind::Unsupported.into()),
         }
@@ -89,7 +104,12 @@ impl Redis {
 
     /// Signs in and selects the database. Gives the first reply that is an error.
     fn greet(&self, connection: &mut impl Transport) -> io::Result<Option<OwnedFrame>> {
-        let RedisServer { username, password, client_name, .. } = &self.server;
+        let RedisServer {
+            username,
+            password,
+            client_name,
+            ..
+        } = &self.server;
         let database = self.server.database.map(|number| number.to_string());
         let commands = [
             match (username, password) {
@@ -110,7 +130,10 @@ impl Redis {
 
 fn exchange(connection: &mut impl Transport, words: &[&str]) -> io::Result<OwnedFrame> {
     // The crate's encoder counts digits with `log10`, for which every client would have to load libm.
-    let strings: String = words.iter().map(|word| format!("${}\r\n{word}\r\n", word.len())).collect();
+    let strings: String = words
+        .iter()
+        .map(|word| format!("${}\r\n{word}\r\n", word.len()))
+        .collect();
     connection.write_all(format!("*{}\r\n{strings}", words.len()).as_bytes())?;
     connection.flush()?;
 

@@ -23,10 +23,18 @@ pub fn secure(
     }
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(load_native_certs().certs.into_iter().chain(extra.certs));
-    #[allow(deprecated, reason = "ring lacks post-quantum algorithms, but is the lightest provider to build")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum algorithms, but is the lightest provider to build"
+    )]
     let builder = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
+    let builder = builder
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?;
     let configuration = builder.with_root_certificates(roots).with_no_client_auth();
     let name = host.to_owned().try_into().map_err(io::Error::other)?;
-    Ok(StreamOwned::new(ClientConnection::new(Arc::new(configuration), name).map_err(io::Error::other)?, socket))
+    Ok(StreamOwned::new(
+        ClientConnection::new(Arc::new(configuration), name).map_err(io::Error::other)?,
+        socket,
+    ))
 }

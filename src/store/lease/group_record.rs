@@ -27,29 +27,44 @@ pub struct GroupRecord(Vec<Option<u32>>);
 impl GroupRecord {
     /// Takes the place of [`STARTING`].
     pub fn note(&mut self, file: &File, group: u32) -> io::Result<()> {
-        let Some(table) = process_table::identity() else { return Ok(()) };
+        let Some(table) = process_table::identity() else {
+            return Ok(());
+        };
         let find = |wanted| self.0.iter().position(|noted| *noted == wanted);
         let index = find(Some(STARTING)).or_else(|| find(None)).unwrap_or_else(|| {
             self.0.push(None);
             self.0.len() - 1
         });
         self.0[index] = Some(group);
-        write_line(file, index, &format!("{table} {} {group} {}", std::process::id(), process_table::now_ticks()))
+        write_line(
+            file,
+            index,
+            &format!("{table} {} {group} {}", std::process::id(), process_table::now_ticks()),
+        )
     }
 
     pub fn forget(&mut self, file: &File, group: u32) -> io::Result<()> {
-        let Some(index) = self.0.iter().position(|noted| *noted == Some(group)) else { return Ok(()) };
+        let Some(index) = self.0.iter().position(|noted| *noted == Some(group)) else {
+            return Ok(());
+        };
         self.0[index] = None;
         write_line(file, index, "")
     }
 
     pub fn clear(&mut self, file: &File) -> io::Result<()> {
-        if self.0.drain(..).count() > 0 { file.set_len(0) } else { Ok(()) }
+        if self.0.drain(..).count() > 0 {
+            file.set_len(0)
+        } else {
+            Ok(())
+        }
     }
 }
 
 fn write_line(file: &File, index: usize, text: &str) -> io::Result<()> {
-    file.write_all_at(format!("{text:width$}\n", width = LINE_BYTES - 1).as_bytes(), (index * LINE_BYTES) as u64)
+    file.write_all_at(
+        format!("{text:width$}\n", width = LINE_BYTES - 1).as_bytes(),
+        (index * LINE_BYTES) as u64,
+    )
 }
 
 /// Kills the groups that the last holder left in `file`, and gives one of their processes until all are gone.
@@ -62,7 +77,9 @@ pub fn end_abandoned(file: &File) -> io::Result<Option<u32>> {
     let mut survivor = None;
     for noted in String::from_utf8_lossy(&bytes).lines().filter_map(NotedGroup::parse) {
         if let Some(group) = noted.find_among(&processes)
-            && let Some(member) = processes.iter().find(|process| process.group == group && !process.is_zombie)
+            && let Some(member) = processes
+                .iter()
+                .find(|process| process.group == group && !process.is_zombie)
         {
             // If the signal is refused, the caller keeps waiting and names the process.
             let _ = killpg(Pid::from_raw(group as i32), Signal::SIGKILL);
@@ -86,7 +103,11 @@ impl NotedGroup {
     /// Passes over lines from another boot or container, whose numbers mean nothing here.
     fn parse(line: &str) -> Option<Self> {
         let mut fields = line.split_ascii_whitespace();
-        fields.next()?.parse::<Digest>().ok().filter(|table| Some(*table) == process_table::identity())?;
+        fields
+            .next()?
+            .parse::<Digest>()
+            .ok()
+            .filter(|table| Some(*table) == process_table::identity())?;
         Some(Self {
             daemon: fields.next()?.parse().ok()?,
             group: fields.next()?.parse().ok()?,
@@ -100,10 +121,13 @@ impl NotedGroup {
         let members = |group| processes.iter().filter(move |process| process.group == group);
         if self.group == STARTING {
             let is_new = |process: &Process| process.start_ticks >= self.ticks;
-            let candidates =
-                processes.iter().filter(|it| it.session == self.daemon && it.start_ticks <= no_reuse_until);
+            let candidates = processes
+                .iter()
+                .filter(|it| it.session == self.daemon && it.start_ticks <= no_reuse_until);
             let alive = candidates.filter(|process| !process.is_zombie && process.group > 1);
-            return alive.map(|process| process.group).find(|&group| members(group).all(is_new));
+            return alive
+                .map(|process| process.group)
+                .find(|&group| members(group).all(is_new));
         }
         let is_same = match processes.iter().find(|process| process.pid == self.group) {
             Some(leader) => leader.start_ticks <= self.ticks,

@@ -40,7 +40,11 @@ impl LockFiles {
     pub fn publish(temp_folder: &Path, environment: &Environment) -> Result<Self> {
         static THIS_PROCESS: LazyLock<Option<Process>> = LazyLock::new(|| Process::with_pid(std::process::id()));
         let process = THIS_PROCESS.ok_or_else(|| error!("cannot lock the repository: /proc is not mounted"))?;
-        let mut files = Self { temp_folder: temp_folder.to_owned(), process, spellings: Vec::new() };
+        let mut files = Self {
+            temp_folder: temp_folder.to_owned(),
+            process,
+            spellings: Vec::new(),
+        };
         // Where there is no `ps`, Rush expects the kernel's own number.
         files.add(process.start_ticks.to_string())?;
         files.add_time(None, "C")?;
@@ -55,7 +59,10 @@ impl LockFiles {
             self.add_time(zone, "C")?;
         }
         // Only newer versions of `ps` follow the locale.
-        match ["LC_ALL", "LC_TIME", "LANG"].into_iter().find_map(|name| environment.non_empty(name)) {
+        match ["LC_ALL", "LC_TIME", "LANG"]
+            .into_iter()
+            .find_map(|name| environment.non_empty(name))
+        {
             Some(locale) if !has_english_dates(locale) => self.add_time(zone, locale),
             _ => Ok(()),
         }
@@ -77,7 +84,8 @@ impl LockFiles {
     }
 
     fn path(&self, index: usize) -> PathBuf {
-        self.temp_folder.join(format!("rush#{}{}.lock", "0".repeat(index + 1), self.process.pid))
+        self.temp_folder
+            .join(format!("rush#{}{}.lock", "0".repeat(index + 1), self.process.pid))
     }
 }
 
@@ -101,7 +109,9 @@ pub fn find_rival(temp_folder: &Path, mut on_stale: impl FnMut(PathBuf)) -> Resu
     let attempt = || format!("cannot list {}", temp_folder.display());
     for entry in fs::read_dir(temp_folder).context(attempt)? {
         let entry = entry.context(attempt)?;
-        let Some(rival) = entry.file_name().to_str().and_then(parse_name) else { continue };
+        let Some(rival) = entry.file_name().to_str().and_then(parse_name) else {
+            continue;
+        };
         if rival.pid == std::process::id() {
             continue;
         }
@@ -117,7 +127,10 @@ pub fn find_rival(temp_folder: &Path, mut on_stale: impl FnMut(PathBuf)) -> Resu
 
 fn parse_name(name: &str) -> Option<Rival> {
     let digits = name.strip_prefix("rush#")?.strip_suffix(".lock")?;
-    Some(Rival { pid: digits.parse().ok()?, is_daemon: digits.starts_with('0') })
+    Some(Rival {
+        pid: digits.parse().ok()?,
+        is_daemon: digits.starts_with('0'),
+    })
 }
 
 fn was_written_by(path: &Path, process: &Process) -> bool {
@@ -138,7 +151,12 @@ fn was_written_by(path: &Path, process: &Process) -> bool {
 /// The part of a start time that no locale translates: ` 2 03:04:05 2026`.
 fn numbers_of(seconds: u64) -> String {
     let text = humantime::format_rfc3339_seconds(time_at(seconds)).to_string();
-    format!(" {} {} {}", text[8..10].trim_start_matches('0'), &text[11..19], &text[..4])
+    format!(
+        " {} {} {}",
+        text[8..10].trim_start_matches('0'),
+        &text[11..19],
+        &text[..4]
+    )
 }
 
 fn time_at(seconds: u64) -> SystemTime {

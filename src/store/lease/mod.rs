@@ -53,7 +53,11 @@ impl Lease {
         let path = temp_folder.join(LEASE_FILE);
         let attempt = || format!("cannot lock {}", path.display());
         let mut options = File::options();
-        let file = files::open_below(files::base_of(temp_folder), &path, options.read(true).write(true).create(true));
+        let file = files::open_below(
+            files::base_of(temp_folder),
+            &path,
+            options.read(true).write(true).create(true),
+        );
         let file = file.context(attempt)?;
         let file = match file.try_lock() {
             Ok(()) => LockedFile(file),
@@ -75,7 +79,11 @@ impl Lease {
             // One that stays is found stale again.
             let _ = files::remove_file(&path);
         }
-        Ok(Self { lock_files, file, groups: GroupRecord::default() })
+        Ok(Self {
+            lock_files,
+            file,
+            groups: GroupRecord::default(),
+        })
     }
 
     /// Who has the repository, for a caller that does not. Nothing is created, deleted or signalled.
@@ -136,7 +144,11 @@ impl Drop for LockedFile {
 
 impl Holder {
     fn new(kind: HolderKind, pid: Option<u32>) -> Self {
-        Self { kind, pid, command: pid.and_then(process_table::command_line) }
+        Self {
+            kind,
+            pid,
+            command: pid.and_then(process_table::command_line),
+        }
     }
 
     fn of_lease_file(temp_folder: &Path) -> Self {
@@ -147,7 +159,11 @@ impl Holder {
 
 impl fmt::Display for Holder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(if self.kind == HolderKind::Native { "native Rush" } else { "another rushd" })?;
+        formatter.write_str(if self.kind == HolderKind::Native {
+            "native Rush"
+        } else {
+            "another rushd"
+        })?;
         match (self.pid, &self.command) {
             (Some(pid), Some(command)) => write!(formatter, " (pid {pid}: {command})"),
             (Some(pid), None) => write!(formatter, " (pid {pid})"),
@@ -158,7 +174,14 @@ impl fmt::Display for Holder {
 
 impl From<Rival> for Holder {
     fn from(rival: Rival) -> Self {
-        Self::new(if rival.is_daemon { HolderKind::OtherDaemon } else { HolderKind::Native }, Some(rival.pid))
+        Self::new(
+            if rival.is_daemon {
+                HolderKind::OtherDaemon
+            } else {
+                HolderKind::Native
+            },
+            Some(rival.pid),
+        )
     }
 }
 

@@ -20,7 +20,11 @@ struct Bystander(Child);
 impl Bystander {
     fn start(script: &str) -> Self {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("echo; {script}")]).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+        shell
+            .args(["-c", &format!("echo; {script}")])
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let mut child = shell.spawn().unwrap();
         child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         Self(child)
@@ -43,7 +47,10 @@ fn acquire(temp_folder: &Path) -> Result<Lease, LeaseError> {
 
 fn lock_contents(temp_folder: &Path) -> Vec<String> {
     let paths = temp_folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.is_file()).map(|path| fs::read_to_string(path).unwrap()).collect()
+    paths
+        .filter(|path| path.is_file())
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect()
 }
 
 fn start_time(process: &Process, zone: &str) -> String {
@@ -56,17 +63,26 @@ fn publishes_each_spelling_once_and_unlinks_all() {
     let this = Process::with_pid(std::process::id()).unwrap();
     let in_zone = |zone: &str| Environment([("TZ".into(), zone.into())].into());
     let mut lease = Lease::acquire(temp.path(), &in_zone("AAA-3:15")).unwrap();
-    ["BBB7:45", "CCC7:45", "UTC"].iter().for_each(|zone| lease.publish_for(&in_zone(zone)));
+    ["BBB7:45", "CCC7:45", "UTC"]
+        .iter()
+        .for_each(|zone| lease.publish_for(&in_zone(zone)));
 
     let mut expected = Vec::from(["UTC0", "AAA-3:15", "BBB7:45"].map(|zone| start_time(&this, zone)));
-    expected.extend([this.start_ticks.to_string(), local_time::format(this.start_seconds(), None, "C").unwrap()]);
+    expected.extend([
+        this.start_ticks.to_string(),
+        local_time::format(this.start_seconds(), None, "C").unwrap(),
+    ]);
     expected.sort();
     expected.dedup();
     let mut published = lock_contents(temp.path());
     published.sort();
     assert_eq!(published, expected);
 
-    let other_daemon = Holder { kind: HolderKind::OtherDaemon, pid: None, command: None };
+    let other_daemon = Holder {
+        kind: HolderKind::OtherDaemon,
+        pid: None,
+        command: None,
+    };
     assert_eq!(Lease::holder(temp.path()), Some(other_daemon.clone()));
     assert_eq!(acquire(temp.path()).err(), Some(LeaseError::Busy(other_daemon)));
     assert_eq!(lock_contents(temp.path()).len(), expected.len());
@@ -96,18 +112,36 @@ fn a_lock_file_is_live_in_any_spelling_while_its_writer_is() {
     let (process, now) = (rush.process(), SystemTime::now());
     let utc = start_time(&process, "UTC0");
     let translated = format!("Fr Dez{}", &start_time(&process, "LINT-14")[7..]);
-    for content in [&utc, &start_time(&process, "NPT-5:45"), &translated, &process.start_ticks.to_string(), ""] {
+    for content in [
+        &utc,
+        &start_time(&process, "NPT-5:45"),
+        &translated,
+        &process.start_ticks.to_string(),
+        "",
+    ] {
         check_lock_file(process.pid, content, now, true);
     }
 
-    let earlier = Process { start_ticks: process.start_ticks.saturating_sub(100), ..process };
-    for content in [&start_time(&earlier, "UTC0"), &earlier.start_ticks.to_string(), "Mon Jan  1 00:00:00 2001", "é"] {
+    let earlier = Process {
+        start_ticks: process.start_ticks.saturating_sub(100),
+        ..process
+    };
+    for content in [
+        &start_time(&earlier, "UTC0"),
+        &earlier.start_ticks.to_string(),
+        "Mon Jan  1 00:00:00 2001",
+        "é",
+    ] {
         check_lock_file(process.pid, content, now, false);
     }
     check_lock_file(process.pid, "", SystemTime::UNIX_EPOCH, false);
 
     drop(rush.0.stdin.take());
-    waitid(Id::Pid(Pid::from_raw(process.pid as i32)), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT).unwrap();
+    waitid(
+        Id::Pid(Pid::from_raw(process.pid as i32)),
+        WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT,
+    )
+    .unwrap();
     check_lock_file(process.pid, &utc, now, false);
     drop(rush);
     check_lock_file(process.pid, &utc, now, false);
@@ -134,8 +168,11 @@ fn abandon(temp_folder: &Path, groups: &[u32], edit: impl Fn(&mut Vec<&str>)) {
     drop(lease);
     let mut fields = record.split_whitespace().collect();
     edit(&mut fields);
-    fs::write(temp_folder.join(LEASE_FILE), fields.chunks(4).map(|line| line.join(" ") + "\n").collect::<String>())
-        .unwrap();
+    fs::write(
+        temp_folder.join(LEASE_FILE),
+        fields.chunks(4).map(|line| line.join(" ") + "\n").collect::<String>(),
+    )
+    .unwrap();
 }
 
 #[test]
@@ -145,9 +182,16 @@ fn the_groups_of_a_dead_daemon_are_killed_first() {
     let mut leaderless = Bystander::start("exec 3<&0; cat <&3 &");
     let _input = leaderless.0.stdin.take();
     leaderless.0.wait().unwrap();
-    abandon(temp.path(), &[finished.0.id(), running.0.id(), leaderless.0.id()], |_| ());
+    abandon(
+        temp.path(),
+        &[finished.0.id(), running.0.id(), leaderless.0.id()],
+        |_| (),
+    );
 
-    assert!(matches!(acquire(temp.path()), Err(LeaseError::Busy(Holder { pid: Some(_), .. }))));
+    assert!(matches!(
+        acquire(temp.path()),
+        Err(LeaseError::Busy(Holder { pid: Some(_), .. }))
+    ));
     while acquire(temp.path()).is_err() {
         std::thread::yield_now();
     }
@@ -172,10 +216,15 @@ fn a_stranger_with_a_noted_number_is_left_alone() {
 fn a_group_that_was_starting_when_its_daemon_died_is_found_by_its_session_and_time() {
     let temp = tempfile::tempdir().unwrap();
     let mut setsid = Command::new("setsid");
-    let shell = setsid.args(["sh", "-c", "echo; read x"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let shell = setsid
+        .args(["sh", "-c", "echo; read x"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
     let mut child = Bystander(shell.spawn().unwrap());
     child.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-    let Process { session, start_ticks, .. } = child.process();
+    let Process {
+        session, start_ticks, ..
+    } = child.process();
     let table = process_table::identity().unwrap();
     for (daemon, ticks, is_ours) in [
         (u32::MAX, start_ticks, false),
@@ -184,7 +233,11 @@ fn a_group_that_was_starting_when_its_daemon_died_is_found_by_its_session_and_ti
         (session, start_ticks - 1, true),
     ] {
         drop(acquire(temp.path()));
-        fs::write(temp.path().join(LEASE_FILE), format!("{table} {daemon} {STARTING} {ticks}\n")).unwrap();
+        fs::write(
+            temp.path().join(LEASE_FILE),
+            format!("{table} {daemon} {STARTING} {ticks}\n"),
+        )
+        .unwrap();
         assert_eq!(acquire(temp.path()).is_err(), is_ours);
     }
     assert_eq!(child.0.wait().unwrap().signal(), Some(libc::SIGKILL));

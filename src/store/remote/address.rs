@@ -28,10 +28,21 @@ impl Address {
         if !(is_secure || scheme.eq_ignore_ascii_case("http")) || host.is_empty() {
             bail!("{setting} is not a URL that starts with http:// or https://");
         }
-        let host = host.strip_suffix(if is_secure { ":443" } else { ":80" }).unwrap_or(host).to_lowercase();
+        let host = host
+            .strip_suffix(if is_secure { ":443" } else { ":80" })
+            .unwrap_or(host)
+            .to_lowercase();
         let rest = rest.split('#').next().unwrap_or_default();
-        let (path, query) = rest.split_once('?').map_or((rest, None), |(path, query)| (path, Some(query.to_owned())));
-        Ok(Self { is_secure, user: user.to_owned(), host, path: encode_path(path), query })
+        let (path, query) = rest
+            .split_once('?')
+            .map_or((rest, None), |(path, query)| (path, Some(query.to_owned())));
+        Ok(Self {
+            is_secure,
+            user: user.to_owned(),
+            host,
+            path: encode_path(path),
+            query,
+        })
     }
 
     /// The same address as a folder, with one slash at its end.
@@ -76,7 +87,11 @@ pub fn encode_name(name: &str) -> String {
 fn percent_encode(text: &str, is_plain: impl Fn(u8) -> bool) -> String {
     let mut encoded = String::new();
     for byte in text.bytes() {
-        let _ = if is_plain(byte) { encoded.write_char(byte.into()) } else { write!(encoded, "%{byte:02X}") };
+        let _ = if is_plain(byte) {
+            encoded.write_char(byte.into())
+        } else {
+            write!(encoded, "%{byte:02X}")
+        };
     }
     encoded
 }

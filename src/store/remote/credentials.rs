@@ -37,7 +37,9 @@ pub fn from_environment(environment: &Environment) -> Option<String> {
 
 /// Rush keeps separate credentials for configurations that allow writes. An expired one counts as none.
 pub fn stored(environment: &Environment, key: &str, is_for_writing: bool) -> Result<Option<String>> {
-    let Some(home) = environment.non_empty("HOME") else { return Ok(None) };
+    let Some(home) = environment.non_empty("HOME") else {
+        return Ok(None);
+    };
     let path = PathBuf::from(home).join(".rush-user/credentials.json");
     let text = match fs::read_to_string(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -45,11 +47,19 @@ pub fn stored(environment: &Environment, key: &str, is_for_writing: bool) -> Res
     };
     // The parser's own message can quote a secret.
     let mut file: CredentialFile = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-        error!("{}:{}:{}: this is not a credential file of Rush", path.display(), error.line(), error.column())
+        error!(
+            "{}:{}:{}: this is not a credential file of Rush",
+            path.display(),
+            error.line(),
+            error.column()
+        )
     })?;
     let key = format!("{key}{}", if is_for_writing { "|cacheWriteAllowed" } else { "" });
     let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as f64;
-    let current = file.cache_entries.remove(&key).filter(|entry| entry.expires == 0.0 || entry.expires > now_ms);
+    let current = file
+        .cache_entries
+        .remove(&key)
+        .filter(|entry| entry.expires == 0.0 || entry.expires > now_ms);
     Ok(current.map(|entry| entry.credential))
 }
 

@@ -42,7 +42,10 @@ pub struct NoResponse {
 
 impl From<Error> for NoResponse {
     fn from(cause: Error) -> Self {
-        Self { cause, is_transient: false }
+        Self {
+            cause,
+            is_transient: false,
+        }
     }
 }
 
@@ -53,7 +56,12 @@ pub fn send(request: &Request, mut body: &File, environment: &Environment) -> Re
     let mut curl = environment.command("curl", Path::new("/"))?;
     // `--disable` keeps `~/.curlrc` out, but only as the first argument.
     curl.args(["--disable", "--silent", "--show-error", "--globoff", "--config", "-"])
-        .args(["--connect-timeout", CONNECT_SECONDS_MAX, "--max-time", TRANSFER_SECONDS_MAX])
+        .args([
+            "--connect-timeout",
+            CONNECT_SECONDS_MAX,
+            "--max-time",
+            TRANSFER_SECONDS_MAX,
+        ])
         .args(["--speed-limit", "1", "--speed-time", STALL_SECONDS_MAX])
         .args(["--user-agent", concat!("rushd/", env!("CARGO_PKG_VERSION"))])
         .args(["--write-out", "%{stderr}%{http_code} %{redirect_url}"]);
@@ -61,7 +69,10 @@ pub fn send(request: &Request, mut body: &File, environment: &Environment) -> Re
         curl.args(["--request", request.method, "--upload-file"]).arg(path);
     }
     curl.stdin(tool::memory_file(configuration(request, environment)?.as_bytes())?);
-    let output = curl.stdout(body.try_clone().context(attempt)?).output().context(attempt)?;
+    let output = curl
+        .stdout(body.try_clone().context(attempt)?)
+        .output()
+        .context(attempt)?;
 
     let report = String::from_utf8_lossy(&output.stderr);
     let report = report.lines().last().and_then(|line| line.split_once(' '));
@@ -69,13 +80,21 @@ pub fn send(request: &Request, mut body: &File, environment: &Environment) -> Re
     if let (0, Some((status, location))) = (code, report) {
         let status = status.parse().context(|| "curl gave no status")?;
         let code = if status >= 300 { error_code(body) } else { None };
-        return Ok(Response { status, location: Address::parse(location, "").ok(), code });
+        return Ok(Response {
+            status,
+            location: Address::parse(location, "").ok(),
+            code,
+        });
     }
     let is_transient = TRANSIENT_CODES.contains(&code);
     let message = tool::first_line(&output.stderr);
     // A proxy's address, which may hold a password, is quoted when it cannot be parsed.
     let is_quotable = (is_transient || QUOTABLE_CODES.contains(&code)) && !message.contains('@');
-    let cause = if is_quotable { Error::new(message) } else { error!("curl failed ({})", output.status) };
+    let cause = if is_quotable {
+        Error::new(message)
+    } else {
+        error!("curl failed ({})", output.status)
+    };
     Err(NoResponse { cause, is_transient })
 }
 
@@ -83,16 +102,25 @@ fn configuration(request: &Request, environment: &Environment) -> Result<String>
     let mut text = option("url", &request.address.with_secrets()).context(|| "the address")?;
     for (name, value) in &request.headers {
         if name.is_empty()
-            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+            || !name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
         {
             bail!("{name:?} is not the name of a header");
         }
         // To curl, a colon with nothing after it means to leave the header out.
-        let header = if value.trim().is_empty() { format!("{name};") } else { format!("{name}: {value}") };
+        let header = if value.trim().is_empty() {
+            format!("{name};")
+        } else {
+            format!("{name}: {value}")
+        };
         text += &option("header", &header).context(|| format!("the {name} header"))?;
     }
     // Rush takes these two for either scheme, where curl ignores the second.
-    if let Some(proxy) = environment.non_empty("HTTPS_PROXY").or(environment.non_empty("HTTP_PROXY")) {
+    if let Some(proxy) = environment
+        .non_empty("HTTPS_PROXY")
+        .or(environment.non_empty("HTTP_PROXY"))
+    {
         text += &option("proxy", proxy).context(|| "the proxy's address")?;
     }
     Ok(text)
@@ -102,7 +130,10 @@ fn option(name: &str, value: &str) -> Result<String> {
     if value.contains(|character: char| character.is_ascii_control() && character != '\t') {
         bail!("it holds a line break or another control character");
     }
-    Ok(format!("{name} = \"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\"")))
+    Ok(format!(
+        "{name} = \"{}\"\n",
+        value.replace('\\', "\\\\").replace('"', "\\\"")
+    ))
 }
 
 /// Takes nothing else from the body, because S3 repeats the request's credentials there.
@@ -111,5 +142,7 @@ fn error_code(body: &File) -> Option<String> {
     let length = body.read_at(&mut start, 0).ok()?;
     let text = String::from_utf8_lossy(&start[..length]);
     let code = text.split_once("<Code>")?.1.split_once("</Code>")?.0;
-    code.bytes().all(|byte| byte.is_ascii_alphanumeric()).then(|| code.to_owned())
+    code.bytes()
+        .all(|byte| byte.is_ascii_alphanumeric())
+        .then(|| code.to_owned())
 }

@@ -52,7 +52,11 @@ impl Remote {
             CacheProvider::AmazonS3(settings) => Provider::s3(settings, environment)?,
             CacheProvider::AzureBlobStorage(settings) => Provider::azure(settings, environment)?,
         };
-        Ok(Some(Self { provider, may_write: configuration.remote_write_allowed, environment: environment.clone() }))
+        Ok(Some(Self {
+            provider,
+            may_write: configuration.remote_write_allowed,
+            environment: environment.clone(),
+        }))
     }
 
     /// Copies the entry into the local cache once it has proved to be a whole archive. `false` is a miss.
@@ -85,10 +89,15 @@ impl Remote {
     /// Copies a local entry to the remote cache.
     pub fn upload(&self, id: &str, cache_folder: &Path) -> Result<(), RemoteError> {
         if !self.may_write {
-            return Err(RemoteError::Unavailable(error!("writing to {} is not allowed", self.provider.base)));
+            return Err(RemoteError::Unavailable(error!(
+                "writing to {} is not allowed",
+                self.provider.base
+            )));
         }
         let path = entry_path(cache_folder, id).map_err(RemoteError::Entry)?;
-        path.metadata().context(|| format!("cannot upload {}", path.display())).map_err(RemoteError::Entry)?;
+        path.metadata()
+            .context(|| format!("cannot upload {}", path.display()))
+            .map_err(RemoteError::Entry)?;
         let body = tool::memory_file(b"").map_err(RemoteError::Unavailable)?;
         let (response, _) = self.exchange(id, Some(&path), &body)?;
         match (response.status, &self.provider.protocol) {
@@ -102,12 +111,21 @@ impl Remote {
     fn exchange(&self, id: &str, upload: Option<&Path>, body: &File) -> Result<(Response, bool), RemoteError> {
         let mut request = self.provider.request(id, upload).map_err(RemoteError::Entry)?;
         // The other providers' credentials are tied to one address, or are part of it.
-        let mut redirects_left = if let Protocol::Http { .. } = self.provider.protocol { REDIRECTS_MAX } else { 0 };
+        let mut redirects_left = if let Protocol::Http { .. } = self.provider.protocol {
+            REDIRECTS_MAX
+        } else {
+            0
+        };
         loop {
-            let mut response = self.send_with_retries(&request, body).map_err(RemoteError::Unavailable)?;
+            let mut response = self
+                .send_with_retries(&request, body)
+                .map_err(RemoteError::Unavailable)?;
             let is_followed =
                 redirects_left > 0 && matches!((response.status, upload), (301 | 302 | 307 | 308, _) | (303, None));
-            let location = response.location.take().filter(|next| next.is_secure || !request.address.is_secure);
+            let location = response
+                .location
+                .take()
+                .filter(|next| next.is_secure || !request.address.is_secure);
             let Some(mut location) = location.filter(|_| is_followed) else {
                 return Ok((response, !request.address.has_origin_of(&self.provider.base)));
             };
@@ -143,9 +161,10 @@ impl Remote {
     fn refusal(&self, id: &str, response: &Response) -> RemoteError {
         let answer = self.describe(id, response);
         match (response.status, response.code.as_deref()) {
-            (401 | 403, _) | (400, Some("ExpiredToken" | "InvalidToken")) => {
-                RemoteError::Unavailable(error!("{answer}; to provide a credential, {}", credentials::HOW_TO_PROVIDE))
-            }
+            (401 | 403, _) | (400, Some("ExpiredToken" | "InvalidToken")) => RemoteError::Unavailable(error!(
+                "{answer}; to provide a credential, {}",
+                credentials::HOW_TO_PROVIDE
+            )),
             (409 | 413 | 414, None) | (400, Some("EntityTooLarge" | "XAmzContentSHA256Mismatch")) | (413, _) => {
                 RemoteError::Entry(Error::new(answer))
             }
@@ -154,8 +173,15 @@ impl Remote {
     }
 
     fn describe(&self, id: &str, response: &Response) -> String {
-        let code = response.code.as_ref().map_or(String::new(), |code| format!(" ({code})"));
-        format!("{} answered with status {}{code}", self.provider.address(id), response.status)
+        let code = response
+            .code
+            .as_ref()
+            .map_or(String::new(), |code| format!(" ({code})"));
+        format!(
+            "{} answered with status {}{code}",
+            self.provider.address(id),
+            response.status
+        )
     }
 }
 

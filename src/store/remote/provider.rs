@@ -42,14 +42,24 @@ impl Provider {
         let credential =
             credentials::from_any_source(environment, &base.with_secrets(), settings.is_cache_write_allowed)?;
         let mut headers: Vec<_> = settings.headers.clone().into_iter().collect();
-        if !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization")) {
+        if !headers
+            .iter()
+            .any(|(name, _)| name.eq_ignore_ascii_case("authorization"))
+        {
             headers.extend(credential.map(|credential| ("Authorization".to_owned(), credential)));
         }
         // Rush resolves the prefix as a relative URL.
         let prefix = encode_path(settings.cache_key_prefix.as_deref().unwrap_or_default());
-        base.path = if prefix.starts_with('/') { prefix } else { base.path + &prefix };
+        base.path = if prefix.starts_with('/') {
+            prefix
+        } else {
+            base.path + &prefix
+        };
         let upload_method = settings.upload_method.as_deref().unwrap_or("PUT").to_owned();
-        Ok(Self { base, protocol: Protocol::Http { upload_method, headers } })
+        Ok(Self {
+            base,
+            protocol: Protocol::Http { upload_method, headers },
+        })
     }
 
     pub fn s3(settings: &S3Configuration, environment: &Environment) -> Result<Self> {
@@ -61,14 +71,24 @@ impl Provider {
         };
         let mut base = Address::parse(&endpoint, "s3Endpoint")?.into_folder();
         base.path += &folder_prefix(settings.s3_prefix.as_deref());
-        let key = s3_key(environment, &format!("aws-s3|{region}|{endpoint}"), settings.is_cache_write_allowed)?;
+        let key = s3_key(
+            environment,
+            &format!("aws-s3|{region}|{endpoint}"),
+            settings.is_cache_write_allowed,
+        )?;
         let key = credentials::require(key, settings.is_cache_write_allowed)?;
-        Ok(Self { base, protocol: Protocol::S3 { region, key } })
+        Ok(Self {
+            base,
+            protocol: Protocol::S3 { region, key },
+        })
     }
 
     pub fn azure(settings: &AzureConfiguration, environment: &Environment) -> Result<Self> {
         let (account, container) = (&settings.storage_account_name, &settings.storage_container_name);
-        let endpoint = settings.storage_endpoint.clone().filter(|endpoint| !endpoint.is_empty());
+        let endpoint = settings
+            .storage_endpoint
+            .clone()
+            .filter(|endpoint| !endpoint.is_empty());
         let endpoint = endpoint.unwrap_or_else(|| format!("https://{account}.blob.core.windows.net"));
         let mut base = Address::parse(&endpoint, "storageEndpoint")?.into_folder();
         base.path += &(folder_prefix(Some(container)) + &folder_prefix(settings.blob_prefix.as_deref()));
@@ -79,12 +99,19 @@ impl Provider {
         let is_required = settings.is_cache_write_allowed || settings.read_requires_authentication;
         base.query =
             credentials::require(signature, is_required)?.map(|query| query.trim_start_matches('?').to_owned());
-        Ok(Self { base, protocol: Protocol::Azure })
+        Ok(Self {
+            base,
+            protocol: Protocol::Azure,
+        })
     }
 
     pub fn address(&self, id: &str) -> Address {
         let mut address = self.base.clone();
-        address.path += &if let Protocol::Http { .. } = self.protocol { encode_path(id) } else { encode_name(id) };
+        address.path += &if let Protocol::Http { .. } = self.protocol {
+            encode_path(id)
+        } else {
+            encode_name(id)
+        };
         address
     }
 
@@ -105,23 +132,41 @@ impl Provider {
             Protocol::Azure => {
                 // As in Rush, a blob that exists is left as it is.
                 let for_upload = upload.map(|_| [("x-ms-blob-type", "BlockBlob"), ("If-None-Match", "*")]);
-                let headers = for_upload.into_iter().flatten().chain([("x-ms-version", AZURE_API_VERSION)]);
-                headers.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+                let headers = for_upload
+                    .into_iter()
+                    .flatten()
+                    .chain([("x-ms-version", AZURE_API_VERSION)]);
+                headers
+                    .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                    .collect()
             }
         };
-        Ok(Request { method, address, headers, upload })
+        Ok(Request {
+            method,
+            address,
+            headers,
+            upload,
+        })
     }
 }
 
 fn folder_prefix(name: Option<&str>) -> String {
-    name.filter(|name| !name.is_empty()).map_or(String::new(), |name| encode_name(name) + "/")
+    name.filter(|name| !name.is_empty())
+        .map_or(String::new(), |name| encode_name(name) + "/")
 }
 
 fn s3_key(environment: &Environment, stored_key: &str, is_for_writing: bool) -> Result<Option<AccessKey>> {
     let parse = |credential: String| match *credential.split(':').collect::<Vec<_>>() {
         [id, secret, ref token @ ..] if token.len() < 2 => {
-            let session_token = token.first().filter(|token| !token.is_empty()).map(|&token| token.to_owned());
-            Ok(AccessKey { id: id.to_owned(), secret: secret.to_owned(), session_token })
+            let session_token = token
+                .first()
+                .filter(|token| !token.is_empty())
+                .map(|&token| token.to_owned());
+            Ok(AccessKey {
+                id: id.to_owned(),
+                secret: secret.to_owned(),
+                session_token,
+            })
         }
         _ => bail!("the credential for S3 must be <key id>:<secret> or <key id>:<secret>:<session token>"),
     };
@@ -130,8 +175,14 @@ fn s3_key(environment: &Environment, stored_key: &str, is_for_writing: bool) -> 
     }
     let variable = |name| credentials::variable(environment, name).map(str::to_owned);
     match (variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY")) {
-        (Some(id), Some(secret)) => Ok(Some(AccessKey { id, secret, session_token: variable("AWS_SESSION_TOKEN") })),
-        (None, None) => credentials::stored(environment, stored_key, is_for_writing)?.map(parse).transpose(),
+        (Some(id), Some(secret)) => Ok(Some(AccessKey {
+            id,
+            secret,
+            session_token: variable("AWS_SESSION_TOKEN"),
+        })),
+        (None, None) => credentials::stored(environment, stored_key, is_for_writing)?
+            .map(parse)
+            .transpose(),
         _ => bail!("set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither"),
     }
 }

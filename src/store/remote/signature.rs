@@ -27,23 +27,49 @@ impl AccessKey {
         payload_hash: &str,
         now: SystemTime,
     ) -> Vec<(String, String)> {
-        let time = humantime::format_rfc3339_seconds(now).to_string().replace(['-', ':'], "");
+        let time = humantime::format_rfc3339_seconds(now)
+            .to_string()
+            .replace(['-', ':'], "");
         let scope = format!("{}/{region}/s3/aws4_request", &time[..8]);
         // In the order of their names.
-        let mut headers =
-            vec![("host", address.host.as_str()), ("x-amz-content-sha256", payload_hash), ("x-amz-date", &time)];
-        headers.extend(self.session_token.as_deref().map(|token| ("x-amz-security-token", token)));
+        let mut headers = vec![
+            ("host", address.host.as_str()),
+            ("x-amz-content-sha256", payload_hash),
+            ("x-amz-date", &time),
+        ];
+        headers.extend(
+            self.session_token
+                .as_deref()
+                .map(|token| ("x-amz-security-token", token)),
+        );
         let names = headers.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(";");
-        let lines: String = headers.iter().map(|(name, value)| format!("{name}:{value}\n")).collect();
+        let lines: String = headers
+            .iter()
+            .map(|(name, value)| format!("{name}:{value}\n"))
+            .collect();
 
-        let request_hash =
-            hex(&Sha256::digest(format!("{method}\n{}\n\n{lines}\n{names}\n{payload_hash}", address.path)));
-        let key = scope.split('/').fold(format!("AWS4{}", self.secret).into_bytes(), |key, part| hmac(&key, part));
-        let signature = hex(&hmac(&key, &format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{request_hash}")));
-        let authorization =
-            format!("AWS4-HMAC-SHA256 Credential={}/{scope},SignedHeaders={names},Signature={signature}", self.id);
+        let request_hash = hex(&Sha256::digest(format!(
+            "{method}\n{}\n\n{lines}\n{names}\n{payload_hash}",
+            address.path
+        )));
+        let key = scope
+            .split('/')
+            .fold(format!("AWS4{}", self.secret).into_bytes(), |key, part| {
+                hmac(&key, part)
+            });
+        let signature = hex(&hmac(
+            &key,
+            &format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{request_hash}"),
+        ));
+        let authorization = format!(
+            "AWS4-HMAC-SHA256 Credential={}/{scope},SignedHeaders={names},Signature={signature}",
+            self.id
+        );
         headers.push(("authorization", &authorization));
-        headers.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+        headers
+            .into_iter()
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect()
     }
 }
 
@@ -62,10 +88,17 @@ pub fn payload_hash(upload: Option<&Path>) -> io::Result<String> {
 /// RFC 2104 with SHA-256.
 fn hmac(key: &[u8], message: &str) -> Vec<u8> {
     let mut block = [0; 64];
-    let key = if key.len() > block.len() { &Sha256::digest(key)[..] } else { key };
+    let key = if key.len() > block.len() {
+        &Sha256::digest(key)[..]
+    } else {
+        key
+    };
     block[..key.len()].copy_from_slice(key);
-    let hash =
-        |pad: u8, text: &[u8]| Sha256::new_with_prefix(block.map(|byte| byte ^ pad)).chain_update(text).finalize();
+    let hash = |pad: u8, text: &[u8]| {
+        Sha256::new_with_prefix(block.map(|byte| byte ^ pad))
+            .chain_update(text)
+            .finalize()
+    };
     hash(0x5c, &hash(0x36, message.as_bytes())).to_vec()
 }
 
@@ -86,6 +119,10 @@ mod tests {
             "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843",
         );
         let message = "Test Using Larger Than Block-Size Key - Hash Key First";
-        check(&[0xaa; 131], message, "60e431591ee0b67f0d8a26aacbf5b77f8e0bc6213728c5140546040f0ee37f54");
+        check(
+            &[0xaa; 131],
+            message,
+            "60e431591ee0b67f0d8a26aacbf5b77f8e0bc6213728c5140546040f0ee37f54",
+        );
     }
 }

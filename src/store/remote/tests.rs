@@ -42,7 +42,11 @@ fn check_request(settings: &Value, variables: &[(&str, &str)], expected: &str) {
         |error| format!("error: {error}"),
         |remote| {
             let request = remote.provider.request(ID, None).unwrap();
-            let headers: String = request.headers.iter().map(|(name, value)| format!("{name}: {value}; ")).collect();
+            let headers: String = request
+                .headers
+                .iter()
+                .map(|(name, value)| format!("{name}: {value}; "))
+                .collect();
             format!("{} {headers}end", request.address.with_secrets())
         },
     );
@@ -52,29 +56,48 @@ fn check_request(settings: &Value, variables: &[(&str, &str)], expected: &str) {
 #[test]
 fn addresses_are_those_of_rush() {
     let http = |url: &str, prefix: &str| json!({ "httpConfiguration": { "url": url, "cacheKeyPrefix": prefix } });
-    check_request(&http("HTTPS://Cache.test:443", ""), &[], "https://cache.test/@scope/a+b/0123 end");
+    check_request(
+        &http("HTTPS://Cache.test:443", ""),
+        &[],
+        "https://cache.test/@scope/a+b/0123 end",
+    );
     check_request(
         &http("http://u:sesame@cache.test/a b", "é-"),
         &[],
         "http://u:sesame@cache.test/a%20b/%C3%A9-@scope/",
     );
     check_request(&http("http://cache.test/a/", "/b/"), &[], "http://cache.test/b/@scope/");
-    check_request(&http("file:///etc", ""), &[], "error: the url of httpConfiguration is not a URL");
+    check_request(
+        &http("file:///etc", ""),
+        &[],
+        "error: the url of httpConfiguration is not a URL",
+    );
 
     let s3 =
         |region: &str| json!({ "amazonS3Configuration": { "s3Region": region, "s3Bucket": "b", "s3Prefix": "p" } });
-    check_request(&s3("us-east-1"), &[], "https://b.s3.amazonaws.com/p/%40scope/a%2Bb/0123 end");
+    check_request(
+        &s3("us-east-1"),
+        &[],
+        "https://b.s3.amazonaws.com/p/%40scope/a%2Bb/0123 end",
+    );
     check_request(&s3("eu-west-1"), &[], "https://b.s3-eu-west-1.amazonaws.com/p/");
 
     let azure = json!({ "storageAccountName": "a", "storageContainerName": "c", "blobPrefix": "p" });
     let expected = "https://a.blob.core.windows.net/c/p/%40scope/a%2Bb/0123?sig=sesame ";
-    check_request(&json!({ "azureBlobStorageConfiguration": azure }), &[(CREDENTIAL, "?sig=sesame\n")], expected);
+    check_request(
+        &json!({ "azureBlobStorageConfiguration": azure }),
+        &[(CREDENTIAL, "?sig=sesame\n")],
+        expected,
+    );
 }
 
 #[test]
 fn credentials_come_from_variables_and_then_from_the_file() {
     let folder = TempDir::new().unwrap();
-    let (home, path) = (("HOME", folder.path().to_str().unwrap()), folder.path().join(".rush-user/credentials.json"));
+    let (home, path) = (
+        ("HOME", folder.path().to_str().unwrap()),
+        folder.path().join(".rush-user/credentials.json"),
+    );
     let entries = json!({
         "http://cache.test/": { "expires": 0, "credential": "reader" },
         "http://cache.test/|cacheWriteAllowed": { "expires": 1, "credential": "expired" },
@@ -82,12 +105,20 @@ fn credentials_come_from_variables_and_then_from_the_file() {
         "azure-blob-storage|AzurePublicCloud|a|c": { "expires": 0, "credential": "sig=sesame" },
     });
     fs::create_dir(path.parent().unwrap()).unwrap();
-    fs::write(&path, json!({ "version": "0.1.0", "cacheEntries": entries }).to_string()).unwrap();
+    fs::write(
+        &path,
+        json!({ "version": "0.1.0", "cacheEntries": entries }).to_string(),
+    )
+    .unwrap();
 
     let http =
         |writes: bool| json!({ "httpConfiguration": { "url": "http://cache.test", "isCacheWriteAllowed": writes } });
     check_request(&http(false), &[home], "Authorization: reader;");
-    check_request(&http(false), &[home, (CREDENTIAL, "variable")], "Authorization: variable;");
+    check_request(
+        &http(false),
+        &[home, (CREDENTIAL, "variable")],
+        "Authorization: variable;",
+    );
     check_request(&http(true), &[home], "0123 end");
 
     let s3 = json!({ "s3Region": "r", "s3Endpoint": "http://cache.test", "isCacheWriteAllowed": true });
@@ -110,7 +141,11 @@ fn credentials_come_from_variables_and_then_from_the_file() {
     check_request(&azure, &[], "error: the remote cache needs a credential");
 
     fs::write(&path, r#"{"cacheEntries": "sesame"}"#).unwrap();
-    check_request(&azure, &[home], "credentials.json:1:25: this is not a credential file of Rush");
+    check_request(
+        &azure,
+        &[home],
+        "credentials.json:1:25: this is not a credential file of Rush",
+    );
 }
 
 /// A local cache that holds `ID`, large enough for curl to ask before it sends, and the file `damaged`.
@@ -119,15 +154,27 @@ fn filled_cache() -> TempDir {
     let script = format!(
         "mkdir -p @scope/a+b; head -c 2000000 /dev/urandom > noise; tar -czf {ID} noise; head -c -4 {ID} > damaged"
     );
-    assert!(Command::new("sh").args(["-ec", &script]).current_dir(&folder).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-ec", &script])
+            .current_dir(&folder)
+            .status()
+            .unwrap()
+            .success()
+    );
     folder
 }
 
 #[track_caller]
 fn assert_unavailable<T: Debug>(result: Result<T, RemoteError>, expected: &str) {
-    let Err(RemoteError::Unavailable(error)) = result else { panic!("{result:?}") };
+    let Err(RemoteError::Unavailable(error)) = result else {
+        panic!("{result:?}")
+    };
     let message = error.to_string();
-    assert!(message.contains(expected) && !message.contains("sesame") && !message.contains("sig="), "{message}");
+    assert!(
+        message.contains(expected) && !message.contains("sesame") && !message.contains("sig="),
+        "{message}"
+    );
 }
 
 fn check_transfers(mut server: Server) {
@@ -139,7 +186,10 @@ fn check_transfers(mut server: Server) {
         assert_eq!(cache.upload(id, source), Ok(()));
     }
     assert!(matches!(cache.upload("missing", source), Err(RemoteError::Entry(_))));
-    assert!(matches!(cache.download("damaged", destination), Err(RemoteError::Entry(_))));
+    assert!(matches!(
+        cache.download("damaged", destination),
+        Err(RemoteError::Entry(_))
+    ));
     assert_eq!(destination.read_dir().unwrap().count(), 0);
     assert_eq!(cache.download(ID, destination), Ok(true));
     assert!(fs::read(destination.join(ID)).unwrap() == fs::read(source.join(ID)).unwrap());
@@ -147,7 +197,14 @@ fn check_transfers(mut server: Server) {
     let stranger = remote(&server.configuration, &[(CREDENTIAL, &server.wrong_credential)]).unwrap();
     assert_unavailable(stranger.download(ID, destination), CREDENTIAL);
     assert_unavailable(stranger.upload("damaged", source), CREDENTIAL);
-    assert_unavailable(Remote { may_write: false, ..cache.clone() }.upload(ID, source), "not allowed");
+    assert_unavailable(
+        Remote {
+            may_write: false,
+            ..cache.clone()
+        }
+        .upload(ID, source),
+        "not allowed",
+    );
     server.stop();
     assert_unavailable(cache.download(ID, destination), "cannot reach");
 }
@@ -198,10 +255,16 @@ fn remote_requests_are_few_and_credentials_stay_with_their_origin() {
     assert_eq!(cache.download("near", local.path()), Ok(true));
     assert_eq!(server.take_requests(), ["/cache/near 301", "/entry 200"].map(sent));
     assert_eq!(cache.download("far", local.path()), Ok(true));
-    assert_eq!((server.take_requests().len(), other.take_requests()), (1, vec!["GET /entry 200 - -".to_owned()]));
+    assert_eq!(
+        (server.take_requests().len(), other.take_requests()),
+        (1, vec!["GET /entry 200 - -".to_owned()])
+    );
 
     let two_lines = remote(&server.configuration, &[(CREDENTIAL, "open-sesame\r\nX-Team: b")]).unwrap();
-    assert_unavailable(two_lines.download("near", local.path()), "the Authorization header: it holds a line break");
+    assert_unavailable(
+        two_lines.download("near", local.path()),
+        "the Authorization header: it holds a line break",
+    );
     assert_eq!(server.take_requests(), [""; 0]);
 }
 
@@ -209,17 +272,33 @@ fn remote_requests_are_few_and_credentials_stay_with_their_origin() {
 #[ignore = "needs nginx"]
 fn remote_credentials_are_not_arguments_and_curlrc_is_not_read() {
     let (mut server, home) = (Server::http(""), TempDir::new().unwrap());
-    let real_curl = Environment::of_this_process().programs("curl", home.path()).next().unwrap();
+    let real_curl = Environment::of_this_process()
+        .programs("curl", home.path())
+        .next()
+        .unwrap();
     let folder = home.path().to_str().unwrap();
     // A program cannot be run while another test's child has inherited it open for writing, so a shell writes it.
     let wrapper = format!("#!/bin/sh\necho \"$@\" > ~/arguments\nexec {real_curl:?} \"$@\"\n");
     let install = ["-ec", "printf %s \"$0\" > curl; chmod +x curl", &wrapper];
-    assert!(Command::new("sh").args(install).current_dir(folder).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(install)
+            .current_dir(folder)
+            .status()
+            .unwrap()
+            .success()
+    );
     fs::write(home.path().join(".curlrc"), "header = \"X-Team: curlrc\"\n").unwrap();
 
-    let cache = remote(&server.configuration, &[(CREDENTIAL, &server.credential), ("HOME", folder), ("PATH", folder)]);
+    let cache = remote(
+        &server.configuration,
+        &[(CREDENTIAL, &server.credential), ("HOME", folder), ("PATH", folder)],
+    );
     assert_eq!(cache.unwrap().download("a", home.path()), Ok(false));
     assert_eq!(server.take_requests(), ["GET /cache/a 404 Bearer open-sesame -"]);
     let arguments = fs::read_to_string(home.path().join("arguments")).unwrap();
-    assert!(!arguments.contains("sesame") && !arguments.contains(&server.origin), "{arguments}");
+    assert!(
+        !arguments.contains("sesame") && !arguments.contains(&server.origin),
+        "{arguments}"
+    );
 }

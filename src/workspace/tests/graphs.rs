@@ -26,7 +26,10 @@ fn selection_flags_add_up() {
     let fixture = Fixture::new("a b:a c:b,d d @s/e");
     fixture.set("rush.json", "/projects/3/tags", json!(["web"]));
     fixture.set("rush.json", "/projects/1/versionPolicyName", json!("main"));
-    fixture.write("common/config/rush/version-policies.json", "[{policyName: 'main'}, {policyName: 'spare'}]");
+    fixture.write(
+        "common/config/rush/version-policies.json",
+        "[{policyName: 'main'}, {policyName: 'spare'}]",
+    );
     for (flags, expected) in [
         ("", "@s/e, a, b, d, c"),
         ("--to b", "a, b"),
@@ -44,7 +47,10 @@ fn selection_flags_add_up() {
         ("--to-version-policy main", "a, b"),
         ("-o version-policy:spare", ""),
         ("-o subspace:default", "@s/e, a, b, d, c"),
-        ("-o @s/f", "The project \"@s/f\" does not exist in rush.json. Did you mean \"@s/e\"?"),
+        (
+            "-o @s/f",
+            "The project \"@s/f\" does not exist in rush.json. Did you mean \"@s/e\"?",
+        ),
         ("-o p/a", "…does not exist…"),
         ("-o ../../q", "There is no project at or below q."),
         ("-o tag:wed", "No project has the tag \"wed\". Did you mean \"web\"?"),
@@ -58,7 +64,10 @@ fn selection_flags_add_up() {
 #[test]
 fn unselected_operations_stay_between_selected_ones() {
     let graph = Fixture::new("a b:a c:b").graph("build -o a -o c").unwrap();
-    let rows = graph.operations.iter().map(|operation| (operation.enabled, operation.dependencies.as_slice()));
+    let rows = graph
+        .operations
+        .iter()
+        .map(|operation| (operation.enabled, operation.dependencies.as_slice()));
     assert!(rows.eq([(true, [].as_slice()), (false, &[0]), (true, &[1])]));
     assert_eq!(graph.selected_projects, 2);
 }
@@ -81,7 +90,9 @@ fn phases_follow_their_dependencies() {
         check(line, names(&fixture, line), expected);
     }
     fixture.set("p/a/package.json", "/scripts/_phase:build:incremental", json!("again"));
-    let reruns = fixture.plan("test --watch --x", |operation| format!("{:?}", operation.incremental_command));
+    let reruns = fixture.plan("test --watch --x", |operation| {
+        format!("{:?}", operation.incremental_command)
+    });
     assert_eq!(reruns, "Some(\"again --x\"), None");
 }
 
@@ -97,7 +108,12 @@ fn shards_run_between_a_hidden_start_and_a_collator() {
     );
     let operations = fixture.graph("test --x").unwrap().operations;
     let describe = |operation: &Operation| {
-        let Operation { name, log_base, dependencies, .. } = operation;
+        let Operation {
+            name,
+            log_base,
+            dependencies,
+            ..
+        } = operation;
         format!(
             "{name}|{log_base}|{dependencies:?}|{}|{}",
             operation.weight(8),
@@ -119,7 +135,14 @@ fn shards_run_between_a_hidden_start_and_a_collator() {
         ),
     ];
     assert_eq!(operations.iter().map(describe).collect::<Vec<_>>(), expected);
-    assert!(operations[0].ignored_parameters_line.as_ref().unwrap().ends_with(": --x") && operations[1].silent);
+    assert!(
+        operations[0]
+            .ignored_parameters_line
+            .as_ref()
+            .unwrap()
+            .ends_with(": --x")
+            && operations[1].silent
+    );
     assert_eq!(operations[2].settings.output_folders(), [format!("{shards}1")]);
     assert_eq!(operations[2].hashed_settings.output_folders(), ["out"]);
 }
@@ -136,5 +159,13 @@ fn a_cycle_is_printed_as_a_path_if_the_graph_contains_it() {
 fn a_long_chain_needs_no_deep_stack() {
     let layout: String = (0..1000).map(|index| format!("p{index}:p{} ", index + 1)).collect();
     let count = move || Fixture::new(&layout).graph("build -o p0").unwrap().operations.len();
-    assert_eq!(std::thread::Builder::new().stack_size(128 * 1024).spawn(count).unwrap().join().unwrap(), 1000);
+    assert_eq!(
+        std::thread::Builder::new()
+            .stack_size(128 * 1024)
+            .spawn(count)
+            .unwrap()
+            .join()
+            .unwrap(),
+        1000
+    );
 }

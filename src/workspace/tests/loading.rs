@@ -21,13 +21,35 @@ fn local_edges_follow_the_specifier() {
         fixture.set("p/b/package.json", "/devDependencies", json!({key: specifier}));
         !fixture.load().unwrap().projects[ProjectId(1)].dependencies.is_empty()
     };
-    let ranges = ["1.2.3", "=1.2.3", "v1.2.3", "^1.0.0", "*", "x", "1.x", ">=1 <2", "1.0.0 - 2.0.0", "^9 || ^1"];
-    for specifier in ranges.into_iter().chain(["workspace:", "workspace:^9.0.0", "workspace:../a"]) {
+    let ranges = [
+        "1.2.3",
+        "=1.2.3",
+        "v1.2.3",
+        "^1.0.0",
+        "*",
+        "x",
+        "1.x",
+        ">=1 <2",
+        "1.0.0 - 2.0.0",
+        "^9 || ^1",
+    ];
+    for specifier in ranges
+        .into_iter()
+        .chain(["workspace:", "workspace:^9.0.0", "workspace:../a"])
+    {
         assert!(has_edge("a", specifier), "{specifier}");
     }
-    for specifier in
-        ["^2.0.0", "", "01.2.3", "latest", "next || 1", "npm:a@1.2.3", "file:../a", "catalog:", "github:o/r"]
-    {
+    for specifier in [
+        "^2.0.0",
+        "",
+        "01.2.3",
+        "latest",
+        "next || 1",
+        "npm:a@1.2.3",
+        "file:../a",
+        "catalog:",
+        "github:o/r",
+    ] {
         assert!(!has_edge("a", specifier), "{specifier}");
     }
     assert!(has_edge("z", "workspace:a@*") && !has_edge("z", "workspace:../a"));
@@ -40,34 +62,92 @@ fn local_edges_follow_the_specifier() {
 #[test]
 fn a_wrong_value_names_its_file_and_cause() {
     for (file, pointer, value, expected) in [
-        ("rush.json", "/projects/0/projectFolder", json!("p/a/"), "…must be a normalized relative path…"),
-        ("rush.json", "/projects/0/projectFolder", json!("p/a/b"), "…must be 1 to 2 levels deep…"),
-        ("rush.json", "/projects/0/projectFolder", json!("p/c"), "…p/c/package.json is missing…"),
+        (
+            "rush.json",
+            "/projects/0/projectFolder",
+            json!("p/a/"),
+            "…must be a normalized relative path…",
+        ),
+        (
+            "rush.json",
+            "/projects/0/projectFolder",
+            json!("p/a/b"),
+            "…must be 1 to 2 levels deep…",
+        ),
+        (
+            "rush.json",
+            "/projects/0/projectFolder",
+            json!("p/c"),
+            "…p/c/package.json is missing…",
+        ),
         ("rush.json", "/projects/0/tags", json!(["Web"]), "…the tag \"Web\"…"),
-        ("rush.json", "/projects/0/cyclicDependencyProjects", json!(["z"]), "…\"z\", which is not a project…"),
+        (
+            "rush.json",
+            "/projects/0/cyclicDependencyProjects",
+            json!(["z"]),
+            "…\"z\", which is not a project…",
+        ),
         ("rush.json", "/npmVersion", json!("8.0.0"), "…exactly one of…"),
-        ("rush.json", "/nodeSupportedVersionRange", json!("new"), "…is not a version range…"),
-        ("p/a/package.json", "/name", json!("z"), "p/a/package.json: the name is \"z\", but rush.json says \"a\""),
+        (
+            "rush.json",
+            "/nodeSupportedVersionRange",
+            json!("new"),
+            "…is not a version range…",
+        ),
+        (
+            "p/a/package.json",
+            "/name",
+            json!("z"),
+            "p/a/package.json: the name is \"z\", but rush.json says \"a\"",
+        ),
         ("p/a/package.json", "/version", json!("one"), "…not a semantic version…"),
-        ("p/b/package.json", "/peerDependencies", json!({"a": "*"}), "…in both dependencies and peerDependencies…"),
+        (
+            "p/b/package.json",
+            "/peerDependencies",
+            json!({"a": "*"}),
+            "…in both dependencies and peerDependencies…",
+        ),
         ("p/a/package.json", "/dependencies/z", json!("link:../z"), "…\"link:\"…"),
     ] {
-        check(pointer, Fixture::new("a b:a").set(file, pointer, value).graph("build").unwrap_err(), expected);
+        check(
+            pointer,
+            Fixture::new("a b:a")
+                .set(file, pointer, value)
+                .graph("build")
+                .unwrap_err(),
+            expected,
+        );
     }
 }
 
 #[test]
 fn a_fault_of_meaning_in_rush_json_has_a_position() {
     for (second_entry, more, expected) in [
-        ("packageName: 'b', projectFolder: 'p/a'", "", "rush.json:4:3: the project \"b\" is listed twice"),
-        ("packageName: 'a', projectFolder: '/a'", "", "…rush.json:4:3: the projectFolder…"),
-        ("packageName: 'a', projectFolder: 'a'", "nodeSupportedVersionRange: 'new'", "…rush.json:5:31: the node…"),
+        (
+            "packageName: 'b', projectFolder: 'p/a'",
+            "",
+            "rush.json:4:3: the project \"b\" is listed twice",
+        ),
+        (
+            "packageName: 'a', projectFolder: '/a'",
+            "",
+            "…rush.json:4:3: the projectFolder…",
+        ),
+        (
+            "packageName: 'a', projectFolder: 'a'",
+            "nodeSupportedVersionRange: 'new'",
+            "…rush.json:5:31: the node…",
+        ),
     ] {
         let text = format!(
             "\u{feff}{{rushVersion: '5.179.0', pnpmVersion: '9.15.9', // é\r\n\
              projects: [\r\n  {{packageName: 'b', projectFolder: 'p/b'}},\r\n  {{{second_entry}}}\r\n], {more}}}"
         );
-        check(second_entry, Fixture::new("").write("rush.json", text).graph("build").unwrap_err(), expected);
+        check(
+            second_entry,
+            Fixture::new("").write("rush.json", text).graph("build").unwrap_err(),
+            expected,
+        );
     }
 }
 
@@ -75,8 +155,14 @@ fn a_fault_of_meaning_in_rush_json_has_a_position() {
 fn what_is_unknown_is_an_error_unless_rush_is_newer() {
     type Change = fn(&Fixture) -> &Fixture;
     let changes: [(Change, &str); 4] = [
-        (|fixture| fixture.set("rush.json", "/novel", json!(1)), "rush.json: unknown key `novel`"),
-        (|fixture| fixture.set("rush.json", "/projects/0/novel", json!(1)), "rush.json: unknown key `novel`"),
+        (
+            |fixture| fixture.set("rush.json", "/novel", json!(1)),
+            "rush.json: unknown key `novel`",
+        ),
+        (
+            |fixture| fixture.set("rush.json", "/projects/0/novel", json!(1)),
+            "rush.json: unknown key `novel`",
+        ),
         (
             |fixture| fixture.write("common/config/rush/experiments.json", "{novel: true}"),
             "common/config/rush/experiments.json: unknown key `novel`",
@@ -88,10 +174,16 @@ fn what_is_unknown_is_an_error_unless_rush_is_newer() {
     ];
     for (change, expected) in changes {
         let fixture = Fixture::new("a");
-        fixture.write("common/config/rush/notes.md", "").write("common/config/rush/more/novel.json", "");
+        fixture
+            .write("common/config/rush/notes.md", "")
+            .write("common/config/rush/more/novel.json", "");
         check("known", change(&fixture).graph("build").unwrap_err(), expected);
         fixture.set("rush.json", "/rushVersion", json!("6.0.0"));
-        check("newer", fixture.graph("build").unwrap_err(), &format!("hand over: {expected}"));
+        check(
+            "newer",
+            fixture.graph("build").unwrap_err(),
+            &format!("hand over: {expected}"),
+        );
     }
 }
 
@@ -113,20 +205,45 @@ fn settings_are_laid_over_the_file_that_they_extend() {
         ("", inherited),
         (own, r#"["*.txt"] [["lib", "dist"], ["A", "B"], ["y"]]"#),
         (&overridden, r#"["*.md", "*.txt"] [["dist"], ["B"], ["y"]]"#),
-        ("operationSettings: null, incrementalBuildIgnoredGlobs: null", "[] [[], [], []]"),
-        ("operationSettings: [{operationName: 'build', outputFolderNames: ['lib']}]", "…\"lib\" is twice…"),
-        ("operationSettings: [{operationName: 'build'}, {operationName: 'build'}]", "…\"build\" is twice…"),
-        ("operationSettings: [{operationName: 'build', outputFolderNames: ['lib/x']}]", "…overlap…"),
-        ("operationSettings: [{operationName: 'build', parameterNamesToIgnore: ['--x']}]", "…no such parameter…"),
-        ("operationSettings: [{operationName: 'build', dependsOnAdditionalFiles: ['+(a|b)']}]", "…hand over: …"),
-        ("operationSettings: [{operationName: 'build', novel: 1}]", "…hand over: p/a/config/rush-project.json:1:…"),
+        (
+            "operationSettings: null, incrementalBuildIgnoredGlobs: null",
+            "[] [[], [], []]",
+        ),
+        (
+            "operationSettings: [{operationName: 'build', outputFolderNames: ['lib']}]",
+            "…\"lib\" is twice…",
+        ),
+        (
+            "operationSettings: [{operationName: 'build'}, {operationName: 'build'}]",
+            "…\"build\" is twice…",
+        ),
+        (
+            "operationSettings: [{operationName: 'build', outputFolderNames: ['lib/x']}]",
+            "…overlap…",
+        ),
+        (
+            "operationSettings: [{operationName: 'build', parameterNamesToIgnore: ['--x']}]",
+            "…no such parameter…",
+        ),
+        (
+            "operationSettings: [{operationName: 'build', dependsOnAdditionalFiles: ['+(a|b)']}]",
+            "…hand over: …",
+        ),
+        (
+            "operationSettings: [{operationName: 'build', novel: 1}]",
+            "…hand over: p/a/config/rush-project.json:1:…",
+        ),
         ("extends: './rush-project.json'", "…forms a loop…"),
         ("extends: 'nowhere/x.json'", "…was not found…"),
     ] {
         fixture.write(SETTINGS, format!("{{extends: '../../../base.json', {keys}}}"));
         let projects = fixture.load().unwrap().projects;
         let outcome = fixture.plan("build", |Operation { settings, .. }| {
-            let lists = [settings.output_folders(), &settings.depends_on_env_vars, settings.additional_files()];
+            let lists = [
+                settings.output_folders(),
+                &settings.depends_on_env_vars,
+                settings.additional_files(),
+            ];
             format!("{:?} {lists:?}", projects[ProjectId(0)].ignored_globs())
         });
         check(keys, outcome, expected);
@@ -137,8 +254,16 @@ fn settings_are_laid_over_the_file_that_they_extend() {
 fn broken_settings_fail_only_graphs_that_contain_them() {
     let fixture = Fixture::new("a b:a c");
     fixture.write(SETTINGS, "{,}");
-    check("inside", fixture.graph("build -o b").unwrap_err(), "…p/a/config/rush-project.json:1:2…");
-    check("outside", fixture.plan("build -o c", |operation| operation.name.clone()), "c");
+    check(
+        "inside",
+        fixture.graph("build -o b").unwrap_err(),
+        "…p/a/config/rush-project.json:1:2…",
+    );
+    check(
+        "outside",
+        fixture.plan("build -o c", |operation| operation.name.clone()),
+        "c",
+    );
 }
 
 #[test]
@@ -150,7 +275,10 @@ fn a_rig_is_shared_and_extends_from_its_real_folder() {
             &format!("rigs/{rig}/profiles/web/config/rush-project.json"),
             format!("{{extends: '{rig}/base.json'}}"),
         );
-        fixture.write(&format!("rigs/node_modules/{rig}/base.json"), json!({"incrementalBuildIgnoredGlobs": [glob]}));
+        fixture.write(
+            &format!("rigs/node_modules/{rig}/base.json"),
+            json!({"incrementalBuildIgnoredGlobs": [glob]}),
+        );
     }
     let link = |project: &str, rig: &str| {
         let path = fixture.root.join(format!("p/{project}/node_modules/web-rig"));
@@ -159,7 +287,10 @@ fn a_rig_is_shared_and_extends_from_its_real_folder() {
         symlink(fixture.root.join("rigs").join(rig), path).unwrap();
     };
     for project in ["a", "b"] {
-        fixture.write(&format!("p/{project}/config/rig.json"), "{rigPackageName: 'web-rig', rigProfile: 'web'}");
+        fixture.write(
+            &format!("p/{project}/config/rig.json"),
+            "{rigPackageName: 'web-rig', rigProfile: 'web'}",
+        );
         link(project, "old");
     }
     let Loaded { projects, sources, .. } = fixture.load().unwrap();
@@ -168,14 +299,27 @@ fn a_rig_is_shared_and_extends_from_its_real_folder() {
 
     link("b", "new");
     assert!(!sources.unchanged());
-    assert_eq!(fixture.load().unwrap().projects[ProjectId(1)].ignored_globs(), ["*.new"]);
+    assert_eq!(
+        fixture.load().unwrap().projects[ProjectId(1)].ignored_globs(),
+        ["*.new"]
+    );
     fixture.write("p/b/config/rush-project.json", "{}");
-    assert!(fixture.load().unwrap().projects[ProjectId(1)].ignored_globs().is_empty());
+    assert!(
+        fixture.load().unwrap().projects[ProjectId(1)]
+            .ignored_globs()
+            .is_empty()
+    );
 }
 
 #[test]
 fn sources_notice_files_that_change_or_appear() {
-    for path in ["rush.json", "p/a/package.json", SETTINGS, COMMAND_LINE, "common/config/rushd.json"] {
+    for path in [
+        "rush.json",
+        "p/a/package.json",
+        SETTINGS,
+        COMMAND_LINE,
+        "common/config/rushd.json",
+    ] {
         let fixture = Fixture::new("a");
         let sources = fixture.load().unwrap().sources;
         fixture.write("p/a/index.ts", "");
@@ -188,18 +332,34 @@ fn sources_notice_files_that_change_or_appear() {
 #[test]
 fn a_file_past_the_size_limit_is_refused_unread() {
     let fixture = Fixture::new("a");
-    fs::File::create(fixture.root.join("rush.json")).unwrap().set_len(1 << 32).unwrap();
-    check("size", fixture.graph("build").unwrap_err(), "Cannot read rush.json: it is larger than the limit of 16 MiB");
+    fs::File::create(fixture.root.join("rush.json"))
+        .unwrap()
+        .set_len(1 << 32)
+        .unwrap();
+    check(
+        "size",
+        fixture.graph("build").unwrap_err(),
+        "Cannot read rush.json: it is larger than the limit of 16 MiB",
+    );
 }
 
 #[test]
 fn node_and_the_install_are_checked() {
     let fixture = Fixture::new("a");
-    fixture.set("rush.json", "/nodeSupportedVersionRange", json!(">=18.15.0 <19.0.0 || >=20.9.0"));
+    fixture.set(
+        "rush.json",
+        "/nodeSupportedVersionRange",
+        json!(">=18.15.0 <19.0.0 || >=20.9.0"),
+    );
     let (repository, plain) = (fixture.load().unwrap().repository, Environment::default());
     assert_eq!(repository.check_node("v20.20.2\n", &plain), Ok(None));
     assert!(repository.check_node("v19.1.0", &plain).is_err());
-    assert!(repository.check_node("v19.1.0", &environment("RUSH_ALLOW_UNSUPPORTED_NODEJS=true")).unwrap().is_some());
+    assert!(
+        repository
+            .check_node("v19.1.0", &environment("RUSH_ALLOW_UNSUPPORTED_NODEJS=true"))
+            .unwrap()
+            .is_some()
+    );
     assert!(repository.check_install(&plain).is_err());
     fixture.write("common/temp/last-link.flag", "{}\n");
     assert!(repository.check_install(&plain).is_ok());
@@ -209,19 +369,34 @@ fn node_and_the_install_are_checked() {
 #[test]
 fn the_cache_follows_its_file_and_variables() {
     let fixture = Fixture::new("a");
-    fixture.write("common/config/rush/cobuild.json", "{cobuildFeatureEnabled: true, cobuildLockProvider: 'redis'}");
+    fixture.write(
+        "common/config/rush/cobuild.json",
+        "{cobuildFeatureEnabled: true, cobuildLockProvider: 'redis'}",
+    );
     let repository = fixture.load().unwrap().repository;
     let http = "cacheProvider: 'http', httpConfiguration: {url: 'http://127.0.0.1/'}, amazonS3Configuration: {}";
     for (keys, variables, expected) in [
         ("", "", "common/temp/build-cache/H local=true remote=false"),
         ("", "RUSH_BUILD_CACHE_ENABLED=0", "off"),
         ("buildCacheEnabled: false", "", "off"),
-        ("buildCacheEnabled: false", "RUSH_BUILD_CACHE_ENABLED=1 RUSH_TEMP_FOLDER=/t", "…/t/build-cache/H…"),
-        ("", "RUSH_BUILD_CACHE_OVERRIDE_JSON={buildCacheEnabled:false,cacheProvider:'local-only'}", "off"),
+        (
+            "buildCacheEnabled: false",
+            "RUSH_BUILD_CACHE_ENABLED=1 RUSH_TEMP_FOLDER=/t",
+            "…/t/build-cache/H…",
+        ),
+        (
+            "",
+            "RUSH_BUILD_CACHE_OVERRIDE_JSON={buildCacheEnabled:false,cacheProvider:'local-only'}",
+            "off",
+        ),
         ("", "RUSH_BUILD_CACHE_WRITE_ALLOWED=0", "…local=false remote=false…"),
         (http, "RUSH_BUILD_CACHE_WRITE_ALLOWED=1", "…local=true remote=true…"),
         ("cacheProvider: 'http'", "", "…missing field `httpConfiguration`…"),
-        ("cacheEntryNamePattern: ' [projectName:normalize]-[phaseName:trimPrefix]/[hash]'", "", "…/s+c-test/H …"),
+        (
+            "cacheEntryNamePattern: ' [projectName:normalize]-[phaseName:trimPrefix]/[hash]'",
+            "",
+            "…/s+c-test/H …",
+        ),
         (
             "cacheEntryNamePattern: '[projectName]/[phaseName:normalize]-[os]-[hash]'",
             "",
@@ -229,17 +404,33 @@ fn the_cache_follows_its_file_and_variables() {
         ),
         ("cacheEntryNamePattern: '../[hash]'", "", "…may hold only letters…"),
         ("cacheEntryNamePattern: '[projectName]'", "", "…must contain [hash]…"),
-        ("cacheProvider: 'gcs'", "", "the cache provider \"gcs\" comes from a plugin"),
-        ("", "RUSH_COBUILD_CONTEXT_ID=1", "the cobuild lock provider \"redis\" is not Rush's Redis plugin"),
+        (
+            "cacheProvider: 'gcs'",
+            "",
+            "the cache provider \"gcs\" comes from a plugin",
+        ),
+        (
+            "",
+            "RUSH_COBUILD_CONTEXT_ID=1",
+            "the cobuild lock provider \"redis\" is not Rush's Redis plugin",
+        ),
     ] {
         let text = format!("{{buildCacheEnabled: true, cacheProvider: 'local-only', {keys}}}");
         fixture.write("common/config/rush/build-cache.json", text);
         let outcome = match CacheConfiguration::load(&repository, &environment(variables)) {
             Ok(None) => "off".to_owned(),
-            Ok(Some(CacheConfiguration { hand_over: Some(reason), .. })) => reason,
+            Ok(Some(CacheConfiguration {
+                hand_over: Some(reason),
+                ..
+            })) => reason,
             Ok(Some(cache)) => {
                 let entry = cache.folder.join(cache.entry_name("H", "@s/c", "_phase:test"));
-                format!("{} local={} remote={}", entry.display(), cache.write_allowed, cache.remote_write_allowed)
+                format!(
+                    "{} local={} remote={}",
+                    entry.display(),
+                    cache.write_allowed,
+                    cache.remote_write_allowed
+                )
             }
             Err(error) => error.to_string(),
         };

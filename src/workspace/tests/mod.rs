@@ -34,18 +34,27 @@ impl Fixture {
     /// `layout` lists projects with their dependencies, as in `a b:a c:a,b`. Each lives in `p/<unscoped name>`.
     fn new(layout: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let fixture = Self { root: folder.path().canonicalize().unwrap(), _folder: folder };
+        let fixture = Self {
+            root: folder.path().canonicalize().unwrap(),
+            _folder: folder,
+        };
         let mut entries = Vec::new();
         for project in layout.split_whitespace() {
             let (name, dependencies) = project.split_once(':').unwrap_or((project, ""));
-            let dependencies: Value = dependencies.split_terminator(',').map(|name| (name, "workspace:*")).collect();
+            let dependencies: Value = dependencies
+                .split_terminator(',')
+                .map(|name| (name, "workspace:*"))
+                .collect();
             let scripts = json!({"build": "make", "_phase:build": "compile", "_phase:test": "check"});
             let package = json!({"name": name, "version": "1.2.3", "scripts": scripts, "dependencies": dependencies});
             let folder = format!("p/{}", projects::unscoped(name));
             fixture.write(&format!("{folder}/package.json"), package);
             entries.push(json!({"packageName": name, "projectFolder": folder}));
         }
-        fixture.write("rush.json", json!({"rushVersion": "5.179.0", "pnpmVersion": "9.15.9", "projects": entries}));
+        fixture.write(
+            "rush.json",
+            json!({"rushVersion": "5.179.0", "pnpmVersion": "9.15.9", "projects": entries}),
+        );
         fixture
     }
 
@@ -71,7 +80,12 @@ impl Fixture {
         let mut loader = ProjectLoader::new(&repository);
         loop {
             if let Some(projects) = loader.advance(&repository, 2, &mut sources)? {
-                return Ok(Loaded { repository, commands, projects, sources });
+                return Ok(Loaded {
+                    repository,
+                    commands,
+                    projects,
+                    sources,
+                });
             }
         }
     }
@@ -81,7 +95,13 @@ impl Fixture {
         let loaded = self.load().map_err(|error| self.relative(error))?;
         let build = loaded.build(line).map_err(|outcome| self.relative(outcome))?;
         let changed = HashMap::from([("main".to_owned(), vec![ProjectId(1)])]);
-        let graph = Graph::new(&loaded.repository, &loaded.projects, &build, &self.root.join("p/a"), &changed);
+        let graph = Graph::new(
+            &loaded.repository,
+            &loaded.projects,
+            &build,
+            &self.root.join("p/a"),
+            &changed,
+        );
         graph.map_err(|refusal| match refusal {
             GraphError::Invalid(error) => self.relative(error),
             GraphError::HandOver(reason) => self.relative(format!("hand over: {reason}")),
@@ -106,7 +126,10 @@ impl Fixture {
 
 impl Loaded {
     fn build(&self, line: &str) -> Result<Build, String> {
-        match self.commands.parse(&self.repository, &words(line), &Environment::default()) {
+        match self
+            .commands
+            .parse(&self.repository, &words(line), &Environment::default())
+        {
             Ok(Invocation::Build(build)) => Ok(build),
             Ok(Invocation::Global(global)) => Err(format!("global: {}", global.name)),
             Ok(Invocation::Help(page)) => Err(page),
@@ -122,7 +145,10 @@ fn words(line: &str) -> Vec<String> {
 }
 
 fn environment(assignments: &str) -> Environment {
-    let pair = |word: &String| word.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let pair = |word: &String| {
+        word.split_once('=')
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+    };
     Environment(words(assignments).iter().filter_map(pair).collect())
 }
 
@@ -138,5 +164,9 @@ fn check(case: &str, actual: impl AsRef<str>, expected: &str) {
 
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

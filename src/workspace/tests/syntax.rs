@@ -26,18 +26,38 @@ fn json_reads_like_rush_or_says_where_it_is_broken() {
         (Strict, r#"{"count": 1, "count": 2}"#, "2"),
         (Json5, "{\n  \"count\": 1\n  \"more\": 2}", "f:3:3: expected comma"),
         (Json5, "{\n  \"count\": true}", "…f:2:12: …"),
-        (Json5, "{\n  \"count\": 1,\n  \"mo", "f:3:6: the file ends while parsing string"),
+        (
+            Json5,
+            "{\n  \"count\": 1,\n  \"mo",
+            "f:3:6: the file ends while parsing string",
+        ),
         (Json5, "", "f:1:1: the file ends while parsing value"),
         (Json5, "{}", "f:1:1: missing field `count`"),
-        (Json5, "{count: 1,\n colour: 2}", "hand over: f:2:2: unknown key `colour`"),
+        (
+            Json5,
+            "{count: 1,\n colour: 2}",
+            "hand over: f:2:2: unknown key `colour`",
+        ),
         (Json5, "\u{fffd}\u{fffd}{\0}\0", "f:1:1: the file is not UTF-8 text"),
         (Json5, &deep, "f:1:101: nested deeper than the limit of 100 levels"),
         (Strict, &deep, "…nested deeper than the limit of 100 levels…"),
-        (Strict, "{\"count\": 1,\n}", "…f:2:1: trailing comma; Rush reads this file as strict JSON…"),
-        (Strict, "// note\n{}", "…f:1:1: expected value; Rush reads this file as strict JSON…"),
+        (
+            Strict,
+            "{\"count\": 1,\n}",
+            "…f:2:1: trailing comma; Rush reads this file as strict JSON…",
+        ),
+        (
+            Strict,
+            "// note\n{}",
+            "…f:1:1: expected value; Rush reads this file as strict JSON…",
+        ),
         (Json5, "{count: Infinity}", "f:1:9: expected a finite number"),
         (Json5, "{count: 010}", "…f:1:…"),
-        (Strict, "\u{feff}{}", "f:1:1: Rush does not allow a byte order mark in this file"),
+        (
+            Strict,
+            "\u{feff}{}",
+            "f:1:1: Rush does not allow a byte order mark in this file",
+        ),
     ] {
         let outcome = match json::parse::<Counted>(dialect, Path::new("f"), text) {
             Ok(counted) => counted.count.to_string(),
@@ -59,16 +79,32 @@ fn dotenv_files_read_like_the_npm_package() {
         ("A='it\\'s'\nB='x' y", "A=it\\'s|B='x' y"),
         ("A=1\nA=2\nnot a line\nB:3\nexport=4", "A=2|export=4"),
     ] {
-        let pairs: Vec<_> = dotenv::parse(text).iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let pairs: Vec<_> = dotenv::parse(text)
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
         check(text, pairs.join("|"), expected);
     }
 }
 
 #[test]
 fn parallelism_is_a_share_of_eight_cores() {
-    let valid = [("max", 8), ("3", 3), ("64", 8), ("1.5", 2), ("-1", 0), ("50%", 4), ("1%", 1), ("37.5%", 3)];
+    let valid = [
+        ("max", 8),
+        ("3", 3),
+        ("64", 8),
+        ("1.5", 2),
+        ("-1", 0),
+        ("50%", 4),
+        ("1%", 1),
+        ("37.5%", 3),
+    ];
     for (text, expected) in valid {
-        assert_eq!(Share::parse_parallelism(text).map(|share| share.of(8)), Some(expected), "{text}");
+        assert_eq!(
+            Share::parse_parallelism(text).map(|share| share.of(8)),
+            Some(expected),
+            "{text}"
+        );
     }
     for text in ["abc", "150%", "0%", "-5%", "nan"] {
         assert_eq!(Share::parse_parallelism(text), None, "{text}");

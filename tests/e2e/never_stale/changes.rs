@@ -55,7 +55,10 @@ const CHANGES: [(usize, Change); 18] = [
 
 impl World {
     pub fn change(&mut self) {
-        let weighted: Vec<_> = CHANGES.iter().flat_map(|&(weight, change)| vec![change; weight]).collect();
+        let weighted: Vec<_> = CHANGES
+            .iter()
+            .flat_map(|&(weight, change)| vec![change; weight])
+            .collect();
         self.random.pick(&weighted)(self);
     }
 
@@ -68,7 +71,11 @@ impl World {
     }
 
     fn any_file(&mut self) -> String {
-        if self.random.chance(70) { self.path_among(&SOURCES) } else { self.path_among(&BYSTANDERS) }
+        if self.random.chance(70) {
+            self.path_among(&SOURCES)
+        } else {
+            self.path_among(&BYSTANDERS)
+        }
     }
 
     /// There are few contents, so that earlier states and their cache entries come back.
@@ -123,7 +130,11 @@ impl World {
     }
 
     fn delete(&mut self) {
-        let path = if self.random.chance(70) { self.any_file() } else { self.path_among(&["src", "src/x", "extra"]) };
+        let path = if self.random.chance(70) {
+            self.any_file()
+        } else {
+            self.path_among(&["src", "src/x", "extra"])
+        };
         self.remove(&path);
     }
 
@@ -133,20 +144,30 @@ impl World {
         if fs::rename(self.workspace.path(&from), self.workspace.path(&to)).is_ok() {
             self.history.push(format!("rename {from} to {to}"));
             // As after an edit in disguise, git needs the file's two times to agree.
-            let _ = File::open(self.workspace.path(&to)).unwrap().set_modified(std::time::SystemTime::now());
+            let _ = File::open(self.workspace.path(&to))
+                .unwrap()
+                .set_modified(std::time::SystemTime::now());
         }
     }
 
     fn change_ignore_rules(&mut self) {
         let in_project = self.path_among(&[".gitignore", "src/.gitignore"]);
-        let path = if self.random.chance(80) { &in_project } else { ".git/info/exclude" };
+        let path = if self.random.chance(80) {
+            &in_project
+        } else {
+            ".git/info/exclude"
+        };
         let rules = *self.random.pick(&IGNORE_RULES);
         self.write(path, rules);
     }
 
     fn change_package(&mut self) {
         let index = self.random.range(0..PROJECTS.len());
-        let dependencies: Vec<_> = PROJECTS[..index].iter().copied().filter(|_| self.random.chance(60)).collect();
+        let dependencies: Vec<_> = PROJECTS[..index]
+            .iter()
+            .copied()
+            .filter(|_| self.random.chance(60))
+            .collect();
         let package = reference::package_json(PROJECTS[index], self.random.range(0..2), &dependencies);
         self.write(&format!("{}/package.json", PROJECTS[index]), &package);
     }
@@ -190,13 +211,21 @@ impl World {
         self.since_check.has_built = true;
         let output = self.workspace.run(&format!("--no-fail-early --explain {arguments}"));
         let lines = output.stdout.lines().chain(output.stderr.lines());
-        let reasons: Vec<_> = lines.filter(|line| line.contains("because") || line.starts_with("rushd:")).collect();
+        let reasons: Vec<_> = lines
+            .filter(|line| line.contains("because") || line.starts_with("rushd:"))
+            .collect();
         self.history.push(format!("{arguments}: {} {reasons:?}", output.status));
     }
 
     fn build_part(&mut self) {
         let project = self.project();
-        let selections = ["build --only", "build --only", "build --to", "rebuild --only", "build -c --impacted-by"];
+        let selections = [
+            "build --only",
+            "build --only",
+            "build --to",
+            "rebuild --only",
+            "build -c --impacted-by",
+        ];
         let arguments = match self.random.chance(20) {
             true => "build --changed-projects-only".to_owned(),
             false => format!("{} {project}", self.random.pick(&selections)),
@@ -230,15 +259,26 @@ impl World {
         let project = self.project();
         let dependencies = reference::dependencies(&self.workspace, project);
         if !dependencies.is_empty() && self.may_damage_outputs() {
-            let hook = format!("echo damaged >../{}/dist/out", PROJECTS[*self.random.pick(&dependencies)]);
-            let arguments = if self.random.chance(25) { format!("--only {project}") } else { String::new() };
+            let hook = format!(
+                "echo damaged >../{}/dist/out",
+                PROJECTS[*self.random.pick(&dependencies)]
+            );
+            let arguments = if self.random.chance(25) {
+                format!("--only {project}")
+            } else {
+                String::new()
+            };
             self.build_with_hook(project, &hook, &arguments);
         }
     }
 
     fn kill_daemon_during_build(&mut self) {
         let project = self.project();
-        self.build_with_hook(project, "echo partial >dist/out; kill -9 $PPID; exit 1", "--parallelism 1");
+        self.build_with_hook(
+            project,
+            "echo partial >dist/out; kill -9 $PPID; exit 1",
+            "--parallelism 1",
+        );
     }
 
     fn build_natively(&mut self) {
@@ -266,7 +306,9 @@ impl World {
 
     /// The edits after the burst reach no queue.
     fn overflow_events(&mut self) {
-        let Some(pid) = self.workspace.status()["pid"].as_i64() else { return };
+        let Some(pid) = self.workspace.status()["pid"].as_i64() else {
+            return;
+        };
         self.history.push("overflow".into());
         let daemon = Pid::from_raw(pid as i32);
         kill(daemon, Signal::SIGSTOP).unwrap();

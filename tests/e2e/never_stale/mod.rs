@@ -53,7 +53,9 @@ struct SinceCheck {
 
 impl World {
     fn new(seed: u64, has_cache: bool) -> Self {
-        let mut builder = Workspace::builder(&PROJECTS.join(",")).cache(has_cache).file("compile.sh", SCRIPT);
+        let mut builder = Workspace::builder(&PROJECTS.join(","))
+            .cache(has_cache)
+            .file("compile.sh", SCRIPT);
         for (index, name) in PROJECTS.into_iter().enumerate() {
             let package = reference::package_json(name, 0, &PROJECTS[index.saturating_sub(1)..index]);
             builder = builder.file(&format!("{name}/package.json"), &package);
@@ -79,24 +81,47 @@ impl World {
             self.check_that_nothing_is_left_to_do();
         }
         // git compares times in whole seconds, and would itself miss a second such edit once it had staged this one.
-        disguised.into_iter().for_each(|path| self.workspace.write(&path, self.workspace.read(&path)));
+        disguised
+            .into_iter()
+            .for_each(|path| self.workspace.write(&path, self.workspace.read(&path)));
     }
 
     fn check_build(&mut self) {
         let cache_log = |name: &str| self.workspace.path(format!("{name}/rush-logs/{name}.build.cache.log"));
-        PROJECTS.into_iter().for_each(|name| drop(fs::remove_file(cache_log(name))));
+        PROJECTS
+            .into_iter()
+            .for_each(|name| drop(fs::remove_file(cache_log(name))));
         let output = self.workspace.run("build").success();
         let projects = Project::read_all(&self.workspace);
-        let (outputs, cache_ids) = (reference::clean_outputs(&self.workspace), reference::cache_ids(&projects));
+        let (outputs, cache_ids) = (
+            reference::clean_outputs(&self.workspace),
+            reference::cache_ids(&projects),
+        );
         for (index, project) in projects.iter().enumerate() {
             let name = project.name;
-            assert_eq!(self.workspace.read(format!("{name}/dist/out")), outputs[index], "stale: {output}");
+            assert_eq!(
+                self.workspace.read(format!("{name}/dist/out")),
+                outputs[index],
+                "stale: {output}"
+            );
             if !self.has_cache {
-                assert_eq!(project.read_skip_file(&self.workspace), Some(project.skip_file()), "{output}");
+                assert_eq!(
+                    project.read_skip_file(&self.workspace),
+                    Some(project.skip_file()),
+                    "{output}"
+                );
             } else if let Ok(log) = fs::read_to_string(cache_log(name)) {
-                assert!(log.contains(&cache_ids[index]), "{name} should have {}: {log}{output}", cache_ids[index]);
+                assert!(
+                    log.contains(&cache_ids[index]),
+                    "{name} should have {}: {log}{output}",
+                    cache_ids[index]
+                );
             } else if !self.since_check.has_built {
-                assert_eq!(self.cache_ids.get(index), Some(&cache_ids[index]), "{name} was skipped: {output}");
+                assert_eq!(
+                    self.cache_ids.get(index),
+                    Some(&cache_ids[index]),
+                    "{name} was skipped: {output}"
+                );
             }
         }
         (self.cache_ids, self.since_check) = (cache_ids, SinceCheck::default());

@@ -42,7 +42,10 @@ fn script(workspace: &Workspace, name: &str) -> String {
 
 /// Indexes into [`PROJECTS`].
 pub fn dependencies(workspace: &Workspace, name: &str) -> Vec<usize> {
-    script(workspace, name).split(' ').filter_map(|word| PROJECTS.iter().position(|&name| name == word)).collect()
+    script(workspace, name)
+        .split(' ')
+        .filter_map(|word| PROJECTS.iter().position(|&name| name == word))
+        .collect()
 }
 
 /// What the script writes, given the outputs of the projects.
@@ -51,7 +54,9 @@ fn compile(workspace: &Workspace, name: &str, output_of: impl Fn(usize) -> Optio
     let sources = SOURCES.into_iter().map(|source| (source.to_owned(), read(source)));
     let output = |index: usize| (format!("../{}/dist/out", PROJECTS[index]), output_of(index));
     let files = sources.chain(dependencies(workspace, name).into_iter().map(output));
-    let text: String = files.filter_map(|(path, line)| Some(format!(" {path}=({})", line?.trim_end()))).collect();
+    let text: String = files
+        .filter_map(|(path, line)| Some(format!(" {path}=({})", line?.trim_end())))
+        .collect();
     format!("{}{text}\n", script(workspace, name).split(' ').nth(2).unwrap())
 }
 
@@ -83,7 +88,12 @@ impl Project {
             let installed = format!("{name}/.rush/temp/shrinkwrap-deps.json");
             let own = listed.split('\0').filter(|path| path.split('/').next() == Some(name));
             let files = own.chain([installed.as_str()]).filter_map(with_id).collect();
-            Self { name, arguments: script(workspace, name) + " ", dependencies: dependencies(workspace, name), files }
+            Self {
+                name,
+                arguments: script(workspace, name) + " ",
+                dependencies: dependencies(workspace, name),
+                files,
+            }
         })
     }
 
@@ -104,7 +114,10 @@ pub fn cache_ids(projects: &[Project]) -> Vec<String> {
     let mut states: Vec<String> = Vec::new();
     for project in projects {
         let files: String = project.files.iter().map(|(path, id)| format!("|{path}|{id}")).collect();
-        let below = project.dependencies.iter().map(|&index| format!("|{}={}", PROJECTS[index], states[index]));
+        let below = project
+            .dependencies
+            .iter()
+            .map(|&index| format!("|{}={}", PROJECTS[index], states[index]));
         let (below, local) = (below.collect::<String>(), sha1(format!("|[\"dist\"]{files}")));
         states.push(sha1(format!("{below}|local={local}|config={}", project.arguments)));
     }
@@ -124,7 +137,10 @@ pub fn build_natively(workspace: &Workspace, has_cache: bool, only: Option<&str>
             continue;
         }
         let output_of = |index: usize| fs::read_to_string(workspace.path(PROJECTS[index]).join("dist/out")).ok();
-        workspace.write(format!("{}/dist/out", project.name), compile(workspace, project.name, output_of));
+        workspace.write(
+            format!("{}/dist/out", project.name),
+            compile(workspace, project.name, output_of),
+        );
         if !has_cache {
             let path = workspace.path(project.skip_file_path());
             let _ = fs::remove_file(&path);

@@ -47,8 +47,13 @@ fn a_server_neither_delays_builds_and_reloads_nor_is_ended_by_them() {
     assert_eq!(workspace.status()["workspace"]["lock"]["held"], false);
 
     workspace.run("rebuild --no-wait").success();
-    workspace.write(COMMAND_LINE, json!({ "commands": [global("new", "step new")] }).to_string());
-    workspace.edit_json("rush.json", |rush| rush["eventHooks"] = json!({ "preRushx": ["step hook"] }));
+    workspace.write(
+        COMMAND_LINE,
+        json!({ "commands": [global("new", "step new")] }).to_string(),
+    );
+    workspace.edit_json("rush.json", |rush| {
+        rush["eventHooks"] = json!({ "preRushx": ["step hook"] })
+    });
     workspace.run("new --no-wait").success();
     rushx(&workspace, "step other").run().success();
     assert_eq!(workspace.take_ran(), ["a", "new", "hook", "other"]);
@@ -61,7 +66,9 @@ fn a_server_neither_delays_builds_and_reloads_nor_is_ended_by_them() {
 fn background_processes_end_with_the_script() {
     on_both_exit_paths(workspace, |workspace| {
         for command in [rushx, exclusive] {
-            let output = command(workspace, "(sleep 120 & echo $!); echo started").run().success();
+            let output = command(workspace, "(sleep 120 & echo $!); echo started")
+                .run()
+                .success();
             let pid = pid_in(&output.stdout);
             assert_eq!(output.stdout, format!("{pid}\nstarted\n"));
             assert!(!is_alive(pid));
@@ -92,7 +99,9 @@ fn a_detached_process_lives_on_and_holds_the_script_only_for_the_drain() {
 #[test]
 fn a_detached_process_that_never_stops_printing_cannot_hold_the_script() {
     on_both_exit_paths(workspace, |workspace| {
-        shell(workspace, "rushx -q eval >/dev/null", &detaching("yes")).run().success();
+        shell(workspace, "rushx -q eval >/dev/null", &detaching("yes"))
+            .run()
+            .success();
         assert_eq!(drain_timer_count(workspace), 1);
     });
 }
@@ -101,7 +110,11 @@ fn a_detached_process_that_never_stops_printing_cannot_hold_the_script() {
 fn kept_background_processes_may_write_on_even_after_the_daemon() {
     let keeping = || create(builder().json("common/config/rushd.json", json!({ "backgroundProcesses": "keep" })));
     on_both_exit_paths(keeping, |workspace| {
-        for (line, code) in [("rushx -q eval", 0), ("rushd-client exclusive", 3), ("rushx --no-daemon -q eval", 0)] {
+        for (line, code) in [
+            ("rushx -q eval", 0),
+            ("rushd-client exclusive", 3),
+            ("rushx --no-daemon -q eval", 0),
+        ] {
             let (mut before, mut after) = (workspace.gate("before"), workspace.gate("after"));
             let script = format!("(gate before; seq 100000 && seq 100000 >&2 && gate after) & echo $!; exit {code}");
             let pid = pid_in(&shell(workspace, line, &script).run().exits(code).stdout);
@@ -126,8 +139,15 @@ fn the_exit_code_is_the_scripts_and_a_signal_is_never_success() {
             ("kill -INT $$", 1, "SIGINT"),
             ("kill -40 $$", 1, "signal: 40"),
         ] {
-            rushx(workspace, script).run().exits(code).stderr_has(message).lacks("unknown error");
-            exclusive(workspace, script).run().exits(code).stdout_has(&format!("failed with exit code {code}"));
+            rushx(workspace, script)
+                .run()
+                .exits(code)
+                .stderr_has(message)
+                .lacks("unknown error");
+            exclusive(workspace, script)
+                .run()
+                .exits(code)
+                .stdout_has(&format!("failed with exit code {code}"));
         }
     });
 }
@@ -139,9 +159,15 @@ fn a_script_inherits_no_descriptor_and_no_signal_setting() {
         for option in ["", "--no-daemon"] {
             let line = format!("trap '' INT QUIT PIPE; rushx {option} -q eval 7</dev/null");
             let output = shell(workspace, &line, script).run().success();
-            let masks = output.stdout.strip_prefix("0\n1\n2\ny\n").unwrap_or_else(|| panic!("{output}"));
+            let masks = output
+                .stdout
+                .strip_prefix("0\n1\n2\ny\n")
+                .unwrap_or_else(|| panic!("{output}"));
             // The C library keeps signals 32 and 33 for itself.
-            let masks: Vec<_> = masks.lines().map(|mask| u64::from_str_radix(mask, 16).unwrap() & !(3 << 31)).collect();
+            let masks: Vec<_> = masks
+                .lines()
+                .map(|mask| u64::from_str_radix(mask, 16).unwrap() & !(3 << 31))
+                .collect();
             assert_eq!((masks, output.stderr.as_str()), (vec![0, 0], ""));
         }
     });

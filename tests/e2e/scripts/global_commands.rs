@@ -11,7 +11,9 @@ fn an_exclusive_command_waits_its_turn_and_a_safe_one_does_not() {
     building.wait_for_arrival();
     let mut queued = exclusive(&workspace, "step exclusive").start();
     queued.wait_for_stderr("rushd: ");
-    let safe = shell(&workspace, "rushd-client safe --no-wait", "step safe; pwd").run().success();
+    let safe = shell(&workspace, "rushd-client safe --no-wait", "step safe; pwd")
+        .run()
+        .success();
     assert_eq!(safe.stdout.trim_end(), workspace.root().to_str().unwrap());
 
     building.release();
@@ -25,7 +27,10 @@ fn a_queued_command_runs_as_it_is_defined_when_its_turn_comes() {
     let workspace = workspace();
     let bulk = json!({ "commandKind": "bulk", "name": "changing", "summary": "", "enableParallelism": true });
     let define = |command| {
-        workspace.write(COMMAND_LINE, json!({ "commands": [global("exclusive", EVAL), command] }).to_string());
+        workspace.write(
+            COMMAND_LINE,
+            json!({ "commands": [global("exclusive", EVAL), command] }).to_string(),
+        );
     };
     for (redefinition, code, message) in [
         (global("changing", "exit 9"), 9, "waited"),
@@ -61,7 +66,10 @@ fn a_command_that_has_exited_does_not_hold_the_workspace_for_its_reader() {
 #[test]
 fn on_a_terminal_the_command_runs_in_the_client_and_holds_the_workspace() {
     let workspace = workspace();
-    let mut terminal = Terminal::start(&exclusive(&workspace, "printf 'name? '; read name </dev/tty; exit $name"));
+    let mut terminal = Terminal::start(&exclusive(
+        &workspace,
+        "printf 'name? '; read name </dev/tty; exit $name",
+    ));
     terminal.wait_for("name? ");
     assert_eq!(workspace.status()["workspace"]["lock"]["held"], true);
     workspace.run("build --no-wait").exits(1);

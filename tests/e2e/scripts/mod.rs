@@ -46,7 +46,11 @@ fn workspace() -> Workspace {
 /// A line of shell, typed in the project's folder.
 fn shell(workspace: &Workspace, line: &str, script: &str) -> Command {
     let mut command = workspace.command("sh");
-    command.args(["-c", line]).current_dir(workspace.path("a")).env("SCRIPT", script).env("RUSHD_LOG", "debug");
+    command
+        .args(["-c", line])
+        .current_dir(workspace.path("a"))
+        .env("SCRIPT", script)
+        .env("RUSHD_LOG", "debug");
     command
 }
 
@@ -60,5 +64,10 @@ fn exclusive(workspace: &Workspace, script: &str) -> Command {
 
 #[track_caller]
 fn pid_in(text: &str) -> Pid {
-    Pid::from_raw(text.split_whitespace().next().and_then(|word| word.parse().ok()).expect(text))
+    Pid::from_raw(
+        text.split_whitespace()
+            .next()
+            .and_then(|word| word.parse().ok())
+            .expect(text),
+    )
 }

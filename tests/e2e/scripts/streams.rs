@@ -14,7 +14,15 @@ fn binary(length: usize) -> Vec<u8> {
 
 fn peak_memory_kib(pid: Pid) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    status
+        .split_once("VmHWM:")
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 #[test]
@@ -25,7 +33,13 @@ fn a_large_block_of_any_bytes_arrives_whole_on_its_own_stream() {
         workspace.write("a/error", &error);
         let output = rushx(workspace, "cat error >&2 & cat out; wait; exit 3").run().exits(3);
         assert!(output.stdout_bytes == out);
-        assert!(output.stderr_bytes.strip_prefix(&error[..]).unwrap().starts_with(b"Error: Failed calling"));
+        assert!(
+            output
+                .stderr_bytes
+                .strip_prefix(&error[..])
+                .unwrap()
+                .starts_with(b"Error: Failed calling")
+        );
     });
 }
 
@@ -33,7 +47,10 @@ fn a_large_block_of_any_bytes_arrives_whole_on_its_own_stream() {
 fn a_character_that_is_split_across_writes_is_not_damaged() {
     let script = r"printf '\377\0 \303'; sleep 0.1; printf '\251\n'";
     let workspace = create(builder().script("a", "build", script));
-    assert_eq!(rushx(&workspace, script).run().success().stdout_bytes, b"\xff\0 \xc3\xa9\n");
+    assert_eq!(
+        rushx(&workspace, script).run().success().stdout_bytes,
+        b"\xff\0 \xc3\xa9\n"
+    );
 
     workspace.run("build --verbose").success().stdout_has(" é\n");
     let log = fs::read(workspace.path("a/rush-logs/a.build.log")).unwrap();
@@ -75,7 +92,9 @@ fn a_flood_leaves_memory_flat_and_the_daemon_responsive() {
 
     let mut stalled = rushx(&workspace, "echo $$ >&2; exec cat /dev/zero").start();
     let flooder = pid_in(&stalled.wait_for_stderr(""));
-    let output = shell(&workspace, "rushx -q eval | wc -c", "head -c 200000000 /dev/zero").run().success();
+    let output = shell(&workspace, "rushx -q eval | wc -c", "head -c 200000000 /dev/zero")
+        .run()
+        .success();
     assert_eq!(output.stdout.trim(), "200000000");
     assert!(peak_memory_kib(daemon) < idle_kib + 16 * 1024);
     assert!(peak_memory_kib(stalled.pid()) < idle_kib + 16 * 1024);
@@ -85,7 +104,10 @@ fn a_flood_leaves_memory_flat_and_the_daemon_responsive() {
     stalled.signal(Signal::SIGINT);
     status.wait_until(|status| status["workspace"]["scripts"] == 0);
     assert!(!is_alive(flooder));
-    assert!(stalled.finish().exits(130).stdout_bytes.len() < 16 << 20, "the script was not slowed down");
+    assert!(
+        stalled.finish().exits(130).stdout_bytes.len() < 16 << 20,
+        "the script was not slowed down"
+    );
 }
 
 #[test]
@@ -113,7 +135,10 @@ fn input_arrives_exactly_or_does_no_harm_unread() {
             ("yes | rushx -q eval", "echo unread", b"unread\n"),
         ] {
             let output = shell(workspace, line, script).run().success();
-            assert!(output.stdout_bytes == expected && output.stderr.is_empty(), "{line}: {script}");
+            assert!(
+                output.stdout_bytes == expected && output.stderr.is_empty(),
+                "{line}: {script}"
+            );
         }
     });
 }
@@ -122,7 +147,9 @@ fn input_arrives_exactly_or_does_no_harm_unread() {
 fn a_script_that_closes_its_input_is_sent_no_more() {
     let workspace = workspace();
     workspace.write("a/input", binary(1_000_000));
-    let output = shell(&workspace, "{ rushx -q eval; wc -c; } <input", "exec <&-; sleep 0.5").run().success();
+    let output = shell(&workspace, "{ rushx -q eval; wc -c; } <input", "exec <&-; sleep 0.5")
+        .run()
+        .success();
     assert!(output.stdout.trim().parse::<u32>().unwrap() > 500_000, "{output}");
 }
 

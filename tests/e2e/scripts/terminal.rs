@@ -41,7 +41,10 @@ fn the_terminals_settings_survive_a_script_that_dies_in_raw_mode() {
 fn ctrl_c_is_never_success_whatever_the_script_makes_of_it() {
     let workspace = create(builder().rush_json("eventHooks", json!({ "postRushx": ["step post"] })));
     let mut running = workspace.gate("running");
-    for (script, text) in [("gate running", ""), ("trap 'echo cleaned; exit 0' INT; gate running", "cleaned")] {
+    for (script, text) in [
+        ("gate running", ""),
+        ("trap 'echo cleaned; exit 0' INT; gate running", "cleaned"),
+    ] {
         let mut terminal = Terminal::start(&rushx(&workspace, script));
         running.wait_for_arrival();
         terminal.press("\x03");
@@ -53,14 +56,19 @@ fn ctrl_c_is_never_success_whatever_the_script_makes_of_it() {
 #[test]
 fn ctrl_z_stops_the_job_and_fg_resumes_it() {
     let workspace = workspace();
-    let mut terminal = interactive(&workspace, "echo $$ >pid; printf 'name? '; read name; echo hello $name; exit 3");
+    let mut terminal = interactive(
+        &workspace,
+        "echo $$ >pid; printf 'name? '; read name; echo hello $name; exit 3",
+    );
     terminal.press("rushx -q eval\n");
     terminal.wait_for("name? ");
     terminal.press("\x1a");
     terminal.wait_for("prompt> ");
     // The shell prompts once the client has stopped. Until the script has too, it would take what is typed.
     let script = pid_in(&workspace.read("a/pid"));
-    eventually("the script has stopped", || status_field(script, "State").starts_with('T'));
+    eventually("the script has stopped", || {
+        status_field(script, "State").starts_with('T')
+    });
     terminal.press("fg; exit\nworld\n");
     terminal.finish().exits(3).stdout_has("hello world");
 }
@@ -82,7 +90,11 @@ fn a_job_in_the_background_leaves_the_terminal_alone() {
 fn a_signal_to_the_client_alone_ends_all_that_the_script_started() {
     let workspace = workspace();
     let mut running = workspace.gate("running");
-    for script in ["gate running; true", "trap '' TERM; gate running; true", "exec setsid gate running"] {
+    for script in [
+        "gate running; true",
+        "trap '' TERM; gate running; true",
+        "exec setsid gate running",
+    ] {
         let terminal = Terminal::start(&rushx(&workspace, script));
         let pid = running.wait_for_arrival();
         terminal.process.signal(Signal::SIGTERM);
