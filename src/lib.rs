@@ -1,16 +1,17 @@
 //! A build daemon for Rush monorepos. The library exists to share code between the two programs, and has no other API.
 
 mod base;
+mod cache;
 mod client;
 mod daemon;
 mod engine;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod inputs;
+mod platform;
 mod protocol;
 mod reactor;
 mod store;
-mod sys;
 mod workspace;
 
 use std::io::{self, Write};

@@ -14,8 +14,8 @@ use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 
 use super::link::wait;
 use crate::base::{Context, Result};
+use crate::platform::process_table::{self, Process};
 use crate::reactor::{Exit, GRACE_PERIOD, STOP_SIGNALS};
-use crate::sys::process_table::{self, Process};
 
 /// Nothing reports the end of processes that are not our children.
 const SURVIVOR_PROBE_INTERVAL: Duration = Duration::from_millis(10);

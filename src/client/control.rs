@@ -15,10 +15,10 @@ use super::link::{Heard, Link, wait};
 use super::options::Control;
 use super::status_view::{LiveView, NOT_RUNNING, columns, daemon_lines, is_free, workspace_lines};
 use crate::base::{Context, Environment, Error, Result, bail};
+use crate::platform::process::open_pidfd;
 use crate::protocol::wording::counted;
 use crate::protocol::{DaemonStatus, Endpoint, Message, Phase, trusted_peer};
 use crate::store::Lease;
-use crate::sys::process::open_pidfd;
 use crate::workspace::temp_folder;
 
 /// For what sends no event: a daemon that has not started, a lock with no daemon to watch it, a growing log.

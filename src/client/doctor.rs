@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::hand_over::native_command;
 use crate::base::{Context, Environment, Error, Result, error};
-use crate::inputs::{Formula, git_command, watch_limit};
+use crate::cache::Formula;
+use crate::inputs::{git_command, watch_limit};
 use crate::protocol::wording::{counted, printable};
 use crate::protocol::{DaemonStatus, InvocationKind};
 use crate::workspace::{

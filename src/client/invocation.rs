@@ -15,12 +15,12 @@ use super::options::Options;
 use super::session::{Session, Style, Turn};
 use super::{attached, launch, terminal_script};
 use crate::base::{Environment, Result, bail, error};
+use crate::platform::descriptor::{is_same_file, terminal_columns};
 use crate::protocol::wording::{Palette, printable};
 use crate::protocol::{
     ClientDetails, CommandOrigin, Endpoint, Executable, Fallback, InvocationKind, Message, Rejection, RequestStart,
     Terminal, TerminalRequirement, trusted_peer,
 };
-use crate::sys::descriptor::{is_same_file, terminal_columns};
 use crate::workspace::{Routine, built_in_takes_lock, is_built_in_action, missing_root};
 
 /// Longer than a stopping daemon takes to end its children and see its clients off.

@@ -13,9 +13,9 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::console::{Console, REQUEST_ID};
+use crate::platform::descriptor::terminal_size;
 use crate::protocol::wording::{Color, Palette, printable};
 use crate::protocol::{Message, OperationStatus, Progress};
-use crate::sys::descriptor::terminal_size;
 
 /// A build that is over by then never shows the panel.
 const FIRST_DRAW_DELAY: Duration = Duration::from_millis(250);

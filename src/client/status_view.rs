@@ -4,11 +4,11 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use crate::platform::descriptor::terminal_columns;
+use crate::platform::local_time;
 use crate::protocol::wording::{counted, printable};
 use crate::protocol::{DaemonStatus, LockHolder, LockStatus, Phase, WorkspaceStatus};
 use crate::store::{Holder, HolderKind};
-use crate::sys::descriptor::terminal_columns;
-use crate::sys::local_time;
 
 const NAMES_SHOWN_MAX: usize = 3;
 

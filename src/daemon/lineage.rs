@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::request::Request;
 use super::services::{Owner, Services};
 use crate::engine::RequestId;
-use crate::sys::process_table::{self, Process};
+use crate::platform::process_table::{self, Process};
 
 /// A `rushx` script can call the client, whose script calls it again.
 const NESTING_MAX: usize = 64;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::base::{Environment, Result};
+use crate::platform::process::open_pidfd;
 use crate::protocol::{LockHolder, LockStatus};
 use crate::reactor::{Reactor, Source};
 use crate::store::{Holder, HolderKind, Lease, LeaseError};
-use crate::sys::process::open_pidfd;
 
 /// A holder can let go without exiting, as our other daemons do.
 pub const RETRY_INTERVAL: Duration = Duration::from_millis(100);

@@ -55,8 +55,8 @@ use self::services::Services;
 use self::suitability::Suitability;
 use self::turn::Daemon;
 use crate::base::{Context, Environment, Result, bail, error, parse_seconds};
+use crate::platform;
 use crate::protocol::Endpoint;
-use crate::sys;
 use crate::workspace::{find_root, missing_root};
 
 const HELP: &str = "\
@@ -190,7 +190,7 @@ fn shed_inheritance(mode: Mode) -> io::Result<()> {
     }
     // Started through /proc/self/exe, it would be listed as `exe`.
     nix::sys::prctl::set_name(c"rushd")?;
-    sys::descriptor::close_inherited()?;
-    sys::process::reset_signals()?;
-    sys::descriptor::raise_open_file_limit()
+    platform::descriptor::close_inherited()?;
+    platform::process::reset_signals()?;
+    platform::descriptor::raise_open_file_limit()
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::caller::Caller;
 use super::reading::{Reading, Strategy};
 use crate::base::{Context, Environment, Result};
-use crate::store::cache::Entry;
+use crate::cache::local::Entry;
 use crate::workspace::{Build, CacheConfiguration, Operation, Script};
 
 /// It outlives its request for as long as a run that it started serves others.

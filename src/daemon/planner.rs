@@ -14,7 +14,8 @@ use super::reading::{Reading, Strategy, Terms};
 use super::records::Records;
 use super::services::Services;
 use super::worker::{self, Worker};
-use crate::inputs::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, Formula, Ticket};
+use crate::cache::Formula;
+use crate::inputs::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, Ticket};
 use crate::workspace::{Build, CacheConfiguration, Graph, GraphError, GraphKey, ProjectId, Projects, Repository};
 
 /// A person and their tools alternate between a handful of selections.

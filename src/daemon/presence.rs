@@ -13,9 +13,9 @@ use nix::errno::Errno;
 use super::services::Services;
 use crate::base::{Context, FileStamp, Result, bail};
 use crate::inputs::GuardId;
+use crate::platform::notification::signal_removals;
 use crate::protocol::{Claim, Endpoint, Message};
 use crate::reactor::{Reactor, Source};
-use crate::sys::notification::signal_removals;
 
 const ACCEPTS_PER_TURN_MAX: usize = 256;
 

@@ -7,8 +7,9 @@ use std::time::SystemTime;
 
 use super::blueprint::Blueprint;
 use crate::base::{Digest, Result, bail};
+use crate::cache::{Formula, local_hash};
 use crate::engine::{Fingerprint, Plan, Reuse, Role, Step};
-use crate::inputs::{FileList, Formula, NoSnapshot, Tracker, local_hash};
+use crate::inputs::{FileList, NoSnapshot, Tracker};
 use crate::store::skip_file::SkipFile;
 use crate::workspace::{CacheConfiguration, Operation};
 

@@ -6,8 +6,8 @@ use super::run_output::RunOutput;
 use super::services::Services;
 use super::worker::{self, Worker};
 use crate::base::Result;
+use crate::cache::local::{Entry, Restored};
 use crate::reactor::{ChildId, Stream};
-use crate::store::cache::{Entry, Restored};
 use crate::store::{ChunkReader, Excerpt};
 
 const REPLAYED_CHUNKS_PER_TURN: usize = 500;

@@ -9,9 +9,9 @@ use super::fleet::{Outpost, Promise, Share, Transfer, status_of};
 use super::order::Order;
 use super::services::Services;
 use crate::base::Result;
+use crate::cache::cobuild::{Answer, Completed, Query};
+use crate::cache::local as cache;
 use crate::engine::{Event, RunId, Status};
-use crate::store::cache;
-use crate::store::cobuild::{Answer, Completed, Query};
 
 /// Every step from one runner to another can cost this much, and each look is two small commands.
 const LOOK_AGAIN_DELAY: Duration = Duration::from_millis(100);

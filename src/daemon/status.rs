@@ -9,12 +9,12 @@ use super::lock::RETRY_INTERVAL;
 use super::request::Request;
 use super::services::Services;
 use crate::engine::{OperationKey, RequestId, WorkspaceState};
+use crate::platform::memory::resident_memory_bytes;
 use crate::protocol::wording::counted;
 use crate::protocol::{
     DaemonStatus, FailedOperation, Message, Names, NativeLockHolder, Phase, QueuePosition, WorkspaceStatus,
 };
 use crate::store::HolderKind;
-use crate::sys::memory::resident_memory_bytes;
 
 const NAMES_MAX: usize = 10;
 const NAMES_IN_WORDS_MAX: usize = 3;

@@ -9,8 +9,8 @@ use super::order::Order;
 use super::services::Services;
 use super::worker::{self, Worker};
 use crate::base::{Digest, Result, error};
-use crate::store::cache::State;
-use crate::store::cobuild::{Answer, Completed, Query};
+use crate::cache::cobuild::{Answer, Completed, Query};
+use crate::cache::local::State;
 
 pub struct Storing {
     stage: Stage,

@@ -7,8 +7,8 @@ use nix::sys::stat::Mode;
 use nodejs_semver::Version;
 
 use crate::base::FileStamp;
+use crate::platform::inheritance::Inheritance;
 use crate::protocol::{ClientDetails, Executable};
-use crate::sys::inheritance::Inheritance;
 
 pub struct Suitability {
     executable: Executable,

@@ -16,9 +16,9 @@ use super::session::{Demand, Peer};
 use super::suitability::Suitability;
 use crate::base::{Error, error};
 use crate::engine::{Event, RequestId};
+use crate::platform::memory::{resident_memory_bytes, return_free_pages};
 use crate::protocol::{Fallback, Message, PROTOCOL_VERSION, RequestStart, TerminalRequirement};
 use crate::reactor::{STOP_SIGNALS, Signals, Source};
-use crate::sys::memory::{resident_memory_bytes, return_free_pages};
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(900);
 

@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 
 use super::services::Services;
 use crate::base::{Context, Digest, Result, error};
+use crate::cache::cobuild::{Answer, Coordinator, Query, RENEWAL_INTERVAL, Runner, Subject};
+use crate::cache::local::{self as cache, Entry, Restored, State};
+use crate::cache::{Remote, RemoteError};
 use crate::inputs::{ChangeRequest, changed_projects, survey};
 use crate::reactor::{ChildId, Input};
-use crate::store::cache::{self, Entry, Restored, State};
-use crate::store::cobuild::{Answer, Coordinator, Query, RENEWAL_INTERVAL, Runner, Subject};
-use crate::store::{Remote, RemoteError};
 
 /// One line of JSON, which can hold secrets.
 #[derive(Serialize, Deserialize)]

@@ -60,7 +60,7 @@ impl BlobId {
         }
     }
 
-    pub(super) fn feed(&self, hasher: &mut Sha1) {
+    pub fn feed(&self, hasher: &mut Sha1) {
         match self {
             Self::Short(id) => hasher.update(id.hex()),
             Self::Long(digits) => hasher.update(digits.as_bytes()),

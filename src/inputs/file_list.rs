@@ -24,6 +24,21 @@ pub struct FileList {
 }
 
 impl FileList {
+    /// `entries` are paths and SHA-1 blob ids.
+    #[cfg(test)]
+    pub fn for_test(project_folder: &str, entries: &[(&str, &str)]) -> Self {
+        Self {
+            project_folder: Path::new(project_folder).into(),
+            entries: entries
+                .iter()
+                .map(|(path, id)| (Path::new(path).into(), BlobId::Short(id.parse().unwrap())))
+                .collect(),
+            additional_count: 0,
+            set_aside: RefCell::default(),
+            digest: OnceCell::new(),
+        }
+    }
+
     /// Paths are as Node reads them: bytes that are not UTF-8 have become U+FFFD.
     pub fn entries(&self) -> impl ExactSizeIterator<Item = (Cow<'_, str>, &BlobId)> + Clone {
         self.entries.iter().map(|(path, id)| (path.to_string_lossy(), id))

@@ -6,7 +6,6 @@
 
 mod additional;
 mod blob;
-mod cache_id;
 mod changed_projects;
 mod checkout;
 mod extras;
@@ -32,7 +31,6 @@ mod update;
 mod walk;
 mod watcher;
 
-pub use cache_id::{Formula, local_hash};
 pub use changed_projects::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, changed_projects};
 pub use file_list::FileList;
 pub use git::command as git_command;

@@ -13,9 +13,9 @@ use nix::unistd::Pid;
 
 use super::drain::Drain;
 use super::source::{ChildId, Part, Source};
-use crate::sys::descriptor::unread_bytes;
-use crate::sys::process::{Exit, open_pidfd, peek_exit};
-use crate::sys::process_table;
+use crate::platform::descriptor::unread_bytes;
+use crate::platform::process::{Exit, open_pidfd, peek_exit};
+use crate::platform::process_table;
 
 /// The default size of a pipe on Linux.
 const PIPE_BYTES: usize = 64 * 1024;

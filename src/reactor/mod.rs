@@ -25,7 +25,7 @@ pub use signals::{STOP_SIGNALS, Signals};
 pub use socket::Socket;
 pub use source::{ChildId, ConnectionId, Source};
 
-pub use crate::sys::process::Exit;
+pub use crate::platform::process::Exit;
 
 /// Sources past this many stay with the kernel until the next turn.
 const EVENTS_PER_TURN_MAX: usize = 1024;

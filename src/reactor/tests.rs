@@ -6,7 +6,7 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 
 use super::*;
-use crate::sys::process::peek_exit;
+use crate::platform::process::peek_exit;
 
 struct Rig {
     reactor: Reactor,

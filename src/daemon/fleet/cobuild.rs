@@ -7,11 +7,11 @@ use std::task::Poll;
 use super::clusters::cluster_ids;
 use super::promise::Promise;
 use crate::base::{Context, Digest, Error, Result};
+use crate::cache::cobuild::{Answer, Completed, Query, Runner, Subject, Verdict};
 use crate::daemon::order::Order;
 use crate::daemon::services::Services;
 use crate::daemon::worker::Conversation;
 use crate::engine::{Reuse, Status};
-use crate::store::cobuild::{Answer, Completed, Query, Runner, Subject, Verdict};
 use crate::workspace::{CacheConfiguration, CobuildConfiguration};
 
 pub struct Cobuild {

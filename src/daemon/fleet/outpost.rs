@@ -5,11 +5,11 @@ use std::rc::{Rc, Weak};
 
 use super::cobuild::Cobuild;
 use super::transfers::{Transfer, Transfers};
+use crate::cache::{Remote, local as cache};
 use crate::daemon::order::Order;
 use crate::daemon::services::Services;
 use crate::daemon::worker::Direction;
 use crate::engine::{RequestId, Role};
-use crate::store::{Remote, cache};
 use crate::workspace::CacheProvider;
 
 /// Each costs a few hashes and a look at the local cache.

@@ -8,9 +8,9 @@ use nix::sys::stat::Mode;
 
 use super::promise::Promise;
 use crate::base::Result;
+use crate::cache::{Remote, RemoteError};
 use crate::daemon::services::Services;
 use crate::daemon::worker::{self, Direction, Worker};
-use crate::store::{Remote, RemoteError};
 
 pub struct Transfers {
     direction: Direction,

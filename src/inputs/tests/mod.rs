@@ -1,6 +1,5 @@
 //! The real tracker and reactor on real checkouts, compared with what git says when it is asked afresh.
 
-mod cache_ids;
 mod guards;
 mod lists;
 mod oracle;

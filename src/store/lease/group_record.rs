@@ -8,7 +8,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use crate::base::Digest;
-use crate::sys::process_table::{self, Process, TICKS_PER_SECOND};
+use crate::platform::process_table::{self, Process, TICKS_PER_SECOND};
 
 /// Each group has a line of this length, so that one write adds or clears it and the file never outgrows the
 /// parallelism.

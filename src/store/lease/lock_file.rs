@@ -12,9 +12,9 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use crate::base::{Context, Environment, Result, error};
+use crate::platform::local_time;
+use crate::platform::process_table::Process;
 use crate::store::files;
-use crate::sys::local_time;
-use crate::sys::process_table::Process;
 
 /// Keeps names far below the file system's limit, however many zones join one lease.
 const SPELLINGS_MAX: usize = 64;

@@ -13,7 +13,7 @@ use self::group_record::{GroupRecord, STARTING};
 use self::lock_file::{LockFiles, Rival};
 use super::files;
 use crate::base::{Context, Environment, Error, error};
-use crate::sys::process_table;
+use crate::platform::process_table;
 
 /// Never unlinked, so that all contenders lock the same inode.
 const LEASE_FILE: &str = "rushd/lease";

@@ -11,8 +11,8 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
 use super::*;
-use crate::sys::local_time;
-use crate::sys::process_table::Process;
+use crate::platform::local_time;
+use crate::platform::process_table::Process;
 
 /// A process group that lives until this value is dropped.
 struct Bystander(Child);

@@ -1,26 +1,15 @@
 //! Hashes that native Rush printed for a small workspace.
 
-use std::path::Path;
-
+use super::{Formula, local_hash};
 use crate::base::Digest;
-use crate::inputs::blob::BlobId;
-use crate::inputs::{FileList, Formula, local_hash};
+use crate::inputs::FileList;
 
 fn digest(digits: &str) -> Digest {
     digits.parse().unwrap()
 }
 
 fn list(entries: &[(&str, &str)]) -> FileList {
-    FileList {
-        project_folder: Path::new("a").into(),
-        entries: entries
-            .iter()
-            .map(|(path, id)| (Path::new(path).into(), BlobId::Short(digest(id))))
-            .collect(),
-        additional_count: 0,
-        set_aside: Default::default(),
-        digest: Default::default(),
-    }
+    FileList::for_test("a", entries)
 }
 
 #[test]

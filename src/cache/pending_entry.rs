@@ -7,8 +7,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::files;
 use crate::base::{Context, Digest, Result, error};
+use crate::store::files;
 
 const UNFINISHED_FOLDER: &str = "rushd.temp";
 

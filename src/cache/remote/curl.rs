@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::address::Address;
 use crate::base::{Context, Environment, Error, Result, bail, error};
-use crate::store::tool;
+use crate::cache::tool;
 
 const CONNECT_SECONDS_MAX: &str = "10";
 /// A transfer ends when it has moved less than a byte a second for this long.

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::operation_log::LogPaths;
+use super::archive;
 use super::pending_entry::{PendingEntry, entry_path};
-use super::{archive, files};
 use crate::base::{Context, Environment, Error, Result, bail, error};
+use crate::store::{LogPaths, files};
 
 const RUSH_TEMP_FOLDER: &str = ".rush/temp";
 /// Holds a folder for each log id, with the logs and the duration of the run that made an entry.

@@ -1,10 +1,12 @@
 //! Rush's hashes of an operation, from which its cache id is made.
 
+#[cfg(test)]
+mod tests;
+
 use sha1::{Digest as _, Sha1};
 
-use super::file_list::FileList;
-use super::paths::js_order;
 use crate::base::Digest;
+use crate::inputs::{FileList, js_order};
 
 /// The hash of what an operation itself depends on. It is the same for every [`Formula`].
 ///

@@ -1,0 +1,12 @@
+//! The build cache: its keys, the local and remote entries, and the locks of a cobuild.
+
+mod archive;
+pub mod cobuild;
+mod key;
+pub mod local;
+mod pending_entry;
+mod remote;
+mod tool;
+
+pub use key::{Formula, local_hash};
+pub use remote::{Remote, RemoteError};
