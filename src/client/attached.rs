@@ -13,9 +13,9 @@ use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 
 use super::link::wait;
-use crate::base::{Context, Result};
+use crate::base::{Context, Exit, Result};
 use crate::platform::process_table::{self, Process};
-use crate::reactor::{Exit, GRACE_PERIOD, STOP_SIGNALS};
+use crate::reactor::{GRACE_PERIOD, STOP_SIGNALS};
 
 /// Nothing reports the end of processes that are not our children.
 const SURVIVOR_PROBE_INTERVAL: Duration = Duration::from_millis(10);

@@ -9,9 +9,8 @@ use serde::Serialize;
 
 use super::events::{Event, FORMAT_VERSION, status_name, stream_name};
 use super::trace::{Slice, SliceKind, Trace};
-use crate::base::{Result, TextNormalizer, now_us};
+use crate::base::{Result, Stream, TextNormalizer, now_us};
 use crate::protocol::{Finished, OperationStatus, Progress, Prospect, WatchNews};
-use crate::reactor::Stream;
 
 /// The end of the year 9999, past which RFC 3339 has no timestamp.
 const TIME_US_MAX: u64 = 253_402_300_799_000_000;

@@ -4,10 +4,10 @@ use std::io;
 use std::rc::Rc;
 
 use super::console::Console;
-use crate::base::TextNormalizer;
+use crate::base::{Stream, TextNormalizer};
 use crate::protocol::wording::{Color, Palette, printable, status_color};
 use crate::protocol::{Finished, Frame, Inbox, OperationStatus, Progress, Prospect};
-use crate::reactor::{Backlog, Stream};
+use crate::reactor::Backlog;
 
 pub struct Collator {
     palette: Palette,

@@ -11,8 +11,9 @@ use nix::poll::PollFlags;
 use nix::sys::signal::Signal;
 
 use super::link::{send, wait};
+use crate::base::Stream;
 use crate::protocol::Message;
-use crate::reactor::{STOP_SIGNALS, Signals, Stream};
+use crate::reactor::{STOP_SIGNALS, Signals};
 
 /// No package can have this name, so it never collides with the id of an operation.
 pub const REQUEST_ID: &str = "#1";

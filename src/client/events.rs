@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
+use crate::base::Stream;
 use crate::protocol::OperationStatus;
-use crate::reactor::Stream;
 
 /// Goes up when an event or a field is removed or changes its meaning.
 pub const FORMAT_VERSION: u32 = 1;

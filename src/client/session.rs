@@ -13,10 +13,9 @@ use super::console::{Console, REQUEST_ID};
 use super::events::Event;
 use super::link::{Link, wait};
 use super::panel::Panel;
-use crate::base::{Context, Result, bail, error};
+use crate::base::{Context, Result, Stream, bail, error};
 use crate::protocol::wording::{Color, Palette, elapsed, printable};
 use crate::protocol::{Frame, Message, Progress, Rejection, RequestResult, trusted_peer};
-use crate::reactor::Stream;
 use crate::workspace::Script;
 
 /// What the protocol allows for one credit.

@@ -5,9 +5,8 @@ use std::path::Path;
 use std::process::Stdio;
 
 use super::attached::{self, Ending};
-use crate::base::{Context, Environment, Result};
+use crate::base::{Context, Environment, Result, Stream};
 use crate::platform::descriptor::raise_open_file_limit;
-use crate::reactor::Stream;
 use crate::workspace::{Act, Repository, Routine, Rushx, ScriptRun, Sources, request_environment};
 
 pub fn resolve_rushx(root: Option<&Path>, cwd: &Path, argv: &[String], environment: Environment) -> Result<ScriptRun> {

@@ -16,10 +16,11 @@ use super::planner::{Planner, Preparation, strategy};
 use super::reading::{Reading, Strategy};
 use super::report::Report;
 use super::services::Services;
+use crate::base::Stream;
 use crate::engine::{Event, Policy};
 use crate::protocol::wording::printable;
 use crate::protocol::{Progress, RequestResult, WatchNews};
-use crate::reactor::{Completion, Stream};
+use crate::reactor::Completion;
 use crate::workspace::{GraphError, HookEvent, Routine};
 
 pub struct BuildRequest {

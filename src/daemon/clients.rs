@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use super::session::{Demand, Meaning, Session, Stage};
-use crate::base::now_us;
+use crate::base::{Stream, now_us};
 use crate::engine::RequestId;
 use crate::protocol::wording::printable;
 use crate::protocol::{Fault, Frame, Inbox, Message, Progress, trusted_peer};
-use crate::reactor::{Backlog, ConnectionId, Reactor, Socket, Source, Stream};
+use crate::reactor::{Backlog, ConnectionId, Reactor, Socket, Source};
 
 /// Sixteen times as many as the largest burst of scripts that we measure.
 const CONNECTIONS_MAX: usize = 4096;

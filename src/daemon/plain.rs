@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
+use crate::base::Stream;
 use crate::protocol::{
     Event, EventSequence, Finished, InvocationKind, OperationStatus, Progress, RequestStart, Subscription,
 };
-use crate::reactor::Stream;
 
 /// A feature needs both its flag and the minor version that brought it.
 pub fn within_minor(mut subscription: Subscription, minor: u32) -> Subscription {

@@ -11,12 +11,11 @@ use super::estimate::{Outstanding, remaining_ms};
 use super::order::Order;
 use super::run::Outcome;
 use super::timeline::{Bar, chart};
-use crate::base::{TextNormalizer, now_us};
+use crate::base::{Stream, TextNormalizer, now_us};
 use crate::cache::local as cache;
 use crate::engine::{Engine, RequestId, Status};
 use crate::protocol::wording::{Color, counted, elapsed, printable, status_color};
 use crate::protocol::{self, Finished, Names, OperationResult, OperationStatus, Progress, Prospect, RequestResult};
-use crate::reactor::Stream;
 use crate::workspace::CacheProvider;
 
 /// Keeps one message far below the frame limit.

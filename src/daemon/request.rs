@@ -16,11 +16,10 @@ use super::reading::Reading;
 use super::routing::{Route, Routing, Task};
 use super::services::Services;
 use super::watch::Watch;
-use crate::base::Error;
+use crate::base::{Error, Stream};
 use crate::engine::{Class, Event};
 use crate::protocol::wording::printable;
 use crate::protocol::{AdmissionError, Message, Outcome, RequestResult, RequestStart};
-use crate::reactor::Stream;
 use crate::workspace::Script;
 
 pub struct Request {

@@ -5,9 +5,9 @@ use std::task::{Poll, ready};
 use super::run_output::RunOutput;
 use super::services::Services;
 use super::worker::{self, Worker};
-use crate::base::Result;
+use crate::base::{Result, Stream};
 use crate::cache::local::{Entry, Restored};
-use crate::reactor::{ChildId, Stream};
+use crate::reactor::ChildId;
 use crate::store::{ChunkReader, Excerpt};
 
 const REPLAYED_CHUNKS_PER_TURN: usize = 500;

@@ -11,11 +11,11 @@ use super::parsed_build::ParsedBuild;
 use super::planner::Planner;
 use super::services::Services;
 use super::session::Peer;
-use crate::base::{Context, error};
+use crate::base::{Context, Stream, error};
 use crate::engine::{Class, RequestId};
 use crate::protocol::wording::Palette;
 use crate::protocol::{Fallback, InvocationKind, RequestResult, RequestStart};
-use crate::reactor::{Completion, Stream};
+use crate::reactor::Completion;
 use crate::workspace::{
     BackgroundProcesses, Invocation, Repository, Routine, Rushx, Script, find_root, missing_root, request_environment,
     temp_folder,

@@ -16,10 +16,10 @@ use super::services::{Owner, Services};
 use super::sourcing::{Source, Sourcing};
 use super::storing::{Draft, Storing};
 use super::verifier::{Verifier, Verifying};
-use crate::base::{Result, now_us};
+use crate::base::{Exit, Result, Stream, now_us};
 use crate::engine::{Event, Keep, RequestId, RunId, RunResult, Status};
 use crate::inputs::Survey;
-use crate::reactor::{ChildEvent, ChildId, Completion, Exit, GRACE_PERIOD, Input, Spawn, Stream};
+use crate::reactor::{ChildEvent, ChildId, Completion, GRACE_PERIOD, Input, Spawn};
 use crate::store::OperationLog;
 
 /// How long an operation may be held open by its background processes before its clients are told.

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::clients::Clients;
-use crate::base::{Result, TextNormalizer, error};
+use crate::base::{Result, Stream, TextNormalizer, error};
 use crate::engine::RequestId;
 use crate::protocol::Frame;
-use crate::reactor::{Backlog, Stream};
+use crate::reactor::Backlog;
 use crate::store::{LogSummary, OperationLog};
 
 pub struct RunOutput {

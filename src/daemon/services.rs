@@ -12,11 +12,11 @@ use nix::sys::stat::{Mode, umask};
 
 use super::clients::Clients;
 use super::lock::Lock;
-use crate::base::{Context, Digest, Result, bail};
+use crate::base::{Context, Digest, Exit, Result, Stream, bail};
 use crate::engine::{Engine, Event, OperationKey, RequestId, RunId};
 use crate::inputs::{GuardId, Ticket, Tracker};
 use crate::platform::notification::Lifeline;
-use crate::reactor::{ChildEvent, ChildId, Completion, Exit, Input, Reactor, Spawn, Stream};
+use crate::reactor::{ChildEvent, ChildId, Completion, Input, Reactor, Spawn};
 
 /// Errands answer in a line or a list of numbers.
 const ERRAND_OUTPUT_BYTES_MAX: usize = 1024 * 1024;

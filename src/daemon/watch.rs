@@ -12,11 +12,10 @@ use super::parsed_build::ParsedBuild;
 use super::planner::{Planner, Preparation};
 use super::reading::Reading;
 use super::services::Services;
-use crate::base::Digest;
+use crate::base::{Digest, Stream};
 use crate::engine::{Event, Fingerprint, Step};
 use crate::protocol::wording::elapsed;
 use crate::protocol::{Progress, WatchNews};
-use crate::reactor::Stream;
 
 pub struct Watch {
     caller: Rc<Caller>,

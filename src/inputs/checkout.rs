@@ -11,7 +11,7 @@ use super::hasher::Hashing;
 use super::path_map::PathMap;
 use super::paths::{bytes_of, path_of};
 use super::table::Table;
-use super::watcher::{Reach, Watch, Watcher, was_settled};
+use super::watcher::{Reach, Watch, Watcher};
 use crate::base::{Error, FileStamp};
 
 /// Paths are absolute, except in the table.
@@ -79,7 +79,7 @@ impl Checkout {
 
     /// Notes a file that git has read at some time after `since`.
     pub fn depend_on_since(&mut self, path: PathBuf, since: SystemTime) {
-        self.is_doubtful |= self.depend_on(path).is_some_and(|stamp| !was_settled(stamp, since));
+        self.is_doubtful |= self.depend_on(path).is_some_and(|stamp| !stamp.was_settled(since));
     }
 
     /// Returns whether the folder's events are reported only from now on.

@@ -104,7 +104,7 @@ impl Extras {
     /// Returns the extras that changed, once the round is complete.
     pub fn advance(&mut self, tools: &mut Tools) -> Option<Vec<ExtraId>> {
         if let Some(mark) = self.round.guards_mark {
-            self.guards.advance(tools.watcher, tools.slice);
+            self.guards.advance(tools.watcher, tools.budget);
             if !self.guards.has_reached(mark) {
                 return None;
             }
@@ -119,8 +119,8 @@ impl Extras {
                 ..Round::default()
             };
         }
-        while !tools.slice.is_spent() && self.step_search(tools) {}
-        if tools.slice.is_spent() || !self.round.hasher.advance(&self.hashing, tools) {
+        while !tools.budget.is_spent() && self.step_search(tools) {}
+        if tools.budget.is_spent() || !self.round.hasher.advance(&self.hashing, tools) {
             return None;
         }
         let Round { searched, hasher, .. } = std::mem::take(&mut self.round);

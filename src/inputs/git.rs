@@ -10,8 +10,8 @@ use std::rc::{Rc, Weak};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::signal::Signal;
 
-use crate::base::{Context, Environment, Error, Result, error};
-use crate::reactor::{ChildEvent, ChildId, Children, Completion, Exit, Input, Spawn, Stream};
+use crate::base::{Context, Environment, Error, Exit, Result, Stream, error};
+use crate::reactor::{ChildEvent, ChildId, Children, Completion, Input, Spawn};
 
 /// Enough for git's reason, while a helper that lives through a long build cannot pile up warnings.
 const STDERR_BYTES_MAX: usize = 4096;

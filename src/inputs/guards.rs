@@ -9,10 +9,10 @@ use std::time::SystemTime;
 
 use super::path_map::PathMap;
 use super::paths::resolve;
-use super::slice::Slice;
 use super::survey::{Survey, SurveyWalk};
-use super::watcher::{Event, Reach, Watch, Watcher, was_settled};
+use super::watcher::{Event, Reach, Watch, Watcher};
 use crate::base::FileStamp;
+use crate::reactor::TimeBudget;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GuardId(u64);
@@ -221,8 +221,8 @@ impl Guards {
     }
 
     /// Events must have been read just before, or older ones would count against the newly armed.
-    pub fn advance(&mut self, watcher: &mut Watcher, slice: Slice) {
-        while !slice.is_spent() {
+    pub fn advance(&mut self, watcher: &mut Watcher, budget: TimeBudget) {
+        while !budget.is_spent() {
             if let Some(target) = self.unchecked.pop_front() {
                 self.check(target, watcher);
                 self.checked_count += 1;
@@ -348,7 +348,7 @@ impl Cover {
         let metadata = path.metadata().ok();
         let is_settled = metadata
             .as_ref()
-            .is_none_or(|metadata| was_settled(metadata.into(), now));
+            .is_none_or(|metadata| FileStamp::from(metadata).was_settled(now));
         (if is_settled { Self::Polled } else { Self::Unsettled }, metadata)
     }
 }

@@ -13,9 +13,9 @@ use nix::fcntl::OFlag;
 use super::blob::{BlobId, ObjectFormat};
 use super::git::{Git, Job, Next};
 use super::paths::bytes_of;
-use super::slice::Slice;
-use super::watcher::{Watcher, was_settled};
+use super::watcher::Watcher;
 use crate::base::{Context, Error, FileStamp, Result};
+use crate::reactor::TimeBudget;
 use crate::reactor::{Children, Input};
 
 /// About what can be read and hashed in one slice.
@@ -26,7 +26,7 @@ pub struct Tools<'a> {
     pub git: &'a mut Git,
     pub children: &'a mut Children,
     pub watcher: &'a mut Watcher,
-    pub slice: Slice,
+    pub budget: TimeBudget,
 }
 
 impl Tools<'_> {
@@ -112,7 +112,7 @@ impl Hasher {
 
     /// Returns whether all files are in `done`. None may be pushed between the first call and then.
     pub fn advance(&mut self, hashing: &Hashing, tools: &mut Tools) -> bool {
-        while !tools.slice.is_spent() {
+        while !tools.budget.is_spent() {
             if let Some(path) = self.unread.pop() {
                 self.read(path, hashing);
                 continue;
@@ -136,7 +136,7 @@ impl Hasher {
         let is_link = location.is_symlink();
         if is_link {
             let now = SystemTime::now();
-            let stamp = FileStamp::at(&location).filter(|stamp| was_settled(*stamp, now));
+            let stamp = FileStamp::at(&location).filter(|stamp| stamp.was_settled(now));
             hashed.recheck = stamp.map_or(Recheck::Always, Recheck::Unless);
         }
         match read_small(&location) {

@@ -20,7 +20,6 @@ mod lockfile;
 mod path_map;
 mod paths;
 mod scan;
-mod slice;
 mod snapshot;
 mod survey;
 mod table;

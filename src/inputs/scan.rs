@@ -129,7 +129,7 @@ impl Reading {
     /// Returns whether the checkout is complete. One with submodules is never left half watched.
     fn advance(&mut self, may_leave_walk: bool, dirty: &mut BTreeSet<PathBuf>, tools: &mut Tools) -> Result<bool> {
         while let Some(job) = &self.index {
-            match if tools.slice.is_spent() {
+            match if tools.budget.is_spent() {
                 Next::Waiting
             } else {
                 job.next(0)?
@@ -142,7 +142,7 @@ impl Reading {
                 }
             }
         }
-        while let Some(job) = self.status.as_ref().filter(|_| !tools.slice.is_spent()) {
+        while let Some(job) = self.status.as_ref().filter(|_| !tools.budget.is_spent()) {
             match job.next(0)? {
                 Next::Record(record) => match record.as_slice() {
                     [b'#', b'#', ..] => self.has_status_header = true,
@@ -170,7 +170,7 @@ impl Reading {
             }
         }
         let is_hashed = self.hasher.advance(&self.checkout.hashing, tools);
-        while let Some(hashed) = self.hasher.done.pop_if(|_| !tools.slice.is_spent()) {
+        while let Some(hashed) = self.hasher.done.pop_if(|_| !tools.budget.is_spent()) {
             self.checkout.table.record(hashed);
         }
         Ok(is_hashed && self.hasher.done.is_empty())

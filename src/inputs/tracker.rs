@@ -9,11 +9,11 @@ use super::git::Git;
 use super::guards::{GuardId, Guards};
 use super::hasher::Tools;
 use super::lists::{InputRules, InputSpec, InputsId, Lists, NoSnapshot};
-use super::slice::Slice;
 use super::snapshot::{Changed, Snapshot};
 use super::survey::Survey;
 use super::watcher::{Event, Watcher};
 use crate::base::{Environment, FileStamp, Result};
+use crate::reactor::TimeBudget;
 use crate::reactor::{ChildEvent, Children};
 
 /// Stands for the moment of one [`Tracker::refresh`].
@@ -161,11 +161,11 @@ impl Tracker {
     pub fn advance(&mut self, children: &mut Children) -> bool {
         if self.guards.has_work() {
             self.read_events();
-            self.guards.advance(&mut self.watcher, Slice::start());
+            self.guards.advance(&mut self.watcher, TimeBudget::start());
         }
-        let slice = Slice::start();
+        let budget = TimeBudget::start();
         while let Some(mut pass) = self.pass.take() {
-            if !self.advance_pass(&mut pass, children, slice) {
+            if !self.advance_pass(&mut pass, children, budget) {
                 self.pass = Some(pass);
                 break;
             }
@@ -177,19 +177,19 @@ impl Tracker {
             git: &mut self.git,
             children,
             watcher: &mut self.watcher,
-            slice,
+            budget,
         };
         let is_walking = self.is_resting && self.pass.is_none() && self.snapshot.advance_walk(tools);
-        is_walking || self.guards.has_work() || (self.pass.is_some() && slice.is_spent())
+        is_walking || self.guards.has_work() || (self.pass.is_some() && budget.is_spent())
     }
 
     /// Returns whether the pass is complete.
-    fn advance_pass(&mut self, pass: &mut Pass, children: &mut Children, slice: Slice) -> bool {
+    fn advance_pass(&mut self, pass: &mut Pass, children: &mut Children, budget: TimeBudget) -> bool {
         let tools = &mut Tools {
             git: &mut self.git,
             children,
             watcher: &mut self.watcher,
-            slice,
+            budget,
         };
         // With filters every extra would go to git, and again after the scan, so going ahead would gain nothing.
         if let Some(hashing) = self.snapshot.likely_hashing().filter(|hashing| !hashing.may_filter)

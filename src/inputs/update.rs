@@ -100,7 +100,7 @@ impl Update {
         ignore_check: Option<&Job>,
         tools: &mut Tools,
     ) -> Result<bool, NeedsScan> {
-        while !tools.slice.is_spent() {
+        while !tools.budget.is_spent() {
             if let Some(path) = self.unvisited.pop_first() {
                 if path.parent().is_some_and(|parent| checkout.folders.contains(parent)) {
                     self.visit(path, checkout)?;

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use super::checkout::{Checkout, is_rule_file};
 use super::hasher::Tools;
 use super::table::Kind;
-use super::watcher::was_settled;
+use crate::base::FileStamp;
 
 pub struct Walk {
     /// A time before git began to look.
@@ -43,7 +43,7 @@ impl Walk {
         dirty: &mut BTreeSet<PathBuf>,
         tools: &mut Tools,
     ) -> bool {
-        while !tools.slice.is_spent() {
+        while !tools.budget.is_spent() {
             if let Some(entry) = self.listing.as_mut().and_then(Iterator::next) {
                 match entry {
                     Ok(entry) => self.visit(&entry, checkout, dirty),
@@ -99,6 +99,6 @@ impl Walk {
     }
 
     fn may_have_changed(&self, look: impl FnOnce() -> io::Result<Metadata>) -> bool {
-        self.is_newly_watched && !look().is_ok_and(|metadata| was_settled((&metadata).into(), self.since))
+        self.is_newly_watched && !look().is_ok_and(|metadata| FileStamp::from(&metadata).was_settled(self.since))
     }
 }

@@ -9,23 +9,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 use nix::sys::statfs::statfs;
 
 use super::path_map::PathMap;
-use crate::base::FileStamp;
 
 /// Twice the kernel's default queue. A writer that keeps ahead of us for so long must not hold up the turn.
 const EVENTS_PER_READ_MAX: usize = 32 * 1024;
-
-/// File times come from a clock that ticks at least every 10 ms.
-const TIME_GRAIN: Duration = Duration::from_millis(20);
-
-/// The grain of file systems that keep no fractions of a second.
-const TIME_GRAIN_COARSE: Duration = Duration::from_secs(2);
 
 const STRUCTURAL: Flags = Flags::IN_CREATE.union(Flags::IN_DELETE).union(Flags::IN_MOVE);
 
@@ -355,18 +347,4 @@ pub fn watch_limit() -> Option<usize> {
         .trim()
         .parse()
         .ok()
-}
-
-/// Whether the file last changed clearly before `time`. Where no watch was in place, only this proves that it has
-/// not changed since, and that its next change will give it another stamp.
-pub fn was_settled(stamp: FileStamp, time: SystemTime) -> bool {
-    let changed = Duration::from_nanos(stamp.changed_ns.try_into().unwrap_or_default());
-    UNIX_EPOCH
-        + changed
-        + if changed.subsec_nanos() == 0 {
-            TIME_GRAIN_COARSE
-        } else {
-            TIME_GRAIN
-        }
-        < time
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::frame::{Frame, to_json};
 use super::message::PROTOCOL_VERSION;
 use super::progress::OperationStatus;
-use crate::reactor::Stream;
+use crate::base::Stream;
 
 pub enum Event<'a> {
     Registered {

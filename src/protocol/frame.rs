@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use crate::reactor::Stream;
+use crate::base::Stream;
 
 const HEADER_BYTES: usize = 5;
 pub const PAYLOAD_BYTES_MAX: usize = 16 * 1024 * 1024;

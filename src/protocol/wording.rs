@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use super::progress::{Finished, OperationStatus, WatchNews};
-use crate::reactor::Stream;
+use crate::base::Stream;
 
 const RULE_COLUMNS: usize = 79;
 

@@ -13,8 +13,9 @@ use nix::unistd::Pid;
 
 use super::drain::Drain;
 use super::source::{ChildId, Part, Source};
+use crate::base::{Exit, Stream};
 use crate::platform::descriptor::unread_bytes;
-use crate::platform::process::{Exit, open_pidfd, peek_exit};
+use crate::platform::process::{open_pidfd, peek_exit};
 use crate::platform::process_table;
 
 /// The default size of a pipe on Linux.
@@ -60,12 +61,6 @@ pub enum Completion {
     OnExitKeepingGroup,
     /// Once it has exited and both pipes have closed.
     OnClose,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stream {
-    Stdout,
-    Stderr,
 }
 
 #[derive(Debug)]

@@ -7,6 +7,8 @@ mod drain;
 mod signals;
 mod socket;
 mod source;
+#[allow(dead_code)]
+mod turn;
 
 #[cfg(test)]
 mod tests;
@@ -19,13 +21,13 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 
 pub use backlog::Backlog;
-pub use child::{ChildEvent, Completion, GRACE_PERIOD, Input, Spawn, Stream};
+pub use child::{ChildEvent, Completion, GRACE_PERIOD, Input, Spawn};
 pub use children::Children;
 pub use signals::{STOP_SIGNALS, Signals};
 pub use socket::Socket;
 pub use source::{ChildId, ConnectionId, Source};
-
-pub use crate::platform::process::Exit;
+#[allow(unused_imports)]
+pub use turn::{TimeBudget, Turn};
 
 /// Sources past this many stay with the kernel until the next turn.
 const EVENTS_PER_TURN_MAX: usize = 1024;

@@ -6,6 +6,7 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 
 use super::*;
+use crate::base::Exit;
 use crate::platform::process::peek_exit;
 
 struct Rig {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::hooks::HookEvent;
 use super::rushx::ScriptRun;
 use super::script::Script;
-use crate::reactor::{Exit, Stream};
+use crate::base::{Exit, Stream};
 
 #[derive(Default)]
 pub struct Routine {

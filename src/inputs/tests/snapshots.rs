@@ -7,7 +7,6 @@ use std::time::{Duration, SystemTime};
 use super::rig::{Rig, STANDARD};
 use crate::base::FileStamp;
 use crate::inputs::InputRules;
-use crate::inputs::watcher::was_settled;
 
 /// A step that starts with `!` must leave no snapshot.
 #[track_caller]
@@ -375,7 +374,7 @@ fn an_unfinished_walk_is_a_blind_spot() {
     let mut rig = Rig::new(&format!("{STANDARD}; put a/untracked/z old"));
     // A brand new folder would be doubted, which is a blind spot too.
     let newest = FileStamp::at(&rig.rush_root.join("a/untracked/z")).unwrap();
-    while !was_settled(newest, SystemTime::now()) {
+    while !newest.was_settled(SystemTime::now()) {
         std::thread::sleep(Duration::from_millis(1));
     }
     rig.refresh();

@@ -1,47 +1,14 @@
 //! System calls about processes that std and nix lack, or get wrong for us.
 
+use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{FromRawFd, OwnedFd};
-use std::{fmt, io};
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::SigSet;
 
-/// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    Code(i32),
-    Signal(i32),
-}
-
-impl Exit {
-    pub fn is_success(self) -> bool {
-        self == Self::Code(0)
-    }
-}
-
-/// In Rush's words.
-impl fmt::Display for Exit {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Code(code) => write!(formatter, "Returned error code: {code}"),
-            Self::Signal(number) => match Signal::try_from(number) {
-                Ok(signal) => write!(formatter, "Terminated by signal: {signal}"),
-                Err(_) => write!(formatter, "Terminated by signal: {number}"),
-            },
-        }
-    }
-}
-
-impl From<std::process::ExitStatus> for Exit {
-    fn from(status: std::process::ExitStatus) -> Self {
-        use std::os::unix::process::ExitStatusExt;
-        status
-            .code()
-            .map_or_else(|| Self::Signal(status.signal().unwrap_or_default()), Self::Code)
-    }
-}
+use crate::base::Exit;
 
 /// A descriptor that becomes readable when the process exits. Old kernels and some sandboxes refuse it.
 pub fn open_pidfd(pid: u32) -> io::Result<OwnedFd> {

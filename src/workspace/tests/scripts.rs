@@ -202,7 +202,7 @@ fn what_follows_a_rushx_script_depends_on_its_exit() {
                 Act::Print(_, text) => account += &text,
                 Act::Hook { script, .. } | Act::Main(script) => {
                     account += &format!("<{}>", script.text);
-                    routine.script_ended(crate::reactor::Exit::Code(code));
+                    routine.script_ended(crate::base::Exit::Code(code));
                 }
                 Act::End { exit_code } => break exit_code,
             }
