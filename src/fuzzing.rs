@@ -8,7 +8,7 @@ use crate::base::{Environment, Result};
 use crate::client::{Options, Task};
 use crate::protocol::{Frame, Inbox, InvocationKind, Message};
 use crate::workspace::{
-    Commands, Graph, Invocation, ProjectLoader, Projects, Repository, Rushx, Sources, overview, request_environment,
+    Commands, Graph, Invocation, ProjectLoader, Projects, ReadSet, Repository, Rushx, overview, request_environment,
 };
 
 /// A valid repository. Each text is a line with the file's path, and then its contents.
@@ -91,7 +91,7 @@ impl Fuzzer {
 
 impl Loaded {
     fn from(root: &Path) -> Result<Self> {
-        let sources = &mut Sources::default();
+        let sources = &mut ReadSet::default();
         let repository = Repository::load(root, sources)?;
         let commands = Commands::load(&repository, sources)?;
         let mut loader = ProjectLoader::new(&repository);

@@ -8,5 +8,5 @@ mod pending_entry;
 mod remote;
 mod tool;
 
-pub use key::{Formula, local_hash};
+pub use key::{CacheKeyVersion, local_hash};
 pub use remote::{Remote, RemoteError};

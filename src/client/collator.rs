@@ -7,7 +7,7 @@ use super::console::Console;
 use crate::base::{Stream, TextNormalizer};
 use crate::protocol::wording::{Color, Palette, printable, status_color};
 use crate::protocol::{Finished, Frame, Inbox, OperationStatus, Progress, Prospect};
-use crate::reactor::Backlog;
+use crate::reactor::SpillBuffer;
 
 pub struct Collator {
     palette: Palette,
@@ -25,7 +25,7 @@ struct Block {
     name: Rc<str>,
     number: Option<usize>,
     /// Log frames that wait for the block's turn.
-    held: Backlog,
+    held: SpillBuffer,
     /// For stdout and stderr.
     text: [TextNormalizer; 2],
     has_open_line: bool,
@@ -222,7 +222,7 @@ impl Collator {
 impl Block {
     fn new(name: Rc<str>, palette: Palette) -> Self {
         let text = [(); 2].map(|()| TextNormalizer::new(!palette.has_color));
-        let held = Backlog::new(std::env::temp_dir().into());
+        let held = SpillBuffer::new(std::env::temp_dir().into());
         Self {
             name,
             number: None,

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use super::hand_over::native_command;
 use crate::base::{Context, Environment, Error, Result, error};
-use crate::cache::Formula;
+use crate::cache::CacheKeyVersion;
 use crate::inputs::{git_command, watch_limit};
 use crate::protocol::wording::{counted, printable};
 use crate::protocol::{DaemonStatus, InvocationKind};
 use crate::workspace::{
-    CacheConfiguration, CacheProvider, Commands, Graph, GraphError, Invocation, ProjectLoader, Projects, Repository,
-    Sources, request_environment,
+    CacheConfiguration, CacheProvider, Commands, Graph, GraphError, Invocation, ProjectLoader, Projects, ReadSet,
+    Repository, request_environment,
 };
 
 /// Editors and bundlers draw on the same limit, so less than this share of it is too little to leave them.
@@ -92,7 +92,7 @@ impl Findings {
 
     /// An error means that nothing further can be examined.
     fn add_repository(&mut self, root: &Path, environment: &Environment) -> Result<()> {
-        let sources = &mut Sources::default();
+        let sources = &mut ReadSet::default();
         let repository = &Repository::load(root, sources)?;
         let environment = &request_environment(Some(repository), environment.clone())?;
         let version = repository.rush_version(environment).to_string();
@@ -103,7 +103,7 @@ impl Findings {
         if let Some(cache) = self.check(CacheConfiguration::load(repository, environment)) {
             self.add("Build cache", describe_cache(cache.as_ref()));
         }
-        let sharing = match Formula::for_version(&version).is_shared() {
+        let sharing = match CacheKeyVersion::for_version(&version).is_shared() {
             true => format!("shared with Rush {version}"),
             false => {
                 format!("not shared, because those of Rush {version} are unknown here; each keeps its own entries")

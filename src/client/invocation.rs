@@ -21,7 +21,7 @@ use crate::protocol::{
     ClientDetails, CommandOrigin, Endpoint, Executable, Fallback, InvocationKind, Message, Rejection, RequestStart,
     Terminal, TerminalRequirement, trusted_peer,
 };
-use crate::workspace::{Routine, built_in_takes_lock, is_built_in_action, missing_root};
+use crate::workspace::{ScriptSequence, built_in_takes_lock, is_built_in_action, missing_root};
 
 /// Longer than a stopping daemon takes to end its children and see its clients off.
 const SUCCESSION_TIME_MAX: Duration = Duration::from_secs(15);
@@ -60,7 +60,7 @@ impl Invocation<'_> {
                 terminal_script::resolve_rushx(self.root.as_deref(), &self.cwd, &self.argv, self.environment.clone())?;
             return match run.hand_over.take() {
                 Some(reason) => self.hand_over(Some(reason), false),
-                None => terminal_script::perform(Routine::rushx(run)),
+                None => terminal_script::perform(ScriptSequence::rushx(run)),
             };
         }
         if !is_rushx && self.root.is_none() {
@@ -134,7 +134,7 @@ impl Invocation<'_> {
                 Turn::Started => continue,
                 Turn::Ended(exit_code) => Attempt::Ended(session.end(exit_code)?),
                 Turn::RunScript(script) => {
-                    Attempt::Ended(session.hold_while(|| terminal_script::perform(Routine::global(script)))?)
+                    Attempt::Ended(session.hold_while(|| terminal_script::perform(ScriptSequence::global(script)))?)
                 }
                 Turn::Rejected(Rejection {
                     fallback: Some(fallback),

@@ -30,7 +30,7 @@ pub use self::options::{Options, Task};
 use self::trace::Trace;
 use crate::base::{Context, Environment, Result, now_us};
 use crate::protocol::{Endpoint, InvocationKind};
-use crate::workspace::{Commands, Repository, Sources, find_root, missing_root, overview};
+use crate::workspace::{Commands, ReadSet, Repository, find_root, missing_root, overview};
 
 /// Returns the exit code. `is_rushx` is set when the program was called through a link of that name.
 pub fn main(is_rushx: bool) -> Result<u8> {
@@ -111,7 +111,7 @@ fn perform(options: Options, task: Task, chronicle: &mut Chronicle) -> Result<u8
 
 /// Help must work in a broken repository too, so an error only leaves this part out.
 fn repository_help(root: &Path) -> Option<String> {
-    let sources = &mut Sources::default();
+    let sources = &mut ReadSet::default();
     Some(format!(
         "\n{}",
         overview(&Commands::load(&Repository::load(root, sources).ok()?, sources).ok()?)

@@ -7,11 +7,11 @@ use std::process::Stdio;
 use super::attached::{self, Ending};
 use crate::base::{Context, Environment, Result, Stream};
 use crate::platform::descriptor::raise_open_file_limit;
-use crate::workspace::{Act, Repository, Routine, Rushx, ScriptRun, Sources, request_environment};
+use crate::workspace::{Act, ReadSet, Repository, Rushx, ScriptRun, ScriptSequence, request_environment};
 
 pub fn resolve_rushx(root: Option<&Path>, cwd: &Path, argv: &[String], environment: Environment) -> Result<ScriptRun> {
     let repository = root
-        .map(|root| Repository::load(root, &mut Sources::default()))
+        .map(|root| Repository::load(root, &mut ReadSet::default()))
         .transpose()?;
     let environment = request_environment(repository.as_ref(), environment)?;
     let mut run = Rushx::parse(argv).resolve(repository.as_ref(), cwd, &environment)?;
@@ -30,7 +30,7 @@ pub fn resolve_rushx(root: Option<&Path>, cwd: &Path, argv: &[String], environme
 }
 
 /// Returns the exit code.
-pub fn perform(mut routine: Routine) -> Result<u8> {
+pub fn perform(mut routine: ScriptSequence) -> Result<u8> {
     raise_open_file_limit().context(|| "cannot raise the limit on open files")?;
     loop {
         let command = match routine.next_act() {

@@ -17,11 +17,11 @@ use super::reading::{Reading, Strategy};
 use super::report::Report;
 use super::services::Services;
 use crate::base::Stream;
-use crate::engine::{Event, Policy};
+use crate::engine::{BuildOptions, Event};
 use crate::protocol::wording::printable;
 use crate::protocol::{Progress, RequestResult, WatchNews};
 use crate::reactor::Completion;
-use crate::workspace::{GraphError, HookEvent, Routine};
+use crate::workspace::{GraphError, HookEvent, ScriptSequence};
 
 pub struct BuildRequest {
     caller: Rc<Caller>,
@@ -81,7 +81,7 @@ impl BuildRequest {
             Vec::new()
         };
         Performance::new(
-            Routine::hooks(
+            ScriptSequence::hooks(
                 event,
                 scripts,
                 self.parsed.repository.shows_hook_output(self.parsed.build.debug),
@@ -152,7 +152,7 @@ impl BuildRequest {
     fn begin(&self, services: &mut Services, reading: Rc<Reading>) -> Report {
         let (request, command) = (self.caller.request, &self.parsed.build.command);
         let has_post_hooks = self.runs_hooks(HookEvent::PostRushBuild) && !self.parsed.build.ignore_hooks;
-        let policy = Policy {
+        let policy = BuildOptions {
             context: self.caller.context(&self.parsed.build),
             parallelism: self.parsed.build.parallelism(services.cores),
             oversubscribes: command.allow_oversubscription,

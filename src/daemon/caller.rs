@@ -60,7 +60,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn wait_timeout(&self) -> Option<Duration> {
         let milliseconds = if self.admission.no_wait {
             Some(0)
         } else {

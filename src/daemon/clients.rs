@@ -15,7 +15,7 @@ use crate::base::{Stream, now_us};
 use crate::engine::RequestId;
 use crate::protocol::wording::printable;
 use crate::protocol::{Fault, Frame, Inbox, Message, Progress, trusted_peer};
-use crate::reactor::{Backlog, ConnectionId, Reactor, Socket, Source};
+use crate::reactor::{ConnectionId, Reactor, Socket, Source, SpillBuffer};
 
 /// Sixteen times as many as the largest burst of scripts that we measure.
 const CONNECTIONS_MAX: usize = 4096;
@@ -70,7 +70,7 @@ impl Clients {
         let session = Session::new(id, pid, now + HANDSHAKE_TIME_MAX);
         let socket = Socket::new(
             mio::net::UnixStream::from_std(stream),
-            Backlog::new(self.spill_folder.clone()),
+            SpillBuffer::new(self.spill_folder.clone()),
         );
         let mut connection = Connection {
             socket,
@@ -285,7 +285,7 @@ impl Clients {
         }
     }
 
-    pub fn replay(&mut self, request: RequestId, transcript: &Backlog) {
+    pub fn replay(&mut self, request: RequestId, transcript: &SpillBuffer) {
         if let Some(connection) = self.of(request) {
             connection.queue(|outbox| outbox.push_copy(transcript));
         }
@@ -330,7 +330,7 @@ impl Connection {
         self.queue(|outbox| outbox.push(frames));
     }
 
-    fn queue(&mut self, add: impl FnOnce(&mut Backlog) -> io::Result<()>) {
+    fn queue(&mut self, add: impl FnOnce(&mut SpillBuffer) -> io::Result<()>) {
         self.held_until = None;
         let outbox = &mut self.socket.outbox;
         let clock = self

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::services::Services;
 use crate::base::Result;
-use crate::inputs::{GuardId, InputRules, InstalledDependencies};
-use crate::workspace::{Commands, PackageManager, ProjectLoader, Projects, Repository, Sources};
+use crate::inputs::{InputRules, InstalledDependencies, PathWatchId};
+use crate::workspace::{Commands, PackageManager, ProjectLoader, Projects, ReadSet, Repository};
 
 /// About two milliseconds' worth.
 const PROJECTS_PER_TURN: usize = 100;
@@ -29,19 +29,19 @@ pub struct Configuration {
 /// A value made from a few files, which are looked at again on every use.
 struct Checked<T> {
     value: Rc<T>,
-    sources: Sources,
+    sources: ReadSet,
     is_settled: bool,
 }
 
 /// Projects have too many files for that, so a guard watches them.
 enum ProjectsState {
-    Loading(Box<ProjectLoader>, Sources),
-    Loaded(Rc<Projects>, GuardId),
+    Loading(Box<ProjectLoader>, ReadSet),
+    Loaded(Rc<Projects>, PathWatchId),
 }
 
 impl<T> Checked<T> {
     /// Returns the value, and whether it was loaded anew.
-    fn current(slot: &mut Option<Self>, load: impl FnOnce(&mut Sources) -> Result<T>) -> Result<(Rc<T>, bool)> {
+    fn current(slot: &mut Option<Self>, load: impl FnOnce(&mut ReadSet) -> Result<T>) -> Result<(Rc<T>, bool)> {
         if let Some(known) = slot
             .take()
             .filter(|known| known.is_settled && known.sources.unchanged())
@@ -49,7 +49,7 @@ impl<T> Checked<T> {
             return Ok((slot.insert(known).value.clone(), false));
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let mut sources = Sources::default();
+        let mut sources = ReadSet::default();
         let value = Rc::new(load(&mut sources)?);
         let age = |changed_ns: i64| now.abs_diff(Duration::from_nanos(changed_ns.unsigned_abs()));
         let mut stamps = sources.entries().iter().filter_map(|(_, stamp)| *stamp);
@@ -96,9 +96,9 @@ impl Configuration {
                     return Poll::Ready(Ok(projects));
                 }
                 services.release_guard(guard);
-                (Box::new(ProjectLoader::new(repository)), Sources::default())
+                (Box::new(ProjectLoader::new(repository)), ReadSet::default())
             }
-            _ => (Box::new(ProjectLoader::new(repository)), Sources::default()),
+            _ => (Box::new(ProjectLoader::new(repository)), ReadSet::default()),
         };
         let Some(projects) = loader
             .advance(repository, PROJECTS_PER_TURN, &mut sources)?

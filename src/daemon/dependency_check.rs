@@ -6,8 +6,8 @@ use super::reading::Reading;
 use super::records::{Records, describes_outputs};
 use super::services::Services;
 use crate::base::Digest;
-use crate::engine::{Role, Standing};
-use crate::inputs::GuardId;
+use crate::engine::{RecordState, Role};
+use crate::inputs::PathWatchId;
 
 /// A guard also trips when events are lost or a folder cannot be watched, so each suspect is surveyed again.
 pub struct DependencyCheck {
@@ -17,7 +17,7 @@ pub struct DependencyCheck {
 struct Suspect {
     step: usize,
     recorded: Digest,
-    survey: GuardId,
+    survey: PathWatchId,
 }
 
 impl DependencyCheck {
@@ -31,7 +31,7 @@ impl DependencyCheck {
                 return None;
             }
             let was_accepted = match (planned.role, services.engine.record(planned.key).standing) {
-                (Role::NoOp, _) | (_, Standing::Unfinished) => false,
+                (Role::NoOp, _) | (_, RecordState::Unfinished) => false,
                 (Role::Script, _) => true,
                 (Role::Unselected, standing) => describes_outputs(standing),
             };

@@ -22,7 +22,7 @@ use super::session::Peer;
 use super::status::{StatusBoard, View};
 use super::watch::Watch;
 use crate::base::{Error, error};
-use crate::engine::{Action, Cause, Event, Refusal, RequestId, RunId, Status};
+use crate::engine::{Action, DirtyReason, Event, Refusal, RequestId, RunId, Status};
 use crate::protocol::{FailedOperation, Fallback, Message, RequestStart};
 use crate::reactor::ChildEvent;
 use crate::workspace::temp_folder;
@@ -172,7 +172,7 @@ impl Dispatcher {
         loop {
             self.start_saves();
             if self.services.tracker.take_stirred() {
-                self.services.tell(Event::Stirred);
+                self.services.tell(Event::FilesChanged);
             }
             self.advance_fleet();
             let actions = self.services.engine.decide(self.services.now);
@@ -289,7 +289,7 @@ impl Dispatcher {
             }
             Action::Refuse { request, refusal } => {
                 let (board, view) = self.view();
-                let obstacle = (refusal == Refusal::OutOfPatience).then(|| board.obstacle(&view));
+                let obstacle = (refusal == Refusal::TimedOut).then(|| board.obstacle(&view));
                 self.with_request(request, |request, services| request.refuse(services, obstacle));
             }
             Action::Look { request } => {
@@ -307,11 +307,11 @@ impl Dispatcher {
                     watch.suspect(services, source, pause);
                 }
             }),
-            Action::Inspect { request, step } => {
+            Action::CheckDisk { request, step } => {
                 records.inspect(services, order(&mut self.requests, request).reading.clone(), step)
             }
-            Action::Remember { key, record } => records.remember(services, key, record),
-            Action::Revoke { request, step } => {
+            Action::SaveRecord { key, record } => records.remember(services, key, record),
+            Action::RemoveSkipFile { request, step } => {
                 let revoked = records.revoke(&order(&mut self.requests, request).reading, step);
                 revoked.unwrap_or_else(|error| log::warn!("{error}"));
             }
@@ -360,13 +360,13 @@ impl Dispatcher {
                 let cause = explainer(&mut self.requests, request).map(|it| it.explain(services, records, step, cause));
                 report(&mut self.requests, request).predicted(&mut services.clients, step, cause.unwrap_or_default())
             }
-            Action::Settle { request, step, status } => self.settle(request, step, status),
+            Action::OperationFinished { request, step, status } => self.settle(request, step, status),
             // Nothing may stay behind a private engine's client.
             Action::FailEarly { request } if services.is_private => {
                 self.with_request(request, |request, services| request.cancel(services, Signal::SIGTERM))
             }
             Action::FailEarly { request } => self.with_request(request, Request::fail_early),
-            Action::Conclude { request } => {
+            Action::BuildFinished { request } => {
                 if let Some(build) = self.requests.get_mut(&request).and_then(Request::build) {
                     build.conclude(services);
                 }
@@ -421,7 +421,7 @@ impl Dispatcher {
         }
     }
 
-    fn attach(&mut self, request: RequestId, step: usize, run: RunId, cause: Cause) {
+    fn attach(&mut self, request: RequestId, step: usize, run: RunId, cause: DirtyReason) {
         let explainer = explainer(&mut self.requests, request);
         let cause = explainer.map(|explainer| explainer.explain(&self.services, &self.planner.records, step, cause));
         let report = report(&mut self.requests, request);
@@ -456,7 +456,7 @@ impl Dispatcher {
 
 fn report(requests: &mut BTreeMap<RequestId, Request>, id: RequestId) -> &mut Report {
     let report = requests.get_mut(&id).and_then(|request| request.build()?.report());
-    report.expect("the engine speaks of a build only between Planned and Conclude")
+    report.expect("the engine speaks of a build only between Planned and BuildFinished")
 }
 
 fn explainer(requests: &mut BTreeMap<RequestId, Request>, id: RequestId) -> Option<&mut Explainer> {

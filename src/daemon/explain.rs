@@ -7,7 +7,7 @@ use super::origin::{Origin, list, nearest_dependencies};
 use super::reading::{Reading, Strategy};
 use super::records::Records;
 use super::services::Services;
-use crate::engine::{Cause, Reuse, Role, Standing};
+use crate::engine::{DirtyReason, RecordState, Reuse, Role};
 use crate::protocol::wording::printable;
 use crate::store::skip_file;
 
@@ -60,7 +60,7 @@ impl Explainer {
         }
     }
 
-    pub fn explain(&mut self, services: &Services, records: &Records, step: usize, cause: Cause) -> String {
+    pub fn explain(&mut self, services: &Services, records: &Records, step: usize, cause: DirtyReason) -> String {
         let own = self
             .traces
             .take()
@@ -73,24 +73,26 @@ impl Explainer {
                 .any(|key| key == self.reading.plan.steps[step].key);
         let traces = own.unwrap_or_else(|| self.find_traces(services, records, step));
         let reason = match cause {
-            Cause::NotIncremental => "the command is not incremental".to_owned(),
-            Cause::NeverReused => match (&self.reading.files, &self.reading.terms.strategy) {
+            DirtyReason::NotIncremental => "the command is not incremental".to_owned(),
+            DirtyReason::NeverReused => match (&self.reading.files, &self.reading.terms.strategy) {
                 (_, Strategy::AlwaysRun) => "the command sets disableBuildCache".to_owned(),
                 (Err(reason), _) => format!("its inputs are unknown: {reason}"),
                 _ => "the build cache is on, but not configured for it".to_owned(),
             },
             // The start of a run has voided the record.
-            Cause::Record(Standing::Unfinished) if is_shared => self
+            DirtyReason::Record(RecordState::Unfinished) if is_shared => self
                 .change(step, &traces, None)
                 .unwrap_or_else(|| "another build has already started it".to_owned()),
-            Cause::Inputs => self
+            DirtyReason::Inputs => self
                 .change(step, &traces, None)
                 .unwrap_or_else(|| "its inputs changed".to_owned()),
-            Cause::Dependency(newer) => self
+            DirtyReason::Dependency(newer) => self
                 .change(step, &traces, newer)
                 .unwrap_or_else(|| "its dependencies changed".to_owned()),
-            Cause::Record(standing) => match (self.change(step, &traces, None), standing) {
-                (Some(change), Standing::NeverBuilt | Standing::ChangedByNativeRush | Standing::Revoked) => change,
+            DirtyReason::Record(standing) => match (self.change(step, &traces, None), standing) {
+                (Some(change), RecordState::NeverBuilt | RecordState::ChangedByNativeRush | RecordState::Revoked) => {
+                    change
+                }
                 (Some(change), _) => format!("{change}, and {}", self.flaw(step, &traces, standing)),
                 (None, _) => self.flaw(step, &traces, standing),
             },
@@ -98,15 +100,15 @@ impl Explainer {
         printable(&reason).into_owned()
     }
 
-    fn flaw(&self, step: usize, traces: &Traces, standing: Standing) -> String {
+    fn flaw(&self, step: usize, traces: &Traces, standing: RecordState) -> String {
         match standing {
-            Standing::NeverBuilt | Standing::Reusable => "there is no record of an earlier run".into(),
-            Standing::Unfinished => "its last run failed, was cancelled, or had its inputs change".into(),
-            Standing::Warned => "its last run had warnings".into(),
-            Standing::Provisional => "its outputs come from an :incremental script of a watch".into(),
-            Standing::Revoked => "a build that left it out found it out of date".into(),
-            Standing::ChangedByNativeRush => "its skip file was changed or removed".into(),
-            Standing::OutputsDamaged => match traces.missing_folders.as_slice() {
+            RecordState::NeverBuilt | RecordState::Reusable => "there is no record of an earlier run".into(),
+            RecordState::Unfinished => "its last run failed, was cancelled, or had its inputs change".into(),
+            RecordState::Warned => "its last run had warnings".into(),
+            RecordState::Provisional => "its outputs come from an :incremental script of a watch".into(),
+            RecordState::Revoked => "a build that left it out found it out of date".into(),
+            RecordState::ChangedByNativeRush => "its skip file was changed or removed".into(),
+            RecordState::OutputsDamaged => match traces.missing_folders.as_slice() {
                 [] => {
                     let folders = self.reading.blueprint.operation(step).settings.output_folders();
                     format!("its outputs in {} were changed", folders.join(" or "))

@@ -10,13 +10,13 @@ use crate::base::Result;
 use crate::engine::RequestId;
 use crate::protocol::{Message, RequestResult};
 use crate::reactor::{ChildEvent, ChildId, Completion, Input, Spawn};
-use crate::workspace::{Act, Routine, Script};
+use crate::workspace::{Act, Script, ScriptSequence};
 
 /// The protocol's limit on input that a client sends without credit.
 const UNWRITTEN_INPUT_BYTES_MAX: usize = 1024 * 1024;
 
 pub struct Performance {
-    routine: Routine,
+    routine: ScriptSequence,
     /// The rule for the main script.
     completion: Completion,
     running: Option<Running>,
@@ -32,7 +32,7 @@ struct Running {
 }
 
 impl Performance {
-    pub fn new(routine: Routine, completion: Completion) -> Self {
+    pub fn new(routine: ScriptSequence, completion: Completion) -> Self {
         Self {
             routine,
             completion,

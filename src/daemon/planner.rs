@@ -14,8 +14,8 @@ use super::reading::{Reading, Strategy, Terms};
 use super::records::Records;
 use super::services::Services;
 use super::worker::{self, Worker};
-use crate::cache::Formula;
-use crate::inputs::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, Ticket};
+use crate::cache::CacheKeyVersion;
+use crate::inputs::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, SyncToken};
 use crate::workspace::{Build, CacheConfiguration, Graph, GraphError, GraphKey, ProjectId, Projects, Repository};
 
 /// A person and their tools alternate between a handful of selections.
@@ -41,7 +41,7 @@ struct Recent {
 #[derive(Default)]
 pub struct Preparation {
     /// The refresh that must complete before anything is believed.
-    ticket: Option<Ticket>,
+    ticket: Option<SyncToken>,
     /// The layout of projects that `ticket` was taken for.
     layout: u64,
     /// Whether some projects had been read before `ticket` was taken, with no guard on their files yet.
@@ -208,7 +208,7 @@ pub fn strategy(repository: &Repository, caller: &Caller, build: &Build) -> Resu
             ..
         }) => Err(GraphError::HandOver(reason)),
         Some(cache) => {
-            let formula = Formula::for_version(&repository.rush_version(&caller.environment).to_string());
+            let formula = CacheKeyVersion::for_version(&repository.rush_version(&caller.environment).to_string());
             Ok(Strategy::Cache(Box::new(cache), formula))
         }
     }

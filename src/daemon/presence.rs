@@ -12,7 +12,7 @@ use nix::errno::Errno;
 
 use super::services::Services;
 use crate::base::{Context, FileStamp, Result, bail};
-use crate::inputs::GuardId;
+use crate::inputs::PathWatchId;
 use crate::platform::notification::signal_removals;
 use crate::protocol::{Claim, Endpoint, Message};
 use crate::reactor::{Reactor, Source};
@@ -35,7 +35,7 @@ pub struct Presence {
     claim: Option<Claim>,
     root: Option<FolderIdentity>,
     /// Trips when rush.json changes.
-    guard: Option<GuardId>,
+    guard: Option<PathWatchId>,
     /// Closed when descriptors run out, so that a client can still be told.
     spare_descriptor: Option<File>,
     accept_at: Option<Instant>,

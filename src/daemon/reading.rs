@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use super::blueprint::Blueprint;
 use crate::base::{Digest, Result, bail};
-use crate::cache::{Formula, local_hash};
+use crate::cache::{CacheKeyVersion, local_hash};
 use crate::engine::{Fingerprint, Plan, Reuse, Role, Step};
 use crate::inputs::{FileList, NoSnapshot, Tracker};
 use crate::store::skip_file::SkipFile;
@@ -27,7 +27,7 @@ pub struct Terms {
 pub enum Strategy {
     AlwaysRun,
     SkipFiles,
-    Cache(Box<CacheConfiguration>, Formula),
+    Cache(Box<CacheConfiguration>, CacheKeyVersion),
 }
 
 pub struct Reading {

@@ -12,8 +12,8 @@ use super::origin::Origin;
 use super::reading::Reading;
 use super::services::Services;
 use crate::base::{Digest, FileStamp, Result};
-use crate::engine::{Event, Evidence, OperationKey, Record, Reuse, Standing, Step};
-use crate::inputs::{GuardId, Survey};
+use crate::engine::{DiskCheck, Event, OperationKey, Record, RecordState, Reuse, Step};
+use crate::inputs::{OutputStat, PathWatchId};
 use crate::store::{Journal, origin_file, skip_file};
 
 /// Each is about two milliseconds' worth.
@@ -26,12 +26,12 @@ pub struct Records {
     proofs: HashMap<OperationKey, Proof>,
     /// What was just seen on disk. It becomes the proof if the engine makes a record of it.
     candidates: HashMap<OperationKey, Proof>,
-    guards: HashMap<OperationKey, Vec<GuardId>>,
+    guards: HashMap<OperationKey, Vec<PathWatchId>>,
     /// Records that a dry run has made, without the lease.
     unwritten: HashSet<OperationKey>,
     unstarted: VecDeque<Inspection>,
     /// In the order in which their surveys will be ready.
-    started: VecDeque<(Inspection, Option<FileStamp>, Option<GuardId>)>,
+    started: VecDeque<(Inspection, Option<FileStamp>, Option<PathWatchId>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -172,7 +172,7 @@ impl Records {
     }
 
     /// Surveys the step's output folders, if it has any, and watches them from then on.
-    pub fn guard_outputs(&mut self, services: &mut Services, reading: &Reading, step: usize) -> Option<GuardId> {
+    pub fn guard_outputs(&mut self, services: &mut Services, reading: &Reading, step: usize) -> Option<PathWatchId> {
         let blueprint = &reading.blueprint;
         let folders =
             Some(blueprint.operation(step).settings.output_folders()).filter(|folders| !folders.is_empty())?;
@@ -187,7 +187,7 @@ impl Records {
         self.keep_guard(services, reading.blueprint.parts[step].key, guard);
     }
 
-    fn keep_guard(&mut self, services: &mut Services, key: OperationKey, guard: GuardId) -> GuardId {
+    fn keep_guard(&mut self, services: &mut Services, key: OperationKey, guard: PathWatchId) -> PathWatchId {
         self.guards.entry(key).or_default().push(guard);
         services.report_trips(guard, key)
     }
@@ -198,7 +198,7 @@ impl Records {
         services: &mut Services,
         reading: &Reading,
         step: usize,
-        survey: &Survey,
+        survey: &OutputStat,
         is_kept: bool,
     ) -> Result<()> {
         let files = reading
@@ -258,7 +258,7 @@ impl Records {
                 step,
                 Proof::new(&reading, step, skip_file, &survey),
             );
-            services.tell(Event::Inspected { key, evidence });
+            services.tell(Event::DiskChecked { key, evidence });
             if self
                 .guards
                 .get(&key)
@@ -266,7 +266,7 @@ impl Records {
                 .flatten()
                 .any(|&guard| services.has_tripped(guard))
             {
-                services.tell(Event::Disturbed { key });
+                services.tell(Event::OutputsChanged { key });
             }
         }
         services.wants_another_turn |= !self.unstarted.is_empty();
@@ -281,9 +281,9 @@ impl Records {
             services.engine.record(key).standing,
         );
         if stamp.is_none() && !describes_outputs(standing) {
-            return services.tell(Event::Inspected {
+            return services.tell(Event::DiskChecked {
                 key,
-                evidence: Evidence::Void(standing),
+                evidence: DiskCheck::Void(standing),
             });
         }
         self.guard_skip_file(services, reading, step, stamp);
@@ -291,14 +291,14 @@ impl Records {
         self.started.push_back((inspection, stamp, guard));
     }
 
-    fn weigh(&mut self, record: Record, reading: &Reading, step: usize, seen: Proof) -> Evidence {
+    fn weigh(&mut self, record: Record, reading: &Reading, step: usize, seen: Proof) -> DiskCheck {
         let key = reading.blueprint.parts[step].key;
         let known = self.proofs.get(&key).cloned().unwrap_or_default();
         if seen.skip_file == known.skip_file {
             return match describes_outputs(record.standing) {
-                true if seen.outputs == known.outputs => Evidence::Intact,
-                true => Evidence::Void(Standing::OutputsDamaged),
-                false => Evidence::Void(record.standing),
+                true if seen.outputs == known.outputs => DiskCheck::Intact,
+                true => DiskCheck::Void(RecordState::OutputsDamaged),
+                false => DiskCheck::Void(record.standing),
             };
         }
         let is_adoptable = reading.plan.steps[step].reuse == Reuse::SkipFile;
@@ -306,19 +306,19 @@ impl Records {
             .then(|| skip_file::read(&skip_file_path(reading, step)))
             .flatten();
         match found.filter(|found| Some(found.stamp) == seen.skip_file && reading.is_vouched_for(step, found)) {
-            None if record.standing == Standing::NeverBuilt => Evidence::Void(Standing::NeverBuilt),
-            None => Evidence::Void(Standing::ChangedByNativeRush),
+            None if record.standing == RecordState::NeverBuilt => DiskCheck::Void(RecordState::NeverBuilt),
+            None => DiskCheck::Void(RecordState::ChangedByNativeRush),
             Some(_)
                 if known
                     .folders
                     .iter()
                     .any(|folder| !reading.blueprint.project_folder(step).join(folder).exists()) =>
             {
-                Evidence::Void(Standing::OutputsDamaged)
+                DiskCheck::Void(RecordState::OutputsDamaged)
             }
             Some(found) => {
                 self.candidates.insert(key, seen);
-                Evidence::SkipFile {
+                DiskCheck::SkipFile {
                     written_ns: found.stamp.modified_ns,
                 }
             }
@@ -327,7 +327,7 @@ impl Records {
 }
 
 impl Proof {
-    fn new(reading: &Reading, step: usize, skip_file: Option<FileStamp>, survey: &Survey) -> Self {
+    fn new(reading: &Reading, step: usize, skip_file: Option<FileStamp>, survey: &OutputStat) -> Self {
         let declared = reading
             .blueprint
             .operation(step)
@@ -349,9 +349,9 @@ impl Proof {
 }
 
 /// `None` while the folders are being walked. With no guard there are no folders.
-pub fn survey_of(services: &Services, guard: Option<GuardId>) -> Option<Survey> {
+pub fn survey_of(services: &Services, guard: Option<PathWatchId>) -> Option<OutputStat> {
     guard.map_or_else(
-        || Some(Survey::default()),
+        || Some(OutputStat::default()),
         |guard| services.tracker.survey(guard).cloned(),
     )
 }
@@ -363,10 +363,10 @@ fn skip_file_path(reading: &Reading, step: usize) -> std::path::PathBuf {
     )
 }
 
-pub fn describes_outputs(standing: Standing) -> bool {
+pub fn describes_outputs(standing: RecordState) -> bool {
     matches!(
         standing,
-        Standing::Reusable | Standing::Provisional | Standing::Warned | Standing::Revoked
+        RecordState::Reusable | RecordState::Provisional | RecordState::Warned | RecordState::Revoked
     )
 }
 

@@ -17,7 +17,7 @@ use super::routing::{Route, Routing, Task};
 use super::services::Services;
 use super::watch::Watch;
 use crate::base::{Error, Stream};
-use crate::engine::{Class, Event};
+use crate::engine::{AdmissionClass, Event};
 use crate::protocol::wording::printable;
 use crate::protocol::{AdmissionError, Message, Outcome, RequestResult, RequestStart};
 use crate::workspace::Script;
@@ -53,7 +53,7 @@ struct Standing {
 enum Stage {
     Routing(Routing),
     /// It is about to be submitted, once it is known not to wait for its own ancestor.
-    Routed(Task, Class),
+    Routed(Task, AdmissionClass),
     Queued(Task),
     Performing(Performance),
     Building(Box<BuildRequest>),
@@ -153,9 +153,9 @@ impl Request {
     pub fn begin_pass(&mut self, services: &mut Services) {
         if let Some(parsed) = self.watch().map(|watch| watch.announce_pass(services)) {
             let class = if parsed.build.command.incremental {
-                Class::SharedBuild
+                AdmissionClass::SharedBuild
             } else {
-                Class::Exclusive
+                AdmissionClass::Exclusive
             };
             (self.stage, self.clock) = (Stage::Routed(Task::Build(parsed), class), Clock::new(services.now));
         }
@@ -171,11 +171,11 @@ impl Request {
 
     pub fn submit(&mut self, services: &mut Services) {
         if let Stage::Routed(task, class) = std::mem::replace(&mut self.stage, Stage::Answered) {
-            let patience = self.caller.patience().filter(|_| !self.is_later_pass());
+            let wait_timeout = self.caller.wait_timeout().filter(|_| !self.is_later_pass());
             services.tell(Event::Submitted {
                 request: self.caller.request,
                 class,
-                patience,
+                wait_timeout,
             });
             (self.stage, self.is_submitted) = (Stage::Queued(task), true);
         }
@@ -313,18 +313,18 @@ impl Request {
 
     /// It never got the workspace. `obstacle` is what it would have waited for, unless it was cancelled.
     pub fn refuse(&mut self, services: &mut Services, obstacle: Option<String>) {
-        let mut result = match (obstacle, self.caller.patience()) {
+        let mut result = match (obstacle, self.caller.wait_timeout()) {
             (Some(obstacle), _) if self.caller.admission.no_wait => RequestResult {
                 admission_error_code: Some(AdmissionError::NoWait),
                 ..RequestResult::error(format!(
                     "The workspace is busy, and --no-wait was given. It would wait for {obstacle}."
                 ))
             },
-            (Some(obstacle), Some(patience)) => RequestResult {
+            (Some(obstacle), Some(wait_timeout)) => RequestResult {
                 admission_error_code: Some(AdmissionError::WaitTimeout),
                 ..RequestResult::error(format!(
                     "Timed out after {} s of waiting for {obstacle}.",
-                    patience.as_secs_f64()
+                    wait_timeout.as_secs_f64()
                 ))
             },
             _ => RequestResult {

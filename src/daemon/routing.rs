@@ -12,18 +12,18 @@ use super::planner::Planner;
 use super::services::Services;
 use super::session::Peer;
 use crate::base::{Context, Stream, error};
-use crate::engine::{Class, RequestId};
+use crate::engine::{AdmissionClass, RequestId};
 use crate::protocol::wording::Palette;
 use crate::protocol::{Fallback, InvocationKind, RequestResult, RequestStart};
 use crate::reactor::Completion;
 use crate::workspace::{
-    BackgroundProcesses, Invocation, Repository, Routine, Rushx, Script, find_root, missing_root, request_environment,
-    temp_folder,
+    BackgroundProcesses, Invocation, Repository, Rushx, Script, ScriptSequence, find_root, missing_root,
+    request_environment, temp_folder,
 };
 
 /// What a request will do once it may start.
 pub enum Task {
-    Perform(Routine, Completion),
+    Perform(ScriptSequence, Completion),
     Build(ParsedBuild),
     /// The client runs this script, or native Rush, while the request holds the workspace.
     InClient(Option<Script>),
@@ -34,7 +34,7 @@ pub enum Task {
 pub struct Route {
     pub task: Task,
     /// `None` for what starts at once.
-    pub class: Option<Class>,
+    pub class: Option<AdmissionClass>,
 }
 
 /// The questions that are still open about a request.
@@ -98,7 +98,7 @@ impl Routing {
         if caller.details.runs_native_rush {
             return Poll::Ready(Ok(Route {
                 task: Task::InClient(None),
-                class: Some(Class::Native),
+                class: Some(AdmissionClass::Native),
             }));
         }
         let repository = repository(services, planner)?;
@@ -155,11 +155,11 @@ impl Routing {
                         is_admitted: true,
                     }),
                     true => Task::InClient(Some(script)),
-                    false => Task::Perform(Routine::global(script), script_completion(Some(&repository))),
+                    false => Task::Perform(ScriptSequence::global(script), script_completion(Some(&repository))),
                 };
                 Ok(Route {
                     task,
-                    class: command.takes_lock.then_some(Class::Exclusive),
+                    class: command.takes_lock.then_some(AdmissionClass::Exclusive),
                 })
             }
             Invocation::Build(_) if self.is_admitted => {
@@ -173,9 +173,9 @@ impl Routing {
             Invocation::Build(build) => {
                 services.lock.is_waived = !build.command.takes_lock;
                 let class = if build.command.incremental {
-                    Class::SharedBuild
+                    AdmissionClass::SharedBuild
                 } else {
-                    Class::Exclusive
+                    AdmissionClass::Exclusive
                 };
                 // A dry run only reads, but it takes admission to move the records to another temp folder.
                 let starts_at_once = caller.details.dry_run
@@ -211,7 +211,7 @@ fn route_rushx(repository: Option<&Repository>, caller: &Caller) -> Result<Route
     match run.hand_over.take() {
         Some(reason) => Err(Ending::hand_over(reason, false)),
         None => Ok(Route {
-            task: Task::Perform(Routine::rushx(run), script_completion(repository)),
+            task: Task::Perform(ScriptSequence::rushx(run), script_completion(repository)),
             class: None,
         }),
     }

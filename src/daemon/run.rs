@@ -18,7 +18,7 @@ use super::storing::{Draft, Storing};
 use super::verifier::{Verifier, Verifying};
 use crate::base::{Exit, Result, Stream, now_us};
 use crate::engine::{Event, Keep, RequestId, RunId, RunResult, Status};
-use crate::inputs::Survey;
+use crate::inputs::OutputStat;
 use crate::reactor::{ChildEvent, ChildId, Completion, GRACE_PERIOD, Input, Spawn};
 use crate::store::OperationLog;
 
@@ -68,7 +68,7 @@ enum Stage {
     /// The engine has the result, and will say what may be kept.
     Ended {
         status: Status,
-        survey: Option<Survey>,
+        survey: Option<OutputStat>,
     },
     Storing(Storing),
     Closed,
@@ -323,7 +323,7 @@ impl Run {
         self.end(services, status, None)
     }
 
-    fn after_verifying(&mut self, services: &mut Services, mut status: Status, survey: Survey) -> Stage {
+    fn after_verifying(&mut self, services: &mut Services, mut status: Status, survey: OutputStat) -> Stage {
         self.verifier
             .notices(services)
             .iter()
@@ -342,7 +342,7 @@ impl Run {
         self.end(services, status, Some(survey))
     }
 
-    fn end(&mut self, services: &mut Services, status: Status, survey: Option<Survey>) -> Stage {
+    fn end(&mut self, services: &mut Services, status: Status, survey: Option<OutputStat>) -> Stage {
         log::debug!("{}: {status:?}", self.order.name(self.step));
         self.output.finish(&mut services.clients);
         let result = RunResult {
@@ -381,7 +381,7 @@ impl Run {
     }
 
     /// `None` if there is nothing to pass on.
-    fn storing(&self, services: &mut Services, status: Status, survey: &Survey, keep: Keep) -> Option<Storing> {
+    fn storing(&self, services: &mut Services, status: Status, survey: &OutputStat, keep: Keep) -> Option<Storing> {
         let (order, step) = (&self.order, self.step);
         // Warnings and failures are never kept, but the other runners need them, if they come from the same inputs.
         let is_faithful = self.verifier.do_inputs_hold() && services.engine.has_clean_basis(self.id);

@@ -7,7 +7,7 @@ use super::clients::Clients;
 use crate::base::{Result, Stream, TextNormalizer, error};
 use crate::engine::RequestId;
 use crate::protocol::Frame;
-use crate::reactor::Backlog;
+use crate::reactor::SpillBuffer;
 use crate::store::{LogSummary, OperationLog};
 
 pub struct RunOutput {
@@ -15,14 +15,14 @@ pub struct RunOutput {
     pub subscribers: Vec<RequestId>,
     pub log: Option<OperationLog>,
     /// Log frames, which are the same for every client.
-    transcript: Result<Backlog>,
+    transcript: Result<SpillBuffer>,
     /// Clients decode each frame by itself, so frames end between characters.
     text: [TextNormalizer; 2],
 }
 
 impl RunOutput {
     pub fn new(name: Rc<str>, spill_folder: &Path) -> Self {
-        let transcript = Ok(Backlog::new(spill_folder.into()));
+        let transcript = Ok(SpillBuffer::new(spill_folder.into()));
         Self {
             name,
             subscribers: Vec::new(),

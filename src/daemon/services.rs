@@ -14,8 +14,8 @@ use super::clients::Clients;
 use super::lock::Lock;
 use crate::base::{Context, Digest, Exit, Result, Stream, bail};
 use crate::engine::{Engine, Event, OperationKey, RequestId, RunId};
-use crate::inputs::{GuardId, Ticket, Tracker};
-use crate::platform::notification::Lifeline;
+use crate::inputs::{PathWatchId, SyncToken, Tracker};
+use crate::platform::notification::KillOnDaemonExit;
 use crate::reactor::{ChildEvent, ChildId, Completion, Input, Reactor, Spawn};
 
 /// Errands answer in a line or a list of numbers.
@@ -41,8 +41,8 @@ pub struct Services {
     pub lock: Lock,
     owners: HashMap<ChildId, Owned>,
     errands: HashMap<ChildId, Errand>,
-    guarded_operations: HashMap<GuardId, OperationKey>,
-    tripped: HashSet<GuardId>,
+    guarded_operations: HashMap<PathWatchId, OperationKey>,
+    tripped: HashSet<PathWatchId>,
     umask: Mode,
     announced: HashSet<&'static str>,
 }
@@ -59,7 +59,7 @@ pub enum Owner {
 struct Owned {
     owner: Owner,
     pid: u32,
-    lifeline: Option<Lifeline>,
+    lifeline: Option<KillOnDaemonExit>,
 }
 
 #[derive(Default)]
@@ -126,7 +126,7 @@ impl Services {
             pid.unwrap_or_default(),
         );
         let lifeline =
-            Lifeline::to_group(pid).inspect_err(|error| log::warn!("pid {pid} may outlive a crash: {error}"));
+            KillOnDaemonExit::to_group(pid).inspect_err(|error| log::warn!("pid {pid} may outlive a crash: {error}"));
         self.owners.insert(
             child,
             Owned {
@@ -157,7 +157,7 @@ impl Services {
                 .remove(child)
                 .and_then(|owned| owned.lifeline)
                 .into_iter()
-                .for_each(Lifeline::release);
+                .for_each(KillOnDaemonExit::release);
             self.lock.lease.iter_mut().for_each(|lease| lease.forget_group(pid));
         }
         match (self.errands.get_mut(&event.child()), event) {
@@ -217,7 +217,7 @@ impl Services {
     }
 
     /// Whether everything up to `ticket` is known. By then the engine has heard of every disturbed operation.
-    pub fn is_fresh(&mut self, ticket: Ticket) -> bool {
+    pub fn is_fresh(&mut self, ticket: SyncToken) -> bool {
         if !self.tracker.is_fresh(ticket) {
             self.advance_tracker();
         }
@@ -238,23 +238,23 @@ impl Services {
         for guard in self.tracker.take_tripped() {
             self.tripped.insert(guard);
             if let Some(&key) = self.guarded_operations.get(&guard) {
-                self.tell(Event::Disturbed { key });
+                self.tell(Event::OutputsChanged { key });
             }
         }
     }
 
     /// Tells the engine when `guard` trips.
-    pub fn report_trips(&mut self, guard: GuardId, key: OperationKey) -> GuardId {
+    pub fn report_trips(&mut self, guard: PathWatchId, key: OperationKey) -> PathWatchId {
         self.guarded_operations.insert(guard, key);
         self.wants_another_turn = true;
         guard
     }
 
-    pub fn has_tripped(&self, guard: GuardId) -> bool {
+    pub fn has_tripped(&self, guard: PathWatchId) -> bool {
         self.tripped.contains(&guard)
     }
 
-    pub fn release_guard(&mut self, guard: GuardId) {
+    pub fn release_guard(&mut self, guard: PathWatchId) {
         self.tracker.release(guard);
         self.guarded_operations.remove(&guard);
         self.tripped.remove(&guard);

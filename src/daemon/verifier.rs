@@ -8,7 +8,7 @@ use super::order::Order;
 use super::records::{Records, survey_of};
 use super::services::Services;
 use crate::engine::{Event, RunId};
-use crate::inputs::{GuardId, Survey, Ticket};
+use crate::inputs::{OutputStat, PathWatchId, SyncToken};
 
 pub struct Verifier {
     order: Rc<Order>,
@@ -22,12 +22,12 @@ pub struct Verifier {
 /// The look at a run that has ended.
 pub enum Verifying {
     Surveying {
-        ticket: Ticket,
-        outputs: Option<GuardId>,
+        ticket: SyncToken,
+        outputs: Option<PathWatchId>,
         has_read_dependencies: bool,
     },
     CheckingDependencies {
-        survey: Survey,
+        survey: OutputStat,
         check: DependencyCheck,
     },
 }
@@ -66,7 +66,12 @@ impl Verifier {
         }
     }
 
-    pub fn poll(&mut self, services: &mut Services, records: &mut Records, verifying: &mut Verifying) -> Poll<Survey> {
+    pub fn poll(
+        &mut self,
+        services: &mut Services,
+        records: &mut Records,
+        verifying: &mut Verifying,
+    ) -> Poll<OutputStat> {
         let survey = match verifying {
             &mut Verifying::Surveying {
                 ticket,

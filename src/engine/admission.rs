@@ -3,20 +3,20 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::vocabulary::{Action, Class, Refusal, RequestId};
+use super::vocabulary::{Action, AdmissionClass, Refusal, RequestId};
 
 #[derive(Default)]
 pub(super) struct Admission {
     waiting: VecDeque<Waiter>,
     admitted: Vec<RequestId>,
     /// The class of everything in `admitted`.
-    class: Option<Class>,
+    class: Option<AdmissionClass>,
     lock: Lock,
 }
 
 struct Waiter {
     request: RequestId,
-    class: Class,
+    class: AdmissionClass,
     deadline: Option<Instant>,
 }
 
@@ -35,7 +35,7 @@ enum Lock {
 }
 
 impl Admission {
-    pub fn submit(&mut self, request: RequestId, class: Class, deadline: Option<Instant>) {
+    pub fn submit(&mut self, request: RequestId, class: AdmissionClass, deadline: Option<Instant>) {
         self.waiting.push_back(Waiter {
             request,
             class,
@@ -94,7 +94,11 @@ impl Admission {
     /// Releases the lease once nothing needs it, and returns the action that does so.
     pub fn release(&mut self, has_runs: bool) -> Option<Action> {
         // With no class, the lease has just been taken for whoever is first in line.
-        let is_wanted = self.class.is_none() && self.waiting.front().is_some_and(|first| first.class != Class::Native);
+        let is_wanted = self.class.is_none()
+            && self
+                .waiting
+                .front()
+                .is_some_and(|first| first.class != AdmissionClass::Native);
         if self.lock != Lock::Held || is_wanted || has_runs || !self.admitted.is_empty() {
             return None;
         }
@@ -120,7 +124,7 @@ impl Admission {
             };
             actions.push_back(Action::Refuse {
                 request: late.request,
-                refusal: Refusal::OutOfPatience,
+                refusal: Refusal::TimedOut,
             });
         }
     }
@@ -131,13 +135,13 @@ impl Admission {
         }
         let first = self.waiting.front().map(|first| first.class);
         let count = match (first, self.class, self.lock) {
-            (Some(Class::SharedBuild), None | Some(Class::SharedBuild), Lock::Held) => self
+            (Some(AdmissionClass::SharedBuild), None | Some(AdmissionClass::SharedBuild), Lock::Held) => self
                 .waiting
                 .iter()
-                .take_while(|waiter| waiter.class == Class::SharedBuild)
+                .take_while(|waiter| waiter.class == AdmissionClass::SharedBuild)
                 .count(),
-            (Some(Class::Exclusive), None, Lock::Held) | (Some(Class::Native), None, Lock::Free) => 1,
-            (Some(Class::Native), None, Lock::Unclaimed) => {
+            (Some(AdmissionClass::Exclusive), None, Lock::Held) | (Some(AdmissionClass::Native), None, Lock::Free) => 1,
+            (Some(AdmissionClass::Native), None, Lock::Unclaimed) => {
                 self.lock = Lock::Probing;
                 return actions.push_back(Action::ProbeLock);
             }

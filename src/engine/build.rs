@@ -5,9 +5,9 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::ledger::{Entry, Ledger, Standing};
-use super::plan::{Fingerprint, OperationKey, Plan, Policy, Reuse, Role};
-use super::vocabulary::{Action, Cause, RequestId, RunId, Status};
+use super::ledger::{Entry, Ledger, RecordState};
+use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, Reuse, Role};
+use super::vocabulary::{Action, DirtyReason, RequestId, RunId, Status};
 
 /// A step must lead by more than a look at files usually takes, to be worth a slot that stays empty meanwhile.
 const LEAD_MIN: Duration = Duration::from_millis(50);
@@ -15,7 +15,7 @@ const LEAD_MIN: Duration = Duration::from_millis(50);
 pub(super) struct Build {
     pub request: RequestId,
     pub plan: Rc<Plan>,
-    pub policy: Policy,
+    pub policy: BuildOptions,
     pub stage: Stage,
     /// Counts up with each plan, so a build with a higher one has read its inputs no earlier.
     pub sequence: u64,
@@ -56,7 +56,7 @@ pub(super) enum State {
     Ready,
     Inspecting,
     /// It must run, and waits for a slot.
-    Queued(Cause),
+    Queued(DirtyReason),
     /// It will be examined afresh once the obstacle has gone.
     Parked(Obstacle),
     Attached(RunId),
@@ -97,7 +97,7 @@ pub(super) struct Below {
 }
 
 impl Build {
-    pub fn new(request: RequestId, plan: Rc<Plan>, policy: Policy, sequence: u64, last_earlier_run: u64) -> Self {
+    pub fn new(request: RequestId, plan: Rc<Plan>, policy: BuildOptions, sequence: u64, last_earlier_run: u64) -> Self {
         let waiting = |step: usize| Node {
             state: State::Waiting {
                 dependency_count: plan.steps[step].dependencies.len(),
@@ -167,7 +167,7 @@ impl Build {
         std::iter::from_fn(|| self.ready.pop_front()).find(|&step| self.nodes[step].state == State::Ready)
     }
 
-    pub fn enqueue(&mut self, step: usize, cause: Cause, ledger: &Ledger) {
+    pub fn enqueue(&mut self, step: usize, cause: DirtyReason, ledger: &Ledger) {
         if self.remaining_paths.is_empty() {
             self.remaining_paths = remaining_paths(&self.plan, ledger);
         }
@@ -175,7 +175,7 @@ impl Build {
     }
 
     /// The queued step with the longest remaining path.
-    pub fn first_queued(&mut self) -> Option<(usize, Cause)> {
+    pub fn first_queued(&mut self) -> Option<(usize, DirtyReason)> {
         loop {
             let &(_, Reverse(step)) = self.queue.peek()?;
             match self.state(step) {
@@ -271,13 +271,13 @@ impl Build {
     }
 
     /// Why the step must run, if it must.
-    pub fn judge(&self, step: usize, entry: &Entry) -> Option<Cause> {
+    pub fn judge(&self, step: usize, entry: &Entry) -> Option<DirtyReason> {
         let planned = &self.plan.steps[step];
         let below = self.below(step);
         let dependencies_hold = match planned.reuse {
             // As in Rush, a watch repeats only what has changed, even where a build would run everything.
-            _ if !self.policy.is_incremental && !self.has_watched(entry) => return Some(Cause::NotIncremental),
-            Reuse::Never if !self.has_watched(entry) => return Some(Cause::NeverReused),
+            _ if !self.policy.is_incremental && !self.has_watched(entry) => return Some(DirtyReason::NotIncremental),
+            Reuse::Never if !self.has_watched(entry) => return Some(DirtyReason::NeverReused),
             Reuse::Cache => entry.record.basis == self.plan.ideal(step).basis,
             // As in Rush, a dependency that ran for this request counts as changed, whatever its inputs.
             Reuse::SkipFile | Reuse::Never => {
@@ -285,14 +285,14 @@ impl Build {
                     || (entry.record.basis == below.basis && entry.run_number >= below.run_number)
             }
         };
-        let is_tolerated = entry.record.standing == Standing::Provisional && self.last_unwatched_run.is_some();
-        if entry.record.standing != Standing::Reusable && !is_tolerated {
-            Some(Cause::Record(entry.record.standing))
+        let is_tolerated = entry.record.standing == RecordState::Provisional && self.last_unwatched_run.is_some();
+        if entry.record.standing != RecordState::Reusable && !is_tolerated {
+            Some(DirtyReason::Record(entry.record.standing))
         } else if entry.record.inputs != planned.inputs {
-            Some(Cause::Inputs)
+            Some(DirtyReason::Inputs)
         } else if !dependencies_hold {
             let is_newer = below.run_number > entry.run_number || below.finished_ns > entry.record.finished_ns;
-            Some(Cause::Dependency(
+            Some(DirtyReason::Dependency(
                 is_newer.then(|| self.latest_dependency(step)).flatten(),
             ))
         } else {
@@ -333,7 +333,8 @@ impl Build {
             basis,
             finished_ns: below.finished_ns.max(finished_ns),
             run_number: below.run_number.max(run.map_or(0, |run| run.0)),
-            is_provisional: below.is_provisional || entry.is_some_and(|it| it.record.standing == Standing::Provisional),
+            is_provisional: below.is_provisional
+                || entry.is_some_and(|it| it.record.standing == RecordState::Provisional),
         };
         self.set_state(step, State::Settled);
         for &consumer in self.plan.clone().consumers(step) {
@@ -383,7 +384,7 @@ impl Build {
 
     pub fn report(&self, step: usize, status: Status, actions: &mut VecDeque<Action>) {
         if self.plan.steps[step].role != Role::Unselected {
-            actions.push_back(Action::Settle {
+            actions.push_back(Action::OperationFinished {
                 request: self.request,
                 step,
                 status,

@@ -13,7 +13,7 @@ pub struct Record {
     pub inputs: Fingerprint,
     /// The outputs of its dependencies, direct or not, as they were when it ran.
     pub basis: Fingerprint,
-    pub standing: Standing,
+    pub standing: RecordState,
     /// Wall-clock time, to order native Rush's skip files against.
     pub finished_ns: i64,
     /// How long its script last took, or 0.
@@ -22,7 +22,7 @@ pub struct Record {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Standing {
+pub enum RecordState {
     #[default]
     NeverBuilt,
     Reusable,
@@ -87,7 +87,7 @@ impl Ledger {
     }
 
     /// Notes that the outputs have changed to nobody knows what, so that nothing built on them counts later.
-    pub fn void(&mut self, key: OperationKey, standing: Standing) -> Record {
+    pub fn void(&mut self, key: OperationKey, standing: RecordState) -> Record {
         let record = Record {
             inputs: self.unique(),
             standing,

@@ -18,8 +18,8 @@ use std::time::Instant;
 
 use admission::Admission;
 use build::{Stage, State};
-pub use ledger::{Record, Standing};
-pub use plan::{Fingerprint, OperationKey, Plan, Policy, Reuse, Role, Step};
+pub use ledger::{Record, RecordState};
+pub use plan::{BuildOptions, Fingerprint, OperationKey, Plan, Reuse, Role, Step};
 use scheduler::Scheduler;
 pub use vocabulary::*;
 use watch::Watch;
@@ -56,9 +56,13 @@ impl Engine {
             Event::Submitted {
                 request,
                 class,
-                patience,
+                wait_timeout,
             } => {
-                admission.submit(request, class, patience.and_then(|patience| now.checked_add(patience)));
+                admission.submit(
+                    request,
+                    class,
+                    wait_timeout.and_then(|wait_timeout| now.checked_add(wait_timeout)),
+                );
             }
             Event::Planned { request, plan, policy } => {
                 watches.values_mut().for_each(|watch| watch.note_plan(now, &plan));
@@ -83,7 +87,7 @@ impl Engine {
             Event::PassEnded { request, debounce } => {
                 watches.entry(request).and_modify(|watch| watch.end_pass(now, debounce));
             }
-            Event::Stirred => watches.values_mut().for_each(|watch| watch.stir(now)),
+            Event::FilesChanged => watches.values_mut().for_each(|watch| watch.stir(now)),
             Event::Looked {
                 request,
                 changes,
@@ -103,8 +107,8 @@ impl Engine {
                 scheduler.ledger.set(key, record, 0);
                 scheduler.ledger.get_mut(key).is_verified = false;
             }
-            Event::Disturbed { key } => scheduler.ledger.get_mut(key).is_verified = false,
-            Event::Inspected { key, evidence } => scheduler.inspected(key, evidence),
+            Event::OutputsChanged { key } => scheduler.ledger.get_mut(key).is_verified = false,
+            Event::DiskChecked { key, evidence } => scheduler.inspected(key, evidence),
             Event::InputsMoved { run } => drop(scheduler.work.runs.entry(run).and_modify(|run| run.is_spoiled = true)),
             Event::RunPaused { run } => scheduler.set_phase(run, Phase::Paused),
             Event::RunWantsSlot { run } => scheduler.set_phase(run, Phase::WantsSlot),
@@ -203,7 +207,7 @@ impl Engine {
     /// Whether the step's record stands for the plan's inputs, its dependencies' included. The disk may yet differ.
     pub fn has_record_of(&self, plan: &Plan, step: usize) -> bool {
         let (planned, record) = (&plan.steps[step], self.record(plan.steps[step].key));
-        record.standing == Standing::Reusable
+        record.standing == RecordState::Reusable
             && record.inputs == planned.inputs
             && record.basis == plan.ideal(step).basis
     }

@@ -76,21 +76,21 @@ pub enum Reuse {
 pub struct Plan {
     pub steps: Vec<Step>,
     consumers: Vec<Vec<usize>>,
-    ideals: Vec<Ideal>,
+    ideals: Vec<ExpectedHashes>,
     /// By operation key.
     indexes: Vec<Option<usize>>,
 }
 
 /// The fingerprints that a step has when it and everything below it is built from the plan's inputs.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ideal {
+pub(super) struct ExpectedHashes {
     pub basis: Fingerprint,
     pub outputs: Fingerprint,
 }
 
 /// How a request wants its plan carried out.
 #[derive(Clone, Copy, Debug)]
-pub struct Policy {
+pub struct BuildOptions {
     /// The environment and umask. Runs are shared only between requests that agree on it.
     pub context: Fingerprint,
     pub parallelism: u32,
@@ -103,7 +103,7 @@ pub struct Policy {
 impl Plan {
     pub fn new(steps: Vec<Step>) -> Self {
         let mut consumers = vec![Vec::new(); steps.len()];
-        let mut ideals: Vec<Ideal> = Vec::with_capacity(steps.len());
+        let mut ideals: Vec<ExpectedHashes> = Vec::with_capacity(steps.len());
         for (index, step) in steps.iter().enumerate() {
             step.dependencies
                 .iter()
@@ -113,7 +113,7 @@ impl Plan {
                 .iter()
                 .map(|&dependency| ideals[dependency].outputs)
                 .sum();
-            ideals.push(Ideal {
+            ideals.push(ExpectedHashes {
                 basis,
                 outputs: step.inputs.and(basis),
             });
@@ -140,7 +140,7 @@ impl Plan {
         &self.consumers[step]
     }
 
-    pub(super) fn ideal(&self, step: usize) -> Ideal {
+    pub(super) fn ideal(&self, step: usize) -> ExpectedHashes {
         self.ideals[step]
     }
 

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::build::{Build, Obstacle, Stage, State};
-use super::ledger::{Entry, Ledger, Record, Standing};
-use super::plan::{Fingerprint, OperationKey, Plan, Policy, Reuse, Role};
-use super::vocabulary::{Action, Cause, Evidence, Keep, RequestId, RunId, RunResult, Status};
+use super::ledger::{Entry, Ledger, Record, RecordState};
+use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, Reuse, Role};
+use super::vocabulary::{Action, DirtyReason, DiskCheck, Keep, RequestId, RunId, RunResult, Status};
 use super::work::{Phase, Run, Work};
 
 pub(super) struct Scheduler {
@@ -22,7 +22,7 @@ pub(super) struct Scheduler {
 #[derive(Clone, Copy)]
 enum Candidate {
     Paused(RunId),
-    Queued(usize, Cause),
+    Queued(usize, DirtyReason),
 }
 
 impl Scheduler {
@@ -38,7 +38,7 @@ impl Scheduler {
         }
     }
 
-    pub fn add(&mut self, request: RequestId, plan: Rc<Plan>, policy: Policy) {
+    pub fn add(&mut self, request: RequestId, plan: Rc<Plan>, policy: BuildOptions) {
         // The new plan may have seen an edit that is undone before the run ends.
         for run in self.work.runs.values_mut() {
             let has_changed = |step: usize| plan.has_edited(&run.plan.steps[step]);
@@ -96,7 +96,7 @@ impl Scheduler {
         builds.retain(|&request, build| {
             let awaits = |phase| runs.values().any(|run| run.phase == phase && run.serves(request));
             if build.is_settled() && !runs.values().any(|run| run.serves(request)) {
-                self.actions.push_back(Action::Conclude { request });
+                self.actions.push_back(Action::BuildFinished { request });
                 return false;
             }
             if build.can_fail_early() && !awaits(Phase::Exited) && !awaits(Phase::Ended) {
@@ -154,20 +154,21 @@ impl Scheduler {
                 .build(request)
                 .set_state(step, State::Parked(Obstacle::Inspection(key)));
         }
-        let runs_anyway = role == Role::Script && matches!(cause, Some(Cause::NotIncremental | Cause::NeverReused));
+        let runs_anyway =
+            role == Role::Script && matches!(cause, Some(DirtyReason::NotIncremental | DirtyReason::NeverReused));
         // Builds that took turns at inspecting one void record would keep each other from ever starting.
         let is_known_void =
-            cause.is_some() && entry.record.standing != Standing::Reusable && self.work.queued.contains_key(&key);
+            cause.is_some() && entry.record.standing != RecordState::Reusable && self.work.queued.contains_key(&key);
         if entry.is_verified || runs_anyway || is_known_void {
             return self.conclude_examination(request, step, cause);
         }
         self.work.inspections.insert(key, (request, step));
         self.work.contest(key);
         self.work.build(request).set_state(step, State::Inspecting);
-        self.actions.push_back(Action::Inspect { request, step });
+        self.actions.push_back(Action::CheckDisk { request, step });
     }
 
-    pub fn inspected(&mut self, key: OperationKey, evidence: Evidence) {
+    pub fn inspected(&mut self, key: OperationKey, evidence: DiskCheck) {
         let Some((request, step)) = self.work.inspections.remove(&key) else {
             return;
         };
@@ -178,8 +179,8 @@ impl Scheduler {
             .filter(|build| build.state(step) == State::Inspecting);
         let known = self.ledger.get(key).record;
         match (evidence, build) {
-            (Evidence::Intact, _) => {}
-            (Evidence::SkipFile { written_ns }, Some(build)) => {
+            (DiskCheck::Intact, _) => {}
+            (DiskCheck::SkipFile { written_ns }, Some(build)) => {
                 // A skip file knows nothing of dependencies, so only its age can tell whether it has seen them.
                 let below = build.below(step);
                 let basis = if written_ns >= below.finished_ns {
@@ -191,32 +192,32 @@ impl Scheduler {
                 let record = Record {
                     inputs,
                     basis,
-                    standing: Standing::Reusable,
+                    standing: RecordState::Reusable,
                     finished_ns: written_ns,
                     ..known
                 };
                 self.ledger.set(key, record, 0);
-                self.actions.push_back(Action::Remember { key, record });
+                self.actions.push_back(Action::SaveRecord { key, record });
             }
-            (Evidence::SkipFile { .. }, None) => return,
-            (Evidence::Void(standing), _) if known.standing != standing => {
-                self.actions.push_back(Action::Remember {
+            (DiskCheck::SkipFile { .. }, None) => return,
+            (DiskCheck::Void(standing), _) if known.standing != standing => {
+                self.actions.push_back(Action::SaveRecord {
                     key,
                     record: self.ledger.void(key, standing),
                 });
             }
-            (Evidence::Void(_), _) => {}
+            (DiskCheck::Void(_), _) => {}
         }
         let entry = self.ledger.get_mut(key);
         // Other inputs may yet match a skip file that these do not.
-        entry.is_verified = !matches!(evidence, Evidence::Void(_));
+        entry.is_verified = !matches!(evidence, DiskCheck::Void(_));
         if let Some(build) = build {
             let cause = build.judge(step, entry);
             self.conclude_examination(request, step, cause);
         }
     }
 
-    fn conclude_examination(&mut self, request: RequestId, step: usize, cause: Option<Cause>) {
+    fn conclude_examination(&mut self, request: RequestId, step: usize, cause: Option<DirtyReason>) {
         let build = self.work.build(request);
         let planned = &build.plan.steps[step];
         let (key, entry) = (planned.key, self.ledger.get(planned.key));
@@ -239,14 +240,14 @@ impl Scheduler {
                     && !build.policy.is_dry_run
                     && entry.run_number <= build.last_earlier_run =>
             {
-                self.actions.push_back(Action::Revoke { request, step });
-                if entry.record.standing == Standing::Reusable {
+                self.actions.push_back(Action::RemoveSkipFile { request, step });
+                if entry.record.standing == RecordState::Reusable {
                     let record = Record {
-                        standing: Standing::Revoked,
+                        standing: RecordState::Revoked,
                         ..entry.record
                     };
                     self.ledger.set(key, record, entry.run_number);
-                    self.actions.push_back(Action::Remember { key, record });
+                    self.actions.push_back(Action::SaveRecord { key, record });
                 }
             }
             _ => {}
@@ -261,7 +262,7 @@ impl Scheduler {
         build.pass(step, entry, run);
     }
 
-    fn attach(&mut self, request: RequestId, step: usize, run: RunId, cause: Cause) {
+    fn attach(&mut self, request: RequestId, step: usize, run: RunId, cause: DirtyReason) {
         self.work
             .runs
             .entry(run)
@@ -332,7 +333,7 @@ impl Scheduler {
         true
     }
 
-    fn start(&mut self, request: RequestId, step: usize, cause: Cause, weight: u32) {
+    fn start(&mut self, request: RequestId, step: usize, cause: DirtyReason, weight: u32) {
         self.run_count += 1;
         let id = RunId(self.run_count);
         let build = self.work.build(request);
@@ -357,9 +358,9 @@ impl Scheduler {
             is_spoiled: build.is_overtaken(step, &self.ledger),
         };
         self.work.runs.insert(id, run);
-        self.actions.push_back(Action::Remember {
+        self.actions.push_back(Action::SaveRecord {
             key,
-            record: self.ledger.void(key, Standing::Unfinished),
+            record: self.ledger.void(key, RecordState::Unfinished),
         });
         self.ledger.get_mut(key).is_verified = true;
         self.actions.push_back(Action::Start {
@@ -403,9 +404,9 @@ impl Scheduler {
             let is_provisional =
                 run.is_provisional && run.planned().reuse != Reuse::SkipFile && result.status != Status::FromCache;
             let standing = match (result.is_reusable, is_provisional) {
-                (false, _) => Standing::Warned,
-                (true, true) => Standing::Provisional,
-                (true, false) => Standing::Reusable,
+                (false, _) => RecordState::Warned,
+                (true, true) => RecordState::Provisional,
+                (true, false) => RecordState::Reusable,
             };
             record = Record {
                 inputs: run.planned().inputs,
@@ -419,12 +420,12 @@ impl Scheduler {
         // Native Rush may run an operation that we keep nothing of, and no guard would tell us.
         self.ledger.get_mut(key).is_verified &= is_sound;
         let keep = match record.standing {
-            Standing::Reusable if basis == ideal.basis => Keep::Everywhere,
-            Standing::Reusable => Keep::Locally,
+            RecordState::Reusable if basis == ideal.basis => Keep::Everywhere,
+            RecordState::Reusable => Keep::Locally,
             _ => Keep::Nothing,
         };
         self.actions.push_back(Action::Close { run: id, keep });
-        self.actions.push_back(Action::Remember { key, record });
+        self.actions.push_back(Action::SaveRecord { key, record });
 
         let entry = self.ledger.get(key);
         let subscribers = run.subscribers.clone();

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::ledger::{Record, Standing};
-use super::plan::{Fingerprint, OperationKey, Plan, Policy};
+use super::ledger::{Record, RecordState};
+use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId(pub u64);
@@ -19,17 +19,17 @@ pub type Changes = BTreeMap<Fingerprint, Fingerprint>;
 
 #[derive(Debug)]
 pub enum Event {
-    /// A request wants the workspace. It waits no longer than `patience`.
+    /// A request wants the workspace. It waits no longer than `wait_timeout`.
     Submitted {
         request: RequestId,
-        class: Class,
-        patience: Option<Duration>,
+        class: AdmissionClass,
+        wait_timeout: Option<Duration>,
     },
     /// The inputs of an admitted build have been read. A dry run needs no admission.
     Planned {
         request: RequestId,
         plan: Rc<Plan>,
-        policy: Policy,
+        policy: BuildOptions,
     },
     /// Withdraws a waiting request, or stops a planned build. A second one stops its runs again.
     Cancelled {
@@ -50,8 +50,8 @@ pub enum Event {
         debounce: Duration,
     },
     /// Some file may have changed.
-    Stirred,
-    /// The answer to [`Action::Look`]. With `must_poll`, a change may come with no `Stirred`.
+    FilesChanged,
+    /// The answer to [`Action::Look`]. With `must_poll`, a change may come with no `FilesChanged`.
     Looked {
         request: RequestId,
         changes: Changes,
@@ -75,12 +75,12 @@ pub enum Event {
         record: Record,
     },
     /// The operation's skip file or outputs may have changed.
-    Disturbed {
+    OutputsChanged {
         key: OperationKey,
     },
-    Inspected {
+    DiskChecked {
         key: OperationKey,
-        evidence: Evidence,
+        evidence: DiskCheck,
     },
 
     /// The run has started on other inputs than its plan's. It must come before any plan that is read later.
@@ -141,18 +141,18 @@ pub enum Action {
         pause: Option<Duration>,
     },
 
-    /// Compare the step's record with the disk, and answer with `Inspected` even if the request has gone.
-    Inspect {
+    /// Compare the step's record with the disk, and answer with `DiskChecked` even if the request has gone.
+    CheckDisk {
         request: RequestId,
         step: usize,
     },
     /// Store the record.
-    Remember {
+    SaveRecord {
         key: OperationKey,
         record: Record,
     },
     /// Remove the skip file of an unselected step that is out of date, as Rush does.
-    Revoke {
+    RemoveSkipFile {
         request: RequestId,
         step: usize,
     },
@@ -184,25 +184,25 @@ pub enum Action {
         request: RequestId,
         step: usize,
         run: RunId,
-        cause: Cause,
+        cause: DirtyReason,
     },
     /// A dry run would have run the step.
     Predict {
         request: RequestId,
         step: usize,
-        cause: Cause,
+        cause: DirtyReason,
     },
-    Settle {
+    OperationFinished {
         request: RequestId,
         step: usize,
         status: Status,
     },
-    /// The request's failure is settled, so its client can leave. Its work goes on until `Conclude`.
+    /// The request's failure is settled, so its client can leave. Its work goes on until `BuildFinished`.
     FailEarly {
         request: RequestId,
     },
     /// Every step is settled and recorded. Answer with `Finished`.
-    Conclude {
+    BuildFinished {
         request: RequestId,
     },
     /// Send the result. If no other work remains, the lease is released by now.
@@ -212,7 +212,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum AdmissionClass {
     SharedBuild,
     Exclusive,
     /// Exclusive, and takes Rush's lock by itself.
@@ -221,7 +221,7 @@ pub enum Class {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    OutOfPatience,
+    TimedOut,
     Cancelled,
 }
 
@@ -236,13 +236,13 @@ pub enum WorkspaceState {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Evidence {
+pub enum DiskCheck {
     /// The disk is as the record says.
     Intact,
     /// Somebody else's skip file vouches for the step's inputs.
     SkipFile { written_ns: i64 },
     /// The record does not hold, for this reason.
-    Void(Standing),
+    Void(RecordState),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -288,10 +288,10 @@ impl Status {
 
 /// Why a step is not up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum DirtyReason {
     NotIncremental,
     NeverReused,
-    Record(Standing),
+    Record(RecordState),
     Inputs,
     /// With the dependency that was built last, behind any no-ops, if one was built after the step.
     Dependency(Option<usize>),

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::additional::{Pattern, Search};
 use super::blob::BlobId;
-use super::guards::{GuardId, Guards};
+use super::guards::{Guards, PathWatchId};
 use super::hasher::{Hashed, Hasher, Hashing, Tools};
 use super::watcher::Event;
 use crate::base::Result;
@@ -20,7 +20,7 @@ pub struct ExtraId(usize);
 pub struct Extras {
     extras: Vec<Extra>,
     guards: Guards,
-    by_guard: HashMap<GuardId, ExtraId>,
+    by_guard: HashMap<PathWatchId, ExtraId>,
     /// To be searched in the next round.
     stale: BTreeSet<ExtraId>,
     hashing: Hashing,
@@ -30,7 +30,7 @@ pub struct Extras {
 struct Extra {
     project_folder: PathBuf,
     patterns: Vec<Pattern>,
-    guard: Option<GuardId>,
+    guard: Option<PathWatchId>,
     /// `None` until the first search.
     files: Option<Result<Files>>,
     was_asked_of_git: bool,
@@ -45,7 +45,7 @@ struct Round {
     /// What the guards must reach before it is known which extras are stale.
     guards_mark: Option<u64>,
     unsearched: BTreeSet<ExtraId>,
-    search: Option<(ExtraId, GuardId, Search)>,
+    search: Option<(ExtraId, PathWatchId, Search)>,
     searched: Vec<(ExtraId, Result<Vec<Match>>)>,
     hasher: Hasher,
 }

@@ -9,20 +9,20 @@ use std::time::SystemTime;
 
 use super::path_map::PathMap;
 use super::paths::resolve;
-use super::survey::{Survey, SurveyWalk};
+use super::survey::{OutputStat, SurveyWalk};
 use super::watcher::{Event, Reach, Watch, Watcher};
 use crate::base::FileStamp;
 use crate::reactor::TimeBudget;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct GuardId(u64);
+pub struct PathWatchId(u64);
 
 /// A guard, and the index of one of its targets.
-type TargetId = (GuardId, usize);
+type TargetId = (PathWatchId, usize);
 
 #[derive(Default)]
 pub struct Guards {
-    guards: HashMap<GuardId, Guard>,
+    guards: HashMap<PathWatchId, Guard>,
     created_count: u64,
     /// The targets that events are matched against.
     armed: PathMap<Vec<TargetId>>,
@@ -31,8 +31,8 @@ pub struct Guards {
     /// Targets to watch, and to compare with their stamps.
     unchecked: VecDeque<TargetId>,
     checked_count: u64,
-    unsurveyed: VecDeque<GuardId>,
-    tripped: BTreeSet<GuardId>,
+    unsurveyed: VecDeque<PathWatchId>,
+    tripped: BTreeSet<PathWatchId>,
 }
 
 #[derive(Default)]
@@ -63,18 +63,18 @@ struct Outputs {
     project_folder: PathBuf,
     folders: Vec<String>,
     walk: Option<SurveyWalk>,
-    survey: Option<Survey>,
+    survey: Option<OutputStat>,
     watches: Vec<Rc<Watch>>,
 }
 
 impl Guards {
-    fn insert(&mut self, guard: Guard) -> GuardId {
+    fn insert(&mut self, guard: Guard) -> PathWatchId {
         self.created_count += 1;
-        self.guards.insert(GuardId(self.created_count), guard);
-        GuardId(self.created_count)
+        self.guards.insert(PathWatchId(self.created_count), guard);
+        PathWatchId(self.created_count)
     }
 
-    pub fn guard_files(&mut self, files: Vec<(PathBuf, Option<FileStamp>)>) -> GuardId {
+    pub fn guard_files(&mut self, files: Vec<(PathBuf, Option<FileStamp>)>) -> PathWatchId {
         let count = files.len();
         let targets = files
             .into_iter()
@@ -88,7 +88,7 @@ impl Guards {
         id
     }
 
-    pub fn guard_outputs(&mut self, project_folder: PathBuf, folders: Vec<String>) -> GuardId {
+    pub fn guard_outputs(&mut self, project_folder: PathBuf, folders: Vec<String>) -> PathWatchId {
         let targets = folders
             .iter()
             .map(|folder| Target::new(&resolve(&project_folder, folder), None))
@@ -110,7 +110,7 @@ impl Guards {
     }
 
     /// Adds `path` to a guard as it is now, and returns what is there. Whatever is read afterwards is covered.
-    pub fn observe(&mut self, id: GuardId, path: &Path, watcher: &mut Watcher) -> Option<Metadata> {
+    pub fn observe(&mut self, id: PathWatchId, path: &Path, watcher: &mut Watcher) -> Option<Metadata> {
         let Some(guard) = self.guards.get_mut(&id).filter(|guard| !guard.has_tripped) else {
             return path.metadata().ok();
         };
@@ -121,12 +121,12 @@ impl Guards {
         metadata
     }
 
-    pub fn survey(&self, id: GuardId) -> Option<&Survey> {
+    pub fn survey(&self, id: PathWatchId) -> Option<&OutputStat> {
         self.guards.get(&id)?.outputs.as_ref()?.survey.as_ref()
     }
 
     /// A guard that trips during its walk is held back until the walk ends, so that a survey always comes.
-    pub fn take_tripped(&mut self) -> Vec<GuardId> {
+    pub fn take_tripped(&mut self) -> Vec<PathWatchId> {
         self.tripped
             .extract_if(.., |id| !self.unsurveyed.contains(id))
             .collect()
@@ -136,7 +136,7 @@ impl Guards {
         !self.tripped.is_empty()
     }
 
-    pub fn release(&mut self, id: GuardId) {
+    pub fn release(&mut self, id: PathWatchId) {
         self.disarm(id);
         self.guards.remove(&id);
         self.tripped.remove(&id);
@@ -146,7 +146,7 @@ impl Guards {
         self.guards.get_mut(&id)?.targets.get_mut(index)
     }
 
-    fn trip(&mut self, id: GuardId) {
+    fn trip(&mut self, id: PathWatchId) {
         if self
             .guards
             .get_mut(&id)
@@ -157,7 +157,7 @@ impl Guards {
         }
     }
 
-    fn disarm(&mut self, id: GuardId) {
+    fn disarm(&mut self, id: PathWatchId) {
         let Some(guard) = self.guards.get_mut(&id) else { return };
         if let Some(outputs) = &mut guard.outputs {
             outputs.watches = Vec::new();
@@ -180,10 +180,10 @@ impl Guards {
             ..
         } = event
         else {
-            let armed: BTreeSet<GuardId> = self.armed.values().flatten().map(|(id, _)| *id).collect();
+            let armed: BTreeSet<PathWatchId> = self.armed.values().flatten().map(|(id, _)| *id).collect();
             return armed.into_iter().for_each(|id| self.trip(id));
         };
-        let is_outputs = |id: &GuardId| self.guards.get(id).is_some_and(|guard| guard.outputs.is_some());
+        let is_outputs = |id: &PathWatchId| self.guards.get(id).is_some_and(|guard| guard.outputs.is_some());
         let mut hit = Vec::new();
         for (target_path, targets) in self.armed.within(path) {
             for &(id, index) in targets {
@@ -275,7 +275,7 @@ impl Guards {
     }
 
     /// Returns whether the survey needs more steps.
-    fn step_survey(&mut self, id: GuardId, watcher: &mut Watcher) -> bool {
+    fn step_survey(&mut self, id: PathWatchId, watcher: &mut Watcher) -> bool {
         let Some(Guard {
             targets,
             outputs: Some(outputs),

@@ -10,7 +10,7 @@ use super::paths::{bytes_of, resolve};
 use crate::base::{Digest, FileStamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Survey {
+pub struct OutputStat {
     /// Covers names, kinds and modes, and the sizes, inodes and times of all but folders.
     pub digest: Digest,
     /// Whether each of the folders exists.
@@ -20,14 +20,14 @@ pub struct Survey {
 }
 
 /// Walks `folders`, which are relative to the project, in one go.
-pub fn survey(project_folder: &Path, folders: &[String]) -> Survey {
+pub fn survey(project_folder: &Path, folders: &[String]) -> OutputStat {
     let mut walk = SurveyWalk::new(project_folder, folders);
     while walk.step(|_| {}) {}
     walk.survey
 }
 
 pub struct SurveyWalk {
-    pub survey: Survey,
+    pub survey: OutputStat,
     project_folder: PathBuf,
     unlisted: Vec<PathBuf>,
     listing: Option<ReadDir>,
@@ -37,7 +37,7 @@ impl SurveyWalk {
     pub fn new(project_folder: &Path, folders: &[String]) -> Self {
         let project_folder = resolve(project_folder, "");
         let mut walk = Self {
-            survey: Survey::default(),
+            survey: OutputStat::default(),
             project_folder,
             unlisted: Vec::new(),
             listing: None,

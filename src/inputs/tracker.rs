@@ -6,11 +6,11 @@ use std::rc::Rc;
 
 use super::file_list::FileList;
 use super::git::Git;
-use super::guards::{GuardId, Guards};
+use super::guards::{Guards, PathWatchId};
 use super::hasher::Tools;
 use super::lists::{InputRules, InputSpec, InputsId, Lists, NoSnapshot};
 use super::snapshot::{Changed, Snapshot};
-use super::survey::Survey;
+use super::survey::OutputStat;
 use super::watcher::{Event, Watcher};
 use crate::base::{Environment, FileStamp, Result};
 use crate::reactor::TimeBudget;
@@ -18,7 +18,7 @@ use crate::reactor::{ChildEvent, Children};
 
 /// Stands for the moment of one [`Tracker::refresh`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
+pub struct SyncToken(u64);
 
 pub struct Tracker {
     rush_root: PathBuf,
@@ -28,8 +28,8 @@ pub struct Tracker {
     lists: Lists,
     guards: Guards,
     generation: u64,
-    issued: Ticket,
-    fresh: Ticket,
+    issued: SyncToken,
+    fresh: SyncToken,
     pass: Option<Pass>,
     is_resting: bool,
     is_stirred: bool,
@@ -37,7 +37,7 @@ pub struct Tracker {
 
 /// Catches up with what was known when it began. Later events wait for the next pass, so every pass ends.
 struct Pass {
-    ticket: Ticket,
+    ticket: SyncToken,
     stage: Stage,
     guards_mark: u64,
     has_gone_ahead: bool,
@@ -63,8 +63,8 @@ impl Tracker {
             lists: Lists::default(),
             guards: Guards::default(),
             generation: 0,
-            issued: Ticket::default(),
-            fresh: Ticket::default(),
+            issued: SyncToken::default(),
+            fresh: SyncToken::default(),
             pass: None,
             is_resting: false,
             is_stirred: false,
@@ -119,7 +119,7 @@ impl Tracker {
     }
 
     /// Sets out to catch up with everything that has happened so far. git runs with `environment`.
-    pub fn refresh(&mut self, environment: &Environment) -> Ticket {
+    pub fn refresh(&mut self, environment: &Environment) -> SyncToken {
         self.is_resting = false;
         self.issued.0 += 1;
         if self.git.set_environment(environment, &self.rush_root) {
@@ -136,7 +136,7 @@ impl Tracker {
     }
 
     /// Whether the lists and the guards reflect all that happened before that refresh.
-    pub fn is_fresh(&self, ticket: Ticket) -> bool {
+    pub fn is_fresh(&self, ticket: SyncToken) -> bool {
         ticket <= self.fresh
     }
 
@@ -278,26 +278,30 @@ impl Tracker {
     }
 
     /// Trips when one of the absolute paths is no longer what its stamp says. A folder stands for its list of names.
-    pub fn guard_files(&mut self, files: Vec<(PathBuf, Option<FileStamp>)>) -> GuardId {
+    pub fn guard_files(&mut self, files: Vec<(PathBuf, Option<FileStamp>)>) -> PathWatchId {
         self.guards.guard_files(files)
     }
 
     /// Surveys `folders`, which are relative to the absolute `project_folder`, and trips on any change after that.
-    pub fn guard_outputs(&mut self, project_folder: impl Into<PathBuf>, folders: impl Into<Vec<String>>) -> GuardId {
+    pub fn guard_outputs(
+        &mut self,
+        project_folder: impl Into<PathBuf>,
+        folders: impl Into<Vec<String>>,
+    ) -> PathWatchId {
         self.guards.guard_outputs(project_folder.into(), folders.into())
     }
 
     /// `None` until [`Self::advance`] has walked the folders. It stays until the guard is released.
-    pub fn survey(&self, guard: GuardId) -> Option<&Survey> {
+    pub fn survey(&self, guard: PathWatchId) -> Option<&OutputStat> {
         self.guards.survey(guard)
     }
 
     /// A guard trips once, and then watches nothing. It must still be released.
-    pub fn take_tripped(&mut self) -> Vec<GuardId> {
+    pub fn take_tripped(&mut self) -> Vec<PathWatchId> {
         self.guards.take_tripped()
     }
 
-    pub fn release(&mut self, guard: GuardId) {
+    pub fn release(&mut self, guard: PathWatchId) {
         self.guards.release(guard);
     }
 

@@ -1,12 +1,12 @@
 //! The event loop's machinery: polling, signals, children and sockets. It knows nothing of Rush.
 
-mod backlog;
 mod child;
 mod children;
 mod drain;
 mod signals;
 mod socket;
 mod source;
+mod spill_buffer;
 #[allow(dead_code)]
 mod turn;
 
@@ -20,12 +20,12 @@ use std::time::Instant;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 
-pub use backlog::Backlog;
 pub use child::{ChildEvent, Completion, GRACE_PERIOD, Input, Spawn};
 pub use children::Children;
 pub use signals::{STOP_SIGNALS, Signals};
 pub use socket::Socket;
 pub use source::{ChildId, ConnectionId, Source};
+pub use spill_buffer::SpillBuffer;
 #[allow(unused_imports)]
 pub use turn::{TimeBudget, Turn};
 

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read};
 
 use mio::net::UnixStream;
 
-use super::backlog::Backlog;
+use super::spill_buffer::SpillBuffer;
 
 /// What one peer may send or receive in a turn, so that it cannot hold up the others.
 const BYTES_PER_TURN_MAX: usize = 1024 * 1024;
@@ -13,12 +13,12 @@ pub struct Socket {
     stream: UnixStream,
     readable: bool,
     writable: bool,
-    pub outbox: Backlog,
+    pub outbox: SpillBuffer,
 }
 
 impl Socket {
     /// A new socket counts as ready, so that a request is read in the turn of its connection.
-    pub fn new(stream: UnixStream, outbox: Backlog) -> Self {
+    pub fn new(stream: UnixStream, outbox: SpillBuffer) -> Self {
         Self {
             stream,
             readable: true,

@@ -11,7 +11,7 @@ use super::cobuild::CobuildConfiguration;
 use super::json::{self, Dialect};
 use super::refusal::Refusal;
 use super::repository::Repository;
-use super::sources::Sources;
+use super::sources::ReadSet;
 use super::{paths, variables};
 use crate::base::{Context, Environment, Result, bail, error};
 
@@ -149,7 +149,7 @@ impl CacheConfiguration {
     }
 
     fn load_understood(repository: &Repository, environment: &Environment) -> Result<Option<Self>, Refusal> {
-        let sources = &mut Sources::default();
+        let sources = &mut ReadSet::default();
         let Some((path, text)) = configuration_text(repository, environment, sources)? else {
             return Ok(None);
         };
@@ -246,7 +246,7 @@ impl CacheProvider {
 fn configuration_text(
     repository: &Repository,
     environment: &Environment,
-    sources: &mut Sources,
+    sources: &mut ReadSet,
 ) -> Result<Option<(PathBuf, String)>> {
     if let Some(text) = environment.non_empty("RUSH_BUILD_CACHE_OVERRIDE_JSON") {
         return Ok(Some(("RUSH_BUILD_CACHE_OVERRIDE_JSON".into(), text.to_owned())));
@@ -261,7 +261,7 @@ fn configuration_text(
     Ok(sources.read(&path)?.map(|text| (path, text)))
 }
 
-fn user_cache_folder(environment: &Environment, sources: &mut Sources) -> Result<Option<PathBuf>> {
+fn user_cache_folder(environment: &Environment, sources: &mut ReadSet) -> Result<Option<PathBuf>> {
     let Some(path) = paths::user_file(environment, "settings.json") else {
         return Ok(None);
     };

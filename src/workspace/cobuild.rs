@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::plugins::Plugin;
 use super::refusal::Refusal;
 use super::repository::Repository;
-use super::sources::Sources;
+use super::sources::ReadSet;
 use super::{json, variables};
 use crate::base::{Context, Environment, Result, error};
 
@@ -67,7 +67,7 @@ impl CobuildConfiguration {
         let Some(context_id) = environment.non_empty("RUSH_COBUILD_CONTEXT_ID") else {
             return Ok(None);
         };
-        let sources = &mut Sources::default();
+        let sources = &mut ReadSet::default();
         let file: Option<CobuildJson> = json::load(&repository.configuration_file("cobuild.json"), sources)?;
         let Some(file) = file.filter(|file| file.cobuild_feature_enabled) else {
             return Ok(None);

@@ -9,7 +9,7 @@ use super::json;
 use super::plugins::Plugin;
 use super::refusal::Refusal;
 use super::repository::Repository;
-use super::sources::Sources;
+use super::sources::ReadSet;
 use crate::base::{Context, Result, bail};
 
 pub const BUILT_IN_ACTIONS: [&str; 27] = [
@@ -60,7 +60,7 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub fn load(repository: &Repository, sources: &mut Sources) -> Result<Self> {
+    pub fn load(repository: &Repository, sources: &mut ReadSet) -> Result<Self> {
         match Self::load_understood(repository, sources) {
             Ok(commands) => Ok(commands),
             Err(Refusal::HandOver(reason)) => Ok(Self {
@@ -71,7 +71,7 @@ impl Commands {
         }
     }
 
-    fn load_understood(repository: &Repository, sources: &mut Sources) -> Result<Self, Refusal> {
+    fn load_understood(repository: &Repository, sources: &mut ReadSet) -> Result<Self, Refusal> {
         let mut loaded = Self::default();
         for plugin in Plugin::load_all(repository, sources)?.into_iter().map(Rc::new) {
             let path = plugin.command_line_file(repository);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::nearest::suggestion;
 use super::repository::Repository;
-use super::sources::Sources;
+use super::sources::ReadSet;
 use super::{paths, variables};
 use crate::base::{Environment, Result, bail};
 
@@ -17,7 +17,7 @@ pub fn request_environment(repository: Option<&Repository>, mut caller: Environm
     for file in files.into_iter().flatten() {
         // Rush passes over a file that it cannot read, such as a Python environment in a folder of this name.
         let text = if file.is_file() {
-            Sources::default().read(&file)?
+            ReadSet::default().read(&file)?
         } else {
             None
         };

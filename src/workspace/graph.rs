@@ -5,7 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::build::Build;
-use super::operation::{Operation, Recipe};
+use super::operation::{Operation, OperationBuilder};
 use super::project_settings::OperationSettings;
 use super::projects::Projects;
 use super::refusal::Refusal;
@@ -154,7 +154,7 @@ impl Builder<'_> {
         let (project, phase) = (&self.projects[node.project], &self.build.command.phases[node.phase]);
         let settings = project.settings.as_ref().map_err(Refusal::clone)?.as_ref();
         let is_selected = self.selected.contains(&node.project);
-        let recipe = Recipe {
+        let recipe = OperationBuilder {
             build: self.build,
             phase,
             id: node.project,

@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAn
 use serde_json::{Map, Value};
 
 use super::refusal::Refusal;
-use super::sources::Sources;
+use super::sources::ReadSet;
 use crate::base::{Error, Result, error};
 
 /// Parsing recurses, so nesting needs a bound. Real files stay below ten.
@@ -24,7 +24,7 @@ pub enum Dialect {
 }
 
 /// Reads a JSON5 file, or gives `None` if it is missing.
-pub fn load<T: DeserializeOwned>(path: &Path, sources: &mut Sources) -> Result<Option<T>, Refusal> {
+pub fn load<T: DeserializeOwned>(path: &Path, sources: &mut ReadSet) -> Result<Option<T>, Refusal> {
     sources
         .read(path)?
         .map(|text| parse(Dialect::Json5, path, &text))

@@ -98,7 +98,7 @@ impl Operation {
 }
 
 /// What the operations of one phase in one project are made from.
-pub struct Recipe<'a> {
+pub struct OperationBuilder<'a> {
     pub build: &'a Build,
     pub phase: &'a Phase,
     pub id: ProjectId,
@@ -108,7 +108,7 @@ pub struct Recipe<'a> {
     pub is_target: bool,
 }
 
-impl Recipe<'_> {
+impl OperationBuilder<'_> {
     /// Appends the operation that consumers wait for, after its shards if it has any.
     pub fn append_to(&self, operations: &mut Vec<Operation>, dependencies: Vec<u32>) -> Result<()> {
         let Self { phase, project, .. } = self;
@@ -188,8 +188,13 @@ impl Recipe<'_> {
             ];
             let (suffix, log_suffix) = (format!(" - shard {index}/{count}"), format!("_shard_{index}"));
             // Rush runs the shards even of a project that is not selected.
-            let shard =
-                Recipe { enabled: true, ..*self }.operation(&suffix, &log_suffix, Some(script), &words, vec![start]);
+            let shard = OperationBuilder { enabled: true, ..*self }.operation(
+                &suffix,
+                &log_suffix,
+                Some(script),
+                &words,
+                vec![start],
+            );
             let settings = OperationSettings {
                 output_folder_names: Some(vec![fill(folder_format)]),
                 ..shared.clone()

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::sources::Sources;
+use super::sources::ReadSet;
 use crate::base::{Environment, Error, error};
 
 /// The real path of the nearest folder with a rush.json. Like Rush, this never looks in `/`.
@@ -39,7 +39,7 @@ pub fn resolve(base: &Path, path: impl AsRef<Path>) -> PathBuf {
 }
 
 /// Looks for `file` in the node_modules folders of `folder` and above. Links in the result are not resolved.
-pub fn find_in_node_modules(folder: &Path, file: &str, sources: &mut Sources) -> Option<PathBuf> {
+pub fn find_in_node_modules(folder: &Path, file: &str, sources: &mut ReadSet) -> Option<PathBuf> {
     let folders = folder.ancestors().filter(|folder| !folder.ends_with("node_modules"));
     folders
         .map(|folder| folder.join("node_modules").join(file))

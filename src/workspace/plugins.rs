@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::json;
 use super::refusal::Refusal;
 use super::repository::Repository;
-use super::sources::Sources;
+use super::sources::ReadSet;
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,7 +35,7 @@ struct PluginList<T> {
 }
 
 impl Plugin {
-    pub fn load_all(repository: &Repository, sources: &mut Sources) -> Result<Vec<Self>, Refusal> {
+    pub fn load_all(repository: &Repository, sources: &mut ReadSet) -> Result<Vec<Self>, Refusal> {
         let list: Option<PluginList<Self>> = json::load(&repository.configuration_file("rush-plugins.json"), sources)?;
         let mut plugins = list.map_or_else(Vec::new, |list| list.plugins);
         for plugin in &mut plugins {
@@ -101,7 +101,7 @@ pub fn autoinstaller_folder(repository: &Repository, name: &str) -> PathBuf {
 /// The version of Node that an autoinstaller was installed with, provided that it is current in every other way.
 pub fn installed_with_node(repository: &Repository, autoinstaller: &Path) -> Option<String> {
     let read = |file: &str| {
-        json::load::<Value>(&autoinstaller.join(file), &mut Sources::default())
+        json::load::<Value>(&autoinstaller.join(file), &mut ReadSet::default())
             .ok()
             .flatten()
     };

@@ -15,7 +15,7 @@ use super::project_settings::ProjectSettings;
 use super::repository::Repository;
 use super::rush_json::{ProjectEntry, ProjectId};
 use super::settings_loader::{Loaded, SettingsLoader};
-use super::sources::Sources;
+use super::sources::ReadSet;
 use crate::base::{Context, Error, Result, bail, error};
 
 /// Indexed by `ProjectId`.
@@ -125,7 +125,7 @@ impl ProjectLoader {
         &mut self,
         repository: &Repository,
         count: usize,
-        sources: &mut Sources,
+        sources: &mut ReadSet,
     ) -> Result<Option<Projects>> {
         for entry in repository.projects.iter().skip(self.projects.len()).take(count) {
             self.load(repository, entry, sources)?;
@@ -133,7 +133,7 @@ impl ProjectLoader {
         Ok((self.projects.len() == repository.projects.len()).then(|| std::mem::take(self).link()))
     }
 
-    fn load(&mut self, repository: &Repository, entry: &ProjectEntry, sources: &mut Sources) -> Result<()> {
+    fn load(&mut self, repository: &Repository, entry: &ProjectEntry, sources: &mut ReadSet) -> Result<()> {
         let folder = paths::resolve(&repository.root, &entry.folder);
         let path = folder.join("package.json");
         let text = sources.read(&path)?;

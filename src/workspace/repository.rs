@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::json::{self, Dialect};
 use super::rush_json::{OtherKeys, PackageManager, ProjectEntry, ProjectId, RushJson, first_unknown};
 use super::settings::Settings;
-use super::sources::Sources;
+use super::sources::ReadSet;
 use super::{paths, variables};
 use crate::base::{Context, Environment, Result, bail, error};
 
@@ -122,7 +122,7 @@ struct VersionPolicy {
 
 impl Repository {
     /// `root` is a real path, as `find_root` gives it.
-    pub fn load(root: &Path, sources: &mut Sources) -> Result<Self> {
+    pub fn load(root: &Path, sources: &mut ReadSet) -> Result<Self> {
         let (path, folder) = (root.join("rush.json"), root.join("common/config/rush"));
         let in_file = || path.display();
         let text = sources.read(&path)?.ok_or_else(|| error!("{} is missing", in_file()))?;
@@ -248,7 +248,7 @@ impl Repository {
     pub fn subspace_files(&self, subspace: &str, environment: &Environment) -> SubspaceFiles {
         let (mut folder, mut temp_folder) = (self.root.join("common/config/rush"), self.temp_folder(environment));
         let installed: Option<Value> =
-            json::load(&temp_folder.join("current-variants.json"), &mut Sources::default()).unwrap_or_default();
+            json::load(&temp_folder.join("current-variants.json"), &mut ReadSet::default()).unwrap_or_default();
         if self.subspaces_enabled {
             folder = self.root.join("common/config/subspaces").join(subspace);
             temp_folder.push(subspace);
@@ -297,7 +297,7 @@ impl Repository {
         }
         let flag = json::load(
             &self.temp_folder(environment).join("last-link.flag"),
-            &mut Sources::default(),
+            &mut ReadSet::default(),
         );
         match flag {
             Ok(Some(Value::Object(state))) if state.is_empty() => Ok(()),
@@ -368,7 +368,7 @@ fn is_newer_than_known(version: &Version) -> bool {
 }
 
 /// Rush allows only a closed set of files in common/config/rush.
-fn unknown_file(folder: &Path, package_manager: PackageManager, sources: &mut Sources) -> Result<Option<String>> {
+fn unknown_file(folder: &Path, package_manager: PackageManager, sources: &mut ReadSet) -> Result<Option<String>> {
     if !sources.exists(folder) {
         return Ok(None);
     }

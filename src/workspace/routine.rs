@@ -9,7 +9,7 @@ use super::script::Script;
 use crate::base::{Exit, Stream};
 
 #[derive(Default)]
-pub struct Routine {
+pub struct ScriptSequence {
     items: VecDeque<Item>,
     /// What the script that was handed out last is for.
     running: Option<Purpose>,
@@ -43,7 +43,7 @@ enum Purpose {
     Global,
 }
 
-impl Routine {
+impl ScriptSequence {
     pub fn hooks(event: HookEvent, scripts: Vec<Script>, shows_output: bool) -> Self {
         let mut routine = Self::default();
         routine.add_hooks(event, scripts, shows_output);

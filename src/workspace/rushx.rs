@@ -11,7 +11,7 @@ use super::json::{self, Dialect};
 use super::nearest::suggestion;
 use super::repository::Repository;
 use super::script::Script;
-use super::sources::Sources;
+use super::sources::ReadSet;
 use super::variables;
 use crate::base::{Environment, Result, bail};
 
@@ -171,7 +171,7 @@ impl Rushx {
 pub(super) fn nearest_package(repository: Option<&Repository>, cwd: &Path) -> Result<(PathBuf, PackageJson)> {
     for folder in cwd.ancestors() {
         let path = folder.join("package.json");
-        if let Some(text) = Sources::default().read(&path)? {
+        if let Some(text) = ReadSet::default().read(&path)? {
             let is_project = repository.is_some_and(|repository| repository.project_at(folder).is_some());
             let dialect = if is_project { Dialect::Strict } else { Dialect::Json5 };
             return Ok((folder.to_owned(), json::parse(dialect, &path, &text)?));

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::json;
-use super::sources::Sources;
+use super::sources::ReadSet;
 use crate::base::Result;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -29,7 +29,7 @@ pub enum BackgroundProcesses {
 }
 
 impl Settings {
-    pub(super) fn load(root: &Path, sources: &mut Sources) -> Result<Self> {
+    pub(super) fn load(root: &Path, sources: &mut ReadSet) -> Result<Self> {
         Ok(json::load(&root.join("common/config/rushd.json"), sources)?.unwrap_or_default())
     }
 }

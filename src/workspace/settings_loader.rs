@@ -13,7 +13,7 @@ use super::json::{self, Dialect};
 use super::paths;
 use super::project_settings::{ProjectJson, ProjectSettings};
 use super::refusal::Refusal;
-use super::sources::Sources;
+use super::sources::ReadSet;
 use crate::base::{Context, bail, error};
 
 /// Loading recurses along `extends`, and this bound also ends a loop.
@@ -43,7 +43,7 @@ struct RigJson {
 }
 
 impl SettingsLoader {
-    pub fn load(&mut self, project_folder: &Path, sources: &mut Sources) -> Loaded {
+    pub fn load(&mut self, project_folder: &Path, sources: &mut ReadSet) -> Loaded {
         let config = project_folder.join("config");
         if !sources.has_folder(&config) {
             return Ok(None);
@@ -95,7 +95,7 @@ impl SettingsLoader {
         Ok(None)
     }
 
-    fn load_inherited(&mut self, path: &Path, depth: usize, sources: &mut Sources) -> Loaded {
+    fn load_inherited(&mut self, path: &Path, depth: usize, sources: &mut ReadSet) -> Loaded {
         let folder = path.parent().unwrap_or(path).metadata().context(|| path.display())?;
         let key = (
             folder.dev(),
@@ -110,7 +110,7 @@ impl SettingsLoader {
         loaded
     }
 
-    fn load_file(&mut self, path: &Path, depth: usize, sources: &mut Sources) -> Loaded {
+    fn load_file(&mut self, path: &Path, depth: usize, sources: &mut ReadSet) -> Loaded {
         let Some(text) = sources.read(path)? else {
             return Ok(None);
         };
@@ -139,7 +139,7 @@ impl SettingsLoader {
         path: &Path,
         target: &str,
         depth: usize,
-        sources: &mut Sources,
+        sources: &mut ReadSet,
     ) -> Result<Rc<ProjectSettings>, Refusal> {
         if depth == EXTENDS_DEPTH_MAX {
             bail!(

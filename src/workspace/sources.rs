@@ -11,9 +11,9 @@ const FILE_BYTES_MAX: u64 = 16 * 1024 * 1024;
 
 /// Every path that a piece of configuration depends on, with what was there before it was read.
 #[derive(Clone, Debug, Default)]
-pub struct Sources(Vec<(PathBuf, Option<FileStamp>)>);
+pub struct ReadSet(Vec<(PathBuf, Option<FileStamp>)>);
 
-impl Sources {
+impl ReadSet {
     pub fn entries(&self) -> &[(PathBuf, Option<FileStamp>)] {
         &self.0
     }

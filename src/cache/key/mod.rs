@@ -8,7 +8,7 @@ use sha1::{Digest as _, Sha1};
 use crate::base::Digest;
 use crate::inputs::{FileList, js_order};
 
-/// The hash of what an operation itself depends on. It is the same for every [`Formula`].
+/// The hash of what an operation itself depends on. It is the same for every [`CacheKeyVersion`].
 ///
 /// `variables` are the names and values of `dependsOnEnvVars`, where unset is empty. `output_folders` is `None`
 /// without an `outputFolderNames` field, which differs from an empty one.
@@ -37,7 +37,7 @@ pub fn local_hash(
 
 /// How a release of Rush combines hashes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Formula {
+pub enum CacheKeyVersion {
     Since5_139,
     Since5_148,
     Since5_152,
@@ -46,7 +46,7 @@ pub enum Formula {
     Private,
 }
 
-impl Formula {
+impl CacheKeyVersion {
     pub fn for_version(rush_version: &str) -> Self {
         let numbers: Option<Vec<u32>> = rush_version.split('.').map(|number| number.parse().ok()).collect();
         match numbers.as_deref() {

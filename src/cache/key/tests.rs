@@ -1,6 +1,6 @@
 //! Hashes that native Rush printed for a small workspace.
 
-use super::{Formula, local_hash};
+use super::{CacheKeyVersion, local_hash};
 use crate::base::Digest;
 use crate::inputs::FileList;
 
@@ -14,7 +14,7 @@ fn list(entries: &[(&str, &str)]) -> FileList {
 
 #[test]
 fn ids_equal_rushs() {
-    let formula = Formula::for_version("5.179.0");
+    let formula = CacheKeyVersion::for_version("5.179.0");
     let files = list(&[
         (
             "a/.rush/temp/shrinkwrap-deps.json",
@@ -69,15 +69,15 @@ fn each_release_has_its_formula() {
             salted(format!("|a={dependency}|local={local}|config=")),
         ),
     ];
-    let hash = |formula: Formula| formula.hash(formula.state([("a", dependency)], local, "", "salt"), "salt");
+    let hash = |formula: CacheKeyVersion| formula.hash(formula.state([("a", dependency)], local, "", "salt"), "salt");
     for (versions, text) in &cases {
         assert_eq!(
-            versions.map(Formula::for_version).map(hash),
+            versions.map(CacheKeyVersion::for_version).map(hash),
             [Digest::of(text); 2],
             "{versions:?}"
         );
     }
-    for formula in ["5.138.0", "5.179.1", "6.0.0", "5.178.0-pr1", ""].map(Formula::for_version) {
+    for formula in ["5.138.0", "5.179.1", "6.0.0", "5.178.0-pr1", ""].map(CacheKeyVersion::for_version) {
         assert!(!formula.is_shared() && cases.iter().all(|(_, text)| hash(formula) != Digest::of(text)));
     }
 }

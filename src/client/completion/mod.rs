@@ -8,7 +8,7 @@ use self::words::Words;
 use super::options::{DAEMON_COMMANDS, HELP};
 use crate::base::{Result, error};
 use crate::protocol::wording::printable;
-use crate::workspace::{Candidate, Commands, Repository, Sources, find_root, script_candidates};
+use crate::workspace::{Candidate, Commands, ReadSet, Repository, find_root, script_candidates};
 
 const SCRIPTS: [(&str, &str); 3] = [
     ("bash", include_str!("script.bash")),
@@ -125,7 +125,7 @@ fn after_command(folder: &Path, name: &str, words: &[&str], current: &str) -> Op
 
 /// A broken configuration offers nothing. The command itself will say what is wrong.
 fn load(folder: &Path) -> Option<(Repository, Commands)> {
-    let sources = &mut Sources::default();
+    let sources = &mut ReadSet::default();
     let repository = Repository::load(&find_root(folder)?, sources).ok()?;
     let commands = Commands::load(&repository, sources).ok()?;
     Some((repository, commands))

@@ -27,7 +27,7 @@ impl Daemon {
                     if command.watches && self.client(request).pass_count == 1 {
                         self.tell(Event::WatchBegan { request });
                     }
-                    if command.class == Class::Native {
+                    if command.class == AdmissionClass::Native {
                         self.start_native_rush(command, 10);
                         self.schedule(10, Task::Finish(request));
                     } else {
@@ -39,12 +39,12 @@ impl Daemon {
             Action::Look { request } => self.soon(Task::Look(request)),
             Action::Pass { request } => self.begin_pass(request),
             Action::Suspect { .. } => {}
-            Action::Inspect { request, step } => {
+            Action::CheckDisk { request, step } => {
                 self.inspection_count += 1;
-                self.soon(Task::Inspect(request, step));
+                self.soon(Task::CheckDisk(request, step));
             }
-            Action::Remember { key, record } => self.disk.remember(key.0, record),
-            Action::Revoke { request, step } => {
+            Action::SaveRecord { key, record } => self.disk.remember(key.0, record),
+            Action::RemoveSkipFile { request, step } => {
                 let operation = self.client(request).step(step).key.0;
                 self.disk.files[operation].skip_file = None;
             }
@@ -89,7 +89,7 @@ impl Daemon {
                 let client = self.client_mut(request);
                 client.predicted.insert(client.step(step).key.0, cause);
             }
-            Action::Settle { request, step, status } => {
+            Action::OperationFinished { request, step, status } => {
                 let client = self.client_mut(request);
                 client.settled.insert(client.step(step).key.0, status);
             }
@@ -97,7 +97,7 @@ impl Daemon {
                 self.client_mut(request).has_failed_early = true;
                 self.answer(request, Stage::Planned);
             }
-            Action::Conclude { request } => {
+            Action::BuildFinished { request } => {
                 self.client_mut(request).stage = Stage::Concluded;
                 self.soon(Task::Finish(request));
             }

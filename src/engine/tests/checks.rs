@@ -30,7 +30,7 @@ impl Daemon {
                     self.is_late(client)
                 });
             }
-            Action::Inspect { request, step } | Action::Revoke { request, step } => {
+            Action::CheckDisk { request, step } | Action::RemoveSkipFile { request, step } => {
                 let operation = self.client(request).step(step).key.0;
                 assert!(
                     self.runs.values().all(|run| run.operation != operation),
@@ -66,7 +66,9 @@ impl Daemon {
                 assert!(!run.is_stopped && !run.has_ended, "adopted a run that is over");
                 self.check_dependencies_first(client, run.operation);
             }
-            Action::Settle { request, step, status } => self.check_result(self.client(request), step, status),
+            Action::OperationFinished { request, step, status } => {
+                self.check_result(self.client(request), step, status)
+            }
             Action::FailEarly { request } => {
                 let client = self.client(request);
                 assert!(
@@ -77,7 +79,7 @@ impl Daemon {
                 assert!(client.settled.values().any(is_failure), "early failure with no failure");
                 assert!(unsettled(client).all(|step| !step.is_target), "failure is not settled");
             }
-            Action::Conclude { request } => {
+            Action::BuildFinished { request } => {
                 let client = self.client(request);
                 assert_eq!(client.stage, Stage::Planned, "concluded twice");
                 assert_eq!(unsettled(client).count(), 0, "concluded with steps left");
@@ -118,12 +120,14 @@ impl Daemon {
             .map(|&request| self.client(request))
             .chain(self.admitted())
             .collect();
-        let all_share = together.iter().all(|client| client.command.class == Class::SharedBuild);
+        let all_share = together
+            .iter()
+            .all(|client| client.command.class == AdmissionClass::SharedBuild);
         assert!(
             all_share || (together.len() == 1 && self.runs.is_empty()),
             "an exclusive request is not alone"
         );
-        let needs_lease = together[0].command.class != Class::Native;
+        let needs_lease = together[0].command.class != AdmissionClass::Native;
         assert_eq!(
             self.lock,
             needs_lease.then_some(Holder::Daemon),
@@ -254,7 +258,9 @@ impl Daemon {
 
     pub fn check_turn(&self) {
         let holds_lease = self.lock == Some(Holder::Daemon);
-        let is_handed_over = self.admitted().any(|client| client.command.class == Class::Native);
+        let is_handed_over = self
+            .admitted()
+            .any(|client| client.command.class == AdmissionClass::Native);
         assert_eq!(
             holds_lease,
             self.has_work() && !is_handed_over,

@@ -22,8 +22,8 @@ pub struct Client {
     pub sources: Vec<Source>,
     pub edits: Vec<(usize, Source)>,
     /// By operation.
-    pub attached: BTreeMap<usize, (RunId, Cause)>,
-    pub predicted: BTreeMap<usize, Cause>,
+    pub attached: BTreeMap<usize, (RunId, DirtyReason)>,
+    pub predicted: BTreeMap<usize, DirtyReason>,
     pub settled: BTreeMap<usize, Status>,
 }
 

@@ -66,7 +66,7 @@ pub enum Task {
     Look(RequestId),
     Plan(RequestId),
     Finish(RequestId),
-    Inspect(RequestId, usize),
+    CheckDisk(RequestId, usize),
     WantSlot(RunId),
     Read(RunId),
     Exit(RunId),
@@ -118,11 +118,11 @@ impl Daemon {
 
     pub fn submit_as(&mut self, request: RequestId, command: Command) -> Client {
         self.note(&command);
-        let patience = command.patience_ms.map(Duration::from_millis);
+        let wait_timeout = command.patience_ms.map(Duration::from_millis);
         self.tell(Event::Submitted {
             request,
             class: command.class,
-            patience,
+            wait_timeout,
         });
         self.submission_count += 1;
         Client::new(command, self.now_ms, self.submission_count)
@@ -141,12 +141,12 @@ impl Daemon {
         self.disk.sources[project] = source;
         let planned = self.clients.iter_mut().filter(|client| client.stage == Stage::Planned);
         planned.for_each(|client| client.edits.push((project, source)));
-        self.tell(Event::Stirred);
+        self.tell(Event::FilesChanged);
     }
 
     pub fn damage(&mut self, operation: usize) {
         self.disk.write_output(operation, None);
-        self.tell(Event::Disturbed {
+        self.tell(Event::OutputsChanged {
             key: OperationKey(operation),
         });
     }
@@ -257,7 +257,7 @@ impl Daemon {
             .chaos
             .as_mut()
             .map_or(0, |random| *random.pick(&[0, 0, 0, 0, 1, 2, 5, 20]));
-        let is_look = matches!(task, Task::Inspect(..) | Task::End(_));
+        let is_look = matches!(task, Task::CheckDisk(..) | Task::End(_));
         self.schedule(delay_ms + if is_look { self.look_ms } else { 0 }, task);
     }
 

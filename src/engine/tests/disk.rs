@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::engine::{Evidence, Record, Standing};
+use crate::engine::{DiskCheck, Record, RecordState};
 
 /// The content of a project's files.
 pub type Source = u32;
@@ -210,19 +210,19 @@ impl Disk {
     }
 
     /// `adoptable` is what a skip file must say, where skip files count.
-    pub fn inspect(&self, operation: usize, adoptable: Option<Inputs>) -> Evidence {
+    pub fn inspect(&self, operation: usize, adoptable: Option<Inputs>) -> DiskCheck {
         let files = &self.files[operation];
         let stored = files.record.unwrap_or_default();
         match files.skip_file {
             Some(SkipFile { inputs, written_ns })
                 if self.has_foreign_skip_file(operation) && adoptable == Some(inputs) =>
             {
-                Evidence::SkipFile { written_ns }
+                DiskCheck::SkipFile { written_ns }
             }
-            _ if files.skip_file != stored.skip_file => Evidence::Void(Standing::ChangedByNativeRush),
-            _ if files.output_written_ns != stored.output_written_ns => Evidence::Void(Standing::OutputsDamaged),
-            _ if stored.record.standing == Standing::Reusable => Evidence::Intact,
-            _ => Evidence::Void(stored.record.standing),
+            _ if files.skip_file != stored.skip_file => DiskCheck::Void(RecordState::ChangedByNativeRush),
+            _ if files.output_written_ns != stored.output_written_ns => DiskCheck::Void(RecordState::OutputsDamaged),
+            _ if stored.record.standing == RecordState::Reusable => DiskCheck::Intact,
+            _ => DiskCheck::Void(stored.record.standing),
         }
     }
 }

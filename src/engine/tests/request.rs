@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use super::disk::{BROKEN, Disk, Inputs, Phase, WARNING};
-use crate::engine::{Class, Fingerprint, OperationKey, Plan, Policy, Reuse, Role, Step};
+use crate::engine::{AdmissionClass, BuildOptions, Fingerprint, OperationKey, Plan, Reuse, Role, Step};
 
 #[derive(Clone, Debug)]
 pub struct Command {
-    pub class: Class,
+    pub class: AdmissionClass,
     pub phase: Phase,
     /// A flag for each project.
     pub selection: Vec<bool>,
@@ -16,14 +16,14 @@ pub struct Command {
     pub waives_dependencies: bool,
     pub patience_ms: Option<u64>,
     pub watches: bool,
-    pub policy: Policy,
+    pub policy: BuildOptions,
 }
 
 impl Command {
     /// Builds everything.
     pub fn new(disk: &Disk) -> Self {
         Self {
-            class: Class::SharedBuild,
+            class: AdmissionClass::SharedBuild,
             phase: Phase::Build,
             selection: vec![true; disk.sources.len()],
             parameter: 0,
@@ -31,7 +31,7 @@ impl Command {
             waives_dependencies: false,
             patience_ms: None,
             watches: false,
-            policy: Policy {
+            policy: BuildOptions {
                 context: Fingerprint(0),
                 parallelism: u32::MAX,
                 oversubscribes: true,

@@ -27,9 +27,9 @@ fn check(daemon: &mut Daemon, line: &str, results: &str) -> RequestId {
 fn a_warm_build_with_nothing_to_do_does_not_look_at_the_disk() {
     for line in ["build", "build +cache"] {
         let mut daemon = after(line);
-        let inspection_count = daemon.count("Inspect {");
+        let inspection_count = daemon.count("CheckDisk {");
         check(&mut daemon, line, ALL_SKIPPED);
-        assert_eq!(daemon.count("Inspect {"), inspection_count);
+        assert_eq!(daemon.count("CheckDisk {"), inspection_count);
         daemon.restart();
         check(&mut daemon, line, ALL_SKIPPED);
     }
@@ -42,7 +42,7 @@ fn an_edit_runs_its_project_and_all_consumers_and_says_why() {
     let request = check(&mut daemon, "build", CONSUMERS_RAN);
     assert_eq!(
         ["mid", "app"].map(|name| daemon.cause(request, name)),
-        [Cause::Inputs, Cause::Dependency(Some(1))]
+        [DirtyReason::Inputs, DirtyReason::Dependency(Some(1))]
     );
     check(&mut daemon, "rebuild", ALL_RAN);
 }
@@ -132,7 +132,10 @@ fn a_failure_is_not_forgotten_when_the_inputs_return_to_a_good_state() {
     daemon.run("build");
     daemon.save("app", 0);
     let request = check(&mut daemon, "build", "lib:Skipped mid:Skipped app:Success");
-    assert_eq!(daemon.cause(request, "app"), Cause::Record(Standing::Unfinished));
+    assert_eq!(
+        daemon.cause(request, "app"),
+        DirtyReason::Record(RecordState::Unfinished)
+    );
 }
 
 #[test]
@@ -141,7 +144,7 @@ fn an_operation_that_warned_runs_again() {
     daemon.save("mid", WARNING);
     daemon.run("build");
     let request = check(&mut daemon, "build", "lib:Skipped mid:SuccessWithWarnings app:Success");
-    assert_eq!(daemon.cause(request, "mid"), Cause::Record(Standing::Warned));
+    assert_eq!(daemon.cause(request, "mid"), DirtyReason::Record(RecordState::Warned));
 }
 
 #[test]
@@ -153,7 +156,10 @@ fn damaged_outputs_are_made_again_or_restored() {
         let mut daemon = after(line);
         daemon.damage(daemon.index("mid"));
         let request = check(&mut daemon, line, results);
-        assert_eq!(daemon.cause(request, "mid"), Cause::Record(Standing::OutputsDamaged));
+        assert_eq!(
+            daemon.cause(request, "mid"),
+            DirtyReason::Record(RecordState::OutputsDamaged)
+        );
     }
 }
 
@@ -225,8 +231,8 @@ fn a_dry_run_predicts_the_build_and_changes_nothing() {
     daemon.save("mid", EDITED);
     let request = daemon.run("build --dry-run");
     let predicted = [
-        (daemon.index("mid"), Cause::Inputs),
-        (daemon.index("app"), Cause::Dependency(Some(1))),
+        (daemon.index("mid"), DirtyReason::Inputs),
+        (daemon.index("app"), DirtyReason::Dependency(Some(1))),
     ];
     assert_eq!(daemon.client(request).predicted, predicted.into());
     daemon.run("build --only=app --dry-run");

@@ -59,9 +59,9 @@ impl Daemon {
                 "build" => {}
                 "test" => command.phase = Phase::Test,
                 "lint" => command.phase = Phase::Lint,
-                "rebuild" => (command.class, command.policy.is_incremental) = (Class::Exclusive, false),
+                "rebuild" => (command.class, command.policy.is_incremental) = (AdmissionClass::Exclusive, false),
                 "install" => {
-                    command.class = Class::Native;
+                    command.class = AdmissionClass::Native;
                     command.selection.fill(false);
                 }
                 "--to" => to.extend(projects),
@@ -137,7 +137,7 @@ impl Daemon {
         }))
     }
 
-    pub fn cause(&self, request: RequestId, name: &str) -> Cause {
+    pub fn cause(&self, request: RequestId, name: &str) -> DirtyReason {
         self.client(request).attached[&self.index(name)].1
     }
 

@@ -134,7 +134,7 @@ impl Simulation {
             0..45 => {
                 let mut command = self.command();
                 command.watches =
-                    command.class != Class::Native && !command.policy.is_dry_run && self.random.chance(20);
+                    command.class != AdmissionClass::Native && !command.policy.is_dry_run && self.random.chance(20);
                 command.policy.fails_early &= !command.watches;
                 self.daemon.submit(command);
             }
@@ -148,7 +148,7 @@ impl Simulation {
                     .cancel(RequestId(self.random.range(count.saturating_sub(4)..count) as u64));
             }
             82..87 => self.damage(operation),
-            87..90 => self.daemon.tell(Event::Disturbed {
+            87..90 => self.daemon.tell(Event::OutputsChanged {
                 key: OperationKey(operation),
             }),
             90..97 if self.adopts_skip_files => {
@@ -172,9 +172,9 @@ impl Simulation {
         }
         if random.chance(oddity / 2) {
             command.class = if self.adopts_skip_files && random.chance(50) {
-                Class::Native
+                AdmissionClass::Native
             } else {
-                Class::Exclusive
+                AdmissionClass::Exclusive
             };
             command.policy.is_incremental = random.chance(30);
         }

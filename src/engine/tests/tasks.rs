@@ -18,13 +18,13 @@ impl Daemon {
                 self.client_mut(request).stage = Stage::Finished;
                 self.tell(Event::Finished { request });
             }
-            Task::Inspect(request, step) => {
+            Task::CheckDisk(request, step) => {
                 let client = self.client(request);
                 let Step { key, reuse, .. } = *client.step(step);
                 let inputs = self.disk.inputs(key.0, &client.sources, client.command.parameter);
                 let evidence = self.disk.inspect(key.0, (reuse == Reuse::SkipFile).then_some(inputs));
                 self.inspection_count -= 1;
-                self.tell(Event::Inspected { key, evidence });
+                self.tell(Event::DiskChecked { key, evidence });
             }
             Task::WantSlot(id) if self.runs.get(&id).is_some_and(|run| run.status.is_none()) => {
                 self.tell(Event::RunWantsSlot { run: id });
@@ -66,7 +66,7 @@ impl Daemon {
             Task::EndNativeRush(command) => {
                 self.note(&format_args!("native Rush ends {command:?}"));
                 for operation in command.run_natively(&mut self.disk) {
-                    self.tell(Event::Disturbed {
+                    self.tell(Event::OutputsChanged {
                         key: OperationKey(operation),
                     });
                 }

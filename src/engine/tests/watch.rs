@@ -1,4 +1,4 @@
-//! Standing requests: when a pass comes, and what it repeats.
+//! RecordState requests: when a pass comes, and what it repeats.
 
 use super::disk::BROKEN;
 use super::scenario::{EDITED, MENDED, workspace};
@@ -103,6 +103,6 @@ fn an_incremental_result_serves_a_build_only_through_a_skip_file() {
 
         let build = daemon.run(&format!("build{cache}"));
         assert_eq!(daemon.results(build), expected);
-        assert!(cache.is_empty() || daemon.cause(build, "app") == Cause::Record(Standing::Provisional));
+        assert!(cache.is_empty() || daemon.cause(build, "app") == DirtyReason::Record(RecordState::Provisional));
     }
 }

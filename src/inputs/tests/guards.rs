@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::rig::{Rig, STANDARD};
 use crate::base::FileStamp;
-use crate::inputs::{GuardId, survey};
+use crate::inputs::{PathWatchId, survey};
 
 const SETUP: &str = "put temp/file 1; put temp/list/entry 1; put temp/real/file 1; ln -s real temp/link; \
                      ln -s real/file temp/file-link; put node_modules/rig/file 1; put ~/outside 1; put a/lib/deep/out 1";
@@ -15,13 +15,13 @@ fn new_rig(watches_max: usize) -> Rig {
     rig
 }
 
-fn has_tripped(rig: &mut Rig, guard: GuardId) -> bool {
+fn has_tripped(rig: &mut Rig, guard: PathWatchId) -> bool {
     rig.refresh();
     rig.tracker.take_tripped().contains(&guard)
 }
 
 /// A brand new file that must be polled trips its guard, so this tries until one holds.
-fn guard_file(rig: &mut Rig, path: &str) -> GuardId {
+fn guard_file(rig: &mut Rig, path: &str) -> PathWatchId {
     let path = rig.rush_root.join(path);
     loop {
         let guard = rig.tracker.guard_files(vec![(path.clone(), FileStamp::at(&path))]);
@@ -84,7 +84,7 @@ fn a_write_that_leaves_an_equal_stamp_trips() {
     assert!(has_tripped(&mut rig, guard));
 }
 
-fn guard_outputs(rig: &mut Rig) -> GuardId {
+fn guard_outputs(rig: &mut Rig) -> PathWatchId {
     let guard = rig
         .tracker
         .guard_outputs(rig.rush_root.join("a"), ["lib".to_owned(), "temp/dist".to_owned()]);

@@ -15,9 +15,9 @@ const DN_MULTISHOT: c_int = c_int::MIN;
 ///
 /// It is a pipe that nobody else holds. Whichever end our death closes first, the other signals its owner. The kernel
 /// remembers the group itself and not its number, so the signal cannot reach a stranger.
-pub struct Lifeline(PipeReader, PipeWriter);
+pub struct KillOnDaemonExit(PipeReader, PipeWriter);
 
-impl Lifeline {
+impl KillOnDaemonExit {
     pub fn to_group(group: u32) -> io::Result<Self> {
         let lifeline = io::pipe().map(|(reader, writer)| Self(reader, writer))?;
         for end in lifeline.ends() {

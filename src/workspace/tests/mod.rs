@@ -27,7 +27,7 @@ struct Loaded {
     repository: Repository,
     commands: Commands,
     projects: Projects,
-    sources: Sources,
+    sources: ReadSet,
 }
 
 impl Fixture {
@@ -74,7 +74,7 @@ impl Fixture {
     }
 
     fn load(&self) -> Result<Loaded> {
-        let mut sources = Sources::default();
+        let mut sources = ReadSet::default();
         let repository = Repository::load(&self.root, &mut sources)?;
         let commands = Commands::load(&repository, &mut sources)?;
         let mut loader = ProjectLoader::new(&repository);

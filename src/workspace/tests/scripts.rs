@@ -129,7 +129,7 @@ fn rushx_resolves_a_script_from_the_nearest_package() {
     fixture
         .write("p/b/package.json", "broken")
         .write("loose/package.json", "{name: 'x', version: '1', scripts: {go: ''}}");
-    let repository = Repository::load(&fixture.root, &mut Sources::default()).unwrap();
+    let repository = Repository::load(&fixture.root, &mut ReadSet::default()).unwrap();
     let resolve = |folder: &str, line: &str, assignments: &str| {
         Rushx::parse(&words(line)).resolve(Some(&repository), &fixture.root.join(folder), &environment(assignments))
     };
@@ -196,7 +196,7 @@ fn what_follows_a_rushx_script_depends_on_its_exit() {
         ("-q --ignore-hooks build", 3, failed),
     ] {
         let run = Rushx::parse(&words(line)).resolve(Some(&repository), &fixture.root.join("p/a"), &environment(""));
-        let (mut routine, mut account) = (Routine::rushx(run.unwrap()), String::new());
+        let (mut routine, mut account) = (ScriptSequence::rushx(run.unwrap()), String::new());
         let exit_code = loop {
             match routine.next_act() {
                 Act::Print(_, text) => account += &text,

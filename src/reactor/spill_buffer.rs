@@ -14,7 +14,7 @@ const MEMORY_BYTES_MAX: usize = 1024 * 1024;
 /// Small pieces are joined up to this size, so that a write moves many.
 const PIECE_BYTES: usize = 64 * 1024;
 
-pub struct Backlog {
+pub struct SpillBuffer {
     spill_folder: Rc<Path>,
     pieces: VecDeque<Piece>,
     /// How much of the first piece is already written.
@@ -29,7 +29,7 @@ enum Piece {
     Disk(Rc<File>, Range<u64>),
 }
 
-impl Backlog {
+impl SpillBuffer {
     pub fn new(spill_folder: Rc<Path>) -> Self {
         Self {
             spill_folder,
@@ -133,7 +133,7 @@ fn unlinked_file(folder: &Path) -> io::Result<File> {
 mod tests {
     use super::*;
 
-    fn drain(mut backlog: Backlog) -> Vec<u8> {
+    fn drain(mut backlog: SpillBuffer) -> Vec<u8> {
         let mut all = Vec::new();
         while !backlog.is_empty() {
             // A short sink makes most writes partial.
@@ -147,13 +147,13 @@ mod tests {
     #[test]
     fn a_long_queue_keeps_its_order_in_bounded_memory_and_can_be_copied() {
         let folder = tempfile::tempdir().unwrap();
-        let mut original = Backlog::new(folder.path().into());
+        let mut original = SpillBuffer::new(folder.path().into());
         let mut expected = Vec::new();
         for byte in 0..=255 {
             expected.extend([byte; 20_000]);
             original.push(vec![byte; 20_000]).unwrap();
         }
-        let mut copy = Backlog::new(folder.path().into());
+        let mut copy = SpillBuffer::new(folder.path().into());
         copy.push_copy(&original).unwrap();
         copy.push(b"only the copy".to_vec()).unwrap();
         original.push(b"only the original".to_vec()).unwrap();
