@@ -1,33 +1,21 @@
 //! The client: arguments, connecting or launching, rendering, terminal scripts and hand-over.
 
-mod attached;
-mod chronicle;
-mod collator;
-mod completion;
-mod console;
-mod control;
-mod doctor;
-mod events;
-mod hand_over;
-mod invocation;
-mod launch;
-mod link;
-mod options;
-mod panel;
-mod session;
-mod status_view;
-mod terminal_script;
-mod trace;
+mod cli;
+mod commands;
+mod connect;
+mod foreground;
+mod render;
 
 use std::io::{self, Write};
 use std::path::Path;
 
-use self::chronicle::Chronicle;
-use self::control::Controller;
-use self::invocation::Invocation;
-use self::options::HELP;
-pub use self::options::{Options, Task};
-use self::trace::Trace;
+use self::cli::completion;
+use self::cli::options::HELP;
+pub use self::cli::options::{Options, Task};
+use self::commands::daemon::Controller;
+use self::commands::run::Invocation;
+use self::render::event_log::Chronicle;
+use self::render::trace::Trace;
 use crate::base::{Context, Environment, Result, now_us};
 use crate::protocol::{Endpoint, InvocationKind};
 use crate::workspace::{Commands, ReadSet, Repository, find_root, missing_root, overview};

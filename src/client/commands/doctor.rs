@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::hand_over::native_command;
 use crate::base::{Context, Environment, Error, Result, error};
 use crate::cache::CacheKeyVersion;
+use crate::client::foreground::native_rush::native_command;
 use crate::inputs::{git_command, watch_limit};
 use crate::protocol::wording::{counted, printable};
 use crate::protocol::{DaemonStatus, InvocationKind};

@@ -6,15 +6,16 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::chronicle::Chronicle;
-use super::console::REQUEST_ID;
-use super::events::Event;
-use super::hand_over::native_command;
-use super::link::Link;
-use super::options::Options;
-use super::session::{Session, Style, Turn};
-use super::{attached, launch, terminal_script};
 use crate::base::{Environment, Result, bail, error};
+use crate::client::cli::options::Options;
+use crate::client::connect::connection::Link;
+use crate::client::connect::exchange::{Session, Style, Turn};
+use crate::client::connect::launch;
+use crate::client::foreground::native_rush::native_command;
+use crate::client::foreground::{child, script};
+use crate::client::render::console::REQUEST_ID;
+use crate::client::render::event_log::Chronicle;
+use crate::client::render::json_event::Event;
 use crate::platform::descriptor::{is_same_file, terminal_columns};
 use crate::protocol::wording::{Palette, printable};
 use crate::protocol::{
@@ -56,11 +57,10 @@ impl Invocation<'_> {
             return self.hand_over(reason, !is_rushx && (!is_built_in || built_in_takes_lock(name)));
         }
         if is_rushx && self.runs_scripts() {
-            let mut run =
-                terminal_script::resolve_rushx(self.root.as_deref(), &self.cwd, &self.argv, self.environment.clone())?;
+            let mut run = script::resolve_rushx(self.root.as_deref(), &self.cwd, &self.argv, self.environment.clone())?;
             return match run.hand_over.take() {
                 Some(reason) => self.hand_over(Some(reason), false),
-                None => terminal_script::perform(ScriptSequence::rushx(run)),
+                None => script::perform(ScriptSequence::rushx(run)),
             };
         }
         if !is_rushx && self.root.is_none() {
@@ -134,7 +134,7 @@ impl Invocation<'_> {
                 Turn::Started => continue,
                 Turn::Ended(exit_code) => Attempt::Ended(session.end(exit_code)?),
                 Turn::RunScript(script) => {
-                    Attempt::Ended(session.hold_while(|| terminal_script::perform(ScriptSequence::global(script)))?)
+                    Attempt::Ended(session.hold_while(|| script::perform(ScriptSequence::global(script)))?)
                 }
                 Turn::Rejected(Rejection {
                     fallback: Some(fallback),
@@ -186,14 +186,14 @@ impl Invocation<'_> {
             let link = Link::open(stream, None, &self.request(details, true))?;
             let mut session = Session::new(link, self.style(), self.chronicle)?;
             match session.next_turn()? {
-                Turn::Started => return session.hold_while(|| attached::run(command).map(attached::Ending::exit_code)),
+                Turn::Started => return session.hold_while(|| child::run(command).map(child::Ending::exit_code)),
                 Turn::Ended(exit_code) => return session.end(exit_code),
                 // Without a daemon, Rush's own lock is all that there is to wait for.
                 Turn::RunScript(_) | Turn::Rejected(_) | Turn::Lost { .. } => {}
             }
         }
         if self.chronicle.is_kept() {
-            return attached::run(command).map(attached::Ending::exit_code);
+            return child::run(command).map(child::Ending::exit_code);
         }
         Err(error!(
             "cannot run {}: {}",

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use nix::poll::PollFlags;
 
 use super::doctor::examine;
-use super::launch::connect_or_launch;
-use super::link::{Heard, Link, wait};
-use super::options::Control;
-use super::status_view::{LiveView, NOT_RUNNING, columns, daemon_lines, is_free, workspace_lines};
 use crate::base::{Context, Environment, Error, Result, bail};
+use crate::client::cli::options::Control;
+use crate::client::connect::connection::{Heard, Link, wait};
+use crate::client::connect::launch::connect_or_launch;
+use crate::client::render::status_view::{LiveView, NOT_RUNNING, columns, daemon_lines, is_free, workspace_lines};
 use crate::platform::process::open_pidfd;
 use crate::protocol::wording::counted;
 use crate::protocol::{DaemonStatus, Endpoint, Message, Phase, trusted_peer};

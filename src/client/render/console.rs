@@ -10,8 +10,8 @@ use nix::errno::Errno;
 use nix::poll::PollFlags;
 use nix::sys::signal::Signal;
 
-use super::link::{send, wait};
 use crate::base::Stream;
+use crate::client::connect::connection::{send, wait};
 use crate::protocol::Message;
 use crate::reactor::{STOP_SIGNALS, Signals};
 

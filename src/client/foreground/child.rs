@@ -12,8 +12,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 
-use super::link::wait;
 use crate::base::{Context, Exit, Result};
+use crate::client::connect::connection::wait;
 use crate::platform::process_table::{self, Process};
 use crate::reactor::{GRACE_PERIOD, STOP_SIGNALS};
 

@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use super::events::{Event, FORMAT_VERSION, status_name, stream_name};
+use super::json_event::{Event, FORMAT_VERSION, status_name, stream_name};
 use super::trace::{Slice, SliceKind, Trace};
 use crate::base::{Result, Stream, TextNormalizer, now_us};
 use crate::protocol::{Finished, OperationStatus, Progress, Prospect, WatchNews};

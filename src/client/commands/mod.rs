@@ -1,0 +1,5 @@
+//! Carries out what the command line asks for.
+
+pub mod daemon;
+pub mod doctor;
+pub mod run;
