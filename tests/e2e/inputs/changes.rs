@@ -353,7 +353,7 @@ fn an_install_and_a_skip_file_of_native_rush_are_noticed() {
 }
 
 #[test]
-fn inputs_that_git_cannot_tell_count_as_changed() {
+fn inputs_that_git_cannot_list_count_as_changed() {
     let real_git = r#"PATH=${PATH#*:} git "$@""#;
     let cut_off = format!(r#"case "$*" in *ls-files*) {real_git} | head -c 70;; *) {real_git};; esac"#);
     let workspace = built(Workspace::builder("a"));

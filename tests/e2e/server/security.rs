@@ -10,9 +10,9 @@ use nix::sys::signal::Signal;
 use nix::unistd::geteuid;
 use serde_json::Value;
 
+use super::wire::{self, Wire};
 use crate::support::inspection::{children, engines, eventually};
 use crate::support::{CLIENT, DAEMON, Launch, Workspace};
-use crate::wire::{self, Wire};
 
 /// A user id that no account has.
 const STRANGER: u32 = 54_321;

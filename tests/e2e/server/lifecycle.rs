@@ -7,9 +7,9 @@ use std::path::Path;
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
+use super::wire::{self, Wire};
 use crate::support::inspection::{engines, eventually, lock_files, status_field, wait_for_death};
 use crate::support::{CLIENT, DAEMON, Launch, Workspace, is_alive};
-use crate::wire::{self, Wire};
 
 #[test]
 fn fifty_clients_at_once_get_one_daemon_though_the_first_is_killed() {

@@ -80,7 +80,7 @@ fn build_and_a_phased_test_share_the_build_phase() {
 }
 
 #[test]
-fn a_small_build_passes_a_long_one() {
+fn a_small_build_finishes_before_a_long_one() {
     require_two_cores();
     let workspace = Workspace::new("long small");
     let gate = workspace.gate("long");

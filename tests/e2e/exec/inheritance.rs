@@ -158,7 +158,7 @@ fn a_script_gets_its_clients_umask_limits_and_confinement() {
 }
 
 #[test]
-fn a_daemon_that_a_restricted_client_started_gives_way_once() {
+fn a_daemon_that_a_restricted_client_started_is_replaced_once() {
     let workspace = Workspace::new("lib");
     after(&workspace, "nice -n 1", "build").run().success();
     let restricted = workspace.daemon_pid();

@@ -75,7 +75,7 @@ fn a_hand_over_takes_one_line_and_comes_before_any_side_effect() {
 }
 
 #[test]
-fn native_is_obeyed_without_a_word() {
+fn the_native_option_hands_over_without_a_message() {
     let workspace = Workspace::new("a");
     workspace.run("--native build").success().lacks("rushd");
     assert_eq!(workspace.take_ran(), ["native-rush"]);

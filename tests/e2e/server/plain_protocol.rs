@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::wire::{self, Frame, REQUEST_ID, Wire, control, stdout_of};
 use crate::support::{Workspace, is_alive};
-use crate::wire::{self, Frame, REQUEST_ID, Wire, control, stdout_of};
 
 fn open(workspace: &Workspace) -> Wire {
     Wire::open(&wire::socket_path(workspace))
@@ -43,7 +43,7 @@ fn outline(frames: &[Frame]) -> Vec<String> {
 }
 
 #[test]
-fn a_build_is_told_in_the_order_of_the_protocol() {
+fn a_build_is_reported_in_the_order_of_the_protocol() {
     let workspace = Workspace::new("app -> lib");
     workspace.set_behaviour("lib", "echo compiled");
     let check = |expected: &str, scheduled: bool, status: &str| {

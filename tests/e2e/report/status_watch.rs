@@ -24,7 +24,7 @@ fn no_state_is_skipped_however_brief() {
 
 /// Nothing tells the daemon of native Rush, so the question of another client can be the first to find out.
 #[test]
-fn a_watcher_hears_of_native_rush_while_others_ask() {
+fn a_status_watch_reports_native_rush_while_others_ask() {
     let workspace = Workspace::new("a");
     workspace.run("daemon start").success();
     let mut watch = workspace.watch_status();
@@ -85,7 +85,7 @@ fn a_long_wait_is_never_silent_on_a_pipe() {
 }
 
 #[test]
-fn a_watch_is_shown_while_it_rests() {
+fn a_watch_is_shown_between_its_passes() {
     let workspace = Workspace::new("lib");
     let mut watch = workspace.start("build --watch");
     watch.wait_for_stderr("waiting for changes");

@@ -1,7 +1,7 @@
 //! Small hosts: a request fails with the cause when something runs out, and the next one works.
 
 #[allow(dead_code, reason = "the benchmarks use the rest")]
-#[path = "../../benches/speed/workload.rs"]
+#[path = "../../../benches/speed/workload.rs"]
 mod workload;
 
 use std::fs::{self, File};
@@ -11,11 +11,11 @@ use std::time::Duration;
 use nix::unistd::Pid;
 
 use self::workload::Workload;
-use crate::floods::wait_until_asleep;
+use super::floods::wait_until_asleep;
+use super::security::Stranger;
+use super::wire::{self, Wire};
 use crate::support::inspection::descriptors;
 use crate::support::{CLIENT, Launch, Mount, Random, Workspace};
-use crate::trust::Stranger;
-use crate::wire::{self, Wire};
 
 fn limit_descriptors(workspace: &Workspace, daemon: Pid, count: usize) {
     workspace

@@ -154,7 +154,7 @@ fn a_script_that_closes_its_input_is_sent_no_more() {
 }
 
 #[test]
-fn a_script_converses_over_a_pipe_that_stays_open() {
+fn a_script_reads_and_answers_over_a_pipe_that_stays_open() {
     let workspace = workspace();
     let mut client = rushx(&workspace, "read word; echo $word$word; read word; echo $word").start_with_input();
     client.write("a\n");

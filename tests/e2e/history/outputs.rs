@@ -108,7 +108,7 @@ fn a_phase_that_writes_among_earlier_outputs_is_still_cached() {
 }
 
 #[test]
-fn a_run_that_breaks_off_leaves_nothing_to_reuse() {
+fn an_interrupted_run_leaves_nothing_to_reuse() {
     for (has_cache, is_cancelled) in [(false, false), (false, true), (true, false), (true, true)] {
         let workspace = Workspace::builder("a").cache(has_cache).create();
         workspace.check_build(&["a"]);

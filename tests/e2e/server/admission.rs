@@ -40,7 +40,7 @@ fn an_exclusive_request_waits_its_turn_and_holds_back_later_builds() {
 }
 
 #[test]
-fn a_request_without_patience_fails_and_never_starts() {
+fn a_request_that_may_not_wait_fails_and_never_starts() {
     let workspace = Workspace::builder("a").script("a", "hello", "echo hello").create();
     let mut gate = workspace.gate("a");
     let holder = workspace.start("rebuild");

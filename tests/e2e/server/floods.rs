@@ -10,9 +10,9 @@ use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use serde_json::json;
 
+use super::wire::{self, Wire, control, frame, hello};
 use crate::support::inspection::{children, descriptors, eventually, own_memory_kib, status_field};
 use crate::support::{Launch, Workspace};
-use crate::wire::{self, Wire, control, frame, hello};
 
 /// Returns once the daemon has not been on a processor for a second.
 pub fn wait_until_asleep(daemon: Pid) {

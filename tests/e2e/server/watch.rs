@@ -213,7 +213,7 @@ fn watch_for_changes_repeats_only_what_changed() {
 }
 
 #[test]
-fn a_tool_hears_that_passes_are_put_off() {
+fn a_tool_is_told_that_passes_are_delayed() {
     let workspace = phased("lib").create();
     workspace.set_behaviour("lib:build", "echo more >> src/main.txt");
     let line = workspace
@@ -227,7 +227,7 @@ fn a_tool_hears_that_passes_are_put_off() {
 
 /// The default debounce is far longer than this timeout, so the daemon has outlived it by the second pass.
 #[test]
-fn a_resting_watch_keeps_the_daemon_from_its_idle_exit() {
+fn a_watch_between_passes_keeps_the_daemon_from_its_idle_exit() {
     let workspace = Workspace::new("lib");
     let mut watch = workspace
         .client("build --watch")
@@ -245,7 +245,7 @@ fn a_resting_watch_keeps_the_daemon_from_its_idle_exit() {
 
 /// A new daemon plans before it watches any folder that has no tracked file.
 #[test]
-fn a_watch_that_begins_before_the_first_walk_is_done_misses_no_edit() {
+fn a_watch_that_begins_before_all_folders_are_watched_misses_no_edit() {
     let workspace = phased("lib").create();
     workspace.write("lib/src/untracked/file.txt", "old");
     let mut gate = workspace.gate("lib:build");

@@ -138,7 +138,7 @@ fn modification_times(folder: &Path) -> BTreeMap<PathBuf, SystemTime> {
 }
 
 #[test]
-fn a_dry_run_tells_of_the_cache_and_changes_nothing() {
+fn a_dry_run_reports_cache_hits_and_changes_nothing() {
     for (has_cache, line) in [
         (false, "lib would run because"),
         (true, "lib would be restored from the build cache"),
@@ -196,7 +196,7 @@ fn a_change_comes_before_what_is_wrong_with_the_last_run() {
 }
 
 #[test]
-fn damaged_outputs_do_not_hide_a_change_even_without_an_origin() {
+fn damaged_outputs_do_not_hide_a_change_even_without_an_input_manifest() {
     for (has_cache, change) in [(false, "lib/src/main.txt changed"), (true, "its inputs changed")] {
         let workspace = Workspace::builder("lib").cache(has_cache).create();
         workspace.run("build").success();

@@ -52,7 +52,7 @@ fn slices(workspace: &Workspace, category: &str) -> Vec<Value> {
 }
 
 #[test]
-fn a_build_is_told_in_events() {
+fn a_build_is_reported_as_events() {
     let workspace = Workspace::new("app -> lib -> base");
     workspace.set_behaviour(
         "lib",
@@ -100,7 +100,7 @@ fn errors_are_events() {
 }
 
 #[test]
-fn a_script_speaks_in_events_even_on_a_terminal() {
+fn the_output_of_a_script_is_events_even_on_a_terminal() {
     let workspace = Workspace::builder("app")
         .script("app", "greet", "echo out; echo err >&2; exit 7")
         .create();
@@ -111,7 +111,7 @@ fn a_script_speaks_in_events_even_on_a_terminal() {
 }
 
 #[test]
-fn native_rush_keeps_off_the_events() {
+fn the_output_of_native_rush_stays_out_of_the_events() {
     let workspace = Workspace::new("app");
     workspace.set_behaviour("native-rush", "echo installing; exit 4");
     for preparation in ["daemon stop", "daemon start"] {
@@ -281,7 +281,7 @@ fn the_passes_of_a_watch_are_in_the_events_and_the_trace() {
 }
 
 #[test]
-fn what_never_becomes_a_watch_has_no_pass() {
+fn a_request_that_never_starts_watching_reports_no_pass() {
     let workspace = Workspace::new("lib");
     events(
         &workspace

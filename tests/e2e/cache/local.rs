@@ -178,7 +178,7 @@ fn archiving_holds_up_no_consumer() {
 }
 
 #[test]
-fn an_unknown_release_of_rush_has_its_own_ids_and_is_told_once() {
+fn an_unknown_release_of_rush_has_its_own_ids_and_gets_one_notice() {
     let workspace = Workspace::builder("a").cache(true).create();
     workspace.check_build(&["a"]).lacks("share no entries");
     workspace.edit_json("rush.json", |rush| rush["rushVersion"] = "5.999.0".into());

@@ -1,0 +1,6 @@
+//! Tests the client's own commands and its display.
+
+mod completion;
+mod daemon_commands;
+mod doctor;
+mod live_progress;

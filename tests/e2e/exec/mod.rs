@@ -1,0 +1,7 @@
+//! Tests how operations and scripts are run.
+
+mod concurrent_builds;
+mod early_failure;
+mod inheritance;
+mod scripts;
+mod single_build;

@@ -1,0 +1,5 @@
+//! Tests when the result of an earlier build is reused.
+
+mod outputs;
+mod up_to_date;
+mod up_to_date_cost;

@@ -1,0 +1,11 @@
+//! Tests the daemon's process, its connections, and how it admits and repeats requests.
+
+mod admission;
+mod floods;
+mod lifecycle;
+mod plain_protocol;
+mod resource_limits;
+mod security;
+mod upgrades;
+mod watch;
+mod wire;
