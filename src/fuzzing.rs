@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::base::{Environment, Result};
-use crate::client::{Options, Task};
+use crate::client::{ClientCommand, ClientOptions};
 use crate::protocol::{Frame, Inbox, InvocationKind, Message};
 use crate::workspace::{
     Commands, Graph, Invocation, ProjectLoader, Projects, ReadSet, Repository, Rushx, overview, request_environment,
@@ -114,14 +114,14 @@ impl Loaded {
             projects,
         } = self;
         let (cwd, environment) = (repository.root.join("app"), Environment::default());
-        match Options::parse(false, arguments.map(str::to_owned).collect())?.1 {
-            Task::Run {
+        match ClientOptions::parse(false, arguments.map(str::to_owned).collect())?.1 {
+            ClientCommand::Run {
                 kind: InvocationKind::Rushx,
                 argv,
             } => {
                 Rushx::parse(&argv).resolve(Some(repository), &cwd, &environment)?;
             }
-            Task::Run {
+            ClientCommand::Run {
                 kind: InvocationKind::Rush,
                 argv,
             } => match commands.parse(repository, &argv, &environment) {

@@ -11,11 +11,11 @@ use std::path::Path;
 
 use self::cli::completion;
 use self::cli::options::HELP;
-pub use self::cli::options::{Options, Task};
-use self::commands::daemon::Controller;
-use self::commands::run::Invocation;
-use self::render::event_log::Chronicle;
-use self::render::trace::Trace;
+pub use self::cli::options::{ClientCommand, ClientOptions};
+use self::commands::daemon::DaemonCommandContext;
+use self::commands::run::RushInvocation;
+use self::render::event_log::EventLog;
+use self::render::trace::TraceFile;
 use crate::base::{Context, Environment, Result, now_us};
 use crate::protocol::{Endpoint, InvocationKind};
 use crate::workspace::{Commands, ReadSet, Repository, find_root, missing_root, overview};
@@ -27,25 +27,25 @@ pub fn main(is_rushx: bool) -> Result<u8> {
             .skip(1)
             .map(|argument| argument.to_string_lossy().into_owned())
     };
-    let parsed = Options::parse(is_rushx, arguments().collect());
+    let parsed = ClientOptions::parse(is_rushx, arguments().collect());
     let (is_json, command) = match &parsed {
-        Ok((options, Task::Run { kind, argv })) if options.json || options.trace.is_some() => {
+        Ok((options, ClientCommand::Run { kind, argv })) if options.json || options.trace.is_some() => {
             let rushx = (*kind == InvocationKind::Rushx).then(|| "rushx".to_owned());
             (options.json, rushx.into_iter().chain(argv.iter().cloned()).collect())
         }
         // Whoever asked for events gets the mistake as one too.
         Err(_) if !is_rushx && arguments().any(|argument| argument == "--json") => (true, Vec::new()),
-        _ => return parsed.and_then(|(options, task)| perform(options, task, &mut Chronicle::default())),
+        _ => return parsed.and_then(|(options, task)| perform(options, task, &mut EventLog::default())),
     };
-    let mut chronicle = Chronicle::begin(is_json, &command);
-    let outcome = parsed.and_then(|(options, task)| perform(options, task, &mut chronicle));
-    chronicle.time_us = now_us();
-    let outcome = chronicle.end(outcome);
-    chronicle.print();
+    let mut event_log = EventLog::begin(is_json, &command);
+    let outcome = parsed.and_then(|(options, task)| perform(options, task, &mut event_log));
+    event_log.time_us = now_us();
+    let outcome = event_log.end(outcome);
+    event_log.print();
     outcome
 }
 
-fn perform(options: Options, task: Task, chronicle: &mut Chronicle) -> Result<u8> {
+fn perform(options: ClientOptions, task: ClientCommand, event_log: &mut EventLog) -> Result<u8> {
     let folder = Path::new(".").join(&options.folder);
     let cwd = folder
         .canonicalize()
@@ -58,23 +58,25 @@ fn perform(options: Options, task: Task, chronicle: &mut Chronicle) -> Result<u8
             .context(|| "cannot print")
     };
     match task {
-        Task::Version => print(concat!("rushd ", env!("CARGO_PKG_VERSION"), "\n")),
-        Task::Help => print(&(HELP.to_owned() + &root.and_then(|root| repository_help(&root)).unwrap_or_default())),
-        Task::CompletionScript { shell } => print(completion::script(&shell)?),
-        Task::Complete { line, replaced_by_bash } => print(&completion::complete(
+        ClientCommand::Version => print(concat!("rushd ", env!("CARGO_PKG_VERSION"), "\n")),
+        ClientCommand::Help => {
+            print(&(HELP.to_owned() + &root.and_then(|root| repository_help(&root)).unwrap_or_default()))
+        }
+        ClientCommand::CompletionScript { shell } => print(completion::script(&shell)?),
+        ClientCommand::Complete { line, replaced_by_bash } => print(&completion::complete(
             &cwd,
             environment.non_empty("HOME"),
             &line,
             replaced_by_bash.as_deref(),
         )),
-        Task::Run { kind, argv } => {
-            chronicle.trace = options
+        ClientCommand::Run { kind, argv } => {
+            event_log.trace = options
                 .trace
                 .as_ref()
-                .map(|path| Trace::create(cwd.join(path)))
+                .map(|path| TraceFile::create(cwd.join(path)))
                 .transpose()?;
-            Invocation {
-                chronicle,
+            RushInvocation {
+                event_log,
                 options,
                 kind,
                 argv,
@@ -84,10 +86,10 @@ fn perform(options: Options, task: Task, chronicle: &mut Chronicle) -> Result<u8
             }
             .run()
         }
-        Task::Control(control) => {
+        ClientCommand::Daemon(control) => {
             let root = root.ok_or_else(|| missing_root(&cwd))?;
             let endpoint = Endpoint::new(Endpoint::runtime_folder(&environment), &root);
-            Controller {
+            DaemonCommandContext {
                 root: &root,
                 endpoint,
                 environment: &environment,

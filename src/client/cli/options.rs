@@ -50,7 +50,7 @@ pub const DAEMON_COMMANDS: [(&str, &str); 9] = [
 ];
 
 #[derive(Debug, Default)]
-pub struct Options {
+pub struct ClientOptions {
     pub folder: PathBuf,
     pub no_daemon: bool,
     pub native: bool,
@@ -63,14 +63,14 @@ pub struct Options {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Task {
+pub enum ClientCommand {
     Help,
     Version,
     Run {
         kind: InvocationKind,
         argv: Vec<String>,
     },
-    Control(Control),
+    Daemon(DaemonCommand),
     CompletionScript {
         shell: String,
     },
@@ -82,7 +82,7 @@ pub enum Task {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Control {
+pub enum DaemonCommand {
     Start,
     Stop,
     Restart,
@@ -93,12 +93,12 @@ pub enum Control {
     WaitIdle { timeout: Option<Duration> },
 }
 
-impl Options {
-    pub fn parse(is_rushx: bool, arguments: Vec<String>) -> Result<(Self, Task)> {
+impl ClientOptions {
+    pub fn parse(is_rushx: bool, arguments: Vec<String>) -> Result<(Self, ClientCommand)> {
         let mut options = Self::default();
         let arguments = options.take_floating(arguments)?;
         let mut task = match is_rushx {
-            true => Task::Run {
+            true => ClientCommand::Run {
                 kind: InvocationKind::Rushx,
                 argv: arguments,
             },
@@ -110,7 +110,7 @@ impl Options {
             && (options.native
                 || matches!(
                     task,
-                    Task::Run {
+                    ClientCommand::Run {
                         kind: InvocationKind::Rushx,
                         ..
                     }
@@ -119,9 +119,9 @@ impl Options {
             bail!("--dry-run is for builds that rushd runs itself");
         }
         match &mut task {
-            Task::Run { .. } => {}
+            ClientCommand::Run { .. } => {}
             _ if options.trace.is_some() => bail!("--trace is for Rush commands and rushx"),
-            Task::Control(Control::Status { json, .. }) => *json |= options.json,
+            ClientCommand::Daemon(DaemonCommand::Status { json, .. }) => *json |= options.json,
             _ if options.json => bail!("--json is for Rush commands, rushx and daemon status"),
             _ => {}
         }
@@ -155,12 +155,12 @@ impl Options {
         Ok(rest)
     }
 
-    fn parse_leading(&mut self, arguments: Vec<String>) -> Result<Task, lexopt::Error> {
+    fn parse_leading(&mut self, arguments: Vec<String>) -> Result<ClientCommand, lexopt::Error> {
         let (mut parser, mut argv) = (lexopt::Parser::from_args(arguments), Vec::new());
         while let Some(argument) = parser.next()? {
             match argument {
                 Short('h') | Long("help") => break,
-                Short('V') | Long("version") => return Ok(Task::Version),
+                Short('V') | Long("version") => return Ok(ClientCommand::Version),
                 Short('C') => self.folder.push(parser.value()?),
                 Short('q') | Long("quiet") => argv.push("--quiet".to_owned()),
                 Short('d') | Long("debug") => argv.push("--debug".to_owned()),
@@ -183,12 +183,12 @@ impl Options {
                         .into_iter()
                         .chain(parser.raw_args()?);
                     argv.extend(words.map(|word| word.to_string_lossy().into_owned()));
-                    return Ok(Task::Run { kind, argv });
+                    return Ok(ClientCommand::Run { kind, argv });
                 }
                 _ => return Err(argument.unexpected()),
             }
         }
-        Ok(Task::Help)
+        Ok(ClientCommand::Help)
     }
 
     pub fn uses_daemon(&self, environment: &Environment) -> bool {
@@ -200,58 +200,58 @@ impl Options {
     }
 }
 
-fn parse_control(mut parser: lexopt::Parser) -> Result<Task, lexopt::Error> {
+fn parse_control(mut parser: lexopt::Parser) -> Result<ClientCommand, lexopt::Error> {
     let mut control = match parser.next()? {
         Some(Value(verb)) => match verb.to_str().unwrap_or_default() {
-            "start" => Control::Start,
-            "stop" => Control::Stop,
-            "restart" => Control::Restart,
-            "cancel" => Control::Cancel,
-            "doctor" => Control::Doctor,
+            "start" => DaemonCommand::Start,
+            "stop" => DaemonCommand::Stop,
+            "restart" => DaemonCommand::Restart,
+            "cancel" => DaemonCommand::Cancel,
+            "doctor" => DaemonCommand::Doctor,
             "completion" | "complete" => return parse_completion(verb == "complete", parser),
-            "logs" => Control::Logs { follow: false },
-            "status" => Control::Status {
+            "logs" => DaemonCommand::Logs { follow: false },
+            "status" => DaemonCommand::Status {
                 json: false,
                 watch: false,
             },
-            "wait-idle" => Control::WaitIdle { timeout: None },
+            "wait-idle" => DaemonCommand::WaitIdle { timeout: None },
             _ => return Err(format!("there is no daemon command {verb:?}").into()),
         },
-        Some(Short('h') | Long("help")) => return Ok(Task::Help),
+        Some(Short('h') | Long("help")) => return Ok(ClientCommand::Help),
         _ => return Err("daemon needs a command, such as status".into()),
     };
     while let Some(argument) = parser.next()? {
         match (&mut control, argument) {
-            (_, Short('h') | Long("help")) => return Ok(Task::Help),
-            (Control::Logs { follow: flag }, Long("follow") | Short('f'))
-            | (Control::Status { json: flag, .. }, Long("json"))
-            | (Control::Status { watch: flag, .. }, Long("watch")) => *flag = true,
-            (Control::WaitIdle { timeout }, Long("timeout")) => {
+            (_, Short('h') | Long("help")) => return Ok(ClientCommand::Help),
+            (DaemonCommand::Logs { follow: flag }, Long("follow") | Short('f'))
+            | (DaemonCommand::Status { json: flag, .. }, Long("json"))
+            | (DaemonCommand::Status { watch: flag, .. }, Long("watch")) => *flag = true,
+            (DaemonCommand::WaitIdle { timeout }, Long("timeout")) => {
                 let value = parse_seconds("--timeout", &parser.value()?.to_string_lossy());
                 *timeout = Some(value.map_err(|error| error.to_string())?);
             }
             (_, argument) => return Err(argument.unexpected()),
         }
     }
-    Ok(Task::Control(control))
+    Ok(ClientCommand::Daemon(control))
 }
 
-fn parse_completion(is_question: bool, mut parser: lexopt::Parser) -> Result<Task, lexopt::Error> {
+fn parse_completion(is_question: bool, mut parser: lexopt::Parser) -> Result<ClientCommand, lexopt::Error> {
     let mut values = Vec::new();
     while let Some(argument) = parser.next()? {
         match argument {
-            Short('h') | Long("help") => return Ok(Task::Help),
+            Short('h') | Long("help") => return Ok(ClientCommand::Help),
             Value(value) if is_question || values.is_empty() => values.push(value.to_string_lossy().into_owned()),
             _ => return Err(argument.unexpected()),
         }
     }
     let mut values = values.into_iter();
     Ok(match is_question {
-        true => Task::Complete {
+        true => ClientCommand::Complete {
             line: values.next().unwrap_or_default(),
             replaced_by_bash: values.next(),
         },
-        false => Task::CompletionScript {
+        false => ClientCommand::CompletionScript {
             shell: values.next().ok_or("daemon completion needs bash, fish or zsh")?,
         },
     })
@@ -263,14 +263,14 @@ mod tests {
 
     use super::*;
 
-    fn parse(line: &str) -> Result<(Options, Task)> {
-        Options::parse(false, line.split_whitespace().map(str::to_owned).collect())
+    fn parse(line: &str) -> Result<(ClientOptions, ClientCommand)> {
+        ClientOptions::parse(false, line.split_whitespace().map(str::to_owned).collect())
     }
 
     #[track_caller]
     fn check(line: &str, kind: InvocationKind, argv: &str) {
         let argv = argv.split_whitespace().map(str::to_owned).collect();
-        assert_eq!(parse(line).unwrap().1, Task::Run { kind, argv });
+        assert_eq!(parse(line).unwrap().1, ClientCommand::Run { kind, argv });
     }
 
     #[test]
@@ -326,8 +326,8 @@ mod tests {
         #[test]
         fn a_script_gets_every_argument_after_two_dashes(rest: Vec<String>) {
             let argv = [vec!["test".to_owned(), "--".to_owned()], rest].concat();
-            let task = Options::parse(false, [vec!["rushx".to_owned()], argv.clone()].concat()).unwrap().1;
-            prop_assert_eq!(task, Task::Run { kind: InvocationKind::Rushx, argv });
+            let task = ClientOptions::parse(false, [vec!["rushx".to_owned()], argv.clone()].concat()).unwrap().1;
+            prop_assert_eq!(task, ClientCommand::Run { kind: InvocationKind::Rushx, argv });
         }
     }
 }

@@ -11,10 +11,12 @@ use nix::poll::PollFlags;
 
 use super::doctor::examine;
 use crate::base::{Context, Environment, Error, Result, bail};
-use crate::client::cli::options::Control;
-use crate::client::connect::connection::{Heard, Link, wait};
+use crate::client::cli::options::DaemonCommand;
+use crate::client::connect::connection::{DaemonConnection, Received, wait};
 use crate::client::connect::launch::connect_or_launch;
-use crate::client::render::status_view::{LiveView, NOT_RUNNING, columns, daemon_lines, is_free, workspace_lines};
+use crate::client::render::status_view::{
+    LiveStatusView, NOT_RUNNING, columns, daemon_lines, is_free, workspace_lines,
+};
 use crate::platform::process::open_pidfd;
 use crate::protocol::wording::counted;
 use crate::protocol::{DaemonStatus, Endpoint, Message, Phase, trusted_peer};
@@ -29,25 +31,25 @@ const ANSWER_WAIT: Duration = Duration::from_secs(15);
 
 const NOT_RUNNING_JSON: &str = r#"{"state":"notRunning"}"#;
 
-pub struct Controller<'a> {
+pub struct DaemonCommandContext<'a> {
     pub root: &'a Path,
     pub endpoint: Endpoint,
     pub environment: &'a Environment,
 }
 
 /// Why a command ended before its end.
-enum Stop {
+enum DaemonCommandError {
     Failed(Error),
     ReaderLeft,
 }
 
-impl From<Error> for Stop {
+impl From<Error> for DaemonCommandError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-impl From<io::Error> for Stop {
+impl From<io::Error> for DaemonCommandError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self::ReaderLeft,
@@ -56,176 +58,176 @@ impl From<io::Error> for Stop {
     }
 }
 
-type Outcome = Result<u8, Stop>;
+type DaemonCommandResult = Result<u8, DaemonCommandError>;
 
-impl Controller<'_> {
-    pub fn perform(&self, control: &Control) -> Result<u8> {
+impl DaemonCommandContext<'_> {
+    pub fn perform(&self, control: &DaemonCommand) -> Result<u8> {
         let outcome = match *control {
-            Control::Start => self.start(),
-            Control::Stop => self.stop(),
-            Control::Restart => self.stop().and_then(|_| self.start()),
-            Control::Cancel => self.cancel(),
-            Control::Doctor => self.doctor(),
-            Control::Logs { follow } => self.logs(follow),
-            Control::Status { json, watch: false } => self.status(json),
-            Control::Status { json, watch: true } => self.watch(json),
-            Control::WaitIdle { timeout } => self.wait_idle(timeout),
+            DaemonCommand::Start => self.start(),
+            DaemonCommand::Stop => self.stop(),
+            DaemonCommand::Restart => self.stop().and_then(|_| self.start()),
+            DaemonCommand::Cancel => self.cancel(),
+            DaemonCommand::Doctor => self.doctor(),
+            DaemonCommand::Logs { follow } => self.logs(follow),
+            DaemonCommand::Status { json, watch: false } => self.status(json),
+            DaemonCommand::Status { json, watch: true } => self.watch(json),
+            DaemonCommand::WaitIdle { timeout } => self.wait_idle(timeout),
         };
         match outcome {
             Ok(exit_code) => Ok(exit_code),
-            Err(Stop::ReaderLeft) => Ok(141),
-            Err(Stop::Failed(error)) => Err(error),
+            Err(DaemonCommandError::ReaderLeft) => Ok(141),
+            Err(DaemonCommandError::Failed(error)) => Err(error),
         }
     }
 
-    fn open(&self, first: &Message) -> Result<Option<Link>> {
+    fn open(&self, first: &Message) -> Result<Option<DaemonConnection>> {
         self.endpoint
             .connect()?
-            .map(|stream| Link::open(stream, None, first))
+            .map(|stream| DaemonConnection::open(stream, None, first))
             .transpose()
     }
 
     /// `None` if no daemon runs, or if it leaves before it answers.
-    fn ask(&self, question: &Message) -> Result<Option<(Link, Message)>> {
-        let Some(mut link) = self.open(question)? else {
+    fn ask(&self, question: &Message) -> Result<Option<(DaemonConnection, Message)>> {
+        let Some(mut connection) = self.open(question)? else {
             return Ok(None);
         };
-        match link.hear(Some(Instant::now() + ANSWER_WAIT))? {
-            Heard::Message(answer) => Ok(Some((link, answer))),
-            Heard::Closed => Ok(None),
-            Heard::Nothing => Err(self.silence(&link)),
+        match connection.receive_message(Some(Instant::now() + ANSWER_WAIT))? {
+            Received::Message(answer) => Ok(Some((connection, answer))),
+            Received::Closed => Ok(None),
+            Received::TimedOut => Err(self.silence(&connection)),
         }
     }
 
-    fn silence(&self, link: &Link) -> Error {
-        let (pid, log) = (trusted_peer(link).unwrap_or_default(), self.endpoint.log_path());
+    fn silence(&self, connection: &DaemonConnection) -> Error {
+        let (pid, log) = (trusted_peer(connection).unwrap_or_default(), self.endpoint.log_path());
         Error::new(format!(
             "the daemon (pid {pid}) does not answer. See {}, or end that process.",
             log.display()
         ))
     }
 
-    fn ask_status(&self, watch: bool) -> Result<Option<(Link, Box<DaemonStatus>)>> {
+    fn ask_status(&self, watch: bool) -> Result<Option<(DaemonConnection, Box<DaemonStatus>)>> {
         match self.ask(&Message::GetStatus { watch })? {
-            Some((link, Message::Status(status))) => Ok(Some((link, status))),
+            Some((connection, Message::Status(status))) => Ok(Some((connection, status))),
             _ => Ok(None),
         }
     }
 
-    fn start(&self) -> Outcome {
+    fn start(&self) -> DaemonCommandResult {
         connect_or_launch(&self.endpoint, self.root, self.environment)?;
         self.status(false)
     }
 
-    fn stop(&self) -> Outcome {
+    fn stop(&self) -> DaemonCommandResult {
         let Some((
-            mut link,
+            mut connection,
             Message::ShutdownAck {
                 active_requests,
                 active_uploads,
             },
         )) = self.ask(&Message::Shutdown {})?
         else {
-            return say(NOT_RUNNING, 0);
+            return print_line(NOT_RUNNING, 0);
         };
         let deadline = Some(Instant::now() + ANSWER_WAIT);
         if let Some(count) = active_uploads {
             let uploads = counted(count.get(), "upload");
-            say(
+            print_line(
                 &format!(
                     "Waiting a moment for {uploads} to the remote cache; \"daemon logs\" tells of any that are lost."
                 ),
                 0,
             )?;
         }
-        let exit = trusted_peer(&link).and_then(open_pidfd).ok();
-        if !matches!(link.hear(deadline)?, Heard::Closed) {
-            return Err(self.silence(&link).into());
+        let exit = trusted_peer(&connection).and_then(open_pidfd).ok();
+        if !matches!(connection.receive_message(deadline)?, Received::Closed) {
+            return Err(self.silence(&connection).into());
         }
         // The socket closes a moment before the process is gone.
         exit.map(|exit| wait([Some((exit.as_fd(), PollFlags::POLLIN))], deadline));
         match active_requests {
-            0 => say("The daemon has stopped.", 0),
-            count => say(
+            0 => print_line("The daemon has stopped.", 0),
+            count => print_line(
                 &format!("The daemon has stopped, and cancelled {}.", counted(count, "request")),
                 0,
             ),
         }
     }
 
-    fn cancel(&self) -> Outcome {
+    fn cancel(&self) -> DaemonCommandResult {
         let Some((_, Message::ContinuingCancelled { operation_count })) = self.ask(&Message::CancelContinuing {})?
         else {
-            return say(NOT_RUNNING, 0);
+            return print_line(NOT_RUNNING, 0);
         };
         if operation_count == 0 {
-            return say("No work continues without a client.", 0);
+            return print_line("No work continues without a client.", 0);
         }
         self.await_status(None, |status| {
             !matches!(status.workspace.state, Phase::Draining | Phase::Cleanup)
         })?;
-        say(
+        print_line(
             &format!("Cancelled {}.", counted(operation_count, "continuing operation")),
             0,
         )
     }
 
-    fn doctor(&self) -> Outcome {
+    fn doctor(&self) -> DaemonCommandResult {
         let daemon = self.ask_status(false).map(|answer| answer.map(|(_, status)| status));
         let (report, exit_code) = examine(self.root, self.environment, daemon);
-        say(report.trim_end(), exit_code)
+        print_line(report.trim_end(), exit_code)
     }
 
-    fn status(&self, json: bool) -> Outcome {
+    fn status(&self, json: bool) -> DaemonCommandResult {
         match self.ask_status(false)? {
-            None if json => say(NOT_RUNNING_JSON, 1),
-            None => say(
+            None if json => print_line(NOT_RUNNING_JSON, 1),
+            None => print_line(
                 &format!(
                     "{NOT_RUNNING}{}",
                     self.lock_holder().map(|it| format!("\n{it}")).unwrap_or_default()
                 ),
                 1,
             ),
-            Some((_, status)) if json => say(&to_json(&status)?, 0),
+            Some((_, status)) if json => print_line(&to_json(&status)?, 0),
             Some((_, status)) => {
                 let lines = workspace_lines(&status.workspace, Duration::ZERO, columns());
-                say(&format!("{}\n{}", daemon_lines(&status), lines.join("\n")), 0)
+                print_line(&format!("{}\n{}", daemon_lines(&status), lines.join("\n")), 0)
             }
         }
     }
 
-    fn watch(&self, json: bool) -> Outcome {
-        let Some((link, status)) = self.ask_status(true)? else {
+    fn watch(&self, json: bool) -> DaemonCommandResult {
+        let Some((connection, status)) = self.ask_status(true)? else {
             return self.status(json);
         };
-        let (mut link, mut news, mut view) = (Some(link), Some(Some(status)), LiveView::new());
+        let (mut connection, mut news, mut view) = (Some(connection), Some(Some(status)), LiveStatusView::new());
         loop {
             match news {
-                Some(Some(status)) if json => drop(say(&to_json(&status)?, 0)?),
-                Some(None) if json => drop(say(NOT_RUNNING_JSON, 0)?),
+                Some(Some(status)) if json => drop(print_line(&to_json(&status)?, 0)?),
+                Some(None) if json => drop(print_line(NOT_RUNNING_JSON, 0)?),
                 Some(status) => view.update(status.map(|status| status.workspace))?,
                 None if !json && view.deadline() <= Instant::now() => view.draw()?,
                 None => {}
             }
-            news = match link
+            news = match connection
                 .as_mut()
-                .map(|link| link.hear((!json).then(|| view.deadline())))
+                .map(|connection| connection.receive_message((!json).then(|| view.deadline())))
                 .transpose()?
             {
-                Some(Heard::Message(Message::Status(status))) => Some(Some(status)),
-                Some(Heard::Message(_) | Heard::Nothing) => None,
-                Some(Heard::Closed) => link.take().map(|_| None),
+                Some(Received::Message(Message::Status(status))) => Some(Some(status)),
+                Some(Received::Message(_) | Received::TimedOut) => None,
+                Some(Received::Closed) => connection.take().map(|_| None),
                 None => {
                     std::thread::sleep(LOOK_AGAIN_INTERVAL);
                     let status;
-                    (link, status) = self.ask_status(true)?.unzip();
+                    (connection, status) = self.ask_status(true)?.unzip();
                     status.map(Some)
                 }
             };
         }
     }
 
-    fn wait_idle(&self, timeout: Option<Duration>) -> Outcome {
+    fn wait_idle(&self, timeout: Option<Duration>) -> DaemonCommandResult {
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
         loop {
             let obstacle = match self.await_status(deadline, |status| is_free(&status.workspace))? {
@@ -249,15 +251,15 @@ impl Controller<'_> {
         deadline: Option<Instant>,
         fits: impl Fn(&DaemonStatus) -> bool,
     ) -> Result<Option<Box<DaemonStatus>>> {
-        let Some((mut link, mut status)) = self.ask_status(true)? else {
+        let Some((mut connection, mut status)) = self.ask_status(true)? else {
             return Ok(None);
         };
         while !fits(&status) {
-            match link.hear(deadline)? {
-                Heard::Message(Message::Status(next)) => status = next,
-                Heard::Message(_) => {}
-                Heard::Nothing => break,
-                Heard::Closed => return Ok(None),
+            match connection.receive_message(deadline)? {
+                Received::Message(Message::Status(next)) => status = next,
+                Received::Message(_) => {}
+                Received::TimedOut => break,
+                Received::Closed => return Ok(None),
             }
         }
         Ok(Some(status))
@@ -268,7 +270,7 @@ impl Controller<'_> {
         Some(format!("The repository lock is held by {holder}."))
     }
 
-    fn logs(&self, follow: bool) -> Outcome {
+    fn logs(&self, follow: bool) -> DaemonCommandResult {
         let path = self.endpoint.log_path();
         let mut log = match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => bail!(
@@ -290,7 +292,7 @@ impl Controller<'_> {
     }
 }
 
-fn say(text: &str, exit_code: u8) -> Outcome {
+fn print_line(text: &str, exit_code: u8) -> DaemonCommandResult {
     writeln!(io::stdout(), "{text}")?;
     Ok(exit_code)
 }

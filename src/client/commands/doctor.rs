@@ -18,14 +18,14 @@ use crate::workspace::{
 const WATCHES_SPARE_PERCENT_MIN: usize = 10;
 
 #[derive(Default)]
-struct Findings {
+struct DoctorReport {
     text: String,
     problems: Vec<Error>,
 }
 
 /// Returns the report and the exit code. It changes nothing on disk.
 pub fn examine(root: &Path, environment: &Environment, daemon: Result<Option<Box<DaemonStatus>>>) -> (String, u8) {
-    let mut findings = Findings::default();
+    let mut findings = DoctorReport::default();
     findings.add("Workspace", &root.to_string_lossy());
     if let Some(daemon) = findings.check(daemon) {
         findings.add(
@@ -49,7 +49,7 @@ pub fn examine(root: &Path, environment: &Environment, daemon: Result<Option<Box
     let examined = findings.add_repository(root, environment);
     findings.check(examined);
 
-    let Findings { mut text, problems } = findings;
+    let DoctorReport { mut text, problems } = findings;
     text += &match problems.len() {
         0 => "\nNo problem was found.\n".to_owned(),
         count => format!("\n{}:\n", counted(count, "problem")),
@@ -60,7 +60,7 @@ pub fn examine(root: &Path, environment: &Environment, daemon: Result<Option<Box
     (printable(&text).into_owned(), u8::from(!problems.is_empty()))
 }
 
-impl Findings {
+impl DoctorReport {
     fn add(&mut self, topic: &str, finding: &str) {
         self.text += &format!("{:14}{finding}\n", format!("{topic}:"));
     }
@@ -119,7 +119,7 @@ impl Findings {
 
         let commands = &Commands::load(repository, sources)?;
         let projects = ProjectLoader::new(repository).advance(repository, usize::MAX, sources);
-        let patient = Patient {
+        let context = DoctorContext {
             repository,
             commands,
             projects: projects.map(Option::unwrap_or_default),
@@ -127,11 +127,11 @@ impl Findings {
         };
         let mut verdicts = Vec::new();
         for command in commands.iter() {
-            verdicts.push((command.name.as_str(), patient.examine(&command.least_argv())));
+            verdicts.push((command.name.as_str(), context.examine(&command.least_argv())));
         }
         if verdicts.is_empty() {
             // The commands are not understood, and asking for any of them gives the reason.
-            verdicts.push(("(all)", patient.examine(&[])));
+            verdicts.push(("(all)", context.examine(&[])));
         }
         verdicts.push((
             "rushx",
@@ -168,14 +168,14 @@ impl Findings {
     }
 }
 
-struct Patient<'a> {
+struct DoctorContext<'a> {
     repository: &'a Repository,
     commands: &'a Commands,
     projects: Result<Projects>,
     environment: &'a Environment,
 }
 
-impl Patient<'_> {
+impl DoctorContext<'_> {
     /// Asks what the daemon asks before it runs a command for all projects.
     fn examine(&self, argv: &[String]) -> Result<(), GraphError> {
         let Self {

@@ -7,15 +7,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::base::{Environment, Result, bail, error};
-use crate::client::cli::options::Options;
-use crate::client::connect::connection::Link;
-use crate::client::connect::exchange::{Session, Style, Turn};
+use crate::client::cli::options::ClientOptions;
+use crate::client::connect::connection::DaemonConnection;
+use crate::client::connect::exchange::{ExchangeEvent, OutputStyle, RequestExchange};
 use crate::client::connect::launch;
 use crate::client::foreground::native_rush::native_command;
 use crate::client::foreground::{child, script};
 use crate::client::render::console::REQUEST_ID;
-use crate::client::render::event_log::Chronicle;
-use crate::client::render::json_event::Event;
+use crate::client::render::event_log::EventLog;
+use crate::client::render::json_event::JsonEvent;
 use crate::platform::descriptor::{is_same_file, terminal_columns};
 use crate::protocol::wording::{Palette, printable};
 use crate::protocol::{
@@ -28,9 +28,9 @@ use crate::workspace::{ScriptSequence, built_in_takes_lock, is_built_in_action, 
 const SUCCESSION_TIME_MAX: Duration = Duration::from_secs(15);
 const SUCCESSION_RETRY_DELAY: Duration = Duration::from_millis(10);
 
-pub struct Invocation<'a> {
-    pub chronicle: &'a mut Chronicle,
-    pub options: Options,
+pub struct RushInvocation<'a> {
+    pub event_log: &'a mut EventLog,
+    pub options: ClientOptions,
     pub kind: InvocationKind,
     pub argv: Vec<String>,
     pub cwd: PathBuf,
@@ -39,16 +39,16 @@ pub struct Invocation<'a> {
 }
 
 /// What became of one attempt.
-enum Attempt {
+enum AttemptResult {
     Ended(u8),
     /// Nothing has happened yet.
-    Passed(Fallback, String),
+    Declined(Fallback, String),
 }
 
-impl Invocation<'_> {
+impl RushInvocation<'_> {
     /// Returns the exit code.
     pub fn run(&mut self) -> Result<u8> {
-        self.chronicle.keeps_colors = self.options.json && self.style().palette.has_color;
+        self.event_log.keeps_colors = self.options.json && self.style().palette.has_color;
         let name = RequestStart::command_name_of(&self.argv);
         let is_rushx = self.kind == InvocationKind::Rushx;
         let is_built_in = !is_rushx && is_built_in_action(name);
@@ -76,17 +76,19 @@ impl Invocation<'_> {
                 None => self.ask_private_engine()?,
             };
             match attempt {
-                Attempt::Ended(exit_code) => return Ok(exit_code),
-                Attempt::Passed(Fallback::NativeRush, reason) => return self.hand_over(Some(reason), false),
-                Attempt::Passed(Fallback::NativeRushWithLock, reason) => return self.hand_over(Some(reason), true),
-                Attempt::Passed(_, reason) if endpoint.is_none() => bail!("the build engine gave up: {reason}"),
-                Attempt::Passed(Fallback::Successor, _) if started.elapsed() < SUCCESSION_TIME_MAX => {
+                AttemptResult::Ended(exit_code) => return Ok(exit_code),
+                AttemptResult::Declined(Fallback::NativeRush, reason) => return self.hand_over(Some(reason), false),
+                AttemptResult::Declined(Fallback::NativeRushWithLock, reason) => {
+                    return self.hand_over(Some(reason), true);
+                }
+                AttemptResult::Declined(_, reason) if endpoint.is_none() => bail!("the build engine gave up: {reason}"),
+                AttemptResult::Declined(Fallback::Successor, _) if started.elapsed() < SUCCESSION_TIME_MAX => {
                     std::thread::sleep(SUCCESSION_RETRY_DELAY);
                 }
-                Attempt::Passed(Fallback::Alone, _) => endpoint = None,
-                Attempt::Passed(Fallback::NoDaemon | Fallback::Successor, reason) => {
+                AttemptResult::Declined(Fallback::Alone, _) => endpoint = None,
+                AttemptResult::Declined(Fallback::NoDaemon | Fallback::Successor, reason) => {
                     let message = &format!("running without the daemon: {reason}");
-                    self.notify(message, &Event::Notice { message });
+                    self.notify(message, &JsonEvent::Notice { message });
                     endpoint = None;
                 }
             }
@@ -99,18 +101,18 @@ impl Invocation<'_> {
             .map(|root| Endpoint::new(Endpoint::runtime_folder(&self.environment), root))
     }
 
-    fn ask_daemon(&mut self, endpoint: &Endpoint) -> Result<Attempt> {
+    fn ask_daemon(&mut self, endpoint: &Endpoint) -> Result<AttemptResult> {
         let root = self.root.as_ref().unwrap_or(&self.cwd);
         let stream = match launch::connect_or_launch(endpoint, root, &self.environment) {
             Ok(stream) => stream,
-            Err(error) => return Ok(Attempt::Passed(Fallback::NoDaemon, error.to_string())),
+            Err(error) => return Ok(AttemptResult::Declined(Fallback::NoDaemon, error.to_string())),
         };
         let details = ClientDetails {
             executable: Some(Executable::of_this_process()),
             ..self.details()
         };
         let pid = trusted_peer(&stream).unwrap_or_default();
-        self.attend(Link::open(stream, None, &self.request(details, true))?)?
+        self.attend(DaemonConnection::open(stream, None, &self.request(details, true))?)?
             .ok_or_else(|| {
                 let log = endpoint.log_path().display().to_string();
                 error!(
@@ -119,33 +121,35 @@ impl Invocation<'_> {
             })
     }
 
-    fn ask_private_engine(&mut self) -> Result<Attempt> {
+    fn ask_private_engine(&mut self) -> Result<AttemptResult> {
         let (stream, engine) = launch::private_engine(self.root.as_ref().unwrap_or(&self.cwd))?;
-        let link = Link::open(stream, Some(engine), &self.request(self.details(), false))?;
-        self.attend(link)?
+        let connection = DaemonConnection::open(stream, Some(engine), &self.request(self.details(), false))?;
+        self.attend(connection)?
             .ok_or_else(|| error!("The build engine was killed in the middle of this command."))
     }
 
     /// `None` if the other side vanished after the request had started.
-    fn attend(&mut self, link: Link) -> Result<Option<Attempt>> {
-        let mut session = Session::new(link, self.style(), self.chronicle)?;
+    fn attend(&mut self, connection: DaemonConnection) -> Result<Option<AttemptResult>> {
+        let mut exchange = RequestExchange::new(connection, self.style(), self.event_log)?;
         loop {
-            return Ok(Some(match session.next_turn()? {
-                Turn::Started => continue,
-                Turn::Ended(exit_code) => Attempt::Ended(session.end(exit_code)?),
-                Turn::RunScript(script) => {
-                    Attempt::Ended(session.hold_while(|| script::perform(ScriptSequence::global(script)))?)
+            return Ok(Some(match exchange.next_event()? {
+                ExchangeEvent::Started => continue,
+                ExchangeEvent::Ended(exit_code) => AttemptResult::Ended(exchange.end(exit_code)?),
+                ExchangeEvent::RunScript(script) => {
+                    AttemptResult::Ended(exchange.hold_while(|| script::perform(ScriptSequence::global(script)))?)
                 }
-                Turn::Rejected(Rejection {
+                ExchangeEvent::Rejected(Rejection {
                     fallback: Some(fallback),
                     message,
                     ..
-                }) => Attempt::Passed(fallback, message),
-                Turn::Rejected(Rejection { message, .. }) => bail!("the daemon refused the request: {message}"),
-                Turn::Lost { has_started: false } => {
-                    Attempt::Passed(Fallback::Successor, "it keeps exiting".to_owned())
+                }) => AttemptResult::Declined(fallback, message),
+                ExchangeEvent::Rejected(Rejection { message, .. }) => {
+                    bail!("the daemon refused the request: {message}")
                 }
-                Turn::Lost { has_started: true } => return Ok(None),
+                ExchangeEvent::Lost { has_started: false } => {
+                    AttemptResult::Declined(Fallback::Successor, "it keeps exiting".to_owned())
+                }
+                ExchangeEvent::Lost { has_started: true } => return Ok(None),
             }));
         }
     }
@@ -157,10 +161,10 @@ impl Invocation<'_> {
             }
             self.notify(
                 &format!("handing over to native Rush: {reason}"),
-                &Event::HandOver { reason: &reason },
+                &JsonEvent::HandOver { reason: &reason },
             );
         } else {
-            self.chronicle.tell(&Event::HandOver {
+            self.event_log.print_now(&JsonEvent::HandOver {
                 reason: "--native was given",
             });
         }
@@ -183,17 +187,19 @@ impl Invocation<'_> {
                 runs_native_rush: true,
                 ..self.details()
             };
-            let link = Link::open(stream, None, &self.request(details, true))?;
-            let mut session = Session::new(link, self.style(), self.chronicle)?;
-            match session.next_turn()? {
-                Turn::Started => return session.hold_while(|| child::run(command).map(child::Ending::exit_code)),
-                Turn::Ended(exit_code) => return session.end(exit_code),
+            let connection = DaemonConnection::open(stream, None, &self.request(details, true))?;
+            let mut exchange = RequestExchange::new(connection, self.style(), self.event_log)?;
+            match exchange.next_event()? {
+                ExchangeEvent::Started => {
+                    return exchange.hold_while(|| child::run(command).map(child::ForegroundExit::exit_code));
+                }
+                ExchangeEvent::Ended(exit_code) => return exchange.end(exit_code),
                 // Without a daemon, Rush's own lock is all that there is to wait for.
-                Turn::RunScript(_) | Turn::Rejected(_) | Turn::Lost { .. } => {}
+                ExchangeEvent::RunScript(_) | ExchangeEvent::Rejected(_) | ExchangeEvent::Lost { .. } => {}
             }
         }
-        if self.chronicle.is_kept() {
-            return child::run(command).map(child::Ending::exit_code);
+        if self.event_log.is_enabled() {
+            return child::run(command).map(child::ForegroundExit::exit_code);
         }
         Err(error!(
             "cannot run {}: {}",
@@ -203,11 +209,11 @@ impl Invocation<'_> {
     }
 
     fn details(&self) -> ClientDetails {
-        let Options { explain, dry_run, .. } = self.options;
+        let ClientOptions { explain, dry_run, .. } = self.options;
         ClientDetails {
             runs_scripts: self.runs_scripts(),
             merges_output: !self.options.json && is_same_file(io::stdout().as_fd(), io::stderr().as_fd()),
-            wants_clock: self.chronicle.is_kept(),
+            wants_clock: self.event_log.is_enabled(),
             explain,
             dry_run,
             ..ClientDetails::default()
@@ -244,7 +250,7 @@ impl Invocation<'_> {
         }))
     }
 
-    fn style(&self) -> Style {
+    fn style(&self) -> OutputStyle {
         let environment = &self.environment;
         let is_live = !self.options.json
             && environment.get("TERM") != Some("dumb")
@@ -254,7 +260,7 @@ impl Invocation<'_> {
             Some(value) => value.is_empty() || environment.is_on("FORCE_COLOR"),
             None => is_live && environment.non_empty("NO_COLOR").is_none(),
         };
-        Style {
+        OutputStyle {
             palette: Palette { has_color },
             is_live,
         }
@@ -265,8 +271,8 @@ impl Invocation<'_> {
         !self.options.json && (io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal())
     }
 
-    fn notify(&mut self, text: &str, event: &Event<'_>) {
-        self.chronicle.tell(event);
+    fn notify(&mut self, text: &str, event: &JsonEvent<'_>) {
+        self.event_log.print_now(event);
         if !self.options.json {
             let _ = writeln!(io::stderr(), "rushd: {}", printable(text));
         }

@@ -15,7 +15,7 @@ use crate::protocol::{EXTENSION, Frame, Inbox, Message, PROTOCOL_VERSION, Subscr
 /// Bounds the client's memory while the daemon sends faster than we print.
 const READ_BYTES_MAX: u64 = 512 * 1024;
 
-pub struct Link {
+pub struct DaemonConnection {
     stream: UnixStream,
     pub inbox: Inbox,
     /// An engine that serves only this link, and ends with it.
@@ -23,13 +23,13 @@ pub struct Link {
 }
 
 #[derive(Debug)]
-pub enum Heard {
+pub enum Received {
     Message(Message),
-    Nothing,
+    TimedOut,
     Closed,
 }
 
-impl Link {
+impl DaemonConnection {
     /// Sends the handshake and `first` in one write. If the daemon has gone, that shows when we next read.
     pub fn open(stream: UnixStream, private_engine: Option<Child>, first: &Message) -> Result<Self> {
         let subscription = Subscription {
@@ -72,22 +72,22 @@ impl Link {
     }
 
     /// Waits for the next control message after the handshake.
-    pub fn hear(&mut self, deadline: Option<Instant>) -> Result<Heard> {
+    pub fn receive_message(&mut self, deadline: Option<Instant>) -> Result<Received> {
         loop {
             let misunderstood = |fault| error!("the daemon cannot be understood: {fault}");
             match self.inbox.next_frame().map_err(misunderstood)? {
                 Some(Frame::Control(json)) => match Message::decode(json).map_err(misunderstood)? {
                     Message::HelloAck { .. } => {}
                     Message::Error { message, .. } => return Err(error!("the daemon refused: {message}")),
-                    message => return Ok(Heard::Message(message)),
+                    message => return Ok(Received::Message(message)),
                 },
                 Some(_) => {}
                 None => {
                     if wait([Some((self.as_fd(), PollFlags::POLLIN))], deadline) == [false] {
-                        return Ok(Heard::Nothing);
+                        return Ok(Received::TimedOut);
                     }
                     if !self.receive() {
-                        return Ok(Heard::Closed);
+                        return Ok(Received::Closed);
                     }
                 }
             }
@@ -95,13 +95,13 @@ impl Link {
     }
 }
 
-impl AsFd for Link {
+impl AsFd for DaemonConnection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.stream.as_fd()
     }
 }
 
-impl Drop for Link {
+impl Drop for DaemonConnection {
     fn drop(&mut self) {
         if let Some(engine) = &mut self.private_engine {
             let _ = self.stream.shutdown(std::net::Shutdown::Both);

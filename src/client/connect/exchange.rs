@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::poll::PollFlags;
 
-use super::connection::{Link, wait};
+use super::connection::{DaemonConnection, wait};
 use crate::base::{Context, Result, Stream, bail, error};
 use crate::client::render::collator::Collator;
 use crate::client::render::console::{Console, REQUEST_ID};
-use crate::client::render::event_log::Chronicle;
-use crate::client::render::json_event::Event;
-use crate::client::render::progress_panel::Panel;
+use crate::client::render::event_log::EventLog;
+use crate::client::render::json_event::JsonEvent;
+use crate::client::render::progress_panel::ProgressPanel;
 use crate::protocol::wording::{Color, Palette, elapsed, printable};
 use crate::protocol::{Frame, Message, Progress, Rejection, RequestResult, trusted_peer};
 use crate::workspace::Script;
@@ -28,28 +28,28 @@ const CANCEL_WAIT: Duration = Duration::from_secs(10);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Session<'a> {
-    link: Link,
+pub struct RequestExchange<'a> {
+    connection: DaemonConnection,
     console: Console,
     collator: Collator,
-    chronicle: &'a mut Chronicle,
-    style: Style,
+    event_log: &'a mut EventLog,
+    style: OutputStyle,
     /// While a plan is carried out.
-    panel: Option<Panel>,
+    panel: Option<ProgressPanel>,
     has_started: bool,
     has_input_credit: bool,
-    wait: Option<Wait>,
+    wait: Option<WaitNotice>,
 }
 
 /// How output for people looks.
 #[derive(Clone, Copy)]
-pub struct Style {
+pub struct OutputStyle {
     pub palette: Palette,
     /// Whether both streams go to a terminal that can move its cursor.
     pub is_live: bool,
 }
 
-struct Wait {
+struct WaitNotice {
     explanation: String,
     since: Instant,
     told_at: Option<Instant>,
@@ -57,7 +57,7 @@ struct Wait {
 }
 
 /// A point at which the caller must act.
-pub enum Turn {
+pub enum ExchangeEvent {
     Started,
     RunScript(Script),
     Rejected(Rejection),
@@ -69,27 +69,27 @@ pub enum Turn {
     },
 }
 
-impl<'a> Session<'a> {
-    pub fn new(link: Link, style: Style, chronicle: &'a mut Chronicle) -> Result<Self> {
-        let console = link
+impl<'a> RequestExchange<'a> {
+    pub fn new(connection: DaemonConnection, style: OutputStyle, event_log: &'a mut EventLog) -> Result<Self> {
+        let console = connection
             .sender()
             .and_then(Console::new)
             .context(|| "cannot catch signals")?;
         let collator = Collator::new(style.palette);
-        let (now, pid) = (Instant::now(), trusted_peer(&link).unwrap_or_default());
+        let (now, pid) = (Instant::now(), trusted_peer(&connection).unwrap_or_default());
         let explanation = format!("waiting for the daemon (pid {pid}) to answer; if it is stuck, end that process");
-        let wait = Wait {
+        let wait = WaitNotice {
             explanation,
             since: now,
             told_at: None,
             tell_at: now + REMINDER_INTERVAL,
         };
-        let wait = (!chronicle.is_json).then_some(wait);
+        let wait = (!event_log.is_json).then_some(wait);
         Ok(Self {
-            link,
+            connection,
             console,
             collator,
-            chronicle,
+            event_log,
             style,
             panel: None,
             has_started: false,
@@ -108,21 +108,21 @@ impl<'a> Session<'a> {
             }
             .encode(),
         );
-        let _ = self.next_turn();
+        let _ = self.next_event();
         result
     }
 
     /// Ends the command's account here, where a reader that is stuck cannot keep a cancelled client.
     pub fn end(mut self, exit_code: u8) -> Result<u8> {
-        let outcome = self.chronicle.end(Ok(exit_code));
+        let outcome = self.event_log.end(Ok(exit_code));
         self.flush();
         outcome
     }
 
     fn flush(&mut self) {
-        if !self.chronicle.lines.is_empty() {
-            self.console.write(Stream::Stdout, &self.chronicle.lines);
-            self.chronicle.lines.clear();
+        if !self.event_log.lines.is_empty() {
+            self.console.write(Stream::Stdout, &self.event_log.lines);
+            self.event_log.lines.clear();
         }
         self.console.flush();
     }
@@ -133,19 +133,19 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub fn next_turn(&mut self) -> Result<Turn> {
+    pub fn next_event(&mut self) -> Result<ExchangeEvent> {
         let turn = self.exchange();
         self.close_panel();
         self.flush();
         // Whatever came of a request that the user has cancelled, nothing more is to be tried.
         match (turn?, self.console.cancelled) {
-            (Turn::Started | Turn::RunScript(_), Some(_)) => self.next_turn(),
-            (_, Some((signal, _))) => Ok(Turn::Ended(128 + signal as u8)),
+            (ExchangeEvent::Started | ExchangeEvent::RunScript(_), Some(_)) => self.next_event(),
+            (_, Some((signal, _))) => Ok(ExchangeEvent::Ended(128 + signal as u8)),
             (turn, None) => Ok(turn),
         }
     }
 
-    fn exchange(&mut self) -> Result<Turn> {
+    fn exchange(&mut self) -> Result<ExchangeEvent> {
         let stdin = io::stdin();
         loop {
             if let Some(turn) = self.handle_frames()? {
@@ -164,9 +164,9 @@ impl<'a> Session<'a> {
             ];
             let sources = [
                 Some(self.console.signals()),
-                Some(self.link.as_fd()),
+                Some(self.connection.as_fd()),
                 self.has_input_credit.then(|| stdin.as_fd()),
-                self.panel.as_ref().and_then(Panel::stop_key),
+                self.panel.as_ref().and_then(ProgressPanel::stop_key),
             ];
             let [signals, daemon, input, stop_key] = wait(
                 sources.map(|source| Some((source?, PollFlags::POLLIN))),
@@ -181,20 +181,20 @@ impl<'a> Session<'a> {
             if input {
                 self.send_input();
             }
-            if (daemon && !self.link.receive()) || give_up_at.is_some_and(|time| time <= Instant::now()) {
-                return Ok(Turn::Lost {
+            if (daemon && !self.connection.receive()) || give_up_at.is_some_and(|time| time <= Instant::now()) {
+                return Ok(ExchangeEvent::Lost {
                     has_started: self.has_started,
                 });
             }
         }
     }
 
-    fn handle_frames(&mut self) -> Result<Option<Turn>> {
+    fn handle_frames(&mut self) -> Result<Option<ExchangeEvent>> {
         let misunderstood = |fault| error!("the daemon cannot be understood: {fault}");
-        while let Some(frame) = self.link.inbox.next_frame().map_err(misunderstood)? {
+        while let Some(frame) = self.connection.inbox.next_frame().map_err(misunderstood)? {
             match frame {
-                Frame::Log { stream, id, bytes } if self.chronicle.is_json => {
-                    self.chronicle.output((id != REQUEST_ID).then_some(id), stream, bytes);
+                Frame::Log { stream, id, bytes } if self.event_log.is_json => {
+                    self.event_log.output((id != REQUEST_ID).then_some(id), stream, bytes);
                 }
                 Frame::Log {
                     stream,
@@ -221,16 +221,16 @@ impl<'a> Session<'a> {
         Ok(None)
     }
 
-    fn handle(&mut self, message: Message) -> Result<Option<Turn>> {
+    fn handle(&mut self, message: Message) -> Result<Option<ExchangeEvent>> {
         if !matches!(
             message,
             Message::QueuePosition(_) | Message::Clock { .. } | Message::Estimate { .. }
         ) {
             self.wait = None;
-            self.chronicle.resume();
+            self.event_log.resume();
         }
         match message {
-            Message::Clock { time_us } => self.chronicle.time_us = time_us,
+            Message::Clock { time_us } => self.event_log.time_us = time_us,
             Message::Estimate { remaining_ms, .. } => {
                 self.panel
                     .iter_mut()
@@ -241,7 +241,7 @@ impl<'a> Session<'a> {
                 position
                     .explanation
                     .iter()
-                    .for_each(|reason| self.chronicle.wait(reason));
+                    .for_each(|reason| self.event_log.wait(reason));
                 let wait = self.wait.take();
                 let (now, told_at) = (Instant::now(), wait.as_ref().and_then(|wait| wait.told_at));
                 let (since, tell_at) = (
@@ -250,8 +250,8 @@ impl<'a> Session<'a> {
                 );
                 self.wait = position
                     .explanation
-                    .filter(|_| !self.chronicle.is_json)
-                    .map(|explanation| Wait {
+                    .filter(|_| !self.event_log.is_json)
+                    .map(|explanation| WaitNotice {
                         explanation,
                         since,
                         told_at,
@@ -261,7 +261,7 @@ impl<'a> Session<'a> {
             }
             Message::RequestStarted { .. } => {
                 self.has_started = true;
-                return Ok(Some(Turn::Started));
+                return Ok(Some(ExchangeEvent::Started));
             }
             Message::RunScript {
                 text,
@@ -269,7 +269,7 @@ impl<'a> Session<'a> {
                 environment,
                 ..
             } => {
-                return Ok(Some(Turn::RunScript(Script {
+                return Ok(Some(ExchangeEvent::RunScript(Script {
                     text,
                     folder: folder.into(),
                     environment,
@@ -277,8 +277,8 @@ impl<'a> Session<'a> {
             }
             Message::StdinReady { .. } => self.has_input_credit = true,
             Message::Progress(progress) => self.progress(progress).context(|| "cannot hold output back")?,
-            Message::RequestRejected(rejection) => return Ok(Some(Turn::Rejected(rejection))),
-            Message::RequestResult(result) => return Ok(Some(Turn::Ended(self.print_result(&result)))),
+            Message::RequestRejected(rejection) => return Ok(Some(ExchangeEvent::Rejected(rejection))),
+            Message::RequestResult(result) => return Ok(Some(ExchangeEvent::Ended(self.print_result(&result)))),
             Message::Error { message, .. } => bail!("the daemon refused: {message}"),
             _ => {}
         }
@@ -286,13 +286,13 @@ impl<'a> Session<'a> {
     }
 
     fn progress(&mut self, progress: Progress) -> io::Result<()> {
-        self.chronicle.progress(&progress);
-        if self.chronicle.is_json {
+        self.event_log.progress(&progress);
+        if self.event_log.is_json {
             return Ok(());
         }
         match progress {
             Progress::Planned { operation_count, .. } if self.style.is_live => {
-                self.panel = Some(Panel::new(self.style.palette, operation_count));
+                self.panel = Some(ProgressPanel::new(self.style.palette, operation_count));
             }
             Progress::Concluded {} => self.close_panel(),
             _ => self.panel.iter_mut().for_each(|panel| panel.progress(&progress)),
@@ -336,11 +336,11 @@ impl<'a> Session<'a> {
     }
 
     fn print_result(&mut self, result: &RequestResult) -> u8 {
-        if self.chronicle.is_json {
+        if self.event_log.is_json {
             result
                 .error_message
                 .iter()
-                .for_each(|message| self.chronicle.add(&Event::Error { message }));
+                .for_each(|message| self.event_log.add(&JsonEvent::Error { message }));
             return result.exit_code;
         }
         self.close_panel();

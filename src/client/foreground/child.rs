@@ -20,7 +20,7 @@ use crate::reactor::{GRACE_PERIOD, STOP_SIGNALS};
 /// Nothing reports the end of processes that are not our children.
 const SURVIVOR_PROBE_INTERVAL: Duration = Duration::from_millis(10);
 
-pub enum Ending {
+pub enum ForegroundExit {
     Finished(Exit),
     /// It ended in its own way, after the terminal had sent this signal to the whole job.
     Interrupted(Signal, Exit),
@@ -28,7 +28,7 @@ pub enum Ending {
     Cancelled(Signal),
 }
 
-impl Ending {
+impl ForegroundExit {
     /// What a shell would report, had it started the program itself.
     pub fn exit_code(self) -> u8 {
         match self {
@@ -41,7 +41,7 @@ impl Ending {
     }
 }
 
-pub fn run(mut command: Command) -> Result<Ending> {
+pub fn run(mut command: Command) -> Result<ForegroundExit> {
     let terminal_settings = foreground_settings();
     let program = command.get_program().to_string_lossy().into_owned();
     let ending = supervise(&mut command).context(|| format!("cannot run {program}"));
@@ -61,7 +61,7 @@ fn foreground_settings() -> Option<Termios> {
         .filter(|_| tcgetpgrp(io::stdin()) == Ok(getpgrp()))
 }
 
-fn supervise(command: &mut Command) -> io::Result<Ending> {
+fn supervise(command: &mut Command) -> io::Result<ForegroundExit> {
     let mut child = command.spawn()?;
     // Blocked only now, because a child inherits the mask.
     let caught: SigSet = STOP_SIGNALS
@@ -89,12 +89,12 @@ fn supervise(command: &mut Command) -> io::Result<Ending> {
         }
         targets.retain(is_alive);
         match (exit, cancel, from_terminal) {
-            (Some(_), Some((signal, _)), _) if targets.is_empty() => break Ending::Cancelled(signal),
+            (Some(_), Some((signal, _)), _) if targets.is_empty() => break ForegroundExit::Cancelled(signal),
             (_, Some((_, kill_at)), _) if kill_at <= Instant::now() => {
                 signal_descendants(child.id(), &mut targets, Signal::SIGKILL)
             }
-            (Some(exit), None, Some(signal)) => break Ending::Interrupted(signal, exit),
-            (Some(exit), None, _) => break Ending::Finished(exit),
+            (Some(exit), None, Some(signal)) => break ForegroundExit::Interrupted(signal, exit),
+            (Some(exit), None, _) => break ForegroundExit::Finished(exit),
             _ => {}
         }
         wait(

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::Stdio;
 
-use super::child::{self, Ending};
+use super::child::{self, ForegroundExit};
 use crate::base::{Context, Environment, Result, Stream};
 use crate::platform::descriptor::raise_open_file_limit;
 use crate::workspace::{Act, ReadSet, Repository, Rushx, ScriptRun, ScriptSequence, request_environment};
@@ -59,9 +59,9 @@ pub fn perform(mut routine: ScriptSequence) -> Result<u8> {
             }
         };
         match child::run(command)? {
-            Ending::Finished(exit) => routine.script_ended(exit),
+            ForegroundExit::Finished(exit) => routine.script_ended(exit),
             // The signal ends native Rush whatever the script makes of it, so nothing may follow as after a success.
-            Ending::Interrupted(signal, _) | Ending::Cancelled(signal) => return Ok(128 + signal as u8),
+            ForegroundExit::Interrupted(signal, _) | ForegroundExit::Cancelled(signal) => return Ok(128 + signal as u8),
         }
     }
 }

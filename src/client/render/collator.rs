@@ -16,12 +16,12 @@ pub struct Collator {
     /// Headers so far, and blocked operations, which get none.
     count: usize,
     /// Operations that have started and are not printed to their end, oldest first.
-    blocks: Vec<Block>,
+    blocks: Vec<OutputBlock>,
     /// The one whose output goes straight to the console.
     live: Option<Rc<str>>,
 }
 
-struct Block {
+struct OutputBlock {
     name: Rc<str>,
     number: Option<usize>,
     /// Log frames that wait for the block's turn.
@@ -62,7 +62,7 @@ impl Collator {
                 }
             }
             Progress::Started { operation_id, cause } => {
-                self.blocks.push(Block::new(operation_id.clone(), self.palette));
+                self.blocks.push(OutputBlock::new(operation_id.clone(), self.palette));
                 if let Some(cause) = cause {
                     // Whether it runs or is restored may not be known until a remote cache has answered.
                     let line = format!("Cannot be skipped because {cause}.\n");
@@ -130,7 +130,7 @@ impl Collator {
             return Ok(());
         }
         let index = started.unwrap_or_else(|| {
-            self.blocks.push(Block::new(name.clone(), self.palette));
+            self.blocks.push(OutputBlock::new(name.clone(), self.palette));
             self.blocks.len() - 1
         });
         self.blocks[index].finished = Some(finished);
@@ -219,7 +219,7 @@ impl Collator {
     }
 }
 
-impl Block {
+impl OutputBlock {
     fn new(name: Rc<str>, palette: Palette) -> Self {
         let text = [(); 2].map(|()| TextNormalizer::new(!palette.has_color));
         let held = SpillBuffer::new(std::env::temp_dir().into());

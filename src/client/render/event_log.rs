@@ -7,8 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use super::json_event::{Event, FORMAT_VERSION, status_name, stream_name};
-use super::trace::{Slice, SliceKind, Trace};
+use super::json_event::{FORMAT_VERSION, JsonEvent, status_name, stream_name};
+use super::trace::{TraceFile, TraceSlice, TraceSliceKind};
 use crate::base::{Result, Stream, TextNormalizer, now_us};
 use crate::protocol::{Finished, OperationStatus, Progress, Prospect, WatchNews};
 
@@ -17,10 +17,10 @@ const TIME_US_MAX: u64 = 253_402_300_799_000_000;
 
 /// Without either option it keeps nothing.
 #[derive(Default)]
-pub struct Chronicle {
+pub struct EventLog {
     pub is_json: bool,
     pub keeps_colors: bool,
-    pub trace: Option<Trace>,
+    pub trace: Option<TraceFile>,
     /// When the next event happened: the daemon's latest stamp, or our own time for what happens here.
     pub time_us: u64,
     /// Events that are not printed yet.
@@ -38,29 +38,29 @@ pub struct Chronicle {
     texts: BTreeMap<Option<String>, [TextNormalizer; 2]>,
 }
 
-impl Chronicle {
-    pub fn is_kept(&self) -> bool {
+impl EventLog {
+    pub fn is_enabled(&self) -> bool {
         self.is_json || self.trace.is_some()
     }
 
     pub fn begin(is_json: bool, command: &[String]) -> Self {
-        let mut chronicle = Self {
+        let mut event_log = Self {
             is_json,
             ..Self::default()
         };
-        chronicle.tell(&Event::Start {
+        event_log.print_now(&JsonEvent::Start {
             format_version: FORMAT_VERSION,
             rushd_version: env!("CARGO_PKG_VERSION"),
             command,
         });
         Self {
-            command: Some((command.join(" "), chronicle.time_us)),
-            ..chronicle
+            command: Some((command.join(" "), event_log.time_us)),
+            ..event_log
         }
     }
 
     /// Prints an event of the client's own, between requests.
-    pub fn tell(&mut self, event: &Event<'_>) {
+    pub fn print_now(&mut self, event: &JsonEvent<'_>) {
         self.time_us = now_us();
         self.add(event);
         self.print();
@@ -71,11 +71,11 @@ impl Chronicle {
         let _ = io::stdout().write_all(&std::mem::take(&mut self.lines));
     }
 
-    pub fn add(&mut self, event: &Event<'_>) {
+    pub fn add(&mut self, event: &JsonEvent<'_>) {
         #[derive(Serialize)]
         struct Line<'a> {
             #[serde(flatten)]
-            event: &'a Event<'a>,
+            event: &'a JsonEvent<'a>,
             time: String,
         }
         if self.is_json {
@@ -90,9 +90,9 @@ impl Chronicle {
         }
     }
 
-    fn add_slice(&mut self, name: &str, kind: SliceKind, start_us: u64, end_us: u64) {
+    fn add_slice(&mut self, name: &str, kind: TraceSliceKind, start_us: u64, end_us: u64) {
         if let Some(trace) = &mut self.trace {
-            trace.slices.push(Slice {
+            trace.slices.push(TraceSlice {
                 name: name.to_owned(),
                 kind,
                 span_us: start_us..end_us,
@@ -102,25 +102,25 @@ impl Chronicle {
 
     /// A wait keeps the reason with which it began.
     pub fn wait(&mut self, reason: &str) {
-        self.add(&Event::Wait { reason });
+        self.add(&JsonEvent::Wait { reason });
         self.wait.get_or_insert_with(|| (reason.to_owned(), self.time_us));
     }
 
     pub fn resume(&mut self) {
         if let Some((reason, since_us)) = self.wait.take() {
-            self.add(&Event::Resume {
+            self.add(&JsonEvent::Resume {
                 waited_ms: self.time_us.saturating_sub(since_us) / 1000,
             });
-            self.add_slice(&reason, SliceKind::Wait, since_us, self.time_us);
+            self.add_slice(&reason, TraceSliceKind::Wait, since_us, self.time_us);
         }
     }
 
     pub fn progress(&mut self, progress: &Progress) {
         match progress {
-            _ if !self.is_kept() => {}
+            _ if !self.is_enabled() => {}
             &Progress::Planned { operation_count, .. } => {
                 self.unfinished_count = operation_count;
-                self.add(&Event::Plan { operation_count });
+                self.add(&JsonEvent::Plan { operation_count });
             }
             Progress::Passed { status, operation_ids } => {
                 operation_ids
@@ -129,7 +129,7 @@ impl Chronicle {
             }
             Progress::Started { operation_id, cause } => {
                 self.running.insert(operation_id.clone(), self.time_us);
-                self.add(&Event::OperationStart {
+                self.add(&JsonEvent::OperationStart {
                     operation: operation_id,
                     cause: cause.as_deref(),
                 });
@@ -139,7 +139,7 @@ impl Chronicle {
                 operation_id,
                 cause,
                 prospect,
-            } => self.add(&Event::WouldRun {
+            } => self.add(&JsonEvent::WouldRun {
                 operation: operation_id,
                 cause,
                 cached: *prospect == Prospect::Restore,
@@ -147,7 +147,7 @@ impl Chronicle {
             Progress::Concluded {} => {
                 let unfinished_count = self.unfinished_count;
                 self.leave_running();
-                self.add(&Event::PlanEnd { unfinished_count });
+                self.add(&JsonEvent::PlanEnd { unfinished_count });
             }
             Progress::Watch(news) => self.follow_watch(news),
         }
@@ -157,7 +157,7 @@ impl Chronicle {
         match news {
             WatchNews::PassStarted { cause } => {
                 (self.pass_count, self.pass_start_us) = (self.pass_count + 1, Some(self.time_us));
-                self.add(&Event::PassStart {
+                self.add(&JsonEvent::PassStart {
                     pass: self.pass_count,
                     cause: cause.as_deref(),
                 });
@@ -169,19 +169,19 @@ impl Chronicle {
                 has_succeeded: false, ..
             } => self.rest(OperationStatus::Failure, None),
             WatchNews::PassUnplanned { error } => self.rest(OperationStatus::Failure, Some(error)),
-            WatchNews::Notice { message } => self.add(&Event::Notice { message }),
+            WatchNews::Notice { message } => self.add(&JsonEvent::Notice { message }),
         }
     }
 
     fn rest(&mut self, status: OperationStatus, error: Option<&str>) {
         self.end_pass(status, error);
-        self.add(&Event::WatchRest);
+        self.add(&JsonEvent::WatchRest);
     }
 
     fn end_pass(&mut self, status: OperationStatus, error: Option<&str>) {
         if let Some(start_us) = self.pass_start_us.take() {
             let duration_ms = self.time_us.saturating_sub(start_us) / 1000;
-            self.add(&Event::PassEnd {
+            self.add(&JsonEvent::PassEnd {
                 pass: self.pass_count,
                 status: status_name(status),
                 duration_ms,
@@ -202,8 +202,8 @@ impl Chronicle {
         let start_us = self.running.remove(operation).unwrap_or(self.time_us);
         let end_us = finished.exited_us.unwrap_or(self.time_us).max(start_us);
         self.unfinished_count = self.unfinished_count.saturating_sub(1);
-        self.add_slice(operation, SliceKind::Operation { status }, start_us, end_us);
-        self.add(&Event::OperationEnd {
+        self.add_slice(operation, TraceSliceKind::Operation { status }, start_us, end_us);
+        self.add(&JsonEvent::OperationEnd {
             operation,
             status,
             duration_ms: (end_us - start_us) / 1000,
@@ -231,7 +231,7 @@ impl Chronicle {
 
     fn add_output(&mut self, operation: Option<&str>, stream: Stream, text: &str) {
         if !text.is_empty() {
-            self.add(&Event::Output {
+            self.add(&JsonEvent::Output {
                 operation,
                 stream: stream_name(stream),
                 text,
@@ -248,18 +248,18 @@ impl Chronicle {
         self.leave_running();
         self.finish_output(None);
         self.end_pass(OperationStatus::Aborted, None);
-        self.add_slice(&command, SliceKind::Command, start_us, self.time_us);
-        let written = self.trace.take().map_or(Ok(()), Trace::write);
+        self.add_slice(&command, TraceSliceKind::Command, start_us, self.time_us);
+        let written = self.trace.take().map_or(Ok(()), TraceFile::write);
         let exit_code = match outcome.and_then(|exit_code| written.map(|()| exit_code)) {
             Err(error) if self.is_json => {
-                self.add(&Event::Error {
+                self.add(&JsonEvent::Error {
                     message: &error.to_string(),
                 });
                 1
             }
             outcome => outcome?,
         };
-        self.add(&Event::End { exit_code });
+        self.add(&JsonEvent::End { exit_code });
         Ok(exit_code)
     }
 }

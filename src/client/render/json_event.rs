@@ -10,7 +10,7 @@ pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Event<'a> {
+pub enum JsonEvent<'a> {
     Start {
         format_version: u32,
         rushd_version: &'a str,

@@ -28,7 +28,7 @@ const OPERATION_ROWS_MAX: usize = 8;
 const BAR_COLUMNS: usize = 20;
 
 /// Follows one plan.
-pub struct Panel {
+pub struct ProgressPanel {
     palette: Palette,
     planned_at: Instant,
     total: usize,
@@ -39,13 +39,13 @@ pub struct Panel {
     expected_end: Option<Instant>,
     ask_at: Instant,
     pub draw_at: Instant,
-    held_stop: Option<HeldStop>,
+    suspend_guard: Option<SuspendGuard>,
 }
 
 /// Keeps Ctrl+Z pending until the panel is erased. Blocked rather than caught, it then does just what it would have.
-struct HeldStop(SignalFd);
+struct SuspendGuard(SignalFd);
 
-impl HeldStop {
+impl SuspendGuard {
     fn new() -> Option<Self> {
         let stop = SigSet::from(Signal::SIGTSTP);
         let pending = SignalFd::with_flags(&stop, SfdFlags::SFD_CLOEXEC).ok()?;
@@ -53,13 +53,13 @@ impl HeldStop {
     }
 }
 
-impl Drop for HeldStop {
+impl Drop for SuspendGuard {
     fn drop(&mut self) {
         let _ = SigSet::from(Signal::SIGTSTP).thread_unblock();
     }
 }
 
-impl Panel {
+impl ProgressPanel {
     pub fn new(palette: Palette, total: usize) -> Self {
         let (planned_at, running) = (Instant::now(), Vec::new());
         let draw_at = planned_at + FIRST_DRAW_DELAY;
@@ -73,7 +73,7 @@ impl Panel {
             expected_end: None,
             ask_at: draw_at,
             draw_at,
-            held_stop: None,
+            suspend_guard: None,
         }
     }
 
@@ -96,13 +96,13 @@ impl Panel {
 
     /// Readable once the user has pressed Ctrl+Z, which [`Self::withdraw`] lets through.
     pub fn stop_key(&self) -> Option<BorrowedFd<'_>> {
-        self.held_stop.as_ref().map(|held| held.0.as_fd())
+        self.suspend_guard.as_ref().map(|held| held.0.as_fd())
     }
 
     pub fn withdraw(&mut self, console: &mut Console) {
         console.erase_overlay();
         console.flush();
-        self.held_stop = None;
+        self.suspend_guard = None;
     }
 
     /// Draws the panel if that is due, or if output has erased it. An unfinished line of output keeps it away.
@@ -128,7 +128,7 @@ impl Panel {
         // Half of the screen is left to the output. Erasing from the last column would take its character too.
         let lines = self.lines(now, usize::from(rows) / 2, usize::from(columns) - 1);
         if !lines.is_empty() {
-            self.held_stop = self.held_stop.take().or_else(HeldStop::new);
+            self.suspend_guard = self.suspend_guard.take().or_else(SuspendGuard::new);
             console.overlay(&below_the_cursor(&lines));
         }
     }
@@ -223,9 +223,9 @@ mod tests {
 
     #[track_caller]
     fn check(rows: usize, columns: usize, expected: &[&str]) {
-        let mut panel = Panel {
+        let mut panel = ProgressPanel {
             done: 5,
-            ..Panel::new(Palette { has_color: false }, 10)
+            ..ProgressPanel::new(Palette { has_color: false }, 10)
         };
         let now = panel.planned_at + Duration::from_millis(2500);
         panel.running = ["@scope/application", "b", "c"]

@@ -152,7 +152,7 @@ fn time_of_day(timestamp: &str) -> String {
 }
 
 /// Redraws in place on a terminal. On a pipe it prints every new state, and other changes at a bounded rate.
-pub struct LiveView {
+pub struct LiveStatusView {
     is_terminal: bool,
     latest: Option<(WorkspaceStatus, Instant)>,
     /// The lines on the screen, which the next draw replaces.
@@ -161,7 +161,7 @@ pub struct LiveView {
     is_behind: bool,
 }
 
-impl LiveView {
+impl LiveStatusView {
     pub fn new() -> Self {
         let is_terminal = io::stdout().is_terminal();
         Self {

@@ -9,26 +9,26 @@ use serde_json::{Value, json};
 
 use crate::base::{Context, Lanes, Result};
 
-pub struct Trace {
+pub struct TraceFile {
     path: PathBuf,
     file: File,
-    pub slices: Vec<Slice>,
+    pub slices: Vec<TraceSlice>,
 }
 
-pub struct Slice {
+pub struct TraceSlice {
     pub name: String,
-    pub kind: SliceKind,
+    pub kind: TraceSliceKind,
     pub span_us: Range<u64>,
 }
 
 #[derive(Clone, Copy)]
-pub enum SliceKind {
+pub enum TraceSliceKind {
     Command,
     Wait,
     Operation { status: &'static str },
 }
 
-impl Trace {
+impl TraceFile {
     /// The file is made at once, so that a wrong path does not come to light after an hour's build.
     pub fn create(path: PathBuf) -> Result<Self> {
         let file = File::create(&path).context(|| format!("cannot write the trace {}", path.display()))?;
@@ -55,14 +55,14 @@ impl Trace {
             .first()
             .map_or(0, |slice| slice.span_us.start.saturating_sub(1));
         let (mut lanes, mut events) = (Lanes::default(), Vec::new());
-        for Slice { name, kind, span_us } in &self.slices {
+        for TraceSlice { name, kind, span_us } in &self.slices {
             let (category, track) = match kind {
-                SliceKind::Command => ("command", 0),
-                SliceKind::Wait => ("wait", 1),
-                SliceKind::Operation { .. } if span_us.is_empty() => ("operation", 2),
-                SliceKind::Operation { .. } => ("operation", FIXED_TRACKS.len() + lanes.place(span_us)),
+                TraceSliceKind::Command => ("command", 0),
+                TraceSliceKind::Wait => ("wait", 1),
+                TraceSliceKind::Operation { .. } if span_us.is_empty() => ("operation", 2),
+                TraceSliceKind::Operation { .. } => ("operation", FIXED_TRACKS.len() + lanes.place(span_us)),
             };
-            let details = if let SliceKind::Operation { status } = kind {
+            let details = if let TraceSliceKind::Operation { status } = kind {
                 json!({ "status": status })
             } else {
                 json!({})

@@ -4,7 +4,7 @@ mod words;
 
 use std::path::{Path, PathBuf};
 
-use self::words::Words;
+use self::words::TypedWords;
 use super::options::{DAEMON_COMMANDS, HELP};
 use crate::base::{Result, error};
 use crate::protocol::wording::printable;
@@ -30,12 +30,12 @@ pub fn script(shell: &str) -> Result<&'static str> {
 ///
 /// bash gives the end of the line that it will replace, which can be less than a word, and gets just what to put there.
 pub fn complete(cwd: &Path, home: Option<&str>, line: &str, replaced_by_bash: Option<&str>) -> String {
-    let words = Words::of(line, home);
+    let words = TypedWords::of(line, home);
     let mut candidates = candidates(cwd, &words.finished, &words.current);
     candidates.retain(|it| it.word.starts_with(&words.current) && !it.word.contains(char::is_control));
     candidates.sort();
     candidates.dedup_by(|left, right| left.word == right.word);
-    let kept = replaced_by_bash.map(|replaced| Words::of(line.strip_suffix(replaced).unwrap_or(line), home));
+    let kept = replaced_by_bash.map(|replaced| TypedWords::of(line.strip_suffix(replaced).unwrap_or(line), home));
     let row = |Candidate { word, description }| match &kept {
         Some(kept) => kept.quote_for_bash(word.strip_prefix(&kept.current).unwrap_or(&word)) + "\n",
         None => format!("{word}\t{}\n", printable(&description).replace(['\n', '\t'], " ")),

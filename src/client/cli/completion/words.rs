@@ -1,14 +1,14 @@
 //! The words of a command line that is still being typed, and the quoting of a word that goes back into it.
 
 #[derive(Default)]
-pub struct Words {
+pub struct TypedWords {
     pub finished: Vec<String>,
     /// What stands before the cursor, which may be nothing.
     pub current: String,
     open_quote: Option<char>,
 }
 
-impl Words {
+impl TypedWords {
     /// Removes quotes and backslashes, and expands only a bare `~` that is a word or its first folder.
     pub fn of(line: &str, home: Option<&str>) -> Self {
         let (mut words, mut characters, mut is_in_word) = (Self::default(), line.chars(), false);
