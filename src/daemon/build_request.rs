@@ -17,7 +17,7 @@ use super::reading::{Reading, Strategy};
 use super::report::Report;
 use super::services::Services;
 use crate::base::Stream;
-use crate::engine::{BuildOptions, Event};
+use crate::engine::{BuildOptions, EngineEvent};
 use crate::protocol::wording::printable;
 use crate::protocol::{Progress, RequestResult, WatchNews};
 use crate::reactor::Completion;
@@ -152,18 +152,18 @@ impl BuildRequest {
     fn begin(&self, services: &mut Services, reading: Rc<Reading>) -> Report {
         let (request, command) = (self.caller.request, &self.parsed.build.command);
         let has_post_hooks = self.runs_hooks(HookEvent::PostRushBuild) && !self.parsed.build.ignore_hooks;
-        let policy = BuildOptions {
-            context: self.caller.context(&self.parsed.build),
+        let options = BuildOptions {
+            environment_hash: self.caller.context(&self.parsed.build),
             parallelism: self.parsed.build.parallelism(services.cores),
-            oversubscribes: command.allow_oversubscription,
+            allows_oversubscription: command.allow_oversubscription,
             is_incremental: command.incremental,
             fails_early: self.caller.fails_early && !has_post_hooks && !self.parsed.build.watch,
             is_dry_run: self.caller.details.dry_run,
         };
-        services.tell(Event::Planned {
+        services.tell(EngineEvent::Planned {
             request,
             plan: reading.plan.clone(),
-            policy,
+            options,
         });
         let mut notices = services.tracker.take_notices();
         match (&reading.files, &reading.terms.strategy) {
@@ -185,12 +185,12 @@ impl BuildRequest {
             environment: Default::default(),
         });
         // Only a plan makes a watch certain. A later pass is announced as soon as it is due.
-        if self.parsed.build.watch && !self.is_later_pass && !policy.is_dry_run {
+        if self.parsed.build.watch && !self.is_later_pass && !options.is_dry_run {
             services
                 .clients
                 .report(request, Progress::Watch(WatchNews::PassStarted { cause: None }));
         }
-        let report = Report::open(&mut services.clients, order, policy.parallelism);
+        let report = Report::open(&mut services.clients, order, options.parallelism);
         for notice in notices {
             log::info!("{notice}");
             services
@@ -252,7 +252,7 @@ impl BuildRequest {
         match &mut self.stage {
             Stage::Surveying(_) | Stage::Preparing(_) => self.end(services, Ending::from(RequestResult::aborted())),
             Stage::PreHooks(hooks) | Stage::PostHooks(hooks, _) => hooks.cancel(services, signal),
-            Stage::Building(_) => services.tell(Event::Cancelled {
+            Stage::Building(_) => services.tell(EngineEvent::Cancelled {
                 request: self.caller.request,
             }),
             Stage::Over(_) => {}

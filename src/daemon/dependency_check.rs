@@ -6,7 +6,7 @@ use super::reading::Reading;
 use super::records::{Records, describes_outputs};
 use super::services::Services;
 use crate::base::Digest;
-use crate::engine::{RecordState, Role};
+use crate::engine::{RecordState, StepKind};
 use crate::inputs::PathWatchId;
 
 /// A guard also trips when events are lost or a folder cannot be watched, so each suspect is surveyed again.
@@ -30,10 +30,10 @@ impl DependencyCheck {
             if services.engine.is_verified(planned.key) || planned.project == steps[consumer].project {
                 return None;
             }
-            let was_accepted = match (planned.role, services.engine.record(planned.key).standing) {
-                (Role::NoOp, _) | (_, RecordState::Unfinished) => false,
-                (Role::Script, _) => true,
-                (Role::Unselected, standing) => describes_outputs(standing),
+            let was_accepted = match (planned.kind, services.engine.record(planned.key).state) {
+                (StepKind::NoOp, _) | (_, RecordState::Unfinished) => false,
+                (StepKind::Script, _) => true,
+                (StepKind::Unselected, state) => describes_outputs(state),
             };
             let folders = blueprint.operation(step).settings.output_folders();
             let recorded = records
@@ -42,7 +42,11 @@ impl DependencyCheck {
             let survey = services.tracker.guard_outputs(blueprint.project_folder(step), folders);
             Some(Suspect { step, recorded, survey })
         };
-        let suspects: Vec<_> = reading.plan.all_dependencies(consumer).filter_map(suspect).collect();
+        let suspects: Vec<_> = reading
+            .plan
+            .transitive_dependencies(consumer)
+            .filter_map(suspect)
+            .collect();
         services.wants_another_turn |= !suspects.is_empty();
         Self { suspects }
     }

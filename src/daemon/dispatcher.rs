@@ -22,7 +22,7 @@ use super::session::Peer;
 use super::status::{StatusBoard, View};
 use super::watch::Watch;
 use crate::base::{Error, error};
-use crate::engine::{Action, DirtyReason, Event, Refusal, RequestId, RunId, Status};
+use crate::engine::{Action, DirtyReason, EngineEvent, RejectReason, RequestId, RunId, StepStatus};
 use crate::protocol::{FailedOperation, Fallback, Message, RequestStart};
 use crate::reactor::ChildEvent;
 use crate::workspace::temp_folder;
@@ -172,7 +172,7 @@ impl Dispatcher {
         loop {
             self.start_saves();
             if self.services.tracker.take_stirred() {
-                self.services.tell(Event::FilesChanged);
+                self.services.tell(EngineEvent::FilesChanged);
             }
             self.advance_fleet();
             let actions = self.services.engine.decide(self.services.now);
@@ -275,7 +275,7 @@ impl Dispatcher {
             }
             Action::ReleaseLease => {
                 services.lock.lease = None;
-                services.tell(Event::LeaseReleased);
+                services.tell(EngineEvent::LeaseReleased);
             }
             Action::EnterState(state) => {
                 let (board, mut view) = self.view();
@@ -287,24 +287,24 @@ impl Dispatcher {
                     self.advance_request(id);
                 }
             }
-            Action::Refuse { request, refusal } => {
+            Action::Reject { request, reason } => {
                 let (board, view) = self.view();
-                let obstacle = (refusal == Refusal::TimedOut).then(|| board.obstacle(&view));
+                let obstacle = (reason == RejectReason::TimedOut).then(|| board.obstacle(&view));
                 self.with_request(request, |request, services| request.refuse(services, obstacle));
             }
-            Action::Look { request } => {
+            Action::CheckWatchInputs { request } => {
                 self.with_request(request, |request, _| {
                     request.watch().into_iter().for_each(Watch::begin_look)
                 });
                 self.advance_request(request);
             }
-            Action::Pass { request } => {
+            Action::StartWatchPass { request } => {
                 self.with_request(request, Request::begin_pass);
                 self.advance_request(request);
             }
-            Action::Suspect { request, source, pause } => self.with_request(request, |request, services| {
+            Action::WarnOfRebuildLoop { request, input, pause } => self.with_request(request, |request, services| {
                 if let Some(watch) = request.watch() {
-                    watch.suspect(services, source, pause);
+                    watch.suspect(services, input, pause);
                 }
             }),
             Action::CheckDisk { request, step } => {
@@ -315,7 +315,7 @@ impl Dispatcher {
                 let revoked = records.revoke(&order(&mut self.requests, request).reading, step);
                 revoked.unwrap_or_else(|error| log::warn!("{error}"));
             }
-            Action::Start {
+            Action::StartRun {
                 run,
                 request,
                 step,
@@ -331,12 +331,12 @@ impl Dispatcher {
                     Run::start(services, records, &mut self.fleet, run, order, step, may_restore),
                 );
             }
-            Action::Resume { run } => {
+            Action::ResumeRun { run } => {
                 if let Some(run) = self.runs.get_mut(&run) {
                     run.resume(services, records);
                 }
             }
-            Action::Stop { run, request } => {
+            Action::StopRun { run, request } => {
                 let signal = self
                     .requests
                     .get(&request)
@@ -345,7 +345,7 @@ impl Dispatcher {
                     run.stop(services, signal);
                 }
             }
-            Action::Close { run, keep } => {
+            Action::CloseRun { run, keep } => {
                 if let Some(run) = self.runs.get_mut(&run) {
                     run.keep(services, records, keep);
                 }
@@ -354,11 +354,12 @@ impl Dispatcher {
                 request,
                 step,
                 run,
-                cause,
-            } => self.attach(request, step, run, cause),
-            Action::Predict { request, step, cause } => {
-                let cause = explainer(&mut self.requests, request).map(|it| it.explain(services, records, step, cause));
-                report(&mut self.requests, request).predicted(&mut services.clients, step, cause.unwrap_or_default())
+                reason,
+            } => self.attach(request, step, run, reason),
+            Action::Predict { request, step, reason } => {
+                let reason =
+                    explainer(&mut self.requests, request).map(|it| it.explain(services, records, step, reason));
+                report(&mut self.requests, request).predicted(&mut services.clients, step, reason.unwrap_or_default())
             }
             Action::OperationFinished { request, step, status } => self.settle(request, step, status),
             // Nothing may stay behind a private engine's client.
@@ -403,13 +404,13 @@ impl Dispatcher {
             Err(error) => {
                 request.abort(&mut self.services, error);
                 self.answer_lock(false);
-                self.services.tell(Event::LockMayBeFree);
+                self.services.tell(EngineEvent::LockMayBeFree);
             }
         }
     }
 
     fn answer_lock(&mut self, is_ours: bool) {
-        self.services.tell(Event::LockAnswered { is_ours });
+        self.services.tell(EngineEvent::LockTried { was_free: is_ours });
         // Only one who has not waited yet can be new to this holder.
         for id in self.services.engine.waiting().filter(|_| !is_ours).collect::<Vec<_>>() {
             let newcomer = self.requests.get(&id).filter(|request| !request.has_waited);
@@ -421,24 +422,24 @@ impl Dispatcher {
         }
     }
 
-    fn attach(&mut self, request: RequestId, step: usize, run: RunId, cause: DirtyReason) {
+    fn attach(&mut self, request: RequestId, step: usize, run: RunId, reason: DirtyReason) {
         let explainer = explainer(&mut self.requests, request);
-        let cause = explainer.map(|explainer| explainer.explain(&self.services, &self.planner.records, step, cause));
+        let reason = explainer.map(|explainer| explainer.explain(&self.services, &self.planner.records, step, reason));
         let report = report(&mut self.requests, request);
-        report.started(&mut self.services.clients, step, cause);
+        report.started(&mut self.services.clients, step, reason);
         if let Some(run) = self.runs.get_mut(&run) {
             report.await_outcome(step, run.attach(&mut self.services, request));
         }
     }
 
-    fn settle(&mut self, request: RequestId, step: usize, status: Status) {
+    fn settle(&mut self, request: RequestId, step: usize, status: StepStatus) {
         let report = report(&mut self.requests, request);
         report.settled(&mut self.services.clients, step, status);
         let part = &report.order.reading.blueprint.parts[step];
-        if status == Status::Skipped {
+        if status == StepStatus::Skipped {
             // Native Rush may have built it since it failed here.
             self.board.failed.remove(&part.key);
-        } else if status == Status::Failure && !self.services.clients.is_attended(request) {
+        } else if status == StepStatus::Failure && !self.services.clients.is_attended(request) {
             let log_path = report
                 .outcome(step)
                 .and_then(|outcome| outcome.log_path.clone())

@@ -1,6 +1,6 @@
 //! How long a build has left, going by how long its operations took last time.
 
-use crate::engine::{Plan, Role};
+use crate::engine::{Plan, StepKind};
 
 /// Estimates are shown in whole seconds, and a smaller overrun is only the usual scatter.
 const OVERRUN_MS_MAX: u64 = 1000;
@@ -19,7 +19,7 @@ pub struct Outstanding {
 pub fn remaining_ms(plan: &Plan, slots: u32, outstanding: impl Fn(usize) -> Option<Outstanding>) -> Option<u64> {
     let steps = plan.steps.iter().enumerate();
     let scripts: Vec<_> = steps
-        .map(|(index, step)| outstanding(index).filter(|_| step.role == Role::Script))
+        .map(|(index, step)| outstanding(index).filter(|_| step.kind == StepKind::Script))
         .collect();
     let records = || {
         scripts
@@ -67,7 +67,7 @@ pub fn remaining_ms(plan: &Plan, slots: u32, outstanding: impl Fn(usize) -> Opti
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::{Fingerprint, OperationKey, Reuse, Step};
+    use crate::engine::{Fingerprint, OperationKey, ReuseStrategy, Step};
 
     /// Each script is its dependencies, its recorded time and the time that it has spent.
     #[track_caller]
@@ -76,12 +76,12 @@ mod tests {
             key: OperationKey(index),
             project: index,
             dependencies: dependencies.to_vec(),
-            role: Role::Script,
-            reuse: Reuse::Never,
+            kind: StepKind::Script,
+            reuse: ReuseStrategy::Never,
             settings: Fingerprint(0),
             inputs: Fingerprint(0),
             weight: 1,
-            waives_dependencies: false,
+            ignores_dependency_changes: false,
             is_target: false,
             has_incremental_script: false,
         };

@@ -7,7 +7,7 @@ use super::origin::{Origin, list, nearest_dependencies};
 use super::reading::{Reading, Strategy};
 use super::records::Records;
 use super::services::Services;
-use crate::engine::{DirtyReason, RecordState, Reuse, Role};
+use crate::engine::{DirtyReason, RecordState, ReuseStrategy, StepKind};
 use crate::protocol::wording::printable;
 use crate::store::skip_file;
 
@@ -44,7 +44,7 @@ impl Explainer {
         let (reading, planned) = (&self.reading, &self.reading.plan.steps[step]);
         let folder = reading.blueprint.project_folder(step);
         let mut origin = records.origin(services, planned.key);
-        if planned.reuse == Reuse::SkipFile
+        if planned.reuse == ReuseStrategy::SkipFile
             && let Some(found) = skip_file::read(&skip_file::path(&folder, &reading.blueprint.operation(step).log_id))
         {
             origin.get_or_insert_with(|| Origin::of(reading, step)).amend(found);
@@ -89,24 +89,24 @@ impl Explainer {
             DirtyReason::Dependency(newer) => self
                 .change(step, &traces, newer)
                 .unwrap_or_else(|| "its dependencies changed".to_owned()),
-            DirtyReason::Record(standing) => match (self.change(step, &traces, None), standing) {
-                (Some(change), RecordState::NeverBuilt | RecordState::ChangedByNativeRush | RecordState::Revoked) => {
+            DirtyReason::Record(state) => match (self.change(step, &traces, None), state) {
+                (Some(change), RecordState::NeverBuilt | RecordState::ChangedByNativeRush | RecordState::OutOfDate) => {
                     change
                 }
-                (Some(change), _) => format!("{change}, and {}", self.flaw(step, &traces, standing)),
-                (None, _) => self.flaw(step, &traces, standing),
+                (Some(change), _) => format!("{change}, and {}", self.flaw(step, &traces, state)),
+                (None, _) => self.flaw(step, &traces, state),
             },
         };
         printable(&reason).into_owned()
     }
 
-    fn flaw(&self, step: usize, traces: &Traces, standing: RecordState) -> String {
-        match standing {
+    fn flaw(&self, step: usize, traces: &Traces, state: RecordState) -> String {
+        match state {
             RecordState::NeverBuilt | RecordState::Reusable => "there is no record of an earlier run".into(),
             RecordState::Unfinished => "its last run failed, was cancelled, or had its inputs change".into(),
             RecordState::Warned => "its last run had warnings".into(),
             RecordState::Provisional => "its outputs come from an :incremental script of a watch".into(),
-            RecordState::Revoked => "a build that left it out found it out of date".into(),
+            RecordState::OutOfDate => "a build that left it out found it out of date".into(),
             RecordState::ChangedByNativeRush => "its skip file was changed or removed".into(),
             RecordState::OutputsDamaged => match traces.missing_folders.as_slice() {
                 [] => {
@@ -136,7 +136,7 @@ impl Explainer {
         for below in nearest_dependencies(&reading, step) {
             match (then.dependencies.get(name(below)), now.dependencies.get(name(below))) {
                 (Some(then), Some(now)) if then.0 != now.0 => edited.push(below),
-                (Some(then), Some(now)) if then.1 != now.1 && reading.plan.steps[below].role != Role::NoOp => {
+                (Some(then), Some(now)) if then.1 != now.1 && reading.plan.steps[below].kind != StepKind::NoOp => {
                     affected.get_or_insert(below);
                 }
                 _ => {}

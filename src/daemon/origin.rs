@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reading::{Reading, Strategy};
 use crate::base::Digest;
-use crate::engine::Role;
+use crate::engine::StepKind;
 use crate::store::skip_file::SkipFile;
 
 /// Keeps an origin small above a large graph of no-ops. Those past it go unnamed.
@@ -50,7 +50,10 @@ impl Origin {
         let variable = |(name, value): (&str, &str)| (name.to_owned(), abridge(Digest::of_parts([name, value])));
         let files = reading.files_of(step).into_iter().flat_map(|files| files.entries());
         let dependency = |below: usize| {
-            let fingerprints = (plan.steps[below].inputs.0 as u32, plan.all_inputs(below).0 as u32);
+            let fingerprints = (
+                plan.steps[below].inputs.0 as u32,
+                plan.transitive_inputs(below).0 as u32,
+            );
             (reading.blueprint.parts[below].name.to_string(), fingerprints)
         };
         Self {
@@ -121,7 +124,7 @@ pub fn nearest_dependencies(reading: &Reading, step: usize) -> Vec<usize> {
     while let Some(above) = pending.pop_front().filter(|_| found.len() < DEPENDENCIES_MAX) {
         for &below in steps[above].dependencies.iter().filter(|&&below| seen.insert(below)) {
             found.push(below);
-            pending.extend((steps[below].role == Role::NoOp).then_some(below));
+            pending.extend((steps[below].kind == StepKind::NoOp).then_some(below));
         }
     }
     found

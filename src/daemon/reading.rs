@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::blueprint::Blueprint;
 use crate::base::{Digest, Result, bail};
 use crate::cache::{CacheKeyVersion, local_hash};
-use crate::engine::{Fingerprint, Plan, Reuse, Role, Step};
+use crate::engine::{Fingerprint, Plan, ReuseStrategy, Step, StepKind};
 use crate::inputs::{FileList, NoSnapshot, Tracker};
 use crate::store::skip_file::SkipFile;
 use crate::workspace::{CacheConfiguration, Operation};
@@ -150,7 +150,7 @@ impl Reading {
         let Strategy::Cache(cache, _) = &self.terms.strategy else {
             return None;
         };
-        let id = (self.plan.steps[step].reuse == Reuse::Cache).then(|| self.cache_id(step, |state| state));
+        let id = (self.plan.steps[step].reuse == ReuseStrategy::Cache).then(|| self.cache_id(step, |state| state));
         Some((cache, id??))
     }
 
@@ -211,13 +211,17 @@ fn plan_step(
         );
     }
     let (reuse, strategy) = match &terms.strategy {
-        Strategy::AlwaysRun => (Reuse::Never, String::new()),
-        _ if files.is_err() => (Reuse::Never, String::new()),
-        Strategy::SkipFiles => (Reuse::SkipFile, "skip files".to_owned()),
+        Strategy::AlwaysRun => (ReuseStrategy::Never, String::new()),
+        _ if files.is_err() => (ReuseStrategy::Never, String::new()),
+        Strategy::SkipFiles => (ReuseStrategy::SkipFile, "skip files".to_owned()),
         Strategy::Cache(cache, formula) => {
             let is_cacheable = operation.cacheable && !cache.is_hotlinked(&project.subspace);
             (
-                if is_cacheable { Reuse::Cache } else { Reuse::Never },
+                if is_cacheable {
+                    ReuseStrategy::Cache
+                } else {
+                    ReuseStrategy::Never
+                },
                 format!("{formula:?} {}", cache.hash_salt),
             )
         }
@@ -231,16 +235,16 @@ fn plan_step(
         key: part.key,
         project: part.project,
         dependencies: operation.dependencies.iter().map(|&step| step as usize).collect(),
-        role: match operation.command {
-            None => Role::NoOp,
-            Some(_) if operation.enabled => Role::Script,
-            Some(_) => Role::Unselected,
+        kind: match operation.command {
+            None => StepKind::NoOp,
+            Some(_) if operation.enabled => StepKind::Script,
+            Some(_) => StepKind::Unselected,
         },
         reuse,
         settings,
-        inputs: settings.and(files.map_or_else(|moment| moment, |files| files.digest().into())),
+        inputs: settings.combine(files.map_or_else(|moment| moment, |files| files.digest().into())),
         weight: operation.weight(cores),
-        waives_dependencies: terms.changed_projects_only && !operation.ignores_changed_projects_only,
+        ignores_dependency_changes: terms.changed_projects_only && !operation.ignores_changed_projects_only,
         is_target: operation.is_target,
         has_incremental_script: operation.incremental_command.is_some(),
     })

@@ -12,7 +12,7 @@ use super::origin::Origin;
 use super::reading::Reading;
 use super::services::Services;
 use crate::base::{Digest, FileStamp, Result};
-use crate::engine::{DiskCheck, Event, OperationKey, Record, RecordState, Reuse, Step};
+use crate::engine::{DiskCheck, EngineEvent, OperationKey, Record, RecordState, ReuseStrategy, Step};
 use crate::inputs::{OutputStat, PathWatchId};
 use crate::store::{Journal, origin_file, skip_file};
 
@@ -84,7 +84,7 @@ impl Records {
                 proof: Proof::default(),
             });
             self.proofs.insert(key, proof);
-            services.tell(Event::RecordFound { key, record });
+            services.tell(EngineEvent::RecordFound { key, record });
         }
         if self.journal.has_more() {
             services.wants_another_turn = true;
@@ -114,11 +114,7 @@ impl Records {
 
     pub fn remember(&mut self, services: &Services, key: OperationKey, record: Record) {
         let proof = self.proofs.entry(key).or_default();
-        if let Some(seen) = self
-            .candidates
-            .remove(&key)
-            .filter(|_| describes_outputs(record.standing))
-        {
+        if let Some(seen) = self.candidates.remove(&key).filter(|_| describes_outputs(record.state)) {
             *proof = seen;
         }
         self.write(services, key, record);
@@ -203,7 +199,7 @@ impl Records {
     ) -> Result<()> {
         let files = reading
             .files_of(step)
-            .filter(|_| is_kept && reading.plan.steps[step].reuse == Reuse::SkipFile);
+            .filter(|_| is_kept && reading.plan.steps[step].reuse == ReuseStrategy::SkipFile);
         let written = files.map(|files| {
             let entries: Vec<_> = files.entries().collect();
             let arguments = reading.blueprint.operation(step).command.as_deref().unwrap_or_default();
@@ -216,7 +212,7 @@ impl Records {
             )
         });
         let key = reading.blueprint.parts[step].key;
-        if services.lock.lease.is_some() && describes_outputs(services.engine.record(key).standing) {
+        if services.lock.lease.is_some() && describes_outputs(services.engine.record(key).state) {
             log_failure(origin_file::write(
                 &services.lock.temp_folder,
                 self.keys.text(key),
@@ -258,7 +254,7 @@ impl Records {
                 step,
                 Proof::new(&reading, step, skip_file, &survey),
             );
-            services.tell(Event::DiskChecked { key, evidence });
+            services.tell(EngineEvent::DiskChecked { key, result: evidence });
             if self
                 .guards
                 .get(&key)
@@ -266,7 +262,7 @@ impl Records {
                 .flatten()
                 .any(|&guard| services.has_tripped(guard))
             {
-                services.tell(Event::OutputsChanged { key });
+                services.tell(EngineEvent::OutputsChanged { key });
             }
         }
         services.wants_another_turn |= !self.unstarted.is_empty();
@@ -276,14 +272,14 @@ impl Records {
         let Inspection { ref reading, step } = inspection;
         let key = reading.blueprint.parts[step].key;
         self.stop_guarding(services, key);
-        let (stamp, standing) = (
+        let (stamp, state) = (
             FileStamp::at(&skip_file_path(reading, step)),
-            services.engine.record(key).standing,
+            services.engine.record(key).state,
         );
-        if stamp.is_none() && !describes_outputs(standing) {
-            return services.tell(Event::DiskChecked {
+        if stamp.is_none() && !describes_outputs(state) {
+            return services.tell(EngineEvent::DiskChecked {
                 key,
-                evidence: DiskCheck::Void(standing),
+                result: DiskCheck::Invalid(state),
             });
         }
         self.guard_skip_file(services, reading, step, stamp);
@@ -295,26 +291,26 @@ impl Records {
         let key = reading.blueprint.parts[step].key;
         let known = self.proofs.get(&key).cloned().unwrap_or_default();
         if seen.skip_file == known.skip_file {
-            return match describes_outputs(record.standing) {
+            return match describes_outputs(record.state) {
                 true if seen.outputs == known.outputs => DiskCheck::Intact,
-                true => DiskCheck::Void(RecordState::OutputsDamaged),
-                false => DiskCheck::Void(record.standing),
+                true => DiskCheck::Invalid(RecordState::OutputsDamaged),
+                false => DiskCheck::Invalid(record.state),
             };
         }
-        let is_adoptable = reading.plan.steps[step].reuse == Reuse::SkipFile;
+        let is_adoptable = reading.plan.steps[step].reuse == ReuseStrategy::SkipFile;
         let found = is_adoptable
             .then(|| skip_file::read(&skip_file_path(reading, step)))
             .flatten();
         match found.filter(|found| Some(found.stamp) == seen.skip_file && reading.is_vouched_for(step, found)) {
-            None if record.standing == RecordState::NeverBuilt => DiskCheck::Void(RecordState::NeverBuilt),
-            None => DiskCheck::Void(RecordState::ChangedByNativeRush),
+            None if record.state == RecordState::NeverBuilt => DiskCheck::Invalid(RecordState::NeverBuilt),
+            None => DiskCheck::Invalid(RecordState::ChangedByNativeRush),
             Some(_)
                 if known
                     .folders
                     .iter()
                     .any(|folder| !reading.blueprint.project_folder(step).join(folder).exists()) =>
             {
-                DiskCheck::Void(RecordState::OutputsDamaged)
+                DiskCheck::Invalid(RecordState::OutputsDamaged)
             }
             Some(found) => {
                 self.candidates.insert(key, seen);
@@ -363,10 +359,10 @@ fn skip_file_path(reading: &Reading, step: usize) -> std::path::PathBuf {
     )
 }
 
-pub fn describes_outputs(standing: RecordState) -> bool {
+pub fn describes_outputs(state: RecordState) -> bool {
     matches!(
-        standing,
-        RecordState::Reusable | RecordState::Provisional | RecordState::Warned | RecordState::Revoked
+        state,
+        RecordState::Reusable | RecordState::Provisional | RecordState::Warned | RecordState::OutOfDate
     )
 }
 

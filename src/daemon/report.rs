@@ -13,7 +13,7 @@ use super::run::Outcome;
 use super::timeline::{Bar, chart};
 use crate::base::{Stream, TextNormalizer, now_us};
 use crate::cache::local as cache;
-use crate::engine::{Engine, RequestId, Status};
+use crate::engine::{Engine, RequestId, StepStatus};
 use crate::protocol::wording::{Color, counted, elapsed, printable, status_color};
 use crate::protocol::{self, Finished, Names, OperationResult, OperationStatus, Progress, Prospect, RequestResult};
 use crate::workspace::CacheProvider;
@@ -164,22 +164,22 @@ impl Report {
         );
     }
 
-    pub fn settled(&mut self, clients: &mut Clients, step: usize, settled: Status) {
+    pub fn settled(&mut self, clients: &mut Clients, step: usize, settled: StepStatus) {
         let status = match settled {
-            Status::Skipped => OperationStatus::Skipped,
-            Status::NoOp => OperationStatus::NoOp,
-            Status::FromCache => OperationStatus::FromCache,
-            Status::Success => OperationStatus::Success,
-            Status::SuccessWithWarnings => OperationStatus::SuccessWithWarnings,
-            Status::Aborted => OperationStatus::Aborted,
-            Status::Blocked { .. } => OperationStatus::Blocked,
-            Status::Failure => OperationStatus::Failure,
+            StepStatus::Skipped => OperationStatus::Skipped,
+            StepStatus::NoOp => OperationStatus::NoOp,
+            StepStatus::FromCache => OperationStatus::FromCache,
+            StepStatus::Success => OperationStatus::Success,
+            StepStatus::SuccessWithWarnings => OperationStatus::SuccessWithWarnings,
+            StepStatus::Aborted => OperationStatus::Aborted,
+            StepStatus::Blocked { .. } => OperationStatus::Blocked,
+            StepStatus::Failure => OperationStatus::Failure,
         };
         self.statuses[step] = status;
         if self.order.reading.blueprint.operation(step).silent || self.order.caller.details.dry_run {
             return;
         }
-        if matches!(settled, Status::Skipped | Status::NoOp) {
+        if matches!(settled, StepStatus::Skipped | StepStatus::NoOp) {
             if self.passed.len() == PASSED_PER_MESSAGE_MAX
                 || self.passed.first().is_some_and(|&it| self.statuses[it] != status)
             {
@@ -191,7 +191,7 @@ impl Report {
         }
         let outcome = self.outcome(step);
         let error_message = match settled {
-            Status::Blocked { by } if self.statuses[by] != OperationStatus::Failure => Some(format!(
+            StepStatus::Blocked { by } if self.statuses[by] != OperationStatus::Failure => Some(format!(
                 "\"{}\" had passed, but failed when another build ran it again.",
                 self.order.name(by)
             )),
@@ -203,7 +203,7 @@ impl Report {
             duration_ms: outcome.map_or(0, |outcome| outcome.duration_ms.into()),
             exited_us: outcome.and_then(|outcome| outcome.exited_us),
             error_message,
-            blocked_by: if let Status::Blocked { by } = settled {
+            blocked_by: if let StepStatus::Blocked { by } = settled {
                 Some(self.order.name(by).clone())
             } else {
                 None

@@ -17,7 +17,7 @@ use super::routing::{Route, Routing, Task};
 use super::services::Services;
 use super::watch::Watch;
 use crate::base::{Error, Stream};
-use crate::engine::{AdmissionClass, Event};
+use crate::engine::{AdmissionClass, EngineEvent};
 use crate::protocol::wording::printable;
 use crate::protocol::{AdmissionError, Message, Outcome, RequestResult, RequestStart};
 use crate::workspace::Script;
@@ -172,7 +172,7 @@ impl Request {
     pub fn submit(&mut self, services: &mut Services) {
         if let Stage::Routed(task, class) = std::mem::replace(&mut self.stage, Stage::Answered) {
             let wait_timeout = self.caller.wait_timeout().filter(|_| !self.is_later_pass());
-            services.tell(Event::Submitted {
+            services.tell(EngineEvent::Submitted {
                 request: self.caller.request,
                 class,
                 wait_timeout,
@@ -212,7 +212,7 @@ impl Request {
                         reading: None,
                         has_rested: false,
                     });
-                    services.tell(Event::WatchBegan { request });
+                    services.tell(EngineEvent::WatchStarted { request });
                 }
                 Stage::Building(Box::new(BuildRequest::new(
                     self.caller.clone(),
@@ -287,7 +287,7 @@ impl Request {
                 self.end(services, Ending::from(RequestResult::aborted()));
             }
             Stage::Routed(..) => self.end(services, Ending::from(RequestResult::aborted())),
-            Stage::Queued(_) => services.tell(Event::Cancelled {
+            Stage::Queued(_) => services.tell(EngineEvent::Cancelled {
                 request: self.caller.request,
             }),
             Stage::Performing(performance) => performance.cancel(services, signal),
@@ -299,7 +299,7 @@ impl Request {
 
     fn stop_watching(&mut self, services: &mut Services) {
         if self.standing.take().is_some() {
-            services.tell(Event::WatchEnded {
+            services.tell(EngineEvent::WatchEnded {
                 request: self.caller.request,
             });
         }
@@ -345,7 +345,7 @@ impl Request {
         }
         self.stage = Stage::Ended(ending);
         if self.is_submitted {
-            services.tell(Event::Finished {
+            services.tell(EngineEvent::Finished {
                 request: self.caller.request,
             })
         } else {

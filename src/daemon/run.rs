@@ -17,7 +17,7 @@ use super::sourcing::{Source, Sourcing};
 use super::storing::{Draft, Storing};
 use super::verifier::{Verifier, Verifying};
 use crate::base::{Exit, Result, Stream, now_us};
-use crate::engine::{Event, Keep, RequestId, RunId, RunResult, Status};
+use crate::engine::{EngineEvent, Keep, RequestId, RunId, RunResult, StepStatus};
 use crate::inputs::OutputStat;
 use crate::reactor::{ChildEvent, ChildId, Completion, GRACE_PERIOD, Input, Spawn};
 use crate::store::OperationLog;
@@ -61,13 +61,13 @@ pub struct Outcome {
 enum Stage {
     Sourcing,
     /// The entry stands for a run with that status.
-    Restoring(Restoring, Status),
+    Restoring(Restoring, StepStatus),
     Executing(ChildId),
     /// It has a result that may be kept or published. Its inputs and outputs are being looked at.
-    Verifying(Verifying, Status),
+    Verifying(Verifying, StepStatus),
     /// The engine has the result, and will say what may be kept.
     Ended {
-        status: Status,
+        status: StepStatus,
         survey: Option<OutputStat>,
     },
     Storing(Storing),
@@ -133,7 +133,7 @@ impl Run {
         self.stage = attempt(self, services).unwrap_or_else(|error| {
             self.draft.error_message = Some(error.to_string());
             self.draft.excerpt += &format!("{error}\n");
-            self.end(services, Status::Failure, None)
+            self.end(services, StepStatus::Failure, None)
         });
     }
 
@@ -211,29 +211,29 @@ impl Run {
         let wrote_stderr = log.as_ref().is_some_and(|log| log.wrote_stderr);
         self.draft.excerpt = log.map(|log| log.excerpt).unwrap_or_default();
         if self.is_stopping {
-            return Ok(self.end(services, Status::Aborted, None));
+            return Ok(self.end(services, StepStatus::Aborted, None));
         }
         if !exit.is_success() {
             self.draft.error_message = Some(exit.to_string());
             return Ok(match self.sourcing.claimed() {
-                Some(_) => self.verify(services, records, Status::Failure),
-                None => self.end(services, Status::Failure, None),
+                Some(_) => self.verify(services, records, StepStatus::Failure),
+                None => self.end(services, StepStatus::Failure, None),
             });
         }
         Ok(self.verify(
             services,
             records,
             if wrote_stderr {
-                Status::SuccessWithWarnings
+                StepStatus::SuccessWithWarnings
             } else {
-                Status::Success
+                StepStatus::Success
             },
         ))
     }
 
-    fn verify(&mut self, services: &mut Services, records: &mut Records, status: Status) -> Stage {
+    fn verify(&mut self, services: &mut Services, records: &mut Records, status: StepStatus) -> Stage {
         self.draft.exited_us = Some(now_us());
-        services.tell(Event::RunExited { run: self.id });
+        services.tell(EngineEvent::RunExited { run: self.id });
         Stage::Verifying(self.verifier.look_after(services, records, self.has_executed), status)
     }
 
@@ -264,7 +264,7 @@ impl Run {
                 self.after_restore(services, records, restored, status)
             }
             Stage::Verifying(Verifying::Surveying { .. }, _) if is_given_up => {
-                Ok(self.end(services, Status::Aborted, None))
+                Ok(self.end(services, StepStatus::Aborted, None))
             }
             Stage::Verifying(verifying, status) => {
                 let (survey, status) = (ready!(self.verifier.poll(services, records, verifying)), *status);
@@ -294,10 +294,10 @@ impl Run {
         services: &mut Services,
         records: &mut Records,
         restored: Result<Option<Original>>,
-        status: Status,
+        status: StepStatus,
     ) -> Result<Stage> {
         match restored {
-            _ if self.is_stopping => return Ok(self.end(services, Status::Aborted, None)),
+            _ if self.is_stopping => return Ok(self.end(services, StepStatus::Aborted, None)),
             Ok(Some(Original { duration_ms, excerpt })) => {
                 (self.draft.duration_ms, self.draft.excerpt) = (duration_ms, excerpt);
                 return Ok(self.adopt(services, records, status));
@@ -311,8 +311,8 @@ impl Run {
     }
 
     /// Takes over the result of a run that happened earlier or elsewhere.
-    fn adopt(&mut self, services: &mut Services, records: &mut Records, status: Status) -> Stage {
-        if status != Status::Failure {
+    fn adopt(&mut self, services: &mut Services, records: &mut Records, status: StepStatus) -> Stage {
+        if status != StepStatus::Failure {
             return self.verify(services, records, status);
         }
         let message = self
@@ -323,7 +323,7 @@ impl Run {
         self.end(services, status, None)
     }
 
-    fn after_verifying(&mut self, services: &mut Services, mut status: Status, survey: OutputStat) -> Stage {
+    fn after_verifying(&mut self, services: &mut Services, mut status: StepStatus, survey: OutputStat) -> Stage {
         self.verifier
             .notices(services)
             .iter()
@@ -331,24 +331,24 @@ impl Run {
         if let Some(link) = survey
             .first_symlink
             .as_ref()
-            .filter(|_| status == Status::Success && self.order.may_save(self.step))
+            .filter(|_| status == StepStatus::Success && self.order.may_save(self.step))
         {
             self.draft.excerpt =
                 format!("The output {link:?} is a symbolic link, which the build cache cannot hold.\n");
             self.output
                 .write(&mut services.clients, Stream::Stderr, self.draft.excerpt.as_bytes());
-            status = Status::SuccessWithWarnings;
+            status = StepStatus::SuccessWithWarnings;
         }
         self.end(services, status, Some(survey))
     }
 
-    fn end(&mut self, services: &mut Services, status: Status, survey: Option<OutputStat>) -> Stage {
+    fn end(&mut self, services: &mut Services, status: StepStatus, survey: Option<OutputStat>) -> Stage {
         log::debug!("{}: {status:?}", self.order.name(self.step));
         self.output.finish(&mut services.clients);
         let result = RunResult {
             status,
-            inputs_held: self.verifier.do_inputs_hold(),
-            is_reusable: status != Status::SuccessWithWarnings || self.order.reuses_warnings(self.step),
+            inputs_unchanged: self.verifier.do_inputs_hold(),
+            is_reusable: status != StepStatus::SuccessWithWarnings || self.order.reuses_warnings(self.step),
             finished_ns: SystemTime::now()
                 .duration_since(UNIX_EPOCH)
                 .unwrap_or_default()
@@ -357,8 +357,8 @@ impl Run {
         };
         self.draft.exited_us.get_or_insert_with(now_us);
         self.outcome.get_or_init(|| self.draft.clone());
-        services.tell(Event::RunExited { run: self.id });
-        services.tell(Event::RunEnded { run: self.id, result });
+        services.tell(EngineEvent::RunExited { run: self.id });
+        services.tell(EngineEvent::RunEnded { run: self.id, result });
         Stage::Ended { status, survey }
     }
 
@@ -381,7 +381,7 @@ impl Run {
     }
 
     /// `None` if there is nothing to pass on.
-    fn storing(&self, services: &mut Services, status: Status, survey: &OutputStat, keep: Keep) -> Option<Storing> {
+    fn storing(&self, services: &mut Services, status: StepStatus, survey: &OutputStat, keep: Keep) -> Option<Storing> {
         let (order, step) = (&self.order, self.step);
         // Warnings and failures are never kept, but the other runners need them, if they come from the same inputs.
         let is_faithful = self.verifier.do_inputs_hold() && services.engine.has_clean_basis(self.id);
@@ -418,14 +418,14 @@ impl Run {
             self.output.notify(&mut services.clients, &notice);
         }
         self.sourcing.release(services);
-        services.tell(Event::RunClosed { run: self.id });
+        services.tell(EngineEvent::RunClosed { run: self.id });
         Stage::Closed
     }
 
     /// A run whose processes have already exited ends as it would have, if it is verified within the grace period.
     pub fn stop(&mut self, services: &mut Services, signal: Signal) {
         let child = match &self.stage {
-            Stage::Sourcing => return self.stage = self.end(services, Status::Aborted, None),
+            Stage::Sourcing => return self.stage = self.end(services, StepStatus::Aborted, None),
             Stage::Restoring(restoring, _) => restoring.child(),
             &Stage::Executing(child) => Some(child),
             Stage::Verifying(..) => {

@@ -13,7 +13,7 @@ use nix::sys::stat::{Mode, umask};
 use super::clients::Clients;
 use super::lock::Lock;
 use crate::base::{Context, Digest, Exit, Result, Stream, bail};
-use crate::engine::{Engine, Event, OperationKey, RequestId, RunId};
+use crate::engine::{Engine, EngineEvent, OperationKey, RequestId, RunId};
 use crate::inputs::{PathWatchId, SyncToken, Tracker};
 use crate::platform::notification::KillOnDaemonExit;
 use crate::reactor::{ChildEvent, ChildId, Completion, Input, Reactor, Spawn};
@@ -96,7 +96,7 @@ impl Services {
         })
     }
 
-    pub fn tell(&mut self, event: Event) {
+    pub fn tell(&mut self, event: EngineEvent) {
         self.engine.handle(self.now, event);
     }
 
@@ -238,7 +238,7 @@ impl Services {
         for guard in self.tracker.take_tripped() {
             self.tripped.insert(guard);
             if let Some(&key) = self.guarded_operations.get(&guard) {
-                self.tell(Event::OutputsChanged { key });
+                self.tell(EngineEvent::OutputsChanged { key });
             }
         }
     }

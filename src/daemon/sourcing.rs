@@ -11,7 +11,7 @@ use super::services::Services;
 use crate::base::Result;
 use crate::cache::cobuild::{Answer, Completed, Query};
 use crate::cache::local as cache;
-use crate::engine::{Event, RunId, Status};
+use crate::engine::{EngineEvent, RunId, StepStatus};
 
 /// Every step from one runner to another can cost this much, and each look is two small commands.
 const LOOK_AGAIN_DELAY: Duration = Duration::from_millis(100);
@@ -24,10 +24,10 @@ pub enum Source {
     /// It is in the local cache, and stands for a run with that status.
     Entry {
         id: String,
-        status: Status,
+        status: StepStatus,
     },
     /// Another runner has run it, and has nothing to pass on.
-    StatusAlone(Status),
+    StatusAlone(StepStatus),
 }
 
 /// It lends the run's slot while it waits, and has it back when it answers.
@@ -51,7 +51,7 @@ enum Stage {
     Downloading {
         transfer: Transfer,
         id: String,
-        status: Status,
+        status: StepStatus,
     },
     /// Only a runner that can start at once may take the lock.
     AboutToClaim,
@@ -171,12 +171,12 @@ impl Sourcing {
 
     fn try_own_entry(&mut self) -> Stage {
         match self.untried_id.take() {
-            Some(id) => self.fetch(id, Status::FromCache),
-            None => self.after_miss(Status::FromCache),
+            Some(id) => self.fetch(id, StepStatus::FromCache),
+            None => self.after_miss(StepStatus::FromCache),
         }
     }
 
-    fn fetch(&self, id: String, status: Status) -> Stage {
+    fn fetch(&self, id: String, status: StepStatus) -> Stage {
         if self
             .order
             .cache()
@@ -185,7 +185,7 @@ impl Sourcing {
             return Stage::Found(Source::Entry { id, status });
         }
         let transfer = self.outpost.as_ref().and_then(|outpost| match status {
-            Status::FromCache => outpost.borrow_mut().look_up(&id),
+            StepStatus::FromCache => outpost.borrow_mut().look_up(&id),
             // An earlier miss says nothing about an entry that has been published since.
             _ => outpost
                 .borrow_mut()
@@ -200,8 +200,8 @@ impl Sourcing {
     }
 
     /// Without the entry of a completed operation, waiting for its lock would gain nothing.
-    fn after_miss(&self, status: Status) -> Stage {
-        if status == Status::FromCache && self.may_claim() {
+    fn after_miss(&self, status: StepStatus) -> Stage {
+        if status == StepStatus::FromCache && self.may_claim() {
             Stage::AboutToClaim
         } else {
             Stage::Found(Source::Script)
@@ -219,7 +219,7 @@ impl Sourcing {
     fn wait<T>(&mut self, services: &mut Services, whom: String) -> Poll<T> {
         if self.slot == Slot::Held {
             self.slot = Slot::Lent;
-            services.tell(Event::RunPaused { run: self.run });
+            services.tell(EngineEvent::RunPaused { run: self.run });
         }
         self.wait_notice_at.take_if(|time| *time <= services.now);
         if self.wait_notice_at.is_none()
@@ -237,7 +237,7 @@ impl Sourcing {
     fn poll_slot(&mut self, services: &mut Services) -> Poll<()> {
         if self.slot == Slot::Lent {
             self.slot = Slot::Wanted;
-            services.tell(Event::RunWantsSlot { run: self.run });
+            services.tell(EngineEvent::RunWantsSlot { run: self.run });
         }
         if self.slot == Slot::Held {
             Poll::Ready(())
@@ -256,7 +256,7 @@ impl Sourcing {
     }
 
     /// What the other runners are to be told of a script that ended like this.
-    pub fn publication(&self, status: Status) -> Option<(Share, Completed)> {
+    pub fn publication(&self, status: StepStatus) -> Option<(Share, Completed)> {
         let (share, outpost) = (self.claimed()?, self.outpost.as_ref()?.borrow());
         let allows_warnings = self.order.reading.blueprint.operation(self.step).allow_warnings;
         Some((

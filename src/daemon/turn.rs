@@ -15,7 +15,7 @@ use super::services::Services;
 use super::session::{Demand, Peer};
 use super::suitability::Suitability;
 use crate::base::{Error, error};
-use crate::engine::{Event, RequestId};
+use crate::engine::{EngineEvent, RequestId};
 use crate::platform::memory::{resident_memory_bytes, return_free_pages};
 use crate::protocol::{Fallback, Message, PROTOCOL_VERSION, RequestStart, TerminalRequirement};
 use crate::reactor::{STOP_SIGNALS, Signals, Source};
@@ -207,7 +207,7 @@ impl Daemon {
             services.advance_tracker();
         }
         if services.lock.forget_rival(services.now, has_rival_exited) {
-            services.tell(Event::LockMayBeFree);
+            services.tell(EngineEvent::LockMayBeFree);
         }
         match &mut self.presence {
             _ if self.is_stopping => {}

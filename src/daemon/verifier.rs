@@ -7,7 +7,7 @@ use super::dependency_check::DependencyCheck;
 use super::order::Order;
 use super::records::{Records, survey_of};
 use super::services::Services;
-use crate::engine::{Event, RunId};
+use crate::engine::{EngineEvent, RunId};
 use crate::inputs::{OutputStat, PathWatchId, SyncToken};
 
 pub struct Verifier {
@@ -52,7 +52,7 @@ impl Verifier {
             .changed_step
             .or(self.order.reading.changed_step(self.step, &services.tracker));
         if self.changed_step.is_some() && self.order.reading.files.is_ok() {
-            services.tell(Event::InputsMoved { run });
+            services.tell(EngineEvent::RunInputsChanged { run });
         }
     }
 

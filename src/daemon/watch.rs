@@ -13,7 +13,7 @@ use super::planner::{Planner, Preparation};
 use super::reading::Reading;
 use super::services::Services;
 use crate::base::{Digest, Stream};
-use crate::engine::{Event, Fingerprint, Step};
+use crate::engine::{EngineEvent, Fingerprint, Step};
 use crate::protocol::wording::elapsed;
 use crate::protocol::{Progress, WatchNews};
 
@@ -58,7 +58,7 @@ impl Watch {
                 error: complaint.clone(),
             },
         };
-        services.tell(Event::PassEnded {
+        services.tell(EngineEvent::WatchPassEnded {
             request,
             debounce: parsed.build.command.watch_debounce,
         });
@@ -103,7 +103,7 @@ impl Watch {
             .collect();
         // What mends a broken workspace, such as an install, may touch no watched folder.
         let must_poll = seen.is_err() || services.tracker.has_blind_spots();
-        services.tell(Event::Looked {
+        services.tell(EngineEvent::WatchInputsChecked {
             request: self.caller.request,
             changes,
             must_poll,
@@ -171,10 +171,12 @@ fn compare(built: &Sight, seen: &Sight) -> BTreeMap<Fingerprint, Finding> {
             return [whole("the workspace changed", state)].into();
         }
     };
-    let is_alike = |(a, b): (&Step, &Step)| (a.key, a.role, &a.dependencies) == (b.key, b.role, &b.dependencies);
+    let is_alike = |(a, b): (&Step, &Step)| (a.key, a.kind, &a.dependencies) == (b.key, b.kind, &b.dependencies);
     let pairs = || then.plan.steps.iter().zip(&now.plan.steps);
     if then.plan.steps.len() != now.plan.steps.len() || !pairs().all(is_alike) {
-        let state = (0..now.plan.steps.len()).map(|step| now.plan.all_inputs(step)).sum();
+        let state = (0..now.plan.steps.len())
+            .map(|step| now.plan.transitive_inputs(step))
+            .sum();
         return [whole("the graph of operations changed", state)].into();
     }
     let mut findings = BTreeMap::new();

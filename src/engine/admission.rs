@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::vocabulary::{Action, AdmissionClass, Refusal, RequestId};
+use super::events::{Action, AdmissionClass, RejectReason, RequestId};
 
 #[derive(Default)]
 pub(super) struct Admission {
@@ -122,9 +122,9 @@ impl Admission {
             else {
                 return;
             };
-            actions.push_back(Action::Refuse {
+            actions.push_back(Action::Reject {
                 request: late.request,
-                refusal: Refusal::TimedOut,
+                reason: RejectReason::TimedOut,
             });
         }
     }

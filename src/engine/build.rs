@@ -5,9 +5,9 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::ledger::{Entry, Ledger, RecordState};
-use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, Reuse, Role};
-use super::vocabulary::{Action, DirtyReason, RequestId, RunId, Status};
+use super::events::{Action, DirtyReason, RequestId, RunId, StepStatus};
+use super::history::{Entry, History, RecordState};
+use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, StepKind};
 
 /// A step must lead by more than a look at files usually takes, to be worth a slot that stays empty meanwhile.
 const LEAD_MIN: Duration = Duration::from_millis(50);
@@ -15,7 +15,7 @@ const LEAD_MIN: Duration = Duration::from_millis(50);
 pub(super) struct Build {
     pub request: RequestId,
     pub plan: Rc<Plan>,
-    pub policy: BuildOptions,
+    pub options: BuildOptions,
     pub stage: Stage,
     /// Counts up with each plan, so a build with a higher one has read its inputs no earlier.
     pub sequence: u64,
@@ -80,7 +80,7 @@ struct Node {
     reliance_count: usize,
     /// Whether a newer plan has seen other files for it, or for a step below it.
     is_outdated: bool,
-    /// The ledger's fingerprint of the outputs when the step was settled.
+    /// The history's fingerprint of the outputs when the step was settled.
     seen_outputs: Fingerprint,
     /// What the step and all below it are to its consumers.
     summary: Below,
@@ -89,7 +89,7 @@ struct Node {
 /// What a step is built on.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Below {
-    pub basis: Fingerprint,
+    pub dependencies_hash: Fingerprint,
     pub finished_ns: i64,
     /// The last run that this build took part in there, or 0.
     run_number: u64,
@@ -97,7 +97,13 @@ pub(super) struct Below {
 }
 
 impl Build {
-    pub fn new(request: RequestId, plan: Rc<Plan>, policy: BuildOptions, sequence: u64, last_earlier_run: u64) -> Self {
+    pub fn new(
+        request: RequestId,
+        plan: Rc<Plan>,
+        options: BuildOptions,
+        sequence: u64,
+        last_earlier_run: u64,
+    ) -> Self {
         let waiting = |step: usize| Node {
             state: State::Waiting {
                 dependency_count: plan.steps[step].dependencies.len(),
@@ -109,7 +115,7 @@ impl Build {
         };
         let mut build = Self {
             request,
-            policy,
+            options,
             stage: Stage::Attended,
             sequence,
             last_earlier_run,
@@ -167,11 +173,11 @@ impl Build {
         std::iter::from_fn(|| self.ready.pop_front()).find(|&step| self.nodes[step].state == State::Ready)
     }
 
-    pub fn enqueue(&mut self, step: usize, cause: DirtyReason, ledger: &Ledger) {
+    pub fn enqueue(&mut self, step: usize, reason: DirtyReason, history: &History) {
         if self.remaining_paths.is_empty() {
-            self.remaining_paths = remaining_paths(&self.plan, ledger);
+            self.remaining_paths = remaining_paths(&self.plan, history);
         }
-        self.set_state(step, State::Queued(cause));
+        self.set_state(step, State::Queued(reason));
     }
 
     /// The queued step with the longest remaining path.
@@ -179,7 +185,7 @@ impl Build {
         loop {
             let &(_, Reverse(step)) = self.queue.peek()?;
             match self.state(step) {
-                State::Queued(cause) => return Some((step, cause)),
+                State::Queued(reason) => return Some((step, reason)),
                 _ => self.queue.pop(),
             };
         }
@@ -218,7 +224,7 @@ impl Build {
 
     pub fn can_fail_early(&self) -> bool {
         let is_failure_settled = self.has_failed && self.unsettled_target_count == 0;
-        self.stage == Stage::Attended && self.policy.fails_early && is_failure_settled && !self.is_settled()
+        self.stage == Stage::Attended && self.options.fails_early && is_failure_settled && !self.is_settled()
     }
 
     /// Whether the outputs of `step` are still to be made or read.
@@ -242,11 +248,11 @@ impl Build {
     }
 
     /// Whether another build has replaced outputs below `step` since this one settled them.
-    pub fn is_overtaken(&self, step: usize, ledger: &Ledger) -> bool {
+    pub fn is_overtaken(&self, step: usize, history: &History) -> bool {
         self.is_contested
-            && self.plan.all_dependencies(step).any(|below| {
+            && self.plan.transitive_dependencies(step).any(|below| {
                 let planned = &self.plan.steps[below];
-                planned.role != Role::NoOp && ledger.get(planned.key).outputs != self.nodes[below].seen_outputs
+                planned.kind != StepKind::NoOp && history.get(planned.key).outputs != self.nodes[below].seen_outputs
             })
     }
 
@@ -258,7 +264,7 @@ impl Build {
                 .map(|&dependency| &self.nodes[dependency].summary)
         };
         Below {
-            basis: summaries().map(|summary| summary.basis).sum(),
+            dependencies_hash: summaries().map(|summary| summary.dependencies_hash).sum(),
             finished_ns: summaries().map(|summary| summary.finished_ns).max().unwrap_or_default(),
             run_number: summaries().map(|summary| summary.run_number).max().unwrap_or_default(),
             is_provisional: summaries().any(|summary| summary.is_provisional),
@@ -276,18 +282,19 @@ impl Build {
         let below = self.below(step);
         let dependencies_hold = match planned.reuse {
             // As in Rush, a watch repeats only what has changed, even where a build would run everything.
-            _ if !self.policy.is_incremental && !self.has_watched(entry) => return Some(DirtyReason::NotIncremental),
-            Reuse::Never if !self.has_watched(entry) => return Some(DirtyReason::NeverReused),
-            Reuse::Cache => entry.record.basis == self.plan.ideal(step).basis,
+            _ if !self.options.is_incremental && !self.has_watched(entry) => return Some(DirtyReason::NotIncremental),
+            ReuseStrategy::Never if !self.has_watched(entry) => return Some(DirtyReason::NeverReused),
+            ReuseStrategy::Cache => entry.record.dependencies_hash == self.plan.ideal(step).dependencies_hash,
             // As in Rush, a dependency that ran for this request counts as changed, whatever its inputs.
-            Reuse::SkipFile | Reuse::Never => {
-                planned.waives_dependencies
-                    || (entry.record.basis == below.basis && entry.run_number >= below.run_number)
+            ReuseStrategy::SkipFile | ReuseStrategy::Never => {
+                planned.ignores_dependency_changes
+                    || (entry.record.dependencies_hash == below.dependencies_hash
+                        && entry.run_number >= below.run_number)
             }
         };
-        let is_tolerated = entry.record.standing == RecordState::Provisional && self.last_unwatched_run.is_some();
-        if entry.record.standing != RecordState::Reusable && !is_tolerated {
-            Some(DirtyReason::Record(entry.record.standing))
+        let is_tolerated = entry.record.state == RecordState::Provisional && self.last_unwatched_run.is_some();
+        if entry.record.state != RecordState::Reusable && !is_tolerated {
+            Some(DirtyReason::Record(entry.record.state))
         } else if entry.record.inputs != planned.inputs {
             Some(DirtyReason::Inputs)
         } else if !dependencies_hold {
@@ -308,18 +315,18 @@ impl Build {
             )
         };
         let latest = |&step: &usize| self.plan.steps[step].dependencies.iter().copied().max_by_key(recency);
-        std::iter::successors(latest(&step), latest).find(|&below| self.plan.steps[below].role != Role::NoOp)
+        std::iter::successors(latest(&step), latest).find(|&below| self.plan.steps[below].kind != StepKind::NoOp)
     }
 
     /// Settles a step that lets its consumers go ahead. `entry` describes its outputs, unless it is a no-op.
     pub fn pass(&mut self, step: usize, entry: Option<&Entry>, run: Option<RunId>) {
         let (below, ideal) = (self.below(step), self.plan.ideal(step));
-        let basis = match entry {
-            None if below.basis == ideal.basis => ideal.outputs,
-            None => self.plan.steps[step].inputs.and(below.basis),
-            Some(entry) if entry.record.basis == below.basis => entry.outputs,
+        let dependencies_hash = match entry {
+            None if below.dependencies_hash == ideal.dependencies_hash => ideal.outputs,
+            None => self.plan.steps[step].inputs.combine(below.dependencies_hash),
+            Some(entry) if entry.record.dependencies_hash == below.dependencies_hash => entry.outputs,
             // Its outputs were made from other dependencies than those that its consumers will see.
-            Some(entry) => entry.outputs.and(below.basis),
+            Some(entry) => entry.outputs.combine(below.dependencies_hash),
         };
         let finished_ns = match (entry, run) {
             (Some(entry), _) => entry.record.finished_ns,
@@ -330,11 +337,10 @@ impl Build {
         let node = &mut self.nodes[step];
         node.seen_outputs = entry.map(|entry| entry.outputs).unwrap_or_default();
         node.summary = Below {
-            basis,
+            dependencies_hash,
             finished_ns: below.finished_ns.max(finished_ns),
             run_number: below.run_number.max(run.map_or(0, |run| run.0)),
-            is_provisional: below.is_provisional
-                || entry.is_some_and(|it| it.record.standing == RecordState::Provisional),
+            is_provisional: below.is_provisional || entry.is_some_and(|it| it.record.state == RecordState::Provisional),
         };
         self.set_state(step, State::Settled);
         for &consumer in self.plan.clone().consumers(step) {
@@ -354,10 +360,10 @@ impl Build {
     }
 
     /// Settles a step that failed or was aborted, and with it all its consumers.
-    pub fn fail(&mut self, step: usize, status: Status, actions: &mut VecDeque<Action>) {
-        self.has_failed |= status == Status::Failure;
-        let inherited = if status == Status::Failure {
-            Status::Blocked { by: step }
+    pub fn fail(&mut self, step: usize, status: StepStatus, actions: &mut VecDeque<Action>) {
+        self.has_failed |= status == StepStatus::Failure;
+        let inherited = if status == StepStatus::Failure {
+            StepStatus::Blocked { by: step }
         } else {
             status
         };
@@ -374,16 +380,16 @@ impl Build {
     /// Gives up what is left above a step that had passed, when another build's run of it has failed.
     pub fn block_consumers(&mut self, step: usize, actions: &mut VecDeque<Action>) {
         self.has_failed = true;
-        for consumer in self.plan.clone().all_consumers(step) {
+        for consumer in self.plan.clone().transitive_consumers(step) {
             if self.state(consumer) != State::Settled {
                 self.set_state(consumer, State::Settled);
-                self.report(consumer, Status::Blocked { by: step }, actions);
+                self.report(consumer, StepStatus::Blocked { by: step }, actions);
             }
         }
     }
 
-    pub fn report(&self, step: usize, status: Status, actions: &mut VecDeque<Action>) {
-        if self.plan.steps[step].role != Role::Unselected {
+    pub fn report(&self, step: usize, status: StepStatus, actions: &mut VecDeque<Action>) {
+        if self.plan.steps[step].kind != StepKind::Unselected {
             actions.push_back(Action::OperationFinished {
                 request: self.request,
                 step,
@@ -394,8 +400,12 @@ impl Build {
 }
 
 /// An operation that has never run counts as an average one.
-fn remaining_paths(plan: &Plan, ledger: &Ledger) -> Vec<Duration> {
-    let known: Vec<_> = plan.steps.iter().filter_map(|step| ledger.duration(step.key)).collect();
+fn remaining_paths(plan: &Plan, history: &History) -> Vec<Duration> {
+    let known: Vec<_> = plan
+        .steps
+        .iter()
+        .filter_map(|step| history.duration(step.key))
+        .collect();
     let average = known
         .iter()
         .sum::<Duration>()
@@ -403,8 +413,8 @@ fn remaining_paths(plan: &Plan, ledger: &Ledger) -> Vec<Duration> {
         .unwrap_or(Duration::from_secs(1));
     let mut paths = vec![Duration::ZERO; plan.steps.len()];
     for (index, step) in plan.steps.iter().enumerate().rev() {
-        let own = if step.role == Role::Script {
-            ledger.duration(step.key).unwrap_or(average)
+        let own = if step.kind == StepKind::Script {
+            history.duration(step.key).unwrap_or(average)
         } else {
             Duration::ZERO
         };

@@ -4,12 +4,12 @@
 
 mod admission;
 mod build;
-mod ledger;
+mod events;
+mod history;
 mod plan;
 mod scheduler;
 #[cfg(test)]
 mod tests;
-mod vocabulary;
 mod watch;
 mod work;
 
@@ -18,10 +18,10 @@ use std::time::Instant;
 
 use admission::Admission;
 use build::{Stage, State};
-pub use ledger::{Record, RecordState};
-pub use plan::{BuildOptions, Fingerprint, OperationKey, Plan, Reuse, Role, Step};
+pub use events::*;
+pub use history::{Record, RecordState};
+pub use plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, Step, StepKind};
 use scheduler::Scheduler;
-pub use vocabulary::*;
 use watch::Watch;
 use work::Phase;
 
@@ -50,10 +50,10 @@ impl Engine {
     }
 
     /// Notes what happened. Nothing is admitted or started before [`Self::decide`], so a turn's requests are one batch.
-    pub fn handle(&mut self, now: Instant, event: Event) {
+    pub fn handle(&mut self, now: Instant, event: EngineEvent) {
         let (admission, scheduler, watches) = (&mut self.admission, &mut self.scheduler, &mut self.watches);
         match event {
-            Event::Submitted {
+            EngineEvent::Submitted {
                 request,
                 class,
                 wait_timeout,
@@ -64,31 +64,31 @@ impl Engine {
                     wait_timeout.and_then(|wait_timeout| now.checked_add(wait_timeout)),
                 );
             }
-            Event::Planned { request, plan, policy } => {
+            EngineEvent::Planned { request, plan, options } => {
                 watches.values_mut().for_each(|watch| watch.note_plan(now, &plan));
                 let begin_pass = |watch: &mut Watch| watch.begin_pass(now, plan.clone(), scheduler.run_count);
                 let last_unwatched_run = watches.get_mut(&request).and_then(begin_pass);
-                scheduler.add(request, plan, policy);
+                scheduler.add(request, plan, options);
                 scheduler.work.build(request).last_unwatched_run = last_unwatched_run;
             }
-            Event::Cancelled { request } if admission.withdraw(request) => {
-                scheduler.actions.push_back(Action::Refuse {
+            EngineEvent::Cancelled { request } if admission.withdraw(request) => {
+                scheduler.actions.push_back(Action::Reject {
                     request,
-                    refusal: Refusal::Cancelled,
+                    reason: RejectReason::Cancelled,
                 });
             }
-            Event::Cancelled { request } => scheduler.cancel(request),
-            Event::Finished { request } => {
+            EngineEvent::Cancelled { request } => scheduler.cancel(request),
+            EngineEvent::Finished { request } => {
                 admission.finish(request);
                 self.concluded.remove(&request);
                 self.unanswered.push(request);
             }
-            Event::WatchBegan { request } => drop(watches.insert(request, Watch::new(now))),
-            Event::PassEnded { request, debounce } => {
+            EngineEvent::WatchStarted { request } => drop(watches.insert(request, Watch::new(now))),
+            EngineEvent::WatchPassEnded { request, debounce } => {
                 watches.entry(request).and_modify(|watch| watch.end_pass(now, debounce));
             }
-            Event::FilesChanged => watches.values_mut().for_each(|watch| watch.stir(now)),
-            Event::Looked {
+            EngineEvent::FilesChanged => watches.values_mut().for_each(|watch| watch.stir(now)),
+            EngineEvent::WatchInputsChecked {
                 request,
                 changes,
                 must_poll,
@@ -99,30 +99,32 @@ impl Engine {
                     .entry(request)
                     .and_modify(|watch| watch.see(now, changes, must_poll, &runs));
             }
-            Event::WatchEnded { request } => drop(watches.remove(&request)),
-            Event::LockAnswered { is_ours } => admission.lock_answered(is_ours),
-            Event::LockMayBeFree => admission.lock_may_be_free(),
-            Event::LeaseReleased => admission.lease_released(),
-            Event::RecordFound { key, record } => {
-                scheduler.ledger.set(key, record, 0);
-                scheduler.ledger.get_mut(key).is_verified = false;
+            EngineEvent::WatchEnded { request } => drop(watches.remove(&request)),
+            EngineEvent::LockTried { was_free: is_ours } => admission.lock_answered(is_ours),
+            EngineEvent::LockMayBeFree => admission.lock_may_be_free(),
+            EngineEvent::LeaseReleased => admission.lease_released(),
+            EngineEvent::RecordFound { key, record } => {
+                scheduler.history.set(key, record, 0);
+                scheduler.history.get_mut(key).is_verified = false;
             }
-            Event::OutputsChanged { key } => scheduler.ledger.get_mut(key).is_verified = false,
-            Event::DiskChecked { key, evidence } => scheduler.inspected(key, evidence),
-            Event::InputsMoved { run } => drop(scheduler.work.runs.entry(run).and_modify(|run| run.is_spoiled = true)),
-            Event::RunPaused { run } => scheduler.set_phase(run, Phase::Paused),
-            Event::RunWantsSlot { run } => scheduler.set_phase(run, Phase::WantsSlot),
-            Event::RunExited { run } => scheduler.set_phase(run, Phase::Exited),
-            Event::RunEnded { run, result } => {
+            EngineEvent::OutputsChanged { key } => scheduler.history.get_mut(key).is_verified = false,
+            EngineEvent::DiskChecked { key, result: evidence } => scheduler.inspected(key, evidence),
+            EngineEvent::RunInputsChanged { run } => {
+                drop(scheduler.work.runs.entry(run).and_modify(|run| run.is_spoiled = true))
+            }
+            EngineEvent::RunPaused { run } => scheduler.set_phase(run, Phase::Paused),
+            EngineEvent::RunWantsSlot { run } => scheduler.set_phase(run, Phase::WantsSlot),
+            EngineEvent::RunExited { run } => scheduler.set_phase(run, Phase::Exited),
+            EngineEvent::RunEnded { run, result } => {
                 if let Some(ended) = scheduler.work.runs.get(&run) {
-                    let (key, has_met_edit) = (ended.planned().key, ended.is_spoiled || !result.inputs_held);
+                    let (key, has_met_edit) = (ended.planned().key, ended.is_spoiled || !result.inputs_unchanged);
                     watches
                         .values_mut()
                         .for_each(|watch| watch.note_run(now, key, has_met_edit));
                 }
                 scheduler.run_ended(run, result);
             }
-            Event::RunClosed { run } => drop(scheduler.work.runs.remove(&run)),
+            EngineEvent::RunClosed { run } => drop(scheduler.work.runs.remove(&run)),
         }
     }
 
@@ -201,26 +203,26 @@ impl Engine {
     }
 
     pub fn record(&self, key: OperationKey) -> Record {
-        self.scheduler.ledger.get(key).record
+        self.scheduler.history.get(key).record
     }
 
     /// Whether the step's record stands for the plan's inputs, its dependencies' included. The disk may yet differ.
     pub fn has_record_of(&self, plan: &Plan, step: usize) -> bool {
         let (planned, record) = (&plan.steps[step], self.record(plan.steps[step].key));
-        record.standing == RecordState::Reusable
+        record.state == RecordState::Reusable
             && record.inputs == planned.inputs
-            && record.basis == plan.ideal(step).basis
+            && record.dependencies_hash == plan.ideal(step).dependencies_hash
     }
 
     /// Whether a run that is not closed has worked on the outputs that a clean build of its plan would have given it.
     pub fn has_clean_basis(&self, run: RunId) -> bool {
         let run = self.scheduler.work.runs.get(&run);
-        run.is_some_and(|run| !run.is_spoiled && run.basis == run.plan.ideal(run.step).basis)
+        run.is_some_and(|run| !run.is_spoiled && run.dependencies_hash == run.plan.ideal(run.step).dependencies_hash)
     }
 
     /// Whether the disk is known to agree with the operation's record.
     pub fn is_verified(&self, key: OperationKey) -> bool {
-        self.scheduler.ledger.get(key).is_verified
+        self.scheduler.history.get(key).is_verified
     }
 
     /// The requests that wait for admission, first in line first.
@@ -248,7 +250,7 @@ impl Engine {
                 .map(|step| &build.plan.steps[step])
         });
         steps
-            .filter(|step| step.role == Role::Script)
+            .filter(|step| step.kind == StepKind::Script)
             .map(|step| step.key)
             .collect()
     }

@@ -15,7 +15,7 @@ pub struct OperationKey(pub usize);
 pub struct Fingerprint(pub u128);
 
 impl Fingerprint {
-    pub fn and(self, other: Self) -> Self {
+    pub fn combine(self, other: Self) -> Self {
         Digest::of([self.0.to_le_bytes(), other.0.to_le_bytes()].as_flattened()).into()
     }
 }
@@ -41,15 +41,15 @@ pub struct Step {
     pub project: usize,
     /// Indexes of earlier steps.
     pub dependencies: Vec<usize>,
-    pub role: Role,
-    pub reuse: Reuse,
+    pub kind: StepKind,
+    pub reuse: ReuseStrategy,
     /// The command and the declared variables: what two requests can disagree on without any edit.
     pub settings: Fingerprint,
     /// The settings and the operation's own files.
     pub inputs: Fingerprint,
     pub weight: u32,
     /// Whether a change in its dependencies alone is no reason to run it.
-    pub waives_dependencies: bool,
+    pub ignores_dependency_changes: bool,
     /// Whether its project is selected and has no selected consumer.
     pub is_target: bool,
     /// Whether it has another script for the later passes of a watch.
@@ -57,7 +57,7 @@ pub struct Step {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum StepKind {
     Script,
     NoOp,
     /// It has a script that this request does not run. It still orders and blocks its consumers.
@@ -66,7 +66,7 @@ pub enum Role {
 
 /// How an earlier result may stand in for a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reuse {
+pub enum ReuseStrategy {
     Never,
     SkipFile,
     Cache,
@@ -84,7 +84,7 @@ pub struct Plan {
 /// The fingerprints that a step has when it and everything below it is built from the plan's inputs.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ExpectedHashes {
-    pub basis: Fingerprint,
+    pub dependencies_hash: Fingerprint,
     pub outputs: Fingerprint,
 }
 
@@ -92,9 +92,9 @@ pub(super) struct ExpectedHashes {
 #[derive(Clone, Copy, Debug)]
 pub struct BuildOptions {
     /// The environment and umask. Runs are shared only between requests that agree on it.
-    pub context: Fingerprint,
+    pub environment_hash: Fingerprint,
     pub parallelism: u32,
-    pub oversubscribes: bool,
+    pub allows_oversubscription: bool,
     pub is_incremental: bool,
     pub fails_early: bool,
     pub is_dry_run: bool,
@@ -108,14 +108,14 @@ impl Plan {
             step.dependencies
                 .iter()
                 .for_each(|&dependency| consumers[dependency].push(index));
-            let basis = step
+            let dependencies_hash = step
                 .dependencies
                 .iter()
                 .map(|&dependency| ideals[dependency].outputs)
                 .sum();
             ideals.push(ExpectedHashes {
-                basis,
-                outputs: step.inputs.and(basis),
+                dependencies_hash,
+                outputs: step.inputs.combine(dependencies_hash),
             });
         }
         let mut indexes = vec![None; steps.iter().map(|step| step.key.0 + 1).max().unwrap_or_default()];
@@ -132,7 +132,7 @@ impl Plan {
     }
 
     /// Stands for the inputs of the step and of all below it.
-    pub fn all_inputs(&self, step: usize) -> Fingerprint {
+    pub fn transitive_inputs(&self, step: usize) -> Fingerprint {
         self.ideals[step].outputs
     }
 
@@ -155,18 +155,18 @@ impl Plan {
     }
 
     /// The dependencies of `step`, direct or not.
-    pub fn all_dependencies(&self, step: usize) -> impl Iterator<Item = usize> {
+    pub fn transitive_dependencies(&self, step: usize) -> impl Iterator<Item = usize> {
         self.reachable(step, |step| &self.steps[step].dependencies)
     }
 
     /// The consumers of `step`, direct or not.
-    pub(super) fn all_consumers(&self, step: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn transitive_consumers(&self, step: usize) -> impl Iterator<Item = usize> {
         self.reachable(step, |step| &self.consumers[step])
     }
 
     pub(super) fn depends_on(&self, step: usize, key: OperationKey) -> bool {
         self.step_of(key)
-            .is_some_and(|wanted| wanted < step && self.all_dependencies(step).any(|found| found == wanted))
+            .is_some_and(|wanted| wanted < step && self.transitive_dependencies(step).any(|found| found == wanted))
     }
 
     fn reachable<'a>(&self, start: usize, edges: impl Fn(usize) -> &'a [usize]) -> impl Iterator<Item = usize> {

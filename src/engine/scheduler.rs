@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::build::{Build, Obstacle, Stage, State};
-use super::ledger::{Entry, Ledger, Record, RecordState};
-use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, Reuse, Role};
-use super::vocabulary::{Action, DirtyReason, DiskCheck, Keep, RequestId, RunId, RunResult, Status};
+use super::events::{Action, DirtyReason, DiskCheck, Keep, RequestId, RunId, RunResult, StepStatus};
+use super::history::{Entry, History, Record, RecordState};
+use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, StepKind};
 use super::work::{Phase, Run, Work};
 
 pub(super) struct Scheduler {
     pub work: Work,
-    pub ledger: Ledger,
+    pub history: History,
     pub actions: VecDeque<Action>,
     slot_count: u32,
     plan_count: u64,
@@ -27,10 +27,10 @@ enum Candidate {
 
 impl Scheduler {
     pub fn new(slot_count: u32, seed: Fingerprint) -> Self {
-        let (work, ledger, actions) = (Work::default(), Ledger::new(seed), VecDeque::new());
+        let (work, history, actions) = (Work::default(), History::new(seed), VecDeque::new());
         Self {
             work,
-            ledger,
+            history,
             actions,
             slot_count,
             plan_count: 0,
@@ -38,17 +38,17 @@ impl Scheduler {
         }
     }
 
-    pub fn add(&mut self, request: RequestId, plan: Rc<Plan>, policy: BuildOptions) {
+    pub fn add(&mut self, request: RequestId, plan: Rc<Plan>, options: BuildOptions) {
         // The new plan may have seen an edit that is undone before the run ends.
         for run in self.work.runs.values_mut() {
             let has_changed = |step: usize| plan.has_edited(&run.plan.steps[step]);
-            run.is_spoiled |= has_changed(run.step) || run.plan.all_dependencies(run.step).any(has_changed);
+            run.is_spoiled |= has_changed(run.step) || run.plan.transitive_dependencies(run.step).any(has_changed);
         }
         self.work.builds.values_mut().for_each(|older| older.note_edits(&plan));
         self.plan_count += 1;
         self.work.builds.insert(
             request,
-            Build::new(request, plan, policy, self.plan_count, self.run_count),
+            Build::new(request, plan, options, self.plan_count, self.run_count),
         );
     }
 
@@ -70,7 +70,7 @@ impl Scheduler {
             if heirs.is_empty() {
                 // The client stays for the run's last words, and until its ports and files are free.
                 run.is_stopping = true;
-                self.actions.push_back(Action::Stop { run: id, request });
+                self.actions.push_back(Action::StopRun { run: id, request });
             } else {
                 run.subscribers = heirs;
             }
@@ -78,7 +78,9 @@ impl Scheduler {
         for step in self.work.builds[&request].unsettled().collect::<Vec<_>>() {
             let state = self.work.builds[&request].state(step);
             if !matches!(state, State::Attached(id) if self.work.runs[&id].serves(request)) {
-                self.work.build(request).fail(step, Status::Aborted, &mut self.actions);
+                self.work
+                    .build(request)
+                    .fail(step, StepStatus::Aborted, &mut self.actions);
             }
         }
     }
@@ -121,23 +123,25 @@ impl Scheduler {
     fn examine(&mut self, request: RequestId, step: usize) {
         let build = &self.work.builds[&request];
         let planned = &build.plan.steps[step];
-        let (key, role) = (planned.key, planned.role);
-        if role == Role::NoOp {
-            return self.pass(request, step, Status::NoOp, None, None);
+        let (key, kind) = (planned.key, planned.kind);
+        if kind == StepKind::NoOp {
+            return self.pass(request, step, StepStatus::NoOp, None, None);
         }
-        if !build.policy.is_dry_run
+        if !build.options.is_dry_run
             && let Some(obstacle) = self.work.older_disagreement(build, step)
         {
             return self.work.build(request).set_state(step, State::Parked(obstacle));
         }
-        let entry = self.ledger.get(key);
-        let cause = build.judge(step, &entry);
+        let entry = self.history.get(key);
+        let reason = build.judge(step, &entry);
         if let Some((id, run)) = self.work.run_of(key) {
-            let is_usable = run.phase == Phase::Ended && cause.is_none() && entry.is_verified;
-            match cause {
-                Some(cause) if build.policy.is_dry_run => return self.conclude_examination(request, step, Some(cause)),
-                Some(cause) if role == Role::Script && run.suits(build, step) => {
-                    return self.attach(request, step, id, cause);
+            let is_usable = run.phase == Phase::Ended && reason.is_none() && entry.is_verified;
+            match reason {
+                Some(reason) if build.options.is_dry_run => {
+                    return self.conclude_examination(request, step, Some(reason));
+                }
+                Some(reason) if kind == StepKind::Script && run.suits(build, step) => {
+                    return self.attach(request, step, id, reason);
                 }
                 _ if is_usable => {}
                 _ => {
@@ -155,12 +159,12 @@ impl Scheduler {
                 .set_state(step, State::Parked(Obstacle::Inspection(key)));
         }
         let runs_anyway =
-            role == Role::Script && matches!(cause, Some(DirtyReason::NotIncremental | DirtyReason::NeverReused));
+            kind == StepKind::Script && matches!(reason, Some(DirtyReason::NotIncremental | DirtyReason::NeverReused));
         // Builds that took turns at inspecting one void record would keep each other from ever starting.
         let is_known_void =
-            cause.is_some() && entry.record.standing != RecordState::Reusable && self.work.queued.contains_key(&key);
+            reason.is_some() && entry.record.state != RecordState::Reusable && self.work.queued.contains_key(&key);
         if entry.is_verified || runs_anyway || is_known_void {
-            return self.conclude_examination(request, step, cause);
+            return self.conclude_examination(request, step, reason);
         }
         self.work.inspections.insert(key, (request, step));
         self.work.contest(key);
@@ -177,92 +181,92 @@ impl Scheduler {
             .builds
             .get(&request)
             .filter(|build| build.state(step) == State::Inspecting);
-        let known = self.ledger.get(key).record;
+        let known = self.history.get(key).record;
         match (evidence, build) {
             (DiskCheck::Intact, _) => {}
             (DiskCheck::SkipFile { written_ns }, Some(build)) => {
                 // A skip file knows nothing of dependencies, so only its age can tell whether it has seen them.
                 let below = build.below(step);
-                let basis = if written_ns >= below.finished_ns {
-                    below.basis
+                let dependencies_hash = if written_ns >= below.finished_ns {
+                    below.dependencies_hash
                 } else {
-                    self.ledger.unique()
+                    self.history.unique()
                 };
                 let inputs = build.plan.steps[step].inputs;
                 let record = Record {
                     inputs,
-                    basis,
-                    standing: RecordState::Reusable,
+                    dependencies_hash,
+                    state: RecordState::Reusable,
                     finished_ns: written_ns,
                     ..known
                 };
-                self.ledger.set(key, record, 0);
+                self.history.set(key, record, 0);
                 self.actions.push_back(Action::SaveRecord { key, record });
             }
             (DiskCheck::SkipFile { .. }, None) => return,
-            (DiskCheck::Void(standing), _) if known.standing != standing => {
+            (DiskCheck::Invalid(state), _) if known.state != state => {
                 self.actions.push_back(Action::SaveRecord {
                     key,
-                    record: self.ledger.void(key, standing),
+                    record: self.history.void(key, state),
                 });
             }
-            (DiskCheck::Void(_), _) => {}
+            (DiskCheck::Invalid(_), _) => {}
         }
-        let entry = self.ledger.get_mut(key);
+        let entry = self.history.get_mut(key);
         // Other inputs may yet match a skip file that these do not.
-        entry.is_verified = !matches!(evidence, DiskCheck::Void(_));
+        entry.is_verified = !matches!(evidence, DiskCheck::Invalid(_));
         if let Some(build) = build {
-            let cause = build.judge(step, entry);
-            self.conclude_examination(request, step, cause);
+            let reason = build.judge(step, entry);
+            self.conclude_examination(request, step, reason);
         }
     }
 
-    fn conclude_examination(&mut self, request: RequestId, step: usize, cause: Option<DirtyReason>) {
+    fn conclude_examination(&mut self, request: RequestId, step: usize, reason: Option<DirtyReason>) {
         let build = self.work.build(request);
         let planned = &build.plan.steps[step];
-        let (key, entry) = (planned.key, self.ledger.get(planned.key));
-        match (planned.role, cause) {
-            (Role::Script, Some(cause)) if build.policy.is_dry_run => {
-                self.actions.push_back(Action::Predict { request, step, cause });
+        let (key, entry) = (planned.key, self.history.get(planned.key));
+        match (planned.kind, reason) {
+            (StepKind::Script, Some(reason)) if build.options.is_dry_run => {
+                self.actions.push_back(Action::Predict { request, step, reason });
                 // Outputs that do not exist yet count like those of a no-op, and are newer than any record.
-                return self.pass(request, step, Status::Success, None, Some(RunId(u64::MAX)));
+                return self.pass(request, step, StepStatus::Success, None, Some(RunId(u64::MAX)));
             }
-            (Role::Script, Some(cause)) => {
-                build.enqueue(step, cause, &self.ledger);
+            (StepKind::Script, Some(reason)) => {
+                build.enqueue(step, reason, &self.history);
                 let queued = self.work.queued.entry(key).or_default();
                 if !queued.contains(&(request, step)) {
                     queued.push((request, step));
                 }
                 return self.work.contest(key);
             }
-            (Role::Unselected, Some(_))
-                if planned.reuse == Reuse::SkipFile
-                    && !build.policy.is_dry_run
+            (StepKind::Unselected, Some(_))
+                if planned.reuse == ReuseStrategy::SkipFile
+                    && !build.options.is_dry_run
                     && entry.run_number <= build.last_earlier_run =>
             {
                 self.actions.push_back(Action::RemoveSkipFile { request, step });
-                if entry.record.standing == RecordState::Reusable {
+                if entry.record.state == RecordState::Reusable {
                     let record = Record {
-                        standing: RecordState::Revoked,
+                        state: RecordState::OutOfDate,
                         ..entry.record
                     };
-                    self.ledger.set(key, record, entry.run_number);
+                    self.history.set(key, record, entry.run_number);
                     self.actions.push_back(Action::SaveRecord { key, record });
                 }
             }
             _ => {}
         }
-        self.pass(request, step, Status::Skipped, Some(&entry), None);
+        self.pass(request, step, StepStatus::Skipped, Some(&entry), None);
         self.work.build(request).is_contested |= self.work.queued.contains_key(&key);
     }
 
-    fn pass(&mut self, request: RequestId, step: usize, status: Status, entry: Option<&Entry>, run: Option<RunId>) {
+    fn pass(&mut self, request: RequestId, step: usize, status: StepStatus, entry: Option<&Entry>, run: Option<RunId>) {
         let build = self.work.build(request);
         build.report(step, status, &mut self.actions);
         build.pass(step, entry, run);
     }
 
-    fn attach(&mut self, request: RequestId, step: usize, run: RunId, cause: DirtyReason) {
+    fn attach(&mut self, request: RequestId, step: usize, run: RunId, reason: DirtyReason) {
         self.work
             .runs
             .entry(run)
@@ -272,7 +276,7 @@ impl Scheduler {
             request,
             step,
             run,
-            cause,
+            reason,
         });
     }
 
@@ -302,9 +306,9 @@ impl Scheduler {
         let heads: Vec<_> = self.work.builds.values_mut().map(queued).collect();
         let candidates = heads.into_iter().filter_map(|(request, head)| {
             let paused = self.work.first_resumable(request).map(Candidate::Paused);
-            let candidate = paused.or(head.map(|(step, cause)| Candidate::Queued(step, cause)))?;
+            let candidate = paused.or(head.map(|(step, reason)| Candidate::Queued(step, reason)))?;
             let (build, load) = (&self.work.builds[&request], self.work.load(Some(request)));
-            let limit = build.policy.parallelism.clamp(1, self.slot_count);
+            let limit = build.options.parallelism.clamp(1, self.slot_count);
             let (weight, reserved) = match candidate {
                 Candidate::Paused(run) => (self.work.runs[&run].weight, 0),
                 Candidate::Queued(step, _) => (build.plan.steps[step].weight, self.work.reserved_load(build, step)),
@@ -315,7 +319,8 @@ impl Scheduler {
                 .min(self.slot_count - total_load)
                 .saturating_sub(reserved);
             let rank = (build.stage == Stage::Continuing, load, build.last_turn, build.sequence);
-            (room > 0 && (weight <= room || build.policy.oversubscribes)).then_some((rank, request, candidate, weight))
+            (room > 0 && (weight <= room || build.options.allows_oversubscription))
+                .then_some((rank, request, candidate, weight))
         });
         let Some((_, request, candidate, weight)) = candidates.min_by_key(|&(rank, ..)| rank) else {
             return false;
@@ -323,17 +328,17 @@ impl Scheduler {
         match candidate {
             Candidate::Paused(id) => {
                 self.set_phase(id, Phase::Active);
-                self.actions.push_back(Action::Resume { run: id });
+                self.actions.push_back(Action::ResumeRun { run: id });
             }
-            Candidate::Queued(step, cause) => match self.work.obstacle(&self.work.builds[&request], step) {
+            Candidate::Queued(step, reason) => match self.work.obstacle(&self.work.builds[&request], step) {
                 Some(obstacle) => self.work.build(request).set_state(step, State::Parked(obstacle)),
-                None => self.start(request, step, cause, weight),
+                None => self.start(request, step, reason, weight),
             },
         }
         true
     }
 
-    fn start(&mut self, request: RequestId, step: usize, cause: DirtyReason, weight: u32) {
+    fn start(&mut self, request: RequestId, step: usize, reason: DirtyReason, weight: u32) {
         self.run_count += 1;
         let id = RunId(self.run_count);
         let build = self.work.build(request);
@@ -341,35 +346,36 @@ impl Scheduler {
         let planned = &build.plan.steps[step];
         let key = planned.key;
         // A script reads the files as they are, but an old plan's cache entry would undo a newer build's work.
-        let may_restore = planned.reuse == Reuse::Cache && build.policy.is_incremental && !build.is_outdated(step);
-        let is_incremental = planned.has_incremental_script && build.has_watched(&self.ledger.get(key));
+        let may_restore =
+            planned.reuse == ReuseStrategy::Cache && build.options.is_incremental && !build.is_outdated(step);
+        let is_incremental = planned.has_incremental_script && build.has_watched(&self.history.get(key));
         let run = Run {
             is_incremental,
             is_provisional: is_incremental || (build.last_unwatched_run.is_some() && build.below(step).is_provisional),
             plan: build.plan.clone(),
             step,
             sequence: build.sequence,
-            context: build.policy.context,
-            basis: build.below(step).basis,
+            environment_hash: build.options.environment_hash,
+            dependencies_hash: build.below(step).dependencies_hash,
             weight,
             subscribers: Vec::new(),
             phase: Phase::Active,
             is_stopping: false,
-            is_spoiled: build.is_overtaken(step, &self.ledger),
+            is_spoiled: build.is_overtaken(step, &self.history),
         };
         self.work.runs.insert(id, run);
         self.actions.push_back(Action::SaveRecord {
             key,
-            record: self.ledger.void(key, RecordState::Unfinished),
+            record: self.history.void(key, RecordState::Unfinished),
         });
-        self.ledger.get_mut(key).is_verified = true;
-        self.actions.push_back(Action::Start {
+        self.history.get_mut(key).is_verified = true;
+        self.actions.push_back(Action::StartRun {
             run: id,
             request,
             step,
             may_restore,
         });
-        self.attach(request, step, id, cause);
+        self.attach(request, step, id, reason);
 
         // Whoever else was queued for the operation now adopts this run or waits for it.
         for (request, step) in self.work.queued.remove(&key).unwrap_or_default() {
@@ -389,47 +395,48 @@ impl Scheduler {
         let Some(run) = self.work.runs.get_mut(&id) else { return };
         run.phase = Phase::Ended;
         let (key, ideal) = (run.planned().key, run.plan.ideal(run.step));
-        let is_sound = result.status.lets_consumers_run() && result.inputs_held && !run.is_spoiled;
-        let basis = if result.status == Status::FromCache {
-            ideal.basis
+        let is_sound = result.status.lets_consumers_run() && result.inputs_unchanged && !run.is_spoiled;
+        let dependencies_hash = if result.status == StepStatus::FromCache {
+            ideal.dependencies_hash
         } else {
-            run.basis
+            run.dependencies_hash
         };
         let mut record = Record {
             finished_ns: result.finished_ns,
-            ..self.ledger.get(key).record
+            ..self.history.get(key).record
         };
         if is_sound {
             // Rush writes the usual skip file after an `:incremental` script, but no cache entry.
-            let is_provisional =
-                run.is_provisional && run.planned().reuse != Reuse::SkipFile && result.status != Status::FromCache;
-            let standing = match (result.is_reusable, is_provisional) {
+            let is_provisional = run.is_provisional
+                && run.planned().reuse != ReuseStrategy::SkipFile
+                && result.status != StepStatus::FromCache;
+            let state = match (result.is_reusable, is_provisional) {
                 (false, _) => RecordState::Warned,
                 (true, true) => RecordState::Provisional,
                 (true, false) => RecordState::Reusable,
             };
             record = Record {
                 inputs: run.planned().inputs,
-                basis,
-                standing,
+                dependencies_hash,
+                state,
                 duration_ms: result.duration_ms,
                 ..record
             };
         }
-        self.ledger.set(key, record, id.0);
+        self.history.set(key, record, id.0);
         // Native Rush may run an operation that we keep nothing of, and no guard would tell us.
-        self.ledger.get_mut(key).is_verified &= is_sound;
-        let keep = match record.standing {
-            RecordState::Reusable if basis == ideal.basis => Keep::Everywhere,
+        self.history.get_mut(key).is_verified &= is_sound;
+        let keep = match record.state {
+            RecordState::Reusable if dependencies_hash == ideal.dependencies_hash => Keep::Everywhere,
             RecordState::Reusable => Keep::Locally,
             _ => Keep::Nothing,
         };
-        self.actions.push_back(Action::Close { run: id, keep });
+        self.actions.push_back(Action::CloseRun { run: id, keep });
         self.actions.push_back(Action::SaveRecord { key, record });
 
-        let entry = self.ledger.get(key);
+        let entry = self.history.get(key);
         let subscribers = run.subscribers.clone();
-        if result.status == Status::Failure {
+        if result.status == StepStatus::Failure {
             for (request, step) in self.work.readers(key).collect::<Vec<_>>() {
                 self.work.build(request).block_consumers(step, &mut self.actions);
             }

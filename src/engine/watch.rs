@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::events::{Action, InputChanges, RequestId};
 use super::plan::{Fingerprint, OperationKey, Plan};
-use super::vocabulary::{Action, Changes, RequestId};
 
 /// One save is several file events, and a build is thousands.
 const LOOK_DELAY: Duration = Duration::from_millis(30);
@@ -32,7 +32,7 @@ pub(super) struct Watch {
     debounce: Duration,
     pass_time: Duration,
     look_at: Option<Instant>,
-    changes: Changes,
+    changes: InputChanges,
     changed_at: Instant,
     has_met_edit: bool,
     /// Whether one of its operations has run since the last look began.
@@ -60,7 +60,7 @@ impl Watch {
             debounce: Duration::ZERO,
             pass_time: Duration::ZERO,
             look_at: None,
-            changes: Changes::new(),
+            changes: InputChanges::new(),
             changed_at: now,
             has_met_edit: false,
             has_seen_run: false,
@@ -117,7 +117,7 @@ impl Watch {
         self.plan.as_ref().is_some_and(|plan| plan.step_of(key).is_some())
     }
 
-    pub fn see(&mut self, now: Instant, mut changes: Changes, must_poll: bool, runs: &[OperationKey]) {
+    pub fn see(&mut self, now: Instant, mut changes: InputChanges, must_poll: bool, runs: &[OperationKey]) {
         let Stage::Looking { follows_run } = self.stage else {
             return;
         };
@@ -125,17 +125,17 @@ impl Watch {
         if changes.is_empty() && self.has_met_edit {
             changes.insert(UNDONE, UNDONE);
         }
-        for (source, _) in changes
+        for (input, _) in changes
             .iter()
-            .filter(|&(source, state)| self.changes.get(source) != Some(state))
+            .filter(|&(input, state)| self.changes.get(input) != Some(state))
         {
             self.changed_at = now;
             if !may_be_scripted {
-                self.streaks.remove(source);
+                self.streaks.remove(input);
             }
         }
         (self.changes, self.stage) = (changes, Stage::Resting);
-        match self.changes.keys().filter_map(|source| self.delay(source)).min() {
+        match self.changes.keys().filter_map(|input| self.delay(input)).min() {
             Some(delay) if self.changed_at + delay <= now => self.stage = Stage::Due,
             Some(delay) => self.look_by(self.changed_at + delay),
             None => {}
@@ -145,13 +145,13 @@ impl Watch {
         }
     }
 
-    fn streak(&self, source: &Fingerprint) -> u32 {
-        self.streaks.get(source).copied().unwrap_or(0)
+    fn streak(&self, input: &Fingerprint) -> u32 {
+        self.streaks.get(input).copied().unwrap_or(0)
     }
 
     /// How long the inputs must be still before a change of `source` brings a pass, if it brings one.
-    fn delay(&self, source: &Fingerprint) -> Option<Duration> {
-        match self.streak(source) {
+    fn delay(&self, input: &Fingerprint) -> Option<Duration> {
+        match self.streak(input) {
             ..PROMPT_PASSES_MAX => Some(self.debounce),
             PROMPT_PASSES_MAX..PASSES_MAX => Some(self.debounce + (2 * self.pass_time).min(PAUSE_MAX)),
             PASSES_MAX.. => None,
@@ -164,26 +164,26 @@ impl Watch {
                 self.streaks = self
                     .changes
                     .keys()
-                    .map(|&source| (source, self.streak(&source) + 1))
+                    .map(|&input| (input, self.streak(&input) + 1))
                     .collect();
                 self.changes.clear();
                 self.suspects.clear();
                 (self.stage, self.has_met_edit) = (Stage::Passing { since: now }, false);
-                Some(Action::Pass { request })
+                Some(Action::StartWatchPass { request })
             }
             Stage::Resting if self.look_at.take_if(|time| *time <= now).is_some() => {
                 self.stage = Stage::Looking {
                     follows_run: std::mem::take(&mut self.has_seen_run),
                 };
-                Some(Action::Look { request })
+                Some(Action::CheckWatchInputs { request })
             }
             Stage::Resting => {
-                let &source = self.changes.keys().min_by_key(|source| self.streak(source))?;
-                let is_news = self.streak(&source) >= PROMPT_PASSES_MAX && self.suspects.insert(source);
-                is_news.then(|| Action::Suspect {
+                let &input = self.changes.keys().min_by_key(|input| self.streak(input))?;
+                let is_news = self.streak(&input) >= PROMPT_PASSES_MAX && self.suspects.insert(input);
+                is_news.then(|| Action::WarnOfRebuildLoop {
                     request,
-                    source,
-                    pause: self.delay(&source),
+                    input,
+                    pause: self.delay(&input),
                 })
             }
             Stage::Passing { .. } | Stage::Looking { .. } => None,

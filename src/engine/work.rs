@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use super::build::{Build, Obstacle, Stage, State};
-use super::plan::{Fingerprint, OperationKey, Plan, Role, Step};
-use super::vocabulary::{RequestId, RunId};
+use super::events::{RequestId, RunId};
+use super::plan::{Fingerprint, OperationKey, Plan, Step, StepKind};
 
 #[derive(Default)]
 pub(super) struct Work {
@@ -22,8 +22,8 @@ pub(super) struct Run {
     pub plan: Rc<Plan>,
     pub step: usize,
     pub sequence: u64,
-    pub context: Fingerprint,
-    pub basis: Fingerprint,
+    pub environment_hash: Fingerprint,
+    pub dependencies_hash: Fingerprint,
     pub weight: u32,
     /// The steps that wait for its result, or that passed before it began and inherited it from a cancelled build.
     pub subscribers: Vec<(RequestId, usize)>,
@@ -65,11 +65,11 @@ impl Run {
     pub fn suits(&self, build: &Build, step: usize) -> bool {
         let has_same_inputs = !self.is_spoiled
             && self.plan.ideal(self.step).outputs == build.plan.ideal(step).outputs
-            && self.basis == build.below(step).basis;
+            && self.dependencies_hash == build.below(step).dependencies_hash;
         !self.is_stopping
             && self.phase != Phase::Ended
             && (!self.is_provisional || build.last_unwatched_run.is_some())
-            && self.context == build.policy.context
+            && self.environment_hash == build.options.environment_hash
             && (has_same_inputs || self.sequence > build.sequence)
     }
 
@@ -167,7 +167,7 @@ impl Work {
 
     /// Without this, a long build would keep starting consumers of an operation that a newer one must run again.
     fn newer_replacement(&self, build: &Build, step: usize) -> Option<Obstacle> {
-        let below = build.is_contested.then(|| build.plan.all_dependencies(step));
+        let below = build.is_contested.then(|| build.plan.transitive_dependencies(step));
         std::iter::once(step)
             .chain(below.into_iter().flatten())
             .find_map(|own| {
@@ -199,10 +199,10 @@ impl Work {
     pub fn readers(&self, key: OperationKey) -> impl Iterator<Item = (RequestId, usize)> {
         self.builds
             .values()
-            .filter(|build| !build.policy.is_dry_run)
+            .filter(|build| !build.options.is_dry_run)
             .filter_map(move |build| {
                 let step = build.plan.step_of(key)?;
-                let has_passed = build.plan.steps[step].role == Role::Script && build.state(step) == State::Settled;
+                let has_passed = build.plan.steps[step].kind == StepKind::Script && build.state(step) == State::Settled;
                 (has_passed && build.relies_on(step)).then_some((build.request, step))
             })
     }

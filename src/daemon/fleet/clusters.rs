@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::base::Digest;
 use crate::daemon::reading::Reading;
-use crate::engine::Reuse;
+use crate::engine::ReuseStrategy;
 use crate::inputs::js_order;
 use crate::workspace::CacheConfiguration;
 
@@ -14,7 +14,7 @@ pub fn cluster_ids(reading: &Reading, cache: &CacheConfiguration) -> Vec<Digest>
     let binds_consumers = |step: usize| {
         let (operation, project) = (blueprint.operation(step), blueprint.project(step));
         let is_cacheable = match operation.command {
-            Some(_) => steps[step].reuse == Reuse::Cache,
+            Some(_) => steps[step].reuse == ReuseStrategy::Cache,
             None => project.valid_settings().is_some() && !cache.is_hotlinked(&project.subspace),
         };
         !is_cacheable && operation.settings.allow_cobuild_without_cache != Some(true)

@@ -11,7 +11,7 @@ use crate::cache::cobuild::{Answer, Completed, Query, Runner, Subject, Verdict};
 use crate::daemon::order::Order;
 use crate::daemon::services::Services;
 use crate::daemon::worker::Conversation;
-use crate::engine::{Reuse, Status};
+use crate::engine::{ReuseStrategy, StepStatus};
 use crate::workspace::{CacheConfiguration, CobuildConfiguration};
 
 pub struct Cobuild {
@@ -85,7 +85,7 @@ impl Cobuild {
     /// `None` for an operation that every runner runs for itself.
     pub fn share(&self, order: &Order, step: usize) -> Option<Share> {
         let (reading, operation) = (&order.reading, order.reading.blueprint.operation(step));
-        let (cache_id, has_entry) = if reading.plan.steps[step].reuse == Reuse::Cache {
+        let (cache_id, has_entry) = if reading.plan.steps[step].reuse == ReuseStrategy::Cache {
             (reading.cache_id(step, |state| state)?, true)
         } else if operation.settings.allow_cobuild_without_cache == Some(true) && !operation.cacheable {
             (reading.cache_id(step, |state| state)?, false)
@@ -106,13 +106,13 @@ impl Cobuild {
     }
 
     /// What to publish of a run. An entry that no later build may restore gets an id of this cobuild's.
-    pub fn completed(&self, share: &Share, status: Status, allows_warnings: bool) -> Option<Completed> {
+    pub fn completed(&self, share: &Share, status: StepStatus, allows_warnings: bool) -> Option<Completed> {
         let (id, context_id) = (&share.subject.cache_id, &self.context_id);
         let (verdict, entry_id) = match status {
-            Status::Success => (Verdict::Success, id.clone()),
-            Status::SuccessWithWarnings if allows_warnings => (Verdict::SuccessWithWarnings, id.clone()),
-            Status::SuccessWithWarnings => (Verdict::SuccessWithWarnings, format!("{id}-{context_id}-warnings")),
-            Status::Failure => (Verdict::Failure, format!("{id}-{context_id}-failed")),
+            StepStatus::Success => (Verdict::Success, id.clone()),
+            StepStatus::SuccessWithWarnings if allows_warnings => (Verdict::SuccessWithWarnings, id.clone()),
+            StepStatus::SuccessWithWarnings => (Verdict::SuccessWithWarnings, format!("{id}-{context_id}-warnings")),
+            StepStatus::Failure => (Verdict::Failure, format!("{id}-{context_id}-failed")),
             _ => return None,
         };
         Some(Completed { verdict, entry_id })
@@ -167,11 +167,11 @@ impl Cobuild {
     }
 }
 
-pub fn status_of(verdict: Verdict) -> Status {
+pub fn status_of(verdict: Verdict) -> StepStatus {
     match verdict {
-        Verdict::Success => Status::Success,
-        Verdict::SuccessWithWarnings => Status::SuccessWithWarnings,
-        Verdict::Failure => Status::Failure,
+        Verdict::Success => StepStatus::Success,
+        Verdict::SuccessWithWarnings => StepStatus::SuccessWithWarnings,
+        Verdict::Failure => StepStatus::Failure,
     }
 }
 

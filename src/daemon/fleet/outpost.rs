@@ -9,7 +9,7 @@ use crate::cache::{Remote, local as cache};
 use crate::daemon::order::Order;
 use crate::daemon::services::Services;
 use crate::daemon::worker::Direction;
-use crate::engine::{RequestId, Role};
+use crate::engine::{RequestId, StepKind};
 use crate::workspace::CacheProvider;
 
 /// Each costs a few hashes and a look at the local cache.
@@ -94,7 +94,7 @@ impl Outpost {
         let plan = &order.reading.plan;
         for step in (self.next_step_ahead..plan.steps.len()).take(STEPS_LOOKED_AHEAD_PER_CALL) {
             self.next_step_ahead = step + 1;
-            if plan.steps[step].role == Role::Script
+            if plan.steps[step].kind == StepKind::Script
                 && !services.engine.has_record_of(plan, step)
                 && let Some((configuration, id)) = order.reading.cache_entry(step)
                 && !self.lookups.contains_key(&id)

@@ -10,14 +10,14 @@ impl Daemon {
         match action {
             Action::TakeLease => {
                 let is_ours = *self.lock.get_or_insert(Holder::Daemon) == Holder::Daemon;
-                self.tell(Event::LockAnswered { is_ours });
+                self.tell(EngineEvent::LockTried { was_free: is_ours });
             }
-            Action::ProbeLock => self.tell(Event::LockAnswered {
-                is_ours: self.lock.is_none(),
+            Action::ProbeLock => self.tell(EngineEvent::LockTried {
+                was_free: self.lock.is_none(),
             }),
             Action::ReleaseLease => {
                 self.lock = None;
-                self.tell(Event::LeaseReleased);
+                self.tell(EngineEvent::LeaseReleased);
             }
             Action::EnterState(state) => self.states.push((now_ms, state)),
             Action::Admit(batch) => {
@@ -25,7 +25,7 @@ impl Daemon {
                     self.client_mut(request).stage = Stage::Admitted;
                     let command = self.client(request).command.clone();
                     if command.watches && self.client(request).pass_count == 1 {
-                        self.tell(Event::WatchBegan { request });
+                        self.tell(EngineEvent::WatchStarted { request });
                     }
                     if command.class == AdmissionClass::Native {
                         self.start_native_rush(command, 10);
@@ -35,10 +35,10 @@ impl Daemon {
                     }
                 }
             }
-            Action::Refuse { request, refusal } => self.answer(request, Stage::Refused(refusal)),
-            Action::Look { request } => self.soon(Task::Look(request)),
-            Action::Pass { request } => self.begin_pass(request),
-            Action::Suspect { .. } => {}
+            Action::Reject { request, reason } => self.answer(request, Stage::Refused(reason)),
+            Action::CheckWatchInputs { request } => self.soon(Task::Look(request)),
+            Action::StartWatchPass { request } => self.begin_pass(request),
+            Action::WarnOfRebuildLoop { .. } => {}
             Action::CheckDisk { request, step } => {
                 self.inspection_count += 1;
                 self.soon(Task::CheckDisk(request, step));
@@ -48,28 +48,28 @@ impl Daemon {
                 let operation = self.client(request).step(step).key.0;
                 self.disk.files[operation].skip_file = None;
             }
-            Action::Start {
+            Action::StartRun {
                 run,
                 request,
                 step,
                 may_restore,
             } => self.start(run, request, step, may_restore),
-            Action::Resume { run } => self.pause_or_execute(run),
-            Action::Stop { run: id, .. } => {
+            Action::ResumeRun { run } => self.pause_or_execute(run),
+            Action::StopRun { run: id, .. } => {
                 let run = self.runs.get_mut(&id).unwrap();
                 if run.status.is_none() {
                     run.is_stopped = true;
                     self.schedule(DYING_MS, Task::Exit(id));
                 }
             }
-            Action::Close { run: id, keep } => {
+            Action::CloseRun { run: id, keep } => {
                 let Run {
                     operation,
                     request,
                     reuse,
                     ..
                 } = self.runs[&id];
-                if keep != Keep::Nothing && reuse == Reuse::SkipFile {
+                if keep != Keep::Nothing && reuse == ReuseStrategy::SkipFile {
                     let client = self.client(request);
                     let inputs = self.disk.inputs(operation, &client.sources, client.command.parameter);
                     self.disk.write_skip_file(operation, inputs);
@@ -80,14 +80,14 @@ impl Daemon {
                 request,
                 step,
                 run,
-                cause,
+                reason,
             } => {
                 let client = self.client_mut(request);
-                client.attached.insert(client.step(step).key.0, (run, cause));
+                client.attached.insert(client.step(step).key.0, (run, reason));
             }
-            Action::Predict { request, step, cause } => {
+            Action::Predict { request, step, reason } => {
                 let client = self.client_mut(request);
-                client.predicted.insert(client.step(step).key.0, cause);
+                client.predicted.insert(client.step(step).key.0, reason);
             }
             Action::OperationFinished { request, step, status } => {
                 let client = self.client_mut(request);
@@ -126,10 +126,10 @@ impl Daemon {
             operation,
             request,
             reuse,
-            weight: weight.min(client.command.policy.parallelism).min(self.slot_count),
+            weight: weight.min(client.command.options.parallelism).min(self.slot_count),
             may_restore,
             started_ms: self.now_ms,
-            inputs_held: self.inputs_hold(request, operation),
+            inputs_unchanged: self.inputs_hold(request, operation),
             is_exposed: false,
             product: None,
             is_stopped: false,
@@ -137,8 +137,8 @@ impl Daemon {
             status: None,
             has_ended: false,
         };
-        if !run.inputs_held {
-            self.tell(Event::InputsMoved { run: id });
+        if !run.inputs_unchanged {
+            self.tell(EngineEvent::RunInputsChanged { run: id });
         }
         self.runs.insert(id, run);
         self.disk.files[operation].skip_file = None;
@@ -152,7 +152,7 @@ impl Daemon {
         let pause_ms = self.pauses_ms.remove(&operation).or(by_chance_ms);
         self.runs.get_mut(&id).unwrap().is_paused = pause_ms.is_some();
         if let Some(pause_ms) = pause_ms {
-            self.tell(Event::RunPaused { run: id });
+            self.tell(EngineEvent::RunPaused { run: id });
             return self.schedule(pause_ms, Task::WantSlot(id));
         }
         self.starts.push((self.now_ms, operation));

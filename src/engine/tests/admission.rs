@@ -53,7 +53,7 @@ fn patience_runs_out_on_time_and_only_for_those_who_must_wait() {
     ];
     let requests = lines.map(|line| daemon.ask(line));
     daemon.finish();
-    let late = |at_ms| Some((Refusal::TimedOut, at_ms));
+    let late = |at_ms| Some((RejectReason::TimedOut, at_ms));
     assert_eq!(
         requests.map(|request| daemon.refusal(request)),
         [None, late(0), late(30), None, None]
@@ -80,8 +80,8 @@ fn builds_go_ahead_when_the_exclusive_request_before_them_leaves() {
     daemon.cancel(cancelled);
     daemon.finish();
     assert_eq!(daemon.starts(), "a@0 b@20 c@40");
-    assert_eq!(daemon.refusal(impatient), Some((Refusal::TimedOut, 20)));
-    assert_eq!(daemon.refusal(cancelled), Some((Refusal::Cancelled, 40)));
+    assert_eq!(daemon.refusal(impatient), Some((RejectReason::TimedOut, 20)));
+    assert_eq!(daemon.refusal(cancelled), Some((RejectReason::Cancelled, 40)));
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn a_foreign_lock_is_waited_for_without_polling() {
     daemon.start_native_rush(daemon.parse("build --to=a"), 50);
     let (impatient, patient) = (daemon.ask("build --no-wait"), daemon.ask("build"));
     daemon.finish();
-    assert_eq!(daemon.refusal(impatient), Some((Refusal::TimedOut, 0)));
+    assert_eq!(daemon.refusal(impatient), Some((RejectReason::TimedOut, 0)));
     assert_eq!(daemon.results(patient), "a:Skipped b:Success");
     assert_eq!((daemon.starts().as_str(), daemon.count("TakeLease")), ("b@50", 2));
 }

@@ -21,10 +21,10 @@ impl Daemon {
             }
             Action::EnterState(WorkspaceState::Idle) => assert_ne!(self.lock, Some(Holder::Daemon), "idle with lease"),
             Action::Admit(ref batch) => self.check_admission(batch),
-            Action::Refuse { request, refusal } => {
+            Action::Reject { request, reason } => {
                 let client = self.client(request);
                 assert_eq!(client.stage, Stage::Waiting, "refused a request that does not wait");
-                assert!(if refusal == Refusal::Cancelled {
+                assert!(if reason == RejectReason::Cancelled {
                     client.is_cancelled
                 } else {
                     self.is_late(client)
@@ -37,14 +37,14 @@ impl Daemon {
                     "touched the files of a run"
                 );
             }
-            Action::Start { request, step, .. } => self.check_start(request, step),
-            Action::Resume { run } => {
+            Action::StartRun { request, step, .. } => self.check_start(request, step),
+            Action::ResumeRun { run } => {
                 let run = &self.runs[&run];
                 assert!(run.is_paused && !run.is_stopped, "resumed a run that wants no slot");
                 let load: u32 = self.active_runs().map(|run| run.weight).sum();
                 assert!(load < self.slot_count, "resumed with no free slot");
             }
-            Action::Stop { run, .. } => {
+            Action::StopRun { run, .. } => {
                 let wants = |client: &Client| !client.is_cancelled && client.attached.values().any(|it| it.0 == run);
                 let mut planned = self.clients.iter().filter(|client| client.stage == Stage::Planned);
                 assert!(!planned.any(wants), "stopped a run that a live client needs");
@@ -53,7 +53,7 @@ impl Daemon {
                 let (client, run) = (self.client(request), &self.runs[&run]);
                 let terms = |client: &Client, operation| {
                     let inputs = self.disk.inputs(operation, &client.sources, client.command.parameter);
-                    (operation, inputs.parameter, client.command.policy.context)
+                    (operation, inputs.parameter, client.command.options.environment_hash)
                 };
                 let owner = self.client(run.request);
                 assert_eq!(
@@ -61,7 +61,7 @@ impl Daemon {
                     terms(owner, run.operation),
                     "foreign output"
                 );
-                assert_eq!(client.step(step).role, Role::Script, "foreign output");
+                assert_eq!(client.step(step).kind, StepKind::Script, "foreign output");
                 assert!(!client.attached.contains_key(&run.operation), "one step got two runs");
                 assert!(!run.is_stopped && !run.has_ended, "adopted a run that is over");
                 self.check_dependencies_first(client, run.operation);
@@ -72,10 +72,11 @@ impl Daemon {
             Action::FailEarly { request } => {
                 let client = self.client(request);
                 assert!(
-                    client.command.policy.fails_early && !client.has_failed_early,
+                    client.command.options.fails_early && !client.has_failed_early,
                     "unwanted early result"
                 );
-                let is_failure = |status: &Status| matches!(status, Status::Failure | Status::Blocked { .. });
+                let is_failure =
+                    |status: &StepStatus| matches!(status, StepStatus::Failure | StepStatus::Blocked { .. });
                 assert!(client.settled.values().any(is_failure), "early failure with no failure");
                 assert!(unsettled(client).all(|step| !step.is_target), "failure is not settled");
             }
@@ -97,7 +98,7 @@ impl Daemon {
                     "result before the release"
                 );
             }
-            Action::Look { request } | Action::Pass { request } => {
+            Action::CheckWatchInputs { request } | Action::StartWatchPass { request } => {
                 assert_eq!(
                     self.client(request).stage,
                     Stage::Resting,
@@ -137,9 +138,9 @@ impl Daemon {
 
     fn check_start(&self, request: RequestId, step: usize) {
         let client = self.client(request);
-        let (key, policy) = (client.step(step).key.0, client.command.policy);
+        let (key, options) = (client.step(step).key.0, client.command.options);
         assert!(
-            !client.is_cancelled && !policy.is_dry_run,
+            !client.is_cancelled && !options.is_dry_run,
             "started for a request that wants no run"
         );
         let wanted = &self.disk.operations[key];
@@ -160,8 +161,8 @@ impl Daemon {
             .filter(|run| run.request == request)
             .map(|run| run.weight)
             .sum();
-        let limit = policy.parallelism.min(self.slot_count);
-        let needed = if policy.oversubscribes {
+        let limit = options.parallelism.min(self.slot_count);
+        let needed = if options.allows_oversubscription {
             1
         } else {
             wanted.weight.min(limit)
@@ -190,31 +191,31 @@ impl Daemon {
         }
     }
 
-    fn check_result(&self, client: &Client, step: usize, status: Status) {
+    fn check_result(&self, client: &Client, step: usize, status: StepStatus) {
         let operation = client.step(step).key.0;
         assert!(
             client.stage == Stage::Planned && !client.settled.contains_key(&operation),
             "settled twice"
         );
-        assert_ne!(client.step(step).role, Role::Unselected, "foreign output");
+        assert_ne!(client.step(step).kind, StepKind::Unselected, "foreign output");
         match status {
-            Status::Aborted => assert!(client.is_cancelled, "aborted by somebody else's cancel"),
-            Status::Blocked { by } => {
+            StepStatus::Aborted => assert!(client.is_cancelled, "aborted by somebody else's cancel"),
+            StepStatus::Blocked { by } => {
                 let by = client.step(by).key.0;
                 assert!(
                     self.disk.operations[operation].below.contains(&by),
                     "blocked by a stranger"
                 );
             }
-            Status::Failure => {
+            StepStatus::Failure => {
                 let (run, _) = client.attached.get(&operation).expect("somebody else's failure");
                 assert!(
                     self.is_fresh(client, operation, &self.runs[run].product),
                     "stale failure for {operation}"
                 );
             }
-            Status::NoOp => self.check_dependencies_first(client, operation),
-            _ if client.command.policy.is_dry_run || client.is_cancelled => {}
+            StepStatus::NoOp => self.check_dependencies_first(client, operation),
+            _ if client.command.options.is_dry_run || client.is_cancelled => {}
             _ => {
                 self.check_dependencies_first(client, operation);
                 let output = &self.disk.files[operation].output;
@@ -242,7 +243,8 @@ impl Daemon {
             .filter(|it| client.command.selects(&self.disk, *it.0));
         product.inputs.parameter == wanted.parameter
             && (product.inputs.source == wanted.source || client.edits.contains(&(project, product.inputs.source)))
-            && (client.command.waives_dependencies || read.all(|(&below, output)| self.is_fresh(client, below, output)))
+            && (client.command.ignores_dependency_changes
+                || read.all(|(&below, output)| self.is_fresh(client, below, output)))
     }
 
     pub fn check_cache_entry(&self, run: &Run) {
@@ -343,5 +345,5 @@ impl Daemon {
 
 fn unsettled(client: &Client) -> impl Iterator<Item = &Step> {
     let steps = client.plan.iter().flat_map(|plan| &plan.steps);
-    steps.filter(|step| step.role != Role::Unselected && !client.settled.contains_key(&step.key.0))
+    steps.filter(|step| step.kind != StepKind::Unselected && !client.settled.contains_key(&step.key.0))
 }

@@ -24,7 +24,7 @@ pub struct Client {
     /// By operation.
     pub attached: BTreeMap<usize, (RunId, DirtyReason)>,
     pub predicted: BTreeMap<usize, DirtyReason>,
-    pub settled: BTreeMap<usize, Status>,
+    pub settled: BTreeMap<usize, StepStatus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,7 +37,7 @@ pub enum Stage {
     Replied,
     /// A watch between two passes.
     Resting,
-    Refused(Refusal),
+    Refused(RejectReason),
     /// The daemon died under it.
     Lost,
 }

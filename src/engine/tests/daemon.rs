@@ -45,11 +45,11 @@ pub enum Holder {
 pub struct Run {
     pub operation: usize,
     pub request: RequestId,
-    pub reuse: Reuse,
+    pub reuse: ReuseStrategy,
     pub weight: u32,
     pub may_restore: bool,
     pub started_ms: u64,
-    pub inputs_held: bool,
+    pub inputs_unchanged: bool,
     /// Whether a plan has seen other inputs than the run's.
     pub is_exposed: bool,
     /// What the script makes of what it has read.
@@ -57,7 +57,7 @@ pub struct Run {
     pub is_stopped: bool,
     pub is_paused: bool,
     /// Known once it has exited.
-    pub status: Option<Status>,
+    pub status: Option<StepStatus>,
     pub has_ended: bool,
 }
 
@@ -119,7 +119,7 @@ impl Daemon {
     pub fn submit_as(&mut self, request: RequestId, command: Command) -> Client {
         self.note(&command);
         let wait_timeout = command.patience_ms.map(Duration::from_millis);
-        self.tell(Event::Submitted {
+        self.tell(EngineEvent::Submitted {
             request,
             class: command.class,
             wait_timeout,
@@ -132,7 +132,7 @@ impl Daemon {
         self.client_mut(request).is_cancelled = true;
         self.end_watch(request);
         if matches!(self.client(request).stage, Stage::Waiting | Stage::Planned) {
-            self.tell(Event::Cancelled { request });
+            self.tell(EngineEvent::Cancelled { request });
         }
     }
 
@@ -141,12 +141,12 @@ impl Daemon {
         self.disk.sources[project] = source;
         let planned = self.clients.iter_mut().filter(|client| client.stage == Stage::Planned);
         planned.for_each(|client| client.edits.push((project, source)));
-        self.tell(Event::FilesChanged);
+        self.tell(EngineEvent::FilesChanged);
     }
 
     pub fn damage(&mut self, operation: usize) {
         self.disk.write_output(operation, None);
-        self.tell(Event::OutputsChanged {
+        self.tell(EngineEvent::OutputsChanged {
             key: OperationKey(operation),
         });
     }
@@ -174,7 +174,7 @@ impl Daemon {
             .for_each(|client| client.stage = Stage::Lost);
         for operation in 0..self.disk.files.len() {
             if let Some(stored) = self.disk.files[operation].record {
-                self.tell(Event::RecordFound {
+                self.tell(EngineEvent::RecordFound {
                     key: OperationKey(operation),
                     record: stored.record,
                 });
@@ -270,10 +270,10 @@ impl Daemon {
         self.epoch + Duration::from_millis(self.now_ms)
     }
 
-    pub fn tell(&mut self, event: Event) {
+    pub fn tell(&mut self, event: EngineEvent) {
         match &event {
-            Event::Planned { request, plan, .. } => {
-                let steps = plan.steps.iter().map(|step| (step.key.0, step.role, step.reuse));
+            EngineEvent::Planned { request, plan, .. } => {
+                let steps = plan.steps.iter().map(|step| (step.key.0, step.kind, step.reuse));
                 self.note(&("Planned", request, steps.collect::<Vec<_>>()));
             }
             _ => self.note(&event),

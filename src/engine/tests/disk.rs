@@ -219,10 +219,10 @@ impl Disk {
             {
                 DiskCheck::SkipFile { written_ns }
             }
-            _ if files.skip_file != stored.skip_file => DiskCheck::Void(RecordState::ChangedByNativeRush),
-            _ if files.output_written_ns != stored.output_written_ns => DiskCheck::Void(RecordState::OutputsDamaged),
-            _ if stored.record.standing == RecordState::Reusable => DiskCheck::Intact,
-            _ => DiskCheck::Void(stored.record.standing),
+            _ if files.skip_file != stored.skip_file => DiskCheck::Invalid(RecordState::ChangedByNativeRush),
+            _ if files.output_written_ns != stored.output_written_ns => DiskCheck::Invalid(RecordState::OutputsDamaged),
+            _ if stored.record.state == RecordState::Reusable => DiskCheck::Intact,
+            _ => DiskCheck::Invalid(stored.record.state),
         }
     }
 }

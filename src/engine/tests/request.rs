@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::disk::{BROKEN, Disk, Inputs, Phase, WARNING};
-use crate::engine::{AdmissionClass, BuildOptions, Fingerprint, OperationKey, Plan, Reuse, Role, Step};
+use crate::engine::{AdmissionClass, BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, Step, StepKind};
 
 #[derive(Clone, Debug)]
 pub struct Command {
@@ -13,10 +13,10 @@ pub struct Command {
     pub selection: Vec<bool>,
     pub parameter: u32,
     pub uses_cache: bool,
-    pub waives_dependencies: bool,
+    pub ignores_dependency_changes: bool,
     pub patience_ms: Option<u64>,
     pub watches: bool,
-    pub policy: BuildOptions,
+    pub options: BuildOptions,
 }
 
 impl Command {
@@ -28,13 +28,13 @@ impl Command {
             selection: vec![true; disk.sources.len()],
             parameter: 0,
             uses_cache: false,
-            waives_dependencies: false,
+            ignores_dependency_changes: false,
             patience_ms: None,
             watches: false,
-            policy: BuildOptions {
-                context: Fingerprint(0),
+            options: BuildOptions {
+                environment_hash: Fingerprint(0),
                 parallelism: u32::MAX,
-                oversubscribes: true,
+                allows_oversubscription: true,
                 is_incremental: true,
                 fails_early: false,
                 is_dry_run: false,
@@ -96,21 +96,21 @@ impl Command {
                     .iter()
                     .map(|it| operations.binary_search(it).unwrap())
                     .collect(),
-                role: match (operation.is_no_op, self.selects(disk, key)) {
-                    (true, _) => Role::NoOp,
-                    (false, true) => Role::Script,
-                    (false, false) => Role::Unselected,
+                kind: match (operation.is_no_op, self.selects(disk, key)) {
+                    (true, _) => StepKind::NoOp,
+                    (false, true) => StepKind::Script,
+                    (false, false) => StepKind::Unselected,
                 },
                 reuse: match self.uses_cache {
-                    _ if unreadable.is_some() => Reuse::Never,
-                    true if operation.is_cacheable => Reuse::Cache,
-                    true => Reuse::Never,
-                    false => Reuse::SkipFile,
+                    _ if unreadable.is_some() => ReuseStrategy::Never,
+                    true if operation.is_cacheable => ReuseStrategy::Cache,
+                    true => ReuseStrategy::Never,
+                    false => ReuseStrategy::SkipFile,
                 },
                 settings: Fingerprint(settings),
                 inputs: Fingerprint(u128::from(files) << 64 | settings),
                 weight: operation.weight,
-                waives_dependencies: self.waives_dependencies,
+                ignores_dependency_changes: self.ignores_dependency_changes,
                 is_target: is_target[operation.project],
                 has_incremental_script: self.watches && operation.has_incremental_script,
             }
@@ -125,8 +125,8 @@ impl Command {
         for operation in self.operations(disk) {
             let is_above = |others: &[usize]| others.iter().any(|it| disk.operations[operation].below.contains(it));
             let inputs = disk.inputs(operation, &disk.sources, self.parameter);
-            let is_skipped = self.policy.is_incremental
-                && (self.waives_dependencies || !is_above(&ran))
+            let is_skipped = self.options.is_incremental
+                && (self.ignores_dependency_changes || !is_above(&ran))
                 && disk.files[operation]
                     .skip_file
                     .is_some_and(|file| file.inputs == inputs);

@@ -59,7 +59,7 @@ impl Daemon {
                 "build" => {}
                 "test" => command.phase = Phase::Test,
                 "lint" => command.phase = Phase::Lint,
-                "rebuild" => (command.class, command.policy.is_incremental) = (AdmissionClass::Exclusive, false),
+                "rebuild" => (command.class, command.options.is_incremental) = (AdmissionClass::Exclusive, false),
                 "install" => {
                     command.class = AdmissionClass::Native;
                     command.selection.fill(false);
@@ -67,16 +67,16 @@ impl Daemon {
                 "--to" => to.extend(projects),
                 "--only" => only.extend(projects),
                 "--production" => command.parameter = 1,
-                "--changed-projects-only" => command.waives_dependencies = true,
+                "--changed-projects-only" => command.ignores_dependency_changes = true,
                 "--no-wait" => command.patience_ms = Some(0),
                 "--wait-timeout" => command.patience_ms = Some(value.parse().unwrap()),
-                "--parallelism" => command.policy.parallelism = value.parse().unwrap(),
-                "--fail-early" => command.policy.fails_early = true,
-                "--dry-run" => command.policy.is_dry_run = true,
+                "--parallelism" => command.options.parallelism = value.parse().unwrap(),
+                "--fail-early" => command.options.fails_early = true,
+                "--dry-run" => command.options.is_dry_run = true,
                 "--watch" => command.watches = true,
                 "+cache" => command.uses_cache = true,
-                "+other-environment" => command.policy.context = Fingerprint(1),
-                "+no-oversubscription" => command.policy.oversubscribes = false,
+                "+other-environment" => command.options.environment_hash = Fingerprint(1),
+                "+no-oversubscription" => command.options.allows_oversubscription = false,
                 _ => panic!("unknown word {word}"),
             }
         }
@@ -128,7 +128,7 @@ impl Daemon {
     /// `"lib:Failure app:Blocked"`
     pub fn results(&self, request: RequestId) -> String {
         join(self.client(request).settled.iter().map(|(&operation, status)| {
-            let status = if let Status::Blocked { .. } = status {
+            let status = if let StepStatus::Blocked { .. } = status {
                 "Blocked".into()
             } else {
                 format!("{status:?}")
@@ -146,11 +146,11 @@ impl Daemon {
         self.client(request).answered_ms.expect("no result yet")
     }
 
-    pub fn refusal(&self, request: RequestId) -> Option<(Refusal, u64)> {
-        let Stage::Refused(refusal) = self.client(request).stage else {
+    pub fn refusal(&self, request: RequestId) -> Option<(RejectReason, u64)> {
+        let Stage::Refused(reason) = self.client(request).stage else {
             return None;
         };
-        Some((refusal, self.answered_at(request)))
+        Some((reason, self.answered_at(request)))
     }
 
     pub fn cached(&self) -> String {

@@ -191,12 +191,12 @@ fn the_last_client_to_cancel_stops_the_run_and_stays_until_it_is_dead() {
     daemon.advance(2);
     daemon.cancel(first);
     daemon.advance(2);
-    assert_eq!(daemon.count("Stop {"), 0);
+    assert_eq!(daemon.count("StopRun {"), 0);
     daemon.cancel(second);
     daemon.advance(1);
     daemon.cancel(second);
     daemon.finish();
-    assert_eq!((daemon.count("Stop {"), daemon.count("Close {")), (2, 1));
+    assert_eq!((daemon.count("StopRun {"), daemon.count("CloseRun {")), (2, 1));
     assert_eq!(
         (daemon.answered_at(first), daemon.answered_at(second)),
         (2, 4 + DYING_MS)
@@ -226,7 +226,7 @@ fn a_cancel_does_not_leave_half_written_outputs_to_a_build_that_is_past_them() {
     daemon.advance(5);
     daemon.cancel(second);
     daemon.finish();
-    assert_eq!((daemon.count("Stop {"), daemon.answered_at(second)), (0, 20));
+    assert_eq!((daemon.count("StopRun {"), daemon.answered_at(second)), (0, 20));
     assert_eq!(daemon.results(first), "lib:Success slow:Success app:Success");
 }
 

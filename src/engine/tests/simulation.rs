@@ -45,7 +45,7 @@ fn overlapping_builds_run_each_operation_once() {
             .for_each(|operation| operation.is_cacheable = true);
         for _ in 0..8 {
             let mut command = simulation.command();
-            command.policy.context = Fingerprint(simulation.random.chance(30).into());
+            command.options.environment_hash = Fingerprint(simulation.random.chance(30).into());
             simulation.daemon.submit(command);
             simulation.daemon.advance(simulation.random.range(0..15) as u64);
         }
@@ -134,8 +134,8 @@ impl Simulation {
             0..45 => {
                 let mut command = self.command();
                 command.watches =
-                    command.class != AdmissionClass::Native && !command.policy.is_dry_run && self.random.chance(20);
-                command.policy.fails_early &= !command.watches;
+                    command.class != AdmissionClass::Native && !command.options.is_dry_run && self.random.chance(20);
+                command.options.fails_early &= !command.watches;
                 self.daemon.submit(command);
             }
             45..70 => {
@@ -148,7 +148,7 @@ impl Simulation {
                     .cancel(RequestId(self.random.range(count.saturating_sub(4)..count) as u64));
             }
             82..87 => self.damage(operation),
-            87..90 => self.daemon.tell(Event::OutputsChanged {
+            87..90 => self.daemon.tell(EngineEvent::OutputsChanged {
                 key: OperationKey(operation),
             }),
             90..97 if self.adopts_skip_files => {
@@ -176,18 +176,18 @@ impl Simulation {
             } else {
                 AdmissionClass::Exclusive
             };
-            command.policy.is_incremental = random.chance(30);
+            command.options.is_incremental = random.chance(30);
         }
         command.parameter = random.chance(oddity).into();
         // With the cache on, native Rush leaves old skip files beside new outputs, which nobody can see through.
         command.uses_cache = self.uses_cache != (!self.adopts_skip_files && random.chance(oddity));
-        command.waives_dependencies = random.chance(oddity);
+        command.ignores_dependency_changes = random.chance(oddity);
         command.patience_ms = random.chance(oddity).then(|| *random.pick(&[0, 5, 50]));
-        command.policy.context = Fingerprint(random.chance(oddity).into());
-        command.policy.parallelism = *random.pick(&[1, 2, 8, 8]);
-        command.policy.oversubscribes = random.chance(70);
-        command.policy.fails_early = random.chance(70);
-        command.policy.is_dry_run = random.chance(oddity / 3);
+        command.options.environment_hash = Fingerprint(random.chance(oddity).into());
+        command.options.parallelism = *random.pick(&[1, 2, 8, 8]);
+        command.options.allows_oversubscription = random.chance(70);
+        command.options.fails_early = random.chance(70);
+        command.options.is_dry_run = random.chance(oddity / 3);
         command
     }
 
@@ -197,7 +197,7 @@ impl Simulation {
         let hides_an_edit = daemon.runs.values().any(|run| {
             !run.has_ended
                 && !run.is_exposed
-                && run.inputs_held
+                && run.inputs_unchanged
                 && daemon.client(run.request).sources[project] == source
                 && daemon.projects_read_by(run.operation).any(|read| read == project)
         });
@@ -258,7 +258,12 @@ impl Simulation {
             request
         });
         let disk = &daemon.disk;
-        for (&operation, &status) in daemon.client(second).settled.iter().filter(|it| *it.1 != Status::NoOp) {
+        for (&operation, &status) in daemon
+            .client(second)
+            .settled
+            .iter()
+            .filter(|it| *it.1 != StepStatus::NoOp)
+        {
             assert_eq!(
                 disk.files[operation].output,
                 disk.clean_build(operation, &disk.sources, 0),
@@ -266,7 +271,7 @@ impl Simulation {
             );
             let always_runs = self.uses_cache && !disk.operations[operation].is_cacheable;
             assert!(
-                always_runs || status == Status::Skipped,
+                always_runs || status == StepStatus::Skipped,
                 "a build with nothing to do ran {operation}"
             );
         }

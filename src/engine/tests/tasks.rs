@@ -16,18 +16,20 @@ impl Daemon {
             Task::Plan(request) => self.plan(request),
             Task::Finish(request) => {
                 self.client_mut(request).stage = Stage::Finished;
-                self.tell(Event::Finished { request });
+                self.tell(EngineEvent::Finished { request });
             }
             Task::CheckDisk(request, step) => {
                 let client = self.client(request);
                 let Step { key, reuse, .. } = *client.step(step);
                 let inputs = self.disk.inputs(key.0, &client.sources, client.command.parameter);
-                let evidence = self.disk.inspect(key.0, (reuse == Reuse::SkipFile).then_some(inputs));
+                let evidence = self
+                    .disk
+                    .inspect(key.0, (reuse == ReuseStrategy::SkipFile).then_some(inputs));
                 self.inspection_count -= 1;
-                self.tell(Event::DiskChecked { key, evidence });
+                self.tell(EngineEvent::DiskChecked { key, result: evidence });
             }
             Task::WantSlot(id) if self.runs.get(&id).is_some_and(|run| run.status.is_none()) => {
-                self.tell(Event::RunWantsSlot { run: id });
+                self.tell(EngineEvent::RunWantsSlot { run: id });
             }
             Task::WantSlot(_) => {}
             Task::Read(id) => {
@@ -41,17 +43,20 @@ impl Daemon {
                 let run = &self.runs[&id];
                 let result = RunResult {
                     status: run.status.unwrap(),
-                    inputs_held: run.inputs_held && self.inputs_hold(run.request, run.operation),
-                    is_reusable: run.status != Some(Status::SuccessWithWarnings),
+                    inputs_unchanged: run.inputs_unchanged && self.inputs_hold(run.request, run.operation),
+                    is_reusable: run.status != Some(StepStatus::SuccessWithWarnings),
                     duration_ms: (self.now_ms - run.started_ms) as u32,
                     finished_ns: self.disk.now_ns(),
                 };
                 self.runs.get_mut(&id).unwrap().has_ended = true;
-                self.tell(Event::RunEnded { run: id, result });
+                self.tell(EngineEvent::RunEnded { run: id, result });
             }
             Task::Close(id, keep) => {
                 let run = self.runs.remove(&id).unwrap();
-                if keep == Keep::Everywhere && run.reuse == Reuse::Cache && !self.client(run.request).command.watches {
+                if keep == Keep::Everywhere
+                    && run.reuse == ReuseStrategy::Cache
+                    && !self.client(run.request).command.watches
+                {
                     self.check_cache_entry(&run);
                     let client = self.client(run.request);
                     let inputs = self
@@ -61,24 +66,24 @@ impl Daemon {
                         .cache
                         .insert((run.operation, inputs), self.disk.files[run.operation].output.clone());
                 }
-                self.tell(Event::RunClosed { run: id });
+                self.tell(EngineEvent::RunClosed { run: id });
             }
             Task::EndNativeRush(command) => {
                 self.note(&format_args!("native Rush ends {command:?}"));
                 for operation in command.run_natively(&mut self.disk) {
-                    self.tell(Event::OutputsChanged {
+                    self.tell(EngineEvent::OutputsChanged {
                         key: OperationKey(operation),
                     });
                 }
                 self.lock = None;
-                self.tell(Event::LockMayBeFree);
+                self.tell(EngineEvent::LockMayBeFree);
             }
         }
     }
 
     fn plan(&mut self, request: RequestId) {
         let unreadable = (self.happens(2) && !self.client(request).command.watches).then_some(request.0 + 1);
-        let Command { policy, parameter, .. } = self.client(request).command;
+        let Command { options, parameter, .. } = self.client(request).command;
         let plan = self.client(request).command.plan(&self.disk, unreadable);
         for run in self.runs.values_mut() {
             let owner = &self.clients[run.request.0 as usize];
@@ -92,7 +97,7 @@ impl Daemon {
         }
         let client = &mut self.clients[request.0 as usize];
         (client.stage, client.plan, client.sources) = (Stage::Planned, Some(plan.clone()), self.disk.sources.clone());
-        self.tell(Event::Planned { request, plan, policy });
+        self.tell(EngineEvent::Planned { request, plan, options });
     }
 
     fn exit(&mut self, id: RunId) {
@@ -108,16 +113,20 @@ impl Daemon {
         };
         let entry = run.may_restore.then(|| self.disk.cache.get(&cache_id())).flatten();
         let (status, output) = match (entry, run.product.clone()) {
-            _ if run.is_stopped => (Status::Aborted, None),
-            (Some(entry), _) => (Status::FromCache, entry.clone()),
-            (None, Some(product)) if product.inputs.source == WARNING => (Status::SuccessWithWarnings, Some(product)),
-            (None, Some(product)) if product.inputs.source != BROKEN && !is_flaky => (Status::Success, Some(product)),
-            (None, _) => (Status::Failure, None),
+            _ if run.is_stopped => (StepStatus::Aborted, None),
+            (Some(entry), _) => (StepStatus::FromCache, entry.clone()),
+            (None, Some(product)) if product.inputs.source == WARNING => {
+                (StepStatus::SuccessWithWarnings, Some(product))
+            }
+            (None, Some(product)) if product.inputs.source != BROKEN && !is_flaky => {
+                (StepStatus::Success, Some(product))
+            }
+            (None, _) => (StepStatus::Failure, None),
         };
         self.disk.write_output(operation, output);
         self.runs.get_mut(&id).unwrap().status = Some(status);
         self.apply_own_edit(operation);
-        self.tell(Event::RunExited { run: id });
+        self.tell(EngineEvent::RunExited { run: id });
         self.soon(Task::End(id));
     }
 }

@@ -31,7 +31,7 @@ impl Daemon {
         let client = self.client_mut(request);
         if client.command.watches && !client.is_cancelled {
             client.stage = Stage::Resting;
-            self.tell(Event::PassEnded {
+            self.tell(EngineEvent::WatchPassEnded {
                 request,
                 debounce: Duration::from_millis(DEBOUNCE_MS),
             });
@@ -39,7 +39,7 @@ impl Daemon {
     }
 
     pub fn end_watch(&mut self, request: RequestId) {
-        self.tell(Event::WatchEnded { request });
+        self.tell(EngineEvent::WatchEnded { request });
         let client = self.client_mut(request);
         if client.stage == Stage::Resting {
             client.stage = Stage::Replied;
@@ -48,7 +48,7 @@ impl Daemon {
 
     pub fn look(&mut self, request: RequestId) {
         if self.client(request).stage == Stage::Resting {
-            self.tell(Event::Looked {
+            self.tell(EngineEvent::WatchInputsChecked {
                 request,
                 changes: self.changes(self.client(request)),
                 must_poll: false,
@@ -56,7 +56,7 @@ impl Daemon {
         }
     }
 
-    fn changes(&self, client: &Client) -> Changes {
+    fn changes(&self, client: &Client) -> InputChanges {
         let Some(plan) = &client.plan else {
             return [(Fingerprint(u128::MAX), Fingerprint(0))].into();
         };
@@ -88,7 +88,7 @@ impl Daemon {
             return;
         }
         for client in self.clients.iter().filter(|client| client.stage == Stage::Resting) {
-            assert_eq!(self.changes(client), Changes::new(), "a watch has missed an edit");
+            assert_eq!(self.changes(client), InputChanges::new(), "a watch has missed an edit");
             let agrees = |other: &Client| other.command.parameter == client.command.parameter;
             if !self.clients.iter().all(agrees) || self.disk.was_built_natively {
                 continue;

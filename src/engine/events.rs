@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::ledger::{Record, RecordState};
+use super::history::{Record, RecordState};
 use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,10 +15,10 @@ pub struct RequestId(pub u64);
 pub struct RunId(pub(super) u64);
 
 /// How a watch's inputs differ from those of its last pass: the present state of each source, such as a file.
-pub type Changes = BTreeMap<Fingerprint, Fingerprint>;
+pub type InputChanges = BTreeMap<Fingerprint, Fingerprint>;
 
 #[derive(Debug)]
-pub enum Event {
+pub enum EngineEvent {
     /// A request wants the workspace. It waits no longer than `wait_timeout`.
     Submitted {
         request: RequestId,
@@ -29,7 +29,7 @@ pub enum Event {
     Planned {
         request: RequestId,
         plan: Rc<Plan>,
-        policy: BuildOptions,
+        options: BuildOptions,
     },
     /// Withdraws a waiting request, or stops a planned build. A second one stops its runs again.
     Cancelled {
@@ -41,20 +41,20 @@ pub enum Event {
     },
 
     /// The request stands: it is submitted once for each pass, and this is the first.
-    WatchBegan {
+    WatchStarted {
         request: RequestId,
     },
     /// The pass has had its `Reply`, and the watch goes on.
-    PassEnded {
+    WatchPassEnded {
         request: RequestId,
         debounce: Duration,
     },
     /// Some file may have changed.
     FilesChanged,
-    /// The answer to [`Action::Look`]. With `must_poll`, a change may come with no `FilesChanged`.
-    Looked {
+    /// The answer to [`Action::CheckWatchInputs`]. With `must_poll`, a change may come with no `FilesChanged`.
+    WatchInputsChecked {
         request: RequestId,
-        changes: Changes,
+        changes: InputChanges,
         must_poll: bool,
     },
     WatchEnded {
@@ -62,8 +62,8 @@ pub enum Event {
     },
 
     /// The answer to [`Action::TakeLease`] and [`Action::ProbeLock`].
-    LockAnswered {
-        is_ours: bool,
+    LockTried {
+        was_free: bool,
     },
     /// Whoever kept us from the lock may have gone.
     LockMayBeFree,
@@ -80,18 +80,18 @@ pub enum Event {
     },
     DiskChecked {
         key: OperationKey,
-        evidence: DiskCheck,
+        result: DiskCheck,
     },
 
     /// The run has started on other inputs than its plan's. It must come before any plan that is read later.
-    InputsMoved {
+    RunInputsChanged {
         run: RunId,
     },
     /// The run waits for another machine, with no process, so its slot is free meanwhile.
     RunPaused {
         run: RunId,
     },
-    /// A paused run needs a slot again, and is answered with [`Action::Resume`] unless it is stopped first.
+    /// A paused run needs a slot again, and is answered with [`Action::ResumeRun`] unless it is stopped first.
     RunWantsSlot {
         run: RunId,
     },
@@ -121,23 +121,23 @@ pub enum Action {
     /// These requests have the workspace. Each is answered with `Planned` or `Finished`.
     Admit(Vec<RequestId>),
     /// The request never got the workspace, and the engine has forgotten it.
-    Refuse {
+    Reject {
         request: RequestId,
-        refusal: Refusal,
+        reason: RejectReason,
     },
 
-    /// Compare the watch's inputs with those of its last pass, and answer with `Looked`.
-    Look {
+    /// Compare the watch's inputs with those of its last pass, and answer with `WatchInputsChecked`.
+    CheckWatchInputs {
         request: RequestId,
     },
     /// Submit the watch again.
-    Pass {
+    StartWatchPass {
         request: RequestId,
     },
-    /// The build itself seems to change `source`. The next pass waits for `pause`, or without one for another change.
-    Suspect {
+    /// The build itself seems to change `input`. The next pass waits for `pause`, or without one for another change.
+    WarnOfRebuildLoop {
         request: RequestId,
-        source: Fingerprint,
+        input: Fingerprint,
         pause: Option<Duration>,
     },
 
@@ -158,23 +158,23 @@ pub enum Action {
     },
 
     /// Restore or execute the step. `RunExited`, `RunEnded` and `RunClosed` must follow.
-    Start {
+    StartRun {
         run: RunId,
         request: RequestId,
         step: usize,
         may_restore: bool,
     },
     /// The paused run has a slot again.
-    Resume {
+    ResumeRun {
         run: RunId,
     },
     /// Nobody needs the run now that `request` is cancelled.
-    Stop {
+    StopRun {
         run: RunId,
         request: RequestId,
     },
     /// Write the skip file and cache entry that `keep` allows, and answer with `RunClosed`.
-    Close {
+    CloseRun {
         run: RunId,
         keep: Keep,
     },
@@ -184,18 +184,18 @@ pub enum Action {
         request: RequestId,
         step: usize,
         run: RunId,
-        cause: DirtyReason,
+        reason: DirtyReason,
     },
     /// A dry run would have run the step.
     Predict {
         request: RequestId,
         step: usize,
-        cause: DirtyReason,
+        reason: DirtyReason,
     },
     OperationFinished {
         request: RequestId,
         step: usize,
-        status: Status,
+        status: StepStatus,
     },
     /// The request's failure is settled, so its client can leave. Its work goes on until `BuildFinished`.
     FailEarly {
@@ -220,7 +220,7 @@ pub enum AdmissionClass {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum RejectReason {
     TimedOut,
     Cancelled,
 }
@@ -242,14 +242,14 @@ pub enum DiskCheck {
     /// Somebody else's skip file vouches for the step's inputs.
     SkipFile { written_ns: i64 },
     /// The record does not hold, for this reason.
-    Void(RecordState),
+    Invalid(RecordState),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct RunResult {
-    pub status: Status,
+    pub status: StepStatus,
     /// Whether the inputs of the step and of all its dependencies still are what the plan says.
-    pub inputs_held: bool,
+    pub inputs_unchanged: bool,
     /// Whether Rush's rules on warnings let the result be reused.
     pub is_reusable: bool,
     pub finished_ns: i64,
@@ -266,7 +266,7 @@ pub enum Keep {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum StepStatus {
     Skipped,
     NoOp,
     FromCache,
@@ -280,7 +280,7 @@ pub enum Status {
     Failure,
 }
 
-impl Status {
+impl StepStatus {
     pub fn lets_consumers_run(self) -> bool {
         !matches!(self, Self::Aborted | Self::Blocked { .. } | Self::Failure)
     }

@@ -12,8 +12,10 @@ pub struct Record {
     /// The operation's own inputs. Where nobody knows what the outputs hold, a value that occurs nowhere else.
     pub inputs: Fingerprint,
     /// The outputs of its dependencies, direct or not, as they were when it ran.
-    pub basis: Fingerprint,
-    pub standing: RecordState,
+    #[serde(rename = "basis")]
+    pub dependencies_hash: Fingerprint,
+    #[serde(rename = "standing")]
+    pub state: RecordState,
     /// Wall-clock time, to order native Rush's skip files against.
     pub finished_ns: i64,
     /// How long its script last took, or 0.
@@ -34,7 +36,8 @@ pub enum RecordState {
     /// As in Rush, they serve only the later passes of a watch.
     Provisional,
     /// A build that left it out found it out of date.
-    Revoked,
+    #[serde(rename = "revoked")]
+    OutOfDate,
     OutputsDamaged,
     /// Native Rush ran it, or removed its skip file, and left nothing that we can adopt.
     ChangedByNativeRush,
@@ -51,12 +54,12 @@ pub(super) struct Entry {
     pub run_number: u64,
 }
 
-pub(super) struct Ledger {
+pub(super) struct History {
     entries: Vec<Entry>,
     last_unique: Fingerprint,
 }
 
-impl Ledger {
+impl History {
     /// `seed` must differ between daemons, whose records meet on disk.
     pub fn new(seed: Fingerprint) -> Self {
         Self {
@@ -80,17 +83,17 @@ impl Ledger {
         let entry = self.get_mut(key);
         *entry = Entry {
             record,
-            outputs: record.inputs.and(record.basis),
+            outputs: record.inputs.combine(record.dependencies_hash),
             run_number,
             ..*entry
         };
     }
 
     /// Notes that the outputs have changed to nobody knows what, so that nothing built on them counts later.
-    pub fn void(&mut self, key: OperationKey, standing: RecordState) -> Record {
+    pub fn void(&mut self, key: OperationKey, state: RecordState) -> Record {
         let record = Record {
             inputs: self.unique(),
-            standing,
+            state,
             ..self.get(key).record
         };
         self.set(key, record, 0);
@@ -98,7 +101,7 @@ impl Ledger {
     }
 
     pub fn unique(&mut self) -> Fingerprint {
-        self.last_unique = self.last_unique.and(self.last_unique);
+        self.last_unique = self.last_unique.combine(self.last_unique);
         self.last_unique
     }
 
