@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::sources::ReadSet;
+use super::read_set::ReadSet;
 use crate::base::{Environment, Error, error};
 
 /// The real path of the nearest folder with a rush.json. Like Rush, this never looks in `/`.

@@ -47,7 +47,7 @@ impl Fixture {
                 .collect();
             let scripts = json!({"build": "make", "_phase:build": "compile", "_phase:test": "check"});
             let package = json!({"name": name, "version": "1.2.3", "scripts": scripts, "dependencies": dependencies});
-            let folder = format!("p/{}", projects::unscoped(name));
+            let folder = format!("p/{}", config::projects::unscoped(name));
             fixture.write(&format!("{folder}/package.json"), package);
             entries.push(json!({"packageName": name, "projectFolder": folder}));
         }

@@ -5,9 +5,10 @@ use std::path::Path;
 use proptest::prelude::*;
 use serde::Deserialize;
 
-use super::super::json::{self, Dialect};
-use super::super::{dotenv, share::Share};
 use super::{GraphError, Value, check, seeded};
+use crate::workspace::config::core_count::Share;
+use crate::workspace::config::dotenv;
+use crate::workspace::config::json::{self, Dialect};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

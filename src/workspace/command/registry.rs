@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::command::Command;
-use super::command_line::CommandLineJson;
-use super::json;
-use super::plugins::Plugin;
-use super::refusal::Refusal;
-use super::repository::Repository;
-use super::sources::ReadSet;
+use super::definition::Command;
 use crate::base::{Context, Result, bail};
+use crate::workspace::config::command_line::CommandLineJson;
+use crate::workspace::config::json;
+use crate::workspace::config::plugins::Plugin;
+use crate::workspace::config::repository::Repository;
+use crate::workspace::read_set::ReadSet;
+use crate::workspace::support::Refusal;
 
 pub const BUILT_IN_ACTIONS: [&str; 27] = [
     "add",
@@ -56,7 +56,7 @@ pub struct Commands {
     commands: Vec<Command>,
     plugins: Vec<Rc<Plugin>>,
     /// Why the files could not be understood, in which case no command is known.
-    pub(super) not_understood: Option<String>,
+    pub(in crate::workspace) not_understood: Option<String>,
 }
 
 impl Commands {

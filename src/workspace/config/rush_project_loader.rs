@@ -10,11 +10,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::json::{self, Dialect};
-use super::paths;
-use super::project_settings::{ProjectJson, ProjectSettings};
-use super::refusal::Refusal;
-use super::sources::ReadSet;
+use super::rush_project::{ProjectJson, ProjectSettings};
 use crate::base::{Context, bail, error};
+use crate::workspace::paths;
+use crate::workspace::read_set::ReadSet;
+use crate::workspace::support::Refusal;
 
 /// Loading recurses along `extends`, and this bound also ends a loop.
 const EXTENDS_DEPTH_MAX: usize = 32;

@@ -7,7 +7,7 @@ use serde::de::{self, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::share::Share;
+use super::core_count::Share;
 use crate::base::{Result, bail};
 
 #[derive(Debug, Default)]
@@ -29,11 +29,11 @@ pub struct OperationSettings {
     pub depends_on_additional_files: Option<Vec<String>>,
     pub depends_on_node_version: Option<NodeVersionPart>,
     pub allow_cobuild_without_cache: Option<bool>,
-    pub(super) disable_build_cache_for_operation: Option<bool>,
-    pub(super) ignore_changed_projects_only_flag: Option<bool>,
-    pub(super) parameter_names_to_ignore: Option<Vec<String>>,
-    pub(super) weight: Option<Share>,
-    pub(super) sharding: Option<Rc<Sharding>>,
+    pub(in crate::workspace) disable_build_cache_for_operation: Option<bool>,
+    pub(in crate::workspace) ignore_changed_projects_only_flag: Option<bool>,
+    pub(in crate::workspace) parameter_names_to_ignore: Option<Vec<String>>,
+    pub(in crate::workspace) weight: Option<Share>,
+    pub(in crate::workspace) sharding: Option<Rc<Sharding>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -193,7 +193,7 @@ impl OperationSettings {
         self.depends_on_additional_files.as_deref().unwrap_or_default()
     }
 
-    pub(super) fn ignored_parameters(&self) -> &[String] {
+    pub(in crate::workspace) fn ignored_parameters(&self) -> &[String] {
         self.parameter_names_to_ignore.as_deref().unwrap_or_default()
     }
 

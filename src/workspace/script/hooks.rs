@@ -4,9 +4,9 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::repository::Repository;
-use super::script::Script;
+use super::Script;
 use crate::base::Environment;
+use crate::workspace::config::repository::Repository;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HookEvent {

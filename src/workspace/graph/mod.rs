@@ -1,17 +1,19 @@
 //! The operations that one build consists of, in an order in which they could run.
 
+pub mod operation;
+
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::rc::Rc;
 
-use super::build::Build;
-use super::operation::{Operation, OperationBuilder};
-use super::project_settings::OperationSettings;
-use super::projects::Projects;
-use super::refusal::Refusal;
-use super::repository::Repository;
-use super::rush_json::ProjectId;
+use self::operation::{Operation, OperationBuilder};
 use crate::base::{Error, Result, bail, error};
+use crate::workspace::command::build::Build;
+use crate::workspace::config::projects::Projects;
+use crate::workspace::config::repository::Repository;
+use crate::workspace::config::rush_json::ProjectId;
+use crate::workspace::config::rush_project::OperationSettings;
+use crate::workspace::support::Refusal;
 
 #[derive(Clone, Debug)]
 pub struct Graph {

@@ -5,8 +5,8 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::json;
-use super::sources::ReadSet;
 use crate::base::Result;
+use crate::workspace::read_set::ReadSet;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -29,7 +29,7 @@ pub enum BackgroundProcesses {
 }
 
 impl Settings {
-    pub(super) fn load(root: &Path, sources: &mut ReadSet) -> Result<Self> {
+    pub(in crate::workspace) fn load(root: &Path, sources: &mut ReadSet) -> Result<Self> {
         Ok(json::load(&root.join("common/config/rushd.json"), sources)?.unwrap_or_default())
     }
 }

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::Script;
 use super::hooks::HookEvent;
-use super::json::{self, Dialect};
-use super::nearest::suggestion;
-use super::repository::Repository;
-use super::script::Script;
-use super::sources::ReadSet;
-use super::variables;
 use crate::base::{Environment, Result, bail};
+use crate::workspace::config::json::{self, Dialect};
+use crate::workspace::config::repository::Repository;
+use crate::workspace::config::variables;
+use crate::workspace::read_set::ReadSet;
+use crate::workspace::suggestion::suggestion;
 
 const USAGE: &str = "\
 usage: rushx [-q] [-d] [--ignore-hooks] <script> [its arguments]
@@ -55,7 +55,7 @@ pub struct ScriptRun {
 }
 
 #[derive(Deserialize)]
-pub(super) struct PackageJson {
+pub(in crate::workspace) struct PackageJson {
     name: String,
     #[serde(rename = "version")]
     _version: String,
@@ -168,7 +168,10 @@ impl Rushx {
     }
 }
 
-pub(super) fn nearest_package(repository: Option<&Repository>, cwd: &Path) -> Result<(PathBuf, PackageJson)> {
+pub(in crate::workspace) fn nearest_package(
+    repository: Option<&Repository>,
+    cwd: &Path,
+) -> Result<(PathBuf, PackageJson)> {
     for folder in cwd.ancestors() {
         let path = folder.join("package.json");
         if let Some(text) = ReadSet::default().read(&path)? {
@@ -192,7 +195,7 @@ fn is_malformed(name: &str) -> bool {
 }
 
 impl PackageJson {
-    pub(super) fn scripts(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub(in crate::workspace) fn scripts(&self) -> impl Iterator<Item = (&str, &str)> {
         let scripts = self.scripts.iter().flatten().filter(|(name, _)| !is_malformed(name));
         scripts.filter_map(|(name, body)| Some((name.as_str(), body.as_str()?)))
     }

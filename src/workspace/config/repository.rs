@@ -9,10 +9,11 @@ use serde_json::Value;
 
 use super::json::{self, Dialect};
 use super::rush_json::{OtherKeys, PackageManager, ProjectEntry, ProjectId, RushJson, first_unknown};
-use super::settings::Settings;
-use super::sources::ReadSet;
-use super::{paths, variables};
+use super::rushd_json::Settings;
+use super::variables;
 use crate::base::{Context, Environment, Result, bail, error};
+use crate::workspace::paths;
+use crate::workspace::read_set::ReadSet;
 
 /// The newest release of Rush whose keys, files and variables are all known here, as major and minor version.
 const NEWEST_KNOWN_RUSH: (u64, u64) = (5, 179);
@@ -29,9 +30,9 @@ pub struct Repository {
     pub experiments: Experiments,
     pub subspaces_enabled: bool,
     pub settings: Settings,
-    pub(super) subspace_names: Vec<String>,
-    pub(super) version_policy_names: Vec<String>,
-    pub(super) event_hooks: BTreeMap<String, Vec<String>>,
+    pub(in crate::workspace) subspace_names: Vec<String>,
+    pub(in crate::workspace) version_policy_names: Vec<String>,
+    pub(in crate::workspace) event_hooks: BTreeMap<String, Vec<String>>,
     node_requirement: Option<NodeRequirement>,
     by_name: HashMap<String, ProjectId>,
     by_folder: HashMap<PathBuf, ProjectId>,
@@ -224,11 +225,11 @@ impl Repository {
         path.ancestors().find_map(|folder| self.project_at(folder))
     }
 
-    pub(super) fn project_at(&self, folder: &Path) -> Option<ProjectId> {
+    pub(in crate::workspace) fn project_at(&self, folder: &Path) -> Option<ProjectId> {
         self.by_folder.get(folder).copied()
     }
 
-    pub(super) fn subspace_of<'a>(&self, entry: &'a ProjectEntry) -> &'a str {
+    pub(in crate::workspace) fn subspace_of<'a>(&self, entry: &'a ProjectEntry) -> &'a str {
         entry
             .subspace_name
             .as_deref()
@@ -236,7 +237,7 @@ impl Repository {
             .unwrap_or("default")
     }
 
-    pub(super) fn configuration_file(&self, name: &str) -> PathBuf {
+    pub(in crate::workspace) fn configuration_file(&self, name: &str) -> PathBuf {
         self.root.join("common/config/rush").join(name)
     }
 
@@ -271,7 +272,7 @@ impl Repository {
         preview.unwrap_or_else(|| self.rush_version.clone())
     }
 
-    pub(super) fn is_newer_than_known(&self, environment: &Environment) -> bool {
+    pub(in crate::workspace) fn is_newer_than_known(&self, environment: &Environment) -> bool {
         is_newer_than_known(&self.rush_version(environment))
     }
 
@@ -337,7 +338,7 @@ impl Repository {
     }
 
     /// Whether Rush would copy the package in `folder` to the places where it is injected, after a script.
-    pub(super) fn needs_pnpm_sync(&self, folder: &Path) -> bool {
+    pub(in crate::workspace) fn needs_pnpm_sync(&self, folder: &Path) -> bool {
         self.package_manager == PackageManager::Pnpm
             && self.experiments.use_pnpm_sync_for_injected_dependencies
             && self.root.join(folder).join("node_modules/.pnpm-sync.json").exists()

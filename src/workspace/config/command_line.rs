@@ -7,9 +7,11 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::command::{BuildCommand, Command, CommandKind, MissingScript, Parameter, ParameterKind, Phase};
 use super::plugins::Plugin;
 use crate::base::{Result, bail, error};
+use crate::workspace::command::definition::{
+    BuildCommand, Command, CommandKind, MissingScript, Parameter, ParameterKind, Phase,
+};
 
 /// Phases, commands and parameters are searched in lists, so their number has a bound.
 const DEFINITIONS_MAX: usize = 1000;

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::command::{Parameter, ParameterKind};
-use super::nearest::suggestion;
+use super::definition::{Parameter, ParameterKind};
+use crate::workspace::suggestion::suggestion;
 
 /// The client takes these only before the command, since a repository may define parameters of the same names.
 const CLIENT_OPTIONS: [&str; 7] = [

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::command::{BuildCommand, Parameter};
+use super::definition::{BuildCommand, Parameter};
 use super::flags::{FlagError, Flags};
 use super::selection::Selection;
-use super::share::Share;
-use super::{paths, variables};
 use crate::base::Environment;
+use crate::workspace::config::core_count::Share;
+use crate::workspace::config::variables;
+use crate::workspace::paths;
 
 #[derive(Clone, Debug)]
 pub struct Build {
@@ -19,12 +20,12 @@ pub struct Build {
     pub ignore_hooks: bool,
     pub debug: bool,
     pub watch: bool,
-    pub(super) selection: Selection,
+    pub(in crate::workspace) selection: Selection,
     /// Every custom parameter of the command, with the words that scripts get for it.
-    pub(super) parameters: Vec<(Rc<Parameter>, Vec<String>)>,
-    pub(super) include_phase_deps: bool,
+    pub(in crate::workspace) parameters: Vec<(Rc<Parameter>, Vec<String>)>,
+    pub(in crate::workspace) include_phase_deps: bool,
     /// Set by `RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD`.
-    pub(super) allow_warnings: bool,
+    pub(in crate::workspace) allow_warnings: bool,
     parallelism: Share,
     node_diagnostic_dir: Option<String>,
 }
@@ -40,7 +41,7 @@ pub struct GraphKey {
 }
 
 impl Build {
-    pub(super) fn new(
+    pub(in crate::workspace) fn new(
         command: &Rc<BuildCommand>,
         parameters: &[Rc<Parameter>],
         leading: &Flags,
@@ -111,7 +112,7 @@ impl Build {
     }
 
     /// The phases that run in the selected projects.
-    pub(super) fn selected_phases(&self) -> Vec<usize> {
+    pub(in crate::workspace) fn selected_phases(&self) -> Vec<usize> {
         if self.watch && !self.command.watch_phases.is_empty() {
             self.command.watch_phases.clone()
         } else if self.include_phase_deps {

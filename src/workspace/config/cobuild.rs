@@ -6,12 +6,13 @@ use percent_encoding::percent_decode_str;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::json;
 use super::plugins::Plugin;
-use super::refusal::Refusal;
 use super::repository::Repository;
-use super::sources::ReadSet;
-use super::{json, variables};
+use super::variables;
 use crate::base::{Context, Environment, Result, error};
+use crate::workspace::read_set::ReadSet;
+use crate::workspace::support::Refusal;
 
 const DEFAULT_HOST: &str = "localhost";
 const DEFAULT_PORT: u16 = 6379;
@@ -63,7 +64,10 @@ struct RedisOptionsJson {
 
 impl CobuildConfiguration {
     /// `None` unless the request is part of a cobuild.
-    pub(super) fn load(repository: &Repository, environment: &Environment) -> Result<Option<Self>, Refusal> {
+    pub(in crate::workspace) fn load(
+        repository: &Repository,
+        environment: &Environment,
+    ) -> Result<Option<Self>, Refusal> {
         let Some(context_id) = environment.non_empty("RUSH_COBUILD_CONTEXT_ID") else {
             return Ok(None);
         };

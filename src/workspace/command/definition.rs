@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::plugins::Plugin;
+use crate::workspace::config::plugins::Plugin;
 
 #[derive(Debug)]
 pub struct Command {
@@ -18,7 +18,7 @@ pub struct Command {
     pub parameters: Vec<Rc<Parameter>>,
     pub kind: CommandKind,
     /// The plugin whose file defines the command.
-    pub(super) plugin: Option<Rc<Plugin>>,
+    pub(in crate::workspace) plugin: Option<Rc<Plugin>>,
 }
 
 #[derive(Debug)]
@@ -46,11 +46,11 @@ pub struct BuildCommand {
     pub always_watch: bool,
     pub watch_debounce: Duration,
     /// `None` for a command without `installOptions`.
-    pub(super) always_install: Option<bool>,
+    pub(in crate::workspace) always_install: Option<bool>,
     /// Every phase of the file that defines the command. Phases refer to each other by their index here.
-    pub(super) phases: Rc<[Phase]>,
-    pub(super) listed_phases: Vec<usize>,
-    pub(super) watch_phases: Vec<usize>,
+    pub(in crate::workspace) phases: Rc<[Phase]>,
+    pub(in crate::workspace) listed_phases: Vec<usize>,
+    pub(in crate::workspace) watch_phases: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -77,22 +77,22 @@ pub enum MissingScript {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Parameter {
     #[serde(rename = "parameterKind")]
-    pub(super) kind: ParameterKind,
+    pub(in crate::workspace) kind: ParameterKind,
     pub long_name: String,
     pub short_name: Option<String>,
     #[serde(default)]
     pub description: String,
     #[serde(default)]
     pub required: bool,
-    pub(super) argument_name: Option<String>,
+    pub(in crate::workspace) argument_name: Option<String>,
     #[serde(default)]
-    pub(super) alternatives: Vec<Alternative>,
-    pub(super) default_value: Option<String>,
+    pub(in crate::workspace) alternatives: Vec<Alternative>,
+    pub(in crate::workspace) default_value: Option<String>,
     #[serde(default)]
-    pub(super) associated_commands: Vec<String>,
+    pub(in crate::workspace) associated_commands: Vec<String>,
     /// Includes the phases of the associated bulk commands, once the file is loaded.
     #[serde(default)]
-    pub(super) associated_phases: Vec<String>,
+    pub(in crate::workspace) associated_phases: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -121,7 +121,7 @@ impl Parameter {
     }
 
     /// One of Rush's own parameters. `names` is the long name, with the short one before it if there is one.
-    pub(super) fn built_in(names: &str, argument_name: Option<&str>, description: &str) -> Rc<Self> {
+    pub(in crate::workspace) fn built_in(names: &str, argument_name: Option<&str>, description: &str) -> Rc<Self> {
         let (short_name, long_name) = names
             .split_once(' ')
             .map_or((None, names), |(short, long)| (Some(short), long));
@@ -196,7 +196,7 @@ impl Command {
 
 impl BuildCommand {
     /// The listed phases and all that they depend on.
-    pub(super) fn phase_closure(&self) -> Vec<usize> {
+    pub(in crate::workspace) fn phase_closure(&self) -> Vec<usize> {
         let mut included = vec![false; self.phases.len()];
         let mut pending = self.listed_phases.clone();
         while let Some(index) = pending.pop() {

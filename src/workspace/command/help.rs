@@ -1,7 +1,7 @@
 //! Usage lines and help pages.
 
-use super::command::{Command, Parameter, ParameterKind};
-use super::commands::{BUILT_IN_ACTIONS, Commands};
+use super::definition::{Command, Parameter, ParameterKind};
+use super::registry::{BUILT_IN_ACTIONS, Commands};
 
 const COLUMNS: usize = 100;
 

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::Script;
 use super::hooks::HookEvent;
 use super::rushx::ScriptRun;
-use super::script::Script;
 use crate::base::{Exit, Stream};
 
 #[derive(Default)]

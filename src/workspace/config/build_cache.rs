@@ -9,11 +9,12 @@ use serde::de::IgnoredAny;
 
 use super::cobuild::CobuildConfiguration;
 use super::json::{self, Dialect};
-use super::refusal::Refusal;
 use super::repository::Repository;
-use super::sources::ReadSet;
-use super::{paths, variables};
+use super::variables;
 use crate::base::{Context, Environment, Result, bail, error};
+use crate::workspace::paths;
+use crate::workspace::read_set::ReadSet;
+use crate::workspace::support::Refusal;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CacheConfiguration {

@@ -5,16 +5,17 @@ use std::rc::Rc;
 
 use serde_json::json;
 
-use super::build::Build;
-use super::command::{MissingScript, Phase};
-use super::project_settings::{OperationSettings, Sharding};
-use super::projects::{Project, unscoped};
-use super::repository::Repository;
-use super::rush_json::ProjectId;
-use super::script::Script;
-use super::share::Share;
-use super::{paths, variables};
 use crate::base::{Environment, Error, Result, bail, error};
+use crate::workspace::command::build::Build;
+use crate::workspace::command::definition::{MissingScript, Phase};
+use crate::workspace::config::core_count::Share;
+use crate::workspace::config::projects::{Project, unscoped};
+use crate::workspace::config::repository::Repository;
+use crate::workspace::config::rush_json::ProjectId;
+use crate::workspace::config::rush_project::{OperationSettings, Sharding};
+use crate::workspace::config::variables;
+use crate::workspace::paths;
+use crate::workspace::script::Script;
 
 /// Each shard is an operation, so a slip of the finger must not fill the memory.
 const SHARDS_MAX: u32 = 1000;

@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::json;
-use super::refusal::Refusal;
 use super::repository::Repository;
-use super::sources::ReadSet;
+use crate::workspace::read_set::ReadSet;
+use crate::workspace::support::Refusal;
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]

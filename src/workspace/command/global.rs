@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::command::Command;
+use super::definition::Command;
 use super::flags::Flags;
-use super::plugins::{autoinstaller_folder, installed_with_node};
-use super::repository::Repository;
-use super::script::Script;
 use crate::base::{Environment, Result, bail};
+use crate::workspace::config::plugins::{autoinstaller_folder, installed_with_node};
+use crate::workspace::config::repository::Repository;
+use crate::workspace::script::Script;
 
 #[derive(Clone, Debug)]
 pub struct GlobalCommand {
@@ -22,7 +22,7 @@ pub struct GlobalCommand {
 
 impl GlobalCommand {
     /// The error is a reason to hand over.
-    pub(super) fn new(
+    pub(in crate::workspace) fn new(
         repository: &Repository,
         command: &Command,
         shell_command: &str,

@@ -1,11 +1,15 @@
 //! A shell command with the folder and variables that Rush would give it.
 
+pub mod hooks;
+pub mod rushx;
+pub mod sequence;
+
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::repository::Repository;
 use crate::base::{Environment, Result};
+use crate::workspace::config::repository::Repository;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Script {
@@ -34,7 +38,7 @@ impl Script {
     }
 
     /// Sets the variables that every kind of script gets. `PATH` is left to the caller.
-    pub(super) fn new(
+    pub(in crate::workspace) fn new(
         text: String,
         folder: PathBuf,
         repository: Option<&Repository>,
@@ -67,7 +71,7 @@ impl Script {
     }
 
     /// Puts the programs that are installed in `package_folder` first on `PATH`.
-    pub(super) fn prefer_programs_of(&mut self, package_folder: &Path) {
+    pub(in crate::workspace) fn prefer_programs_of(&mut self, package_folder: &Path) {
         let programs = package_folder.join("node_modules/.bin");
         let path = match self.environment.non_empty("PATH") {
             Some(rest) => format!("{}:{rest}", programs.display()),

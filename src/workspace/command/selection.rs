@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use super::flags::Flags;
-use super::nearest::suggestion;
-use super::paths;
-use super::projects::{Project, Projects, unscoped};
-use super::repository::Repository;
-use super::rush_json::{ProjectEntry, ProjectId};
 use crate::base::{Context, Result, bail};
+use crate::workspace::config::projects::{Project, Projects, unscoped};
+use crate::workspace::config::repository::Repository;
+use crate::workspace::config::rush_json::{ProjectEntry, ProjectId};
+use crate::workspace::paths;
+use crate::workspace::suggestion::suggestion;
 
 /// The union of its terms, or every project if it has none.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,14 +1,14 @@
 //! Deciding what a command line asks for, and whether we can do it.
 
 use super::build::Build;
-use super::command::{Command, CommandKind, Parameter};
-use super::commands::{BUILT_IN_ACTIONS, Commands, built_in_takes_lock, is_built_in_action};
+use super::definition::{Command, CommandKind, Parameter};
 use super::flags::{FlagError, Flags, Grammar};
 use super::global::GlobalCommand;
 use super::help;
-use super::nearest::suggestion;
-use super::repository::Repository;
+use super::registry::{BUILT_IN_ACTIONS, Commands, built_in_takes_lock, is_built_in_action};
 use crate::base::Environment;
+use crate::workspace::config::repository::Repository;
+use crate::workspace::suggestion::suggestion;
 
 #[derive(Clone, Debug)]
 pub enum Invocation {

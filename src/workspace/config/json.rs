@@ -8,9 +8,9 @@ use std::path::Path;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::refusal::Refusal;
-use super::sources::ReadSet;
 use crate::base::{Error, Result, error};
+use crate::workspace::read_set::ReadSet;
+use crate::workspace::support::Refusal;
 
 /// Parsing recurses, so nesting needs a bound. Real files stay below ten.
 const DEPTH_MAX: usize = 100;

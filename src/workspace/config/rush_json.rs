@@ -85,7 +85,7 @@ pub struct ProjectEntry {
     pub should_publish: bool,
     /// Where the entry stands in the list of the file.
     #[serde(skip)]
-    pub(super) index_in_file: usize,
+    pub(in crate::workspace) index_in_file: usize,
     #[serde(flatten)]
     other: OtherKeys,
 }

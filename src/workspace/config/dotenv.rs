@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::nearest::suggestion;
 use super::repository::Repository;
-use super::sources::ReadSet;
-use super::{paths, variables};
+use super::variables;
 use crate::base::{Environment, Result, bail};
+use crate::workspace::paths;
+use crate::workspace::read_set::ReadSet;
+use crate::workspace::suggestion::suggestion;
 
 /// The caller's variables win over the repository's file, which wins over the user's.
 pub fn request_environment(repository: Option<&Repository>, mut caller: Environment) -> Result<Environment> {
@@ -35,7 +36,7 @@ pub fn request_environment(repository: Option<&Repository>, mut caller: Environm
     Ok(caller)
 }
 
-pub(super) fn parse(text: &str) -> BTreeMap<String, String> {
+pub(in crate::workspace) fn parse(text: &str) -> BTreeMap<String, String> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut variables = BTreeMap::new();
     let mut rest = skip_space(&text);

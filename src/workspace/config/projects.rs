@@ -10,13 +10,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::json::{self, Dialect};
-use super::paths;
-use super::project_settings::ProjectSettings;
 use super::repository::Repository;
 use super::rush_json::{ProjectEntry, ProjectId};
-use super::settings_loader::{Loaded, SettingsLoader};
-use super::sources::ReadSet;
+use super::rush_project::ProjectSettings;
+use super::rush_project_loader::{Loaded, SettingsLoader};
 use crate::base::{Context, Error, Result, bail, error};
+use crate::workspace::paths;
+use crate::workspace::read_set::ReadSet;
 
 /// Indexed by `ProjectId`.
 #[derive(Debug, Default)]

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::command::{Command, Parameter, ParameterKind};
-use super::commands::{BUILT_IN_ACTIONS, Commands};
-use super::projects::unscoped;
-use super::repository::Repository;
+use super::definition::{Command, Parameter, ParameterKind};
+use super::registry::{BUILT_IN_ACTIONS, Commands};
+use crate::workspace::config::projects::unscoped;
+use crate::workspace::config::repository::Repository;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Candidate {
@@ -101,7 +101,7 @@ fn selectors(repository: &Repository) -> Vec<Candidate> {
 
 /// The scripts of the nearest package.json.
 pub fn script_candidates(cwd: &Path) -> Vec<Candidate> {
-    let Ok((_, package)) = super::rushx::nearest_package(None, cwd) else {
+    let Ok((_, package)) = crate::workspace::script::rushx::nearest_package(None, cwd) else {
         return Vec::new();
     };
     package

@@ -1,0 +1,11 @@
+//! The commands of a repository, and the parsing of a command line.
+
+pub mod build;
+pub mod completion;
+pub mod definition;
+pub mod flags;
+pub mod global;
+pub mod help;
+pub mod parse;
+pub mod registry;
+pub mod selection;
