@@ -8,7 +8,8 @@ use crate::base::{Environment, Result};
 use crate::client::{ClientCommand, ClientOptions};
 use crate::protocol::{Frame, Inbox, InvocationKind, Message};
 use crate::workspace::{
-    Commands, Graph, Invocation, ProjectLoader, Projects, ReadSet, Repository, Rushx, overview, request_environment,
+    Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet, Repository, RushxArguments,
+    command_overview, request_environment,
 };
 
 /// A valid repository. Each text is a line with the file's path, and then its contents.
@@ -60,7 +61,7 @@ impl Fuzzer {
         let (path, original) = files.find(|(path, _)| input.starts_with(path.as_bytes()))?;
         fs::write(self.path(path), input.get(path.len() + 1..)?).unwrap();
         let outcome = Loaded::from(&self.0.repository.root).and_then(|loaded| {
-            overview(&loaded.commands);
+            command_overview(&loaded.commands);
             loaded.repository.check_node("v20.1.0", &Environment::default())?;
             let lines = [
                 "build -x",
@@ -119,23 +120,23 @@ impl Loaded {
                 kind: InvocationKind::Rushx,
                 argv,
             } => {
-                Rushx::parse(&argv).resolve(Some(repository), &cwd, &environment)?;
+                RushxArguments::parse(&argv).resolve(Some(repository), &cwd, &environment)?;
             }
             ClientCommand::Run {
                 kind: InvocationKind::Rush,
                 argv,
             } => match commands.parse(repository, &argv, &environment) {
-                Ok(Invocation::Global(command)) => drop(command.script(repository, &environment, &cwd)?),
-                Ok(Invocation::Build(build)) => {
+                Ok(ParsedCommand::Global(command)) => drop(command.script(repository, &environment, &cwd)?),
+                Ok(ParsedCommand::Build(build)) => {
                     let changed: HashMap<_, _> = build
                         .git_references()
                         .into_iter()
                         .map(|name| (name.to_owned(), Vec::new()))
                         .collect();
                     assert!(build.parallelism(8) <= 8);
-                    Graph::new(repository, projects, &build, &cwd, &changed)?;
+                    OperationGraph::new(repository, projects, &build, &cwd, &changed)?;
                 }
-                Ok(Invocation::Help(_) | Invocation::HandOver { .. }) => {}
+                Ok(ParsedCommand::Help(_) | ParsedCommand::HandOver { .. }) => {}
                 Err(error) => {
                     assert!(matches!(error.exit_code, 1 | 2) && !error.message.is_empty());
                     crate::base::bail!("{}", error.message);

@@ -18,7 +18,7 @@ use self::render::event_log::EventLog;
 use self::render::trace::TraceFile;
 use crate::base::{Context, Environment, Result, now_us};
 use crate::protocol::{Endpoint, InvocationKind};
-use crate::workspace::{Commands, ReadSet, Repository, find_root, missing_root, overview};
+use crate::workspace::{Commands, ReadSet, Repository, command_overview, find_root, missing_root};
 
 /// Returns the exit code. `is_rushx` is set when the program was called through a link of that name.
 pub fn main(is_rushx: bool) -> Result<u8> {
@@ -104,6 +104,6 @@ fn repository_help(root: &Path) -> Option<String> {
     let sources = &mut ReadSet::default();
     Some(format!(
         "\n{}",
-        overview(&Commands::load(&Repository::load(root, sources).ok()?, sources).ok()?)
+        command_overview(&Commands::load(&Repository::load(root, sources).ok()?, sources).ok()?)
     ))
 }

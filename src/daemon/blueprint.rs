@@ -7,12 +7,12 @@ use std::rc::Rc;
 use crate::base::Result;
 use crate::engine::OperationKey;
 use crate::inputs::{InputSpec, InputsId, Tracker};
-use crate::workspace::{Graph, Operation, Project, Projects, Repository};
+use crate::workspace::{Operation, OperationGraph, Project, Projects, Repository};
 
 pub struct Blueprint {
     pub repository: Rc<Repository>,
     pub projects: Rc<Projects>,
-    pub graph: Graph,
+    pub graph: OperationGraph,
     /// One for each operation of the graph.
     pub parts: Vec<Part>,
     /// The steps that a report shows, in the order of their names.
@@ -64,7 +64,7 @@ impl Blueprint {
     pub fn new(
         repository: Rc<Repository>,
         projects: Rc<Projects>,
-        graph: Graph,
+        graph: OperationGraph,
         keys: &mut Keys,
         tracker: &mut Tracker,
     ) -> Result<Self> {

@@ -21,7 +21,7 @@ use crate::engine::{BuildOptions, EngineEvent};
 use crate::protocol::wording::printable;
 use crate::protocol::{Progress, RequestResult, WatchNews};
 use crate::reactor::Completion;
-use crate::workspace::{GraphError, HookEvent, ScriptSequence};
+use crate::workspace::{HookEvent, Refusal, ScriptSequence};
 
 pub struct BuildRequest {
     caller: Rc<Caller>,
@@ -110,7 +110,7 @@ impl BuildRequest {
                 let ParsedBuild { repository, build, .. } = &self.parsed;
                 strategy(repository, caller, build)?;
                 // The hook may yet mend what is merely wrong.
-                if let Err(error @ GraphError::HandOver(_)) =
+                if let Err(error @ Refusal::HandOver(_)) =
                     ready!(planner.poll_blueprint(services, preparation, caller, repository, build))
                 {
                     return Poll::Ready(Err(error.into()));

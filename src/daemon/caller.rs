@@ -10,7 +10,7 @@ use crate::base::{Digest, Environment};
 use crate::engine::{Fingerprint, RequestId};
 use crate::protocol::wording::Palette;
 use crate::protocol::{Admission, ClientDetails};
-use crate::workspace::Build;
+use crate::workspace::BuildArguments;
 
 /// These differ between terminals and between commands of one user, and do not keep requests from sharing a run.
 const PER_TERMINAL_VARIABLES: [&str; 27] = [
@@ -70,7 +70,7 @@ impl Caller {
     }
 
     /// Equal for callers whose scripts would behave alike.
-    pub fn context(&self, build: &Build) -> Fingerprint {
+    pub fn context(&self, build: &BuildArguments) -> Fingerprint {
         let diagnostics = build.diagnostics_folder(&self.cwd).unwrap_or_default();
         let variables = self
             .environment

@@ -2,7 +2,7 @@
 
 use crate::base::Error;
 use crate::protocol::{Fallback, Message, Rejection, RejectionCode, RequestResult};
-use crate::workspace::{GraphError, UsageError};
+use crate::workspace::{Refusal, UsageError};
 
 pub enum Ending {
     Result(Box<RequestResult>),
@@ -50,11 +50,11 @@ impl From<Error> for Ending {
     }
 }
 
-impl From<GraphError> for Ending {
-    fn from(error: GraphError) -> Self {
+impl From<Refusal> for Ending {
+    fn from(error: Refusal) -> Self {
         match error {
-            GraphError::Invalid(error) => error.into(),
-            GraphError::HandOver(reason) => Self::hand_over(reason, true),
+            Refusal::Invalid(error) => error.into(),
+            Refusal::HandOver(reason) => Self::hand_over(reason, true),
         }
     }
 }

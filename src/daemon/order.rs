@@ -8,12 +8,12 @@ use super::caller::Caller;
 use super::reading::{Reading, Strategy};
 use crate::base::{Context, Environment, Result};
 use crate::cache::local::Entry;
-use crate::workspace::{Build, CacheConfiguration, Operation, Script};
+use crate::workspace::{BuildArguments, CacheConfiguration, Operation, Script};
 
 /// It outlives its request for as long as a run that it started serves others.
 pub struct Order {
     pub caller: Rc<Caller>,
-    pub build: Build,
+    pub build: BuildArguments,
     pub reading: Rc<Reading>,
     /// What its scripts have in common, once the first of them starts.
     pub environment: OnceCell<Environment>,

@@ -9,13 +9,13 @@ use super::planner::{Planner, Preparation};
 use super::reading::Reading;
 use super::services::Services;
 use crate::base::error;
-use crate::workspace::{Build, Commands, Invocation, Repository};
+use crate::workspace::{BuildArguments, Commands, ParsedCommand, Repository};
 
 #[derive(Clone)]
 pub struct ParsedBuild {
     pub repository: Rc<Repository>,
     pub commands: Rc<Commands>,
-    pub build: Build,
+    pub build: BuildArguments,
 }
 
 impl ParsedBuild {
@@ -29,10 +29,11 @@ impl ParsedBuild {
         self.repository = planner.configuration.repository(&services.root)?;
         let commands = planner.configuration.commands(&self.repository)?;
         if !Rc::ptr_eq(&commands, &self.commands) {
-            let admission_of = |build: &Build| (build.command.incremental, build.command.takes_lock, build.watch);
+            let admission_of =
+                |build: &BuildArguments| (build.command.incremental, build.command.takes_lock, build.watch);
             self.build = match commands.parse(&self.repository, &caller.argv, &caller.environment)? {
-                Invocation::Build(build) if admission_of(&build) == admission_of(&self.build) => build,
-                Invocation::HandOver { reason, takes_lock } => return Err(Ending::hand_over(reason, takes_lock)),
+                ParsedCommand::Build(build) if admission_of(&build) == admission_of(&self.build) => build,
+                ParsedCommand::HandOver { reason, takes_lock } => return Err(Ending::hand_over(reason, takes_lock)),
                 _ => return Err(error!("The command was redefined while it waited. Run it again.").into()),
             };
             self.commands = commands;

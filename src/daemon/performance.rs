@@ -10,7 +10,7 @@ use crate::base::Result;
 use crate::engine::RequestId;
 use crate::protocol::{Message, RequestResult};
 use crate::reactor::{ChildEvent, ChildId, Completion, Input, Spawn};
-use crate::workspace::{Act, Script, ScriptSequence};
+use crate::workspace::{Script, ScriptAction, ScriptSequence};
 
 /// The protocol's limit on input that a client sends without credit.
 const UNWRITTEN_INPUT_BYTES_MAX: usize = 1024 * 1024;
@@ -54,20 +54,20 @@ impl Performance {
     }
 
     fn act(&mut self, services: &mut Services, caller: &Caller) -> Result<()> {
-        match self.routine.next_act() {
-            Act::Print(stream, text) => services.clients.print(caller.request, stream, text),
-            Act::Hook { script, shows_output } => {
+        match self.routine.next_action() {
+            ScriptAction::Print(stream, text) => services.clients.print(caller.request, stream, text),
+            ScriptAction::Hook { script, shows_output } => {
                 self.spawn(services, caller, script, Input::None, Completion::OnClose)?
                     .shows_output = shows_output;
             }
-            Act::Main(script) if caller.peer.sends_input => {
+            ScriptAction::Main(script) if caller.peer.sends_input => {
                 self.spawn(services, caller, script, Input::Open, self.completion)?;
                 services
                     .clients
                     .send(caller.request, |request_id| Message::StdinReady { request_id });
             }
-            Act::Main(script) => drop(self.spawn(services, caller, script, Input::None, self.completion)?),
-            Act::End { exit_code } => self.result = Some(RequestResult::exit(exit_code)),
+            ScriptAction::Main(script) => drop(self.spawn(services, caller, script, Input::None, self.completion)?),
+            ScriptAction::End { exit_code } => self.result = Some(RequestResult::exit(exit_code)),
         }
         Ok(())
     }

@@ -16,7 +16,9 @@ use super::services::Services;
 use super::worker::{self, Worker};
 use crate::cache::CacheKeyVersion;
 use crate::inputs::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, SyncToken};
-use crate::workspace::{Build, CacheConfiguration, Graph, GraphError, GraphKey, ProjectId, Projects, Repository};
+use crate::workspace::{
+    BuildArguments, CacheConfiguration, GraphKey, OperationGraph, ProjectId, Projects, Refusal, Repository,
+};
 
 /// A person and their tools alternate between a handful of selections.
 const RECENT_GRAPHS_MAX: usize = 6;
@@ -85,8 +87,8 @@ impl Planner {
         preparation: &mut Preparation,
         caller: &Caller,
         repository: &Rc<Repository>,
-        build: &Build,
-    ) -> Poll<Result<Rc<Blueprint>, GraphError>> {
+        build: &BuildArguments,
+    ) -> Poll<Result<Rc<Blueprint>, Refusal>> {
         loop {
             let layout = self.configuration.declare_layout(services, repository);
             if std::mem::replace(&mut preparation.layout, layout) != layout {
@@ -116,11 +118,12 @@ impl Planner {
                         &projects,
                         build
                     ))?;
-                    let graph = match Graph::new(repository, &projects, build, &caller.cwd, &preparation.changed) {
-                        // The projects may yet turn out to be old, and mended by now.
-                        Err(_) if !is_fresh => return Poll::Pending,
-                        graph => graph?,
-                    };
+                    let graph =
+                        match OperationGraph::new(repository, &projects, build, &caller.cwd, &preparation.changed) {
+                            // The projects may yet turn out to be old, and mended by now.
+                            Err(_) if !is_fresh => return Poll::Pending,
+                            graph => graph?,
+                        };
                     let (keys, tracker) = (&mut self.records.keys, &mut services.tracker);
                     let blueprint = Rc::new(Blueprint::new(repository.clone(), projects, graph, keys, tracker)?);
                     // The tracker has not looked for additional files that it has only just been told of.
@@ -138,7 +141,7 @@ impl Planner {
         }
     }
 
-    fn recall(&self, caller: &Caller, build: &Build) -> Option<Rc<Blueprint>> {
+    fn recall(&self, caller: &Caller, build: &BuildArguments) -> Option<Rc<Blueprint>> {
         let key = build.graph_key(&caller.cwd);
         self.recent
             .iter()
@@ -152,8 +155,8 @@ impl Planner {
         preparation: &mut Preparation,
         caller: &Caller,
         blueprint: Rc<Blueprint>,
-        build: &Build,
-    ) -> Poll<Result<Rc<Reading>, GraphError>> {
+        build: &BuildArguments,
+    ) -> Poll<Result<Rc<Reading>, Refusal>> {
         let node_version = match blueprint.needs_node_version {
             true => ready!(preparation.node.poll(services, &mut self.node_versions, caller))?,
             false => None,
@@ -197,7 +200,7 @@ impl Planner {
     }
 }
 
-pub fn strategy(repository: &Repository, caller: &Caller, build: &Build) -> Result<Strategy, GraphError> {
+pub fn strategy(repository: &Repository, caller: &Caller, build: &BuildArguments) -> Result<Strategy, Refusal> {
     if build.command.disable_build_cache {
         return Ok(Strategy::AlwaysRun);
     }
@@ -206,7 +209,7 @@ pub fn strategy(repository: &Repository, caller: &Caller, build: &Build) -> Resu
         Some(CacheConfiguration {
             hand_over: Some(reason),
             ..
-        }) => Err(GraphError::HandOver(reason)),
+        }) => Err(Refusal::HandOver(reason)),
         Some(cache) => {
             let formula = CacheKeyVersion::for_version(&repository.rush_version(&caller.environment).to_string());
             Ok(Strategy::Cache(Box::new(cache), formula))
@@ -214,7 +217,7 @@ pub fn strategy(repository: &Repository, caller: &Caller, build: &Build) -> Resu
     }
 }
 
-fn check_pnpm_sync(blueprint: Rc<Blueprint>) -> Result<Rc<Blueprint>, GraphError> {
+fn check_pnpm_sync(blueprint: Rc<Blueprint>) -> Result<Rc<Blueprint>, Refusal> {
     blueprint
         .graph
         .check_pnpm_sync(&blueprint.repository, &blueprint.projects)
@@ -241,8 +244,8 @@ fn poll_changed_projects(
     caller: &Caller,
     repository: &Repository,
     projects: &Rc<Projects>,
-    build: &Build,
-) -> Poll<Result<(), GraphError>> {
+    build: &BuildArguments,
+) -> Poll<Result<(), Refusal>> {
     if !preparation
         .compared
         .replace(projects.clone())

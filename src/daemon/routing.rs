@@ -17,7 +17,7 @@ use crate::protocol::wording::Palette;
 use crate::protocol::{Fallback, InvocationKind, RequestResult, RequestStart};
 use crate::reactor::Completion;
 use crate::workspace::{
-    BackgroundProcesses, Invocation, Repository, Rushx, Script, ScriptSequence, find_root, missing_root,
+    BackgroundProcesses, ParsedCommand, Repository, RushxArguments, Script, ScriptSequence, find_root, missing_root,
     request_environment, temp_folder,
 };
 
@@ -132,15 +132,15 @@ impl Routing {
     ) -> Poll<Result<Route, Ending>> {
         let commands = planner.configuration.commands(&repository)?;
         Poll::Ready(match commands.parse(&repository, &caller.argv, &caller.environment)? {
-            Invocation::HandOver { reason, takes_lock } => Err(Ending::hand_over(reason, takes_lock)),
-            Invocation::Help(text) => {
+            ParsedCommand::HandOver { reason, takes_lock } => Err(Ending::hand_over(reason, takes_lock)),
+            ParsedCommand::Help(text) => {
                 services.clients.print(caller.request, Stream::Stdout, text);
                 Err(Ending::from(RequestResult::exit(0)))
             }
-            Invocation::Global(_) if caller.details.dry_run => {
+            ParsedCommand::Global(_) if caller.details.dry_run => {
                 Err(error!("--dry-run is for bulk and phased commands").into())
             }
-            Invocation::Global(command) => {
+            ParsedCommand::Global(command) => {
                 if command.needs_node_version()
                     && let Some(version) = ready!(self.node.poll(services, &mut planner.node_versions, caller))?
                     && let Some(reason) = command.hand_over_reason(&version)
@@ -162,15 +162,15 @@ impl Routing {
                     class: command.takes_lock.then_some(AdmissionClass::Exclusive),
                 })
             }
-            Invocation::Build(_) if self.is_admitted => {
+            ParsedCommand::Build(_) if self.is_admitted => {
                 Err(error!("The command was redefined while it waited. Run it again.").into())
             }
             // It must neither wait for the slots and operations of others, nor hold them up.
-            Invocation::Build(build) if !build.command.takes_lock && !services.is_private => Err(Ending::Elsewhere(
+            ParsedCommand::Build(build) if !build.command.takes_lock && !services.is_private => Err(Ending::Elsewhere(
                 Fallback::Alone,
                 "the command is safe beside others, and takes no lock".into(),
             )),
-            Invocation::Build(build) => {
+            ParsedCommand::Build(build) => {
                 services.lock.is_waived = !build.command.takes_lock;
                 let class = if build.command.incremental {
                     AdmissionClass::SharedBuild
@@ -207,7 +207,7 @@ fn repository(services: &Services, planner: &mut Planner) -> Result<Option<Rc<Re
 }
 
 fn route_rushx(repository: Option<&Repository>, caller: &Caller) -> Result<Route, Ending> {
-    let mut run = Rushx::parse(&caller.argv).resolve(repository, &caller.cwd, &caller.environment)?;
+    let mut run = RushxArguments::parse(&caller.argv).resolve(repository, &caller.cwd, &caller.environment)?;
     match run.hand_over.take() {
         Some(reason) => Err(Ending::hand_over(reason, false)),
         None => Ok(Route {

@@ -14,10 +14,10 @@ mod support;
 #[cfg(test)]
 mod tests;
 
-pub use command::build::{Build, GraphKey};
-pub use command::completion::{Candidate, script_candidates};
-pub use command::help::overview;
-pub use command::parse::{Invocation, UsageError};
+pub use command::build::{BuildArguments, GraphKey};
+pub use command::completion::{CompletionCandidate, script_candidates};
+pub use command::help::command_overview;
+pub use command::parse::{ParsedCommand, UsageError};
 pub use command::registry::{Commands, built_in_takes_lock, is_built_in_action};
 pub use config::build_cache::{
     AzureConfiguration, CacheConfiguration, CacheProvider, HttpConfiguration, S3Configuration,
@@ -28,12 +28,12 @@ pub use config::projects::{Project, ProjectLoader, Projects};
 pub use config::repository::Repository;
 pub use config::rush_json::{PackageManager, ProjectId};
 pub use config::rushd_json::BackgroundProcesses;
-pub use graph::Graph;
+pub use graph::OperationGraph;
 pub use graph::operation::Operation;
 pub use paths::{find_root, missing_root, temp_folder};
 pub use read_set::ReadSet;
 pub use script::Script;
 pub use script::hooks::HookEvent;
-pub use script::rushx::{Rushx, ScriptRun};
-pub use script::sequence::{Act, ScriptSequence};
-pub use support::Refusal as GraphError;
+pub use script::rushx::{ResolvedRushx, RushxArguments};
+pub use script::sequence::{ScriptAction, ScriptSequence};
+pub use support::Refusal;

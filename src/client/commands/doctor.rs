@@ -10,8 +10,8 @@ use crate::inputs::{git_command, watch_limit};
 use crate::protocol::wording::{counted, printable};
 use crate::protocol::{DaemonStatus, InvocationKind};
 use crate::workspace::{
-    CacheConfiguration, CacheProvider, Commands, Graph, GraphError, Invocation, ProjectLoader, Projects, ReadSet,
-    Repository, request_environment,
+    CacheConfiguration, CacheProvider, Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet,
+    Refusal, Repository, request_environment,
 };
 
 /// Editors and bundlers draw on the same limit, so less than this share of it is too little to leave them.
@@ -127,7 +127,7 @@ impl DoctorReport {
         };
         let mut verdicts = Vec::new();
         for command in commands.iter() {
-            verdicts.push((command.name.as_str(), context.examine(&command.least_argv())));
+            verdicts.push((command.name.as_str(), context.examine(&command.minimal_argv())));
         }
         if verdicts.is_empty() {
             // The commands are not understood, and asking for any of them gives the reason.
@@ -137,14 +137,14 @@ impl DoctorReport {
             "rushx",
             repository
                 .hand_over_reason(environment)
-                .map(GraphError::HandOver)
+                .map(Refusal::HandOver)
                 .map_or(Ok(()), Err),
         ));
         self.add_commands(verdicts);
         Ok(())
     }
 
-    fn add_commands(&mut self, verdicts: Vec<(&str, Result<(), GraphError>)>) {
+    fn add_commands(&mut self, verdicts: Vec<(&str, Result<(), Refusal>)>) {
         const NAME_COLUMNS_MAX: usize = 30;
         let width = verdicts
             .iter()
@@ -156,8 +156,8 @@ impl DoctorReport {
         for (name, verdict) in verdicts {
             let verdict = match verdict {
                 Ok(()) => "served".to_owned(),
-                Err(GraphError::HandOver(reason)) => format!("handed over: {reason}"),
-                Err(GraphError::Invalid(problem)) => {
+                Err(Refusal::HandOver(reason)) => format!("handed over: {reason}"),
+                Err(Refusal::Invalid(problem)) => {
                     self.check::<()>(Err(problem));
                     "fails: see below".to_owned()
                 }
@@ -177,7 +177,7 @@ struct DoctorContext<'a> {
 
 impl DoctorContext<'_> {
     /// Asks what the daemon asks before it runs a command for all projects.
-    fn examine(&self, argv: &[String]) -> Result<(), GraphError> {
+    fn examine(&self, argv: &[String]) -> Result<(), Refusal> {
         let Self {
             repository,
             environment,
@@ -189,26 +189,26 @@ impl DoctorContext<'_> {
             .parse(repository, argv, environment)
             .map_err(|usage| Error::new(usage.message))?
         {
-            Invocation::Help(_) => {}
-            Invocation::HandOver { reason, .. } => return Err(GraphError::HandOver(reason)),
-            Invocation::Global(command) => {
+            ParsedCommand::Help(_) => {}
+            ParsedCommand::HandOver { reason, .. } => return Err(Refusal::HandOver(reason)),
+            ParsedCommand::Global(command) => {
                 let version = command
                     .needs_node_version()
                     .then(|| node_version(root, environment))
                     .transpose()?;
                 if let Some(reason) = version.and_then(|version| command.hand_over_reason(&version)) {
-                    return Err(GraphError::HandOver(reason));
+                    return Err(Refusal::HandOver(reason));
                 }
                 command.script(repository, environment, root)?;
             }
-            Invocation::Build(build) => {
+            ParsedCommand::Build(build) => {
                 let projects = self.projects.as_ref().map_err(Error::clone)?;
-                Graph::new(repository, projects, &build, root, &HashMap::new())?
+                OperationGraph::new(repository, projects, &build, root, &HashMap::new())?
                     .check_pnpm_sync(repository, projects)?;
                 if !build.command.disable_build_cache
                     && let Some(reason) = CacheConfiguration::load(repository, environment)?.and_then(|it| it.hand_over)
                 {
-                    return Err(GraphError::HandOver(reason));
+                    return Err(Refusal::HandOver(reason));
                 }
             }
         }

@@ -7,14 +7,21 @@ use std::process::Stdio;
 use super::child::{self, ForegroundExit};
 use crate::base::{Context, Environment, Result, Stream};
 use crate::platform::descriptor::raise_open_file_limit;
-use crate::workspace::{Act, ReadSet, Repository, Rushx, ScriptRun, ScriptSequence, request_environment};
+use crate::workspace::{
+    ReadSet, Repository, ResolvedRushx, RushxArguments, ScriptAction, ScriptSequence, request_environment,
+};
 
-pub fn resolve_rushx(root: Option<&Path>, cwd: &Path, argv: &[String], environment: Environment) -> Result<ScriptRun> {
+pub fn resolve_rushx(
+    root: Option<&Path>,
+    cwd: &Path,
+    argv: &[String],
+    environment: Environment,
+) -> Result<ResolvedRushx> {
     let repository = root
         .map(|root| Repository::load(root, &mut ReadSet::default()))
         .transpose()?;
     let environment = request_environment(repository.as_ref(), environment)?;
-    let mut run = Rushx::parse(argv).resolve(repository.as_ref(), cwd, &environment)?;
+    let mut run = RushxArguments::parse(argv).resolve(repository.as_ref(), cwd, &environment)?;
     if let Some(repository) = repository.filter(Repository::needs_node_version)
         && let Ok(mut node) = environment.command("node", cwd)
     {
@@ -33,9 +40,9 @@ pub fn resolve_rushx(root: Option<&Path>, cwd: &Path, argv: &[String], environme
 pub fn perform(mut routine: ScriptSequence) -> Result<u8> {
     raise_open_file_limit().context(|| "cannot raise the limit on open files")?;
     loop {
-        let command = match routine.next_act() {
-            Act::End { exit_code } => return Ok(exit_code),
-            Act::Print(stream, text) => {
+        let command = match routine.next_action() {
+            ScriptAction::End { exit_code } => return Ok(exit_code),
+            ScriptAction::Print(stream, text) => {
                 // A script whose reader has left finds that out by itself.
                 let _ = if stream == Stream::Stdout {
                     write!(io::stdout(), "{text}")
@@ -44,12 +51,12 @@ pub fn perform(mut routine: ScriptSequence) -> Result<u8> {
                 };
                 continue;
             }
-            Act::Main(script)
-            | Act::Hook {
+            ScriptAction::Main(script)
+            | ScriptAction::Hook {
                 script,
                 shows_output: true,
             } => script.command()?,
-            Act::Hook {
+            ScriptAction::Hook {
                 script,
                 shows_output: false,
             } => {

@@ -12,7 +12,7 @@ use crate::workspace::config::variables;
 use crate::workspace::paths;
 
 #[derive(Clone, Debug)]
-pub struct Build {
+pub struct BuildArguments {
     pub command: Rc<BuildCommand>,
     pub verbose: bool,
     pub changed_projects_only: bool,
@@ -40,7 +40,7 @@ pub struct GraphKey {
     switches: [bool; 3],
 }
 
-impl Build {
+impl BuildArguments {
     pub(in crate::workspace) fn new(
         command: &Rc<BuildCommand>,
         parameters: &[Rc<Parameter>],
@@ -96,7 +96,7 @@ impl Build {
         self.node_diagnostic_dir.as_ref().map(|path| paths::resolve(cwd, path))
     }
 
-    /// The references for which `Graph::new` needs the changed projects.
+    /// The references for which `OperationGraph::new` needs the changed projects.
     pub fn git_references(&self) -> Vec<&str> {
         self.selection.git_references()
     }

@@ -9,12 +9,12 @@ use crate::workspace::config::projects::unscoped;
 use crate::workspace::config::repository::Repository;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Candidate {
+pub struct CompletionCandidate {
     pub word: String,
     pub description: String,
 }
 
-impl Candidate {
+impl CompletionCandidate {
     pub fn new(word: impl Into<String>, description: impl Into<String>) -> Self {
         Self {
             word: word.into(),
@@ -24,24 +24,24 @@ impl Candidate {
 }
 
 impl Commands {
-    pub fn candidates(&self) -> Vec<Candidate> {
-        let built_in = BUILT_IN_ACTIONS.map(|name| Candidate::new(name, "Handed over to native Rush"));
+    pub fn candidates(&self) -> Vec<CompletionCandidate> {
+        let built_in = BUILT_IN_ACTIONS.map(|name| CompletionCandidate::new(name, "Handed over to native Rush"));
         self.iter()
-            .map(|command| Candidate::new(&command.name, &command.summary))
+            .map(|command| CompletionCandidate::new(&command.name, &command.summary))
             .chain(built_in)
             .collect()
     }
 }
 
 impl Command {
-    pub fn parameter_candidates(&self) -> Vec<Candidate> {
+    pub fn parameter_candidates(&self) -> Vec<CompletionCandidate> {
         self.all_parameters()
-            .map(|parameter| Candidate::new(&parameter.long_name, &parameter.description))
+            .map(|parameter| CompletionCandidate::new(&parameter.long_name, &parameter.description))
             .collect()
     }
 
     /// `None` unless `name` is a parameter that takes a value. A value may be anything if there is no candidate.
-    pub fn value_candidates(&self, repository: &Repository, name: &str) -> Option<Vec<Candidate>> {
+    pub fn value_candidates(&self, repository: &Repository, name: &str) -> Option<Vec<CompletionCandidate>> {
         let is_named = |other: &Rc<Parameter>| other.long_name == name || other.short_name.as_deref() == Some(name);
         let parameter = self
             .all_parameters()
@@ -53,15 +53,18 @@ impl Command {
             Some("POLICY") => repository
                 .version_policy_names
                 .iter()
-                .map(|name| Candidate::new(name, ""))
+                .map(|name| CompletionCandidate::new(name, ""))
                 .collect(),
-            Some("COUNT") => vec![Candidate::new("max", "One script for each core")],
-            _ => parameter.choices().map(|choice| Candidate::new(choice, "")).collect(),
+            Some("COUNT") => vec![CompletionCandidate::new("max", "One script for each core")],
+            _ => parameter
+                .choices()
+                .map(|choice| CompletionCandidate::new(choice, ""))
+                .collect(),
         })
     }
 
     /// The shortest command line that it accepts, with any value for each required parameter.
-    pub fn least_argv(&self) -> Vec<String> {
+    pub fn minimal_argv(&self) -> Vec<String> {
         let words = |parameter: &Rc<Parameter>| match parameter.kind {
             ParameterKind::Flag => parameter.long_name.clone(),
             _ => format!("{}={}", parameter.long_name, parameter.choices().next().unwrap_or("1")),
@@ -78,10 +81,10 @@ impl Command {
     }
 }
 
-fn selectors(repository: &Repository) -> Vec<Candidate> {
+fn selectors(repository: &Repository) -> Vec<CompletionCandidate> {
     let projects = || repository.projects.iter();
-    let names =
-        projects().flat_map(|entry| [&entry.name, unscoped(&entry.name)].map(|it| Candidate::new(it, &entry.folder)));
+    let names = projects()
+        .flat_map(|entry| [&entry.name, unscoped(&entry.name)].map(|it| CompletionCandidate::new(it, &entry.folder)));
     let tags = projects().flat_map(|entry| &entry.tags).map(|tag| ("tag", tag));
     let policies = repository
         .version_policy_names
@@ -95,17 +98,17 @@ fn selectors(repository: &Repository) -> Vec<Candidate> {
     let groups = tags
         .chain(policies)
         .chain(subspaces)
-        .map(|(scope, name)| Candidate::new(format!("{scope}:{name}"), ""));
+        .map(|(scope, name)| CompletionCandidate::new(format!("{scope}:{name}"), ""));
     names.chain(groups).collect()
 }
 
 /// The scripts of the nearest package.json.
-pub fn script_candidates(cwd: &Path) -> Vec<Candidate> {
+pub fn script_candidates(cwd: &Path) -> Vec<CompletionCandidate> {
     let Ok((_, package)) = crate::workspace::script::rushx::nearest_package(None, cwd) else {
         return Vec::new();
     };
     package
         .scripts()
-        .map(|(name, body)| Candidate::new(name, body))
+        .map(|(name, body)| CompletionCandidate::new(name, body))
         .collect()
 }

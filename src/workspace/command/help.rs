@@ -7,7 +7,7 @@ const COLUMNS: usize = 100;
 
 pub const USAGE: &str = "usage: rushd-client [OPTIONS] <command> [its parameters]";
 
-pub fn overview(commands: &Commands) -> String {
+pub fn command_overview(commands: &Commands) -> String {
     let mut page = "Commands of this repository:\n".to_owned();
     page += &table(
         commands

@@ -1,6 +1,6 @@
 //! Deciding what a command line asks for, and whether we can do it.
 
-use super::build::Build;
+use super::build::BuildArguments;
 use super::definition::{Command, CommandKind, Parameter};
 use super::flags::{FlagError, Flags, Grammar};
 use super::global::GlobalCommand;
@@ -11,11 +11,11 @@ use crate::workspace::config::repository::Repository;
 use crate::workspace::suggestion::suggestion;
 
 #[derive(Clone, Debug)]
-pub enum Invocation {
+pub enum ParsedCommand {
     Help(String),
     HandOver { reason: String, takes_lock: bool },
     Global(GlobalCommand),
-    Build(Build),
+    Build(BuildArguments),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ impl Commands {
         repository: &Repository,
         argv: &[String],
         environment: &Environment,
-    ) -> Result<Invocation, UsageError> {
+    ) -> Result<ParsedCommand, UsageError> {
         let (leading, rest) = argv.split_at(argv.iter().take_while(|argument| argument.starts_with('-')).count());
         let reserved = ["-d --debug", "-q --quiet"]
             .map(|names| Parameter::built_in(names, None, ""))
@@ -63,23 +63,27 @@ impl Commands {
 
         if let Some((name, _)) = named.filter(|(name, _)| is_built_in_action(name)) {
             let reason = format!("\"{name}\" is built into Rush");
-            return Ok(Invocation::HandOver {
+            return Ok(ParsedCommand::HandOver {
                 reason,
                 takes_lock: built_in_takes_lock(name),
             });
         }
         if let Some(reason) = self.not_understood.clone() {
-            return Ok(Invocation::HandOver {
+            return Ok(ParsedCommand::HandOver {
                 reason,
                 takes_lock: named.is_some(),
             });
         }
         let Some((name, arguments)) = named else {
-            return Ok(Invocation::Help(format!("{}\n\n{}", help::USAGE, help::overview(self))));
+            return Ok(ParsedCommand::Help(format!(
+                "{}\n\n{}",
+                help::USAGE,
+                help::command_overview(self)
+            )));
         };
         let command = self.find(name);
         if let Some(reason) = repository.hand_over_reason(environment) {
-            return Ok(Invocation::HandOver {
+            return Ok(ParsedCommand::HandOver {
                 reason,
                 takes_lock: command.is_none_or(|command| command.takes_lock),
             });
@@ -87,7 +91,7 @@ impl Commands {
         let Some(command) = command else {
             // A newer Rush may have an action or a parameter that is unknown here.
             if repository.is_newer_than_known(environment) {
-                return Ok(Invocation::HandOver {
+                return Ok(ParsedCommand::HandOver {
                     reason: format!("the command {name:?} is unknown"),
                     takes_lock: true,
                 });
@@ -109,10 +113,12 @@ impl Commands {
         };
         let invocation = match grammar.parse(arguments) {
             Ok(flags) => self.invoke(repository, command, &leading, &flags, environment),
-            Err(error) if error.is_unknown && repository.is_newer_than_known(environment) => Ok(Invocation::HandOver {
-                reason: error.message,
-                takes_lock: command.takes_lock,
-            }),
+            Err(error) if error.is_unknown && repository.is_newer_than_known(environment) => {
+                Ok(ParsedCommand::HandOver {
+                    reason: error.message,
+                    takes_lock: command.takes_lock,
+                })
+            }
             Err(error) => Err(error),
         };
         invocation.map_err(|error| error.with_usage(help::usage(command)))
@@ -125,13 +131,13 @@ impl Commands {
         leading: &Flags,
         flags: &Flags,
         environment: &Environment,
-    ) -> Result<Invocation, FlagError> {
-        let hand_over = |reason: String| Invocation::HandOver {
+    ) -> Result<ParsedCommand, FlagError> {
+        let hand_over = |reason: String| ParsedCommand::HandOver {
             reason,
             takes_lock: command.takes_lock,
         };
         if flags.has("--help") {
-            return Ok(Invocation::Help(help::page(command)));
+            return Ok(ParsedCommand::Help(help::page(command)));
         }
         if let Some(plugin) = self.needed_plugin(&command.name, repository) {
             return Ok(hand_over(format!(
@@ -145,9 +151,9 @@ impl Commands {
                 shell_command,
                 autoinstaller_name,
             } => GlobalCommand::new(repository, command, shell_command, autoinstaller_name.as_deref(), flags)
-                .map_or_else(hand_over, Invocation::Global),
+                .map_or_else(hand_over, ParsedCommand::Global),
             CommandKind::Build(phased) => {
-                let build = Build::new(phased, &command.parameters, leading, flags, environment)?;
+                let build = BuildArguments::new(phased, &command.parameters, leading, flags, environment)?;
                 let native_only = ["--install", "--log-cobuild-plan", "--debug-build-cache-ids"];
                 let uses_ipc = repository.experiments.use_ipc_scripts_in_watch_mode
                     && !phased.watch_phases.is_empty()
@@ -159,7 +165,7 @@ impl Commands {
                 } else if build.watch && uses_ipc {
                     hand_over("watching with IPC scripts needs Node.js; --no-ipc turns them off".to_owned())
                 } else {
-                    Invocation::Build(build)
+                    ParsedCommand::Build(build)
                 }
             }
         })

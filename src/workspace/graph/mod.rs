@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use self::operation::{Operation, OperationBuilder};
 use crate::base::{Error, Result, bail, error};
-use crate::workspace::command::build::Build;
+use crate::workspace::command::build::BuildArguments;
 use crate::workspace::config::projects::Projects;
 use crate::workspace::config::repository::Repository;
 use crate::workspace::config::rush_json::ProjectId;
@@ -16,18 +16,18 @@ use crate::workspace::config::rush_project::OperationSettings;
 use crate::workspace::support::Refusal;
 
 #[derive(Clone, Debug)]
-pub struct Graph {
+pub struct OperationGraph {
     /// Dependencies come before their consumers.
     pub operations: Vec<Operation>,
     pub selected_projects: usize,
 }
 
-impl Graph {
+impl OperationGraph {
     /// `changed` holds the changed projects for each of the build's `git_references`.
     pub fn new(
         repository: &Repository,
         projects: &Projects,
-        build: &Build,
+        build: &BuildArguments,
         cwd: &Path,
         changed: &HashMap<String, Vec<ProjectId>>,
     ) -> Result<Self, Refusal> {
@@ -97,7 +97,7 @@ struct Step {
 
 struct Builder<'a> {
     projects: &'a Projects,
-    build: &'a Build,
+    build: &'a BuildArguments,
     selected: &'a BTreeSet<ProjectId>,
     phases: &'a [usize],
     no_settings: Rc<OperationSettings>,
@@ -218,7 +218,7 @@ fn is_extended_glob(glob: &str) -> bool {
 }
 
 /// Rush checks the settings of those phases that have work to do, whether or not they are enabled.
-fn check_settings(operations: &[Operation], projects: &Projects, build: &Build) -> Result<()> {
+fn check_settings(operations: &[Operation], projects: &Projects, build: &BuildArguments) -> Result<()> {
     let mut outputs = Vec::new();
     for operation in operations.iter().filter(|operation| operation.command.is_some()) {
         let Operation {

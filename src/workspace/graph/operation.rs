@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde_json::json;
 
 use crate::base::{Environment, Error, Result, bail, error};
-use crate::workspace::command::build::Build;
+use crate::workspace::command::build::BuildArguments;
 use crate::workspace::command::definition::{MissingScript, Phase};
 use crate::workspace::config::core_count::Share;
 use crate::workspace::config::projects::{Project, unscoped};
@@ -100,7 +100,7 @@ impl Operation {
 
 /// What the operations of one phase in one project are made from.
 pub struct OperationBuilder<'a> {
-    pub build: &'a Build,
+    pub build: &'a BuildArguments,
     pub phase: &'a Phase,
     pub id: ProjectId,
     pub project: &'a Project,

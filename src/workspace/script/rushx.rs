@@ -25,7 +25,7 @@ usage: rushx [-q] [-d] [--ignore-hooks] <script> [its arguments]
 ";
 
 #[derive(Clone, Debug, Default)]
-pub struct Rushx {
+pub struct RushxArguments {
     pub quiet: bool,
     pub debug: bool,
     pub ignore_hooks: bool,
@@ -37,7 +37,7 @@ pub struct Rushx {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct ScriptRun {
+pub struct ResolvedRushx {
     /// Set if only native `rushx` can do this. Nothing else is set then.
     pub hand_over: Option<String>,
     /// Printed before the script starts, like `stderr`.
@@ -62,7 +62,7 @@ pub(in crate::workspace) struct PackageJson {
     scripts: Option<BTreeMap<String, Value>>,
 }
 
-impl Rushx {
+impl RushxArguments {
     /// `argv` is what follows `rushx`. Everything after the name of the script belongs to the script.
     pub fn parse(argv: &[String]) -> Self {
         let mut rushx = Self {
@@ -87,9 +87,14 @@ impl Rushx {
     }
 
     /// `cwd` is a real path. Only the nearest package.json is read.
-    pub fn resolve(&self, repository: Option<&Repository>, cwd: &Path, environment: &Environment) -> Result<ScriptRun> {
+    pub fn resolve(
+        &self,
+        repository: Option<&Repository>,
+        cwd: &Path,
+        environment: &Environment,
+    ) -> Result<ResolvedRushx> {
         let (folder, package) = nearest_package(repository, cwd)?;
-        let mut run = ScriptRun::default();
+        let mut run = ResolvedRushx::default();
         if !self.unknown_flags.is_empty() {
             run.stdout += &format!(
                 "Unknown arguments: {}\n",
@@ -114,15 +119,15 @@ impl Rushx {
                     .then(|| "pnpm-sync must run after the script".to_owned())
             };
             if let Some(reason) = repository.hand_over_reason(environment).or_else(sync) {
-                return Ok(ScriptRun {
+                return Ok(ResolvedRushx {
                     hand_over: Some(reason),
-                    ..ScriptRun::default()
+                    ..ResolvedRushx::default()
                 });
             }
             self.add_hooks(&mut run, repository, cwd, environment);
         }
         let Some((_, body)) = package.scripts().find(|(other, _)| other == name) else {
-            return Ok(ScriptRun {
+            return Ok(ResolvedRushx {
                 stderr: package.undefined(name),
                 exit_code: 1,
                 post_hooks: Vec::new(),
@@ -144,13 +149,13 @@ impl Rushx {
         }
         let mut script = Script::new(text, folder.clone(), repository, environment, cwd);
         script.prefer_programs_of(&folder);
-        Ok(ScriptRun {
+        Ok(ResolvedRushx {
             script: Some(script),
             ..run
         })
     }
 
-    fn add_hooks(&self, run: &mut ScriptRun, repository: &Repository, cwd: &Path, environment: &Environment) {
+    fn add_hooks(&self, run: &mut ResolvedRushx, repository: &Repository, cwd: &Path, environment: &Environment) {
         if environment.get("_RUSH_RECURSIVE_RUSHX_CALL") == Some("1") {
             return;
         }

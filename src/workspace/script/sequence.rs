@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Script;
 use super::hooks::HookEvent;
-use super::rushx::ScriptRun;
+use super::rushx::ResolvedRushx;
 use crate::base::{Exit, Stream};
 
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub struct ScriptSequence {
     exit_code: u8,
 }
 
-pub enum Act {
+pub enum ScriptAction {
     Print(Stream, String),
     /// A hook reads no input, and is complete when its output closes.
     Hook {
@@ -50,7 +50,7 @@ impl ScriptSequence {
         routine
     }
 
-    pub fn rushx(run: ScriptRun) -> Self {
+    pub fn rushx(run: ResolvedRushx) -> Self {
         let mut routine = Self::hooks(HookEvent::PreRushx, run.pre_hooks, run.shows_hook_output);
         routine.exit_code = run.exit_code as u8;
         routine.items.extend([
@@ -86,29 +86,29 @@ impl ScriptSequence {
     }
 
     /// After a `Hook` or `Main`, call [`Self::script_ended`] first.
-    pub fn next_act(&mut self) -> Act {
+    pub fn next_action(&mut self) -> ScriptAction {
         match self.items.pop_front() {
-            None => Act::End {
+            None => ScriptAction::End {
                 exit_code: self.exit_code,
             },
-            Some(Item::Print(stream, text)) => Act::Print(stream, text),
+            Some(Item::Print(stream, text)) => ScriptAction::Print(stream, text),
             Some(Item::HooksStart(event)) => {
                 self.hooks_started_at = Some(Instant::now());
-                Act::Print(
+                ScriptAction::Print(
                     Stream::Stdout,
                     format!("\nExecuting event hooks for {}\n", event.name()),
                 )
             }
             Some(Item::HooksEnd) => {
                 let time = self.hooks_started_at.map_or(Duration::ZERO, |start| start.elapsed());
-                Act::Print(
+                ScriptAction::Print(
                     Stream::Stdout,
                     format!("\nEvent hooks finished. ({:.2} seconds)\n", time.as_secs_f64()),
                 )
             }
             Some(Item::Run(script, purpose)) => match *self.running.insert(purpose) {
-                Purpose::Hook { shows_output, .. } => Act::Hook { script, shows_output },
-                Purpose::Rushx { .. } | Purpose::Global => Act::Main(script),
+                Purpose::Hook { shows_output, .. } => ScriptAction::Hook { script, shows_output },
+                Purpose::Rushx { .. } | Purpose::Global => ScriptAction::Main(script),
             },
         }
     }

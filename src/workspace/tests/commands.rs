@@ -255,7 +255,7 @@ fn any_arguments_are_read_or_refused() {
     proptest!(seeded(), |(items in prop::collection::vec(".+", 0..4))| {
         let argv = [words("build"), items.iter().map(|item| format!("--item={item}")).collect()].concat();
         let parsed = loaded.commands.parse(&loaded.repository, &argv, &Environment::default());
-        let Ok(Invocation::Build(build)) = parsed else { panic!("{parsed:?}") };
+        let Ok(ParsedCommand::Build(build)) = parsed else { panic!("{parsed:?}") };
         let values = build.parameters.iter().flat_map(|(_, words)| words.iter().skip(1).step_by(2));
         prop_assert!(values.eq(&items));
     });

@@ -91,11 +91,11 @@ impl Fixture {
     }
 
     /// The graph for a command line, or else a line that says what became of it.
-    fn graph(&self, line: &str) -> Result<Graph, String> {
+    fn graph(&self, line: &str) -> Result<OperationGraph, String> {
         let loaded = self.load().map_err(|error| self.relative(error))?;
         let build = loaded.build(line).map_err(|outcome| self.relative(outcome))?;
         let changed = HashMap::from([("main".to_owned(), vec![ProjectId(1)])]);
-        let graph = Graph::new(
+        let graph = OperationGraph::new(
             &loaded.repository,
             &loaded.projects,
             &build,
@@ -103,8 +103,8 @@ impl Fixture {
             &changed,
         );
         graph.map_err(|refusal| match refusal {
-            GraphError::Invalid(error) => self.relative(error),
-            GraphError::HandOver(reason) => self.relative(format!("hand over: {reason}")),
+            Refusal::Invalid(error) => self.relative(error),
+            Refusal::HandOver(reason) => self.relative(format!("hand over: {reason}")),
         })
     }
 
@@ -125,15 +125,15 @@ impl Fixture {
 }
 
 impl Loaded {
-    fn build(&self, line: &str) -> Result<Build, String> {
+    fn build(&self, line: &str) -> Result<BuildArguments, String> {
         match self
             .commands
             .parse(&self.repository, &words(line), &Environment::default())
         {
-            Ok(Invocation::Build(build)) => Ok(build),
-            Ok(Invocation::Global(global)) => Err(format!("global: {}", global.name)),
-            Ok(Invocation::Help(page)) => Err(page),
-            Ok(Invocation::HandOver { reason, .. }) => Err(format!("hand over: {reason}")),
+            Ok(ParsedCommand::Build(build)) => Ok(build),
+            Ok(ParsedCommand::Global(global)) => Err(format!("global: {}", global.name)),
+            Ok(ParsedCommand::Help(page)) => Err(page),
+            Ok(ParsedCommand::HandOver { reason, .. }) => Err(format!("hand over: {reason}")),
             Err(error) => Err(format!("exit {}: {}", error.exit_code, error.message)),
         }
     }

@@ -92,7 +92,7 @@ fn a_global_command_quotes_spaces_and_needs_a_current_autoinstaller() {
     fixture.write(&format!("{tools}/node_modules/rush-autoinstaller.flag"), "");
     let (loaded, request) = (fixture.load().unwrap(), environment("PATH=/none"));
     let global = |line: &str| match loaded.commands.parse(&loaded.repository, &words(line), &request) {
-        Ok(Invocation::Global(global)) => global,
+        Ok(ParsedCommand::Global(global)) => global,
         other => panic!("{other:?}"),
     };
     let script = |line: &str| global(line).script(&loaded.repository, &request, &fixture.root);
@@ -131,7 +131,11 @@ fn rushx_resolves_a_script_from_the_nearest_package() {
         .write("loose/package.json", "{name: 'x', version: '1', scripts: {go: ''}}");
     let repository = Repository::load(&fixture.root, &mut ReadSet::default()).unwrap();
     let resolve = |folder: &str, line: &str, assignments: &str| {
-        Rushx::parse(&words(line)).resolve(Some(&repository), &fixture.root.join(folder), &environment(assignments))
+        RushxArguments::parse(&words(line)).resolve(
+            Some(&repository),
+            &fixture.root.join(folder),
+            &environment(assignments),
+        )
     };
     for (folder, line, assignments, expected) in [
         (
@@ -195,16 +199,17 @@ fn what_follows_a_rushx_script_depends_on_its_exit() {
         ("-q --ignore-hooks build", 0, &format!("<make>{skipped}0")),
         ("-q --ignore-hooks build", 3, failed),
     ] {
-        let run = Rushx::parse(&words(line)).resolve(Some(&repository), &fixture.root.join("p/a"), &environment(""));
+        let run =
+            RushxArguments::parse(&words(line)).resolve(Some(&repository), &fixture.root.join("p/a"), &environment(""));
         let (mut routine, mut account) = (ScriptSequence::rushx(run.unwrap()), String::new());
         let exit_code = loop {
-            match routine.next_act() {
-                Act::Print(_, text) => account += &text,
-                Act::Hook { script, .. } | Act::Main(script) => {
+            match routine.next_action() {
+                ScriptAction::Print(_, text) => account += &text,
+                ScriptAction::Hook { script, .. } | ScriptAction::Main(script) => {
                     account += &format!("<{}>", script.text);
                     routine.script_ended(crate::base::Exit::Code(code));
                 }
-                Act::End { exit_code } => break exit_code,
+                ScriptAction::End { exit_code } => break exit_code,
             }
         };
         check(line, format!("{account}{exit_code}"), expected);

@@ -5,7 +5,7 @@ use std::path::Path;
 use proptest::prelude::*;
 use serde::Deserialize;
 
-use super::{GraphError, Value, check, seeded};
+use super::{Refusal, Value, check, seeded};
 use crate::workspace::config::core_count::Share;
 use crate::workspace::config::dotenv;
 use crate::workspace::config::json::{self, Dialect};
@@ -62,8 +62,8 @@ fn json_reads_like_rush_or_says_where_it_is_broken() {
     ] {
         let outcome = match json::parse::<Counted>(dialect, Path::new("f"), text) {
             Ok(counted) => counted.count.to_string(),
-            Err(GraphError::Invalid(error)) => error.to_string(),
-            Err(GraphError::HandOver(reason)) => format!("hand over: {reason}"),
+            Err(Refusal::Invalid(error)) => error.to_string(),
+            Err(Refusal::HandOver(reason)) => format!("hand over: {reason}"),
         };
         check(text.get(..40).unwrap_or(text), outcome, expected);
     }

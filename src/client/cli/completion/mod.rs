@@ -8,7 +8,7 @@ use self::words::TypedWords;
 use super::options::{DAEMON_COMMANDS, HELP};
 use crate::base::{Result, error};
 use crate::protocol::wording::printable;
-use crate::workspace::{Candidate, Commands, ReadSet, Repository, find_root, script_candidates};
+use crate::workspace::{Commands, CompletionCandidate, ReadSet, Repository, find_root, script_candidates};
 
 const SCRIPTS: [(&str, &str); 3] = [
     ("bash", include_str!("script.bash")),
@@ -36,14 +36,14 @@ pub fn complete(cwd: &Path, home: Option<&str>, line: &str, replaced_by_bash: Op
     candidates.sort();
     candidates.dedup_by(|left, right| left.word == right.word);
     let kept = replaced_by_bash.map(|replaced| TypedWords::of(line.strip_suffix(replaced).unwrap_or(line), home));
-    let row = |Candidate { word, description }| match &kept {
+    let row = |CompletionCandidate { word, description }| match &kept {
         Some(kept) => kept.quote_for_bash(word.strip_prefix(&kept.current).unwrap_or(&word)) + "\n",
         None => format!("{word}\t{}\n", printable(&description).replace(['\n', '\t'], " ")),
     };
     candidates.into_iter().map(row).collect()
 }
 
-fn candidates(cwd: &Path, finished: &[String], current: &str) -> Vec<Candidate> {
+fn candidates(cwd: &Path, finished: &[String], current: &str) -> Vec<CompletionCandidate> {
     // Assignments of variables may stand before the program.
     let mut words = finished
         .iter()
@@ -67,8 +67,8 @@ fn candidates(cwd: &Path, finished: &[String], current: &str) -> Vec<Candidate> 
         None if current.starts_with('-') => options().collect(),
         None => {
             let ours = [
-                Candidate::new("rushx", "Run a script of this project"),
-                Candidate::new("daemon", "Control the daemon"),
+                CompletionCandidate::new("rushx", "Run a script of this project"),
+                CompletionCandidate::new("daemon", "Control the daemon"),
             ];
             load(&folder)
                 .into_iter()
@@ -84,10 +84,10 @@ fn candidates(cwd: &Path, finished: &[String], current: &str) -> Vec<Candidate> 
     }
 }
 
-fn after_daemon(words: &[&str]) -> Vec<Candidate> {
+fn after_daemon(words: &[&str]) -> Vec<CompletionCandidate> {
     match words {
         [] => DAEMON_COMMANDS
-            .map(|(name, description)| Candidate::new(name, description))
+            .map(|(name, description)| CompletionCandidate::new(name, description))
             .into(),
         ["completion"] => plain(&SCRIPTS.map(|(shell, _)| shell)),
         ["logs"] => plain(&["--follow"]),
@@ -97,7 +97,7 @@ fn after_daemon(words: &[&str]) -> Vec<Candidate> {
     }
 }
 
-fn after_command(folder: &Path, name: &str, words: &[&str], current: &str) -> Option<Vec<Candidate>> {
+fn after_command(folder: &Path, name: &str, words: &[&str], current: &str) -> Option<Vec<CompletionCandidate>> {
     let (repository, commands) = load(folder)?;
     let command = commands.find(name)?;
     if let Some(values) = words
@@ -107,7 +107,7 @@ fn after_command(folder: &Path, name: &str, words: &[&str], current: &str) -> Op
         return Some(values);
     }
     if let Some((parameter, _)) = current.split_once('=') {
-        let attach = |value: Candidate| Candidate {
+        let attach = |value: CompletionCandidate| CompletionCandidate {
             word: format!("{parameter}={}", value.word),
             ..value
         };
@@ -132,16 +132,16 @@ fn load(folder: &Path) -> Option<(Repository, Commands)> {
 }
 
 /// Read from the help, so that the two cannot differ.
-fn options() -> impl Iterator<Item = Candidate> {
+fn options() -> impl Iterator<Item = CompletionCandidate> {
     HELP.lines().filter_map(|line| {
         let (names, description) = line.trim_start().split_once("  ")?;
-        Some(Candidate::new(
+        Some(CompletionCandidate::new(
             names.split(' ').rfind(|word| word.starts_with('-'))?,
             description.trim_start(),
         ))
     })
 }
 
-fn plain(words: &[&str]) -> Vec<Candidate> {
-    words.iter().map(|&word| Candidate::new(word, "")).collect()
+fn plain(words: &[&str]) -> Vec<CompletionCandidate> {
+    words.iter().map(|&word| CompletionCandidate::new(word, "")).collect()
 }
