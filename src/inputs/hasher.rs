@@ -10,10 +10,10 @@ use std::time::SystemTime;
 
 use nix::fcntl::OFlag;
 
-use super::blob::{BlobId, ObjectFormat};
+use super::folder_watcher::Watcher;
+use super::git::blob::{BlobId, ObjectFormat};
 use super::git::{Git, Job, Next};
 use super::paths::bytes_of;
-use super::watcher::Watcher;
 use crate::base::{Context, Error, FileStamp, Result};
 use crate::reactor::TimeBudget;
 use crate::reactor::{Children, Input};

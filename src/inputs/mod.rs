@@ -5,37 +5,26 @@
 //! sure what git would say about a path, it scans again.
 
 mod additional;
-mod blob;
 mod changed_projects;
-mod checkout;
-mod extras;
-mod file_list;
+mod folder_watcher;
 mod git;
-mod guards;
 mod hasher;
-mod ignored_globs;
-mod lists;
-mod location;
-mod lockfile;
+mod input_sets;
+mod output_stat;
 mod path_map;
+mod path_watches;
 mod paths;
-mod scan;
 mod snapshot;
-mod survey;
-mod table;
 #[cfg(test)]
 mod tests;
 mod tracker;
-mod update;
-mod walk;
-mod watcher;
 
 pub use changed_projects::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, changed_projects};
-pub use file_list::FileList;
+pub use folder_watcher::watch_limit;
 pub use git::command as git_command;
-pub use guards::PathWatchId;
-pub use lists::{InputRules, InputSpec, InputsId, InstalledDependencies, NoSnapshot};
+pub use input_sets::file_list::FileList;
+pub use input_sets::lists::{InputRules, InputSpec, InputsId, InstalledDependencies, NoSnapshot};
+pub use output_stat::{OutputStat, survey};
+pub use path_watches::PathWatchId;
 pub use paths::js_order;
-pub use survey::{OutputStat, survey};
 pub use tracker::{SyncToken, Tracker};
-pub use watcher::watch_limit;

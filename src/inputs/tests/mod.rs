@@ -1,9 +1,9 @@
 //! The real tracker and reactor on real checkouts, compared with what git says when it is asked afresh.
 
-mod guards;
-mod lists;
+mod changed_projects;
+mod fixture;
+mod input_sets;
 mod oracle;
+mod path_watches;
 mod property;
-mod rig;
-mod selector;
 mod snapshots;

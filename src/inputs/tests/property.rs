@@ -1,6 +1,6 @@
 //! Random changes to a checkout. `RUSHD_TEST_STEPS` makes the run longer, and `RUSHD_TEST_SEED` picks another.
 
-use super::rig::{Rig, STANDARD};
+use super::fixture::{Rig, STANDARD};
 use crate::inputs::InputRules;
 
 /// A checkout that is changed at random decays, so a long run starts afresh this often.

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use super::rig::{Rig, STANDARD};
+use super::fixture::{Rig, STANDARD};
 use crate::base::FileStamp;
 use crate::inputs::InputRules;
 

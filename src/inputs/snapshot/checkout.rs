@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use super::hasher::Hashing;
-use super::path_map::PathMap;
-use super::paths::{bytes_of, path_of};
-use super::table::Table;
-use super::watcher::{Reach, Watch, Watcher};
+use super::file_table::Table;
 use crate::base::{Error, FileStamp};
+use crate::inputs::folder_watcher::{Reach, Watch, Watcher};
+use crate::inputs::hasher::Hashing;
+use crate::inputs::path_map::PathMap;
+use crate::inputs::paths::{bytes_of, path_of};
 
 /// Paths are absolute, except in the table.
 #[derive(Default)]

@@ -6,16 +6,16 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::additional::{self, Pattern};
-use super::blob::BlobId;
-use super::checkout::Checkout;
-use super::extras::{ExtraId, Extras};
+use super::extra_inputs::{ExtraId, Extras};
 use super::file_list::FileList;
-use super::hasher::Tools;
 use super::ignored_globs::IgnoredGlobs;
-use super::path_map::PathMap;
-use super::paths::{bytes_of, js_order, path_of, resolve};
 use crate::base::{Error, Result, bail, error};
+use crate::inputs::additional::{self, Pattern};
+use crate::inputs::git::blob::BlobId;
+use crate::inputs::hasher::Tools;
+use crate::inputs::path_map::PathMap;
+use crate::inputs::paths::{bytes_of, js_order, path_of, resolve};
+use crate::inputs::snapshot::checkout::Checkout;
 
 const SHRINKWRAP_DEPS: &str = ".rush/temp/shrinkwrap-deps.json";
 

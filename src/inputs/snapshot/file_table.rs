@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::blob::{BlobId, last_digits};
-use super::hasher::{Hashed, Recheck};
-use super::path_map::PathMap;
-use super::paths::{bytes_of, path_of};
 use crate::base::{Digest, Error, FileStamp};
+use crate::inputs::git::blob::{BlobId, last_digits};
+use crate::inputs::hasher::{Hashed, Recheck};
+use crate::inputs::path_map::PathMap;
+use crate::inputs::paths::{bytes_of, path_of};
 
 /// Paths are relative to the git root.
 #[derive(Default)]

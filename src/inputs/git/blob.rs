@@ -25,7 +25,7 @@ pub enum BlobId {
 }
 
 impl BlobId {
-    pub(super) fn of(content: &[u8], format: ObjectFormat) -> Self {
+    pub(in crate::inputs) fn of(content: &[u8], format: ObjectFormat) -> Self {
         let header = format!("blob {}\0", content.len());
         match format {
             ObjectFormat::Sha1 => Self::Short(Sha1::new_with_prefix(header).chain_update(content).into()),
@@ -36,7 +36,7 @@ impl BlobId {
         }
     }
 
-    pub(super) fn parse(digits: &[u8]) -> Option<Self> {
+    pub(in crate::inputs) fn parse(digits: &[u8]) -> Option<Self> {
         match (digits.len(), last_digits(digits)?) {
             (40, id) => Some(Self::Short(id)),
             (64, _) => Some(Self::Long(Rc::new(String::from_utf8_lossy(digits).into_owned()))),
@@ -53,7 +53,7 @@ impl BlobId {
     }
 
     /// Whether this is the blob that the index knows by `indexed`.
-    pub(super) fn is(&self, indexed: Digest) -> bool {
+    pub(in crate::inputs) fn is(&self, indexed: Digest) -> bool {
         match self {
             Self::Short(id) => *id == indexed,
             Self::Long(digits) => digits.as_bytes().ends_with(&indexed.hex()),

@@ -1,6 +1,6 @@
 //! The `git:` selector.
 
-use super::rig::{Rig, STANDARD};
+use super::fixture::{Rig, STANDARD};
 use crate::base::Result;
 use crate::inputs::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, changed_projects};
 

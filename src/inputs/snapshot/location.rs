@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::blob::ObjectFormat;
 use super::checkout::Checkout;
-use super::git::Job;
-use super::hasher::Tools;
-use super::paths::path_of;
 use crate::base::{Environment, Result};
+use crate::inputs::git::Job;
+use crate::inputs::git::blob::ObjectFormat;
+use crate::inputs::hasher::Tools;
+use crate::inputs::paths::path_of;
 use crate::reactor::Input;
 
 const PLACES: &str =

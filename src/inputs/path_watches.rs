@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
+use super::folder_watcher::{Event, Reach, Watch, Watcher};
+use super::output_stat::{OutputStat, SurveyWalk};
 use super::path_map::PathMap;
 use super::paths::resolve;
-use super::survey::{OutputStat, SurveyWalk};
-use super::watcher::{Event, Reach, Watch, Watcher};
 use crate::base::FileStamp;
 use crate::reactor::TimeBudget;
 

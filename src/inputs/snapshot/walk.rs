@@ -9,9 +9,9 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::checkout::{Checkout, is_rule_file};
-use super::hasher::Tools;
-use super::table::Kind;
+use super::file_table::Kind;
 use crate::base::FileStamp;
+use crate::inputs::hasher::Tools;
 
 pub struct Walk {
     /// A time before git began to look.

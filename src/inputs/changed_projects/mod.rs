@@ -2,6 +2,8 @@
 //!
 //! This blocks, so the daemon runs it in a worker process.
 
+mod lockfile;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -9,11 +11,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::git;
-use super::ignored_globs::IgnoredGlobs;
-use super::lockfile::{Lockfile, importer_key};
-use super::paths::{path_of, resolve};
+use self::lockfile::{Lockfile, importer_key};
 use crate::base::{Context, Environment, Result, bail};
+use crate::inputs::git;
+use crate::inputs::input_sets::ignored_globs::IgnoredGlobs;
+use crate::inputs::paths::{path_of, resolve};
 
 /// Its paths are absolute or relative to the Rush root, which is a real path.
 #[derive(Clone, Debug, Serialize, Deserialize)]

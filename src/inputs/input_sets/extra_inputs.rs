@@ -6,12 +6,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::additional::{Pattern, Search};
-use super::blob::BlobId;
-use super::guards::{Guards, PathWatchId};
-use super::hasher::{Hashed, Hasher, Hashing, Tools};
-use super::watcher::Event;
 use crate::base::Result;
+use crate::inputs::additional::{Pattern, Search};
+use crate::inputs::folder_watcher::Event;
+use crate::inputs::git::blob::BlobId;
+use crate::inputs::hasher::{Hashed, Hasher, Hashing, Tools};
+use crate::inputs::path_watches::{Guards, PathWatchId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ExtraId(usize);

@@ -8,9 +8,9 @@ use std::rc::Rc;
 
 use sha1::{Digest as _, Sha1};
 
-use super::blob::BlobId;
-use super::paths::{bytes_of, resolve};
 use crate::base::Digest;
+use crate::inputs::git::blob::BlobId;
+use crate::inputs::paths::{bytes_of, resolve};
 
 /// Paths are relative to the git root, and in Rush's order: additional files first, then the project's own.
 #[derive(Debug)]

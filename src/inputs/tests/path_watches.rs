@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::rig::{Rig, STANDARD};
+use super::fixture::{Rig, STANDARD};
 use crate::base::FileStamp;
 use crate::inputs::{PathWatchId, survey};
 

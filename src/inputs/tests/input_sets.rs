@@ -1,6 +1,6 @@
 //! How ignored globs, additional files and installed dependencies shape a list.
 
-use super::rig::{Rig, STANDARD};
+use super::fixture::{Rig, STANDARD};
 use crate::inputs::{InputRules, InputSpec, InputsId, InstalledDependencies};
 
 fn declare(rig: &mut Rig, ignored_globs: &[&str], additional_files: &[&str]) -> crate::base::Result<InputsId> {

@@ -1,5 +1,7 @@
 //! Running git as a child of the reactor, with the environment of the latest request.
 
+pub mod blob;
+
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::BufRead;

@@ -1,18 +1,25 @@
 //! Keeping the snapshot of the checkout current, by an update where that is enough and by a scan where it is not.
 
+pub mod checkout;
+mod file_table;
+mod location;
+mod scan;
+mod update;
+mod walk;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::checkout::Checkout;
-use super::git::Job;
-use super::hasher::{Hashing, Tools};
-use super::scan::Scan;
-use super::table::Kind;
-use super::update::{NeedsScan, Update};
-use super::walk::Walk;
-use super::watcher::Event;
+use self::checkout::Checkout;
+use self::file_table::Kind;
+use self::scan::Scan;
+use self::update::{NeedsScan, Update};
+use self::walk::Walk;
 use crate::base::{Result, error};
+use crate::inputs::folder_watcher::Event;
+use crate::inputs::git::Job;
+use crate::inputs::hasher::{Hashing, Tools};
 
 /// Past this, a scan is quicker than visiting each.
 const DIRTY_PATHS_MAX: usize = 10_000;

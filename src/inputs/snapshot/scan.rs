@@ -6,14 +6,14 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::checkout::{Checkout, is_rule_file};
-use super::git::{Job, Next};
-use super::hasher::{Hashed, Hasher, Hashing, Tools};
+use super::file_table::{Indexed, Kind};
 use super::location::Locating;
-use super::paths::path_of;
-use super::table::{Indexed, Kind};
 use super::walk::Walk;
-use super::watcher::enclosing_checkout;
 use crate::base::{Result, bail, error};
+use crate::inputs::folder_watcher::enclosing_checkout;
+use crate::inputs::git::{Job, Next};
+use crate::inputs::hasher::{Hashed, Hasher, Hashing, Tools};
+use crate::inputs::paths::path_of;
 use crate::reactor::Input;
 
 /// Rush's command, but for the last two options. The ignored paths tell the walk where to stop, and the branch

@@ -5,13 +5,13 @@ use std::fs::ReadDir;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::blob::BlobId;
 use super::checkout::{Checkout, is_rule_file};
-use super::git::{Job, Next};
-use super::hasher::{Hashed, Hasher, Tools};
-use super::paths::bytes_of;
-use super::table::Kind;
+use super::file_table::Kind;
 use crate::base::Error;
+use crate::inputs::git::blob::BlobId;
+use crate::inputs::git::{Job, Next};
+use crate::inputs::hasher::{Hashed, Hasher, Tools};
+use crate::inputs::paths::bytes_of;
 use crate::reactor::Input;
 
 /// Forgetting a verdict costs only a question, and a tool that keeps inventing names must not fill the memory.
