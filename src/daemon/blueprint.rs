@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use crate::base::Result;
 use crate::engine::OperationKey;
-use crate::inputs::{InputSpec, InputsId, Tracker};
+use crate::inputs::{InputSetId, InputSpec, Tracker};
 use crate::workspace::{Operation, OperationGraph, Project, Projects, Repository};
 
 pub struct Blueprint {
@@ -27,7 +27,7 @@ pub struct Part {
     pub key: OperationKey,
     /// Stands for the project across reloads.
     pub project: usize,
-    pub inputs: InputsId,
+    pub inputs: InputSetId,
     /// Rush writes no cache entry for such an operation, whose id would claim that its dependencies were built.
     pub is_above_unselected: bool,
 }

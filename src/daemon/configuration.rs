@@ -109,7 +109,7 @@ impl Configuration {
             return Poll::Pending;
         };
         log::info!("loaded {} projects", projects.len());
-        let guard = services.tracker.guard_files(sources.take());
+        let guard = services.tracker.watch_files(sources.take());
         self.projects = Some((repository.clone(), ProjectsState::Loaded(projects, guard)));
         // Making a graph of them is a turn's work too.
         services.wants_another_turn = true;

@@ -39,7 +39,7 @@ impl DependencyCheck {
             let recorded = records
                 .outputs_digest(planned.key)
                 .filter(|_| was_accepted && !folders.is_empty())?;
-            let survey = services.tracker.guard_outputs(blueprint.project_folder(step), folders);
+            let survey = services.tracker.watch_outputs(blueprint.project_folder(step), folders);
             Some(Suspect { step, recorded, survey })
         };
         let suspects: Vec<_> = reading
@@ -55,7 +55,7 @@ impl DependencyCheck {
     pub fn poll(&mut self, services: &mut Services) -> Poll<Option<usize>> {
         let mut damaged = None;
         for suspect in &self.suspects {
-            let Some(survey) = services.tracker.survey(suspect.survey) else {
+            let Some(survey) = services.tracker.output_stat(suspect.survey) else {
                 return Poll::Pending;
             };
             damaged = damaged.or((survey.digest != suspect.recorded).then_some(suspect.step));

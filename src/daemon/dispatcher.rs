@@ -171,7 +171,7 @@ impl Dispatcher {
         }
         loop {
             self.start_saves();
-            if self.services.tracker.take_stirred() {
+            if self.services.tracker.take_files_changed() {
                 self.services.tell(EngineEvent::FilesChanged);
             }
             self.advance_fleet();
@@ -192,7 +192,7 @@ impl Dispatcher {
             report.flush(&mut self.services.clients);
         }
         if self.services.engine.admitted().is_empty() {
-            self.services.wants_another_turn |= self.services.tracker.rest(&mut self.services.reactor.children);
+            self.services.wants_another_turn |= self.services.tracker.go_idle(&mut self.services.reactor.children);
         }
         let (board, mut view) = self.view();
         board.update(&mut view);

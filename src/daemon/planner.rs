@@ -97,7 +97,7 @@ impl Planner {
             // git starts first, so that a cold load overlaps with it.
             let ticket = *preparation.ticket.get_or_insert_with(|| {
                 preparation.has_joined_load = self.configuration.is_loading_projects();
-                services.tracker.refresh(&caller.environment)
+                services.tracker.sync(&caller.environment)
             });
             let is_fresh = services.is_fresh(ticket);
             let has_records = self.records.catch_up(services).is_ready();

@@ -149,7 +149,7 @@ impl Presence {
                 Err(error) => log::warn!("the socket was removed, so this daemon ends with its work: {error}"),
             }
         }
-        self.guard = Some(services.tracker.guard_files(vec![(rush_json, stamp)]));
+        self.guard = Some(services.tracker.watch_files(vec![(rush_json, stamp)]));
         Ok(())
     }
 

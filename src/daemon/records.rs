@@ -172,14 +172,14 @@ impl Records {
         let blueprint = &reading.blueprint;
         let folders =
             Some(blueprint.operation(step).settings.output_folders()).filter(|folders| !folders.is_empty())?;
-        let guard = services.tracker.guard_outputs(blueprint.project_folder(step), folders);
+        let guard = services.tracker.watch_outputs(blueprint.project_folder(step), folders);
         Some(self.keep_guard(services, blueprint.parts[step].key, guard))
     }
 
     fn guard_skip_file(&mut self, services: &mut Services, reading: &Reading, step: usize, stamp: Option<FileStamp>) {
         let guard = services
             .tracker
-            .guard_files(vec![(skip_file_path(reading, step), stamp)]);
+            .watch_files(vec![(skip_file_path(reading, step), stamp)]);
         self.keep_guard(services, reading.blueprint.parts[step].key, guard);
     }
 
@@ -348,7 +348,7 @@ impl Proof {
 pub fn survey_of(services: &Services, guard: Option<PathWatchId>) -> Option<OutputStat> {
     guard.map_or_else(
         || Some(OutputStat::default()),
-        |guard| services.tracker.survey(guard).cloned(),
+        |guard| services.tracker.output_stat(guard).cloned(),
     )
 }
 

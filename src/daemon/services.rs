@@ -218,11 +218,11 @@ impl Services {
 
     /// Whether everything up to `ticket` is known. By then the engine has heard of every disturbed operation.
     pub fn is_fresh(&mut self, ticket: SyncToken) -> bool {
-        if !self.tracker.is_fresh(ticket) {
+        if !self.tracker.is_synced(ticket) {
             self.advance_tracker();
         }
         self.take_trips();
-        self.tracker.is_fresh(ticket)
+        self.tracker.is_synced(ticket)
     }
 
     /// However many runs wait for the tracker, it gets one slice of a turn.
@@ -235,7 +235,7 @@ impl Services {
     }
 
     fn take_trips(&mut self) {
-        for guard in self.tracker.take_tripped() {
+        for guard in self.tracker.take_invalidated() {
             self.tripped.insert(guard);
             if let Some(&key) = self.guarded_operations.get(&guard) {
                 self.tell(EngineEvent::OutputsChanged { key });
@@ -255,7 +255,7 @@ impl Services {
     }
 
     pub fn release_guard(&mut self, guard: PathWatchId) {
-        self.tracker.release(guard);
+        self.tracker.close_watch(guard);
         self.guarded_operations.remove(&guard);
         self.tripped.remove(&guard);
     }

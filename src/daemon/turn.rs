@@ -143,7 +143,7 @@ impl Daemon {
         self.dispatcher.advance();
         if self.is_stopping && !self.dispatcher.has_work() {
             let services = &mut self.dispatcher.services;
-            services.tracker.give_up(&mut services.reactor.children);
+            services.tracker.stop(&mut services.reactor.children);
         }
         self.dispatcher.services.clients.flush();
         self.dispatcher.apply_backpressure();

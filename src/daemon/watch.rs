@@ -102,7 +102,7 @@ impl Watch {
             .map(|(&source, finding)| (source, finding.state))
             .collect();
         // What mends a broken workspace, such as an install, may touch no watched folder.
-        let must_poll = seen.is_err() || services.tracker.has_blind_spots();
+        let must_poll = seen.is_err() || services.tracker.has_unwatched_inputs();
         services.tell(EngineEvent::WatchInputsChecked {
             request: self.caller.request,
             changes,

@@ -18,7 +18,7 @@ use crate::base::{Context, Digest, Result, error};
 use crate::cache::cobuild::{Answer, Coordinator, Query, RENEWAL_INTERVAL, Runner, Subject};
 use crate::cache::local::{self as cache, Entry, Restored, State};
 use crate::cache::{Remote, RemoteError};
-use crate::inputs::{ChangeRequest, changed_projects, survey};
+use crate::inputs::{ChangeRequest, changed_projects, stat_outputs};
 use crate::reactor::{ChildId, Input};
 
 /// One line of JSON, which can hold secrets.
@@ -148,7 +148,7 @@ pub fn work() -> Result<()> {
         Job::Save { entry, state, outputs } => {
             let mut is_unchanged = false;
             let saved = cache::save(&entry, &state, || {
-                is_unchanged = survey(&entry.project_folder, &entry.output_folders).digest == outputs;
+                is_unchanged = stat_outputs(&entry.project_folder, &entry.output_folders).digest == outputs;
                 is_unchanged
             });
             answer(saved.map(|()| is_unchanged))

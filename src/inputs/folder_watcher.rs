@@ -42,11 +42,11 @@ const REPORTING_FILE_SYSTEMS: [u32; 14] = [
     0x7366_746e, // NTFS3
 ];
 
-pub struct Watcher {
-    instance: Option<Rc<Instance>>,
+pub struct FolderWatcher {
+    instance: Option<Rc<WatchTable>>,
     rush_root: PathBuf,
     /// No content outside it is watched: folders such as `/tmp` would keep an idle daemon awake.
-    root: Root,
+    root: WatchRoot,
     notices: Vec<String>,
     has_given_notice: bool,
     pub events_per_read_max: usize,
@@ -55,36 +55,36 @@ pub struct Watcher {
 }
 
 #[derive(PartialEq)]
-struct Root {
+struct WatchRoot {
     path: PathBuf,
     device_and_inode: Option<(u64, u64)>,
 }
 
-struct Instance {
+struct WatchTable {
     inotify: Inotify,
     by_path: RefCell<PathMap<WatchDescriptor>>,
-    by_descriptor: RefCell<HashMap<WatchDescriptor, Weak<Watch>>>,
+    by_descriptor: RefCell<HashMap<WatchDescriptor, Weak<FolderWatch>>>,
 }
 
 /// A watched folder. The watch ends when its last holder drops it, or with an event that renames or removes it.
-pub struct Watch {
+pub struct FolderWatch {
     pub path: Rc<Path>,
     /// Whether the snapshot wants its events.
     pub holds_sources: Cell<bool>,
     descriptor: WatchDescriptor,
-    instance: Rc<Instance>,
-    _parent: Option<Rc<Watch>>,
+    instance: Rc<WatchTable>,
+    _parent: Option<Rc<FolderWatch>>,
 }
 
-pub enum Reach {
-    Watched(Rc<Watch>),
+pub enum WatchAttempt {
+    Watched(Rc<FolderWatch>),
     /// There is no such folder. This watch on an ancestor will report its arrival.
-    Missing(Rc<Watch>),
+    Missing(Rc<FolderWatch>),
     /// Changes there will not be reported.
-    Blind,
+    Unwatchable,
 }
 
-pub enum Event {
+pub enum FileEvent {
     Changed {
         path: PathBuf,
         /// The name was created, removed or renamed.
@@ -95,11 +95,11 @@ pub enum Event {
     Lost,
 }
 
-impl Watcher {
+impl FolderWatcher {
     pub fn new(rush_root: &Path) -> Self {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK);
         let failure = inotify.as_ref().err().copied();
-        let instance = |inotify| Instance {
+        let instance = |inotify| WatchTable {
             inotify,
             by_path: RefCell::default(),
             by_descriptor: RefCell::default(),
@@ -107,7 +107,7 @@ impl Watcher {
         let mut watcher = Self {
             instance: inotify.ok().map(instance).map(Rc::new),
             rush_root: rush_root.to_owned(),
-            root: Root::find(rush_root),
+            root: WatchRoot::find(rush_root),
             notices: Vec::new(),
             has_given_notice: false,
             events_per_read_max: EVENTS_PER_READ_MAX,
@@ -145,9 +145,9 @@ impl Watcher {
     }
 
     /// Watches `folder`, spelled as a [`PathMap`] needs it, and its ancestors. Links are not followed.
-    pub fn watch(&mut self, folder: &Path) -> Reach {
+    pub fn watch(&mut self, folder: &Path) -> WatchAttempt {
         let Some(instance) = self.instance.clone() else {
-            return Reach::Blind;
+            return WatchAttempt::Unwatchable;
         };
         let (mut nearest, mut unwatched) = (None, Vec::new());
         for ancestor in folder.ancestors() {
@@ -161,25 +161,32 @@ impl Watcher {
             }
             // It ends in `..`, or the search has come to the top without meeting the root.
             if ancestor.file_name().is_none() {
-                return Reach::Blind;
+                return WatchAttempt::Unwatchable;
             }
         }
         for path in unwatched.into_iter().rev() {
             match self.add(&instance, path, nearest.clone()) {
                 Ok(watch) => nearest = Some(watch),
-                Err(Errno::ENOTDIR) if path.is_symlink() => return Reach::Blind,
-                Err(Errno::ENOENT | Errno::ENOTDIR) => return nearest.map_or(Reach::Blind, Reach::Missing),
+                Err(Errno::ENOTDIR) if path.is_symlink() => return WatchAttempt::Unwatchable,
+                Err(Errno::ENOENT | Errno::ENOTDIR) => {
+                    return nearest.map_or(WatchAttempt::Unwatchable, WatchAttempt::Missing);
+                }
                 Err(Errno::ENOSPC) => {
                     self.give_notice("The limit on inotify watches (fs.inotify.max_user_watches) is reached".into());
-                    return Reach::Blind;
+                    return WatchAttempt::Unwatchable;
                 }
-                Err(_) => return Reach::Blind,
+                Err(_) => return WatchAttempt::Unwatchable,
             }
         }
-        nearest.map_or(Reach::Blind, Reach::Watched)
+        nearest.map_or(WatchAttempt::Unwatchable, WatchAttempt::Watched)
     }
 
-    fn add(&mut self, instance: &Rc<Instance>, path: &Path, parent: Option<Rc<Watch>>) -> nix::Result<Rc<Watch>> {
+    fn add(
+        &mut self,
+        instance: &Rc<WatchTable>,
+        path: &Path,
+        parent: Option<Rc<FolderWatch>>,
+    ) -> nix::Result<Rc<FolderWatch>> {
         if self.count() >= self.watches_max {
             return Err(Errno::ENOSPC);
         }
@@ -192,7 +199,7 @@ impl Watcher {
             return Err(Errno::EEXIST);
         }
         let (path, instance) = (Rc::from(path), instance.clone());
-        let watch = Rc::new(Watch {
+        let watch = Rc::new(FolderWatch {
             path,
             holds_sources: Cell::new(false),
             descriptor,
@@ -224,7 +231,7 @@ impl Watcher {
 
     /// Whether the root is another folder by now, which a watch may not report. If so, all watches have ended.
     pub fn has_lost_root(&mut self) -> bool {
-        let before = std::mem::replace(&mut self.root, Root::find(&self.rush_root));
+        let before = std::mem::replace(&mut self.root, WatchRoot::find(&self.rush_root));
         if let Some(instance) = self.instance.as_ref().filter(|_| before != self.root) {
             instance.end_within(&before.path);
         }
@@ -232,7 +239,7 @@ impl Watcher {
     }
 
     /// Empties the kernel's queue.
-    pub fn read(&self, mut report: impl FnMut(Event)) {
+    pub fn read(&self, mut report: impl FnMut(FileEvent)) {
         let Some(instance) = &self.instance else { return };
         let mut count = 0;
         while let Ok(mut events) = instance.inotify.read_events() {
@@ -243,38 +250,39 @@ impl Watcher {
             for event in events.into_iter().filter_map(|event| self.translate(instance, event)) {
                 count += 1;
                 let event = if count > self.events_per_read_max {
-                    Event::Lost
+                    FileEvent::Lost
                 } else {
                     event
                 };
                 match &event {
-                    Event::Lost => instance.end_within(&self.root.path),
-                    Event::Changed {
+                    FileEvent::Lost => instance.end_within(&self.root.path),
+                    FileEvent::Changed {
                         path,
                         is_structural: true,
                         ..
                     } => instance.end_within(path),
-                    Event::Changed { .. } => {}
+                    FileEvent::Changed { .. } => {}
                 }
                 report(event);
             }
         }
     }
 
-    fn translate(&self, instance: &Instance, event: InotifyEvent) -> Option<Event> {
+    fn translate(&self, instance: &WatchTable, event: InotifyEvent) -> Option<FileEvent> {
         if event
             .mask
             .intersects(Flags::IN_Q_OVERFLOW | Flags::IN_UNMOUNT | Flags::IN_MOVE_SELF)
         {
-            return Some(Event::Lost);
+            return Some(FileEvent::Lost);
         }
         let watch = instance.by_descriptor.borrow().get(&event.wd)?.upgrade()?;
         // An event without a name is about the folder itself, and its parent's watch reports that too.
         let Some(name) = event.name else {
-            return (event.mask.contains(Flags::IN_IGNORED) && *watch.path == self.root.path).then_some(Event::Lost);
+            return (event.mask.contains(Flags::IN_IGNORED) && *watch.path == self.root.path)
+                .then_some(FileEvent::Lost);
         };
         let is_structural = event.mask.intersects(STRUCTURAL);
-        Some(Event::Changed {
+        Some(FileEvent::Changed {
             path: watch.path.join(name),
             is_structural,
             is_among_sources: watch.holds_sources.get(),
@@ -282,7 +290,7 @@ impl Watcher {
     }
 }
 
-impl Root {
+impl WatchRoot {
     fn find(rush_root: &Path) -> Self {
         let path = enclosing_checkout(rush_root).unwrap_or(rush_root).to_owned();
         Self {
@@ -292,7 +300,7 @@ impl Root {
     }
 }
 
-impl Instance {
+impl WatchTable {
     /// The root moves with each of its ancestors. These watches tell nothing of what happens inside those folders.
     fn report_moves_above(&self, root: &Path) {
         for ancestor in root.ancestors().skip(1).filter(|ancestor| ancestor.parent().is_some()) {
@@ -303,7 +311,7 @@ impl Instance {
         }
     }
 
-    fn find(&self, folder: &Path) -> Option<Rc<Watch>> {
+    fn find(&self, folder: &Path) -> Option<Rc<FolderWatch>> {
         self.by_descriptor
             .borrow()
             .get(self.by_path.borrow().get(folder)?)?
@@ -327,7 +335,7 @@ impl Instance {
     }
 }
 
-impl Drop for Watch {
+impl Drop for FolderWatch {
     fn drop(&mut self) {
         if self.instance.end(self.descriptor) {
             self.instance.by_path.borrow_mut().remove(&self.path);

@@ -10,9 +10,9 @@ use std::time::SystemTime;
 
 use nix::fcntl::OFlag;
 
-use super::folder_watcher::Watcher;
+use super::folder_watcher::FolderWatcher;
 use super::git::blob::{BlobId, ObjectFormat};
-use super::git::{Git, Job, Next};
+use super::git::{Git, GitProcess, NextRecord};
 use super::paths::bytes_of;
 use crate::base::{Context, Error, FileStamp, Result};
 use crate::reactor::TimeBudget;
@@ -22,29 +22,29 @@ use crate::reactor::{Children, Input};
 const IN_PROCESS_BYTES_MAX: u64 = 1024 * 1024;
 
 /// What a stage needs to do one slice of its work.
-pub struct Tools<'a> {
+pub struct SyncContext<'a> {
     pub git: &'a mut Git,
     pub children: &'a mut Children,
-    pub watcher: &'a mut Watcher,
+    pub watcher: &'a mut FolderWatcher,
     pub budget: TimeBudget,
 }
 
-impl Tools<'_> {
-    pub fn start_git(&mut self, folder: &Path, arguments: &'static str, input: Input) -> Result<Job> {
+impl SyncContext<'_> {
+    pub fn start_git(&mut self, folder: &Path, arguments: &'static str, input: Input) -> Result<GitProcess> {
         self.git.start(self.children, folder, arguments, input)
     }
 }
 
 /// How one repository makes ids.
 #[derive(Clone, Default, PartialEq)]
-pub struct Hashing {
+pub struct HashSettings {
     pub root: PathBuf,
     pub format: ObjectFormat,
     /// Some attribute may name a conversion other than that of line endings.
     pub may_filter: bool,
 }
 
-impl Hashing {
+impl HashSettings {
     pub fn note_attributes(&mut self, file: &Path) {
         self.may_filter |= match read_small(file) {
             Ok(Some(text)) => {
@@ -64,7 +64,7 @@ impl Hashing {
     }
 }
 
-pub struct Hashed {
+pub struct HashedFile {
     /// Relative to the root, or absolute.
     pub path: Rc<Path>,
     /// `None` if there is no such file.
@@ -84,7 +84,7 @@ pub enum Recheck {
     Always,
 }
 
-impl Hashed {
+impl HashedFile {
     pub fn absent(path: Rc<Path>) -> Self {
         Self {
             path,
@@ -97,42 +97,42 @@ impl Hashed {
 }
 
 #[derive(Default)]
-pub struct Hasher {
+pub struct FileHasher {
     unread: Vec<Rc<Path>>,
     /// With the stamp that each had before git looked.
-    for_git: VecDeque<(Hashed, Option<FileStamp>)>,
-    job: Option<Job>,
-    pub done: Vec<Hashed>,
+    for_git: VecDeque<(HashedFile, Option<FileStamp>)>,
+    job: Option<GitProcess>,
+    pub done: Vec<HashedFile>,
 }
 
-impl Hasher {
+impl FileHasher {
     pub fn push(&mut self, path: Rc<Path>) {
         self.unread.push(path);
     }
 
     /// Returns whether all files are in `done`. None may be pushed between the first call and then.
-    pub fn advance(&mut self, hashing: &Hashing, tools: &mut Tools) -> bool {
-        while !tools.budget.is_spent() {
+    pub fn advance(&mut self, hash_settings: &HashSettings, context: &mut SyncContext) -> bool {
+        while !context.budget.is_spent() {
             if let Some(path) = self.unread.pop() {
-                self.read(path, hashing);
+                self.read(path, hash_settings);
                 continue;
             }
             if self.for_git.is_empty() {
                 self.job = None;
                 return true;
             }
-            match self.receive(hashing, tools) {
+            match self.receive(hash_settings, context) {
                 Ok(true) => {}
                 Ok(false) => break,
-                Err(error) => self.fail(hashing, error),
+                Err(error) => self.fail(hash_settings, error),
             }
         }
         false
     }
 
-    fn read(&mut self, path: Rc<Path>, hashing: &Hashing) {
-        let location = hashing.root.join(&path);
-        let mut hashed = Hashed::absent(path);
+    fn read(&mut self, path: Rc<Path>, hash_settings: &HashSettings) {
+        let location = hash_settings.root.join(&path);
+        let mut hashed = HashedFile::absent(path);
         let is_link = location.is_symlink();
         if is_link {
             let now = SystemTime::now();
@@ -143,9 +143,12 @@ impl Hasher {
             Err(error) if !is_link && matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
             Err(error) => hashed.id = Err(error).context(|| format!("cannot hash {}", hashed.path.display())),
             Ok(content) => {
-                hashed.unconverted = content.as_ref().map(|content| BlobId::of(content, hashing.format));
+                hashed.unconverted = content
+                    .as_ref()
+                    .map(|content| BlobId::of(content, hash_settings.format));
                 // Converting line endings only ever removes carriage returns.
-                hashed.was_asked_of_git = hashing.may_filter || content.is_none_or(|content| content.contains(&b'\r'));
+                hashed.was_asked_of_git =
+                    hash_settings.may_filter || content.is_none_or(|content| content.contains(&b'\r'));
                 hashed.id = Ok(hashed.unconverted.clone());
             }
         }
@@ -157,22 +160,23 @@ impl Hasher {
     }
 
     /// Returns whether git had an answer ready.
-    fn receive(&mut self, hashing: &Hashing, tools: &mut Tools) -> Result<bool> {
+    fn receive(&mut self, hash_settings: &HashSettings, context: &mut SyncContext) -> Result<bool> {
         let Some(job) = &self.job else {
             let paths = self
                 .for_git
                 .iter()
                 .flat_map(|(hashed, _)| quoted_line(&hashed.path))
                 .collect();
-            self.job = Some(tools.start_git(&hashing.root, "hash-object --stdin-paths", Input::Bytes(paths))?);
+            self.job =
+                Some(context.start_git(&hash_settings.root, "hash-object --stdin-paths", Input::Bytes(paths))?);
             return Ok(false);
         };
         let id = match job.next(b'\n')? {
-            Next::Record(digits) => BlobId::parse(&digits).ok_or_else(|| job.garbled())?,
-            Next::Waiting => return Ok(false),
-            Next::End => return Err(job.garbled()),
+            NextRecord::Record(digits) => BlobId::parse(&digits).ok_or_else(|| job.garbled())?,
+            NextRecord::Waiting => return Ok(false),
+            NextRecord::End => return Err(job.garbled()),
         };
-        self.done.extend(self.for_git.pop_front().map(|(hashed, _)| Hashed {
+        self.done.extend(self.for_git.pop_front().map(|(hashed, _)| HashedFile {
             id: Ok(Some(id)),
             ..hashed
         }));
@@ -180,15 +184,15 @@ impl Hasher {
     }
 
     /// git stops at the first file that it cannot read. If that one was changed under it, it is worth another run.
-    fn fail(&mut self, hashing: &Hashing, error: Error) {
+    fn fail(&mut self, hash_settings: &HashSettings, error: Error) {
         self.job = None;
-        let has_changed = |(hashed, stamp): &mut (Hashed, Option<FileStamp>)| {
-            stamp.is_none() || FileStamp::at(&hashing.root.join(&hashed.path)) != *stamp
+        let has_changed = |(hashed, stamp): &mut (HashedFile, Option<FileStamp>)| {
+            stamp.is_none() || FileStamp::at(&hash_settings.root.join(&hashed.path)) != *stamp
         };
         match self.for_git.pop_front_if(has_changed) {
             Some((hashed, _)) => self.unread.push(hashed.path),
             None => {
-                let failed = self.for_git.drain(..).map(|(hashed, _)| Hashed {
+                let failed = self.for_git.drain(..).map(|(hashed, _)| HashedFile {
                     id: Err(error.clone()),
                     ..hashed
                 });

@@ -23,8 +23,8 @@ pub use changed_projects::{ChangeRequest, ChangeRequestProject, ChangeRequestSub
 pub use folder_watcher::watch_limit;
 pub use git::command as git_command;
 pub use input_sets::file_list::FileList;
-pub use input_sets::lists::{InputRules, InputSpec, InputsId, InstalledDependencies, NoSnapshot};
-pub use output_stat::{OutputStat, survey};
+pub use input_sets::lists::{InputRules, InputSetId, InputSpec, InstalledDependencies, NoSnapshot};
+pub use output_stat::{OutputStat, stat_outputs};
 pub use path_watches::PathWatchId;
 pub use paths::js_order;
 pub use tracker::{SyncToken, Tracker};

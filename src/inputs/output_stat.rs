@@ -20,24 +20,24 @@ pub struct OutputStat {
 }
 
 /// Walks `folders`, which are relative to the project, in one go.
-pub fn survey(project_folder: &Path, folders: &[String]) -> OutputStat {
-    let mut walk = SurveyWalk::new(project_folder, folders);
+pub fn stat_outputs(project_folder: &Path, folders: &[String]) -> OutputStat {
+    let mut walk = OutputWalk::new(project_folder, folders);
     while walk.step(|_| {}) {}
-    walk.survey
+    walk.stat
 }
 
-pub struct SurveyWalk {
-    pub survey: OutputStat,
+pub struct OutputWalk {
+    pub stat: OutputStat,
     project_folder: PathBuf,
     unlisted: Vec<PathBuf>,
     listing: Option<ReadDir>,
 }
 
-impl SurveyWalk {
+impl OutputWalk {
     pub fn new(project_folder: &Path, folders: &[String]) -> Self {
         let project_folder = resolve(project_folder, "");
         let mut walk = Self {
-            survey: OutputStat::default(),
+            stat: OutputStat::default(),
             project_folder,
             unlisted: Vec::new(),
             listing: None,
@@ -46,7 +46,7 @@ impl SurveyWalk {
             // An output folder may itself be a link to a folder.
             let path = resolve(&walk.project_folder, folder);
             let metadata = path.metadata();
-            walk.survey.present.push(metadata.is_ok());
+            walk.stat.present.push(metadata.is_ok());
             if let Ok(metadata) = metadata {
                 walk.add(path, &metadata);
             }
@@ -89,7 +89,7 @@ impl SurveyWalk {
         // A sum does not depend on the order in which a folder lists its entries.
         let mut carry = false;
         for (sum, byte) in self
-            .survey
+            .stat
             .digest
             .0
             .iter_mut()
@@ -97,8 +97,8 @@ impl SurveyWalk {
         {
             (*sum, carry) = sum.carrying_add(byte, carry);
         }
-        if metadata.is_symlink() && self.survey.first_symlink.as_deref().is_none_or(|first| name < first) {
-            self.survey.first_symlink = Some(name.to_owned());
+        if metadata.is_symlink() && self.stat.first_symlink.as_deref().is_none_or(|first| name < first) {
+            self.stat.first_symlink = Some(name.to_owned());
         }
         if metadata.is_dir() {
             self.unlisted.push(path);

@@ -94,7 +94,7 @@ impl<V> PathMap<V> {
     }
 
     /// Takes in the entries of `other`, each under the path that `rename` gives it.
-    pub fn absorb(&mut self, other: Self, rename: impl Fn(Rc<Path>) -> Rc<Path>) {
+    pub fn merge(&mut self, other: Self, rename: impl Fn(Rc<Path>) -> Rc<Path>) {
         self.0
             .extend(other.0.into_iter().map(|(key, value)| (Key(rename(key.0)), value)));
     }

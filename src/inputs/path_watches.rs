@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use super::folder_watcher::{Event, Reach, Watch, Watcher};
-use super::output_stat::{OutputStat, SurveyWalk};
+use super::folder_watcher::{FileEvent, FolderWatch, FolderWatcher, WatchAttempt};
+use super::output_stat::{OutputStat, OutputWalk};
 use super::path_map::PathMap;
 use super::paths::resolve;
 use crate::base::FileStamp;
@@ -21,8 +21,8 @@ pub struct PathWatchId(u64);
 type TargetId = (PathWatchId, usize);
 
 #[derive(Default)]
-pub struct Guards {
-    guards: HashMap<PathWatchId, Guard>,
+pub struct PathWatches {
+    path_watches: HashMap<PathWatchId, PathWatch>,
     created_count: u64,
     /// The targets that events are matched against.
     armed: PathMap<Vec<TargetId>>,
@@ -31,64 +31,64 @@ pub struct Guards {
     /// Targets to watch, and to compare with their stamps.
     unchecked: VecDeque<TargetId>,
     checked_count: u64,
-    unsurveyed: VecDeque<PathWatchId>,
-    tripped: BTreeSet<PathWatchId>,
+    unwalked: VecDeque<PathWatchId>,
+    invalidated: BTreeSet<PathWatchId>,
 }
 
 #[derive(Default)]
-struct Guard {
+struct PathWatch {
     targets: Vec<Target>,
     outputs: Option<Box<Outputs>>,
-    has_tripped: bool,
+    is_invalidated: bool,
 }
 
 struct Target {
     path: Rc<Path>,
     stamp: Option<FileStamp>,
-    cover: Cover,
+    detection: Detection,
 }
 
-enum Cover {
+enum Detection {
     /// Not yet looked at, so events mean nothing to it.
     Unarmed,
     Watched {
-        _watch: Rc<Watch>,
+        _watch: Rc<FolderWatch>,
     },
     Polled,
     /// Polled, but so fresh that a further change could leave its stamp equal.
-    Unsettled,
+    PolledButNew,
 }
 
 struct Outputs {
     project_folder: PathBuf,
     folders: Vec<String>,
-    walk: Option<SurveyWalk>,
-    survey: Option<OutputStat>,
-    watches: Vec<Rc<Watch>>,
+    walk: Option<OutputWalk>,
+    output_stat: Option<OutputStat>,
+    watches: Vec<Rc<FolderWatch>>,
 }
 
-impl Guards {
-    fn insert(&mut self, guard: Guard) -> PathWatchId {
+impl PathWatches {
+    fn insert(&mut self, watch: PathWatch) -> PathWatchId {
         self.created_count += 1;
-        self.guards.insert(PathWatchId(self.created_count), guard);
+        self.path_watches.insert(PathWatchId(self.created_count), watch);
         PathWatchId(self.created_count)
     }
 
-    pub fn guard_files(&mut self, files: Vec<(PathBuf, Option<FileStamp>)>) -> PathWatchId {
+    pub fn watch_files(&mut self, files: Vec<(PathBuf, Option<FileStamp>)>) -> PathWatchId {
         let count = files.len();
         let targets = files
             .into_iter()
             .map(|(path, stamp)| Target::new(&path, stamp))
             .collect();
-        let id = self.insert(Guard {
+        let id = self.insert(PathWatch {
             targets,
-            ..Guard::default()
+            ..PathWatch::default()
         });
         self.unchecked.extend((0..count).map(|index| (id, index)));
         id
     }
 
-    pub fn guard_outputs(&mut self, project_folder: PathBuf, folders: Vec<String>) -> PathWatchId {
+    pub fn watch_outputs(&mut self, project_folder: PathBuf, folders: Vec<String>) -> PathWatchId {
         let targets = folders
             .iter()
             .map(|folder| Target::new(&resolve(&project_folder, folder), None))
@@ -97,72 +97,74 @@ impl Guards {
             project_folder,
             folders,
             walk: None,
-            survey: None,
+            output_stat: None,
             watches: Vec::new(),
         };
-        let id = self.insert(Guard {
+        let id = self.insert(PathWatch {
             targets,
             outputs: Some(Box::new(outputs)),
-            has_tripped: false,
+            is_invalidated: false,
         });
-        self.unsurveyed.push_back(id);
+        self.unwalked.push_back(id);
         id
     }
 
     /// Adds `path` to a guard as it is now, and returns what is there. Whatever is read afterwards is covered.
-    pub fn observe(&mut self, id: PathWatchId, path: &Path, watcher: &mut Watcher) -> Option<Metadata> {
-        let Some(guard) = self.guards.get_mut(&id).filter(|guard| !guard.has_tripped) else {
+    pub fn observe(&mut self, id: PathWatchId, path: &Path, watcher: &mut FolderWatcher) -> Option<Metadata> {
+        let Some(watch) = self.path_watches.get_mut(&id).filter(|watch| !watch.is_invalidated) else {
             return path.metadata().ok();
         };
-        let index = guard.targets.len();
-        guard.targets.push(Target::new(path, None));
+        let index = watch.targets.len();
+        watch.targets.push(Target::new(path, None));
         let metadata = self.arm((id, index), watcher);
         self.target((id, index))?.stamp = metadata.as_ref().map(FileStamp::from);
         metadata
     }
 
-    pub fn survey(&self, id: PathWatchId) -> Option<&OutputStat> {
-        self.guards.get(&id)?.outputs.as_ref()?.survey.as_ref()
+    pub fn output_stat(&self, id: PathWatchId) -> Option<&OutputStat> {
+        self.path_watches.get(&id)?.outputs.as_ref()?.output_stat.as_ref()
     }
 
     /// A guard that trips during its walk is held back until the walk ends, so that a survey always comes.
-    pub fn take_tripped(&mut self) -> Vec<PathWatchId> {
-        self.tripped
-            .extract_if(.., |id| !self.unsurveyed.contains(id))
+    pub fn take_invalidated(&mut self) -> Vec<PathWatchId> {
+        self.invalidated
+            .extract_if(.., |id| !self.unwalked.contains(id))
             .collect()
     }
 
-    pub fn has_tripped(&self) -> bool {
-        !self.tripped.is_empty()
+    pub fn is_invalidated(&self) -> bool {
+        !self.invalidated.is_empty()
     }
 
-    pub fn release(&mut self, id: PathWatchId) {
+    pub fn close_watch(&mut self, id: PathWatchId) {
         self.disarm(id);
-        self.guards.remove(&id);
-        self.tripped.remove(&id);
+        self.path_watches.remove(&id);
+        self.invalidated.remove(&id);
     }
 
     fn target(&mut self, (id, index): TargetId) -> Option<&mut Target> {
-        self.guards.get_mut(&id)?.targets.get_mut(index)
+        self.path_watches.get_mut(&id)?.targets.get_mut(index)
     }
 
-    fn trip(&mut self, id: PathWatchId) {
+    fn invalidate(&mut self, id: PathWatchId) {
         if self
-            .guards
+            .path_watches
             .get_mut(&id)
-            .is_some_and(|guard| !std::mem::replace(&mut guard.has_tripped, true))
+            .is_some_and(|watch| !std::mem::replace(&mut watch.is_invalidated, true))
         {
-            self.tripped.insert(id);
+            self.invalidated.insert(id);
             self.disarm(id);
         }
     }
 
     fn disarm(&mut self, id: PathWatchId) {
-        let Some(guard) = self.guards.get_mut(&id) else { return };
-        if let Some(outputs) = &mut guard.outputs {
+        let Some(watch) = self.path_watches.get_mut(&id) else {
+            return;
+        };
+        if let Some(outputs) = &mut watch.outputs {
             outputs.watches = Vec::new();
         }
-        for (index, target) in std::mem::take(&mut guard.targets).into_iter().enumerate() {
+        for (index, target) in std::mem::take(&mut watch.targets).into_iter().enumerate() {
             self.polled.remove(&(id, index));
             if let Some(targets) = self.armed.get_mut(&target.path) {
                 targets.retain(|(other, _)| *other != id);
@@ -173,17 +175,17 @@ impl Guards {
         }
     }
 
-    pub fn note(&mut self, event: &Event) {
-        let &Event::Changed {
+    pub fn note(&mut self, event: &FileEvent) {
+        let &FileEvent::Changed {
             ref path,
             is_structural,
             ..
         } = event
         else {
             let armed: BTreeSet<PathWatchId> = self.armed.values().flatten().map(|(id, _)| *id).collect();
-            return armed.into_iter().for_each(|id| self.trip(id));
+            return armed.into_iter().for_each(|id| self.invalidate(id));
         };
-        let is_outputs = |id: &PathWatchId| self.guards.get(id).is_some_and(|guard| guard.outputs.is_some());
+        let is_outputs = |id: &PathWatchId| self.path_watches.get(id).is_some_and(|watch| watch.outputs.is_some());
         let mut hit = Vec::new();
         for (target_path, targets) in self.armed.within(path) {
             for &(id, index) in targets {
@@ -199,7 +201,7 @@ impl Guards {
             let ids = self.armed.get(ancestor).into_iter().flatten().map(|(id, _)| *id);
             hit.extend(ids.filter(|id| is_outputs(id) || (height == 1 && is_structural)));
         }
-        hit.into_iter().for_each(|id| self.trip(id));
+        hit.into_iter().for_each(|id| self.invalidate(id));
     }
 
     /// Queues what no watch covers. Once [`Self::has_reached`] the result, the guards know all that happened so far.
@@ -217,18 +219,18 @@ impl Guards {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.unchecked.is_empty() || !self.unsurveyed.is_empty()
+        !self.unchecked.is_empty() || !self.unwalked.is_empty()
     }
 
     /// Events must have been read just before, or older ones would count against the newly armed.
-    pub fn advance(&mut self, watcher: &mut Watcher, budget: TimeBudget) {
+    pub fn advance(&mut self, watcher: &mut FolderWatcher, budget: TimeBudget) {
         while !budget.is_spent() {
             if let Some(target) = self.unchecked.pop_front() {
                 self.check(target, watcher);
                 self.checked_count += 1;
-            } else if let Some(&id) = self.unsurveyed.front() {
-                if !self.step_survey(id, watcher) {
-                    self.unsurveyed.pop_front();
+            } else if let Some(&id) = self.unwalked.front() {
+                if !self.step_output_walk(id, watcher) {
+                    self.unwalked.pop_front();
                 }
             } else {
                 break;
@@ -236,34 +238,34 @@ impl Guards {
         }
     }
 
-    fn check(&mut self, target_id @ (id, _): TargetId, watcher: &mut Watcher) {
-        let is_outputs = self.guards.get(&id).is_some_and(|guard| guard.outputs.is_some());
+    fn check(&mut self, target_id @ (id, _): TargetId, watcher: &mut FolderWatcher) {
+        let is_outputs = self.path_watches.get(&id).is_some_and(|watch| watch.outputs.is_some());
         let Some(target) = self.target(target_id) else { return };
         let expected = target.stamp;
-        let is_intact = match target.cover {
+        let is_intact = match target.detection {
             _ if is_outputs => false,
-            Cover::Unsettled => false,
-            Cover::Polled => {
+            Detection::PolledButNew => false,
+            Detection::Polled => {
                 let stamp = FileStamp::at(&target.path);
                 self.polled.insert(target_id);
                 stamp == expected
             }
-            Cover::Unarmed | Cover::Watched { .. } => {
+            Detection::Unarmed | Detection::Watched { .. } => {
                 self.arm(target_id, watcher).as_ref().map(FileStamp::from) == expected
             }
         };
         if !is_intact {
-            self.trip(id);
+            self.invalidate(id);
         }
     }
 
     /// Covers the target, and then looks at it.
-    fn arm(&mut self, target_id: TargetId, watcher: &mut Watcher) -> Option<Metadata> {
+    fn arm(&mut self, target_id: TargetId, watcher: &mut FolderWatcher) -> Option<Metadata> {
         let target = self.target(target_id)?;
         let path = target.path.clone();
-        let (cover, metadata) = Cover::of(&path, watcher);
-        let is_polled = !matches!(cover, Cover::Watched { .. });
-        if matches!(std::mem::replace(&mut target.cover, cover), Cover::Unarmed) {
+        let (detection, metadata) = Detection::of(&path, watcher);
+        let is_polled = !matches!(detection, Detection::Watched { .. });
+        if matches!(std::mem::replace(&mut target.detection, detection), Detection::Unarmed) {
             self.armed
                 .get_or_insert_with(path, || Vec::with_capacity(1))
                 .push(target_id);
@@ -275,12 +277,12 @@ impl Guards {
     }
 
     /// Returns whether the survey needs more steps.
-    fn step_survey(&mut self, id: PathWatchId, watcher: &mut Watcher) -> bool {
-        let Some(Guard {
+    fn step_output_walk(&mut self, id: PathWatchId, watcher: &mut FolderWatcher) -> bool {
+        let Some(PathWatch {
             targets,
             outputs: Some(outputs),
             ..
-        }) = self.guards.get(&id)
+        }) = self.path_watches.get(&id)
         else {
             return false;
         };
@@ -289,24 +291,24 @@ impl Guards {
                 self.arm((id, index), watcher);
             }
         }
-        let Some(Guard {
+        let Some(PathWatch {
             outputs: Some(outputs),
-            has_tripped,
+            is_invalidated,
             ..
-        }) = self.guards.get_mut(&id)
+        }) = self.path_watches.get_mut(&id)
         else {
             return false;
         };
         let walk = outputs
             .walk
-            .get_or_insert_with(|| SurveyWalk::new(&outputs.project_folder, &outputs.folders));
-        let has_more = walk.step(|folder| match (!*has_tripped).then(|| watcher.watch(folder)) {
-            Some(Reach::Watched(watch) | Reach::Missing(watch)) => outputs.watches.push(watch),
-            Some(Reach::Blind) => drop(self.polled.insert((id, 0))),
+            .get_or_insert_with(|| OutputWalk::new(&outputs.project_folder, &outputs.folders));
+        let has_more = walk.step(|folder| match (!*is_invalidated).then(|| watcher.watch(folder)) {
+            Some(WatchAttempt::Watched(watch) | WatchAttempt::Missing(watch)) => outputs.watches.push(watch),
+            Some(WatchAttempt::Unwatchable) => drop(self.polled.insert((id, 0))),
             None => {}
         });
         if !has_more {
-            outputs.survey = outputs.walk.take().map(|walk| walk.survey);
+            outputs.output_stat = outputs.walk.take().map(|walk| walk.stat);
         }
         has_more
     }
@@ -317,38 +319,38 @@ impl Target {
         Self {
             path: path.components().collect::<PathBuf>().into(),
             stamp,
-            cover: Cover::Unarmed,
+            detection: Detection::Unarmed,
         }
     }
 }
 
-impl Cover {
-    fn of(path: &Path, watcher: &mut Watcher) -> (Self, Option<Metadata>) {
+impl Detection {
+    fn of(path: &Path, watcher: &mut FolderWatcher) -> (Self, Option<Metadata>) {
         let is_installed = path.iter().any(|name| name == "node_modules");
         match path
             .parent()
             .filter(|_| !is_installed)
             .map(|parent| watcher.watch(parent))
         {
-            Some(Reach::Missing(_watch)) => return (Self::Watched { _watch }, None),
-            Some(Reach::Watched(_watch)) => match path.symlink_metadata() {
+            Some(WatchAttempt::Missing(_watch)) => return (Self::Watched { _watch }, None),
+            Some(WatchAttempt::Watched(_watch)) => match path.symlink_metadata() {
                 Err(_) => return (Self::Watched { _watch }, None),
                 // A file with a second name can be written through that one, unreported.
                 Ok(file) if file.is_file() && file.nlink() == 1 => return (Self::Watched { _watch }, Some(file)),
                 Ok(folder) if folder.is_dir() => {
-                    if let Reach::Watched(_watch) = watcher.watch(path) {
+                    if let WatchAttempt::Watched(_watch) = watcher.watch(path) {
                         return (Self::Watched { _watch }, path.metadata().ok());
                     }
                 }
                 Ok(_) => {}
             },
-            Some(Reach::Blind) | None => {}
+            Some(WatchAttempt::Unwatchable) | None => {}
         }
         let now = SystemTime::now();
         let metadata = path.metadata().ok();
         let is_settled = metadata
             .as_ref()
             .is_none_or(|metadata| FileStamp::from(metadata).was_settled(now));
-        (if is_settled { Self::Polled } else { Self::Unsettled }, metadata)
+        (if is_settled { Self::Polled } else { Self::PolledButNew }, metadata)
     }
 }

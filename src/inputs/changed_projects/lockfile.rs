@@ -20,7 +20,7 @@ pub struct Lockfile {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Node {
+enum LockfileEntry {
     /// A project, by its path from the folder that pnpm runs in.
     Importer(String),
     Package(String),
@@ -51,7 +51,7 @@ impl Lockfile {
         if !self.importers.is_object() || !other.importers.is_object() {
             return true;
         }
-        let mut unvisited = vec![Node::Importer(importer.to_owned())];
+        let mut unvisited = vec![LockfileEntry::Importer(importer.to_owned())];
         let mut seen = HashSet::new();
         while let Some(node) = unvisited.pop() {
             if !seen.insert(node.clone()) {
@@ -73,26 +73,28 @@ impl Lockfile {
     }
 
     /// The entry with the node's dependencies, and the one with its resolution where that is apart.
-    fn entries(&self, node: &Node) -> [Option<&Value>; 2] {
+    fn entries(&self, node: &LockfileEntry) -> [Option<&Value>; 2] {
         match node {
-            Node::Importer(key) => [self.importers.get(key), None],
-            Node::Package(key) if self.format >= 9 => [self.snapshots.get(key), self.packages.get(without_peers(key))],
-            Node::Package(key) => [self.packages.get(key), None],
+            LockfileEntry::Importer(key) => [self.importers.get(key), None],
+            LockfileEntry::Package(key) if self.format >= 9 => {
+                [self.snapshots.get(key), self.packages.get(without_peers(key))]
+            }
+            LockfileEntry::Package(key) => [self.packages.get(key), None],
         }
     }
 
-    fn dependency(&self, from: &Node, name: &str, version: &str) -> Node {
+    fn dependency(&self, from: &LockfileEntry, name: &str, version: &str) -> LockfileEntry {
         if let Some(link) = version.strip_prefix("link:") {
-            return Node::Importer(match from {
-                Node::Importer(key) => join_relative(key, link),
-                Node::Package(_) => link.to_owned(),
+            return LockfileEntry::Importer(match from {
+                LockfileEntry::Importer(key) => join_relative(key, link),
+                LockfileEntry::Package(_) => link.to_owned(),
             });
         }
         // An alias or an address is a whole key already.
         if self.snapshots.get(version).or(self.packages.get(version)).is_some() {
-            return Node::Package(version.to_owned());
+            return LockfileEntry::Package(version.to_owned());
         }
-        Node::Package(match self.format {
+        LockfileEntry::Package(match self.format {
             9.. => format!("{name}@{version}"),
             6.. => format!("/{name}@{version}"),
             _ => format!("/{name}/{version}"),

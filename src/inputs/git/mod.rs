@@ -97,7 +97,7 @@ impl Git {
         folder: &Path,
         arguments: &'static str,
         input: Input,
-    ) -> Result<Job> {
+    ) -> Result<GitProcess> {
         let name = arguments.split(' ').next().unwrap_or_default();
         let mut command = command(&self.environment, folder)?;
         command.args(arguments.split(' '));
@@ -110,10 +110,10 @@ impl Git {
         log::debug!("started git {name}");
         let output = Rc::default();
         self.running.push((child, Rc::downgrade(&output)));
-        Ok(Job { child, name, output })
+        Ok(GitProcess { child, name, output })
     }
 
-    pub fn handle(&mut self, event: &ChildEvent) {
+    pub fn handle_child_event(&mut self, event: &ChildEvent) {
         let Some((_, output)) = self.running.iter().find(|(child, _)| *child == event.child()) else {
             return;
         };
@@ -132,7 +132,7 @@ impl Git {
             .for_each(|(child, _)| children.cancel(child, Signal::SIGTERM));
     }
 
-    /// Ends the processes whose [`Job`] was dropped.
+    /// Ends the processes whose [`GitProcess`] was dropped.
     pub fn end_abandoned(&mut self, children: &mut Children) {
         for (child, _) in self.running.extract_if(.., |(_, output)| output.strong_count() == 0) {
             children.cancel(child, Signal::SIGTERM);
@@ -170,26 +170,26 @@ impl Output {
 }
 
 /// One git process, whose output is read as it arrives.
-pub struct Job {
+pub struct GitProcess {
     pub child: ChildId,
     name: &'static str,
     output: Rc<RefCell<Output>>,
 }
 
-pub enum Next {
+pub enum NextRecord {
     Record(Vec<u8>),
     Waiting,
     /// git has succeeded, and all that it wrote has been read.
     End,
 }
 
-impl Job {
+impl GitProcess {
     pub fn has_exited(&self) -> bool {
         self.output.borrow().exit.is_some()
     }
 
     /// The next record, without its terminator.
-    pub fn next(&self, terminator: u8) -> Result<Next> {
+    pub fn next(&self, terminator: u8) -> Result<NextRecord> {
         let mut output = self.output.borrow_mut();
         if output.stdout.contains(&terminator) {
             let mut record = Vec::new();
@@ -198,10 +198,10 @@ impl Job {
                 .read_until(terminator, &mut record)
                 .context(|| "cannot read git's output")?;
             record.pop();
-            return Ok(Next::Record(record));
+            return Ok(NextRecord::Record(record));
         }
         match output.exit {
-            None => Ok(Next::Waiting),
+            None => Ok(NextRecord::Waiting),
             Some(exit) if !exit.is_success() => {
                 let stderr = String::from_utf8_lossy(&output.stderr);
                 let reason = if stderr.is_empty() {
@@ -211,7 +211,7 @@ impl Job {
                 };
                 Err(error!("git {} failed: {reason}", self.name))
             }
-            Some(_) if output.stdout.is_empty() => Ok(Next::End),
+            Some(_) if output.stdout.is_empty() => Ok(NextRecord::End),
             Some(_) => Err(self.garbled()),
         }
     }
@@ -219,7 +219,7 @@ impl Job {
     /// Every record of a job that has exited.
     pub fn records(&self, terminator: u8) -> Result<Vec<Vec<u8>>> {
         let mut records = Vec::new();
-        while let Next::Record(record) = self.next(terminator)? {
+        while let NextRecord::Record(record) = self.next(terminator)? {
             records.push(record);
         }
         Ok(records)

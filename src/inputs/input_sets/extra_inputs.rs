@@ -8,29 +8,29 @@ use std::rc::Rc;
 
 use crate::base::Result;
 use crate::inputs::additional::{Pattern, Search};
-use crate::inputs::folder_watcher::Event;
+use crate::inputs::folder_watcher::FileEvent;
 use crate::inputs::git::blob::BlobId;
-use crate::inputs::hasher::{Hashed, Hasher, Hashing, Tools};
-use crate::inputs::path_watches::{Guards, PathWatchId};
+use crate::inputs::hasher::{FileHasher, HashSettings, HashedFile, SyncContext};
+use crate::inputs::path_watches::{PathWatchId, PathWatches};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ExtraId(usize);
+pub struct ExtraInputId(usize);
 
 #[derive(Default)]
-pub struct Extras {
-    extras: Vec<Extra>,
-    guards: Guards,
-    by_guard: HashMap<PathWatchId, ExtraId>,
+pub struct ExtraInputs {
+    extra_inputs: Vec<ExtraInput>,
+    path_watches: PathWatches,
+    by_watch: HashMap<PathWatchId, ExtraInputId>,
     /// To be searched in the next round.
-    stale: BTreeSet<ExtraId>,
-    hashing: Hashing,
-    round: Round,
+    stale: BTreeSet<ExtraInputId>,
+    hash_settings: HashSettings,
+    batch: SearchBatch,
 }
 
-struct Extra {
+struct ExtraInput {
     project_folder: PathBuf,
     patterns: Vec<Pattern>,
-    guard: Option<PathWatchId>,
+    watch: Option<PathWatchId>,
     /// `None` until the first search.
     files: Option<Result<Files>>,
     was_asked_of_git: bool,
@@ -41,13 +41,13 @@ type Files = Vec<(Rc<Path>, BlobId)>;
 
 /// The stale extras are searched, and then all their files are hashed together.
 #[derive(Default)]
-struct Round {
+struct SearchBatch {
     /// What the guards must reach before it is known which extras are stale.
-    guards_mark: Option<u64>,
-    unsearched: BTreeSet<ExtraId>,
-    search: Option<(ExtraId, PathWatchId, Search)>,
-    searched: Vec<(ExtraId, Result<Vec<Match>>)>,
-    hasher: Hasher,
+    path_watches_mark: Option<u64>,
+    unsearched: BTreeSet<ExtraInputId>,
+    search: Option<(ExtraInputId, PathWatchId, Search)>,
+    searched: Vec<(ExtraInputId, Result<Vec<Match>>)>,
+    hasher: FileHasher,
 }
 
 struct Match {
@@ -56,13 +56,13 @@ struct Match {
     path: Rc<Path>,
 }
 
-impl Extras {
-    pub fn add(&mut self, project_folder: PathBuf, patterns: Vec<Pattern>) -> ExtraId {
-        let id = ExtraId(self.extras.len());
-        self.extras.push(Extra {
+impl ExtraInputs {
+    pub fn add(&mut self, project_folder: PathBuf, patterns: Vec<Pattern>) -> ExtraInputId {
+        let id = ExtraInputId(self.extra_inputs.len());
+        self.extra_inputs.push(ExtraInput {
             project_folder,
             patterns,
-            guard: None,
+            watch: None,
             files: None,
             was_asked_of_git: false,
         });
@@ -70,60 +70,60 @@ impl Extras {
         id
     }
 
-    pub fn files(&self, id: ExtraId) -> Option<&Result<Files>> {
-        self.extras.get(id.0)?.files.as_ref()
+    pub fn files(&self, id: ExtraInputId) -> Option<&Result<Files>> {
+        self.extra_inputs.get(id.0)?.files.as_ref()
     }
 
-    pub fn note(&mut self, event: &Event) {
-        self.guards.note(event);
+    pub fn note(&mut self, event: &FileEvent) {
+        self.path_watches.note(event);
     }
 
-    pub fn has_blind_spots(&self) -> bool {
-        self.guards.has_polled_targets()
+    pub fn has_unwatched_inputs(&self) -> bool {
+        self.path_watches.has_polled_targets()
     }
 
     /// After a scan, attributes and configuration may give other ids to the same bytes.
-    pub fn note_scan(&mut self, hashing: &Hashing) {
-        let affects_all = *hashing != self.hashing;
+    pub fn note_scan(&mut self, hash_settings: &HashSettings) {
+        let affects_all = *hash_settings != self.hash_settings;
         let affected = self
-            .extras
+            .extra_inputs
             .iter()
             .enumerate()
             .filter(|(_, extra)| affects_all || extra.was_asked_of_git);
-        self.stale.extend(affected.map(|(index, _)| ExtraId(index)));
-        self.hashing = hashing.clone();
+        self.stale.extend(affected.map(|(index, _)| ExtraInputId(index)));
+        self.hash_settings = hash_settings.clone();
     }
 
     /// Sets out to catch up with all that has happened so far, and returns whether there is anything to do.
     pub fn begin(&mut self) -> bool {
-        let mark = self.guards.poll();
-        self.round.guards_mark = Some(mark);
-        !self.guards.has_reached(mark) || self.guards.has_tripped() || !self.stale.is_empty()
+        let mark = self.path_watches.poll();
+        self.batch.path_watches_mark = Some(mark);
+        !self.path_watches.has_reached(mark) || self.path_watches.is_invalidated() || !self.stale.is_empty()
     }
 
     /// Returns the extras that changed, once the round is complete.
-    pub fn advance(&mut self, tools: &mut Tools) -> Option<Vec<ExtraId>> {
-        if let Some(mark) = self.round.guards_mark {
-            self.guards.advance(tools.watcher, tools.budget);
-            if !self.guards.has_reached(mark) {
+    pub fn advance(&mut self, context: &mut SyncContext) -> Option<Vec<ExtraInputId>> {
+        if let Some(mark) = self.batch.path_watches_mark {
+            self.path_watches.advance(context.watcher, context.budget);
+            if !self.path_watches.has_reached(mark) {
                 return None;
             }
             self.stale.extend(
-                self.guards
-                    .take_tripped()
+                self.path_watches
+                    .take_invalidated()
                     .iter()
-                    .filter_map(|guard| self.by_guard.get(guard)),
+                    .filter_map(|watch| self.by_watch.get(watch)),
             );
-            self.round = Round {
+            self.batch = SearchBatch {
                 unsearched: std::mem::take(&mut self.stale),
-                ..Round::default()
+                ..SearchBatch::default()
             };
         }
-        while !tools.budget.is_spent() && self.step_search(tools) {}
-        if tools.budget.is_spent() || !self.round.hasher.advance(&self.hashing, tools) {
+        while !context.budget.is_spent() && self.step_search(context) {}
+        if context.budget.is_spent() || !self.batch.hasher.advance(&self.hash_settings, context) {
             return None;
         }
-        let Round { searched, hasher, .. } = std::mem::take(&mut self.round);
+        let SearchBatch { searched, hasher, .. } = std::mem::take(&mut self.batch);
         let hashed: HashMap<_, _> = hasher
             .done
             .into_iter()
@@ -138,45 +138,50 @@ impl Extras {
     }
 
     /// Returns false once all searches are over.
-    fn step_search(&mut self, tools: &mut Tools) -> bool {
-        let Some((id, guard, search)) = &mut self.round.search else {
-            let Some(id) = self.round.unsearched.pop_first() else {
+    fn step_search(&mut self, context: &mut SyncContext) -> bool {
+        let Some((id, watch, search)) = &mut self.batch.search else {
+            let Some(id) = self.batch.unsearched.pop_first() else {
                 return false;
             };
-            let extra = &self.extras[id.0];
+            let extra = &self.extra_inputs[id.0];
             let search = Search::new(&extra.project_folder, &extra.patterns);
-            self.round.search = Some((id, self.guards.guard_files(Vec::new()), search));
+            self.batch.search = Some((id, self.path_watches.watch_files(Vec::new()), search));
             return true;
         };
-        let matches = match search.step(|path| self.guards.observe(*guard, path, tools.watcher)) {
+        let matches = match search.step(|path| self.path_watches.observe(*watch, path, context.watcher)) {
             Ok(true) => return true,
             Ok(false) => Ok(std::mem::take(&mut search.matches)),
             Err(error) => Err(error),
         };
         // The old guard goes only now, so that the watches which both need stay in place.
-        if let Some(old) = self.extras[id.0].guard.replace(*guard) {
-            self.guards.release(old);
-            self.by_guard.remove(&old);
+        if let Some(old) = self.extra_inputs[id.0].watch.replace(*watch) {
+            self.path_watches.close_watch(old);
+            self.by_watch.remove(&old);
         }
-        self.by_guard.insert(*guard, *id);
+        self.by_watch.insert(*watch, *id);
         let to_match = |(path, spelled): (PathBuf, PathBuf)| {
-            let inside: Option<Rc<Path>> = path.strip_prefix(&self.hashing.root).ok().map(Rc::from);
+            let inside: Option<Rc<Path>> = path.strip_prefix(&self.hash_settings.root).ok().map(Rc::from);
             let found = Match {
                 key: inside.clone().unwrap_or(spelled.into()),
                 path: inside.unwrap_or(path.into()),
             };
-            self.round.hasher.push(found.path.clone());
+            self.batch.hasher.push(found.path.clone());
             found
         };
         let matches = matches.map(|matches| matches.into_iter().map(to_match).collect());
-        self.round.searched.push((*id, matches));
-        self.round.search = None;
+        self.batch.searched.push((*id, matches));
+        self.batch.search = None;
         true
     }
 
     /// Returns whether that changed anything.
-    fn record(&mut self, id: ExtraId, matches: Result<Vec<Match>>, hashed: &HashMap<Rc<Path>, Hashed>) -> bool {
-        let extra = &mut self.extras[id.0];
+    fn record(
+        &mut self,
+        id: ExtraInputId,
+        matches: Result<Vec<Match>>,
+        hashed: &HashMap<Rc<Path>, HashedFile>,
+    ) -> bool {
+        let extra = &mut self.extra_inputs[id.0];
         extra.was_asked_of_git = false;
         let files = matches.and_then(|matches| {
             let file = |Match { key, path }| {

@@ -6,13 +6,13 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::extra_inputs::{ExtraId, Extras};
+use super::extra_inputs::{ExtraInputId, ExtraInputs};
 use super::file_list::FileList;
 use super::ignored_globs::IgnoredGlobs;
 use crate::base::{Error, Result, bail, error};
 use crate::inputs::additional::{self, Pattern};
 use crate::inputs::git::blob::BlobId;
-use crate::inputs::hasher::Tools;
+use crate::inputs::hasher::SyncContext;
 use crate::inputs::path_map::PathMap;
 use crate::inputs::paths::{bytes_of, js_order, path_of, resolve};
 use crate::inputs::snapshot::checkout::Checkout;
@@ -46,7 +46,7 @@ pub struct InputSpec {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct InputsId {
+pub struct InputSetId {
     configuration: u32,
     index: u32,
 }
@@ -63,8 +63,8 @@ impl Display for NoSnapshot {
 
 /// The lists of one configuration. Each is put together when it is first asked for after a change.
 #[derive(Default)]
-pub struct Lists {
-    pub extras: Extras,
+pub struct FileLists {
+    pub extra_inputs: ExtraInputs,
     configuration: u32,
     rush_root: PathBuf,
     installed_dependencies: InstalledDependencies,
@@ -73,9 +73,9 @@ pub struct Lists {
     project_numbers: PathMap<usize>,
     /// The projects that are known to have no `shrinkwrap-deps.json`.
     uninstalled: BTreeMap<usize, Error>,
-    extra_owners: BTreeMap<ExtraId, usize>,
+    extra_owners: BTreeMap<ExtraInputId, usize>,
     lists: Vec<List>,
-    ids: HashMap<InputSpec, InputsId>,
+    ids: HashMap<InputSpec, InputSetId>,
     /// Most projects take the same globs from a rig, and compiling them is slow.
     compiled_ignores: HashMap<Vec<String>, Rc<IgnoredGlobs>>,
     compiled_patterns: HashMap<String, Vec<Pattern>>,
@@ -83,19 +83,19 @@ pub struct Lists {
 
 struct Project {
     folder: PathBuf,
-    shrinkwrap_deps: Option<ExtraId>,
+    shrinkwrap_deps: Option<ExtraInputId>,
     lists: Vec<usize>,
 }
 
 struct List {
     project: usize,
     ignored_globs: Rc<IgnoredGlobs>,
-    additional_files: Option<ExtraId>,
+    additional_files: Option<ExtraInputId>,
     latest: RefCell<Option<Rc<FileList>>>,
     is_current: Cell<bool>,
 }
 
-impl Lists {
+impl FileLists {
     /// The successor of these lists, for a new configuration.
     pub fn next(&self, rush_root: &Path, folders: Vec<PathBuf>, installed_dependencies: InstalledDependencies) -> Self {
         let configuration = self.configuration.wrapping_add(1);
@@ -113,7 +113,7 @@ impl Lists {
             let folder = resolve(rush_root, folder);
             let shrinkwrap_deps = patterns
                 .clone()
-                .map(|patterns| next.extras.add(folder.clone(), patterns));
+                .map(|patterns| next.extra_inputs.add(folder.clone(), patterns));
             next.extra_owners.extend(shrinkwrap_deps.map(|extra| (extra, number)));
             next.project_numbers.insert(folder.clone(), number);
             next.projects.push(Project {
@@ -125,7 +125,7 @@ impl Lists {
         next
     }
 
-    pub fn declare(&mut self, spec: InputSpec) -> Result<InputsId> {
+    pub fn declare(&mut self, spec: InputSpec) -> Result<InputSetId> {
         if let Some(id) = self.ids.get(&spec) {
             return Ok(*id);
         }
@@ -145,11 +145,11 @@ impl Lists {
             }
             patterns.extend_from_slice(&self.compiled_patterns[glob]);
         }
-        let additional_files = (!patterns.is_empty()).then(|| self.extras.add(project.folder.clone(), patterns));
+        let additional_files = (!patterns.is_empty()).then(|| self.extra_inputs.add(project.folder.clone(), patterns));
         self.extra_owners
             .extend(additional_files.map(|extra| (extra, spec.project)));
 
-        let id = InputsId {
+        let id = InputSetId {
             configuration: self.configuration,
             index: self.lists.len() as u32,
         };
@@ -209,13 +209,13 @@ impl Lists {
     }
 
     /// Once the round is complete, returns whether any extra has changed.
-    pub fn advance_extras(&mut self, tools: &mut Tools) -> Option<bool> {
-        let changed = self.extras.advance(tools)?;
+    pub fn advance_extra_inputs(&mut self, context: &mut SyncContext) -> Option<bool> {
+        let changed = self.extra_inputs.advance(context)?;
         changed.iter().for_each(|&extra| self.outdate_extra(extra));
         Some(!changed.is_empty())
     }
 
-    fn outdate_extra(&mut self, extra: ExtraId) {
+    fn outdate_extra(&mut self, extra: ExtraInputId) {
         let Some(&number) = self.extra_owners.get(&extra) else {
             return;
         };
@@ -225,7 +225,7 @@ impl Lists {
             && self.installed_dependencies == InstalledDependencies::ShrinkwrapDeps
         {
             self.uninstalled.remove(&number);
-            if matches!(self.extras.files(extra), Some(Ok(files)) if files.is_empty()) {
+            if matches!(self.extra_inputs.files(extra), Some(Ok(files)) if files.is_empty()) {
                 let path = project.folder.join(SHRINKWRAP_DEPS);
                 self.uninstalled
                     .insert(number, error!("{} is missing; run \"rush install\"", path.display()));
@@ -233,7 +233,7 @@ impl Lists {
         }
     }
 
-    pub fn files(&self, id: InputsId, checkout: &Checkout) -> Result<Rc<FileList>> {
+    pub fn files(&self, id: InputSetId, checkout: &Checkout) -> Result<Rc<FileList>> {
         let list = self
             .lists
             .get(id.index as usize)
@@ -283,9 +283,9 @@ impl Lists {
         })
     }
 
-    fn extra_files(&self, extra: Option<ExtraId>) -> Result<Vec<(Rc<Path>, BlobId)>> {
+    fn extra_files(&self, extra: Option<ExtraInputId>) -> Result<Vec<(Rc<Path>, BlobId)>> {
         let Some(extra) = extra else { return Ok(Vec::new()) };
-        self.extras
+        self.extra_inputs
             .files(extra)
             .cloned()
             .unwrap_or_else(|| Err(error!("the inputs have not been read yet")))

@@ -7,32 +7,32 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use super::file_table::Table;
+use super::file_table::FileTable;
 use crate::base::{Error, FileStamp};
-use crate::inputs::folder_watcher::{Reach, Watch, Watcher};
-use crate::inputs::hasher::Hashing;
+use crate::inputs::folder_watcher::{FolderWatch, FolderWatcher, WatchAttempt};
+use crate::inputs::hasher::HashSettings;
 use crate::inputs::path_map::PathMap;
 use crate::inputs::paths::{bytes_of, path_of};
 
 /// Paths are absolute, except in the table.
 #[derive(Default)]
 pub struct Checkout {
-    pub hashing: Hashing,
-    pub table: Table,
+    pub hash_settings: HashSettings,
+    pub table: FileTable,
     /// Why Rush would have no snapshot, other than an unreadable file.
-    pub obstacle: Option<Error>,
+    pub unsupported: Option<Error>,
     /// Every folder that can hold an input.
-    pub folders: PathMap<Rc<Watch>>,
+    pub folders: PathMap<Rc<FolderWatch>>,
     /// Paths that git has called ignored, and whether each was a folder then.
     pub ignored: HashMap<PathBuf, bool>,
     /// The files for which [`is_rule_file`] holds.
     pub rule_files: PathMap<()>,
     /// Folders beneath which only a scan can tell what a change means.
-    pub opaque: HashSet<PathBuf>,
+    pub scan_only_folders: HashSet<PathBuf>,
     /// git's own state and configuration. There are few of them, so they are checked by `stat` and not watched.
     pub git_files: BTreeMap<PathBuf, Option<FileStamp>>,
     /// Some change may go, or may have gone, unreported.
-    pub is_doubtful: bool,
+    pub may_miss_changes: bool,
 }
 
 /// Whether a file of this name bears on what git makes of other files.
@@ -44,7 +44,7 @@ pub fn is_rule_file(name: &OsStr) -> bool {
 
 impl Checkout {
     pub fn root(&self) -> &Path {
-        &self.hashing.root
+        &self.hash_settings.root
     }
 
     pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
@@ -55,22 +55,22 @@ impl Checkout {
     }
 
     pub fn failure(&self) -> Option<&Error> {
-        self.obstacle.as_ref().or(self.table.first_unreadable())
+        self.unsupported.as_ref().or(self.table.first_unreadable())
     }
 
     pub fn needs_scan(&self) -> bool {
-        self.is_doubtful || self.git_files.iter().any(|(path, stamp)| FileStamp::at(path) != *stamp)
+        self.may_miss_changes || self.git_files.iter().any(|(path, stamp)| FileStamp::at(path) != *stamp)
     }
 
     /// `path` is relative to the root.
     pub fn note_if_attributes(&mut self, path: &Path) {
         if path.ends_with(".gitattributes") {
-            self.hashing.note_attributes(&self.root().join(path));
+            self.hash_settings.note_attributes(&self.root().join(path));
         }
     }
 
     /// Notes a file that git has yet to read.
-    pub fn depend_on(&mut self, path: PathBuf) -> Option<FileStamp> {
+    pub fn note_git_file(&mut self, path: PathBuf) -> Option<FileStamp> {
         *self
             .git_files
             .entry(path)
@@ -78,36 +78,36 @@ impl Checkout {
     }
 
     /// Notes a file that git has read at some time after `since`.
-    pub fn depend_on_since(&mut self, path: PathBuf, since: SystemTime) {
-        self.is_doubtful |= self.depend_on(path).is_some_and(|stamp| !stamp.was_settled(since));
+    pub fn note_git_file_read_since(&mut self, path: PathBuf, since: SystemTime) {
+        self.may_miss_changes |= self.note_git_file(path).is_some_and(|stamp| !stamp.was_settled(since));
     }
 
     /// Returns whether the folder's events are reported only from now on.
-    pub fn watch(&mut self, folder: &Path, watcher: &mut Watcher) -> bool {
+    pub fn watch(&mut self, folder: &Path, watcher: &mut FolderWatcher) -> bool {
         match watcher.watch(folder) {
-            Reach::Watched(watch) => {
+            WatchAttempt::Watched(watch) => {
                 let is_new = !watch.holds_sources.replace(true);
                 self.folders.insert(watch.path.clone(), watch);
                 return is_new;
             }
-            Reach::Missing(_) => {}
+            WatchAttempt::Missing(_) => {}
             // git finds no untracked files in a folder that cannot be listed, and a change of its mode is reported.
-            Reach::Blind => {
-                self.is_doubtful |= folder.read_dir().is_ok() || self.table.holds_tracked(self.relative(folder));
+            WatchAttempt::Unwatchable => {
+                self.may_miss_changes |= folder.read_dir().is_ok() || self.table.holds_tracked(self.relative(folder));
             }
         }
         false
     }
 
-    pub fn absorb(&mut self, submodule: Self) {
+    pub fn merge(&mut self, submodule: Self) {
         self.table
-            .absorb(self.relative(&submodule.hashing.root), submodule.table);
-        self.obstacle = self.obstacle.take().or(submodule.obstacle);
-        self.folders.absorb(submodule.folders, identity);
+            .merge(self.relative(&submodule.hash_settings.root), submodule.table);
+        self.unsupported = self.unsupported.take().or(submodule.unsupported);
+        self.folders.merge(submodule.folders, identity);
         self.ignored.extend(submodule.ignored);
-        self.rule_files.absorb(submodule.rule_files, identity);
-        self.opaque.insert(submodule.hashing.root);
+        self.rule_files.merge(submodule.rule_files, identity);
+        self.scan_only_folders.insert(submodule.hash_settings.root);
         self.git_files.extend(submodule.git_files);
-        self.is_doubtful |= submodule.is_doubtful;
+        self.may_miss_changes |= submodule.may_miss_changes;
     }
 }

@@ -6,15 +6,15 @@ use std::rc::Rc;
 
 use crate::base::{Digest, Error, FileStamp};
 use crate::inputs::git::blob::{BlobId, last_digits};
-use crate::inputs::hasher::{Hashed, Recheck};
+use crate::inputs::hasher::{HashedFile, Recheck};
 use crate::inputs::path_map::PathMap;
 use crate::inputs::paths::{bytes_of, path_of};
 
 /// Paths are relative to the git root.
 #[derive(Default)]
-pub struct Table {
+pub struct FileTable {
     /// In git's order, which is that of the bytes.
-    pub index: Vec<Indexed>,
+    pub index: Vec<IndexEntry>,
     /// `None` for a tracked file that is gone, and for a file that cannot be read.
     changes: PathMap<Option<BlobId>>,
     unreadable: BTreeMap<Rc<Path>, Error>,
@@ -23,14 +23,14 @@ pub struct Table {
     pub symlinks_are_files: bool,
 }
 
-pub struct Indexed {
+pub struct IndexEntry {
     pub path: Rc<Path>,
     pub id: Digest,
-    pub kind: Kind,
+    pub kind: EntryKind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum EntryKind {
     File,
     /// Conflicted, `assume-unchanged` or `skip-worktree`: what is on disk does not decide its id.
     Flagged,
@@ -38,16 +38,16 @@ pub enum Kind {
     Submodule,
 }
 
-impl Indexed {
+impl IndexEntry {
     /// Reads a record of `git ls-files --stage -v`: `<tag> <mode> <id> <stage>\t<path>`.
     pub fn parse(record: &[u8]) -> Option<Self> {
         let mut halves = record.splitn(2, |byte| *byte == b'\t');
         let mut fields = halves.next()?.split(|byte| *byte == b' ');
         let kind = match (fields.next()?, fields.next()?) {
-            (_, b"120000") => Kind::Symlink,
-            (_, b"160000") => Kind::Submodule,
-            (b"H", _) => Kind::File,
-            _ => Kind::Flagged,
+            (_, b"120000") => EntryKind::Symlink,
+            (_, b"160000") => EntryKind::Submodule,
+            (b"H", _) => EntryKind::File,
+            _ => EntryKind::Flagged,
         };
         Some(Self {
             id: last_digits(fields.next()?)?,
@@ -57,8 +57,8 @@ impl Indexed {
     }
 }
 
-impl Table {
-    pub fn indexed(&self, path: &Path) -> Option<&Indexed> {
+impl FileTable {
+    pub fn indexed(&self, path: &Path) -> Option<&IndexEntry> {
         self.index.get(
             self.index
                 .binary_search_by(|entry| bytes_of(&entry.path).cmp(bytes_of(path)))
@@ -66,7 +66,7 @@ impl Table {
         )
     }
 
-    fn indexed_beneath(&self, folder: &Path) -> impl Iterator<Item = &Indexed> {
+    fn indexed_beneath(&self, folder: &Path) -> impl Iterator<Item = &IndexEntry> {
         let prefix = folder.join("");
         let start = self
             .index
@@ -81,8 +81,8 @@ impl Table {
     }
 
     /// Whether Rush takes the entry for a file.
-    pub fn counts(&self, entry: &Indexed) -> bool {
-        entry.kind != Kind::Submodule && (entry.kind != Kind::Symlink || self.symlinks_are_files)
+    pub fn counts(&self, entry: &IndexEntry) -> bool {
+        entry.kind != EntryKind::Submodule && (entry.kind != EntryKind::Symlink || self.symlinks_are_files)
     }
 
     pub fn id(&self, path: &Path) -> Option<BlobId> {
@@ -97,7 +97,7 @@ impl Table {
 
     /// In no particular order.
     pub fn files_beneath(&self, folder: &Path) -> Vec<(Rc<Path>, BlobId)> {
-        let is_unchanged = |entry: &&Indexed| !self.changes.contains(&entry.path);
+        let is_unchanged = |entry: &&IndexEntry| !self.changes.contains(&entry.path);
         let unchanged = self
             .indexed_beneath(folder)
             .filter(|entry| self.counts(entry))
@@ -130,8 +130,8 @@ impl Table {
     }
 
     /// Returns whether that changed anything.
-    pub fn record(&mut self, hashed: Hashed) -> bool {
-        let Hashed { path, id, recheck, .. } = hashed;
+    pub fn record(&mut self, hashed: HashedFile) -> bool {
+        let HashedFile { path, id, recheck, .. } = hashed;
         let before = (self.id(&path), self.unreadable.remove(&path));
         let after = (id.clone().unwrap_or_default(), id.err());
         self.changes.remove(&path);
@@ -149,18 +149,18 @@ impl Table {
     }
 
     /// Takes in the files of the submodule at `folder`.
-    pub fn absorb(&mut self, folder: &Path, submodule: Self) {
+    pub fn merge(&mut self, folder: &Path, submodule: Self) {
         let moved = |path: Rc<Path>| Rc::from(folder.join(path));
         let prefix = folder.join("");
         let position = self
             .index
             .partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix));
-        let entries = submodule.index.into_iter().map(|entry| Indexed {
+        let entries = submodule.index.into_iter().map(|entry| IndexEntry {
             path: moved(entry.path),
             ..entry
         });
         self.index.splice(position..position, entries);
-        self.changes.absorb(submodule.changes, moved);
+        self.changes.merge(submodule.changes, moved);
         self.unreadable.extend(
             submodule
                 .unreadable

@@ -5,27 +5,27 @@ use std::time::SystemTime;
 
 use super::checkout::Checkout;
 use crate::base::{Environment, Result};
-use crate::inputs::git::Job;
+use crate::inputs::git::GitProcess;
 use crate::inputs::git::blob::ObjectFormat;
-use crate::inputs::hasher::Tools;
+use crate::inputs::hasher::SyncContext;
 use crate::inputs::paths::path_of;
 use crate::reactor::Input;
 
 const PLACES: &str =
     "rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir --git-path index --show-object-format";
 
-pub struct Locating {
-    places: Job,
-    configuration: Job,
+pub struct LocationQuery {
+    places: GitProcess,
+    configuration: GitProcess,
     started_at: SystemTime,
 }
 
-impl Locating {
-    pub fn start(folder: &Path, tools: &mut Tools) -> Result<Self> {
+impl LocationQuery {
+    pub fn start(folder: &Path, context: &mut SyncContext) -> Result<Self> {
         Ok(Self {
             started_at: SystemTime::now(),
-            places: tools.start_git(folder, PLACES, Input::None)?,
-            configuration: tools.start_git(folder, "config --list --show-origin -z", Input::None)?,
+            places: context.start_git(folder, PLACES, Input::None)?,
+            configuration: context.start_git(folder, "config --list --show-origin -z", Input::None)?,
         })
     }
 
@@ -40,27 +40,27 @@ impl Locating {
         };
         let (own, common) = (path_of(own), path_of(common));
         let mut checkout = Checkout::default();
-        checkout.hashing.root = path_of(root).to_owned();
-        checkout.hashing.format = if format == b"sha256" {
+        checkout.hash_settings.root = path_of(root).to_owned();
+        checkout.hash_settings.format = if format == b"sha256" {
             ObjectFormat::Sha256
         } else {
             ObjectFormat::Sha1
         };
-        checkout.hashing.may_filter = environment.get("GIT_ATTR_SOURCE").is_some();
+        checkout.hash_settings.may_filter = environment.get("GIT_ATTR_SOURCE").is_some();
 
-        checkout.depend_on(path_of(index).to_owned());
-        checkout.depend_on(own.join("HEAD"));
+        checkout.note_git_file(path_of(index).to_owned());
+        checkout.note_git_file(own.join("HEAD"));
         let head = std::fs::read(own.join("HEAD")).unwrap_or_default();
         match head.trim_ascii_end().strip_prefix(b"ref: ") {
             Some(b"refs/heads/.invalid") => {
-                checkout.depend_on(own.join("reftable/tables.list"));
-                checkout.depend_on(common.join("reftable/tables.list"));
+                checkout.note_git_file(own.join("reftable/tables.list"));
+                checkout.note_git_file(common.join("reftable/tables.list"));
             }
-            Some(branch) => drop(checkout.depend_on(common.join(path_of(branch)))),
+            Some(branch) => drop(checkout.note_git_file(common.join(path_of(branch)))),
             None => {}
         }
 
-        let mut files = Files::standard(own, common, environment);
+        let mut files = GitFiles::standard(own, common, environment);
         for entry in self.configuration.records(0)?.chunks(2) {
             let [origin, setting] = entry else {
                 return Err(self.configuration.garbled());
@@ -68,27 +68,27 @@ impl Locating {
             files.note_setting(origin, setting, environment, &mut checkout);
         }
         for path in files.configuration {
-            checkout.depend_on_since(path, self.started_at);
+            checkout.note_git_file_read_since(path, self.started_at);
         }
         for path in files.ignores.iter().chain(&files.attributes) {
-            checkout.depend_on(path.clone());
+            checkout.note_git_file(path.clone());
         }
         files
             .attributes
             .iter()
-            .for_each(|path| checkout.hashing.note_attributes(path));
+            .for_each(|path| checkout.hash_settings.note_attributes(path));
         Ok(Some(checkout))
     }
 }
 
 /// Files that git reads, or would read if they existed.
-struct Files {
+struct GitFiles {
     configuration: Vec<PathBuf>,
     ignores: Vec<PathBuf>,
     attributes: Vec<PathBuf>,
 }
 
-impl Files {
+impl GitFiles {
     fn standard(own: &Path, common: &Path, environment: &Environment) -> Self {
         let variable = |name| environment.non_empty(name).map(PathBuf::from);
         let home = |name| Some(variable("HOME")?.join(name));
@@ -136,15 +136,15 @@ impl Files {
                 &mut self.configuration,
                 origin.as_deref().and_then(Path::parent).unwrap_or(&root),
             ),
-            b"attr.tree" => return checkout.hashing.may_filter = true,
+            b"attr.tree" => return checkout.hash_settings.may_filter = true,
             // An untracked name may then stand for a tracked one.
-            b"core.ignorecase" if value != b"false" => return checkout.opaque.extend([root]),
+            b"core.ignorecase" if value != b"false" => return checkout.scan_only_folders.extend([root]),
             _ => return,
         };
         match (value.strip_prefix(b"~/"), environment.get("HOME")) {
             (Some(rest), Some(home)) => list.push(Path::new(home).join(path_of(rest))),
             // Only git knows where `~user/` and `%(prefix)/` lead.
-            _ if value.starts_with(b"~") || value.starts_with(b"%(") => checkout.is_doubtful = true,
+            _ if value.starts_with(b"~") || value.starts_with(b"%(") => checkout.may_miss_changes = true,
             _ if value.is_empty() => {}
             _ => list.push(base.join(path_of(value))),
         }

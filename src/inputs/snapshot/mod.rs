@@ -12,14 +12,14 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use self::checkout::Checkout;
-use self::file_table::Kind;
+use self::file_table::EntryKind;
 use self::scan::Scan;
 use self::update::{NeedsScan, Update};
-use self::walk::Walk;
+use self::walk::WatchWalk;
 use crate::base::{Result, error};
-use crate::inputs::folder_watcher::Event;
-use crate::inputs::git::Job;
-use crate::inputs::hasher::{Hashing, Tools};
+use crate::inputs::folder_watcher::FileEvent;
+use crate::inputs::git::GitProcess;
+use crate::inputs::hasher::{HashSettings, SyncContext};
 
 /// Past this, a scan is quicker than visiting each.
 const DIRTY_PATHS_MAX: usize = 10_000;
@@ -32,21 +32,21 @@ pub struct Snapshot {
     /// What events have named since the last work began.
     dirty: BTreeSet<PathBuf>,
     needs_scan: bool,
-    work: Option<Work>,
+    work: Option<SnapshotTask>,
     /// What the last scan left to be watched. Until that is done, events tell only part of what has changed.
-    walk: Option<Walk>,
+    walk: Option<WatchWalk>,
     /// Kept from one update to the next, because every operation of a build creates new paths.
-    ignore_check: Option<Job>,
+    ignore_check: Option<GitProcess>,
 }
 
-enum Work {
+enum SnapshotTask {
     /// Finishes the walk, and then begins in earnest.
-    Walk,
+    WatchWalk,
     Scan(Box<Scan>),
     Update(Box<Update>),
 }
 
-pub enum Changed {
+pub enum SnapshotChange {
     Anything,
     /// Relative to the git root.
     Paths(Vec<Rc<Path>>),
@@ -76,25 +76,25 @@ impl Snapshot {
         self.dirty.clear();
     }
 
-    pub fn note(&mut self, event: Event) {
+    pub fn note(&mut self, event: FileEvent) {
         match event {
-            Event::Changed {
+            FileEvent::Changed {
                 is_among_sources: false,
                 ..
             } => {}
-            Event::Changed { path, .. } if self.dirty.len() < DIRTY_PATHS_MAX => drop(self.dirty.insert(path)),
-            Event::Changed { .. } | Event::Lost => self.request_scan(),
+            FileEvent::Changed { path, .. } if self.dirty.len() < DIRTY_PATHS_MAX => drop(self.dirty.insert(path)),
+            FileEvent::Changed { .. } | FileEvent::Lost => self.request_scan(),
         }
     }
 
     /// Sets out to catch up with all that has happened so far, and returns whether there is anything to do.
     pub fn begin(&mut self) -> bool {
         match &self.checkout {
-            Ok(_) if self.walk.is_some() && !self.needs_scan => self.work = Some(Work::Walk),
+            Ok(_) if self.walk.is_some() && !self.needs_scan => self.work = Some(SnapshotTask::WatchWalk),
             Ok(checkout) if !self.needs_scan && !checkout.needs_scan() && self.fits_rules(checkout) => {
                 self.dirty.extend(checkout.table.due_rechecks(checkout.root()));
                 let dirty = std::mem::take(&mut self.dirty);
-                self.work = (!dirty.is_empty()).then(|| Work::Update(Box::new(Update::new(dirty))));
+                self.work = (!dirty.is_empty()).then(|| SnapshotTask::Update(Box::new(Update::new(dirty))));
                 self.ignore_check.take_if(|job| job.has_exited());
             }
             _ => self.begin_scan(),
@@ -110,7 +110,7 @@ impl Snapshot {
     fn adopt_rules(&mut self) {
         if let Ok(Checkout { table, .. }) = &mut self.checkout
             && table.symlinks_are_files != self.symlinks_are_files
-            && table.index.iter().all(|entry| entry.kind != Kind::Symlink)
+            && table.index.iter().all(|entry| entry.kind != EntryKind::Symlink)
         {
             table.symlinks_are_files = self.symlinks_are_files;
         }
@@ -121,7 +121,7 @@ impl Snapshot {
         self.dirty.clear();
         self.ignore_check = None;
         self.walk = None;
-        self.work = Some(Work::Scan(Box::new(Scan::new(
+        self.work = Some(SnapshotTask::Scan(Box::new(Scan::new(
             &self.rush_root,
             self.symlinks_are_files,
             self.checkout.is_err(),
@@ -129,37 +129,37 @@ impl Snapshot {
     }
 
     /// Returns what changed, once the work is complete.
-    pub fn advance(&mut self, tools: &mut Tools) -> Option<Changed> {
+    pub fn advance(&mut self, context: &mut SyncContext) -> Option<SnapshotChange> {
         let changed = loop {
             match (&mut self.work, &mut self.checkout) {
-                (Some(Work::Walk), _) => {
-                    if self.advance_walk(tools) {
+                (Some(SnapshotTask::WatchWalk), _) => {
+                    if self.advance_walk(context) {
                         return None;
                     }
                     self.begin();
                 }
-                (Some(Work::Scan(scan)), _) => {
-                    self.checkout = scan.advance(&mut self.dirty, tools).transpose()?;
+                (Some(SnapshotTask::Scan(scan)), _) => {
+                    self.checkout = scan.advance(&mut self.dirty, context).transpose()?;
                     self.walk = scan.unfinished_walk.take();
                     self.adopt_rules();
-                    break Changed::Anything;
+                    break SnapshotChange::Anything;
                 }
-                (Some(Work::Update(update)), Ok(checkout)) => {
-                    match update.advance(checkout, &mut self.ignore_check, tools) {
-                        Ok(paths) => break Changed::Paths(paths?),
+                (Some(SnapshotTask::Update(update)), Ok(checkout)) => {
+                    match update.advance(checkout, &mut self.ignore_check, context) {
+                        Ok(paths) => break SnapshotChange::Paths(paths?),
                         Err(NeedsScan) => self.begin_scan(),
                     }
                 }
-                _ => break Changed::Paths(Vec::new()),
+                _ => break SnapshotChange::Paths(Vec::new()),
             }
         };
         self.work = None;
         Some(changed)
     }
 
-    pub fn likely_hashing(&self) -> Option<&Hashing> {
-        if let Some(Work::Scan(scan)) = &self.work {
-            scan.likely_hashing()
+    pub fn likely_hash_settings(&self) -> Option<&HashSettings> {
+        if let Some(SnapshotTask::Scan(scan)) = &self.work {
+            scan.likely_hash_settings()
         } else {
             None
         }
@@ -170,12 +170,12 @@ impl Snapshot {
     }
 
     /// Returns whether more remains to be watched.
-    pub fn advance_walk(&mut self, tools: &mut Tools) -> bool {
+    pub fn advance_walk(&mut self, context: &mut SyncContext) -> bool {
         let checkout = &mut self.checkout;
         self.walk.take_if(|walk| {
             checkout
                 .as_mut()
-                .map_or(true, |it| walk.advance(it, true, &mut self.dirty, tools))
+                .map_or(true, |it| walk.advance(it, true, &mut self.dirty, context))
         });
         self.walk.is_some()
     }

@@ -6,13 +6,13 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::checkout::{Checkout, is_rule_file};
-use super::file_table::{Indexed, Kind};
-use super::location::Locating;
-use super::walk::Walk;
+use super::file_table::{EntryKind, IndexEntry};
+use super::location::LocationQuery;
+use super::walk::WatchWalk;
 use crate::base::{Result, bail, error};
 use crate::inputs::folder_watcher::enclosing_checkout;
-use crate::inputs::git::{Job, Next};
-use crate::inputs::hasher::{Hashed, Hasher, Hashing, Tools};
+use crate::inputs::git::{GitProcess, NextRecord};
+use crate::inputs::hasher::{FileHasher, HashSettings, HashedFile, SyncContext};
 use crate::inputs::paths::path_of;
 use crate::reactor::Input;
 
@@ -23,18 +23,18 @@ const STATUS: &str = "status -z -u --no-renames --ignore-submodules --no-ahead-b
 /// Scans the outer repository, then one submodule after another.
 pub struct Scan {
     unscanned: Vec<PathBuf>,
-    stage: Option<Stage>,
+    stage: Option<ScanStage>,
     outer: Option<Checkout>,
     /// A later scan must take over the watches of the one before, which end with its checkout.
     is_first: bool,
     /// Only the next snapshot needs the watches, so the walk of a first scan may outlast it.
-    pub unfinished_walk: Option<Walk>,
+    pub unfinished_walk: Option<WatchWalk>,
     symlinks_are_files: bool,
 }
 
-enum Stage {
-    Locating(PathBuf, Locating),
-    Reading(Box<Reading>),
+enum ScanStage {
+    LocationQuery(PathBuf, LocationQuery),
+    RepositoryScan(Box<RepositoryScan>),
 }
 
 impl Scan {
@@ -50,15 +50,15 @@ impl Scan {
     }
 
     /// How ids will most likely be made, while a first scan waits for `git status`.
-    pub fn likely_hashing(&self) -> Option<&Hashing> {
-        let Some(Stage::Reading(reading)) = &self.stage else {
+    pub fn likely_hash_settings(&self) -> Option<&HashSettings> {
+        let Some(ScanStage::RepositoryScan(reading)) = &self.stage else {
             return None;
         };
-        (self.is_first && self.outer.is_none() && reading.index.is_none()).then_some(&reading.checkout.hashing)
+        (self.is_first && self.outer.is_none() && reading.index.is_none()).then_some(&reading.checkout.hash_settings)
     }
 
     /// Returns the checkout once it is complete. Files that may have changed meanwhile are added to `dirty`.
-    pub fn advance(&mut self, dirty: &mut BTreeSet<PathBuf>, tools: &mut Tools) -> Result<Option<Checkout>> {
+    pub fn advance(&mut self, dirty: &mut BTreeSet<PathBuf>, context: &mut SyncContext) -> Result<Option<Checkout>> {
         loop {
             self.stage = match &mut self.stage {
                 None => {
@@ -68,28 +68,30 @@ impl Scan {
                     if enclosing_checkout(&folder).is_none() {
                         bail!("{} is not in a git repository", folder.display());
                     }
-                    let locating = Locating::start(&folder, tools)?;
-                    Some(Stage::Locating(folder, locating))
+                    let locating = LocationQuery::start(&folder, context)?;
+                    Some(ScanStage::LocationQuery(folder, locating))
                 }
-                Some(Stage::Locating(folder, locating)) => {
-                    let Some(mut checkout) = locating.finish(tools.git.environment())? else {
+                Some(ScanStage::LocationQuery(folder, locating)) => {
+                    let Some(mut checkout) = locating.finish(context.git.environment())? else {
                         return Ok(None);
                     };
                     if self.outer.is_some() && checkout.root() != folder {
                         bail!("the submodule {} has a .git that git does not accept", folder.display());
                     }
                     checkout.table.symlinks_are_files = self.symlinks_are_files;
-                    Some(Stage::Reading(Box::new(Reading::start(checkout, tools)?)))
+                    Some(ScanStage::RepositoryScan(Box::new(RepositoryScan::start(
+                        checkout, context,
+                    )?)))
                 }
-                Some(Stage::Reading(reading)) => {
-                    if !reading.advance(self.is_first && self.outer.is_none(), dirty, tools)? {
+                Some(ScanStage::RepositoryScan(reading)) => {
+                    if !reading.advance(self.is_first && self.outer.is_none(), dirty, context)? {
                         return Ok(None);
                     }
                     self.unfinished_walk = reading.walk.take();
                     self.unscanned.append(&mut reading.submodules);
                     let checkout = std::mem::take(&mut reading.checkout);
                     match &mut self.outer {
-                        Some(outer) => outer.absorb(checkout),
+                        Some(outer) => outer.merge(checkout),
                         None => self.outer = Some(checkout),
                     }
                     None
@@ -100,64 +102,71 @@ impl Scan {
 }
 
 /// One repository. Its index comes first; then its status and the walk run side by side; then files are hashed.
-struct Reading {
+struct RepositoryScan {
     checkout: Checkout,
-    index: Option<Job>,
-    status: Option<Job>,
+    index: Option<GitProcess>,
+    status: Option<GitProcess>,
     has_status_header: bool,
     /// The paths in the status, and whether each is to be hashed rather than dropped.
     listed: BTreeMap<Rc<Path>, bool>,
-    walk: Option<Walk>,
-    hasher: Hasher,
+    walk: Option<WatchWalk>,
+    hasher: FileHasher,
     submodules: Vec<PathBuf>,
 }
 
-impl Reading {
-    fn start(checkout: Checkout, tools: &mut Tools) -> Result<Self> {
+impl RepositoryScan {
+    fn start(checkout: Checkout, context: &mut SyncContext) -> Result<Self> {
         Ok(Self {
-            walk: Some(Walk::new(checkout.root().to_owned(), SystemTime::now())),
-            status: Some(tools.start_git(checkout.root(), STATUS, Input::None)?),
-            index: Some(tools.start_git(checkout.root(), "ls-files -z --stage -v", Input::None)?),
+            walk: Some(WatchWalk::new(checkout.root().to_owned(), SystemTime::now())),
+            status: Some(context.start_git(checkout.root(), STATUS, Input::None)?),
+            index: Some(context.start_git(checkout.root(), "ls-files -z --stage -v", Input::None)?),
             checkout,
             has_status_header: false,
             listed: BTreeMap::new(),
-            hasher: Hasher::default(),
+            hasher: FileHasher::default(),
             submodules: Vec::new(),
         })
     }
 
     /// Returns whether the checkout is complete. One with submodules is never left half watched.
-    fn advance(&mut self, may_leave_walk: bool, dirty: &mut BTreeSet<PathBuf>, tools: &mut Tools) -> Result<bool> {
+    fn advance(
+        &mut self,
+        may_leave_walk: bool,
+        dirty: &mut BTreeSet<PathBuf>,
+        context: &mut SyncContext,
+    ) -> Result<bool> {
         while let Some(job) = &self.index {
-            match if tools.budget.is_spent() {
-                Next::Waiting
+            match if context.budget.is_spent() {
+                NextRecord::Waiting
             } else {
                 job.next(0)?
             } {
-                Next::Record(record) => self.note_indexed(Indexed::parse(&record).ok_or_else(|| job.garbled())?),
-                Next::Waiting => return Ok(false),
-                Next::End => {
+                NextRecord::Record(record) => {
+                    self.note_indexed(IndexEntry::parse(&record).ok_or_else(|| job.garbled())?)
+                }
+                NextRecord::Waiting => return Ok(false),
+                NextRecord::End => {
                     self.index = None;
                     self.checkout.table.index.shrink_to_fit();
                 }
             }
         }
-        while let Some(job) = self.status.as_ref().filter(|_| !tools.budget.is_spent()) {
+        while let Some(job) = self.status.as_ref().filter(|_| !context.budget.is_spent()) {
             match job.next(0)? {
-                Next::Record(record) => match record.as_slice() {
+                NextRecord::Record(record) => match record.as_slice() {
                     [b'#', b'#', ..] => self.has_status_header = true,
                     [staged, unstaged, b' ', path @ ..] => self.note_status([*staged, *unstaged], path),
                     _ => return Err(job.garbled()),
                 },
-                Next::Waiting => break,
-                Next::End if self.has_status_header => self.status = None,
-                Next::End => return Err(job.garbled()),
+                NextRecord::Waiting => break,
+                NextRecord::End if self.has_status_header => self.status = None,
+                NextRecord::End => return Err(job.garbled()),
             }
         }
         let has_status = self.status.is_none();
         if !(has_status && may_leave_walk && self.submodules.is_empty()) {
             self.walk
-                .take_if(|walk| walk.advance(&mut self.checkout, has_status, dirty, tools));
+                .take_if(|walk| walk.advance(&mut self.checkout, has_status, dirty, context));
             if self.walk.is_some() {
                 return Ok(false);
             }
@@ -166,35 +175,35 @@ impl Reading {
             if exists {
                 self.hasher.push(path)
             } else {
-                self.hasher.done.push(Hashed::absent(path))
+                self.hasher.done.push(HashedFile::absent(path))
             }
         }
-        let is_hashed = self.hasher.advance(&self.checkout.hashing, tools);
-        while let Some(hashed) = self.hasher.done.pop_if(|_| !tools.budget.is_spent()) {
+        let is_hashed = self.hasher.advance(&self.checkout.hash_settings, context);
+        while let Some(hashed) = self.hasher.done.pop_if(|_| !context.budget.is_spent()) {
             self.checkout.table.record(hashed);
         }
         Ok(is_hashed && self.hasher.done.is_empty())
     }
 
-    fn note_indexed(&mut self, entry: Indexed) {
+    fn note_indexed(&mut self, entry: IndexEntry) {
         let checkout = &mut self.checkout;
         // A conflicted path is listed once for each side, and the last one stands.
         checkout
             .table
             .index
             .pop_if(|last| last.path.as_os_str() == entry.path.as_os_str());
-        if entry.kind == Kind::Submodule {
+        if entry.kind == EntryKind::Submodule {
             let folder = checkout.root().join(&entry.path);
             if folder.join(".git").exists() && checkout.root().join(".gitmodules").exists() {
                 self.submodules.push(folder);
             } else {
-                checkout.depend_on(folder.join(".git"));
+                checkout.note_git_file(folder.join(".git"));
             }
         } else if entry.path.file_name().is_some_and(is_rule_file) {
             // `git status` falls back on the indexed rules, which the commands of an update do not read.
             let path = checkout.root().join(&entry.path);
             checkout
-                .opaque
+                .scan_only_folders
                 .extend(path.parent().filter(|_| !path.exists()).map(Path::to_owned));
             checkout.note_if_attributes(&entry.path);
         }
@@ -210,12 +219,12 @@ impl Reading {
             checkout.ignored.insert(checkout.root().join(path), folder.is_some());
         } else if folder.is_some() {
             let name = path.display();
-            checkout.obstacle = Some(error!(
+            checkout.unsupported = Some(error!(
                 "{name} is a git repository of its own; ignore it or make it a submodule"
             ));
             // It is kept out of the walk, so its `.git` is looked at here.
             let folder = checkout.root().join(path);
-            checkout.is_doubtful |= checkout.depend_on(folder.join(".git")).is_none();
+            checkout.may_miss_changes |= checkout.note_git_file(folder.join(".git")).is_none();
             checkout.rule_files.insert(folder.join(".git"), ());
             checkout.ignored.insert(folder, true);
         } else if checkout

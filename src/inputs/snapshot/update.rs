@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::checkout::{Checkout, is_rule_file};
-use super::file_table::Kind;
+use super::file_table::EntryKind;
 use crate::base::Error;
 use crate::inputs::git::blob::BlobId;
-use crate::inputs::git::{Job, Next};
-use crate::inputs::hasher::{Hashed, Hasher, Tools};
+use crate::inputs::git::{GitProcess, NextRecord};
+use crate::inputs::hasher::{FileHasher, HashedFile, SyncContext};
 use crate::inputs::paths::bytes_of;
 use crate::reactor::Input;
 
@@ -36,9 +36,9 @@ pub struct Update {
     asked: VecDeque<(PathBuf, bool)>,
     unsent: Vec<u8>,
     answer: Vec<Vec<u8>>,
-    hasher: Hasher,
+    hasher: FileHasher,
     /// Every file that was looked for. Those that are not hashed in the end are gone.
-    results: BTreeMap<Rc<Path>, Option<Hashed>>,
+    results: BTreeMap<Rc<Path>, Option<HashedFile>>,
 }
 
 impl Update {
@@ -50,7 +50,7 @@ impl Update {
             asked: VecDeque::new(),
             unsent: Vec::new(),
             answer: Vec::new(),
-            hasher: Hasher::default(),
+            hasher: FileHasher::default(),
             results: BTreeMap::new(),
         }
     }
@@ -61,19 +61,21 @@ impl Update {
     pub fn advance(
         &mut self,
         checkout: &mut Checkout,
-        ignore_check: &mut Option<Job>,
-        tools: &mut Tools,
+        ignore_check: &mut Option<GitProcess>,
+        context: &mut SyncContext,
     ) -> Result<Option<Vec<Rc<Path>>>, NeedsScan> {
-        let is_explored = self.explore(checkout, ignore_check.as_ref(), tools)?;
+        let is_explored = self.explore(checkout, ignore_check.as_ref(), context)?;
         if !self.unsent.is_empty() {
             let arguments = "check-ignore --stdin -z --verbose --non-matching --no-index";
             let job = match ignore_check {
                 Some(job) => job,
-                None => ignore_check.insert(tools.start_git(checkout.root(), arguments, Input::Open)?),
+                None => ignore_check.insert(context.start_git(checkout.root(), arguments, Input::Open)?),
             };
-            tools.children.write_input(job.child, std::mem::take(&mut self.unsent));
+            context
+                .children
+                .write_input(job.child, std::mem::take(&mut self.unsent));
         }
-        if !is_explored || !self.hasher.advance(&checkout.hashing, tools) {
+        if !is_explored || !self.hasher.advance(&checkout.hash_settings, context) {
             return Ok(None);
         }
         for hashed in self.hasher.done.drain(..) {
@@ -87,7 +89,7 @@ impl Update {
             .filter_map(|(path, hashed)| {
                 checkout
                     .table
-                    .record(hashed.unwrap_or_else(|| Hashed::absent(path.clone())))
+                    .record(hashed.unwrap_or_else(|| HashedFile::absent(path.clone())))
                     .then_some(path)
             });
         Ok(Some(changed.collect()))
@@ -97,10 +99,10 @@ impl Update {
     fn explore(
         &mut self,
         checkout: &mut Checkout,
-        ignore_check: Option<&Job>,
-        tools: &mut Tools,
+        ignore_check: Option<&GitProcess>,
+        context: &mut SyncContext,
     ) -> Result<bool, NeedsScan> {
-        while !tools.budget.is_spent() {
+        while !context.budget.is_spent() {
             if let Some(path) = self.unvisited.pop_first() {
                 if path.parent().is_some_and(|parent| checkout.folders.contains(parent)) {
                     self.visit(path, checkout)?;
@@ -108,7 +110,7 @@ impl Update {
             } else if let Some(entry) = self.listing.as_mut().and_then(Iterator::next) {
                 self.visit(entry.map_err(|_| NeedsScan)?.path(), checkout)?;
             } else if let Some(folder) = self.unlisted.pop() {
-                checkout.watch(&folder, tools.watcher);
+                checkout.watch(&folder, context.watcher);
                 self.listing = folder.read_dir().ok();
                 if self.listing.is_none() && folder.is_dir() {
                     return Err(NeedsScan);
@@ -116,10 +118,10 @@ impl Update {
             } else if self.asked.is_empty() {
                 return Ok(true);
             } else {
-                match ignore_check.map_or(Ok(Next::Waiting), |job| job.next(0))? {
-                    Next::Record(field) => self.note_answer(field, checkout),
-                    Next::Waiting => break,
-                    Next::End => return Err(NeedsScan),
+                match ignore_check.map_or(Ok(NextRecord::Waiting), |job| job.next(0))? {
+                    NextRecord::Record(field) => self.note_answer(field, checkout),
+                    NextRecord::Waiting => break,
+                    NextRecord::End => return Err(NeedsScan),
                 }
             }
         }
@@ -134,7 +136,7 @@ impl Update {
         if path.file_name().is_some_and(is_rule_file)
             || checkout.rule_files.within(&path).next().is_some()
             || checkout.table.holds_tracked(name)
-            || indexed.is_some_and(|entry| entry.kind != Kind::File || is_folder)
+            || indexed.is_some_and(|entry| entry.kind != EntryKind::File || is_folder)
         {
             return Err(NeedsScan);
         }
@@ -147,7 +149,11 @@ impl Update {
         // git passes over sockets, pipes and devices.
         let is_candidate = kind.is_some_and(|kind| kind.is_dir() || kind.is_file() || kind.is_symlink())
             && checkout.ignored.get(&path) != Some(&is_folder);
-        if (was_known || is_candidate) && path.ancestors().any(|folder| checkout.opaque.contains(folder)) {
+        if (was_known || is_candidate)
+            && path
+                .ancestors()
+                .any(|folder| checkout.scan_only_folders.contains(folder))
+        {
             return Err(NeedsScan);
         }
 
@@ -198,7 +204,7 @@ impl Update {
 }
 
 /// Whether the id in Rush's snapshot turns on whether `git status` lists the file.
-fn is_ambiguous(hashed: &Hashed, checkout: &Checkout) -> bool {
+fn is_ambiguous(hashed: &HashedFile, checkout: &Checkout) -> bool {
     let (Some(entry), Ok(Some(id))) = (checkout.table.indexed(&hashed.path), &hashed.id) else {
         return false;
     };

@@ -9,11 +9,11 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::checkout::{Checkout, is_rule_file};
-use super::file_table::Kind;
+use super::file_table::EntryKind;
 use crate::base::FileStamp;
-use crate::inputs::hasher::Tools;
+use crate::inputs::hasher::SyncContext;
 
-pub struct Walk {
+pub struct WatchWalk {
     /// A time before git began to look.
     since: SystemTime,
     /// Shallow ones first, because a project's own folder is where a build that starts meanwhile writes.
@@ -24,7 +24,7 @@ pub struct Walk {
     is_newly_watched: bool,
 }
 
-impl Walk {
+impl WatchWalk {
     pub fn new(root: PathBuf, since: SystemTime) -> Self {
         Self {
             since,
@@ -41,23 +41,23 @@ impl Walk {
         checkout: &mut Checkout,
         knows_ignored: bool,
         dirty: &mut BTreeSet<PathBuf>,
-        tools: &mut Tools,
+        context: &mut SyncContext,
     ) -> bool {
-        while !tools.budget.is_spent() {
+        while !context.budget.is_spent() {
             if let Some(entry) = self.listing.as_mut().and_then(Iterator::next) {
                 match entry {
                     Ok(entry) => self.visit(&entry, checkout, dirty),
-                    Err(_) => (self.listing, checkout.is_doubtful) = (None, true),
+                    Err(_) => (self.listing, checkout.may_miss_changes) = (None, true),
                 }
             } else if let Some(folder) = self.tracked.pop_front() {
-                self.enter(folder, checkout, tools);
+                self.enter(folder, checkout, context);
             } else if let Some(folder) = self.untracked.pop_if(|_| knows_ignored) {
                 let is_submodule = checkout
                     .table
                     .indexed(checkout.relative(&folder))
-                    .is_some_and(|entry| entry.kind == Kind::Submodule);
+                    .is_some_and(|entry| entry.kind == EntryKind::Submodule);
                 if !is_submodule && checkout.ignored.get(&folder) != Some(&true) {
-                    self.enter(folder, checkout, tools);
+                    self.enter(folder, checkout, context);
                 }
             } else {
                 return knows_ignored;
@@ -66,12 +66,12 @@ impl Walk {
         false
     }
 
-    fn enter(&mut self, folder: PathBuf, checkout: &mut Checkout, tools: &mut Tools) {
-        self.is_newly_watched = checkout.watch(&folder, tools.watcher);
-        checkout.is_doubtful |= self.may_have_changed(|| folder.metadata());
+    fn enter(&mut self, folder: PathBuf, checkout: &mut Checkout, context: &mut SyncContext) {
+        self.is_newly_watched = checkout.watch(&folder, context.watcher);
+        checkout.may_miss_changes |= self.may_have_changed(|| folder.metadata());
         let listing = folder.read_dir();
         // Running out of descriptors, unlike a folder that is gone or closed, will not be followed by an event.
-        checkout.is_doubtful |= listing.is_err() && checkout.folders.contains(&folder);
+        checkout.may_miss_changes |= listing.is_err() && checkout.folders.contains(&folder);
         self.listing = listing.ok();
     }
 
@@ -83,8 +83,8 @@ impl Walk {
         if name == ".git" {
             if path.parent() != Some(checkout.root()) {
                 // Whether this makes its folder a repository depends on what is inside.
-                checkout.depend_on_since(path.join("HEAD"), self.since);
-                checkout.depend_on_since(path, self.since);
+                checkout.note_git_file_read_since(path.join("HEAD"), self.since);
+                checkout.note_git_file_read_since(path, self.since);
             }
         } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             let holds_tracked = checkout.table.holds_tracked(checkout.relative(&path));

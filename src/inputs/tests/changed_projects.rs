@@ -1,6 +1,6 @@
 //! The `git:` selector.
 
-use super::fixture::{Rig, STANDARD};
+use super::fixture::{Fixture, STANDARD};
 use crate::base::Result;
 use crate::inputs::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, changed_projects};
 
@@ -41,7 +41,7 @@ packages:
   /leaf/1.0.0: {resolution: {integrity: leaf-hash}}
 ";
 
-fn select(rig: &Rig, reference: &str) -> Result<Vec<usize>> {
+fn select(fixture: &Fixture, reference: &str) -> Result<Vec<usize>> {
     let project = |folder: &str| ChangeRequestProject {
         name: folder.to_owned(),
         folder: folder.into(),
@@ -50,8 +50,8 @@ fn select(rig: &Rig, reference: &str) -> Result<Vec<usize>> {
     };
     let pnpm_config = Some("pnpm.json".into());
     changed_projects(&ChangeRequest {
-        rush_root: rig.rush_root.clone(),
-        environment: rig.environment.clone(),
+        rush_root: fixture.rush_root.clone(),
+        environment: fixture.environment.clone(),
         reference: reference.to_owned(),
         projects: ["a", "a/nested", "b"].map(project).into(),
         subspaces: vec![ChangeRequestSubspace {
@@ -64,12 +64,12 @@ fn select(rig: &Rig, reference: &str) -> Result<Vec<usize>> {
 
 #[track_caller]
 fn check(setup: &str, cases: &[(&str, &[usize])]) {
-    let rig = Rig::new(&format!(
+    let fixture = Fixture::new(&format!(
         "git init -q; ignores; mkdir sub; cd sub; projects; {setup}\ncommit; git tag base"
     ));
     for (change, expected) in cases {
-        rig.sh(&format!("git reset -q --hard base; git clean -qfd; {change}"));
-        assert_eq!(select(&rig, "base").as_deref(), Ok(*expected), "{change}");
+        fixture.sh(&format!("git reset -q --hard base; git clean -qfd; {change}"));
+        assert_eq!(select(&fixture, "base").as_deref(), Ok(*expected), "{change}");
     }
 }
 
@@ -116,15 +116,18 @@ fn catalogs() {
 
 #[test]
 fn the_base_of_a_reference() {
-    let rig = Rig::new(&format!(
+    let fixture = Fixture::new(&format!(
         "{STANDARD}; git checkout -qb other; put b/new 1; commit; git checkout -q main"
     ));
-    assert_eq!(select(&rig, "other"), Ok(vec![]));
-    assert_eq!(select(&rig, &rig.sh("git rev-parse --short other")), Ok(vec![]));
-    assert_eq!(select(&rig, &rig.sh("git rev-parse other")), Ok(vec![2]));
+    assert_eq!(select(&fixture, "other"), Ok(vec![]));
+    assert_eq!(select(&fixture, &fixture.sh("git rev-parse --short other")), Ok(vec![]));
+    assert_eq!(select(&fixture, &fixture.sh("git rev-parse other")), Ok(vec![2]));
     for reference in ["missing", "--all", "--octopus", ""] {
         assert!(
-            select(&rig, reference).unwrap_err().to_string().contains("merge base"),
+            select(&fixture, reference)
+                .unwrap_err()
+                .to_string()
+                .contains("merge base"),
             "{reference}"
         );
     }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::oracle::{Files, Oracle};
 use crate::base::Environment;
-use crate::inputs::{InputRules, InputSpec, InputsId, NoSnapshot, Tracker};
+use crate::inputs::{InputRules, InputSetId, InputSpec, NoSnapshot, Tracker};
 use crate::reactor::{Reactor, Source};
 
 const PROJECTS: [&str; 3] = ["a", "a/nested", "b"];
@@ -26,17 +26,17 @@ ignores() { put .gitignore 'lib/\ntemp/\nnode_modules\n*.log\n'; }
 
 pub const STANDARD: &str = "git init -q; ignores; projects; commit";
 
-pub struct Rig {
+pub struct Fixture {
     pub tracker: Tracker,
     pub environment: Environment,
     pub rush_root: PathBuf,
-    pub ids: Vec<InputsId>,
+    pub ids: Vec<InputSetId>,
     pub reactor: Reactor,
     symlinks_are_files: bool,
     folder: TempDir,
 }
 
-impl Rig {
+impl Fixture {
     /// Runs `setup` in an empty folder. The folder that it ends in is the Rush root.
     pub fn new(setup: &str) -> Self {
         let folder = TempDir::new().unwrap();
@@ -65,7 +65,7 @@ impl Rig {
         reactor
             .register(tracker.descriptor().unwrap(), Source::FileEvents)
             .unwrap();
-        let mut rig = Self {
+        let mut fixture = Self {
             tracker,
             environment,
             rush_root,
@@ -74,8 +74,8 @@ impl Rig {
             symlinks_are_files: false,
             folder,
         };
-        rig.configure(InputRules::default());
-        rig
+        fixture.configure(InputRules::default());
+        fixture
     }
 
     pub fn configure(&mut self, rules: InputRules) {
@@ -131,29 +131,29 @@ impl Rig {
         }
     }
 
-    pub fn refresh(&mut self) {
-        let ticket = self.tracker.refresh(&self.environment);
-        self.run_until(|rig| rig.tracker.is_fresh(ticket));
+    pub fn sync(&mut self) {
+        let token = self.tracker.sync(&self.environment);
+        self.run_until(|fixture| fixture.tracker.is_synced(token));
     }
 
     /// Refreshes until the tracker no longer doubts files for being brand new.
     pub fn settle(&mut self) {
         let give_up_at = SystemTime::now() + HANG_TIMEOUT;
         loop {
-            let ticket = self.tracker.refresh(&self.environment);
-            if self.tracker.is_fresh(ticket) {
+            let token = self.tracker.sync(&self.environment);
+            if self.tracker.is_synced(token) {
                 return;
             }
-            self.run_until(|rig| rig.tracker.is_fresh(ticket));
+            self.run_until(|fixture| fixture.tracker.is_synced(token));
             assert!(SystemTime::now() < give_up_at, "the tracker never settles");
         }
     }
 
     /// The git commands that a refresh starts, in alphabetical order.
-    pub fn commands_of_refresh(&mut self) -> Vec<String> {
+    pub fn commands_of_sync(&mut self) -> Vec<String> {
         let trace = self.folder.path().join("trace");
         std::fs::write(&trace, "").unwrap();
-        self.refresh();
+        self.sync();
         let trace = std::fs::read_to_string(trace).unwrap();
         let commands = trace
             .lines()
@@ -163,7 +163,7 @@ impl Rig {
         commands
     }
 
-    pub fn files(&self, id: InputsId) -> Result<Files, NoSnapshot> {
+    pub fn files(&self, id: InputSetId) -> Result<Files, NoSnapshot> {
         Ok(self
             .tracker
             .files(id)?
@@ -175,7 +175,7 @@ impl Rig {
     /// Refreshes and compares with the oracle. Returns whether there is a snapshot.
     #[track_caller]
     pub fn check(&mut self, context: &str) -> bool {
-        self.refresh();
+        self.sync();
         let warm: Result<Vec<_>, _> = self.ids.iter().map(|id| self.files(*id)).collect();
         let git_root = self
             .rush_root
@@ -198,11 +198,11 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for Fixture {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            self.tracker.rest(&mut self.reactor.children);
-            self.run_until(|rig| rig.reactor.children.is_empty());
+            self.tracker.go_idle(&mut self.reactor.children);
+            self.run_until(|fixture| fixture.reactor.children.is_empty());
         }
     }
 }

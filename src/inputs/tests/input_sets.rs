@@ -1,11 +1,15 @@
 //! How ignored globs, additional files and installed dependencies shape a list.
 
-use super::fixture::{Rig, STANDARD};
-use crate::inputs::{InputRules, InputSpec, InputsId, InstalledDependencies};
+use super::fixture::{Fixture, STANDARD};
+use crate::inputs::{InputRules, InputSetId, InputSpec, InstalledDependencies};
 
-fn declare(rig: &mut Rig, ignored_globs: &[&str], additional_files: &[&str]) -> crate::base::Result<InputsId> {
+fn declare(
+    fixture: &mut Fixture,
+    ignored_globs: &[&str],
+    additional_files: &[&str],
+) -> crate::base::Result<InputSetId> {
     let owned = |globs: &[&str]| globs.iter().map(|glob| glob.to_string()).collect();
-    rig.tracker.declare(InputSpec {
+    fixture.tracker.declare(InputSpec {
         project: 2,
         ignored_globs: owned(ignored_globs),
         additional_files: owned(additional_files),
@@ -14,9 +18,9 @@ fn declare(rig: &mut Rig, ignored_globs: &[&str], additional_files: &[&str]) -> 
 
 /// `expected` are paths with spaces between them. Their ids must be git's.
 #[track_caller]
-fn check(rig: &mut Rig, id: InputsId, expected: &str) {
-    rig.refresh();
-    let (paths, ids): (Vec<_>, Vec<_>) = rig.files(id).unwrap().into_iter().unzip();
+fn check(fixture: &mut Fixture, id: InputSetId, expected: &str) {
+    fixture.sync();
+    let (paths, ids): (Vec<_>, Vec<_>) = fixture.files(id).unwrap().into_iter().unzip();
     assert_eq!(paths.join(" "), expected);
     let locations: Vec<_> = paths
         .iter()
@@ -24,7 +28,7 @@ fn check(rig: &mut Rig, id: InputsId, expected: &str) {
         .collect();
     assert_eq!(
         ids.join("\n"),
-        rig.sh(&format!("git hash-object {}", locations.join(" ")))
+        fixture.sh(&format!("git hash-object {}", locations.join(" ")))
     );
 }
 
@@ -37,12 +41,12 @@ fn ignored_globs() {
         (&["*", "!src", "!x"], "b/src/x"),
         (&["*.json", "src", "!src/x"], "b/{x,y}"),
     ];
-    let mut rig = Rig::new(&format!("{STANDARD}; put 'b/{{x,y}}' 1"));
+    let mut fixture = Fixture::new(&format!("{STANDARD}; put 'b/{{x,y}}' 1"));
     for (globs, expected) in cases {
-        let id = declare(&mut rig, globs, &[]).unwrap();
-        check(&mut rig, id, expected);
-        assert_eq!(declare(&mut rig, globs, &[]), Ok(id));
-        let files = rig.tracker.files(id).unwrap();
+        let id = declare(&mut fixture, globs, &[]).unwrap();
+        check(&mut fixture, id, expected);
+        assert_eq!(declare(&mut fixture, globs, &[]), Ok(id));
+        let files = fixture.tracker.files(id).unwrap();
         assert_eq!(
             (files.first_under("src/deep/").as_deref(), files.first_under("sr")),
             (Some("b/src/deep/y"), None)
@@ -77,23 +81,23 @@ fn additional_files_follow_the_disk() {
         (&["../../outside"], "put ~/outside 1", "../../outside"),
         (&["./lib/../x.log"], r"put b/x.log '1\r\n'", "b/x.log"),
     ];
-    let mut rig = Rig::new(STANDARD);
+    let mut fixture = Fixture::new(STANDARD);
     for (globs, change, expected) in cases {
-        let id = declare(&mut rig, &["*", "!package.json"], globs).unwrap();
-        check(&mut rig, id, "b/package.json");
+        let id = declare(&mut fixture, &["*", "!package.json"], globs).unwrap();
+        check(&mut fixture, id, "b/package.json");
         for change in [change, &change.replace('1', "2")] {
-            rig.sh(change);
-            check(&mut rig, id, &format!("{expected} b/package.json"));
+            fixture.sh(change);
+            check(&mut fixture, id, &format!("{expected} b/package.json"));
         }
     }
 }
 
 #[test]
 fn an_additional_file_of_the_project_is_listed_once_and_first() {
-    let mut rig = Rig::new(STANDARD);
-    let id = declare(&mut rig, &[], &["src/x"]).unwrap();
+    let mut fixture = Fixture::new(STANDARD);
+    let id = declare(&mut fixture, &[], &["src/x"]).unwrap();
     check(
-        &mut rig,
+        &mut fixture,
         id,
         "b/src/x b/.rush/temp/shrinkwrap-deps.json b/package.json b/src/deep/y",
     );
@@ -101,14 +105,20 @@ fn an_additional_file_of_the_project_is_listed_once_and_first() {
 
 #[test]
 fn refused_additional_files() {
-    let mut rig = Rig::new(STANDARD);
+    let mut fixture = Fixture::new(STANDARD);
     for glob in ["@(a|b)", "{1..3}", "[z-a]", &"{a,b}".repeat(40)] {
-        assert!(declare(&mut rig, &[], &[glob]).unwrap_err().to_string().contains(glob));
+        assert!(
+            declare(&mut fixture, &[], &[glob])
+                .unwrap_err()
+                .to_string()
+                .contains(glob)
+        );
     }
-    let id = declare(&mut rig, &[], &["../a/src/x"]).unwrap();
-    rig.refresh();
+    let id = declare(&mut fixture, &[], &["../a/src/x"]).unwrap();
+    fixture.sync();
     assert!(
-        rig.files(id)
+        fixture
+            .files(id)
             .unwrap_err()
             .to_string()
             .contains("a/src/x of another project")
@@ -117,10 +127,11 @@ fn refused_additional_files() {
 
 #[test]
 fn installed_dependencies() {
-    let mut rig = Rig::new(&format!("{STANDARD}; rm -r b/.rush b/src; put a-lock.json 1"));
-    rig.refresh();
+    let mut fixture = Fixture::new(&format!("{STANDARD}; rm -r b/.rush b/src; put a-lock.json 1"));
+    fixture.sync();
     assert!(
-        rig.files(rig.ids[0])
+        fixture
+            .files(fixture.ids[0])
             .unwrap_err()
             .to_string()
             .contains("b/.rush/temp/shrinkwrap-deps.json is missing")
@@ -133,14 +144,14 @@ fn installed_dependencies() {
         ),
     ];
     for (installed_dependencies, expected) in cases {
-        rig.configure(InputRules {
+        fixture.configure(InputRules {
             installed_dependencies,
             ..InputRules::default()
         });
-        let id = rig.ids[2];
-        check(&mut rig, id, expected);
-        rig.settle();
-        rig.sh("echo more >> a-lock.json");
-        check(&mut rig, id, expected);
+        let id = fixture.ids[2];
+        check(&mut fixture, id, expected);
+        fixture.settle();
+        fixture.sh("echo more >> a-lock.json");
+        check(&mut fixture, id, expected);
     }
 }

@@ -2,33 +2,33 @@
 
 use std::path::PathBuf;
 
-use super::fixture::{Rig, STANDARD};
+use super::fixture::{Fixture, STANDARD};
 use crate::base::FileStamp;
-use crate::inputs::{PathWatchId, survey};
+use crate::inputs::{PathWatchId, stat_outputs};
 
 const SETUP: &str = "put temp/file 1; put temp/list/entry 1; put temp/real/file 1; ln -s real temp/link; \
                      ln -s real/file temp/file-link; put node_modules/rig/file 1; put ~/outside 1; put a/lib/deep/out 1";
 
-fn new_rig(watches_max: usize) -> Rig {
-    let mut rig = Rig::new(STANDARD);
-    rig.tracker.watcher.watches_max = watches_max;
-    rig
+fn new_fixture(watches_max: usize) -> Fixture {
+    let mut fixture = Fixture::new(STANDARD);
+    fixture.tracker.watcher.watches_max = watches_max;
+    fixture
 }
 
-fn has_tripped(rig: &mut Rig, guard: PathWatchId) -> bool {
-    rig.refresh();
-    rig.tracker.take_tripped().contains(&guard)
+fn is_invalidated(fixture: &mut Fixture, watch: PathWatchId) -> bool {
+    fixture.sync();
+    fixture.tracker.take_invalidated().contains(&watch)
 }
 
 /// A brand new file that must be polled trips its guard, so this tries until one holds.
-fn guard_file(rig: &mut Rig, path: &str) -> PathWatchId {
-    let path = rig.rush_root.join(path);
+fn watch_file(fixture: &mut Fixture, path: &str) -> PathWatchId {
+    let path = fixture.rush_root.join(path);
     loop {
-        let guard = rig.tracker.guard_files(vec![(path.clone(), FileStamp::at(&path))]);
-        if !has_tripped(rig, guard) && !has_tripped(rig, guard) {
-            return guard;
+        let watch = fixture.tracker.watch_files(vec![(path.clone(), FileStamp::at(&path))]);
+        if !is_invalidated(fixture, watch) && !is_invalidated(fixture, watch) {
+            return watch;
         }
-        rig.tracker.release(guard);
+        fixture.tracker.close_watch(watch);
     }
 }
 
@@ -49,47 +49,47 @@ fn file_guards_trip_on_their_own_paths_only() {
         ("../outside", "put ~/outside 2", true),
     ];
     for watches_max in [usize::MAX, 0] {
-        let mut rig = new_rig(watches_max);
+        let mut fixture = new_fixture(watches_max);
         for (path, change, trips) in cases {
-            rig.sh(&format!("rm -rf temp ~/old; {SETUP}"));
-            let guard = guard_file(&mut rig, path);
-            rig.sh(change);
-            assert_eq!(has_tripped(&mut rig, guard), trips, "{path}: {change}");
-            rig.sh("rm -rf temp; put temp/absent/deep/file 1");
+            fixture.sh(&format!("rm -rf temp ~/old; {SETUP}"));
+            let watch = watch_file(&mut fixture, path);
+            fixture.sh(change);
+            assert_eq!(is_invalidated(&mut fixture, watch), trips, "{path}: {change}");
+            fixture.sh("rm -rf temp; put temp/absent/deep/file 1");
             assert_eq!(
-                has_tripped(&mut rig, guard),
+                is_invalidated(&mut fixture, watch),
                 !trips,
                 "{path}: {change}, then all is replaced"
             );
-            rig.tracker.release(guard);
+            fixture.tracker.close_watch(watch);
         }
     }
 }
 
 #[test]
 fn a_change_before_the_watch_trips() {
-    let mut rig = new_rig(usize::MAX);
-    let path = rig.rush_root.join("a/package.json");
+    let mut fixture = new_fixture(usize::MAX);
+    let path = fixture.rush_root.join("a/package.json");
     let stamp = FileStamp::at(&path);
-    rig.sh("put a/package.json edited");
-    let guard = rig.tracker.guard_files(vec![(path, stamp)]);
-    assert!(has_tripped(&mut rig, guard));
+    fixture.sh("put a/package.json edited");
+    let watch = fixture.tracker.watch_files(vec![(path, stamp)]);
+    assert!(is_invalidated(&mut fixture, watch));
 }
 
 #[test]
 fn a_write_that_leaves_an_equal_stamp_trips() {
-    let mut rig = new_rig(usize::MAX);
-    let guard = guard_file(&mut rig, "a/package.json");
-    rig.sh(": >> a/package.json");
-    assert!(has_tripped(&mut rig, guard));
+    let mut fixture = new_fixture(usize::MAX);
+    let watch = watch_file(&mut fixture, "a/package.json");
+    fixture.sh(": >> a/package.json");
+    assert!(is_invalidated(&mut fixture, watch));
 }
 
-fn guard_outputs(rig: &mut Rig) -> PathWatchId {
-    let guard = rig
+fn watch_outputs(fixture: &mut Fixture) -> PathWatchId {
+    let watch = fixture
         .tracker
-        .guard_outputs(rig.rush_root.join("a"), ["lib".to_owned(), "temp/dist".to_owned()]);
-    rig.run_until(|rig| rig.tracker.survey(guard).is_some());
-    guard
+        .watch_outputs(fixture.rush_root.join("a"), ["lib".to_owned(), "temp/dist".to_owned()]);
+    fixture.run_until(|fixture| fixture.tracker.output_stat(watch).is_some());
+    watch
 }
 
 #[test]
@@ -103,48 +103,53 @@ fn output_guards_trip_when_their_survey_changes() {
         ("mv a/lib b/lib", true),
         ("put a/temp/dist/out 1", true),
     ];
-    let mut rig = new_rig(usize::MAX);
-    rig.settle();
-    let watch_count = rig.tracker.watch_count();
+    let mut fixture = new_fixture(usize::MAX);
+    fixture.settle();
+    let watch_count = fixture.tracker.watch_count();
     for (change, trips) in cases {
-        rig.sh("rm -rf a/lib b/lib; put a/lib/deep/out 1");
-        let guard = guard_outputs(&mut rig);
-        let blocking = |rig: &Rig| survey(&rig.rush_root.join("a"), &["lib".to_owned(), "temp/dist".to_owned()]);
-        let before = blocking(&rig);
+        fixture.sh("rm -rf a/lib b/lib; put a/lib/deep/out 1");
+        let watch = watch_outputs(&mut fixture);
+        let blocking = |fixture: &Fixture| {
+            stat_outputs(
+                &fixture.rush_root.join("a"),
+                &["lib".to_owned(), "temp/dist".to_owned()],
+            )
+        };
+        let before = blocking(&fixture);
         assert_eq!(
-            (rig.tracker.survey(guard), before.present.as_slice()),
+            (fixture.tracker.output_stat(watch), before.present.as_slice()),
             (Some(&before), [true, false].as_slice())
         );
-        assert!(!has_tripped(&mut rig, guard), "{change}");
-        rig.sh(change);
+        assert!(!is_invalidated(&mut fixture, watch), "{change}");
+        fixture.sh(change);
         assert_eq!(
-            (has_tripped(&mut rig, guard), blocking(&rig) != before),
+            (is_invalidated(&mut fixture, watch), blocking(&fixture) != before),
             (trips, trips),
             "{change}"
         );
-        rig.tracker.release(guard);
-        assert_eq!(rig.tracker.watch_count(), watch_count, "{change}");
+        fixture.tracker.close_watch(watch);
+        assert_eq!(fixture.tracker.watch_count(), watch_count, "{change}");
     }
 }
 
 #[test]
 fn outputs_that_cannot_be_watched_trip_at_each_refresh() {
-    let mut rig = new_rig(2);
-    rig.sh("put a/lib/out 1; ln -s out a/lib/z; ln -s out a/lib/link");
-    let guard = guard_outputs(&mut rig);
+    let mut fixture = new_fixture(2);
+    fixture.sh("put a/lib/out 1; ln -s out a/lib/z; ln -s out a/lib/link");
+    let watch = watch_outputs(&mut fixture);
     assert_eq!(
-        rig.tracker.survey(guard).unwrap().first_symlink,
+        fixture.tracker.output_stat(watch).unwrap().first_symlink,
         Some(PathBuf::from("lib/link"))
     );
-    assert!(has_tripped(&mut rig, guard));
+    assert!(is_invalidated(&mut fixture, watch));
 }
 
 #[test]
 fn lost_events_trip_every_guard() {
-    let mut rig = new_rig(usize::MAX);
-    let guards = [guard_file(&mut rig, "a/package.json"), guard_outputs(&mut rig)];
-    rig.tracker.watcher.events_per_read_max = 0;
-    rig.sh("put b/src/x edited");
-    rig.refresh();
-    assert_eq!(rig.tracker.take_tripped(), guards);
+    let mut fixture = new_fixture(usize::MAX);
+    let path_watches = [watch_file(&mut fixture, "a/package.json"), watch_outputs(&mut fixture)];
+    fixture.tracker.watcher.events_per_read_max = 0;
+    fixture.sh("put b/src/x edited");
+    fixture.sync();
+    assert_eq!(fixture.tracker.take_invalidated(), path_watches);
 }

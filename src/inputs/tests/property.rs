@@ -1,6 +1,6 @@
 //! Random changes to a checkout. `RUSHD_TEST_STEPS` makes the run longer, and `RUSHD_TEST_SEED` picks another.
 
-use super::fixture::{Rig, STANDARD};
+use super::fixture::{Fixture, STANDARD};
 use crate::inputs::InputRules;
 
 /// A checkout that is changed at random decays, so a long run starts afresh this often.
@@ -106,17 +106,17 @@ impl Random {
 fn run_one_checkout(seed: u64, step_count: u64) {
     let mut random = Random(seed);
     let format = if random.below(8) == 0 { "sha256" } else { "sha1" };
-    let mut rig = Rig::new(&format!(
+    let mut fixture = Fixture::new(&format!(
         "export GIT_DEFAULT_HASH={format}; {STANDARD}; git branch other; git config filter.up.clean 'tr a-z A-Z'; \
          put ~/target target; touch -d 2099-01-01 ~/later"
     ));
-    rig.configure(InputRules {
+    fixture.configure(InputRules {
         symlinks_are_files: random.below(4) == 0,
         ..InputRules::default()
     });
     match random.below(8) {
-        0 => rig.tracker.watcher.events_per_read_max = 1 + random.below(8),
-        1 => rig.tracker.watcher.watches_max = random.below(24),
+        0 => fixture.tracker.watcher.events_per_read_max = 1 + random.below(8),
+        1 => fixture.tracker.watcher.watches_max = random.below(24),
         _ => {}
     }
     let mut history = format!("RUSHD_TEST_SEED={seed}");
@@ -128,19 +128,19 @@ fn run_one_checkout(seed: u64, step_count: u64) {
             } else {
                 REPAIR.to_owned()
             };
-            rig.try_sh(&change);
+            fixture.try_sh(&change);
             history += &format!("\n{change}");
             // The next change then lands in the middle of the tracker's work.
             if random.below(4) == 0 {
-                let ticket = rig.tracker.refresh(&rig.environment);
+                let token = fixture.tracker.sync(&fixture.environment);
                 let mut turns = 0..random.below(12);
-                rig.run_until(|rig| turns.next().is_none() || rig.tracker.is_fresh(ticket));
+                fixture.run_until(|fixture| turns.next().is_none() || fixture.tracker.is_synced(token));
             }
         }
-        has_snapshot = rig.check(&history);
+        has_snapshot = fixture.check(&history);
         history += " # checked";
         if random.below(8) == 0 {
-            rig.tracker.rest(&mut rig.reactor.children);
+            fixture.tracker.go_idle(&mut fixture.reactor.children);
         }
     }
 }

@@ -4,21 +4,21 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use super::fixture::{Rig, STANDARD};
+use super::fixture::{Fixture, STANDARD};
 use crate::base::FileStamp;
 use crate::inputs::InputRules;
 
 /// A step that starts with `!` must leave no snapshot.
 #[track_caller]
-fn check(mut rig: Rig, steps: &[&str]) -> Rig {
-    assert!(rig.check("at the start"));
+fn check(mut fixture: Fixture, steps: &[&str]) -> Fixture {
+    assert!(fixture.check("at the start"));
     for step in steps {
         // Otherwise a scan for some earlier doubt could hide a fault of the update.
-        rig.refresh();
-        rig.sh(step.trim_start_matches('!'));
-        assert_eq!(rig.check(step), !step.starts_with('!'), "{step}");
+        fixture.sync();
+        fixture.sh(step.trim_start_matches('!'));
+        assert_eq!(fixture.check(step), !step.starts_with('!'), "{step}");
     }
-    rig
+    fixture
 }
 
 const EVERYDAY_STEPS: &[&str] = &[
@@ -41,24 +41,24 @@ const EVERYDAY_STEPS: &[&str] = &[
 
 #[test]
 fn everyday_changes() {
-    check(Rig::new(STANDARD), EVERYDAY_STEPS);
+    check(Fixture::new(STANDARD), EVERYDAY_STEPS);
 }
 
 #[test]
 fn a_rush_root_below_the_git_root() {
     check(
-        Rig::new("git init -q; ignores; mkdir sub; cd sub; projects; commit"),
+        Fixture::new("git init -q; ignores; mkdir sub; cd sub; projects; commit"),
         EVERYDAY_STEPS,
     );
 }
 
 #[test]
 fn a_linked_worktree() {
-    let rig = Rig::new(&format!(
+    let fixture = Fixture::new(&format!(
         "{STANDARD}; git worktree add -q ../linked; cd ../linked; install"
     ));
     check(
-        check(rig, EVERYDAY_STEPS),
+        check(fixture, EVERYDAY_STEPS),
         &["put a/z z", "echo z >> ../repo/.git/info/exclude", "git add -f a/z"],
     );
 }
@@ -66,36 +66,36 @@ fn a_linked_worktree() {
 #[test]
 fn sha256_ids() {
     check(
-        Rig::new("git init -q --object-format=sha256; ignores; projects; commit"),
+        Fixture::new("git init -q --object-format=sha256; ignores; projects; commit"),
         EVERYDAY_STEPS,
     );
 }
 
 #[test]
 fn lost_events() {
-    let mut rig = Rig::new(STANDARD);
-    rig.tracker.watcher.events_per_read_max = 3;
-    check(rig, EVERYDAY_STEPS);
+    let mut fixture = Fixture::new(STANDARD);
+    fixture.tracker.watcher.events_per_read_max = 3;
+    check(fixture, EVERYDAY_STEPS);
 }
 
 #[test]
 fn an_overflow_of_the_kernels_queue() {
-    let mut rig = check(Rig::new(STANDARD), &[]);
-    rig.settle();
-    rig.tracker.watcher.events_per_read_max = usize::MAX;
+    let mut fixture = check(Fixture::new(STANDARD), &[]);
+    fixture.settle();
+    fixture.tracker.watcher.events_per_read_max = usize::MAX;
     let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
     for count in 0..limit.trim().parse::<usize>().unwrap() {
-        std::fs::File::create(rig.rush_root.join(format!("a/{}.log", count % 2))).unwrap();
+        std::fs::File::create(fixture.rush_root.join(format!("a/{}.log", count % 2))).unwrap();
     }
-    rig.sh("put a/late/z z");
-    check(rig, &["put a/late/z edited"]);
+    fixture.sh("put a/late/z z");
+    check(fixture, &["put a/late/z edited"]);
 }
 
 #[test]
 fn too_few_watches_give_one_notice() {
-    let mut rig = Rig::new(STANDARD);
-    rig.tracker.watcher.watches_max = 4;
-    let notices = check(rig, EVERYDAY_STEPS).tracker.take_notices();
+    let mut fixture = Fixture::new(STANDARD);
+    fixture.tracker.watcher.watches_max = 4;
+    let notices = check(fixture, EVERYDAY_STEPS).tracker.take_notices();
     assert!(
         matches!(notices.as_slice(), [notice] if notice.contains("max_user_watches")),
         "{notices:?}"
@@ -123,7 +123,7 @@ fn ignore_rules_at_every_level() {
         "put b/lib/z z",
         "rm -r b/lib; put b/lib file",
     ];
-    check(Rig::new(STANDARD), &steps);
+    check(Fixture::new(STANDARD), &steps);
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn attributes_and_filters() {
         "rm b/.gitattributes; echo '* ident' > .git/info/attributes",
         "put b/src/x '$Id: 1 $'",
     ];
-    check(Rig::new(STANDARD), &steps);
+    check(Fixture::new(STANDARD), &steps);
 }
 
 #[test]
@@ -159,13 +159,13 @@ fn the_index_and_branches() {
         "commit; put a/src/x stashed; git stash -q",
         "git stash pop -q",
     ];
-    check(Rig::new(STANDARD), &steps);
+    check(Fixture::new(STANDARD), &steps);
 }
 
 #[test]
 fn an_edit_that_keeps_size_and_time() {
     check(
-        Rig::new(STANDARD),
+        Fixture::new(STANDARD),
         &[
             "put a/new 1",
             "touch -r a/new ~/time; put a/new 2; touch -r ~/time a/new",
@@ -188,26 +188,26 @@ fn symlinks() {
         "rm b/src; mkfifo b/pipe",
     ];
     for symlinks_are_files in [false, true] {
-        let mut rig = Rig::new(STANDARD);
-        rig.configure(InputRules {
+        let mut fixture = Fixture::new(STANDARD);
+        fixture.configure(InputRules {
             symlinks_are_files,
             ..InputRules::default()
         });
-        check(rig, &steps);
+        check(fixture, &steps);
     }
 }
 
 #[test]
 fn the_rules_arrive_during_the_first_scan() {
-    let mut rig = Rig::new(&format!("{STANDARD}; ln -s package.json a/link; commit"));
-    rig.tracker.refresh(&rig.environment);
-    rig.tracker.advance(&mut rig.reactor.children);
-    let earlier = rig.ids[0];
-    rig.configure(InputRules {
+    let mut fixture = Fixture::new(&format!("{STANDARD}; ln -s package.json a/link; commit"));
+    fixture.tracker.sync(&fixture.environment);
+    fixture.tracker.advance(&mut fixture.reactor.children);
+    let earlier = fixture.ids[0];
+    fixture.configure(InputRules {
         symlinks_are_files: true,
         ..InputRules::default()
     });
-    assert!(check(rig, &[]).tracker.files(earlier).is_err());
+    assert!(check(fixture, &[]).tracker.files(earlier).is_err());
 }
 
 #[test]
@@ -224,7 +224,7 @@ fn submodules_and_nested_checkouts() {
         "!git worktree add -q b/tree",
         "echo tree >> .gitignore",
     ];
-    check(Rig::new(STANDARD), &steps);
+    check(Fixture::new(STANDARD), &steps);
 }
 
 #[test]
@@ -240,7 +240,7 @@ fn any_bytes_in_a_name_and_large_files() {
         "commit",
         &large(3_000_000),
     ];
-    check(Rig::new(STANDARD), &steps);
+    check(Fixture::new(STANDARD), &steps);
 }
 
 #[test]
@@ -250,19 +250,19 @@ fn the_checkout_is_replaced() {
         "put a/src/x edited",
     ];
     check(
-        check(Rig::new(STANDARD), &steps),
+        check(Fixture::new(STANDARD), &steps),
         &["!rm -rf .git", "git init -q", "put b/new new"],
     );
 }
 
 #[test]
 fn another_clients_environment() {
-    let mut rig = check(Rig::new(STANDARD), &["put a/z z; put ~/other/git/ignore z"]);
-    rig.settle();
-    rig.environment.set("TERM", "dumb");
-    assert_eq!(rig.commands_of_refresh(), [""; 0]);
-    rig.environment.set("XDG_CONFIG_HOME", rig.sh("echo ~/other"));
-    check(rig, &[]);
+    let mut fixture = check(Fixture::new(STANDARD), &["put a/z z; put ~/other/git/ignore z"]);
+    fixture.settle();
+    fixture.environment.set("TERM", "dumb");
+    assert_eq!(fixture.commands_of_sync(), [""; 0]);
+    fixture.environment.set("XDG_CONFIG_HOME", fixture.sh("echo ~/other"));
+    check(fixture, &[]);
 }
 
 #[test]
@@ -274,18 +274,18 @@ fn a_broken_git_gives_no_snapshot_until_it_is_mended() {
         ("*hash-object*) kill -9 $$", "git hash-object failed"),
         ("*) exit 0", "cut off"),
     ];
-    let mut rig = Rig::new(&format!(r"{STANDARD}; put a/crlf '\r\n'"));
+    let mut fixture = Fixture::new(&format!(r"{STANDARD}; put a/crlf '\r\n'"));
     for (index, (fault, reason)) in cases.into_iter().enumerate() {
         let script = format!("#!/bin/sh\n[ -e ~/mended ] || case \"$*\" in {fault};; esac\nexec git \"$@\"");
-        let path = rig.sh(&format!(
+        let path = fixture.sh(&format!(
             "rm -f ~/mended; cat > ~/{index} <<'END'\n{script}\nEND\nchmod +x ~/{index}; echo ~/{index}"
         ));
-        rig.environment.set("RUSH_GIT_BINARY_PATH", path);
-        rig.refresh();
-        let failure = rig.files(rig.ids[0]).unwrap_err().to_string();
+        fixture.environment.set("RUSH_GIT_BINARY_PATH", path);
+        fixture.sync();
+        let failure = fixture.files(fixture.ids[0]).unwrap_err().to_string();
         assert!(failure.contains(reason), "{fault}: {failure}");
-        rig.sh("touch ~/mended");
-        assert!(rig.check(fault));
+        fixture.sh("touch ~/mended");
+        assert!(fixture.check(fault));
     }
 }
 
@@ -302,41 +302,41 @@ fn cost_follows_the_change() {
         ("put b/fresh/z z", &[]),
         (r"put a/src/x 'crlf\r\n'", &["hash-object"]),
     ];
-    let mut rig = Rig::new(STANDARD);
+    let mut fixture = Fixture::new(STANDARD);
     for (step, commands) in cases {
-        rig.settle();
-        rig.sh(step);
-        assert_eq!(rig.commands_of_refresh(), commands, "{step}");
-        rig.check(step);
+        fixture.settle();
+        fixture.sh(step);
+        assert_eq!(fixture.commands_of_sync(), commands, "{step}");
+        fixture.check(step);
     }
-    rig.tracker.rest(&mut rig.reactor.children);
-    rig.run_until(|rig| rig.reactor.children.is_empty());
-    rig.sh("rm -r a/lib; put a/lib/out again");
-    assert_eq!(rig.commands_of_refresh(), [""; 0]);
+    fixture.tracker.go_idle(&mut fixture.reactor.children);
+    fixture.run_until(|fixture| fixture.reactor.children.is_empty());
+    fixture.sh("rm -r a/lib; put a/lib/out again");
+    assert_eq!(fixture.commands_of_sync(), [""; 0]);
 }
 
 #[test]
 fn ignored_folders_are_not_watched() {
-    let mut rig = check(Rig::new(STANDARD), &[]);
+    let mut fixture = check(Fixture::new(STANDARD), &[]);
     // The first scan can answer before its walk has added every watch.
-    rig.settle();
-    let count = rig.tracker.watch_count();
-    rig = check(rig, &["put a/node_modules/p/q/r r; put b/lib/d/out out", "commit"]);
-    assert_eq!(rig.tracker.watch_count(), count);
+    fixture.settle();
+    let count = fixture.tracker.watch_count();
+    fixture = check(fixture, &["put a/node_modules/p/q/r r; put b/lib/d/out out", "commit"]);
+    assert_eq!(fixture.tracker.watch_count(), count);
 }
 
 #[test]
 fn unchanged_lists_keep_their_identity() {
-    let mut rig = check(Rig::new(STANDARD), &[]);
-    rig.settle();
-    let lists = |rig: &Rig| [0, 2].map(|project| rig.tracker.files(rig.ids[project]).unwrap());
-    let (before, generation) = (lists(&rig), rig.tracker.generation());
-    rig.sh("touch a/src/x");
-    rig.refresh();
-    assert_eq!(rig.tracker.generation(), generation);
-    rig = check(rig, &["put a/src/x edited", "commit"]);
-    let after = lists(&rig);
-    assert_ne!(rig.tracker.generation(), generation);
+    let mut fixture = check(Fixture::new(STANDARD), &[]);
+    fixture.settle();
+    let lists = |fixture: &Fixture| [0, 2].map(|project| fixture.tracker.files(fixture.ids[project]).unwrap());
+    let (before, generation) = (lists(&fixture), fixture.tracker.generation());
+    fixture.sh("touch a/src/x");
+    fixture.sync();
+    assert_eq!(fixture.tracker.generation(), generation);
+    fixture = check(fixture, &["put a/src/x edited", "commit"]);
+    let after = lists(&fixture);
+    assert_ne!(fixture.tracker.generation(), generation);
     assert_ne!(before[0].digest(), after[0].digest());
     assert_eq!(before[0].first_difference(&after[0]).as_deref(), Some("a/src/x"));
     assert!(Rc::ptr_eq(&before[1], &after[1]));
@@ -344,8 +344,8 @@ fn unchanged_lists_keep_their_identity() {
 
 #[test]
 fn tickets_become_fresh_while_files_keep_changing() {
-    let mut rig = Rig::new(STANDARD);
-    let (folder, is_over) = (rig.rush_root.join("b/churn"), AtomicBool::new(false));
+    let mut fixture = Fixture::new(STANDARD);
+    let (folder, is_over) = (fixture.rush_root.join("b/churn"), AtomicBool::new(false));
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             while !is_over.load(Ordering::Relaxed) {
@@ -356,32 +356,37 @@ fn tickets_become_fresh_while_files_keep_changing() {
         });
         let seen = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             for round in 0..20 {
-                let id = rig.sh(&format!("put a/src/x {round}; git hash-object a/src/x"));
-                rig.refresh();
-                assert!(rig.files(rig.ids[0]).unwrap().contains(&("a/src/x".to_owned(), id)));
+                let id = fixture.sh(&format!("put a/src/x {round}; git hash-object a/src/x"));
+                fixture.sync();
+                assert!(
+                    fixture
+                        .files(fixture.ids[0])
+                        .unwrap()
+                        .contains(&("a/src/x".to_owned(), id))
+                );
             }
         }));
         is_over.store(true, Ordering::Relaxed);
         writer.join().unwrap();
         seen.unwrap();
     });
-    check(rig, &[]);
+    check(fixture, &[]);
 }
 
 /// A folder with no tracked file waits for git's status, so a first scan always leaves it to the rest of the walk.
 #[test]
 fn an_unfinished_walk_is_a_blind_spot() {
-    let mut rig = Rig::new(&format!("{STANDARD}; put a/untracked/z old"));
+    let mut fixture = Fixture::new(&format!("{STANDARD}; put a/untracked/z old"));
     // A brand new folder would be doubted, which is a blind spot too.
-    let newest = FileStamp::at(&rig.rush_root.join("a/untracked/z")).unwrap();
+    let newest = FileStamp::at(&fixture.rush_root.join("a/untracked/z")).unwrap();
     while !newest.was_settled(SystemTime::now()) {
         std::thread::sleep(Duration::from_millis(1));
     }
-    rig.refresh();
-    rig.sh("put a/untracked/z new");
-    assert!(rig.tracker.has_blind_spots());
+    fixture.sync();
+    fixture.sh("put a/untracked/z new");
+    assert!(fixture.tracker.has_unwatched_inputs());
 
-    rig.settle();
-    assert!(!rig.tracker.has_blind_spots());
-    check(rig, &["put a/untracked/z newer"]);
+    fixture.settle();
+    assert!(!fixture.tracker.has_unwatched_inputs());
+    check(fixture, &["put a/untracked/z newer"]);
 }
