@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::{Environment, Result};
 use crate::client::{ClientCommand, ClientOptions};
-use crate::protocol::{Frame, Inbox, InvocationKind, Message};
+use crate::protocol::{Frame, FrameDecoder, InvocationKind, Message};
 use crate::workspace::{
     Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet, Repository, RushxArguments,
     command_overview, request_environment,
@@ -150,7 +150,7 @@ impl Loaded {
 
 /// However the input is cut, its frames are exactly the bytes that they came from.
 fn frames(input: &[u8]) -> bool {
-    let (mut inbox, mut encoded) = (Inbox::default(), Vec::new());
+    let (mut inbox, mut encoded) = (FrameDecoder::default(), Vec::new());
     let piece_bytes = input.last().map_or(1, |&byte| usize::from(byte) + 1);
     let is_valid = input.chunks(piece_bytes).all(|piece| {
         inbox.buffer().extend(piece);
@@ -166,7 +166,7 @@ fn message(input: &[u8]) -> bool {
     let Ok(message) = Message::decode(input) else {
         return false;
     };
-    let mut inbox = Inbox::default();
+    let mut inbox = FrameDecoder::default();
     inbox.buffer().extend(message.encode());
     let Ok(Some(Frame::Control(json))) = inbox.next_frame() else {
         panic!("{message:?} is no control frame")

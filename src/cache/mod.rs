@@ -9,4 +9,4 @@ mod remote;
 mod tool;
 
 pub use key::{CacheKeyVersion, local_hash};
-pub use remote::{Remote, RemoteError};
+pub use remote::{RemoteCache, RemoteCacheError};

@@ -19,7 +19,7 @@ use super::services::Services;
 use crate::base::Stream;
 use crate::engine::{BuildOptions, EngineEvent};
 use crate::protocol::wording::printable;
-use crate::protocol::{Progress, RequestResult, WatchNews};
+use crate::protocol::{Progress, RequestResult, WatchProgress};
 use crate::reactor::Completion;
 use crate::workspace::{HookEvent, Refusal, ScriptSequence};
 
@@ -188,7 +188,7 @@ impl BuildRequest {
         if self.parsed.build.watch && !self.is_later_pass && !options.is_dry_run {
             services
                 .clients
-                .report(request, Progress::Watch(WatchNews::PassStarted { cause: None }));
+                .report(request, Progress::Watch(WatchProgress::PassStarted { cause: None }));
         }
         let report = Report::open(&mut services.clients, order, options.parallelism);
         for notice in notices {

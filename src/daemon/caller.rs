@@ -9,7 +9,7 @@ use super::session::Peer;
 use crate::base::{Digest, Environment};
 use crate::engine::{Fingerprint, RequestId};
 use crate::protocol::wording::Palette;
-use crate::protocol::{Admission, ClientDetails};
+use crate::protocol::{AdmissionOptions, ClientDetails};
 use crate::workspace::BuildArguments;
 
 /// These differ between terminals and between commands of one user, and do not keep requests from sharing a run.
@@ -54,7 +54,7 @@ pub struct Caller {
     pub umask: Mode,
     pub palette: Palette,
     pub columns: Option<u32>,
-    pub admission: Admission,
+    pub admission: AdmissionOptions,
     pub fails_early: bool,
     pub details: ClientDetails,
 }

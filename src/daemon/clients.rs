@@ -14,8 +14,8 @@ use super::session::{Demand, Meaning, Session, Stage};
 use crate::base::{Stream, now_us};
 use crate::engine::RequestId;
 use crate::protocol::wording::printable;
-use crate::protocol::{Fault, Frame, Inbox, Message, Progress, trusted_peer};
-use crate::reactor::{ConnectionId, Reactor, Socket, Source, SpillBuffer};
+use crate::protocol::{Frame, FrameDecoder, Message, Progress, ProtocolError, trusted_peer};
+use crate::reactor::{ConnectionId, EventSource, Reactor, Socket, SpillBuffer};
 
 /// Sixteen times as many as the largest burst of scripts that we measure.
 const CONNECTIONS_MAX: usize = 4096;
@@ -42,7 +42,7 @@ pub struct Clients {
 
 struct Connection {
     socket: Socket,
-    inbox: Inbox,
+    inbox: FrameDecoder,
     session: Session,
     /// The frames received and the statuses sent since the peer last caught up.
     unread_exchanges: usize,
@@ -66,7 +66,7 @@ impl Clients {
         self.connection_count += 1;
         let id = ConnectionId(self.connection_count);
         stream.set_nonblocking(true)?;
-        reactor.register(stream.as_fd(), Source::Connection(id))?;
+        reactor.register(stream.as_fd(), EventSource::Connection(id))?;
         let session = Session::new(id, pid, now + HANDSHAKE_TIME_MAX);
         let socket = Socket::new(
             mio::net::UnixStream::from_std(stream),
@@ -74,7 +74,7 @@ impl Clients {
         );
         let mut connection = Connection {
             socket,
-            inbox: Inbox::default(),
+            inbox: FrameDecoder::default(),
             session,
             unread_exchanges: 0,
             held_until: None,
@@ -82,7 +82,7 @@ impl Clients {
         if self.connections.len() >= CONNECTIONS_MAX {
             let message = format!("the daemon has reached its limit of {CONNECTIONS_MAX} connections");
             connection.fail(
-                Fault {
+                ProtocolError {
                     code: "tooManyConnections",
                     message,
                 },
@@ -359,7 +359,7 @@ impl Connection {
         }
     }
 
-    fn fail(&mut self, fault: Fault, now: Instant) {
+    fn fail(&mut self, fault: ProtocolError, now: Instant) {
         log::info!("closing the connection of pid {}: {fault}", self.session.pid);
         self.session.stage = Stage::Closing {
             until: now + HANDSHAKE_TIME_MAX,
@@ -379,9 +379,9 @@ impl Connection {
         now: Instant,
         request_count: &mut u64,
         demands: &mut Vec<Demand>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ProtocolError> {
         if matches!(self.session.stage, Stage::Closing { .. } | Stage::Gone) {
-            self.inbox = Inbox::default();
+            self.inbox = FrameDecoder::default();
         }
         while let Some(frame) = self.inbox.next_frame()? {
             count_exchange(&mut self.unread_exchanges)?;
@@ -392,16 +392,16 @@ impl Connection {
             }
         }
         match self.session.stage {
-            Stage::AwaitingHello { until } if until <= now => Err(Fault::control("no hello came in time")),
+            Stage::AwaitingHello { until } if until <= now => Err(ProtocolError::control("no hello came in time")),
             _ => Ok(()),
         }
     }
 }
 
-fn count_exchange(count: &mut usize) -> Result<(), Fault> {
+fn count_exchange(count: &mut usize) -> Result<(), ProtocolError> {
     *count += 1;
     if *count > EXCHANGES_UNREAD_MAX {
-        return Err(Fault::control(format!(
+        return Err(ProtocolError::control(format!(
             "more than {EXCHANGES_UNREAD_MAX} frames came before an answer was read"
         )));
     }

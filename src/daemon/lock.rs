@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use crate::base::{Environment, Result};
 use crate::platform::process::open_pidfd;
 use crate::protocol::{LockHolder, LockStatus};
-use crate::reactor::{Reactor, Source};
-use crate::store::{Holder, HolderKind, Lease, LeaseError};
+use crate::reactor::{EventSource, Reactor};
+use crate::store::{Lease, LeaseError, LeaseHolder, LeaseHolderKind};
 
 /// A holder can let go without exiting, as our other daemons do.
 pub const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -22,7 +22,7 @@ pub struct Lock {
 }
 
 struct Rival {
-    holder: Holder,
+    holder: LeaseHolder,
     _exit: Option<OwnedFd>,
     retry_at: Instant,
 }
@@ -59,9 +59,9 @@ impl Lock {
             .is_none()
     }
 
-    fn await_rival(&mut self, holder: Holder, reactor: &Reactor) {
+    fn await_rival(&mut self, holder: LeaseHolder, reactor: &Reactor) {
         let exit = holder.pid.and_then(|pid| open_pidfd(pid).ok());
-        let exit = exit.filter(|exit| reactor.register(exit.as_fd(), Source::ForeignExit).is_ok());
+        let exit = exit.filter(|exit| reactor.register(exit.as_fd(), EventSource::ForeignExit).is_ok());
         self.rival = Some(Rival {
             holder,
             _exit: exit,
@@ -69,7 +69,7 @@ impl Lock {
         });
     }
 
-    pub fn rival(&self) -> Option<&Holder> {
+    pub fn rival(&self) -> Option<&LeaseHolder> {
         self.rival.as_ref().map(|rival| &rival.holder)
     }
 
@@ -94,8 +94,8 @@ impl Lock {
                 command: None,
             };
         }
-        Lease::holder(&self.temp_folder).map_or_else(LockStatus::default, |Holder { kind, pid, command }| {
-            let holder = if kind == HolderKind::Native {
+        Lease::holder(&self.temp_folder).map_or_else(LockStatus::default, |LeaseHolder { kind, pid, command }| {
+            let holder = if kind == LeaseHolderKind::Native {
                 LockHolder::Native
             } else {
                 LockHolder::Daemon

@@ -146,7 +146,7 @@ fn serve(options: &Options) -> Result<()> {
         .map(|text| parse_seconds("RUSHD_IDLE_TIMEOUT_SECONDS", text))
         .transpose()?;
     let endpoint = Endpoint::new(Endpoint::runtime_folder(&environment), &root);
-    let claim = match endpoint.claim()? {
+    let claim = match endpoint.bind()? {
         Some(claim) => claim,
         None if options.mode == Mode::Detached => return Ok(()),
         None => bail!(

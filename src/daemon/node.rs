@@ -7,7 +7,7 @@ use std::task::{Poll, ready};
 use super::caller::Caller;
 use super::services::Services;
 use crate::base::{Context, FileStamp, Result};
-use crate::reactor::{ChildId, Input};
+use crate::reactor::{ChildId, ChildInput};
 
 #[derive(Default)]
 pub struct NodeVersions(HashMap<PathBuf, (FileStamp, String)>);
@@ -66,7 +66,7 @@ impl NodeQuestion {
             |stamp: &FileStamp| is_named_node && (stamp.size >= REAL_NODE_BYTES_MIN || real.starts_with("/usr/bin"));
         command.arg("--version");
         Ok(Self::Asked {
-            child: services.start_errand(command, Input::None)?,
+            child: services.start_errand(command, ChildInput::None)?,
             program: Some(path).zip(stamp.filter(is_real)),
         })
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::caller::Caller;
 use super::reading::{Reading, Strategy};
 use crate::base::{Context, Environment, Result};
-use crate::cache::local::Entry;
+use crate::cache::local::CacheEntry;
 use crate::workspace::{BuildArguments, CacheConfiguration, Operation, Script};
 
 /// It outlives its request for as long as a run that it started serves others.
@@ -49,9 +49,9 @@ impl Order {
     }
 
     /// The step's outputs and logs, as the entry `id`.
-    pub fn cache_entry(&self, step: usize, id: String) -> Option<Entry> {
+    pub fn cache_entry(&self, step: usize, id: String) -> Option<CacheEntry> {
         let operation = self.reading.blueprint.operation(step);
-        Some(Entry {
+        Some(CacheEntry {
             cache_folder: self.cache()?.folder.clone(),
             id,
             project_folder: self.reading.blueprint.project_folder(step),

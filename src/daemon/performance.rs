@@ -9,7 +9,7 @@ use super::services::{Owner, Services};
 use crate::base::Result;
 use crate::engine::RequestId;
 use crate::protocol::{Message, RequestResult};
-use crate::reactor::{ChildEvent, ChildId, Completion, Input, Spawn};
+use crate::reactor::{ChildEvent, ChildId, ChildInput, Completion, Spawn};
 use crate::workspace::{Script, ScriptAction, ScriptSequence};
 
 /// The protocol's limit on input that a client sends without credit.
@@ -57,16 +57,18 @@ impl Performance {
         match self.routine.next_action() {
             ScriptAction::Print(stream, text) => services.clients.print(caller.request, stream, text),
             ScriptAction::Hook { script, shows_output } => {
-                self.spawn(services, caller, script, Input::None, Completion::OnClose)?
+                self.spawn(services, caller, script, ChildInput::None, Completion::OnClose)?
                     .shows_output = shows_output;
             }
             ScriptAction::Main(script) if caller.peer.sends_input => {
-                self.spawn(services, caller, script, Input::Open, self.completion)?;
+                self.spawn(services, caller, script, ChildInput::Open, self.completion)?;
                 services
                     .clients
                     .send(caller.request, |request_id| Message::StdinReady { request_id });
             }
-            ScriptAction::Main(script) => drop(self.spawn(services, caller, script, Input::None, self.completion)?),
+            ScriptAction::Main(script) => {
+                drop(self.spawn(services, caller, script, ChildInput::None, self.completion)?)
+            }
             ScriptAction::End { exit_code } => self.result = Some(RequestResult::exit(exit_code)),
         }
         Ok(())
@@ -77,7 +79,7 @@ impl Performance {
         services: &mut Services,
         caller: &Caller,
         mut script: Script,
-        input: Input,
+        input: ChildInput,
         completion: Completion,
     ) -> Result<&mut Running> {
         if caller.details.merges_output {

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use crate::base::Stream;
 use crate::protocol::{
-    Event, EventSequence, Finished, InvocationKind, OperationStatus, Progress, RequestStart, Subscription,
+    FinishedOperation, InvocationKind, OperationStatus, PlainEvent, PlainEventEncoder, Progress, RequestStart,
+    Subscription,
 };
 
 /// A feature needs both its flag and the minor version that brought it.
@@ -30,7 +31,7 @@ pub fn adapt(start: &mut RequestStart) {
 }
 
 pub struct PlainReporter {
-    events: EventSequence,
+    events: PlainEventEncoder,
     /// The number of operations, while a build is being reported.
     total: Option<usize>,
     header_count: usize,
@@ -38,7 +39,7 @@ pub struct PlainReporter {
 }
 
 impl PlainReporter {
-    pub fn new(events: EventSequence) -> Self {
+    pub fn new(events: PlainEventEncoder) -> Self {
         Self {
             events,
             total: None,
@@ -58,7 +59,7 @@ impl PlainReporter {
 
     pub fn register<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> Vec<u8> {
         let frames: Vec<_> = names
-            .map(|operation| self.events.encode(&Event::Registered { operation }))
+            .map(|operation| self.events.encode(&PlainEvent::Registered { operation }))
             .collect();
         self.reset();
         self.total = Some(frames.len());
@@ -69,7 +70,7 @@ impl PlainReporter {
     pub fn activity(&mut self, stream: Stream, bytes: &[u8]) -> Option<Vec<u8>> {
         let text = self.total.map(|_| String::from_utf8_lossy(bytes))?;
         let text = text.strip_suffix('\n').unwrap_or(&text);
-        Some(self.events.encode(&Event::Activity {
+        Some(self.events.encode(&PlainEvent::Activity {
             operation: None,
             stream,
             text,
@@ -86,18 +87,19 @@ impl PlainReporter {
                 self.started.insert(operation_id);
                 frames.concat()
             }
-            Progress::Passed { status, operation_ids } => operation_ids
+            Progress::FinishedWithoutRun { status, operation_ids } => operation_ids
                 .into_iter()
-                .flat_map(|name| self.finish(&Finished::without_run(name, status)))
+                .flat_map(|name| self.finish(&FinishedOperation::without_run(name, status)))
                 .collect(),
             Progress::Finished(finished) => self.finish(&finished),
-            Progress::Planned { .. } | Progress::Predicted { .. } | Progress::Concluded {} | Progress::Watch(_) => {
-                Vec::new()
-            }
+            Progress::Planned { .. }
+            | Progress::Predicted { .. }
+            | Progress::OperationsFinished {}
+            | Progress::Watch(_) => Vec::new(),
         }
     }
 
-    fn finish(&mut self, finished: &Finished) -> Vec<u8> {
+    fn finish(&mut self, finished: &FinishedOperation) -> Vec<u8> {
         let operation = &*finished.operation_id;
         let header = if self.started.remove(operation) {
             Vec::new()
@@ -105,7 +107,7 @@ impl PlainReporter {
             self.header(operation)
         };
         let (stream, line) = finished.closing_line();
-        let closing = Event::Activity {
+        let closing = PlainEvent::Activity {
             operation: Some(operation),
             stream,
             text: &line.to_string(),
@@ -123,14 +125,14 @@ impl PlainReporter {
             header,
             status,
             self.events.encode(&closing),
-            self.events.encode(&Event::StreamClosed { operation }),
+            self.events.encode(&PlainEvent::StreamClosed { operation }),
         ]
         .concat()
     }
 
     fn header(&mut self, operation: &str) -> Vec<u8> {
         self.header_count += 1;
-        self.events.encode(&Event::Header {
+        self.events.encode(&PlainEvent::Header {
             operation,
             number: self.header_count,
             total: self.total.unwrap_or_default(),
@@ -138,7 +140,7 @@ impl PlainReporter {
     }
 
     fn status(&mut self, operation: &str, status: OperationStatus, log_file_path: Option<&str>) -> Vec<u8> {
-        self.events.encode(&Event::StatusChanged {
+        self.events.encode(&PlainEvent::StatusChanged {
             operation,
             status,
             log_file_path,

@@ -13,9 +13,9 @@ use nix::errno::Errno;
 use super::services::Services;
 use crate::base::{Context, FileStamp, Result, bail};
 use crate::inputs::PathWatchId;
-use crate::platform::notification::signal_removals;
-use crate::protocol::{Claim, Endpoint, Message};
-use crate::reactor::{Reactor, Source};
+use crate::platform::descriptor_signals::signal_removals;
+use crate::protocol::{BoundEndpoint, Endpoint, Message};
+use crate::reactor::{EventSource, Reactor};
 
 const ACCEPTS_PER_TURN_MAX: usize = 256;
 
@@ -32,7 +32,7 @@ const SOCKET_REPAIR_DELAY: Duration = Duration::from_millis(100);
 pub struct Presence {
     endpoint: Endpoint,
     /// `None` once the endpoint is lost for good.
-    claim: Option<Claim>,
+    claim: Option<BoundEndpoint>,
     root: Option<FolderIdentity>,
     /// Trips when rush.json changes.
     guard: Option<PathWatchId>,
@@ -47,7 +47,7 @@ pub struct Presence {
 type FolderIdentity = (u64, u64, Option<SystemTime>);
 
 impl Presence {
-    pub fn new(endpoint: Endpoint, claim: Claim, root: &Path) -> Self {
+    pub fn new(endpoint: Endpoint, claim: BoundEndpoint, root: &Path) -> Self {
         Self {
             endpoint,
             claim: Some(claim),
@@ -61,7 +61,7 @@ impl Presence {
     }
 
     pub fn socket_path(&self) -> PathBuf {
-        self.claim.as_ref().map(Claim::address).unwrap_or_default()
+        self.claim.as_ref().map(BoundEndpoint::address).unwrap_or_default()
     }
 
     pub fn is_reachable(&self) -> bool {
@@ -154,7 +154,7 @@ impl Presence {
     }
 
     fn claim_again(&mut self, reactor: &Reactor) -> Result<()> {
-        let Some(claim) = self.endpoint.claim()? else {
+        let Some(claim) = self.endpoint.bind()? else {
             bail!("another daemon has taken over")
         };
         attend(&claim, reactor).context(|| "cannot listen")?;
@@ -163,12 +163,12 @@ impl Presence {
     }
 }
 
-fn attend(claim: &Claim, reactor: &Reactor) -> io::Result<()> {
+fn attend(claim: &BoundEndpoint, reactor: &Reactor) -> io::Result<()> {
     // The tracker reports no changes outside the repository, and inotify instances are scarce.
     if let Err(error) = signal_removals(claim.folder.as_fd()) {
         log::info!("a removal of the socket would go unnoticed: {error}");
     }
-    reactor.register(claim.listener.as_fd(), Source::Listener)
+    reactor.register(claim.listener.as_fd(), EventSource::Listener)
 }
 
 /// A client that was left in the listener's queue would wait without a word, for as long as the others stay.

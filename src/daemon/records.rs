@@ -14,7 +14,7 @@ use super::services::Services;
 use crate::base::{Digest, FileStamp, Result};
 use crate::engine::{DiskCheck, EngineEvent, OperationKey, Record, RecordState, ReuseStrategy, Step};
 use crate::inputs::{OutputStat, PathWatchId};
-use crate::store::{Journal, origin_file, skip_file};
+use crate::store::{Journal, input_manifest, skip_file};
 
 /// Each is about two milliseconds' worth.
 const JOURNAL_ENTRIES_PER_TURN: usize = 1000;
@@ -134,7 +134,7 @@ impl Records {
     }
 
     pub fn origin(&self, services: &Services, key: OperationKey) -> Option<Origin> {
-        origin_file::read(&services.lock.temp_folder, self.keys.text(key))
+        input_manifest::read(&services.lock.temp_folder, self.keys.text(key))
     }
 
     /// Whether the operation is known to have had other inputs when it was last recorded.
@@ -213,7 +213,7 @@ impl Records {
         });
         let key = reading.blueprint.parts[step].key;
         if services.lock.lease.is_some() && describes_outputs(services.engine.record(key).state) {
-            log_failure(origin_file::write(
+            log_failure(input_manifest::write(
                 &services.lock.temp_folder,
                 self.keys.text(key),
                 &Origin::of(reading, step),

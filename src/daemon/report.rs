@@ -15,7 +15,9 @@ use crate::base::{Stream, TextNormalizer, now_us};
 use crate::cache::local as cache;
 use crate::engine::{Engine, RequestId, StepStatus};
 use crate::protocol::wording::{Color, counted, elapsed, printable, status_color};
-use crate::protocol::{self, Finished, Names, OperationResult, OperationStatus, Progress, Prospect, RequestResult};
+use crate::protocol::{
+    self, FinishedOperation, NameList, OperationResult, OperationStatus, Prediction, Progress, RequestResult,
+};
 use crate::workspace::CacheProvider;
 
 /// Keeps one message far below the frame limit.
@@ -114,7 +116,7 @@ impl Report {
                 .collect();
             clients.report(
                 self.request(),
-                Progress::Passed {
+                Progress::FinishedWithoutRun {
                     status: self.statuses[first],
                     operation_ids,
                 },
@@ -146,14 +148,14 @@ impl Report {
             .cache_entry(step)
             .filter(|_| self.order.build.command.incremental);
         let prospect = match entry {
-            Some((configuration, id)) if cache::contains(&configuration.folder, &id) => Prospect::Restore,
+            Some((configuration, id)) if cache::contains(&configuration.folder, &id) => Prediction::Restore,
             Some((configuration, _)) if !matches!(configuration.provider, CacheProvider::LocalOnly) => {
-                Prospect::RunOrDownload
+                Prediction::RunOrDownload
             }
-            _ => Prospect::Run,
+            _ => Prediction::Run,
         };
-        self.restorable_count += usize::from(prospect == Prospect::Restore);
-        self.may_download |= prospect == Prospect::RunOrDownload;
+        self.restorable_count += usize::from(prospect == Prediction::Restore);
+        self.may_download |= prospect == Prediction::RunOrDownload;
         self.send(
             clients,
             Progress::Predicted {
@@ -197,7 +199,7 @@ impl Report {
             )),
             _ => outcome.and_then(|outcome| outcome.error_message.clone()),
         };
-        let finished = Finished {
+        let finished = FinishedOperation {
             operation_id: self.order.name(step).clone(),
             status,
             duration_ms: outcome.map_or(0, |outcome| outcome.duration_ms.into()),
@@ -232,17 +234,17 @@ impl Report {
     }
 
     /// The scripts that have not ended, or not started.
-    pub fn unfinished(&self) -> Names {
+    pub fn unfinished(&self) -> NameList {
         let steps = self
             .steps_with(OperationStatus::Executing)
             .chain(self.steps_with(OperationStatus::Waiting));
         let scripts = steps.filter(|&step| self.order.reading.blueprint.operation(step).command.is_some());
-        Names::first(NAMES_SHOWN_MAX, scripts.map(|step| self.order.name(step)))
+        NameList::first(NAMES_SHOWN_MAX, scripts.map(|step| self.order.name(step)))
     }
 
     /// Prints the summary. `time` is how long the request has had the workspace.
     pub fn close(&mut self, clients: &mut Clients, time: Duration) -> RequestResult {
-        self.send(clients, Progress::Concluded {});
+        self.send(clients, Progress::OperationsFinished {});
         let (request, palette, result) = (self.request(), self.order.caller.palette, self.result());
         if self.order.caller.details.dry_run {
             let total = counted(self.order.reading.blueprint.visible.len(), "operation");
@@ -263,9 +265,11 @@ impl Report {
         }
         clients.print(request, Stream::Stdout, self.summary());
         let verdict = match result.outcome {
-            protocol::Outcome::Failure => Some((Color::Red, "Operations failed.")),
-            protocol::Outcome::SuccessWithWarning => Some((Color::Yellow, "Operations succeeded with warnings.")),
-            protocol::Outcome::Success | protocol::Outcome::Aborted => None,
+            protocol::RequestOutcome::Failure => Some((Color::Red, "Operations failed.")),
+            protocol::RequestOutcome::SuccessWithWarning => {
+                Some((Color::Yellow, "Operations succeeded with warnings."))
+            }
+            protocol::RequestOutcome::Success | protocol::RequestOutcome::Aborted => None,
         };
         if let Some((color, verdict)) = verdict {
             clients.print(
@@ -396,7 +400,7 @@ impl Report {
             RequestResult::aborted()
         } else if warned.any(|step| !blueprint.operation(step).allow_warnings) {
             RequestResult {
-                outcome: protocol::Outcome::SuccessWithWarning,
+                outcome: protocol::RequestOutcome::SuccessWithWarning,
                 ..RequestResult::exit(1)
             }
         } else {

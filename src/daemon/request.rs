@@ -19,7 +19,7 @@ use super::watch::Watch;
 use crate::base::{Error, Stream};
 use crate::engine::{AdmissionClass, EngineEvent};
 use crate::protocol::wording::printable;
-use crate::protocol::{AdmissionError, Message, Outcome, RequestResult, RequestStart};
+use crate::protocol::{AdmissionError, Message, RequestOutcome, RequestResult, RequestStart};
 use crate::workspace::Script;
 
 pub struct Request {
@@ -389,7 +389,7 @@ impl Request {
                 self.clock.arrived_at.elapsed()
             );
             if let Some(fault) = self.fault.take().filter(|_| result.aborted) {
-                (result.outcome, result.error_message) = (Outcome::Failure, Some(fault.to_string()));
+                (result.outcome, result.error_message) = (RequestOutcome::Failure, Some(fault.to_string()));
             } else if result.aborted && self.owes_last_line && is_extended {
                 let name = printable(RequestStart::command_name_of(&self.caller.argv));
                 services

@@ -6,18 +6,18 @@ use super::run_output::RunOutput;
 use super::services::Services;
 use super::worker::{self, Worker};
 use crate::base::{Result, Stream};
-use crate::cache::local::{Entry, Restored};
+use crate::cache::local::{CacheEntry, RestoreResult};
 use crate::reactor::ChildId;
-use crate::store::{ChunkReader, Excerpt};
+use crate::store::{ChunkReader, LogExcerpt};
 
 const REPLAYED_CHUNKS_PER_TURN: usize = 500;
 
 pub enum Restoring {
-    Unpacking(Worker<Restored>),
+    Unpacking(Worker<RestoreResult>),
     Replaying {
         chunks: Option<ChunkReader>,
         duration_ms: u32,
-        excerpt: Excerpt,
+        excerpt: LogExcerpt,
     },
 }
 
@@ -28,7 +28,7 @@ pub struct Original {
 }
 
 impl Restoring {
-    pub fn start(services: &mut Services, entry: Entry) -> Result<Self> {
+    pub fn start(services: &mut Services, entry: CacheEntry) -> Result<Self> {
         worker::restore(services, entry).map(Self::Unpacking)
     }
 
@@ -36,19 +36,19 @@ impl Restoring {
     pub fn poll(&mut self, services: &mut Services, output: &mut RunOutput) -> Poll<Result<Option<Original>>> {
         match self {
             Self::Unpacking(worker) => match ready!(worker.poll(services))? {
-                Restored::Hit {
+                RestoreResult::Hit {
                     non_cached_duration_ms,
                     chunk_log,
                 } => {
                     *self = Self::Replaying {
                         chunks: chunk_log.and_then(|path| ChunkReader::open(&path).ok()),
                         duration_ms: non_cached_duration_ms.unwrap_or_default() as u32,
-                        excerpt: Excerpt::default(),
+                        excerpt: LogExcerpt::default(),
                     };
                     self.poll(services, output)
                 }
-                Restored::Miss => Poll::Ready(Ok(None)),
-                Restored::Bad(error) => Poll::Ready(Err(error)),
+                RestoreResult::Miss => Poll::Ready(Ok(None)),
+                RestoreResult::Failed(error) => Poll::Ready(Err(error)),
             },
             Self::Replaying {
                 chunks,

@@ -167,7 +167,7 @@ impl Routing {
             }
             // It must neither wait for the slots and operations of others, nor hold them up.
             ParsedCommand::Build(build) if !build.command.takes_lock && !services.is_private => Err(Ending::Elsewhere(
-                Fallback::Alone,
+                Fallback::PrivateEngine,
                 "the command is safe beside others, and takes no lock".into(),
             )),
             ParsedCommand::Build(build) => {

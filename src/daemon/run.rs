@@ -19,7 +19,7 @@ use super::verifier::{Verifier, Verifying};
 use crate::base::{Exit, Result, Stream, now_us};
 use crate::engine::{EngineEvent, Keep, RequestId, RunId, RunResult, StepStatus};
 use crate::inputs::OutputStat;
-use crate::reactor::{ChildEvent, ChildId, Completion, GRACE_PERIOD, Input, Spawn};
+use crate::reactor::{ChildEvent, ChildId, ChildInput, Completion, GRACE_PERIOD, Spawn};
 use crate::store::OperationLog;
 
 /// How long an operation may be held open by its background processes before its clients are told.
@@ -180,7 +180,7 @@ impl Run {
         self.flush_at = Some(services.now + LOG_FLUSH_DELAY);
         let spawn = Spawn {
             command: script.command()?,
-            input: Input::None,
+            input: ChildInput::None,
             completion: Completion::OnClose,
         };
         services.spawn(Owner::Run(self.id), spawn).map(Stage::Executing)

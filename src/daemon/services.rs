@@ -15,8 +15,8 @@ use super::lock::Lock;
 use crate::base::{Context, Digest, Exit, Result, Stream, bail};
 use crate::engine::{Engine, EngineEvent, OperationKey, RequestId, RunId};
 use crate::inputs::{PathWatchId, SyncToken, Tracker};
-use crate::platform::notification::KillOnDaemonExit;
-use crate::reactor::{ChildEvent, ChildId, Completion, Input, Reactor, Spawn};
+use crate::platform::descriptor_signals::KillOnDaemonExit;
+use crate::reactor::{ChildEvent, ChildId, ChildInput, Completion, Reactor, Spawn};
 
 /// Errands answer in a line or a list of numbers.
 const ERRAND_OUTPUT_BYTES_MAX: usize = 1024 * 1024;
@@ -172,7 +172,7 @@ impl Services {
     }
 
     /// Starts a child whose output matters only as a whole.
-    pub fn start_errand(&mut self, command: Command, input: Input) -> Result<ChildId> {
+    pub fn start_errand(&mut self, command: Command, input: ChildInput) -> Result<ChildId> {
         let child = self.spawn(
             Owner::Errand,
             Spawn {

@@ -8,7 +8,9 @@ use nix::sys::stat::Mode;
 
 use super::plain::{self, PlainReporter};
 use crate::engine::RequestId;
-use crate::protocol::{EXTENSION, EventSequence, Fault, Frame, Message, PROTOCOL_VERSION, RequestStart, Subscription};
+use crate::protocol::{
+    EXTENSION, Frame, Message, PROTOCOL_VERSION, PlainEventEncoder, ProtocolError, RequestStart, Subscription,
+};
 use crate::reactor::{ConnectionId, STOP_SIGNALS};
 
 /// The protocol's own limit, which bounds the ids that a connection remembers.
@@ -98,7 +100,7 @@ impl Session {
             used_ids: HashSet::new(),
             watches_status: false,
             wants_clock: false,
-            plain: PlainReporter::new(EventSequence::new(id.0)),
+            plain: PlainReporter::new(PlainEventEncoder::new(id.0)),
         }
     }
 
@@ -108,7 +110,12 @@ impl Session {
             .is_some_and(|subscription| subscription.extensions.iter().any(|it| it == EXTENSION))
     }
 
-    pub fn interpret(&mut self, id: ConnectionId, frame: Frame<'_>, request_count: &mut u64) -> Result<Meaning, Fault> {
+    pub fn interpret(
+        &mut self,
+        id: ConnectionId,
+        frame: Frame<'_>,
+        request_count: &mut u64,
+    ) -> Result<Meaning, ProtocolError> {
         let message = match frame {
             Frame::Control(json) => Message::decode(json)?,
             Frame::Stdin { id, bytes } => {
@@ -118,13 +125,15 @@ impl Session {
                     bytes: bytes.into(),
                 });
             }
-            Frame::Log { .. } | Frame::Event(_) => return Err(Fault::control("only the daemon sends this frame type")),
+            Frame::Log { .. } | Frame::Event(_) => {
+                return Err(ProtocolError::control("only the daemon sends this frame type"));
+            }
         };
         let demand = match message {
             Message::Hello { protocol_version } if self.stage != Stage::Open => {
                 if protocol_version.major != PROTOCOL_VERSION.major {
                     let message = format!("this daemon speaks protocol 0.14, not {}.x", protocol_version.major);
-                    return Err(Fault {
+                    return Err(ProtocolError {
                         code: "protocolVersionMismatch",
                         message,
                     });
@@ -137,7 +146,7 @@ impl Session {
                     extensions,
                 }));
             }
-            _ if self.stage != Stage::Open => return Err(Fault::control("hello must be the first frame")),
+            _ if self.stage != Stage::Open => return Err(ProtocolError::control("hello must be the first frame")),
             Message::Subscribe(subscription) if self.subscription.is_none() => {
                 self.subscription = Some(plain::within_minor(subscription, self.minor));
                 return Ok(Meaning::Nothing);
@@ -163,43 +172,43 @@ impl Session {
             Message::Shutdown {} => Demand::Shutdown(id),
             Message::GetStatus { watch } if self.is_extended() => Demand::Status { connection: id, watch },
             Message::CancelContinuing {} if self.is_extended() => Demand::CancelContinuing(id),
-            _ => return Err(Fault::control("a client may not send this message now")),
+            _ => return Err(ProtocolError::control("a client may not send this message now")),
         };
         Ok(Meaning::Demand(demand))
     }
 
     /// Returns whether `id` is the running request.
-    fn check_input_is_open(&self, id: &str) -> Result<bool, Fault> {
+    fn check_input_is_open(&self, id: &str) -> Result<bool, ProtocolError> {
         match self.request.as_ref().is_some_and(|(_, current)| current == id) {
-            true if self.has_input_ended => Err(Fault::control("the request's input has already ended")),
+            true if self.has_input_ended => Err(ProtocolError::control("the request's input has already ended")),
             is_running => Ok(is_running),
         }
     }
 
     /// What concerns a finished request has merely crossed its result.
-    fn about(&self, id: &str, demand: impl FnOnce(RequestId) -> Demand) -> Result<Meaning, Fault> {
+    fn about(&self, id: &str, demand: impl FnOnce(RequestId) -> Demand) -> Result<Meaning, ProtocolError> {
         match &self.request {
             Some((request, current)) if current == id => Ok(Meaning::Demand(demand(*request))),
             _ if self.used_ids.contains(id) => Ok(Meaning::Nothing),
-            _ => Err(Fault::control("there is no request with that id")),
+            _ => Err(ProtocolError::control("there is no request with that id")),
         }
     }
 
-    fn start(&mut self, mut start: Box<RequestStart>, request_count: &mut u64) -> Result<Meaning, Fault> {
+    fn start(&mut self, mut start: Box<RequestStart>, request_count: &mut u64) -> Result<Meaning, ProtocolError> {
         let Some(subscription) = self.subscription.as_ref().filter(|it| it.supports_request_lifecycle) else {
-            return Err(Fault::control(
+            return Err(ProtocolError::control(
                 "a request needs a subscription with supportsRequestLifecycle",
             ));
         };
         let id = &start.request_id;
         if id.is_empty() || id.len() > u16::MAX.into() || id.trim() != id {
-            return Err(Fault::control(
+            return Err(ProtocolError::control(
                 "the request id is empty, too long, or has white space at an end",
             ));
         }
         if self.used_ids.len() == REQUESTS_PER_CONNECTION_MAX || !self.used_ids.insert(id.clone()) {
             let limit = REQUESTS_PER_CONNECTION_MAX;
-            return Err(Fault::control(format!(
+            return Err(ProtocolError::control(format!(
                 "a connection takes {limit} requests, each with an id of its own"
             )));
         }

@@ -9,7 +9,7 @@ use super::fleet::{Outpost, Promise, Share, Transfer, status_of};
 use super::order::Order;
 use super::services::Services;
 use crate::base::Result;
-use crate::cache::cobuild::{Answer, Completed, Query};
+use crate::cache::cobuild::{CobuildQuery, CobuildReply, CompletedState};
 use crate::cache::local as cache;
 use crate::engine::{EngineEvent, RunId, StepStatus};
 
@@ -47,7 +47,7 @@ pub struct Sourcing {
 }
 
 enum Stage {
-    Looking(Promise<Result<Answer>>),
+    Looking(Promise<Result<CobuildReply>>),
     Downloading {
         transfer: Transfer,
         id: String,
@@ -97,7 +97,7 @@ impl Sourcing {
             outpost,
         };
         sourcing.stage = sourcing
-            .ask(services, Query::Look)
+            .ask(services, CobuildQuery::Check)
             .map_or_else(|| sourcing.try_own_entry(), Stage::Looking);
         sourcing
     }
@@ -119,14 +119,14 @@ impl Sourcing {
                 },
                 Stage::AboutToClaim => {
                     ready!(self.poll_slot(services));
-                    self.ask(services, Query::Claim)
+                    self.ask(services, CobuildQuery::AcquireLock)
                         .map_or(Stage::Found(Source::Script), Stage::Looking)
                 }
                 Stage::Held { holder, look_again_at } if services.now < *look_again_at => {
                     return self.wait(services, format!("the runner {holder}"));
                 }
                 Stage::Held { .. } => self
-                    .ask(services, Query::Look)
+                    .ask(services, CobuildQuery::Check)
                     .map_or(Stage::AboutToClaim, Stage::Looking),
                 Stage::Found(source) => {
                     let source = source.clone();
@@ -136,7 +136,7 @@ impl Sourcing {
         }
     }
 
-    fn ask(&self, services: &mut Services, query: Query) -> Option<Promise<Result<Answer>>> {
+    fn ask(&self, services: &mut Services, query: CobuildQuery) -> Option<Promise<Result<CobuildReply>>> {
         let share = self.share.as_ref()?;
         Some(
             self.outpost
@@ -148,21 +148,21 @@ impl Sourcing {
         )
     }
 
-    fn follow(&mut self, services: &Services, answer: Answer) -> Stage {
+    fn follow(&mut self, services: &Services, answer: CobuildReply) -> Stage {
         match answer {
-            Answer::Completed(Completed { verdict, entry_id }) => match &self.share {
+            CobuildReply::Completed(CompletedState { verdict, entry_id }) => match &self.share {
                 Some(Share { has_entry: false, .. }) => Stage::Found(Source::StatusAlone(status_of(verdict))),
                 Some(share) if entry_id.starts_with(&share.subject.cache_id) => {
                     self.fetch(entry_id, status_of(verdict))
                 }
                 _ => Stage::Found(Source::Script),
             },
-            Answer::HeldBy(holder) if self.untried_id.is_none() && self.may_claim() => Stage::Held {
+            CobuildReply::HeldBy(holder) if self.untried_id.is_none() && self.may_claim() => Stage::Held {
                 holder,
                 look_again_at: services.now + LOOK_AGAIN_DELAY,
             },
-            Answer::HeldBy(_) | Answer::Vacant => self.try_own_entry(),
-            Answer::Done => {
+            CobuildReply::HeldBy(_) | CobuildReply::Unlocked => self.try_own_entry(),
+            CobuildReply::Done => {
                 self.has_claimed = true;
                 Stage::Found(Source::Script)
             }
@@ -256,7 +256,7 @@ impl Sourcing {
     }
 
     /// What the other runners are to be told of a script that ended like this.
-    pub fn publication(&self, status: StepStatus) -> Option<(Share, Completed)> {
+    pub fn publication(&self, status: StepStatus) -> Option<(Share, CompletedState)> {
         let (share, outpost) = (self.claimed()?, self.outpost.as_ref()?.borrow());
         let allows_warnings = self.order.reading.blueprint.operation(self.step).allow_warnings;
         Some((
@@ -267,7 +267,7 @@ impl Sourcing {
 
     /// Ends the renewal of the lock, also of one whose claim is still unanswered.
     pub fn release(&self, services: &mut Services) {
-        self.ask(services, Query::Release);
+        self.ask(services, CobuildQuery::StopRenewing);
     }
 
     pub fn deadline(&self) -> Option<Instant> {

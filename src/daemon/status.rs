@@ -12,9 +12,10 @@ use crate::engine::{OperationKey, RequestId, WorkspaceState};
 use crate::platform::memory::resident_memory_bytes;
 use crate::protocol::wording::counted;
 use crate::protocol::{
-    DaemonStatus, FailedOperation, Message, Names, NativeLockHolder, Phase, QueuePosition, WorkspaceStatus,
+    DaemonStatus, FailedOperation, Message, NameList, NativeLockHolder, QueuePosition, WorkspaceActivity,
+    WorkspaceStatus,
 };
-use crate::store::HolderKind;
+use crate::store::LeaseHolderKind;
 
 const NAMES_MAX: usize = 10;
 const NAMES_IN_WORDS_MAX: usize = 3;
@@ -112,7 +113,7 @@ impl StatusBoard {
             socket_path: self.socket_path.to_string_lossy().into_owned(),
             uptime_ms: self.uptime_ms(),
             resident_memory_bytes: resident_memory_bytes(),
-            inotify_watches: view.services.tracker.watch_count(),
+            folder_watches: view.services.tracker.watch_count(),
             workspace,
         }))
     }
@@ -127,16 +128,16 @@ impl StatusBoard {
     ) -> WorkspaceStatus {
         WorkspaceStatus {
             state: match self.state {
-                WorkspaceState::Executing => Phase::Executing,
-                WorkspaceState::Draining => Phase::Draining,
-                WorkspaceState::Cleanup => Phase::Cleanup,
-                WorkspaceState::Idle => Phase::Idle,
+                WorkspaceState::Executing => WorkspaceActivity::Executing,
+                WorkspaceState::Draining => WorkspaceActivity::Draining,
+                WorkspaceState::Cleanup => WorkspaceActivity::Cleanup,
+                WorkspaceState::Idle => WorkspaceActivity::Idle,
             },
             since: humantime::format_rfc3339_millis(self.since).to_string(),
             draining_ms: 0,
             lock: services.lock.status(),
-            running: Names::first(NAMES_MAX, services.engine.running().map(|key| keys.name(key))),
-            queued: Names::first(
+            running: NameList::first(NAMES_MAX, services.engine.running().map(|key| keys.name(key))),
+            queued: NameList::first(
                 NAMES_MAX,
                 services.engine.queued().into_iter().map(|key| keys.name(key)),
             ),
@@ -225,7 +226,7 @@ impl StatusBoard {
             .services
             .lock
             .rival()
-            .filter(|holder| holder.kind == HolderKind::Native);
+            .filter(|holder| holder.kind == LeaseHolderKind::Native);
         let place = if position > 1 {
             format!(", behind {}", counted(position - 1, "other request"))
         } else {
@@ -243,9 +244,9 @@ impl StatusBoard {
         }
     }
 
-    fn continuing(&self, view: &View<'_>) -> Option<Names> {
+    fn continuing(&self, view: &View<'_>) -> Option<NameList> {
         let keys = (self.state == WorkspaceState::Draining).then(|| view.unfinished())?;
-        Some(Names::first(
+        Some(NameList::first(
             NAMES_IN_WORDS_MAX,
             keys.into_iter().map(|key| view.keys.name(key)),
         ))
@@ -285,7 +286,7 @@ impl StatusBoard {
 }
 
 fn running_names(view: &View<'_>) -> String {
-    let names = Names::first(
+    let names = NameList::first(
         NAMES_IN_WORDS_MAX,
         view.services.engine.running().map(|key| view.keys.name(key)),
     );

@@ -9,13 +9,13 @@ use super::order::Order;
 use super::services::Services;
 use super::worker::{self, Worker};
 use crate::base::{Digest, Result, error};
-use crate::cache::cobuild::{Answer, Completed, Query};
-use crate::cache::local::State;
+use crate::cache::cobuild::{CobuildQuery, CobuildReply, CompletedState};
+use crate::cache::local::OperationMetadata;
 
 pub struct Storing {
     stage: Stage,
     outpost: Option<Rc<RefCell<Outpost>>>,
-    publication: Option<(Share, Completed)>,
+    publication: Option<(Share, CompletedState)>,
 }
 
 /// An entry that is to be made, provided that the output folders still have the digest `outputs` by then.
@@ -38,13 +38,13 @@ enum Stage {
     },
     Uploading(Transfer),
     Stored,
-    Publishing(Promise<Result<Answer>>),
+    Publishing(Promise<Result<CobuildReply>>),
 }
 
 impl Storing {
     pub fn new(
         draft: Option<Draft>,
-        publication: Option<(Share, Completed)>,
+        publication: Option<(Share, CompletedState)>,
         outpost: Option<Rc<RefCell<Outpost>>>,
     ) -> Self {
         Self {
@@ -61,7 +61,7 @@ impl Storing {
                 .as_ref()
                 .and_then(|outpost| outpost.borrow().cobuild.as_ref()?.context_and_runner_ids());
             let (cobuild_context_id, cobuild_runner_id) = ids.unzip();
-            let state = State {
+            let state = OperationMetadata {
                 non_cached_duration_ms: draft.duration_ms.into(),
                 cobuild_context_id,
                 cobuild_runner_id,
@@ -109,7 +109,7 @@ impl Storing {
                     .zip(outpost.as_mut().and_then(|it| it.cobuild.as_mut()))
                 {
                     Some(((share, completed), cobuild)) => {
-                        Stage::Publishing(cobuild.ask(services, &share, Query::Publish(completed)))
+                        Stage::Publishing(cobuild.ask(services, &share, CobuildQuery::SetCompletedState(completed)))
                     }
                     None => return Poll::Ready(Ok(())),
                 },

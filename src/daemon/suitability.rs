@@ -7,14 +7,14 @@ use nix::sys::stat::Mode;
 use nodejs_semver::Version;
 
 use crate::base::FileStamp;
-use crate::platform::inheritance::Inheritance;
+use crate::platform::process_attributes::ProcessAttributes;
 use crate::protocol::{ClientDetails, Executable};
 
 pub struct Suitability {
     executable: Executable,
     /// Where our executable was when we started.
     installed_at: PathBuf,
-    inheritance: Inheritance,
+    inheritance: ProcessAttributes,
     /// A supervisor has chosen its executable and its limits.
     is_supervised: bool,
 }
@@ -30,7 +30,7 @@ impl Suitability {
         Ok(Self {
             executable: Executable::of_this_process(),
             installed_at: std::env::current_exe()?,
-            inheritance: Inheritance::of(std::process::id())?,
+            inheritance: ProcessAttributes::of(std::process::id())?,
             is_supervised,
         })
     }
@@ -39,7 +39,7 @@ impl Suitability {
     pub fn check(&self, pid: u32, details: Option<&ClientDetails>) -> Result<Mode, Mismatch> {
         let executable = details.and_then(|details| details.executable.as_ref());
         executable.map(|executable| self.check_build(executable)).transpose()?;
-        let theirs = Inheritance::of(pid).map_err(|cause| Mismatch {
+        let theirs = ProcessAttributes::of(pid).map_err(|cause| Mismatch {
             reason: match pid {
                 0 => "this process is in another PID namespace than the daemon".to_owned(),
                 _ => format!("the daemon cannot look at this process: {cause}"),

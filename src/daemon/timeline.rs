@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::ops::Range;
 
-use crate::base::Lanes;
+use crate::base::TimelineRows;
 use crate::protocol::OperationStatus;
 use crate::protocol::wording::{Color, Palette, printable, status_color};
 
@@ -62,7 +62,7 @@ pub fn chart(mut bars: Vec<Bar<'_>>, columns: Option<u32>, palette: Palette) -> 
     let column_at =
         |time_us: u64| (time_us.saturating_sub(first_us).min(whole_us) * (bar_columns as u64 - 1) / whole_us) as usize;
 
-    let (rule, mut lanes, mut phases) = ("=".repeat(columns), Lanes::default(), BTreeMap::new());
+    let (rule, mut lanes, mut phases) = ("=".repeat(columns), TimelineRows::default(), BTreeMap::new());
     let mut text = format!("\n{rule}\n");
     for bar in &bars {
         let before = column_at(bar.span_us.start);

@@ -18,7 +18,7 @@ use crate::base::{Error, error};
 use crate::engine::{EngineEvent, RequestId};
 use crate::platform::memory::{resident_memory_bytes, return_free_pages};
 use crate::protocol::{Fallback, Message, PROTOCOL_VERSION, RequestStart, TerminalRequirement};
-use crate::reactor::{STOP_SIGNALS, Signals, Source};
+use crate::reactor::{EventSource, STOP_SIGNALS, Signals};
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(900);
 
@@ -55,7 +55,7 @@ impl Daemon {
         idle_timeout: Option<Duration>,
     ) -> io::Result<Self> {
         let signals = Signals::catch(&[&STOP_SIGNALS[..], &[Signal::SIGIO]].concat())?;
-        services.reactor.register(signals.as_fd(), Source::Signals)?;
+        services.reactor.register(signals.as_fd(), EventSource::Signals)?;
         presence
             .as_mut()
             .map(|presence| presence.establish(&services))
@@ -118,26 +118,26 @@ impl Daemon {
         let now = Instant::now();
         services.now = now;
         for event in &ready {
-            if let Source::Connection(id) = event.source {
+            if let EventSource::Connection(id) = event.source {
                 services.clients.note_ready(id, event.readable, event.writable);
             }
         }
         let is_ready = |source| ready.iter().any(|event| event.source == source);
 
-        if is_ready(Source::Signals) {
+        if is_ready(EventSource::Signals) {
             self.signals
                 .take()
                 .into_iter()
                 .for_each(|signal| self.handle_signal(signal));
         }
-        self.accept(is_ready(Source::Listener));
+        self.accept(is_ready(EventSource::Listener));
         for demand in self.dispatcher.services.clients.gather(now) {
             self.serve(demand);
         }
         for event in self.dispatcher.services.reactor.children.gather(now) {
             self.dispatcher.handle_child(event);
         }
-        self.gather_surroundings(is_ready(Source::FileEvents), is_ready(Source::ForeignExit));
+        self.gather_surroundings(is_ready(EventSource::FileEvents), is_ready(EventSource::ForeignExit));
 
         let had_work = self.dispatcher.has_work();
         self.dispatcher.advance();
@@ -226,7 +226,7 @@ impl Daemon {
     fn watch_files(&mut self) -> io::Result<()> {
         let services = &self.dispatcher.services;
         if let Some(descriptor) = services.tracker.descriptor().filter(|_| !self.watches_files) {
-            services.reactor.register(descriptor, Source::FileEvents)?;
+            services.reactor.register(descriptor, EventSource::FileEvents)?;
             self.watches_files = true;
         }
         Ok(())
@@ -309,7 +309,7 @@ impl Daemon {
         let clients = &mut self.dispatcher.services.clients;
         if self.is_stopping {
             clients.conclude(request, |id| {
-                elsewhere(Fallback::Successor, "the daemon is stopping".to_owned(), id)
+                elsewhere(Fallback::NextDaemon, "the daemon is stopping".to_owned(), id)
             });
         } else if let Some(mismatch) = mismatch {
             clients.conclude(request, |id| elsewhere(Fallback::NoDaemon, mismatch.reason, id));

@@ -15,7 +15,7 @@ use super::services::Services;
 use crate::base::{Digest, Stream};
 use crate::engine::{EngineEvent, Fingerprint, Step};
 use crate::protocol::wording::elapsed;
-use crate::protocol::{Progress, WatchNews};
+use crate::protocol::{Progress, WatchProgress};
 
 pub struct Watch {
     caller: Rc<Caller>,
@@ -50,11 +50,11 @@ impl Watch {
         let has_succeeded = matches!(&ending, Ending::Result(result) if result.exit_code == 0);
         let built = reading.ok_or_else(|| complaint(ending));
         let news = match &built {
-            Ok(reading) => WatchNews::PassEnded {
+            Ok(reading) => WatchProgress::PassEnded {
                 has_succeeded,
                 project_count: reading.blueprint.graph.selected_projects,
             },
-            Err(complaint) => WatchNews::PassUnplanned {
+            Err(complaint) => WatchProgress::PassUnplanned {
                 error: complaint.clone(),
             },
         };
@@ -73,7 +73,7 @@ impl Watch {
         watch
     }
 
-    fn say(&self, services: &mut Services, news: WatchNews) {
+    fn say(&self, services: &mut Services, news: WatchProgress) {
         match self.caller.peer.is_extended {
             true => services.clients.report(self.caller.request, Progress::Watch(news)),
             false => services
@@ -128,7 +128,7 @@ impl Watch {
             }
         };
         let message = format!("{words} during each of the last passes, so {consequence}.");
-        self.say(services, WatchNews::Notice { message });
+        self.say(services, WatchProgress::Notice { message });
     }
 
     /// Says why a pass is due, and returns what it builds.
@@ -140,7 +140,7 @@ impl Watch {
         } else {
             list(words.iter())
         };
-        self.say(services, WatchNews::PassStarted { cause: Some(cause) });
+        self.say(services, WatchProgress::PassStarted { cause: Some(cause) });
         self.parsed.clone()
     }
 }

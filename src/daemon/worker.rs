@@ -15,29 +15,31 @@ use serde::{Deserialize, Serialize};
 
 use super::services::Services;
 use crate::base::{Context, Digest, Result, error};
-use crate::cache::cobuild::{Answer, Coordinator, Query, RENEWAL_INTERVAL, Runner, Subject};
-use crate::cache::local::{self as cache, Entry, Restored, State};
-use crate::cache::{Remote, RemoteError};
+use crate::cache::cobuild::{
+    CobuildLockProvider, CobuildOperation, CobuildQuery, CobuildReply, CobuildRunner, RENEWAL_INTERVAL,
+};
+use crate::cache::local::{self as cache, CacheEntry, OperationMetadata, RestoreResult};
+use crate::cache::{RemoteCache, RemoteCacheError};
 use crate::inputs::{ChangeRequest, changed_projects, stat_outputs};
-use crate::reactor::{ChildId, Input};
+use crate::reactor::{ChildId, ChildInput};
 
 /// One line of JSON, which can hold secrets.
 #[derive(Serialize, Deserialize)]
 enum Job {
     ChangedProjects(ChangeRequest),
-    Restore(Entry),
+    Restore(CacheEntry),
     Save {
-        entry: Entry,
-        state: State,
+        entry: CacheEntry,
+        state: OperationMetadata,
         outputs: Digest,
     },
     Transfer {
         direction: Direction,
-        remote: Remote,
+        remote: RemoteCache,
         id: String,
         cache_folder: PathBuf,
     },
-    Cobuild(Runner),
+    Cobuild(CobuildRunner),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,13 +63,18 @@ pub fn find_changed_projects(services: &mut Services, request: ChangeRequest) ->
     start(services, &Job::ChangedProjects(request))
 }
 
-pub fn restore(services: &mut Services, entry: Entry) -> Result<Worker<Restored>> {
+pub fn restore(services: &mut Services, entry: CacheEntry) -> Result<Worker<RestoreResult>> {
     start(services, &Job::Restore(entry))
 }
 
 /// Consumers run meanwhile, so the entry is dropped unless the output folders still have the digest `outputs`.
 /// The answer is whether it was stored.
-pub fn save(services: &mut Services, entry: Entry, state: State, outputs: Digest) -> Result<Worker<bool>> {
+pub fn save(
+    services: &mut Services,
+    entry: CacheEntry,
+    state: OperationMetadata,
+    outputs: Digest,
+) -> Result<Worker<bool>> {
     start(services, &Job::Save { entry, state, outputs })
 }
 
@@ -75,10 +82,10 @@ pub fn save(services: &mut Services, entry: Entry, state: State, outputs: Digest
 pub fn transfer(
     services: &mut Services,
     direction: Direction,
-    remote: Remote,
+    remote: RemoteCache,
     id: String,
     cache_folder: PathBuf,
-) -> Result<Worker<Result<bool, RemoteError>>> {
+) -> Result<Worker<Result<bool, RemoteCacheError>>> {
     start(
         services,
         &Job::Transfer {
@@ -92,7 +99,7 @@ pub fn transfer(
 
 fn start<T>(services: &mut Services, job: &Job) -> Result<Worker<T>> {
     Ok(Worker {
-        child: services.start_errand(command(), Input::Bytes(line(job)?))?,
+        child: services.start_errand(command(), ChildInput::Bytes(line(job)?))?,
         answer: PhantomData,
     })
 }
@@ -120,19 +127,19 @@ impl<T: DeserializeOwned> Worker<T> {
 }
 
 impl Conversation {
-    pub fn with_redis(services: &mut Services, runner: Runner) -> Result<Self> {
+    pub fn with_redis(services: &mut Services, runner: CobuildRunner) -> Result<Self> {
         let job = line(&Job::Cobuild(runner))?;
-        let child = services.start_errand(command(), Input::Open)?;
+        let child = services.start_errand(command(), ChildInput::Open)?;
         services.reactor.children.write_input(child, job);
         Ok(Self { child })
     }
 
-    pub fn say(&self, services: &mut Services, subject: &Subject, query: Query) -> Result<()> {
+    pub fn say(&self, services: &mut Services, subject: &CobuildOperation, query: CobuildQuery) -> Result<()> {
         line(&(subject, query)).map(|line| services.reactor.children.write_input(self.child, line))
     }
 
     /// An error is the worker's last word, and may come unasked.
-    pub fn hear(&self, services: &mut Services) -> Poll<Result<Answer>> {
+    pub fn hear(&self, services: &mut Services) -> Poll<Result<CobuildReply>> {
         if let Some(line) = services.errand_line(self.child) {
             return Poll::Ready(read_answer(&line));
         }
@@ -162,12 +169,14 @@ pub fn work() -> Result<()> {
             Direction::Download => remote.download(&id, &cache_folder),
             Direction::Upload => remote.upload(&id, &cache_folder).map(|()| true),
         })),
-        Job::Cobuild(runner) => coordinate(Coordinator::new(runner)).or_else(|error| answer(Err::<Answer, _>(error))),
+        Job::Cobuild(runner) => {
+            coordinate(CobuildLockProvider::new(runner)).or_else(|error| answer(Err::<CobuildReply, _>(error)))
+        }
     }
 }
 
 /// It ends with its stdin, so the locks of a daemon that has died expire.
-fn coordinate(mut coordinator: Coordinator) -> Result<()> {
+fn coordinate(mut coordinator: CobuildLockProvider) -> Result<()> {
     let (sender, queries) = mpsc::channel();
     thread::spawn(move || std::iter::from_fn(receive).try_for_each(|query| sender.send(query)));
     let mut renewed_at = Instant::now();

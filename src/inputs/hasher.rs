@@ -16,7 +16,7 @@ use super::git::{Git, GitProcess, NextRecord};
 use super::paths::bytes_of;
 use crate::base::{Context, Error, FileStamp, Result};
 use crate::reactor::TimeBudget;
-use crate::reactor::{Children, Input};
+use crate::reactor::{ChildInput, Children};
 
 /// About what can be read and hashed in one slice.
 const IN_PROCESS_BYTES_MAX: u64 = 1024 * 1024;
@@ -30,7 +30,7 @@ pub struct SyncContext<'a> {
 }
 
 impl SyncContext<'_> {
-    pub fn start_git(&mut self, folder: &Path, arguments: &'static str, input: Input) -> Result<GitProcess> {
+    pub fn start_git(&mut self, folder: &Path, arguments: &'static str, input: ChildInput) -> Result<GitProcess> {
         self.git.start(self.children, folder, arguments, input)
     }
 }
@@ -167,8 +167,11 @@ impl FileHasher {
                 .iter()
                 .flat_map(|(hashed, _)| quoted_line(&hashed.path))
                 .collect();
-            self.job =
-                Some(context.start_git(&hash_settings.root, "hash-object --stdin-paths", Input::Bytes(paths))?);
+            self.job = Some(context.start_git(
+                &hash_settings.root,
+                "hash-object --stdin-paths",
+                ChildInput::Bytes(paths),
+            )?);
             return Ok(false);
         };
         let id = match job.next(b'\n')? {

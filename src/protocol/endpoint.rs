@@ -21,7 +21,7 @@ pub struct Endpoint {
 }
 
 /// The right to be the workspace's daemon, which lasts as long as this value. Dropping it removes the socket.
-pub struct Claim {
+pub struct BoundEndpoint {
     pub listener: UnixListener,
     pub folder: File,
     endpoint: Endpoint,
@@ -29,7 +29,7 @@ pub struct Claim {
     _lock: File,
 }
 
-impl Claim {
+impl BoundEndpoint {
     /// A path at which any tool can connect, even where the real one is too long for a socket address.
     pub fn address(&self) -> PathBuf {
         let path = self.endpoint.socket_path();
@@ -50,7 +50,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for BoundEndpoint {
     fn drop(&mut self) {
         if self.has_socket() {
             let _ = fs::remove_file(self.endpoint.socket_path());
@@ -105,7 +105,7 @@ impl Endpoint {
     }
 
     /// `None` means that another daemon has it. Whatever a dead one left is replaced.
-    pub fn claim(&self) -> Result<Option<Claim>> {
+    pub fn bind(&self) -> Result<Option<BoundEndpoint>> {
         let attempt = || format!("cannot listen at {}", self.socket_path().display());
         DirBuilder::new()
             .recursive(true)
@@ -124,7 +124,7 @@ impl Endpoint {
         let _ = fs::remove_file(&socket);
         let listener = UnixListener::bind(socket).context(attempt)?;
         listener.set_nonblocking(true).context(attempt)?;
-        Ok(Some(Claim {
+        Ok(Some(BoundEndpoint {
             listener,
             folder,
             endpoint: self.clone(),
@@ -133,7 +133,7 @@ impl Endpoint {
         }))
     }
 
-    pub fn open_log(&self, claim: &Claim) -> Result<File> {
+    pub fn open_log(&self, claim: &BoundEndpoint) -> Result<File> {
         self.open_file(&claim.folder, "log")
             .context(|| format!("cannot write {}", self.log_path().display()))
     }

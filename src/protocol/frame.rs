@@ -37,12 +37,12 @@ pub enum Frame<'a> {
 
 /// A breach of the protocol, which ends the connection.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Fault {
+pub struct ProtocolError {
     pub code: &'static str,
     pub message: String,
 }
 
-impl Fault {
+impl ProtocolError {
     pub fn control(message: impl Display) -> Self {
         Self {
             code: "malformedControlMessage",
@@ -58,7 +58,7 @@ impl Fault {
     }
 }
 
-impl Display for Fault {
+impl Display for ProtocolError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} ({})", self.message, self.code)
     }
@@ -101,12 +101,12 @@ pub(super) fn to_json(value: &impl Serialize) -> Vec<u8> {
 
 /// Received bytes. It grows with what arrives, never with a declared length.
 #[derive(Default)]
-pub struct Inbox {
+pub struct FrameDecoder {
     bytes: Vec<u8>,
     consumed: usize,
 }
 
-impl Inbox {
+impl FrameDecoder {
     /// Where to append what arrives.
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         self.bytes.drain(..std::mem::take(&mut self.consumed));
@@ -115,20 +115,20 @@ impl Inbox {
         &mut self.bytes
     }
 
-    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Fault> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, ProtocolError> {
         let Some((&[a, b, c, d, kind], rest)) = self.bytes[self.consumed..].split_first_chunk() else {
             return Ok(None);
         };
         let length = u32::from_le_bytes([a, b, c, d]) as usize;
         if length > PAYLOAD_BYTES_MAX {
             let message = format!("a frame of {length} bytes is over the limit of {PAYLOAD_BYTES_MAX}");
-            return Err(Fault {
+            return Err(ProtocolError {
                 code: "frameTooLarge",
                 message,
             });
         }
         if !(CONTROL..=EVENT).contains(&kind) {
-            return Err(Fault {
+            return Err(ProtocolError {
                 code: "unknownFrameType",
                 message: format!("there is no frame type {kind}"),
             });
@@ -157,13 +157,13 @@ impl Inbox {
     }
 }
 
-fn split_id(payload: &[u8]) -> Result<(&str, &[u8]), Fault> {
+fn split_id(payload: &[u8]) -> Result<(&str, &[u8]), ProtocolError> {
     let (id, bytes) = payload
         .split_first_chunk()
         .and_then(|(&length, rest)| rest.split_at_checked(u16::from_le_bytes(length).into()))
-        .ok_or_else(|| Fault::payload("the id overruns its frame"))?;
+        .ok_or_else(|| ProtocolError::payload("the id overruns its frame"))?;
     Ok((
-        str::from_utf8(id).map_err(|_| Fault::payload("the id is not UTF-8"))?,
+        str::from_utf8(id).map_err(|_| ProtocolError::payload("the id is not UTF-8"))?,
         bytes,
     ))
 }
@@ -176,7 +176,7 @@ mod tests {
 
     /// Feeds `bytes` in pieces of `step`, and returns the frames encoded again.
     fn decode(bytes: &[u8], step: usize) -> Result<Vec<Vec<u8>>, &'static str> {
-        let (mut inbox, mut frames) = (Inbox::default(), Vec::new());
+        let (mut inbox, mut frames) = (FrameDecoder::default(), Vec::new());
         for piece in bytes.chunks(step) {
             inbox.buffer().extend(piece);
             while let Some(frame) = inbox.next_frame().map_err(|fault| fault.code)? {

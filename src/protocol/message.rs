@@ -6,12 +6,12 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::frame::{Fault, Frame, to_json};
+use super::frame::{Frame, ProtocolError, to_json};
 use super::progress::{OperationStatus, Progress};
 use super::status::DaemonStatus;
 use crate::base::{Digest, Environment};
 
-pub const PROTOCOL_VERSION: Version = Version { major: 0, minor: 14 };
+pub const PROTOCOL_VERSION: ProtocolVersion = ProtocolVersion { major: 0, minor: 14 };
 
 /// Listed by both sides before any message or field that is marked as an addition is sent.
 pub const EXTENSION: &str = "rushd-rs.v1";
@@ -25,10 +25,10 @@ pub const EXTENSION: &str = "rushd-rs.v1";
 )]
 pub enum Message {
     Hello {
-        protocol_version: Version,
+        protocol_version: ProtocolVersion,
     },
     HelloAck {
-        protocol_version: Version,
+        protocol_version: ProtocolVersion,
         session_id: String,
         #[serde(default)]
         extensions: Vec<String>,
@@ -38,7 +38,7 @@ pub enum Message {
     Pong {
         uptime_ms: u64,
         daemon_version: String,
-        protocol_version: Version,
+        protocol_version: ProtocolVersion,
         pid: u32,
         resident_memory_bytes: u64,
     },
@@ -110,7 +110,7 @@ pub enum Message {
 }
 
 impl Message {
-    pub fn decode(json: &[u8]) -> Result<Self, Fault> {
+    pub fn decode(json: &[u8]) -> Result<Self, ProtocolError> {
         // serde's own text would quote the offending value, which may be a variable's.
         serde_json::from_slice(json).map_err(|error| {
             let fault = if error.is_data() {
@@ -118,7 +118,7 @@ impl Message {
             } else {
                 "is not valid JSON"
             };
-            Fault::control(format!(
+            ProtocolError::control(format!(
                 "the message {fault} at line {}, column {}",
                 error.line(),
                 error.column()
@@ -142,7 +142,7 @@ impl Message {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Version {
+pub struct ProtocolVersion {
     pub major: u32,
     pub minor: u32,
 }
@@ -179,7 +179,7 @@ pub struct RequestStart {
     pub environment: Environment,
     pub terminal: Terminal,
     #[serde(default)]
-    pub admission: Admission,
+    pub admission: AdmissionOptions,
     #[serde(default)]
     pub return_early_on_failure: bool,
     /// An addition.
@@ -235,7 +235,7 @@ pub enum TerminalRequirement {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Admission {
+pub struct AdmissionOptions {
     pub no_wait: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_timeout_ms: Option<u32>,
@@ -286,7 +286,7 @@ pub struct QueuePosition {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub native_lock_holder: Option<NativeLockHolder>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub continuing_operations: Option<super::status::Names>,
+    pub continuing_operations: Option<super::status::NameList>,
     /// An addition: what the request waits for, in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explanation: Option<String>,
@@ -304,7 +304,7 @@ pub struct NativeLockHolder {
 #[serde(rename_all = "camelCase")]
 pub struct RequestResult {
     pub request_id: String,
-    pub outcome: Outcome,
+    pub outcome: RequestOutcome,
     pub exit_code: u8,
     pub aborted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -328,9 +328,9 @@ pub struct RequestResult {
 impl RequestResult {
     pub fn exit(exit_code: u8) -> Self {
         let outcome = if exit_code == 0 {
-            Outcome::Success
+            RequestOutcome::Success
         } else {
-            Outcome::Failure
+            RequestOutcome::Failure
         };
         Self {
             outcome,
@@ -348,7 +348,7 @@ impl RequestResult {
 
     pub fn aborted() -> Self {
         Self {
-            outcome: Outcome::Aborted,
+            outcome: RequestOutcome::Aborted,
             aborted: true,
             ..Self::exit(1)
         }
@@ -357,7 +357,7 @@ impl RequestResult {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum RequestOutcome {
     #[default]
     Success,
     SuccessWithWarning,
@@ -409,7 +409,9 @@ pub enum Fallback {
     /// An engine of the client's own, for a reason that the user should hear.
     NoDaemon,
     /// An engine of the client's own, because the command shares nothing with others.
-    Alone,
+    #[serde(rename = "alone")]
+    PrivateEngine,
     /// The next daemon, since this one is leaving.
-    Successor,
+    #[serde(rename = "successor")]
+    NextDaemon,
 }

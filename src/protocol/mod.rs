@@ -1,16 +1,16 @@
 //! Frames and messages: protocol 0.14 of the Rush project's own daemon, and our negotiated additions.
 
 mod endpoint;
-mod event;
 mod frame;
 mod message;
+mod plain_event;
 mod progress;
 mod status;
 pub mod wording;
 
-pub use endpoint::{Claim, Endpoint, trusted_peer};
-pub use event::{Event, EventSequence};
-pub use frame::{Fault, Frame, Inbox};
+pub use endpoint::{BoundEndpoint, Endpoint, trusted_peer};
+pub use frame::{Frame, FrameDecoder, ProtocolError};
 pub use message::*;
-pub use progress::{Finished, OperationStatus, Progress, Prospect, WatchNews};
-pub use status::{DaemonStatus, FailedOperation, LockHolder, LockStatus, Names, Phase, WorkspaceStatus};
+pub use plain_event::{PlainEvent, PlainEventEncoder};
+pub use progress::{FinishedOperation, OperationStatus, Prediction, Progress, WatchProgress};
+pub use status::{DaemonStatus, FailedOperation, LockHolder, LockStatus, NameList, WorkspaceActivity, WorkspaceStatus};

@@ -13,7 +13,8 @@ pub enum Progress {
         is_verbose: bool,
     },
     /// Operations that needed no run.
-    Passed {
+    #[serde(rename = "passed")]
+    FinishedWithoutRun {
         status: OperationStatus,
         operation_ids: Vec<Rc<str>>,
     },
@@ -23,22 +24,23 @@ pub enum Progress {
         #[serde(skip_serializing_if = "Option::is_none")]
         cause: Option<String>,
     },
-    Finished(Finished),
+    Finished(FinishedOperation),
     /// A dry run would have run the operation.
     Predicted {
         operation_id: Rc<str>,
         cause: String,
-        prospect: Prospect,
+        prospect: Prediction,
     },
     /// No more is said of any operation. The summary follows.
-    Concluded {},
-    Watch(WatchNews),
+    #[serde(rename = "concluded")]
+    OperationsFinished {},
+    Watch(WatchProgress),
 }
 
 /// What would become of an operation that cannot be skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Prospect {
+pub enum Prediction {
     Run,
     /// The local build cache has it.
     Restore,
@@ -49,7 +51,7 @@ pub enum Prospect {
 /// What a watch says around its passes.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum WatchNews {
+pub enum WatchProgress {
     /// The first pass has no cause.
     PassStarted {
         cause: Option<String>,
@@ -70,7 +72,7 @@ pub enum WatchNews {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Finished {
+pub struct FinishedOperation {
     pub operation_id: Rc<str>,
     pub status: OperationStatus,
     pub duration_ms: u64,

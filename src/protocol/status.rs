@@ -12,20 +12,20 @@ pub struct DaemonStatus {
     pub socket_path: String,
     pub uptime_ms: u64,
     pub resident_memory_bytes: u64,
-    #[serde(default)]
-    pub inotify_watches: usize,
+    #[serde(default, rename = "inotifyWatches")]
+    pub folder_watches: usize,
     pub workspace: WorkspaceStatus,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkspaceStatus {
-    pub state: Phase,
+    pub state: WorkspaceActivity,
     pub since: String,
     pub draining_ms: u64,
     pub lock: LockStatus,
-    pub running: Names,
-    pub queued: Names,
+    pub running: NameList,
+    pub queued: NameList,
     pub waiting_requests: usize,
     pub scripts: usize,
     #[serde(default)]
@@ -40,7 +40,7 @@ pub struct WorkspaceStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Phase {
+pub enum WorkspaceActivity {
     Executing,
     Draining,
     Cleanup,
@@ -68,12 +68,12 @@ pub enum LockHolder {
 
 /// An exact count, and the first few names in order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Names {
+pub struct NameList {
     pub count: usize,
     pub names: Vec<Rc<str>>,
 }
 
-impl Names {
+impl NameList {
     pub fn first<'a>(shown_max: usize, all: impl IntoIterator<Item = &'a Rc<str>>) -> Self {
         let mut all: Vec<_> = all.into_iter().collect();
         all.sort_unstable();

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use super::progress::{Finished, OperationStatus, WatchNews};
+use super::progress::{FinishedOperation, OperationStatus, WatchProgress};
 use crate::base::Stream;
 
 const RULE_COLUMNS: usize = 79;
@@ -97,7 +97,7 @@ pub fn status_color(status: OperationStatus) -> Color {
     }
 }
 
-impl Finished {
+impl FinishedOperation {
     pub fn without_run(operation_id: std::rc::Rc<str>, status: OperationStatus) -> Self {
         Self {
             operation_id,
@@ -144,7 +144,7 @@ impl Finished {
     }
 }
 
-impl WatchNews {
+impl WatchProgress {
     /// Whole lines for stderr, or nothing.
     pub fn lines(&self, palette: Palette) -> String {
         let say = |text: &str| format!("rushd: {}\n", printable(text));

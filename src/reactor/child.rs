@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::drain::Drain;
-use super::source::{ChildId, Part, Source};
+use super::event_source::{ChildDescriptor, ChildId, EventSource};
 use crate::base::{Exit, Stream};
 use crate::platform::descriptor::unread_bytes;
 use crate::platform::process::{open_pidfd, peek_exit};
@@ -39,11 +39,11 @@ const GROUP_WAIT_MAX: Duration = Duration::from_secs(2);
 pub struct Spawn {
     /// Its program must be an absolute path, as [`crate::base::Environment::command`] makes it.
     pub command: Command,
-    pub input: Input,
+    pub input: ChildInput,
     pub completion: Completion,
 }
 
-pub enum Input {
+pub enum ChildInput {
     None,
     /// These bytes, then the end of the file.
     Bytes(Vec<u8>),
@@ -88,7 +88,7 @@ impl ChildEvent {
     }
 }
 
-enum Stage {
+enum ChildStage {
     Running,
     /// It has exited, and its group runs on until the pipes close or a cancel's grace period ends.
     AwaitingClose(Exit),
@@ -134,7 +134,7 @@ pub struct Child {
     /// Set by a cancel: when the group gets SIGKILL.
     kill_at: Option<Instant>,
     killed: bool,
-    stage: Stage,
+    stage: ChildStage,
 }
 
 impl Child {
@@ -144,7 +144,7 @@ impl Child {
             input,
             completion,
         } = spawn;
-        let stdin = if matches!(input, Input::None) {
+        let stdin = if matches!(input, ChildInput::None) {
             Stdio::null()
         } else {
             Stdio::piped()
@@ -156,7 +156,7 @@ impl Child {
             .stderr(Stdio::piped())
             .spawn()?;
         let mut child = Self::adopt(id, process, completion, registry)?;
-        if let Input::Bytes(bytes) = input {
+        if let ChildInput::Bytes(bytes) = input {
             child.write_input(bytes);
             child.close_input();
         }
@@ -181,7 +181,7 @@ impl Child {
             completion,
             kill_at: None,
             killed: false,
-            stage: Stage::Running,
+            stage: ChildStage::Running,
         };
         child.may_have_exited = child.pidfd.is_none();
         child.register(registry).inspect_err(|_| child.abandon())?;
@@ -189,13 +189,17 @@ impl Child {
     }
 
     fn register(&mut self, registry: &Registry) -> io::Result<()> {
-        let token = |part| Source::Child(self.id, part).into();
+        let token = |part| EventSource::Child(self.id, part).into();
         if let Some(pidfd) = &self.pidfd {
-            registry.register(&mut SourceFd(&pidfd.as_raw_fd()), token(Part::Exit), Interest::READABLE)?;
+            registry.register(
+                &mut SourceFd(&pidfd.as_raw_fd()),
+                token(ChildDescriptor::Exit),
+                Interest::READABLE,
+            )?;
         }
         if let Some(mut sender) = self.process.stdin.take().map(pipe::Sender::from) {
             sender.set_nonblocking(true)?;
-            registry.register(&mut sender, token(Part::Stdin), Interest::WRITABLE)?;
+            registry.register(&mut sender, token(ChildDescriptor::Stdin), Interest::WRITABLE)?;
             self.input = InputPipe {
                 sender: Some(sender),
                 writable: true,
@@ -206,12 +210,12 @@ impl Child {
             .process
             .stdout
             .take()
-            .map(|stdout| (pipe::Receiver::from(stdout), Part::Stdout));
+            .map(|stdout| (pipe::Receiver::from(stdout), ChildDescriptor::Stdout));
         let stderr = self
             .process
             .stderr
             .take()
-            .map(|stderr| (pipe::Receiver::from(stderr), Part::Stderr));
+            .map(|stderr| (pipe::Receiver::from(stderr), ChildDescriptor::Stderr));
         for (slot, pipe) in self.output.iter_mut().zip([stdout, stderr]) {
             if let Some((mut receiver, part)) = pipe {
                 receiver.set_nonblocking(true)?;
@@ -240,16 +244,16 @@ impl Child {
     }
 
     pub fn is_complete(&self) -> bool {
-        matches!(self.stage, Stage::Complete)
+        matches!(self.stage, ChildStage::Complete)
     }
 
-    pub fn note_ready(&mut self, part: Part) {
+    pub fn note_ready(&mut self, part: ChildDescriptor) {
         let [stdout, stderr] = &mut self.output;
         match part {
-            Part::Stdin => self.input.writable = true,
-            Part::Stdout => stdout.iter_mut().for_each(|pipe| pipe.readable = true),
-            Part::Stderr => stderr.iter_mut().for_each(|pipe| pipe.readable = true),
-            Part::Exit => self.may_have_exited = true,
+            ChildDescriptor::Stdin => self.input.writable = true,
+            ChildDescriptor::Stdout => stdout.iter_mut().for_each(|pipe| pipe.readable = true),
+            ChildDescriptor::Stderr => stderr.iter_mut().for_each(|pipe| pipe.readable = true),
+            ChildDescriptor::Exit => self.may_have_exited = true,
         }
     }
 
@@ -269,7 +273,7 @@ impl Child {
 
     pub fn set_paused(&mut self, now: Instant, paused: bool) {
         if std::mem::replace(&mut self.paused, paused) != paused
-            && let Stage::Draining(_, drain) = &mut self.stage
+            && let ChildStage::Draining(_, drain) = &mut self.stage
         {
             drain.set_paused(now, paused);
         }
@@ -285,16 +289,16 @@ impl Child {
             // A stopped process would not see the signal until SIGKILL.
             self.signal_group(Signal::SIGCONT);
             // A group that was to be spared gets the whole grace period too.
-            if let Stage::Draining(exit, _) = self.stage
+            if let ChildStage::Draining(exit, _) = self.stage
                 && !self.killed
             {
-                self.stage = Stage::AwaitingClose(exit);
+                self.stage = ChildStage::AwaitingClose(exit);
             }
         }
     }
 
     fn signal_group(&self, signal: Signal) {
-        if !matches!(self.stage, Stage::AwaitingGroup { .. } | Stage::Complete) {
+        if !matches!(self.stage, ChildStage::AwaitingGroup { .. } | ChildStage::Complete) {
             // It fails only when nobody is left whom we may signal.
             let _ = killpg(self.group(), signal);
         }
@@ -317,8 +321,8 @@ impl Child {
             return Some(now);
         }
         let stage = match &self.stage {
-            Stage::Draining(_, drain) => drain.deadline(),
-            Stage::InGrace { probe_at, .. } | Stage::AwaitingGroup { probe_at, .. } => Some(*probe_at),
+            ChildStage::Draining(_, drain) => drain.deadline(),
+            ChildStage::InGrace { probe_at, .. } | ChildStage::AwaitingGroup { probe_at, .. } => Some(*probe_at),
             _ => None,
         };
         stage.into_iter().chain(self.kill_at.filter(|_| !self.killed)).min()
@@ -326,7 +330,7 @@ impl Child {
 
     /// What an exited child left in its pipes is little, and its completion must not wait for a slow reader.
     fn may_read(&self) -> bool {
-        !self.paused || matches!(&self.stage, Stage::Draining(_, drain) if drain.is_owed_bytes())
+        !self.paused || matches!(&self.stage, ChildStage::Draining(_, drain) if drain.is_owed_bytes())
     }
 
     pub fn advance(&mut self, now: Instant, events: &mut Vec<ChildEvent>) {
@@ -342,31 +346,35 @@ impl Child {
         }
     }
 
-    fn next_stage(&mut self, now: Instant, events: &mut Vec<ChildEvent>) -> Option<Stage> {
+    fn next_stage(&mut self, now: Instant, events: &mut Vec<ChildEvent>) -> Option<ChildStage> {
         let may_have_exited = std::mem::take(&mut self.may_have_exited);
         let closed = self.output.iter().all(Option::is_none);
         match self.stage {
-            Stage::Running if may_have_exited => {
+            ChildStage::Running if may_have_exited => {
                 let exit = peek_exit(self.pid()).ok()??;
                 if !closed && self.awaits_close(exit) {
                     events.push(ChildEvent::HeldOpen { child: self.id });
                 }
-                Some(Stage::AwaitingClose(exit))
+                Some(ChildStage::AwaitingClose(exit))
             }
-            Stage::AwaitingClose(exit) if closed && self.kill_at.is_some() => {
-                Some(Stage::InGrace { exit, probe_at: now })
+            ChildStage::AwaitingClose(exit) if closed && self.kill_at.is_some() => {
+                Some(ChildStage::InGrace { exit, probe_at: now })
             }
-            Stage::AwaitingClose(exit) if closed || self.killed || !self.awaits_close(exit) => {
+            ChildStage::AwaitingClose(exit) if closed || self.killed || !self.awaits_close(exit) => {
                 Some(self.start_draining(now, exit))
             }
-            Stage::InGrace { exit, probe_at } if probe_at <= now => Some(match !self.killed && self.group_is_alive() {
-                true => Stage::InGrace {
-                    exit,
-                    probe_at: now + GRACE_PROBE_INTERVAL,
-                },
-                false => self.start_draining(now, exit),
-            }),
-            Stage::Draining(exit, ref drain) if closed || drain.deadline().is_some_and(|deadline| deadline <= now) => {
+            ChildStage::InGrace { exit, probe_at } if probe_at <= now => {
+                Some(match !self.killed && self.group_is_alive() {
+                    true => ChildStage::InGrace {
+                        exit,
+                        probe_at: now + GRACE_PROBE_INTERVAL,
+                    },
+                    false => self.start_draining(now, exit),
+                })
+            }
+            ChildStage::Draining(exit, ref drain)
+                if closed || drain.deadline().is_some_and(|deadline| deadline <= now) =>
+            {
                 self.read_output(now, events);
                 if self.output.iter().any(Option::is_some) {
                     log::debug!(
@@ -379,38 +387,38 @@ impl Child {
                 }
                 // It has exited, so this does not wait.
                 let _ = self.process.wait();
-                Some(Stage::AwaitingGroup {
+                Some(ChildStage::AwaitingGroup {
                     exit,
                     probe_at: now,
                     give_up_at: now + GROUP_WAIT_MAX,
                 })
             }
-            Stage::AwaitingGroup {
+            ChildStage::AwaitingGroup {
                 exit,
                 probe_at,
                 give_up_at,
             } if probe_at <= now => {
                 if self.killed && now < give_up_at && self.group_is_alive() {
-                    return Some(Stage::AwaitingGroup {
+                    return Some(ChildStage::AwaitingGroup {
                         exit,
                         probe_at: now + GROUP_PROBE_INTERVAL,
                         give_up_at,
                     });
                 }
                 events.push(ChildEvent::Completed { child: self.id, exit });
-                Some(Stage::Complete)
+                Some(ChildStage::Complete)
             }
             _ => None,
         }
     }
 
-    fn start_draining(&mut self, now: Instant, exit: Exit) -> Stage {
+    fn start_draining(&mut self, now: Instant, exit: Exit) -> ChildStage {
         if !self.spares_group(exit) {
             self.kill_group();
         }
         let unread = |pipe: &OutputPipe| unread_bytes(pipe.receiver.as_fd()).unwrap_or_default();
         let owed_bytes = self.output.each_ref().map(|pipe| pipe.as_ref().map_or(0, unread));
-        Stage::Draining(exit, Drain::new(now, owed_bytes, self.paused))
+        ChildStage::Draining(exit, Drain::new(now, owed_bytes, self.paused))
     }
 
     /// A shell dies of a cancel's signal at once, while the program under it is still cleaning up.
@@ -444,7 +452,7 @@ impl Child {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => pipe.readable = false,
                     Ok(0) | Err(_) => self.output[index] = None,
                     Ok(count) => {
-                        if let Stage::Draining(_, drain) = &mut self.stage {
+                        if let ChildStage::Draining(_, drain) = &mut self.stage {
                             drain.note_read(now, index, count);
                         }
                         bytes.truncate(count);

@@ -12,8 +12,8 @@ use mio::{Interest, Registry};
 use nix::sys::signal::Signal;
 
 use super::child::{Child, ChildEvent, Completion, Spawn};
+use super::event_source::{ChildDescriptor, ChildId, EventSource};
 use super::signals::Signals;
-use super::source::{ChildId, Part, Source};
 
 /// Calls about a child that has completed do nothing.
 pub struct Children {
@@ -60,7 +60,7 @@ impl Children {
             let descriptor = signals.as_fd().as_raw_fd();
             self.registry.register(
                 &mut SourceFd(&descriptor),
-                Source::ChildSignal.into(),
+                EventSource::ChildSignal.into(),
                 Interest::READABLE,
             )?;
             self.child_signal = Some(signals);
@@ -100,14 +100,14 @@ impl Children {
         self.table.get_mut(&child).map(change);
     }
 
-    pub(super) fn note_ready(&mut self, child: ChildId, part: Part) {
+    pub(super) fn note_ready(&mut self, child: ChildId, part: ChildDescriptor) {
         self.with(child, |child| child.note_ready(part));
     }
 
     pub(super) fn note_child_signal(&mut self) {
         self.child_signal.as_mut().map(Signals::take);
         for child in self.table.values_mut().filter(|child| child.needs_child_signal()) {
-            child.note_ready(Part::Exit);
+            child.note_ready(ChildDescriptor::Exit);
         }
     }
 

@@ -59,16 +59,16 @@ impl Drain {
 mod tests {
     use super::*;
 
-    enum Step {
+    enum DrainEvent {
         Read(usize),
         Pause,
         Resume,
     }
-    use Step::*;
+    use DrainEvent::*;
 
     /// Plays `steps`, each at its millisecond after the exit, and compares the millisecond at which reading stops.
     #[track_caller]
-    fn check(owed_bytes: usize, steps: impl IntoIterator<Item = (u64, Step)>, expected_ms: Option<u64>) {
+    fn check(owed_bytes: usize, steps: impl IntoIterator<Item = (u64, DrainEvent)>, expected_ms: Option<u64>) {
         let exit = Instant::now();
         let at = |ms| exit + Duration::from_millis(ms);
         let mut drain = Drain::new(exit, [owed_bytes, 0], false);

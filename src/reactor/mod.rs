@@ -3,9 +3,9 @@
 mod child;
 mod children;
 mod drain;
+mod event_source;
 mod signals;
 mod socket;
-mod source;
 mod spill_buffer;
 #[allow(dead_code)]
 mod turn;
@@ -20,11 +20,11 @@ use std::time::Instant;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 
-pub use child::{ChildEvent, Completion, GRACE_PERIOD, Input, Spawn};
+pub use child::{ChildEvent, ChildInput, Completion, GRACE_PERIOD, Spawn};
 pub use children::Children;
+pub use event_source::{ChildId, ConnectionId, EventSource};
 pub use signals::{STOP_SIGNALS, Signals};
 pub use socket::Socket;
-pub use source::{ChildId, ConnectionId, Source};
 pub use spill_buffer::SpillBuffer;
 #[allow(unused_imports)]
 pub use turn::{TimeBudget, Turn};
@@ -40,8 +40,8 @@ pub struct Reactor {
 
 /// A source that can make progress. mio is edge-triggered, so its owner remembers this until a call would block.
 #[derive(Clone, Copy, Debug)]
-pub struct Ready {
-    pub source: Source,
+pub struct Readiness {
+    pub source: EventSource,
     pub readable: bool,
     pub writable: bool,
 }
@@ -58,9 +58,9 @@ impl Reactor {
     }
 
     /// Reports `source` whenever `descriptor` becomes ready, until the descriptor is closed.
-    pub fn register(&self, descriptor: BorrowedFd<'_>, source: Source) -> io::Result<()> {
+    pub fn register(&self, descriptor: BorrowedFd<'_>, source: EventSource) -> io::Result<()> {
         let interest = match source {
-            Source::Connection(_) => Interest::READABLE | Interest::WRITABLE,
+            EventSource::Connection(_) => Interest::READABLE | Interest::WRITABLE,
             _ => Interest::READABLE,
         };
         self.poll
@@ -69,7 +69,7 @@ impl Reactor {
     }
 
     /// Sleeps until a source is ready or `deadline` passes. What concerns children waits in [`Children::gather`].
-    pub fn poll(&mut self, deadline: Option<Instant>) -> io::Result<Vec<Ready>> {
+    pub fn poll(&mut self, deadline: Option<Instant>) -> io::Result<Vec<Readiness>> {
         let now = Instant::now();
         let deadline = deadline.into_iter().chain(self.children.deadline(now)).min();
         match self.poll.poll(
@@ -81,10 +81,10 @@ impl Reactor {
         }
         let mut ready = Vec::new();
         for event in &self.events {
-            match Source::from(event.token()) {
-                Source::Child(child, part) => self.children.note_ready(child, part),
-                Source::ChildSignal => self.children.note_child_signal(),
-                source => ready.push(Ready {
+            match EventSource::from(event.token()) {
+                EventSource::Child(child, part) => self.children.note_ready(child, part),
+                EventSource::ChildSignal => self.children.note_child_signal(),
+                source => ready.push(Readiness {
                     source,
                     readable: event.is_readable() || event.is_read_closed() || event.is_error(),
                     writable: event.is_writable() || event.is_write_closed() || event.is_error(),

@@ -16,7 +16,7 @@ const PIECE_BYTES: usize = 64 * 1024;
 
 pub struct SpillBuffer {
     spill_folder: Rc<Path>,
-    pieces: VecDeque<Piece>,
+    pieces: VecDeque<SpillSegment>,
     /// How much of the first piece is already written.
     written_bytes: usize,
     memory_bytes: usize,
@@ -24,7 +24,7 @@ pub struct SpillBuffer {
     spill: Option<(Rc<File>, u64)>,
 }
 
-enum Piece {
+enum SpillSegment {
     Memory(Vec<u8>),
     Disk(Rc<File>, Range<u64>),
 }
@@ -55,9 +55,9 @@ impl SpillBuffer {
         }
         self.memory_bytes += bytes.len();
         match self.pieces.back_mut() {
-            Some(Piece::Memory(last)) if last.len() + bytes.len() <= PIECE_BYTES => last.extend(bytes),
+            Some(SpillSegment::Memory(last)) if last.len() + bytes.len() <= PIECE_BYTES => last.extend(bytes),
             _ if bytes.is_empty() => {}
-            _ => self.pieces.push_back(Piece::Memory(bytes)),
+            _ => self.pieces.push_back(SpillSegment::Memory(bytes)),
         }
         Ok(())
     }
@@ -66,8 +66,10 @@ impl SpillBuffer {
     pub fn push_copy(&mut self, other: &Self) -> io::Result<()> {
         for piece in &other.pieces {
             match piece {
-                Piece::Memory(bytes) => self.push(bytes.clone())?,
-                Piece::Disk(file, range) => self.pieces.push_back(Piece::Disk(file.clone(), range.clone())),
+                SpillSegment::Memory(bytes) => self.push(bytes.clone())?,
+                SpillSegment::Disk(file, range) => {
+                    self.pieces.push_back(SpillSegment::Disk(file.clone(), range.clone()))
+                }
             }
         }
         Ok(())
@@ -82,8 +84,8 @@ impl SpillBuffer {
         let range = *length..*length + bytes.len() as u64;
         *length = range.end;
         match self.pieces.back_mut() {
-            Some(Piece::Disk(last_file, last)) if Rc::ptr_eq(last_file, file) => last.end = range.end,
-            _ => self.pieces.push_back(Piece::Disk(file.clone(), range)),
+            Some(SpillSegment::Disk(last_file, last)) if Rc::ptr_eq(last_file, file) => last.end = range.end,
+            _ => self.pieces.push_back(SpillSegment::Disk(file.clone(), range)),
         }
         Ok(())
     }
@@ -92,13 +94,13 @@ impl SpillBuffer {
     pub fn write_to(&mut self, sink: &mut impl Write) -> io::Result<usize> {
         let (count, finished) = match self.pieces.front_mut() {
             None => return Ok(0),
-            Some(Piece::Memory(bytes)) => {
+            Some(SpillSegment::Memory(bytes)) => {
                 let count = sink.write(&bytes[self.written_bytes..])?;
                 self.written_bytes += count;
                 self.memory_bytes -= count;
                 (count, self.written_bytes == bytes.len())
             }
-            Some(Piece::Disk(file, range)) => {
+            Some(SpillSegment::Disk(file, range)) => {
                 let mut bytes = vec![0; (range.end - range.start).min(PIECE_BYTES as u64) as usize];
                 file.read_exact_at(&mut bytes, range.start)?;
                 let count = sink.write(&bytes)?;

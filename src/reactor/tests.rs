@@ -9,14 +9,14 @@ use super::*;
 use crate::base::Exit;
 use crate::platform::process::peek_exit;
 
-struct Rig {
+struct TestChild {
     reactor: Reactor,
     child: ChildId,
     output: String,
     exit: Option<Exit>,
 }
 
-impl Rig {
+impl TestChild {
     fn start(script: &str, completion: Completion) -> Self {
         let (mut reactor, mut command) = (Reactor::new().unwrap(), Command::new("/bin/sh"));
         command.args(["-c", script]);
@@ -24,7 +24,7 @@ impl Rig {
             .children
             .spawn(Spawn {
                 command,
-                input: Input::None,
+                input: ChildInput::None,
                 completion,
             })
             .unwrap();
@@ -56,7 +56,7 @@ impl Rig {
 
 #[test]
 fn a_second_cancel_kills_without_the_grace_period() {
-    let mut rig = Rig::start("trap '' TERM; echo ready; exec sleep 120", Completion::OnExit);
+    let mut rig = TestChild::start("trap '' TERM; echo ready; exec sleep 120", Completion::OnExit);
     rig.run_until(Instant::now(), |rig| rig.output == "ready\n");
     rig.reactor.children.cancel(rig.child, Signal::SIGTERM);
     rig.reactor.children.cancel(rig.child, Signal::SIGTERM);
@@ -67,7 +67,7 @@ fn a_second_cancel_kills_without_the_grace_period() {
 #[test]
 fn a_spared_group_that_is_cancelled_while_it_drains_gets_the_grace_period() {
     let script = "(trap 'sleep 0.1; echo cleaned; exit' TERM; echo ready; while :; do sleep 0.1; done) &";
-    let (started, mut rig) = (Instant::now(), Rig::start(script, Completion::OnExitKeepingGroup));
+    let (started, mut rig) = (Instant::now(), TestChild::start(script, Completion::OnExitKeepingGroup));
     let pid = rig.reactor.children.pid(rig.child).unwrap();
     rig.run_until(started, |rig| {
         rig.output == "ready\n" && peek_exit(pid).unwrap().is_some()

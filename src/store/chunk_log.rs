@@ -13,13 +13,13 @@ use crate::base::{Context, Result};
 const LINE_BYTES_MAX: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Chunk {
+pub struct LogChunk {
     pub is_stderr: bool,
     pub text: String,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Line<'a> {
+struct ChunkJson<'a> {
     kind: char,
     text: Cow<'a, str>,
 }
@@ -27,7 +27,7 @@ struct Line<'a> {
 pub fn write_chunk(writer: &mut impl Write, is_stderr: bool, text: &str) -> io::Result<()> {
     serde_json::to_writer(
         &mut *writer,
-        &Line {
+        &ChunkJson {
             kind: if is_stderr { 'E' } else { 'O' },
             text: text.into(),
         },
@@ -52,9 +52,9 @@ impl ChunkReader {
 }
 
 impl Iterator for ChunkReader {
-    type Item = Chunk;
+    type Item = LogChunk;
 
-    fn next(&mut self) -> Option<Chunk> {
+    fn next(&mut self) -> Option<LogChunk> {
         loop {
             self.line.clear();
             let mut bounded = self.reader.by_ref().take(LINE_BYTES_MAX);
@@ -62,8 +62,8 @@ impl Iterator for ChunkReader {
                 .read_until(b'\n', &mut self.line)
                 .ok()
                 .filter(|&length| length > 0)?;
-            if let Ok(Line { kind, text }) = serde_json::from_slice(&self.line) {
-                return Some(Chunk {
+            if let Ok(ChunkJson { kind, text }) = serde_json::from_slice(&self.line) {
+                return Some(LogChunk {
                     is_stderr: kind == 'E',
                     text: text.into_owned(),
                 });

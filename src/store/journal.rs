@@ -26,13 +26,13 @@ const DEAD_LINES_MIN: usize = 1000;
 pub struct Journal<T> {
     temp_folder: PathBuf,
     path: PathBuf,
-    opened: Option<Opened>,
+    opened: Option<JournalFile>,
     replaced: bool,
     record: PhantomData<T>,
 }
 
 /// Holding the file open keeps its inode number from being reused, so the number identifies it.
-struct Opened {
+struct JournalFile {
     file: File,
     inode: u64,
     /// The end of the last whole line that was read or written here.
@@ -66,7 +66,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
                 .read(true)
                 .append(true)
                 .open(&self.path)
-                .and_then(Opened::new)
+                .and_then(JournalFile::new)
                 .ok();
         }
         let mut changes = Vec::new();
@@ -99,7 +99,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
     pub fn rewrite(&mut self, entries: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<T>)>) -> Result<()> {
         let temporary = self.path.with_extension("temp");
         let file = files::create_below(files::base_of(&self.temp_folder), &temporary)?;
-        let write = || -> io::Result<Opened> {
+        let write = || -> io::Result<JournalFile> {
             let (mut writer, mut line_count) = (BufWriter::with_capacity(64 << 10, file), 0);
             for (key, record) in entries {
                 write_line(&mut writer, key.as_ref(), record.borrow())?;
@@ -108,11 +108,11 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
             let mut file = writer.into_inner()?;
             let offset = file.stream_position()?;
             fs::rename(&temporary, &self.path)?;
-            Ok(Opened {
+            Ok(JournalFile {
                 offset,
                 seen_bytes: offset,
                 line_count,
-                ..Opened::new(file)?
+                ..JournalFile::new(file)?
             })
         };
         self.opened = Some(write().context(|| format!("cannot write {}", self.path.display()))?);
@@ -137,7 +137,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
             closed => {
                 let (base, mut options) = (files::base_of(&self.temp_folder), File::options());
                 let file = files::open_below(base, &self.path, options.read(true).append(true).create(true))?;
-                closed.insert(Opened::new(file)?)
+                closed.insert(JournalFile::new(file)?)
             }
         };
         // What we have not read may end in a torn line. Ours then starts afresh, and is read back in its turn.
@@ -153,13 +153,14 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
 
     /// Lets go of the open file unless it is still the one on disk, with all that was read.
     fn close_unless(&mut self, on_disk: Option<&Metadata>) {
-        let is_current =
-            |opened: &Opened| on_disk.is_some_and(|file| file.ino() == opened.inode && file.len() >= opened.offset);
+        let is_current = |opened: &JournalFile| {
+            on_disk.is_some_and(|file| file.ino() == opened.inode && file.len() >= opened.offset)
+        };
         self.replaced |= self.opened.take_if(|opened| !is_current(opened)).is_some();
     }
 }
 
-impl Opened {
+impl JournalFile {
     fn new(file: File) -> io::Result<Self> {
         Ok(Self {
             inode: file.metadata()?.ino(),

@@ -2,13 +2,13 @@
 
 pub mod chunk_log;
 pub mod files;
+pub mod input_manifest;
 mod journal;
 mod lease;
 mod operation_log;
-pub mod origin_file;
 pub mod skip_file;
 
 pub use chunk_log::ChunkReader;
 pub use journal::Journal;
-pub use lease::{Holder, HolderKind, Lease, LeaseError};
-pub use operation_log::{Excerpt, LogPaths, LogSummary, OperationLog};
+pub use lease::{Lease, LeaseError, LeaseHolder, LeaseHolderKind};
+pub use operation_log::{LogExcerpt, LogPaths, LogSummary, OperationLog};

@@ -51,7 +51,7 @@ pub struct OperationLog {
     /// Saves an allocation for each line.
     without_colors: String,
     wrote_stderr: bool,
-    excerpt: Excerpt,
+    excerpt: LogExcerpt,
     /// Ends an excerpt of stdout, where it counts as one of the last lines. It is in none of the files.
     pub failure_line: Option<String>,
 }
@@ -89,7 +89,7 @@ impl OperationLog {
             line_is_continued: false,
             without_colors: String::new(),
             wrote_stderr: false,
-            excerpt: Excerpt::default(),
+            excerpt: LogExcerpt::default(),
             failure_line: None,
         })
     }
@@ -184,14 +184,14 @@ fn cannot_write(paths: &LogPaths) -> String {
 }
 
 #[derive(Default)]
-pub struct Excerpt {
+pub struct LogExcerpt {
     is_stderr: bool,
     first: Vec<String>,
     last: VecDeque<String>,
     omitted_count: u64,
 }
 
-impl Excerpt {
+impl LogExcerpt {
     pub fn add(&mut self, is_stderr: bool, is_continued: bool, line: &str) {
         if is_stderr && !self.is_stderr {
             *self = Self {

@@ -77,7 +77,7 @@ fn render<'a>(
 pub fn read(path: &Path) -> Option<SkipFile> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Content {
+    struct SkipFileJson {
         files: BTreeMap<String, String>,
         arguments: String,
         rushd_variables: Option<Digest>,
@@ -88,7 +88,7 @@ pub fn read(path: &Path) -> Option<SkipFile> {
     let mut text = Vec::new();
     text.try_reserve_exact(stamp.size.try_into().ok()?).ok()?;
     file.take(stamp.size).read_to_end(&mut text).ok()?;
-    let Content {
+    let SkipFileJson {
         files,
         arguments,
         rushd_variables,

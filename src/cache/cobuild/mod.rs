@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::redis::Redis;
+use self::redis::RedisConnection;
 use crate::base::{Environment, Result};
 use crate::workspace::RedisServer;
 
@@ -18,7 +18,7 @@ pub const RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 
 /// One machine's part in a cobuild. Its serialised form holds a password, and is only for a worker's stdin.
 #[derive(Serialize, Deserialize)]
-pub struct Runner {
+pub struct CobuildRunner {
     pub id: String,
     pub context_id: String,
     pub server: RedisServer,
@@ -27,55 +27,55 @@ pub struct Runner {
 
 /// An operation, as all runners know it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Subject {
+pub struct CobuildOperation {
     pub cluster_id: String,
     pub cache_id: String,
 }
 
 /// How an operation ended, and the cache entry that holds its outputs and logs.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Completed {
-    pub verdict: Verdict,
+pub struct CompletedState {
+    pub verdict: CompletedStatus,
     pub entry_id: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum CompletedStatus {
     Success,
     SuccessWithWarnings,
     Failure,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Query {
-    Look,
-    /// Takes the cluster's lock if the operation is neither completed nor held, and renews it until `Release`.
-    Claim,
-    Publish(Completed),
+pub enum CobuildQuery {
+    Check,
+    /// Takes the cluster's lock if the operation is neither completed nor held, and renews it until `StopRenewing`.
+    AcquireLock,
+    SetCompletedState(CompletedState),
     /// As in Rush the lock is left to expire, so that the rest of its cluster stays with this runner.
-    Release,
+    StopRenewing,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Answer {
-    Completed(Completed),
+pub enum CobuildReply {
+    Completed(CompletedState),
     HeldBy(String),
     /// A claim would succeed.
-    Vacant,
+    Unlocked,
     /// The claim, publication or release has taken place.
     Done,
 }
 
-pub struct Coordinator {
-    redis: Redis,
+pub struct CobuildLockProvider {
+    redis: RedisConnection,
     runner_id: String,
     context_id: String,
-    claimed: BTreeSet<Subject>,
+    claimed: BTreeSet<CobuildOperation>,
 }
 
-impl Coordinator {
-    pub fn new(runner: Runner) -> Self {
-        let redis = Redis::new(runner.server, runner.environment);
+impl CobuildLockProvider {
+    pub fn new(runner: CobuildRunner) -> Self {
+        let redis = RedisConnection::new(runner.server, runner.environment);
         Self {
             redis,
             runner_id: runner.id,
@@ -84,35 +84,39 @@ impl Coordinator {
         }
     }
 
-    pub fn answer(&mut self, subject: Subject, query: Query) -> Result<Answer> {
+    pub fn answer(&mut self, subject: CobuildOperation, query: CobuildQuery) -> Result<CobuildReply> {
         let completed_key = format!("cobuild:completed:{}:{}", self.context_id, subject.cache_id);
         let lock_key = self.lock_key(&subject);
         match query {
-            Query::Look | Query::Claim => {
-                if let Some(completed) = self.redis.call(&["GET", &completed_key])?.and_then(Completed::parse) {
-                    return Ok(Answer::Completed(completed));
+            CobuildQuery::Check | CobuildQuery::AcquireLock => {
+                if let Some(completed) = self
+                    .redis
+                    .call(&["GET", &completed_key])?
+                    .and_then(CompletedState::parse)
+                {
+                    return Ok(CobuildReply::Completed(completed));
                 }
-                let is_claim = matches!(query, Query::Claim);
+                let is_claim = matches!(query, CobuildQuery::AcquireLock);
                 if is_claim {
                     self.redis
                         .call(&["SET", &lock_key, &self.runner_id, "NX", "EX", LOCK_SECONDS])?;
                 }
                 match self.redis.call(&["GET", &lock_key])? {
-                    Some(holder) if holder != self.runner_id => return Ok(Answer::HeldBy(holder)),
+                    Some(holder) if holder != self.runner_id => return Ok(CobuildReply::HeldBy(holder)),
                     Some(_) if is_claim => self.redis.call(&["EXPIRE", &lock_key, LOCK_SECONDS])?,
-                    _ => return Ok(Answer::Vacant),
+                    _ => return Ok(CobuildReply::Unlocked),
                 };
                 self.claimed.insert(subject);
             }
-            Query::Publish(Completed { verdict, entry_id }) => {
+            CobuildQuery::SetCompletedState(CompletedState { verdict, entry_id }) => {
                 self.redis
                     .call(&["SET", &completed_key, &format!("{};{entry_id}", verdict.word())])?;
             }
-            Query::Release => {
+            CobuildQuery::StopRenewing => {
                 self.claimed.remove(&subject);
             }
         }
-        Ok(Answer::Done)
+        Ok(CobuildReply::Done)
     }
 
     /// With no lock to renew it still finds out whether Redis is there.
@@ -128,15 +132,19 @@ impl Coordinator {
         self.redis.call(&["PING"]).map(drop)
     }
 
-    fn lock_key(&self, subject: &Subject) -> String {
+    fn lock_key(&self, subject: &CobuildOperation) -> String {
         format!("cobuild:lock:{}:{}", self.context_id, subject.cluster_id)
     }
 }
 
-impl Completed {
+impl CompletedState {
     fn parse(text: String) -> Option<Self> {
         let (word, entry_id) = text.split_once(';')?;
-        let verdicts = [Verdict::Success, Verdict::SuccessWithWarnings, Verdict::Failure];
+        let verdicts = [
+            CompletedStatus::Success,
+            CompletedStatus::SuccessWithWarnings,
+            CompletedStatus::Failure,
+        ];
         Some(Self {
             verdict: verdicts.into_iter().find(|it| it.word() == word)?,
             entry_id: entry_id.to_owned(),
@@ -144,7 +152,7 @@ impl Completed {
     }
 }
 
-impl Verdict {
+impl CompletedStatus {
     fn word(self) -> &'static str {
         match self {
             Self::Success => "SUCCESS",

@@ -18,7 +18,7 @@ const RECONNECT_DELAYS: [Duration; 2] = [Duration::from_millis(100), Duration::f
 /// Replies hold a runner id or a cache id.
 const REPLY_BYTES_MAX: usize = 64 * 1024;
 
-pub struct Redis {
+pub struct RedisConnection {
     server: RedisServer,
     #[cfg_attr(
         not(feature = "redis-tls"),
@@ -32,7 +32,7 @@ trait Transport: Read + Write {}
 
 impl<T: Read + Write> Transport for T {}
 
-impl Redis {
+impl RedisConnection {
     pub fn new(server: RedisServer, environment: Environment) -> Self {
         Self {
             server,

@@ -24,7 +24,7 @@ const CHUNK_LOG: &str = "log-chunks.jsonl";
 
 /// One operation's entry. Folders are absolute, apart from the outputs, which start at the project.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct CacheEntry {
     pub cache_folder: PathBuf,
     pub id: String,
     pub project_folder: PathBuf,
@@ -35,7 +35,7 @@ pub struct Entry {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Restored {
+pub enum RestoreResult {
     Hit {
         non_cached_duration_ms: Option<f64>,
         /// For a `ChunkReader`.
@@ -43,13 +43,13 @@ pub enum Restored {
     },
     Miss,
     /// The script must run. A damaged entry leaves the outputs untouched; a failing disk may not.
-    Bad(Error),
+    Failed(Error),
 }
 
 /// What an entry tells of the run that made it.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct State {
+pub struct OperationMetadata {
     pub non_cached_duration_ms: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cobuild_context_id: Option<String>,
@@ -62,15 +62,15 @@ pub fn contains(cache_folder: &Path, id: &str) -> bool {
 }
 
 /// Replaces the output folders with the entry's.
-pub fn restore(entry: &Entry) -> Restored {
-    try_restore(entry).unwrap_or_else(Restored::Bad)
+pub fn restore(entry: &CacheEntry) -> RestoreResult {
+    try_restore(entry).unwrap_or_else(RestoreResult::Failed)
 }
 
-fn try_restore(entry: &Entry) -> Result<Restored> {
+fn try_restore(entry: &CacheEntry) -> Result<RestoreResult> {
     let path = entry_path(&entry.cache_folder, &entry.id)?;
     let attempt = || format!("cannot restore {}", path.display());
     let archive = match File::open(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Restored::Miss),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(RestoreResult::Miss),
         opened => opened.context(attempt)?,
     };
     let folders = entry.folders()?;
@@ -88,15 +88,15 @@ fn try_restore(entry: &Entry) -> Result<Restored> {
     }
     entry.write_cache_log("Build cache hit.");
     let state = File::open(metadata.join(STATE_FILE)).ok().map(io::BufReader::new);
-    let state = state.and_then(|reader| serde_json::from_reader::<_, State>(reader).ok());
-    Ok(Restored::Hit {
+    let state = state.and_then(|reader| serde_json::from_reader::<_, OperationMetadata>(reader).ok());
+    Ok(RestoreResult::Hit {
         non_cached_duration_ms: state.map(|state| state.non_cached_duration_ms),
         chunk_log: Some(metadata.join(CHUNK_LOG)).filter(|path| path.is_file()),
     })
 }
 
 /// Unpacks beside the outputs and checks the result there, so that a bad entry harms nothing.
-fn unpack(entry: &Entry, archive: File, folders: &[PathBuf], staging: &Path) -> Result<()> {
+fn unpack(entry: &CacheEntry, archive: File, folders: &[PathBuf], staging: &Path) -> Result<()> {
     files::remove_tree(staging)?;
     files::create_folder_below(&entry.project_folder, staging).context(|| staging.display())?;
     archive::extract(archive, staging, &entry.environment)?;
@@ -114,7 +114,7 @@ fn unpack(entry: &Entry, archive: File, folders: &[PathBuf], staging: &Path) -> 
     }
 }
 
-fn move_into_place(entry: &Entry, folders: &[PathBuf], staging: &Path) -> Result<()> {
+fn move_into_place(entry: &CacheEntry, folders: &[PathBuf], staging: &Path) -> Result<()> {
     for folder in folders {
         let (staged, output) = (staging.join(folder), entry.project_folder.join(folder));
         files::remove_tree(&output)?;
@@ -128,7 +128,7 @@ fn move_into_place(entry: &Entry, folders: &[PathBuf], staging: &Path) -> Result
 }
 
 /// Archives the outputs and the logs. If `still_valid` says no, nothing is stored, and that is not an error.
-pub fn save(entry: &Entry, state: &State, still_valid: impl FnOnce() -> bool) -> Result<()> {
+pub fn save(entry: &CacheEntry, state: &OperationMetadata, still_valid: impl FnOnce() -> bool) -> Result<()> {
     let folders = entry.folders()?;
     fill_metadata(entry, state)?;
     let mut members = list_files(&entry.project_folder, folders)?;
@@ -142,7 +142,7 @@ pub fn save(entry: &Entry, state: &State, still_valid: impl FnOnce() -> bool) ->
     Ok(())
 }
 
-fn fill_metadata(entry: &Entry, state: &State) -> Result<()> {
+fn fill_metadata(entry: &CacheEntry, state: &OperationMetadata) -> Result<()> {
     let metadata = entry.project_folder.join(entry.metadata_folder());
     // Otherwise the error log of an earlier run would be replayed with this one.
     files::remove_tree(&metadata)?;
@@ -163,7 +163,7 @@ fn fill_metadata(entry: &Entry, state: &State) -> Result<()> {
     .try_for_each(|(log, name)| copy_log(entry, log, &metadata.join(name)))
 }
 
-fn copy_log(entry: &Entry, from: &Path, to: &Path) -> Result<()> {
+fn copy_log(entry: &CacheEntry, from: &Path, to: &Path) -> Result<()> {
     files::create_folder_below(&entry.project_folder, to.parent().unwrap_or(to))
         .and_then(|()| fs::copy(from, to).map(drop))
         .context(|| format!("cannot copy {} to {}", from.display(), to.display()))
@@ -199,7 +199,7 @@ fn list_files(base: &Path, starts: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-impl Entry {
+impl CacheEntry {
     fn metadata_folder(&self) -> String {
         format!("{METADATA_FOLDER}/{}", self.log_id)
     }

@@ -5,19 +5,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use super::*;
-use crate::store::chunk_log::Chunk;
+use crate::store::chunk_log::LogChunk;
 use crate::store::{ChunkReader, OperationLog};
 
 /// A project with the output `lib/old`, beside a folder `outside` that nothing may touch.
-struct Fixture {
+struct CachedProject {
     root: tempfile::TempDir,
-    entry: Entry,
+    entry: CacheEntry,
 }
 
-impl Fixture {
+impl CachedProject {
     fn new(output_folders: &[&str]) -> Self {
         let root = tempfile::tempdir().unwrap();
-        let entry = Entry {
+        let entry = CacheEntry {
             cache_folder: root.path().join("common/temp/build-cache"),
             id: "a/1".into(),
             project_folder: root.path().join("a"),
@@ -52,9 +52,9 @@ impl Fixture {
 
 #[test]
 fn restores_outputs_logs_and_duration() {
-    let mut fixture = Fixture::new(&["./lib/", "lib/deep", "-C", "never/made"]);
+    let mut fixture = CachedProject::new(&["./lib/", "lib/deep", "-C", "never/made"]);
     fixture.entry.environment.set("TAR_OPTIONS", "--exclude=old");
-    let Fixture { entry, .. } = &fixture;
+    let CachedProject { entry, .. } = &fixture;
     let project = &entry.project_folder;
     let long = format!("lib/deep/{}", "é".repeat(100));
     let names = [
@@ -74,12 +74,12 @@ fn restores_outputs_logs_and_duration() {
     let mut log = OperationLog::create(project, &entry.log_base).unwrap();
     log.write(true, b"warning");
     log.finish().unwrap();
-    assert_eq!(restore(entry), Restored::Miss);
+    assert_eq!(restore(entry), RestoreResult::Miss);
     save(
         entry,
-        &State {
+        &OperationMetadata {
             non_cached_duration_ms: 12.5,
-            ..State::default()
+            ..OperationMetadata::default()
         },
         || true,
     )
@@ -87,7 +87,7 @@ fn restores_outputs_logs_and_duration() {
     assert!(contains(&entry.cache_folder, &entry.id));
 
     fixture.shell("rm -r a/-C a/rush-logs a/lib; ln -s ../outside a/lib; mkdir -p a/never/made");
-    let Restored::Hit {
+    let RestoreResult::Hit {
         non_cached_duration_ms: Some(12.5),
         chunk_log: Some(chunk_log),
     } = restore(entry)
@@ -98,7 +98,7 @@ fn restores_outputs_logs_and_duration() {
         .iter()
         .zip(names)
         .for_each(|(path, name)| assert_eq!(fs::read(path).unwrap(), name));
-    assert!(ChunkReader::open(&chunk_log).unwrap().eq([Chunk {
+    assert!(ChunkReader::open(&chunk_log).unwrap().eq([LogChunk {
         is_stderr: true,
         text: "warning\n".into()
     }]));
@@ -122,10 +122,10 @@ fn a_bad_entry_changes_nothing() {
         "mkfifo lib/pipe; tar -czf $entry lib",
     ];
     for script in scripts {
-        let fixture = Fixture::new(&["lib"]);
+        let fixture = CachedProject::new(&["lib"]);
         fixture.shell("mkdir -p made/lib common/temp/build-cache/a; echo new > made/lib/new; ln -s ../outside a/link");
         fixture.shell(&format!("entry=$PWD/common/temp/build-cache/a/1; cd made; {script}"));
-        assert!(matches!(restore(&fixture.entry), Restored::Bad(_)), "{script}");
+        assert!(matches!(restore(&fixture.entry), RestoreResult::Failed(_)), "{script}");
         fixture.assert_unharmed();
         assert_eq!(
             fixture
@@ -142,8 +142,8 @@ fn a_bad_entry_changes_nothing() {
 
 #[test]
 fn output_folders_stay_inside_the_project() {
-    let mut fixture = Fixture::new(&["lib"]);
-    save(&fixture.entry, &State::default(), || true).unwrap();
+    let mut fixture = CachedProject::new(&["lib"]);
+    save(&fixture.entry, &OperationMetadata::default(), || true).unwrap();
     fixture.shell("ln -s ../outside a/link");
     let absolute = fixture.root.path().join("outside").display().to_string();
     for name in [
@@ -157,35 +157,38 @@ fn output_folders_stay_inside_the_project() {
         ".rush",
     ] {
         fixture.entry.output_folders = vec!["lib".into(), name.into()];
-        assert!(matches!(restore(&fixture.entry), Restored::Bad(_)), "{name}");
-        assert!(save(&fixture.entry, &State::default(), || true).is_err(), "{name}");
+        assert!(matches!(restore(&fixture.entry), RestoreResult::Failed(_)), "{name}");
+        assert!(
+            save(&fixture.entry, &OperationMetadata::default(), || true).is_err(),
+            "{name}"
+        );
         fixture.assert_unharmed();
     }
 }
 
 #[test]
 fn an_entry_appears_whole_or_not_at_all() {
-    let fixture = Fixture::new(&["lib"]);
+    let fixture = CachedProject::new(&["lib"]);
     let entry = &fixture.entry;
     fixture.shell("mkdir -p common/temp/build-cache/rushd.temp; : > common/temp/build-cache/rushd.temp/abandoned");
-    save(entry, &State::default(), || false).unwrap();
+    save(entry, &OperationMetadata::default(), || false).unwrap();
     assert_eq!(fixture.stored(), [""; 0].map(PathBuf::from));
 
     fixture.shell("ln -s old a/lib/link");
     assert!(
-        save(entry, &State::default(), || true)
+        save(entry, &OperationMetadata::default(), || true)
             .unwrap_err()
             .to_string()
             .contains("\"lib/link\" is a symbolic link")
     );
     fixture.shell("rm a/lib/link");
     let another_writer_finishes_first =
-        || !contains(&entry.cache_folder, &entry.id) && save(entry, &State::default(), || true).is_ok();
+        || !contains(&entry.cache_folder, &entry.id) && save(entry, &OperationMetadata::default(), || true).is_ok();
     save(
         entry,
-        &State {
+        &OperationMetadata {
             non_cached_duration_ms: 2.0,
-            ..State::default()
+            ..OperationMetadata::default()
         },
         another_writer_finishes_first,
     )
@@ -193,7 +196,7 @@ fn an_entry_appears_whole_or_not_at_all() {
     assert_eq!(fixture.stored(), [PathBuf::from("a/1")]);
     assert!(matches!(
         restore(entry),
-        Restored::Hit {
+        RestoreResult::Hit {
             non_cached_duration_ms: Some(2.0),
             ..
         }

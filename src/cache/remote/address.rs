@@ -8,7 +8,7 @@ use crate::base::{Result, bail};
 
 /// An HTTP or HTTPS URL. It is displayed without the parts that can be secrets.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Address {
+pub struct Url {
     pub is_secure: bool,
     /// A user and password with their `@`, or nothing.
     pub user: String,
@@ -18,7 +18,7 @@ pub struct Address {
     pub query: Option<String>,
 }
 
-impl Address {
+impl Url {
     /// `setting` names the source in the error, which does not repeat the text.
     pub fn parse(text: &str, setting: &str) -> Result<Self> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
@@ -68,7 +68,7 @@ impl Address {
     }
 }
 
-impl Display for Address {
+impl Display for Url {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}://{}{}", self.scheme(), self.host, self.path)
     }

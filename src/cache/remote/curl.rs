@@ -5,7 +5,7 @@ use std::io::Seek;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::address::Address;
+use super::address::Url;
 use crate::base::{Context, Environment, Error, Result, bail, error};
 use crate::cache::tool;
 
@@ -19,17 +19,17 @@ const TRANSIENT_CODES: [i32; 8] = [7, 16, 18, 35, 52, 55, 56, 92];
 /// Further codes whose messages quote no URL: name lookup, a full disk, timeouts and certificates.
 const QUOTABLE_CODES: [i32; 6] = [5, 6, 23, 28, 60, 77];
 
-pub struct Request<'a> {
+pub struct HttpRequest<'a> {
     pub method: &'a str,
-    pub address: Address,
+    pub address: Url,
     pub headers: Vec<(String, String)>,
     pub upload: Option<&'a Path>,
 }
 
-pub struct Response {
+pub struct HttpResponse {
     pub status: u16,
     /// Where a redirect points.
-    pub location: Option<Address>,
+    pub location: Option<Url>,
     /// The reason that S3 and Azure give for a failure, such as `NoSuchBucket`.
     pub code: Option<String>,
 }
@@ -50,7 +50,7 @@ impl From<Error> for NoResponse {
 }
 
 /// Follows no redirect. The response's body replaces the content of `body`.
-pub fn send(request: &Request, mut body: &File, environment: &Environment) -> Result<Response, NoResponse> {
+pub fn send(request: &HttpRequest, mut body: &File, environment: &Environment) -> Result<HttpResponse, NoResponse> {
     let attempt = || "cannot run curl";
     body.set_len(0).and_then(|()| body.rewind()).context(attempt)?;
     let mut curl = environment.command("curl", Path::new("/"))?;
@@ -80,9 +80,9 @@ pub fn send(request: &Request, mut body: &File, environment: &Environment) -> Re
     if let (0, Some((status, location))) = (code, report) {
         let status = status.parse().context(|| "curl gave no status")?;
         let code = if status >= 300 { error_code(body) } else { None };
-        return Ok(Response {
+        return Ok(HttpResponse {
             status,
-            location: Address::parse(location, "").ok(),
+            location: Url::parse(location, "").ok(),
             code,
         });
     }
@@ -98,7 +98,7 @@ pub fn send(request: &Request, mut body: &File, environment: &Environment) -> Re
     Err(NoResponse { cause, is_transient })
 }
 
-fn configuration(request: &Request, environment: &Environment) -> Result<String> {
+fn configuration(request: &HttpRequest, environment: &Environment) -> Result<String> {
     let mut text = option("url", &request.address.with_secrets()).context(|| "the address")?;
     for (name, value) in &request.headers {
         if name.is_empty()

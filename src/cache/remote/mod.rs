@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::curl::{Request, Response};
-use self::provider::{Protocol, Provider};
+use self::curl::{HttpRequest, HttpResponse};
+use self::provider::{ProviderKind, RemoteProvider};
 use super::pending_entry::{PendingEntry, entry_path};
 use super::{archive, tool};
 use crate::base::{Context, Environment, Error, Result, error};
@@ -29,28 +29,28 @@ const REDIRECTS_MAX: usize = 5;
 
 /// Its serialised form holds credentials, and is only for a worker's stdin.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Remote {
-    provider: Provider,
+pub struct RemoteCache {
+    provider: RemoteProvider,
     may_write: bool,
     environment: Environment,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum RemoteError {
+pub enum RemoteCacheError {
     /// An outage or refused credentials: other transfers in the same direction would fail too.
     Unavailable(Error),
     /// Only this entry is affected.
     Entry(Error),
 }
 
-impl Remote {
+impl RemoteCache {
     /// `None` for a cache that is only local. It makes no request; an error is about the address or the credential.
     pub fn new(configuration: &CacheConfiguration, environment: &Environment) -> Result<Option<Self>> {
         let provider = match &configuration.provider {
             CacheProvider::LocalOnly => return Ok(None),
-            CacheProvider::Http(settings) => Provider::http(settings, environment)?,
-            CacheProvider::AmazonS3(settings) => Provider::s3(settings, environment)?,
-            CacheProvider::AzureBlobStorage(settings) => Provider::azure(settings, environment)?,
+            CacheProvider::Http(settings) => RemoteProvider::http(settings, environment)?,
+            CacheProvider::AmazonS3(settings) => RemoteProvider::s3(settings, environment)?,
+            CacheProvider::AzureBlobStorage(settings) => RemoteProvider::azure(settings, environment)?,
         };
         Ok(Some(Self {
             provider,
@@ -60,8 +60,8 @@ impl Remote {
     }
 
     /// Copies the entry into the local cache once it has proved to be a whole archive. `false` is a miss.
-    pub fn download(&self, id: &str, cache_folder: &Path) -> Result<bool, RemoteError> {
-        let pending = PendingEntry::create(cache_folder, id).map_err(RemoteError::Unavailable)?;
+    pub fn download(&self, id: &str, cache_folder: &Path) -> Result<bool, RemoteCacheError> {
+        let pending = PendingEntry::create(cache_folder, id).map_err(RemoteCacheError::Unavailable)?;
         let (response, was_redirected) = self.exchange(id, None, &pending.file)?;
         match (response.status, response.code.as_deref()) {
             (200..300, _) => {}
@@ -71,7 +71,7 @@ impl Remote {
             (401 | 403, _) if was_redirected => return Ok(false),
             (403, Some("AccessDenied")) => {
                 let answer = self.describe(id, &response);
-                return Err(RemoteError::Entry(error!(
+                return Err(RemoteCacheError::Entry(error!(
                     "{answer}; S3 says so of a miss too, unless s3:ListBucket is granted"
                 )));
             }
@@ -82,36 +82,36 @@ impl Remote {
             .and_then(|archive| archive::verify(archive, cache_folder, &self.environment))
             .context(|| format!("{} is not a usable cache entry", self.provider.address(id)))
             .and_then(|()| pending.commit())
-            .map_err(RemoteError::Entry)?;
+            .map_err(RemoteCacheError::Entry)?;
         Ok(true)
     }
 
     /// Copies a local entry to the remote cache.
-    pub fn upload(&self, id: &str, cache_folder: &Path) -> Result<(), RemoteError> {
+    pub fn upload(&self, id: &str, cache_folder: &Path) -> Result<(), RemoteCacheError> {
         if !self.may_write {
-            return Err(RemoteError::Unavailable(error!(
+            return Err(RemoteCacheError::Unavailable(error!(
                 "writing to {} is not allowed",
                 self.provider.base
             )));
         }
-        let path = entry_path(cache_folder, id).map_err(RemoteError::Entry)?;
+        let path = entry_path(cache_folder, id).map_err(RemoteCacheError::Entry)?;
         path.metadata()
             .context(|| format!("cannot upload {}", path.display()))
-            .map_err(RemoteError::Entry)?;
-        let body = tool::memory_file(b"").map_err(RemoteError::Unavailable)?;
+            .map_err(RemoteCacheError::Entry)?;
+        let body = tool::memory_file(b"").map_err(RemoteCacheError::Unavailable)?;
         let (response, _) = self.exchange(id, Some(&path), &body)?;
         match (response.status, &self.provider.protocol) {
             (200..300, _) => Ok(()),
-            (409 | 412, Protocol::Azure) if response.code.as_deref() != Some("PublicAccessNotPermitted") => Ok(()),
+            (409 | 412, ProviderKind::Azure) if response.code.as_deref() != Some("PublicAccessNotPermitted") => Ok(()),
             _ => Err(self.refusal(id, &response)),
         }
     }
 
     /// The last response, and whether it came from another origin than the cache's.
-    fn exchange(&self, id: &str, upload: Option<&Path>, body: &File) -> Result<(Response, bool), RemoteError> {
-        let mut request = self.provider.request(id, upload).map_err(RemoteError::Entry)?;
+    fn exchange(&self, id: &str, upload: Option<&Path>, body: &File) -> Result<(HttpResponse, bool), RemoteCacheError> {
+        let mut request = self.provider.request(id, upload).map_err(RemoteCacheError::Entry)?;
         // The other providers' credentials are tied to one address, or are part of it.
-        let mut redirects_left = if let Protocol::Http { .. } = self.provider.protocol {
+        let mut redirects_left = if let ProviderKind::Http { .. } = self.provider.protocol {
             REDIRECTS_MAX
         } else {
             0
@@ -119,7 +119,7 @@ impl Remote {
         loop {
             let mut response = self
                 .send_with_retries(&request, body)
-                .map_err(RemoteError::Unavailable)?;
+                .map_err(RemoteCacheError::Unavailable)?;
             let is_followed =
                 redirects_left > 0 && matches!((response.status, upload), (301 | 302 | 307 | 308, _) | (303, None));
             let location = response
@@ -139,7 +139,7 @@ impl Remote {
         }
     }
 
-    fn send_with_retries(&self, request: &Request, body: &File) -> Result<Response> {
+    fn send_with_retries(&self, request: &HttpRequest, body: &File) -> Result<HttpResponse> {
         let mut delays = RETRY_DELAYS.into_iter();
         loop {
             let outcome = curl::send(request, body, &self.environment);
@@ -158,21 +158,21 @@ impl Remote {
         }
     }
 
-    fn refusal(&self, id: &str, response: &Response) -> RemoteError {
+    fn refusal(&self, id: &str, response: &HttpResponse) -> RemoteCacheError {
         let answer = self.describe(id, response);
         match (response.status, response.code.as_deref()) {
-            (401 | 403, _) | (400, Some("ExpiredToken" | "InvalidToken")) => RemoteError::Unavailable(error!(
+            (401 | 403, _) | (400, Some("ExpiredToken" | "InvalidToken")) => RemoteCacheError::Unavailable(error!(
                 "{answer}; to provide a credential, {}",
                 credentials::HOW_TO_PROVIDE
             )),
             (409 | 413 | 414, None) | (400, Some("EntityTooLarge" | "XAmzContentSHA256Mismatch")) | (413, _) => {
-                RemoteError::Entry(Error::new(answer))
+                RemoteCacheError::Entry(Error::new(answer))
             }
-            _ => RemoteError::Unavailable(Error::new(answer)),
+            _ => RemoteCacheError::Unavailable(Error::new(answer)),
         }
     }
 
-    fn describe(&self, id: &str, response: &Response) -> String {
+    fn describe(&self, id: &str, response: &HttpResponse) -> String {
         let code = response
             .code
             .as_ref()
@@ -186,13 +186,13 @@ impl Remote {
 }
 
 /// Shows the address only, because the rest holds credentials.
-impl Debug for Remote {
+impl Debug for RemoteCache {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "Remote({})", self.provider.base)
     }
 }
 
-impl Display for RemoteError {
+impl Display for RemoteCacheError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self::Unavailable(error) | Self::Entry(error)) = self;
         Display::fmt(error, formatter)

@@ -5,9 +5,9 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::address::{Address, encode_name, encode_path};
+use super::address::{Url, encode_name, encode_path};
 use super::credentials;
-use super::curl::Request;
+use super::curl::HttpRequest;
 use super::signature::{self, AccessKey};
 use crate::base::{Context, Environment, Result, bail};
 use crate::workspace::{AzureConfiguration, HttpConfiguration, S3Configuration};
@@ -16,14 +16,14 @@ use crate::workspace::{AzureConfiguration, HttpConfiguration, S3Configuration};
 const AZURE_API_VERSION: &str = "2019-12-12";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Provider {
+pub struct RemoteProvider {
     /// An entry's address is this with its id added to the path.
-    pub base: Address,
-    pub protocol: Protocol,
+    pub base: Url,
+    pub protocol: ProviderKind,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Protocol {
+pub enum ProviderKind {
     Http {
         upload_method: String,
         headers: Vec<(String, String)>,
@@ -36,9 +36,9 @@ pub enum Protocol {
     Azure,
 }
 
-impl Provider {
+impl RemoteProvider {
     pub fn http(settings: &HttpConfiguration, environment: &Environment) -> Result<Self> {
-        let mut base = Address::parse(&settings.url, "the url of httpConfiguration")?.into_folder();
+        let mut base = Url::parse(&settings.url, "the url of httpConfiguration")?.into_folder();
         let credential =
             credentials::from_any_source(environment, &base.with_secrets(), settings.is_cache_write_allowed)?;
         let mut headers: Vec<_> = settings.headers.clone().into_iter().collect();
@@ -58,7 +58,7 @@ impl Provider {
         let upload_method = settings.upload_method.as_deref().unwrap_or("PUT").to_owned();
         Ok(Self {
             base,
-            protocol: Protocol::Http { upload_method, headers },
+            protocol: ProviderKind::Http { upload_method, headers },
         })
     }
 
@@ -69,7 +69,7 @@ impl Provider {
             (Some(bucket), _) => format!("https://{bucket}.s3-{region}.amazonaws.com"),
             (None, _) => settings.s3_endpoint.clone().unwrap_or_default(),
         };
-        let mut base = Address::parse(&endpoint, "s3Endpoint")?.into_folder();
+        let mut base = Url::parse(&endpoint, "s3Endpoint")?.into_folder();
         base.path += &folder_prefix(settings.s3_prefix.as_deref());
         let key = s3_key(
             environment,
@@ -79,7 +79,7 @@ impl Provider {
         let key = credentials::require(key, settings.is_cache_write_allowed)?;
         Ok(Self {
             base,
-            protocol: Protocol::S3 { region, key },
+            protocol: ProviderKind::S3 { region, key },
         })
     }
 
@@ -90,7 +90,7 @@ impl Provider {
             .clone()
             .filter(|endpoint| !endpoint.is_empty());
         let endpoint = endpoint.unwrap_or_else(|| format!("https://{account}.blob.core.windows.net"));
-        let mut base = Address::parse(&endpoint, "storageEndpoint")?.into_folder();
+        let mut base = Url::parse(&endpoint, "storageEndpoint")?.into_folder();
         base.path += &(folder_prefix(Some(container)) + &folder_prefix(settings.blob_prefix.as_deref()));
 
         let cloud = settings.azure_environment.as_deref().unwrap_or("AzurePublicCloud");
@@ -101,13 +101,13 @@ impl Provider {
             credentials::require(signature, is_required)?.map(|query| query.trim_start_matches('?').to_owned());
         Ok(Self {
             base,
-            protocol: Protocol::Azure,
+            protocol: ProviderKind::Azure,
         })
     }
 
-    pub fn address(&self, id: &str) -> Address {
+    pub fn address(&self, id: &str) -> Url {
         let mut address = self.base.clone();
-        address.path += &if let Protocol::Http { .. } = self.protocol {
+        address.path += &if let ProviderKind::Http { .. } = self.protocol {
             encode_path(id)
         } else {
             encode_name(id)
@@ -116,20 +116,20 @@ impl Provider {
     }
 
     /// A download, or the upload of a file.
-    pub fn request<'a>(&'a self, id: &str, upload: Option<&'a Path>) -> Result<Request<'a>> {
+    pub fn request<'a>(&'a self, id: &str, upload: Option<&'a Path>) -> Result<HttpRequest<'a>> {
         let address = self.address(id);
         let mut method = if upload.is_some() { "PUT" } else { "GET" };
         let headers = match &self.protocol {
-            Protocol::Http { upload_method, headers } => {
+            ProviderKind::Http { upload_method, headers } => {
                 method = upload.map_or(method, |_| upload_method);
                 headers.clone()
             }
-            Protocol::S3 { key: None, .. } => Vec::new(),
-            Protocol::S3 { region, key: Some(key) } => {
+            ProviderKind::S3 { key: None, .. } => Vec::new(),
+            ProviderKind::S3 { region, key: Some(key) } => {
                 let payload_hash = signature::payload_hash(upload).context(|| format!("cannot read the entry {id}"))?;
                 key.sign(region, method, &address, &payload_hash, SystemTime::now())
             }
-            Protocol::Azure => {
+            ProviderKind::Azure => {
                 // As in Rush, a blob that exists is left as it is.
                 let for_upload = upload.map(|_| [("x-ms-blob-type", "BlockBlob"), ("If-None-Match", "*")]);
                 let headers = for_upload
@@ -141,7 +141,7 @@ impl Provider {
                     .collect()
             }
         };
-        Ok(Request {
+        Ok(HttpRequest {
             method,
             address,
             headers,

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::address::Address;
+use super::address::Url;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AccessKey {
@@ -23,7 +23,7 @@ impl AccessKey {
         &self,
         region: &str,
         method: &str,
-        address: &Address,
+        address: &Url,
         payload_hash: &str,
         now: SystemTime,
     ) -> Vec<(String, String)> {

@@ -17,7 +17,7 @@ const CREDENTIAL: &str = "RUSH_BUILD_CACHE_CREDENTIAL";
 const ID: &str = "@scope/a+b/0123";
 
 /// `settings` is the content of a `build-cache.json`.
-fn remote(settings: &Value, variables: &[(&str, &str)]) -> Result<Remote> {
+fn remote(settings: &Value, variables: &[(&str, &str)]) -> Result<RemoteCache> {
     let block = |name: &str| settings.get(name).cloned();
     let mut configuration = CacheConfiguration::default();
     configuration.remote_write_allowed = true;
@@ -30,7 +30,7 @@ fn remote(settings: &Value, variables: &[(&str, &str)]) -> Result<Remote> {
     let mut environment = Environment::default();
     environment.set("PATH", std::env::var("PATH").unwrap());
     variables.iter().for_each(|&(name, value)| environment.set(name, value));
-    let remote = Remote::new(&configuration, &environment)?.unwrap();
+    let remote = RemoteCache::new(&configuration, &environment)?.unwrap();
     assert!(!format!("{remote:?}").contains("sesame"));
     Ok(from_value(json!(remote)).unwrap())
 }
@@ -166,8 +166,8 @@ fn filled_cache() -> TempDir {
 }
 
 #[track_caller]
-fn assert_unavailable<T: Debug>(result: Result<T, RemoteError>, expected: &str) {
-    let Err(RemoteError::Unavailable(error)) = result else {
+fn assert_unavailable<T: Debug>(result: Result<T, RemoteCacheError>, expected: &str) {
+    let Err(RemoteCacheError::Unavailable(error)) = result else {
         panic!("{result:?}")
     };
     let message = error.to_string();
@@ -185,10 +185,13 @@ fn check_transfers(mut server: Server) {
     for id in [ID, ID, "damaged"] {
         assert_eq!(cache.upload(id, source), Ok(()));
     }
-    assert!(matches!(cache.upload("missing", source), Err(RemoteError::Entry(_))));
+    assert!(matches!(
+        cache.upload("missing", source),
+        Err(RemoteCacheError::Entry(_))
+    ));
     assert!(matches!(
         cache.download("damaged", destination),
-        Err(RemoteError::Entry(_))
+        Err(RemoteCacheError::Entry(_))
     ));
     assert_eq!(destination.read_dir().unwrap().count(), 0);
     assert_eq!(cache.download(ID, destination), Ok(true));
@@ -198,7 +201,7 @@ fn check_transfers(mut server: Server) {
     assert_unavailable(stranger.download(ID, destination), CREDENTIAL);
     assert_unavailable(stranger.upload("damaged", source), CREDENTIAL);
     assert_unavailable(
-        Remote {
+        RemoteCache {
             may_write: false,
             ..cache.clone()
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use lexopt::Arg::{Long, Short, Value};
 
 use crate::base::{Environment, Result, bail, error, parse_seconds};
-use crate::protocol::{Admission, InvocationKind};
+use crate::protocol::{AdmissionOptions, InvocationKind};
 
 pub const HELP: &str = "\
 Runs Rush commands through a daemon that keeps the workspace warm.
@@ -54,7 +54,7 @@ pub struct ClientOptions {
     pub folder: PathBuf,
     pub no_daemon: bool,
     pub native: bool,
-    pub admission: Admission,
+    pub admission: AdmissionOptions,
     pub fail_early: Option<bool>,
     pub explain: bool,
     pub dry_run: bool,

@@ -19,7 +19,7 @@ use crate::client::render::status_view::{
 };
 use crate::platform::process::open_pidfd;
 use crate::protocol::wording::counted;
-use crate::protocol::{DaemonStatus, Endpoint, Message, Phase, trusted_peer};
+use crate::protocol::{DaemonStatus, Endpoint, Message, WorkspaceActivity, trusted_peer};
 use crate::store::Lease;
 use crate::workspace::temp_folder;
 
@@ -164,7 +164,10 @@ impl DaemonCommandContext<'_> {
             return print_line("No work continues without a client.", 0);
         }
         self.await_status(None, |status| {
-            !matches!(status.workspace.state, Phase::Draining | Phase::Cleanup)
+            !matches!(
+                status.workspace.state,
+                WorkspaceActivity::Draining | WorkspaceActivity::Cleanup
+            )
         })?;
         print_line(
             &format!("Cancelled {}.", counted(operation_count, "continuing operation")),

@@ -34,7 +34,7 @@ pub fn examine(root: &Path, environment: &Environment, daemon: Result<Option<Box
                 .as_ref()
                 .map_or("not running".into(), |it| format!("running as pid {}", it.pid)),
         );
-        findings.add_watches(daemon.map(|status| status.inotify_watches));
+        findings.add_watches(daemon.map(|status| status.folder_watches));
     }
     let native = native_command(InvocationKind::Rush, &[], Some(root), root, environment).map(|command| {
         command

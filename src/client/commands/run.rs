@@ -82,11 +82,11 @@ impl RushInvocation<'_> {
                     return self.hand_over(Some(reason), true);
                 }
                 AttemptResult::Declined(_, reason) if endpoint.is_none() => bail!("the build engine gave up: {reason}"),
-                AttemptResult::Declined(Fallback::Successor, _) if started.elapsed() < SUCCESSION_TIME_MAX => {
+                AttemptResult::Declined(Fallback::NextDaemon, _) if started.elapsed() < SUCCESSION_TIME_MAX => {
                     std::thread::sleep(SUCCESSION_RETRY_DELAY);
                 }
-                AttemptResult::Declined(Fallback::Alone, _) => endpoint = None,
-                AttemptResult::Declined(Fallback::NoDaemon | Fallback::Successor, reason) => {
+                AttemptResult::Declined(Fallback::PrivateEngine, _) => endpoint = None,
+                AttemptResult::Declined(Fallback::NoDaemon | Fallback::NextDaemon, reason) => {
                     let message = &format!("running without the daemon: {reason}");
                     self.notify(message, &JsonEvent::Notice { message });
                     endpoint = None;
@@ -147,7 +147,7 @@ impl RushInvocation<'_> {
                     bail!("the daemon refused the request: {message}")
                 }
                 ExchangeEvent::Lost { has_started: false } => {
-                    AttemptResult::Declined(Fallback::Successor, "it keeps exiting".to_owned())
+                    AttemptResult::Declined(Fallback::NextDaemon, "it keeps exiting".to_owned())
                 }
                 ExchangeEvent::Lost { has_started: true } => return Ok(None),
             }));

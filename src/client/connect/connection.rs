@@ -10,14 +10,14 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::base::{Result, error};
-use crate::protocol::{EXTENSION, Frame, Inbox, Message, PROTOCOL_VERSION, Subscription};
+use crate::protocol::{EXTENSION, Frame, FrameDecoder, Message, PROTOCOL_VERSION, Subscription};
 
 /// Bounds the client's memory while the daemon sends faster than we print.
 const READ_BYTES_MAX: u64 = 512 * 1024;
 
 pub struct DaemonConnection {
     stream: UnixStream,
-    pub inbox: Inbox,
+    pub inbox: FrameDecoder,
     /// An engine that serves only this link, and ends with it.
     private_engine: Option<Child>,
 }
@@ -54,7 +54,7 @@ impl DaemonConnection {
         send(&stream, &opening.map(Message::encode).concat());
         Ok(Self {
             stream,
-            inbox: Inbox::default(),
+            inbox: FrameDecoder::default(),
             private_engine,
         })
     }

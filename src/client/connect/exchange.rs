@@ -294,7 +294,7 @@ impl<'a> RequestExchange<'a> {
             Progress::Planned { operation_count, .. } if self.style.is_live => {
                 self.panel = Some(ProgressPanel::new(self.style.palette, operation_count));
             }
-            Progress::Concluded {} => self.close_panel(),
+            Progress::OperationsFinished {} => self.close_panel(),
             _ => self.panel.iter_mut().for_each(|panel| panel.progress(&progress)),
         }
         self.collator.progress(&mut self.console, progress)

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::console::Console;
 use crate::base::{Stream, TextNormalizer};
 use crate::protocol::wording::{Color, Palette, printable, status_color};
-use crate::protocol::{Finished, Frame, Inbox, OperationStatus, Progress, Prospect};
+use crate::protocol::{FinishedOperation, Frame, FrameDecoder, OperationStatus, Prediction, Progress};
 use crate::reactor::SpillBuffer;
 
 pub struct Collator {
@@ -29,7 +29,7 @@ struct OutputBlock {
     /// For stdout and stderr.
     text: [TextNormalizer; 2],
     has_open_line: bool,
-    finished: Option<Finished>,
+    finished: Option<FinishedOperation>,
 }
 
 impl Collator {
@@ -56,9 +56,9 @@ impl Collator {
                     ..Self::new(self.palette)
                 };
             }
-            Progress::Passed { status, operation_ids } => {
+            Progress::FinishedWithoutRun { status, operation_ids } => {
                 for name in operation_ids {
-                    self.finish(console, Finished::without_run(name, status))?;
+                    self.finish(console, FinishedOperation::without_run(name, status))?;
                 }
             }
             Progress::Started { operation_id, cause } => {
@@ -76,16 +76,19 @@ impl Collator {
                 prospect,
             } => {
                 let act = match prospect {
-                    Prospect::Run => "run",
-                    Prospect::Restore => "be restored from the build cache",
-                    Prospect::RunOrDownload => "run, or be restored from the remote cache,",
+                    Prediction::Run => "run",
+                    Prediction::Restore => "be restored from the build cache",
+                    Prediction::RunOrDownload => "run, or be restored from the remote cache,",
                 };
                 let line = format!("{operation_id} would {act} because {cause}.");
                 console.print(Stream::Stdout, format_args!("{}\n", printable(&line)));
             }
-            Progress::Concluded {} => {
+            Progress::OperationsFinished {} => {
                 while let Some(block) = self.blocks.iter_mut().rfind(|block| block.finished.is_none()) {
-                    block.finished = Some(Finished::without_run(block.name.clone(), OperationStatus::Executing));
+                    block.finished = Some(FinishedOperation::without_run(
+                        block.name.clone(),
+                        OperationStatus::Executing,
+                    ));
                 }
                 self.pass_the_turn(console)?;
             }
@@ -118,7 +121,7 @@ impl Collator {
         Ok(())
     }
 
-    fn finish(&mut self, console: &mut Console, finished: Finished) -> io::Result<()> {
+    fn finish(&mut self, console: &mut Console, finished: FinishedOperation) -> io::Result<()> {
         let (name, status) = (finished.operation_id.clone(), finished.status);
         let started = self.position(&name);
         if started.is_none() && matches!(status, OperationStatus::Blocked | OperationStatus::Aborted) {
@@ -182,7 +185,7 @@ impl Collator {
         drop(header);
         self.live = Some(block.name.clone());
 
-        let mut frames = Inbox::default();
+        let mut frames = FrameDecoder::default();
         while !block.held.is_empty() {
             block.held.write_to(frames.buffer())?;
             while let Ok(Some(Frame::Log { stream, bytes, .. })) = frames.next_frame() {
@@ -202,7 +205,7 @@ impl Collator {
         self.live = None;
     }
 
-    fn print_closing_line(&self, console: &mut Console, finished: &Finished) {
+    fn print_closing_line(&self, console: &mut Console, finished: &FinishedOperation) {
         let (stream, line) = finished.closing_line();
         console.print(
             stream,

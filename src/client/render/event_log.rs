@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::json_event::{FORMAT_VERSION, JsonEvent, status_name, stream_name};
 use super::trace::{TraceFile, TraceSlice, TraceSliceKind};
 use crate::base::{Result, Stream, TextNormalizer, now_us};
-use crate::protocol::{Finished, OperationStatus, Progress, Prospect, WatchNews};
+use crate::protocol::{FinishedOperation, OperationStatus, Prediction, Progress, WatchProgress};
 
 /// The end of the year 9999, past which RFC 3339 has no timestamp.
 const TIME_US_MAX: u64 = 253_402_300_799_000_000;
@@ -122,10 +122,10 @@ impl EventLog {
                 self.unfinished_count = operation_count;
                 self.add(&JsonEvent::Plan { operation_count });
             }
-            Progress::Passed { status, operation_ids } => {
+            Progress::FinishedWithoutRun { status, operation_ids } => {
                 operation_ids
                     .iter()
-                    .for_each(|name| self.finish(&Finished::without_run(name.clone(), *status)));
+                    .for_each(|name| self.finish(&FinishedOperation::without_run(name.clone(), *status)));
             }
             Progress::Started { operation_id, cause } => {
                 self.running.insert(operation_id.clone(), self.time_us);
@@ -142,9 +142,9 @@ impl EventLog {
             } => self.add(&JsonEvent::WouldRun {
                 operation: operation_id,
                 cause,
-                cached: *prospect == Prospect::Restore,
+                cached: *prospect == Prediction::Restore,
             }),
-            Progress::Concluded {} => {
+            Progress::OperationsFinished {} => {
                 let unfinished_count = self.unfinished_count;
                 self.leave_running();
                 self.add(&JsonEvent::PlanEnd { unfinished_count });
@@ -153,23 +153,23 @@ impl EventLog {
         }
     }
 
-    fn follow_watch(&mut self, news: &WatchNews) {
+    fn follow_watch(&mut self, news: &WatchProgress) {
         match news {
-            WatchNews::PassStarted { cause } => {
+            WatchProgress::PassStarted { cause } => {
                 (self.pass_count, self.pass_start_us) = (self.pass_count + 1, Some(self.time_us));
                 self.add(&JsonEvent::PassStart {
                     pass: self.pass_count,
                     cause: cause.as_deref(),
                 });
             }
-            WatchNews::PassEnded {
+            WatchProgress::PassEnded {
                 has_succeeded: true, ..
             } => self.rest(OperationStatus::Success, None),
-            WatchNews::PassEnded {
+            WatchProgress::PassEnded {
                 has_succeeded: false, ..
             } => self.rest(OperationStatus::Failure, None),
-            WatchNews::PassUnplanned { error } => self.rest(OperationStatus::Failure, Some(error)),
-            WatchNews::Notice { message } => self.add(&JsonEvent::Notice { message }),
+            WatchProgress::PassUnplanned { error } => self.rest(OperationStatus::Failure, Some(error)),
+            WatchProgress::Notice { message } => self.add(&JsonEvent::Notice { message }),
         }
     }
 
@@ -192,11 +192,11 @@ impl EventLog {
 
     fn leave_running(&mut self) {
         while let Some(name) = self.running.keys().next().cloned() {
-            self.finish(&Finished::without_run(name, OperationStatus::Executing));
+            self.finish(&FinishedOperation::without_run(name, OperationStatus::Executing));
         }
     }
 
-    fn finish(&mut self, finished: &Finished) {
+    fn finish(&mut self, finished: &FinishedOperation) {
         let (operation, status) = (&*finished.operation_id, status_name(finished.status));
         self.finish_output(Some(operation));
         let start_us = self.running.remove(operation).unwrap_or(self.time_us);

@@ -79,7 +79,7 @@ impl ProgressPanel {
 
     pub fn progress(&mut self, progress: &Progress) {
         match progress {
-            Progress::Passed { operation_ids, .. } => self.done += operation_ids.len(),
+            Progress::FinishedWithoutRun { operation_ids, .. } => self.done += operation_ids.len(),
             Progress::Started { operation_id, .. } => self.running.push((operation_id.clone(), Instant::now())),
             Progress::Finished(finished) => {
                 self.running.retain(|(name, _)| *name != finished.operation_id);

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use crate::platform::descriptor::terminal_columns;
 use crate::platform::local_time;
 use crate::protocol::wording::{counted, printable};
-use crate::protocol::{DaemonStatus, LockHolder, LockStatus, Phase, WorkspaceStatus};
-use crate::store::{Holder, HolderKind};
+use crate::protocol::{DaemonStatus, LockHolder, LockStatus, WorkspaceActivity, WorkspaceStatus};
+use crate::store::{LeaseHolder, LeaseHolderKind};
 
 const NAMES_SHOWN_MAX: usize = 3;
 
@@ -34,12 +34,12 @@ fn lock_phrase(lock: &LockStatus) -> String {
     let kind = match lock.holder {
         None => return "released".to_owned(),
         Some(LockHolder::Daemon) if lock.command.is_none() => return "held by rushd".to_owned(),
-        Some(LockHolder::Daemon) => HolderKind::OtherDaemon,
-        Some(LockHolder::Native) => HolderKind::Native,
+        Some(LockHolder::Daemon) => LeaseHolderKind::OtherDaemon,
+        Some(LockHolder::Native) => LeaseHolderKind::Native,
     };
     printable(&format!(
         "held by {}",
-        Holder {
+        LeaseHolder {
             kind,
             pid: lock.pid,
             command: lock.command.clone()
@@ -51,10 +51,12 @@ fn lock_phrase(lock: &LockStatus) -> String {
 /// `age` is the time since the daemon sent `workspace`. Lines are wrapped or shortened to fit `columns`.
 pub fn workspace_lines(workspace: &WorkspaceStatus, age: Duration, columns: usize) -> Vec<String> {
     let state = match workspace.state {
-        Phase::Executing => "executing".to_owned(),
-        Phase::Draining => format!("draining for {}", clock(workspace.draining_ms + age.as_millis() as u64)),
-        Phase::Cleanup => "cleanup".to_owned(),
-        Phase::Idle => format!("idle since {}", time_of_day(&workspace.since)),
+        WorkspaceActivity::Executing => "executing".to_owned(),
+        WorkspaceActivity::Draining => {
+            format!("draining for {}", clock(workspace.draining_ms + age.as_millis() as u64))
+        }
+        WorkspaceActivity::Cleanup => "cleanup".to_owned(),
+        WorkspaceActivity::Idle => format!("idle since {}", time_of_day(&workspace.since)),
     };
     let mut lines = Vec::new();
     let mut add_pair = |left: String, gap: &str, right: String| match left.len() + gap.len() + right.len() <= columns {
@@ -131,7 +133,7 @@ pub fn columns() -> usize {
 }
 
 pub fn is_free(workspace: &WorkspaceStatus) -> bool {
-    workspace.state == Phase::Idle && !workspace.lock.held && workspace.waiting_requests == 0
+    workspace.state == WorkspaceActivity::Idle && !workspace.lock.held && workspace.waiting_requests == 0
 }
 
 fn clock(milliseconds: u64) -> String {

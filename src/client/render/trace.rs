@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::base::{Context, Lanes, Result};
+use crate::base::{Context, Result, TimelineRows};
 
 pub struct TraceFile {
     path: PathBuf,
@@ -54,7 +54,7 @@ impl TraceFile {
             .slices
             .first()
             .map_or(0, |slice| slice.span_us.start.saturating_sub(1));
-        let (mut lanes, mut events) = (Lanes::default(), Vec::new());
+        let (mut lanes, mut events) = (TimelineRows::default(), Vec::new());
         for TraceSlice { name, kind, span_us } in &self.slices {
             let (category, track) = match kind {
                 TraceSliceKind::Command => ("command", 0),

@@ -7,7 +7,9 @@ use std::task::Poll;
 use super::clusters::cluster_ids;
 use super::promise::Promise;
 use crate::base::{Context, Digest, Error, Result};
-use crate::cache::cobuild::{Answer, Completed, Query, Runner, Subject, Verdict};
+use crate::cache::cobuild::{
+    CobuildOperation, CobuildQuery, CobuildReply, CobuildRunner, CompletedState, CompletedStatus,
+};
 use crate::daemon::order::Order;
 use crate::daemon::services::Services;
 use crate::daemon::worker::Conversation;
@@ -24,14 +26,14 @@ pub struct Cobuild {
     /// An error once Redis is lost.
     worker: Result<Conversation>,
     /// The worker answers in the order of the queries.
-    unanswered: VecDeque<Promise<Result<Answer>>>,
+    unanswered: VecDeque<Promise<Result<CobuildReply>>>,
     is_loss_reported: bool,
 }
 
 /// An operation that takes part.
 #[derive(Clone)]
 pub struct Share {
-    pub subject: Subject,
+    pub subject: CobuildOperation,
     /// False under `allowCobuildWithoutCache`, where the other runners take over its status alone.
     pub has_entry: bool,
 }
@@ -59,7 +61,7 @@ impl Cobuild {
             let (server, environment) = (configuration.redis.clone(), order.caller.environment.clone());
             Conversation::with_redis(
                 services,
-                Runner {
+                CobuildRunner {
                     id,
                     context_id: context_id.clone(),
                     server,
@@ -97,7 +99,7 @@ impl Cobuild {
             return None;
         };
         Some(Share {
-            subject: Subject {
+            subject: CobuildOperation {
                 cluster_id: self.cluster_ids[step].to_string(),
                 cache_id,
             },
@@ -106,19 +108,27 @@ impl Cobuild {
     }
 
     /// What to publish of a run. An entry that no later build may restore gets an id of this cobuild's.
-    pub fn completed(&self, share: &Share, status: StepStatus, allows_warnings: bool) -> Option<Completed> {
+    pub fn completed(&self, share: &Share, status: StepStatus, allows_warnings: bool) -> Option<CompletedState> {
         let (id, context_id) = (&share.subject.cache_id, &self.context_id);
         let (verdict, entry_id) = match status {
-            StepStatus::Success => (Verdict::Success, id.clone()),
-            StepStatus::SuccessWithWarnings if allows_warnings => (Verdict::SuccessWithWarnings, id.clone()),
-            StepStatus::SuccessWithWarnings => (Verdict::SuccessWithWarnings, format!("{id}-{context_id}-warnings")),
-            StepStatus::Failure => (Verdict::Failure, format!("{id}-{context_id}-failed")),
+            StepStatus::Success => (CompletedStatus::Success, id.clone()),
+            StepStatus::SuccessWithWarnings if allows_warnings => (CompletedStatus::SuccessWithWarnings, id.clone()),
+            StepStatus::SuccessWithWarnings => (
+                CompletedStatus::SuccessWithWarnings,
+                format!("{id}-{context_id}-warnings"),
+            ),
+            StepStatus::Failure => (CompletedStatus::Failure, format!("{id}-{context_id}-failed")),
             _ => return None,
         };
-        Some(Completed { verdict, entry_id })
+        Some(CompletedState { verdict, entry_id })
     }
 
-    pub fn ask(&mut self, services: &mut Services, share: &Share, query: Query) -> Promise<Result<Answer>> {
+    pub fn ask(
+        &mut self,
+        services: &mut Services,
+        share: &Share,
+        query: CobuildQuery,
+    ) -> Promise<Result<CobuildReply>> {
         let promise = Promise::pending();
         match self
             .worker
@@ -167,11 +177,11 @@ impl Cobuild {
     }
 }
 
-pub fn status_of(verdict: Verdict) -> StepStatus {
+pub fn status_of(verdict: CompletedStatus) -> StepStatus {
     match verdict {
-        Verdict::Success => StepStatus::Success,
-        Verdict::SuccessWithWarnings => StepStatus::SuccessWithWarnings,
-        Verdict::Failure => StepStatus::Failure,
+        CompletedStatus::Success => StepStatus::Success,
+        CompletedStatus::SuccessWithWarnings => StepStatus::SuccessWithWarnings,
+        CompletedStatus::Failure => StepStatus::Failure,
     }
 }
 

@@ -5,7 +5,7 @@ use std::rc::{Rc, Weak};
 
 use super::cobuild::Cobuild;
 use super::transfers::{Transfer, Transfers};
-use crate::cache::{Remote, local as cache};
+use crate::cache::{RemoteCache, local as cache};
 use crate::daemon::order::Order;
 use crate::daemon::services::Services;
 use crate::daemon::worker::Direction;
@@ -39,7 +39,7 @@ impl Outpost {
         if cache.provider == CacheProvider::LocalOnly && cache.cobuild.is_none() {
             return None;
         }
-        let remote = Remote::new(cache, &order.caller.environment).transpose();
+        let remote = RemoteCache::new(cache, &order.caller.environment).transpose();
         let transfers = |direction| {
             remote
                 .clone()

@@ -8,18 +8,18 @@ use nix::sys::stat::Mode;
 
 use super::promise::Promise;
 use crate::base::Result;
-use crate::cache::{Remote, RemoteError};
+use crate::cache::{RemoteCache, RemoteCacheError};
 use crate::daemon::services::Services;
 use crate::daemon::worker::{self, Direction, Worker};
 
 pub struct Transfers {
     direction: Direction,
     /// An error if its address or credential is unusable.
-    remote: Result<Remote>,
+    remote: Result<RemoteCache>,
     cache_folder: PathBuf,
     umask: Mode,
     queued: VecDeque<(String, Transfer)>,
-    active: Vec<(Worker<Result<bool, RemoteError>>, Transfer)>,
+    active: Vec<(Worker<Result<bool, RemoteCacheError>>, Transfer)>,
     /// Whether the build has given up on this direction.
     is_closed: bool,
     has_lost_an_entry: bool,
@@ -30,7 +30,7 @@ pub struct Transfers {
 pub type Transfer = Promise<bool>;
 
 impl Transfers {
-    pub fn new(direction: Direction, remote: Result<Remote>, cache_folder: PathBuf, umask: Mode) -> Self {
+    pub fn new(direction: Direction, remote: Result<RemoteCache>, cache_folder: PathBuf, umask: Mode) -> Self {
         let (queued, active, warnings) = Default::default();
         Self {
             direction,
@@ -79,7 +79,7 @@ impl Transfers {
         let start = |remote| worker::transfer(services, self.direction, remote, id, self.cache_folder.clone());
         match self.remote.clone().and_then(start) {
             Ok(worker) => self.active.push((worker, transfer)),
-            Err(error) => self.finish(services, &transfer, Err(RemoteError::Unavailable(error))),
+            Err(error) => self.finish(services, &transfer, Err(RemoteCacheError::Unavailable(error))),
         }
         true
     }
@@ -90,7 +90,7 @@ impl Transfers {
             let Poll::Ready(answer) = worker.poll(services) else {
                 return true;
             };
-            finished.push((transfer.clone(), answer.map_err(RemoteError::Entry).flatten()));
+            finished.push((transfer.clone(), answer.map_err(RemoteCacheError::Entry).flatten()));
             false
         });
         finished
@@ -98,7 +98,7 @@ impl Transfers {
             .for_each(|(transfer, result)| self.finish(services, &transfer, result));
     }
 
-    fn finish(&mut self, services: &mut Services, transfer: &Transfer, result: Result<bool, RemoteError>) {
+    fn finish(&mut self, services: &mut Services, transfer: &Transfer, result: Result<bool, RemoteCacheError>) {
         services.wants_another_turn = true;
         transfer.fulfil(result == Ok(true));
         let verb = match self.direction {
@@ -106,11 +106,11 @@ impl Transfers {
             Direction::Upload => "upload",
         };
         match result {
-            Err(RemoteError::Unavailable(error)) if !self.is_closed => {
+            Err(RemoteCacheError::Unavailable(error)) if !self.is_closed => {
                 self.warnings.push(format!("no more {verb}s for this build: {error}"));
                 self.close(services);
             }
-            Err(RemoteError::Entry(error)) if !std::mem::replace(&mut self.has_lost_an_entry, true) => {
+            Err(RemoteCacheError::Entry(error)) if !std::mem::replace(&mut self.has_lost_an_entry, true) => {
                 self.warnings.push(format!("cannot {verb} a cache entry: {error}"));
             }
             Err(error) => log::info!("cannot {verb} a cache entry: {error}"),

@@ -13,7 +13,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::signal::Signal;
 
 use crate::base::{Context, Environment, Error, Exit, Result, Stream, error};
-use crate::reactor::{ChildEvent, ChildId, Children, Completion, Input, Spawn};
+use crate::reactor::{ChildEvent, ChildId, ChildInput, Children, Completion, Spawn};
 
 /// Enough for git's reason, while a helper that lives through a long build cannot pile up warnings.
 const STDERR_BYTES_MAX: usize = 4096;
@@ -96,7 +96,7 @@ impl Git {
         children: &mut Children,
         folder: &Path,
         arguments: &'static str,
-        input: Input,
+        input: ChildInput,
     ) -> Result<GitProcess> {
         let name = arguments.split(' ').next().unwrap_or_default();
         let mut command = command(&self.environment, folder)?;

@@ -9,7 +9,7 @@ use crate::inputs::git::GitProcess;
 use crate::inputs::git::blob::ObjectFormat;
 use crate::inputs::hasher::SyncContext;
 use crate::inputs::paths::path_of;
-use crate::reactor::Input;
+use crate::reactor::ChildInput;
 
 const PLACES: &str =
     "rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir --git-path index --show-object-format";
@@ -24,8 +24,8 @@ impl LocationQuery {
     pub fn start(folder: &Path, context: &mut SyncContext) -> Result<Self> {
         Ok(Self {
             started_at: SystemTime::now(),
-            places: context.start_git(folder, PLACES, Input::None)?,
-            configuration: context.start_git(folder, "config --list --show-origin -z", Input::None)?,
+            places: context.start_git(folder, PLACES, ChildInput::None)?,
+            configuration: context.start_git(folder, "config --list --show-origin -z", ChildInput::None)?,
         })
     }
 

@@ -14,7 +14,7 @@ use crate::inputs::folder_watcher::enclosing_checkout;
 use crate::inputs::git::{GitProcess, NextRecord};
 use crate::inputs::hasher::{FileHasher, HashSettings, HashedFile, SyncContext};
 use crate::inputs::paths::path_of;
-use crate::reactor::Input;
+use crate::reactor::ChildInput;
 
 /// Rush's command, but for the last two options. The ignored paths tell the walk where to stop, and the branch
 /// header tells a clean checkout from an empty answer.
@@ -118,8 +118,8 @@ impl RepositoryScan {
     fn start(checkout: Checkout, context: &mut SyncContext) -> Result<Self> {
         Ok(Self {
             walk: Some(WatchWalk::new(checkout.root().to_owned(), SystemTime::now())),
-            status: Some(context.start_git(checkout.root(), STATUS, Input::None)?),
-            index: Some(context.start_git(checkout.root(), "ls-files -z --stage -v", Input::None)?),
+            status: Some(context.start_git(checkout.root(), STATUS, ChildInput::None)?),
+            index: Some(context.start_git(checkout.root(), "ls-files -z --stage -v", ChildInput::None)?),
             checkout,
             has_status_header: false,
             listed: BTreeMap::new(),

@@ -12,7 +12,7 @@ use crate::inputs::git::blob::BlobId;
 use crate::inputs::git::{GitProcess, NextRecord};
 use crate::inputs::hasher::{FileHasher, HashedFile, SyncContext};
 use crate::inputs::paths::bytes_of;
-use crate::reactor::Input;
+use crate::reactor::ChildInput;
 
 /// Forgetting a verdict costs only a question, and a tool that keeps inventing names must not fill the memory.
 const IGNORED_PATHS_MAX: usize = 100_000;
@@ -69,7 +69,7 @@ impl Update {
             let arguments = "check-ignore --stdin -z --verbose --non-matching --no-index";
             let job = match ignore_check {
                 Some(job) => job,
-                None => ignore_check.insert(context.start_git(checkout.root(), arguments, Input::Open)?),
+                None => ignore_check.insert(context.start_git(checkout.root(), arguments, ChildInput::Open)?),
             };
             context
                 .children

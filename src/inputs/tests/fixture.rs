@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::oracle::{Files, Oracle};
 use crate::base::Environment;
 use crate::inputs::{InputRules, InputSetId, InputSpec, NoSnapshot, Tracker};
-use crate::reactor::{Reactor, Source};
+use crate::reactor::{EventSource, Reactor};
 
 const PROJECTS: [&str; 3] = ["a", "a/nested", "b"];
 
@@ -63,7 +63,7 @@ impl Fixture {
         let rush_root = PathBuf::from(String::from_utf8(output.stdout).unwrap().lines().last().unwrap());
         let (tracker, reactor) = (Tracker::new(&rush_root), Reactor::new().unwrap());
         reactor
-            .register(tracker.descriptor().unwrap(), Source::FileEvents)
+            .register(tracker.descriptor().unwrap(), EventSource::FileEvents)
             .unwrap();
         let mut fixture = Self {
             tracker,

@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 pub mod descriptor;
-pub mod inheritance;
+pub mod descriptor_signals;
 pub mod local_time;
 pub mod memory;
-pub mod notification;
 pub mod process;
+pub mod process_attributes;
 pub mod process_table;
 mod unwinder;

@@ -31,7 +31,7 @@ pub struct LockFiles {
 }
 
 /// Another process's live lock file.
-pub struct Rival {
+pub struct ForeignLockFile {
     pub pid: u32,
     pub is_daemon: bool,
 }
@@ -105,7 +105,7 @@ fn has_english_dates(locale: &str) -> bool {
 }
 
 /// Finds a live lock file of another process, and passes the stale ones that it meets to `on_stale`.
-pub fn find_rival(temp_folder: &Path, mut on_stale: impl FnMut(PathBuf)) -> Result<Option<Rival>> {
+pub fn find_rival(temp_folder: &Path, mut on_stale: impl FnMut(PathBuf)) -> Result<Option<ForeignLockFile>> {
     let attempt = || format!("cannot list {}", temp_folder.display());
     for entry in fs::read_dir(temp_folder).context(attempt)? {
         let entry = entry.context(attempt)?;
@@ -125,9 +125,9 @@ pub fn find_rival(temp_folder: &Path, mut on_stale: impl FnMut(PathBuf)) -> Resu
     Ok(None)
 }
 
-fn parse_name(name: &str) -> Option<Rival> {
+fn parse_name(name: &str) -> Option<ForeignLockFile> {
     let digits = name.strip_prefix("rush#")?.strip_suffix(".lock")?;
-    Some(Rival {
+    Some(ForeignLockFile {
         pid: digits.parse().ok()?,
         is_daemon: digits.starts_with('0'),
     })

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::{fmt, io};
 
 use self::group_record::{GroupRecord, STARTING};
-use self::lock_file::{LockFiles, Rival};
+use self::lock_file::{ForeignLockFile, LockFiles};
 use super::files;
 use crate::base::{Context, Environment, Error, error};
 use crate::platform::process_table;
@@ -28,20 +28,20 @@ pub struct Lease {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum LeaseError {
-    Busy(Holder),
+    Busy(LeaseHolder),
     Failed(Error),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Holder {
-    pub kind: HolderKind,
+pub struct LeaseHolder {
+    pub kind: LeaseHolderKind,
     /// Unknown for a daemon in another PID namespace.
     pub pid: Option<u32>,
     pub command: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HolderKind {
+pub enum LeaseHolderKind {
     Native,
     /// Another daemon, or an operation that has outlived its daemon and is being killed.
     OtherDaemon,
@@ -61,11 +61,14 @@ impl Lease {
         let file = file.context(attempt)?;
         let file = match file.try_lock() {
             Ok(()) => LockedFile(file),
-            Err(TryLockError::WouldBlock) => return Err(LeaseError::Busy(Holder::of_lease_file(temp_folder))),
+            Err(TryLockError::WouldBlock) => return Err(LeaseError::Busy(LeaseHolder::of_lease_file(temp_folder))),
             Err(TryLockError::Error(cause)) => return Err(error!("{}: {cause}", attempt()).into()),
         };
         if let Some(survivor) = group_record::end_abandoned(&file.0).context(attempt)? {
-            return Err(LeaseError::Busy(Holder::new(HolderKind::OtherDaemon, Some(survivor))));
+            return Err(LeaseError::Busy(LeaseHolder::new(
+                LeaseHolderKind::OtherDaemon,
+                Some(survivor),
+            )));
         }
 
         // Both sides publish before they look, so at least one sees the other. We yield to any live file, and Rush to
@@ -87,12 +90,12 @@ impl Lease {
     }
 
     /// Who has the repository, for a caller that does not. Nothing is created, deleted or signalled.
-    pub fn holder(temp_folder: &Path) -> Option<Holder> {
+    pub fn holder(temp_folder: &Path) -> Option<LeaseHolder> {
         let file = File::open(temp_folder.join(LEASE_FILE)).map(LockedFile);
         if file.is_ok_and(|file| matches!(file.0.try_lock_shared(), Err(TryLockError::WouldBlock))) {
-            return Some(Holder::of_lease_file(temp_folder));
+            return Some(LeaseHolder::of_lease_file(temp_folder));
         }
-        lock_file::find_rival(temp_folder, drop).ok()?.map(Holder::from)
+        lock_file::find_rival(temp_folder, drop).ok()?.map(LeaseHolder::from)
     }
 
     /// Also keeps out a native Rush that runs in this environment's time zone and locale.
@@ -142,8 +145,8 @@ impl Drop for LockedFile {
     }
 }
 
-impl Holder {
-    fn new(kind: HolderKind, pid: Option<u32>) -> Self {
+impl LeaseHolder {
+    fn new(kind: LeaseHolderKind, pid: Option<u32>) -> Self {
         Self {
             kind,
             pid,
@@ -153,13 +156,13 @@ impl Holder {
 
     fn of_lease_file(temp_folder: &Path) -> Self {
         let rival = lock_file::find_rival(temp_folder, drop).ok().flatten();
-        rival.map_or_else(|| Self::new(HolderKind::OtherDaemon, None), Self::from)
+        rival.map_or_else(|| Self::new(LeaseHolderKind::OtherDaemon, None), Self::from)
     }
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for LeaseHolder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(if self.kind == HolderKind::Native {
+        formatter.write_str(if self.kind == LeaseHolderKind::Native {
             "native Rush"
         } else {
             "another rushd"
@@ -172,13 +175,13 @@ impl fmt::Display for Holder {
     }
 }
 
-impl From<Rival> for Holder {
-    fn from(rival: Rival) -> Self {
+impl From<ForeignLockFile> for LeaseHolder {
+    fn from(rival: ForeignLockFile) -> Self {
         Self::new(
             if rival.is_daemon {
-                HolderKind::OtherDaemon
+                LeaseHolderKind::OtherDaemon
             } else {
-                HolderKind::Native
+                LeaseHolderKind::Native
             },
             Some(rival.pid),
         )

@@ -15,9 +15,9 @@ use crate::platform::local_time;
 use crate::platform::process_table::Process;
 
 /// A process group that lives until this value is dropped.
-struct Bystander(Child);
+struct TestGroup(Child);
 
-impl Bystander {
+impl TestGroup {
     fn start(script: &str) -> Self {
         let mut shell = Command::new("sh");
         shell
@@ -35,7 +35,7 @@ impl Bystander {
     }
 }
 
-impl Drop for Bystander {
+impl Drop for TestGroup {
     fn drop(&mut self) {
         self.0.wait().unwrap();
     }
@@ -78,8 +78,8 @@ fn publishes_each_spelling_once_and_unlinks_all() {
     published.sort();
     assert_eq!(published, expected);
 
-    let other_daemon = Holder {
-        kind: HolderKind::OtherDaemon,
+    let other_daemon = LeaseHolder {
+        kind: LeaseHolderKind::OtherDaemon,
         pid: None,
         command: None,
     };
@@ -96,8 +96,8 @@ fn check_lock_file(pid: u32, content: &str, modified: SystemTime, is_live: bool)
     let path = temp.path().join(format!("rush#{pid}.lock"));
     fs::write(&path, content).unwrap();
     File::open(&path).unwrap().set_modified(modified).unwrap();
-    let holder = is_live.then(|| Holder {
-        kind: HolderKind::Native,
+    let holder = is_live.then(|| LeaseHolder {
+        kind: LeaseHolderKind::Native,
         pid: Some(pid),
         command: Some("sh -c echo; read x".into()),
     });
@@ -108,7 +108,7 @@ fn check_lock_file(pid: u32, content: &str, modified: SystemTime, is_live: bool)
 
 #[test]
 fn a_lock_file_is_live_in_any_spelling_while_its_writer_is() {
-    let mut rush = Bystander::start("read x");
+    let mut rush = TestGroup::start("read x");
     let (process, now) = (rush.process(), SystemTime::now());
     let utc = start_time(&process, "UTC0");
     let translated = format!("Fr Dez{}", &start_time(&process, "LINT-14")[7..]);
@@ -178,8 +178,8 @@ fn abandon(temp_folder: &Path, groups: &[u32], edit: impl Fn(&mut Vec<&str>)) {
 #[test]
 fn the_groups_of_a_dead_daemon_are_killed_first() {
     let temp = tempfile::tempdir().unwrap();
-    let (mut finished, running) = (Bystander::start("read x"), Bystander::start("read x"));
-    let mut leaderless = Bystander::start("exec 3<&0; cat <&3 &");
+    let (mut finished, running) = (TestGroup::start("read x"), TestGroup::start("read x"));
+    let mut leaderless = TestGroup::start("exec 3<&0; cat <&3 &");
     let _input = leaderless.0.stdin.take();
     leaderless.0.wait().unwrap();
     abandon(
@@ -190,7 +190,7 @@ fn the_groups_of_a_dead_daemon_are_killed_first() {
 
     assert!(matches!(
         acquire(temp.path()),
-        Err(LeaseError::Busy(Holder { pid: Some(_), .. }))
+        Err(LeaseError::Busy(LeaseHolder { pid: Some(_), .. }))
     ));
     while acquire(temp.path()).is_err() {
         std::thread::yield_now();
@@ -203,7 +203,7 @@ fn the_groups_of_a_dead_daemon_are_killed_first() {
 #[test]
 fn a_stranger_with_a_noted_number_is_left_alone() {
     let temp = tempfile::tempdir().unwrap();
-    let mut stranger = Bystander::start("read x");
+    let mut stranger = TestGroup::start("read x");
     let (another_boot, long_ago) = ((0, "0000000000000000000000000000000000000000"), (3, "0"));
     for (index, value) in [another_boot, long_ago] {
         abandon(temp.path(), &[stranger.0.id(); 2], |fields| fields[index] = value);
@@ -220,7 +220,7 @@ fn a_group_that_was_starting_when_its_daemon_died_is_found_by_its_session_and_ti
         .args(["sh", "-c", "echo; read x"])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
-    let mut child = Bystander(shell.spawn().unwrap());
+    let mut child = TestGroup(shell.spawn().unwrap());
     child.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     let Process {
         session, start_ticks, ..

@@ -23,7 +23,7 @@ const LIMITS: [(Resource, &str); 8] = [
 ];
 
 /// Each table entry has the name that a person would give it.
-pub struct Inheritance {
+pub struct ProcessAttributes {
     pub umask: Mode,
     /// A greater number leaves a process more freedom.
     allowances: Vec<(&'static str, u64)>,
@@ -32,13 +32,13 @@ pub struct Inheritance {
     cgroups: String,
 }
 
-pub struct Difference {
+pub struct AttributeDifference {
     pub name: &'static str,
     /// This is a strict order, so two processes are never each freer than the other.
     pub is_freer: bool,
 }
 
-impl Inheritance {
+impl ProcessAttributes {
     /// Fails if the process has gone, or is in another PID namespace.
     pub fn of(pid: u32) -> io::Result<Self> {
         let folder = PathBuf::from(format!("/proc/{pid}"));
@@ -113,11 +113,11 @@ impl Inheritance {
     }
 
     /// What a child of this process would have unlike a child of `other`. The umask can be set, so it does not count.
-    pub fn difference_from(&self, other: &Self) -> Option<Difference> {
+    pub fn difference_from(&self, other: &Self) -> Option<AttributeDifference> {
         let allowances = || {
             let mut pairs = self.allowances.iter().zip(&other.allowances);
             let (own, others) = pairs.find(|(own, others)| own != others)?;
-            Some(Difference {
+            Some(AttributeDifference {
                 name: own.0,
                 is_freer: own > others,
             })
@@ -126,7 +126,7 @@ impl Inheritance {
         let cgroups = || {
             let limits = |process: &Self| cgroup_limits(Path::new("/sys/fs/cgroup"), &process.cgroups);
             let (own, others) = (self.cgroups != other.cgroups).then(|| (limits(self), limits(other)))?;
-            (own != others).then_some(Difference {
+            (own != others).then_some(AttributeDifference {
                 name: "cgroup limit",
                 is_freer: own > others,
             })
@@ -137,7 +137,7 @@ impl Inheritance {
                 .iter()
                 .zip(&other.identities)
                 .find(|(own, others)| own != others)?;
-            Some(Difference {
+            Some(AttributeDifference {
                 name: own.0,
                 is_freer: false,
             })

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 /// Holds the time from which each lane is free.
 #[derive(Default)]
-pub struct Lanes(Vec<u64>);
+pub struct TimelineRows(Vec<u64>);
 
-impl Lanes {
+impl TimelineRows {
     /// Returns the first lane with room. Spans that come in the order of their starts take the fewest lanes.
     pub fn place(&mut self, span: &Range<u64>) -> usize {
         let lane = self

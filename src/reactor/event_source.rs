@@ -11,7 +11,7 @@ pub struct ChildId(pub(super) usize);
 pub struct ConnectionId(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum EventSource {
     Signals,
     Listener,
     FileEvents,
@@ -19,11 +19,11 @@ pub enum Source {
     ForeignExit,
     ChildSignal,
     Connection(ConnectionId),
-    Child(ChildId, Part),
+    Child(ChildId, ChildDescriptor),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum ChildDescriptor {
     Stdin,
     Stdout,
     Stderr,
@@ -32,25 +32,25 @@ pub enum Part {
 
 const KIND_BITS: u32 = 4;
 
-impl From<Source> for Token {
-    fn from(source: Source) -> Self {
+impl From<EventSource> for Token {
+    fn from(source: EventSource) -> Self {
         let (kind, id) = match source {
-            Source::Signals => (0, 0),
-            Source::Listener => (1, 0),
-            Source::FileEvents => (2, 0),
-            Source::ForeignExit => (3, 0),
-            Source::ChildSignal => (4, 0),
-            Source::Connection(id) => (5, id.0),
-            Source::Child(id, Part::Stdin) => (6, id.0),
-            Source::Child(id, Part::Stdout) => (7, id.0),
-            Source::Child(id, Part::Stderr) => (8, id.0),
-            Source::Child(id, Part::Exit) => (9, id.0),
+            EventSource::Signals => (0, 0),
+            EventSource::Listener => (1, 0),
+            EventSource::FileEvents => (2, 0),
+            EventSource::ForeignExit => (3, 0),
+            EventSource::ChildSignal => (4, 0),
+            EventSource::Connection(id) => (5, id.0),
+            EventSource::Child(id, ChildDescriptor::Stdin) => (6, id.0),
+            EventSource::Child(id, ChildDescriptor::Stdout) => (7, id.0),
+            EventSource::Child(id, ChildDescriptor::Stderr) => (8, id.0),
+            EventSource::Child(id, ChildDescriptor::Exit) => (9, id.0),
         };
         Token(id << KIND_BITS | kind)
     }
 }
 
-impl From<Token> for Source {
+impl From<Token> for EventSource {
     fn from(Token(token): Token) -> Self {
         let id = token >> KIND_BITS;
         match token & ((1 << KIND_BITS) - 1) {
@@ -60,10 +60,10 @@ impl From<Token> for Source {
             3 => Self::ForeignExit,
             4 => Self::ChildSignal,
             5 => Self::Connection(ConnectionId(id)),
-            6 => Self::Child(ChildId(id), Part::Stdin),
-            7 => Self::Child(ChildId(id), Part::Stdout),
-            8 => Self::Child(ChildId(id), Part::Stderr),
-            _ => Self::Child(ChildId(id), Part::Exit),
+            6 => Self::Child(ChildId(id), ChildDescriptor::Stdin),
+            7 => Self::Child(ChildId(id), ChildDescriptor::Stdout),
+            8 => Self::Child(ChildId(id), ChildDescriptor::Stderr),
+            _ => Self::Child(ChildId(id), ChildDescriptor::Exit),
         }
     }
 }

@@ -9,7 +9,7 @@ use super::message::PROTOCOL_VERSION;
 use super::progress::OperationStatus;
 use crate::base::Stream;
 
-pub enum Event<'a> {
+pub enum PlainEvent<'a> {
     Registered {
         operation: &'a str,
     },
@@ -35,12 +35,12 @@ pub enum Event<'a> {
 }
 
 /// Numbers the events of one connection.
-pub struct EventSequence {
+pub struct PlainEventEncoder {
     pub session_id: String,
     count: u64,
 }
 
-impl EventSequence {
+impl PlainEventEncoder {
     /// The session's id is a UUID of the custom version 8: the process, the connection's number and the time.
     pub fn new(connection: usize) -> Self {
         let (pid, high, low) = (std::process::id(), (connection >> 12) as u16, connection & 0xfff);
@@ -49,11 +49,11 @@ impl EventSequence {
         Self { session_id, count: 0 }
     }
 
-    pub fn encode(&mut self, event: &Event<'_>) -> Vec<u8> {
+    pub fn encode(&mut self, event: &PlainEvent<'_>) -> Vec<u8> {
         let extension = |name: &str, data| ("extension", json!({ "name": name, "data": data }));
         let (kind, payload) = match *event {
-            Event::Registered { operation } => ("operationRegistered", json!({ "operationId": operation })),
-            Event::StatusChanged {
+            PlainEvent::Registered { operation } => ("operationRegistered", json!({ "operationId": operation })),
+            PlainEvent::StatusChanged {
                 operation,
                 status,
                 log_file_path,
@@ -64,11 +64,11 @@ impl EventSequence {
                 }
                 ("operationStatusChanged", payload)
             }
-            Event::Activity { stream, text, .. } => {
+            PlainEvent::Activity { stream, text, .. } => {
                 let stream = if stream == Stream::Stdout { "stdout" } else { "stderr" };
                 ("activityChanged", json!({ "text": text, "stream": stream }))
             }
-            Event::Header {
+            PlainEvent::Header {
                 operation,
                 number,
                 total,
@@ -76,7 +76,7 @@ impl EventSequence {
                 "rushd.operation-header",
                 json!({ "operationId": operation, "completedOperations": number, "totalOperations": total }),
             ),
-            Event::StreamClosed { operation } => {
+            PlainEvent::StreamClosed { operation } => {
                 extension("rushd.operation-stream-closed", json!({ "operationId": operation }))
             }
         };
@@ -89,11 +89,11 @@ impl EventSequence {
             "timestamp": humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             "source": { "packageName": env!("CARGO_PKG_NAME"), "packageVersion": env!("CARGO_PKG_VERSION") },
             "privacy": "public",
-            "required": !matches!(event, Event::Registered { .. } | Event::StatusChanged { .. }),
+            "required": !matches!(event, PlainEvent::Registered { .. } | PlainEvent::StatusChanged { .. }),
             "type": kind,
             "payload": payload,
         });
-        if let Event::Activity {
+        if let PlainEvent::Activity {
             operation: Some(operation),
             ..
         } = event
