@@ -3,17 +3,19 @@
 use std::env;
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::{FileTypeExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Pid;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::gate::Gate;
@@ -27,6 +29,10 @@ pub const DAEMON: &str = env!("CARGO_BIN_EXE_rushd");
 
 /// Above the time that a daemon gives its scripts before it kills them.
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
+
+/// The two ages of `FileStamp::was_settled`.
+const SETTLED_AGE: Duration = Duration::from_millis(20);
+const SETTLED_AGE_WITH_WHOLE_SECONDS: Duration = Duration::from_secs(2);
 
 /// Methods that take `arguments` split them at white space; add any other with `Command::arg`. Paths are relative to
 /// the folder of rush.json.
@@ -102,6 +108,40 @@ impl Workspace {
         fs::rename(self.path("../saved"), self.path(path)).unwrap();
     }
 
+    /// Writes over the file without emptying it first, so that its inode and its folder stay as they are.
+    pub fn overwrite(&self, path: &str, content: &str) {
+        let mut file = fs::File::options().write(true).open(self.path(path)).unwrap();
+        file.write_all(content.as_bytes()).unwrap();
+        file.set_len(content.len() as u64).unwrap();
+    }
+
+    /// Makes a symbolic link, or points an existing one elsewhere in one step.
+    pub fn link(&self, path: &str, target: impl AsRef<Path>) {
+        let path = self.path(path);
+        let new_link = self.base.join("new-link");
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        symlink(target, &new_link).unwrap();
+        fs::rename(new_link, path).unwrap();
+    }
+
+    /// Waits until every change so far is old enough for the daemon to trust the file's stamp. A younger file is
+    /// always read again, which would hide a missed change.
+    pub fn wait_until_settled(&self) {
+        // No earlier change has a later time than this file.
+        let marker = self.base.join("latest-change");
+        fs::write(&marker, "").unwrap();
+        let changed_at = marker.metadata().unwrap().modified().unwrap();
+        let has_whole_seconds = changed_at.duration_since(UNIX_EPOCH).unwrap().subsec_nanos() == 0;
+        let age = if has_whole_seconds {
+            SETTLED_AGE_WITH_WHOLE_SECONDS
+        } else {
+            SETTLED_AGE
+        };
+        while let Ok(remaining) = (changed_at + age).duration_since(SystemTime::now()) {
+            thread::sleep(remaining);
+        }
+    }
+
     /// Removes a file or a whole folder.
     pub fn remove(&self, path: impl AsRef<Path>) {
         let path = self.path(path);
@@ -111,6 +151,17 @@ impl Workspace {
             fs::remove_file(path)
         }
         .unwrap();
+    }
+
+    /// Creates a project whose `build` script is a step of that name, and lists it first in rush.json.
+    pub fn add_project(&self, name: &str) {
+        let package = json!({ "name": name, "version": "1.0.0", "scripts": { "build": format!("step {name}") } });
+        self.write(format!("{name}/package.json"), package.to_string());
+        self.write(format!("{name}/.rush/temp/shrinkwrap-deps.json"), "{}");
+        let entry = json!({ "packageName": name, "projectFolder": name });
+        self.edit_json("rush.json", |rush| {
+            rush["projects"].as_array_mut().unwrap().insert(0, entry)
+        });
     }
 
     /// Adds a line to the source file of the project in that folder.
@@ -219,6 +270,15 @@ impl Workspace {
         Gate::new(&self.base.join("gates"), name)
     }
 
+    /// Takes the repository lock as native Rush would, until the result is released.
+    #[track_caller]
+    pub fn hold_lock(&self) -> HeldLock {
+        let mut gate = self.gate("held-lock");
+        let holder = self.command("hold-lock").args(["gate", "held-lock"]).start();
+        gate.wait_for_arrival();
+        HeldLock { gate, holder }
+    }
+
     /// From now on, steps with that label end by running `script`, such as `exit 3`. No input changes.
     pub fn set_behaviour(&self, label: &str, script: &str) {
         fs::write(self.base.join("behaviours").join(label.replace('/', "_")), script).unwrap();
@@ -276,6 +336,19 @@ impl Workspace {
     #[track_caller]
     pub fn daemon_pid(&self) -> Pid {
         Pid::from_raw(serde_json::from_value(self.status()["pid"].take()).expect("a running daemon"))
+    }
+}
+
+pub struct HeldLock {
+    gate: Gate,
+    holder: Process,
+}
+
+impl HeldLock {
+    #[track_caller]
+    pub fn release(self) {
+        self.gate.release();
+        self.holder.finish().success();
     }
 }
 

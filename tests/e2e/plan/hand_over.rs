@@ -2,9 +2,9 @@
 
 use std::os::unix::fs::symlink;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{CLIENT, Launch, Workspace};
+use crate::support::{Builder, CLIENT, Launch, Workspace};
 
 #[test]
 fn rush_is_found_by_variable_then_on_the_path_then_in_the_repository() {
@@ -79,4 +79,110 @@ fn the_native_option_hands_over_without_a_message() {
     let workspace = Workspace::new("a");
     workspace.run("--native build").success().lacks("rushd");
     assert_eq!(workspace.take_ran(), ["native-rush"]);
+}
+
+/// The stand-in for native Rush runs the `preRushBuild` hook too, as the real one does unless it is told not to.
+fn with_hook(builder: Builder) -> Workspace {
+    let workspace = builder
+        .rush_json("eventHooks", json!({ "preRushBuild": ["step hook"] }))
+        .create();
+    workspace.set_behaviour(
+        "native-rush",
+        r#"case "$*" in *--ignore-hooks*) ;; *) step hook ;; esac"#,
+    );
+    workspace.wait_until_settled();
+    workspace
+}
+
+fn additional_files(glob: &str) -> Value {
+    json!({ "operationSettings": [{ "operationName": "build", "dependsOnAdditionalFiles": [glob] }] })
+}
+
+#[track_caller]
+fn check_glob_is_handed_over(glob: &str) {
+    let workspace = with_hook(Workspace::builder("a").rush_project("a", additional_files(glob)));
+    workspace.run("build").success().stderr_has("handing over");
+    assert_eq!(workspace.take_ran(), ["native-rush", "hook"], "{glob}");
+}
+
+#[test]
+#[ignore = "PENDING"]
+fn a_glob_with_braces_but_no_alternatives_is_handed_over() {
+    check_glob_is_handed_over("{x}.txt");
+}
+
+#[test]
+#[ignore = "PENDING"]
+fn a_glob_with_a_character_class_name_is_handed_over() {
+    check_glob_is_handed_over("[[:alpha:]].txt");
+}
+
+#[test]
+fn extended_globs_and_ranges_are_handed_over() {
+    check_glob_is_handed_over("+(a|b).txt");
+    check_glob_is_handed_over("{1..3}.txt");
+}
+
+#[test]
+#[ignore = "PENDING"]
+fn no_odd_glob_fails_a_build_that_rush_accepts() {
+    for glob in ["a|b.txt", r"\{a,b}.txt", "{}.txt", "[a.txt", "{a,{b}}.txt"] {
+        let workspace = with_hook(Workspace::builder("a").rush_project("a", additional_files(glob)));
+        workspace.run("build").success();
+        let ran = workspace.take_ran();
+        assert!(
+            ran == ["native-rush", "hook"] || ran == ["hook", "a"],
+            "{glob}: {ran:?}"
+        );
+    }
+}
+
+/// The build may fail or go to native Rush, but only native Rush can do it and the hook must not run twice.
+#[track_caller]
+fn check_hook_runs_once(workspace: &Workspace) {
+    let output = workspace.run("build");
+    let ran = workspace.take_ran_sorted();
+    if output.code() == 0 {
+        assert_eq!(ran, ["hook", "native-rush"], "{output}");
+    } else {
+        assert_eq!(ran, ["hook"], "{output}");
+    }
+}
+
+#[test]
+#[ignore = "PENDING"]
+fn a_hook_that_brings_a_reason_to_hand_over_runs_only_once() {
+    let unknown_key = r#"{ "novelty": 1 }"#;
+    for (path, content) in [
+        ("a/config/rush-project.json", unknown_key),
+        ("common/config/rush/command-line.json", unknown_key),
+        (
+            "common/config/rush/build-cache.json",
+            r#"{ "buildCacheEnabled": true, "cacheProvider": "other" }"#,
+        ),
+        ("a/node_modules/.pnpm-sync.json", "{}"),
+    ] {
+        let builder = Workspace::builder("a")
+            .declare_outputs()
+            .file("a/node_modules/installed", "")
+            .json(
+                "common/config/rush/experiments.json",
+                json!({ "usePnpmSyncForInjectedDependencies": true }),
+            );
+        let workspace = with_hook(builder);
+        workspace.set_behaviour("hook", &format!("echo '{content}' >{}", workspace.path(path).display()));
+        check_hook_runs_once(&workspace);
+    }
+}
+
+#[test]
+#[ignore = "PENDING"]
+fn a_hook_that_mends_an_error_in_front_of_a_reason_to_hand_over_runs_only_once() {
+    let builder = Workspace::builder("a, b")
+        .file("a/config/rush-project.json", "{ broken")
+        .rush_project("b", additional_files("+(a|b).txt"));
+    let workspace = with_hook(builder);
+    let broken_file = workspace.path("a/config/rush-project.json");
+    workspace.set_behaviour("hook", &format!("echo '{{}}' >{}", broken_file.display()));
+    check_hook_runs_once(&workspace);
 }

@@ -1,10 +1,12 @@
 //! Watch mode.
 
+use std::thread;
+
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::inspection::wait_for_death;
-use crate::support::{Builder, Launch, Process, Workspace};
+use crate::support::{Builder, Launch, Process, Workspace, require_two_cores};
 
 const COMMAND_LINE: &str = "common/config/rush/command-line.json";
 
@@ -257,4 +259,50 @@ fn a_watch_that_begins_before_all_folders_are_watched_misses_no_edit() {
     check_pass(&workspace, &mut watch, &["lib:build", "lib:build"]);
     workspace.save("lib/src/untracked/file.txt", "newer");
     check_pass(&workspace, &mut watch, &["lib:build"]);
+}
+
+/// The step that the watch had queued has an index that its next, smaller graph lacks.
+#[test]
+#[ignore = "PENDING"]
+fn a_watch_whose_graph_shrinks_after_a_blocked_pass_disturbs_no_other_build() {
+    require_two_cores();
+    let slot_count = thread::available_parallelism().unwrap().get();
+    let busy_projects: Vec<_> = (0..slot_count).map(|number| format!("busy{number}")).collect();
+    let workspace = phased(&format!("app -> lib, {}", busy_projects.join(" "))).create();
+    let mut watch = workspace.start("build --watch --to app");
+    check_pass(&workspace, &mut watch, &["lib:build", "app:build"]);
+    let daemon = workspace.daemon_pid();
+    let mut status = workspace.watch_status();
+    let mut wait_until_queued = |names: Value| {
+        status.wait_until(|status| status["workspace"]["queued"]["names"] == names);
+    };
+
+    let mut gates = Vec::new();
+    let mut busy_builds = Vec::new();
+    for project in &busy_projects {
+        let mut gate = workspace.gate(&format!("{project}:build"));
+        busy_builds.push(workspace.start(&format!("build --only {project}")));
+        gate.wait_for_arrival();
+        gates.push(gate);
+    }
+    workspace.save("app/src/main.txt", "new");
+    wait_until_queued(json!(["app (build)"]));
+
+    workspace.set_behaviour("lib:build", "exit 1");
+    workspace.save("lib/src/main.txt", "broken");
+    let failing_build = workspace.start("build --to lib");
+    wait_until_queued(json!(["app (build)", "lib (build)"]));
+    workspace.edit_json("app/package.json", |package| package["dependencies"] = json!({}));
+    workspace.take_ran();
+
+    gates.pop().unwrap().release();
+    failing_build.finish().exits(1);
+    watch.wait_for_stderr("because the graph of operations changed");
+    check_pass(&workspace, &mut watch, &["lib:build", "app:build"]);
+
+    drop(gates);
+    for build in busy_builds {
+        build.finish().success();
+    }
+    assert_eq!(workspace.daemon_pid(), daemon);
 }
