@@ -21,9 +21,9 @@ const FILES: [&str; 5] = [
     "lib/package.json\n{\"name\": \"@scope/lib\", \"version\": \"1.2.3\", \"scripts\": {\"_phase:build\": \"true\"}}",
 ];
 
-pub struct Fuzzer(Loaded);
+pub struct Fuzzer(SeedRepository);
 
-struct Loaded {
+struct SeedRepository {
     repository: Repository,
     commands: Commands,
     projects: Projects,
@@ -36,7 +36,7 @@ impl Fuzzer {
             fs::create_dir_all(scratch.join(path).with_file_name("")).unwrap();
             fs::write(scratch.join(path), contents).unwrap();
         }
-        Self(Loaded::from(scratch).unwrap())
+        Self(SeedRepository::from(scratch).unwrap())
     }
 
     /// Returns whether the reader accepted the input.
@@ -60,7 +60,7 @@ impl Fuzzer {
         let mut files = FILES.iter().filter_map(|file| file.split_once('\n'));
         let (path, original) = files.find(|(path, _)| input.starts_with(path.as_bytes()))?;
         fs::write(self.path(path), input.get(path.len() + 1..)?).unwrap();
-        let outcome = Loaded::from(&self.0.repository.root).and_then(|loaded| {
+        let outcome = SeedRepository::from(&self.0.repository.root).and_then(|loaded| {
             command_overview(&loaded.commands);
             loaded.repository.check_node("v20.1.0", &Environment::default())?;
             let lines = [
@@ -90,14 +90,14 @@ impl Fuzzer {
     }
 }
 
-impl Loaded {
+impl SeedRepository {
     fn from(root: &Path) -> Result<Self> {
-        let sources = &mut ReadSet::default();
-        let repository = Repository::load(root, sources)?;
-        let commands = Commands::load(&repository, sources)?;
+        let read_set = &mut ReadSet::default();
+        let repository = Repository::load(root, read_set)?;
+        let commands = Commands::load(&repository, read_set)?;
         let mut loader = ProjectLoader::new(&repository);
         loop {
-            if let Some(projects) = loader.advance(&repository, 1, sources)? {
+            if let Some(projects) = loader.advance(&repository, 1, read_set)? {
                 return Ok(Self {
                     repository,
                     commands,

@@ -146,7 +146,7 @@ fn input_rules(repository: &Repository) -> InputRules {
         PackageManager::Pnpm => InstalledDependencies::ShrinkwrapDeps,
         other => InstalledDependencies::Lockfile(Path::new("common/config/rush").join(other.lockfile_name())),
     };
-    let version = &repository.rush_version;
+    let version = &repository.pinned_version;
     InputRules {
         installed_dependencies,
         symlinks_are_files: (version.major(), version.minor()) < (5, 164),

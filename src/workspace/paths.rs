@@ -39,11 +39,11 @@ pub fn resolve(base: &Path, path: impl AsRef<Path>) -> PathBuf {
 }
 
 /// Looks for `file` in the node_modules folders of `folder` and above. Links in the result are not resolved.
-pub fn find_in_node_modules(folder: &Path, file: &str, sources: &mut ReadSet) -> Option<PathBuf> {
+pub fn find_in_node_modules(folder: &Path, file: &str, read_set: &mut ReadSet) -> Option<PathBuf> {
     let folders = folder.ancestors().filter(|folder| !folder.ends_with("node_modules"));
     folders
         .map(|folder| folder.join("node_modules").join(file))
-        .find(|candidate| sources.exists(candidate))
+        .find(|candidate| read_set.exists(candidate))
 }
 
 /// A file in the folder of per-user settings.

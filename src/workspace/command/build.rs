@@ -7,7 +7,7 @@ use super::definition::{BuildCommand, Parameter};
 use super::flags::{FlagError, Flags};
 use super::selection::Selection;
 use crate::base::Environment;
-use crate::workspace::config::core_count::Share;
+use crate::workspace::config::core_count::CoreCount;
 use crate::workspace::config::variables;
 use crate::workspace::paths;
 
@@ -26,7 +26,7 @@ pub struct BuildArguments {
     pub(in crate::workspace) include_phase_deps: bool,
     /// Set by `RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD`.
     pub(in crate::workspace) allow_warnings: bool,
-    parallelism: Share,
+    parallelism: CoreCount,
     node_diagnostic_dir: Option<String>,
 }
 
@@ -57,7 +57,7 @@ impl BuildArguments {
             Some("1")
         };
         let requested = requested.unwrap_or("max");
-        let parallelism = Share::parse_parallelism(requested).ok_or_else(|| {
+        let parallelism = CoreCount::parse_parallelism(requested).ok_or_else(|| {
             FlagError::new(
                 format!("The parallelism must be a number, a percentage or \"max\", not {requested:?}."),
                 1,

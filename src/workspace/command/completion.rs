@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::definition::{Command, Parameter, ParameterKind};
+use super::definition::{CommandDefinition, Parameter, ParameterKind};
 use super::registry::{BUILT_IN_ACTIONS, Commands};
 use crate::workspace::config::projects::unscoped;
 use crate::workspace::config::repository::Repository;
@@ -33,7 +33,7 @@ impl Commands {
     }
 }
 
-impl Command {
+impl CommandDefinition {
     pub fn parameter_candidates(&self) -> Vec<CompletionCandidate> {
         self.all_parameters()
             .map(|parameter| CompletionCandidate::new(&parameter.long_name, &parameter.description))

@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use crate::workspace::config::plugins::Plugin;
 
 #[derive(Debug)]
-pub struct Command {
+pub struct CommandDefinition {
     pub name: String,
     pub summary: String,
     pub description: Option<String>,
@@ -59,8 +59,8 @@ pub struct Phase {
     pub name: String,
     pub is_bulk: bool,
     pub shell_command: Option<String>,
-    pub after_own: Vec<usize>,
-    pub after_upstream: Vec<usize>,
+    pub self_dependencies: Vec<usize>,
+    pub upstream_dependencies: Vec<usize>,
     pub missing_script: MissingScript,
     pub allow_warnings: bool,
 }
@@ -144,7 +144,7 @@ impl Parameter {
     }
 }
 
-impl Command {
+impl CommandDefinition {
     /// The parameters that Rush itself gives this command.
     pub fn built_in_parameters(&self) -> Vec<Rc<Parameter>> {
         let help = Parameter::built_in("-h --help", None, "Show this help.");
@@ -203,9 +203,9 @@ impl BuildCommand {
             if !std::mem::replace(&mut included[index], true) {
                 pending.extend(
                     self.phases[index]
-                        .after_own
+                        .self_dependencies
                         .iter()
-                        .chain(&self.phases[index].after_upstream),
+                        .chain(&self.phases[index].upstream_dependencies),
                 );
             }
         }

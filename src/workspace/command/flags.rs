@@ -40,7 +40,7 @@ fn malformed(message: String) -> FlagError {
 
 /// The parameters that may be typed.
 #[derive(Default)]
-pub struct Grammar {
+pub struct FlagParser {
     pub parameters: Vec<Rc<Parameter>>,
     /// Matched by its full name only, so that it makes no prefix ambiguous that Rush accepts.
     pub exact_only: Option<Rc<Parameter>>,
@@ -52,7 +52,7 @@ pub struct Grammar {
 #[derive(Default)]
 pub struct Flags(Vec<(Rc<Parameter>, String)>);
 
-impl Grammar {
+impl FlagParser {
     /// Stops at `--help`, which also excuses an unknown name before it.
     pub fn parse(&self, arguments: &[String]) -> Result<Flags, FlagError> {
         let mut flags = Flags::default();

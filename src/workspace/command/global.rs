@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::definition::Command;
+use super::definition::CommandDefinition;
 use super::flags::Flags;
 use crate::base::{Environment, Result, bail};
 use crate::workspace::config::plugins::{autoinstaller_folder, installed_with_node};
@@ -24,7 +24,7 @@ impl GlobalCommand {
     /// The error is a reason to hand over.
     pub(in crate::workspace) fn new(
         repository: &Repository,
-        command: &Command,
+        command: &CommandDefinition,
         shell_command: &str,
         autoinstaller_name: Option<&str>,
         flags: &Flags,

@@ -1,6 +1,6 @@
 //! Usage lines and help pages.
 
-use super::definition::{Command, Parameter, ParameterKind};
+use super::definition::{CommandDefinition, Parameter, ParameterKind};
 use super::registry::{BUILT_IN_ACTIONS, Commands};
 
 const COLUMNS: usize = 100;
@@ -19,13 +19,13 @@ pub fn command_overview(commands: &Commands) -> String {
     page + "\nRun \"rushd-client <command> --help\" for the parameters of a command.\n"
 }
 
-pub fn usage(command: &Command) -> String {
+pub fn usage(command: &CommandDefinition) -> String {
     let required = command.parameters.iter().filter(|parameter| parameter.required);
     let required: String = required.map(|parameter| format!(" {}", synopsis(parameter))).collect();
     format!("usage: rushd-client {}{required} [parameters]", command.name)
 }
 
-pub fn page(command: &Command) -> String {
+pub fn page(command: &CommandDefinition) -> String {
     let mut page = format!("{}\n\n", usage(command));
     page += &wrap("", command.description.as_ref().unwrap_or(&command.summary), 0);
     if !command.parameters.is_empty() {

@@ -1,8 +1,8 @@
 //! Deciding what a command line asks for, and whether we can do it.
 
 use super::build::BuildArguments;
-use super::definition::{Command, CommandKind, Parameter};
-use super::flags::{FlagError, Flags, Grammar};
+use super::definition::{CommandDefinition, CommandKind, Parameter};
+use super::flags::{FlagError, FlagParser, Flags};
 use super::global::GlobalCommand;
 use super::help;
 use super::registry::{BUILT_IN_ACTIONS, Commands, built_in_takes_lock, is_built_in_action};
@@ -53,9 +53,9 @@ impl Commands {
             .cloned()
             .chain([Parameter::built_in("-h --help", None, "")])
             .collect();
-        let leading = Grammar {
+        let leading = FlagParser {
             parameters,
-            ..Grammar::default()
+            ..FlagParser::default()
         }
         .parse(leading);
         let leading = leading.map_err(|error| error.with_usage(help::USAGE.to_owned()))?;
@@ -106,12 +106,12 @@ impl Commands {
         };
 
         let parameters = [command.built_in_parameters(), command.parameters.clone()].concat();
-        let grammar = Grammar {
+        let parser = FlagParser {
             parameters,
             exact_only: command.added_watch_parameter(),
             reserved,
         };
-        let invocation = match grammar.parse(arguments) {
+        let invocation = match parser.parse(arguments) {
             Ok(flags) => self.invoke(repository, command, &leading, &flags, environment),
             Err(error) if error.is_unknown && repository.is_newer_than_known(environment) => {
                 Ok(ParsedCommand::HandOver {
@@ -127,7 +127,7 @@ impl Commands {
     fn invoke(
         &self,
         repository: &Repository,
-        command: &Command,
+        command: &CommandDefinition,
         leading: &Flags,
         flags: &Flags,
         environment: &Environment,

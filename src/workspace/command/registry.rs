@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::definition::Command;
+use super::definition::CommandDefinition;
 use crate::base::{Context, Result, bail};
 use crate::workspace::config::command_line::CommandLineJson;
 use crate::workspace::config::json;
@@ -53,15 +53,15 @@ pub fn built_in_takes_lock(name: &str) -> bool {
 #[derive(Debug, Default)]
 pub struct Commands {
     /// Sorted by name.
-    commands: Vec<Command>,
+    commands: Vec<CommandDefinition>,
     plugins: Vec<Rc<Plugin>>,
     /// Why the files could not be understood, in which case no command is known.
     pub(in crate::workspace) not_understood: Option<String>,
 }
 
 impl Commands {
-    pub fn load(repository: &Repository, sources: &mut ReadSet) -> Result<Self> {
-        match Self::load_understood(repository, sources) {
+    pub fn load(repository: &Repository, read_set: &mut ReadSet) -> Result<Self> {
+        match Self::load_understood(repository, read_set) {
             Ok(commands) => Ok(commands),
             Err(Refusal::HandOver(reason)) => Ok(Self {
                 not_understood: Some(reason),
@@ -71,24 +71,24 @@ impl Commands {
         }
     }
 
-    fn load_understood(repository: &Repository, sources: &mut ReadSet) -> Result<Self, Refusal> {
+    fn load_understood(repository: &Repository, read_set: &mut ReadSet) -> Result<Self, Refusal> {
         let mut loaded = Self::default();
-        for plugin in Plugin::load_all(repository, sources)?.into_iter().map(Rc::new) {
+        for plugin in Plugin::load_all(repository, read_set)?.into_iter().map(Rc::new) {
             let path = plugin.command_line_file(repository);
-            if let Some(file) = json::load::<CommandLineJson>(&path, sources)? {
+            if let Some(file) = json::load::<CommandLineJson>(&path, read_set)? {
                 let needs_build = file.defines("rebuild");
                 loaded.add(&path, file.into_commands(needs_build, Some(&plugin)))?;
             }
             loaded.plugins.push(plugin);
         }
         let path = repository.configuration_file("command-line.json");
-        let file: CommandLineJson = json::load(&path, sources)?.unwrap_or_default();
+        let file: CommandLineJson = json::load(&path, read_set)?.unwrap_or_default();
         loaded.add(&path, file.into_commands(loaded.find("build").is_none(), None))?;
         loaded.commands.sort_by(|left, right| left.name.cmp(&right.name));
         Ok(loaded)
     }
 
-    fn add(&mut self, path: &Path, commands: Result<Vec<Command>>) -> Result<()> {
+    fn add(&mut self, path: &Path, commands: Result<Vec<CommandDefinition>>) -> Result<()> {
         for command in commands.context(|| path.display())? {
             if is_built_in_action(&command.name) || self.find(&command.name).is_some() {
                 bail!(
@@ -102,11 +102,11 @@ impl Commands {
         Ok(())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Command> {
+    pub fn iter(&self) -> impl Iterator<Item = &CommandDefinition> {
         self.commands.iter()
     }
 
-    pub fn find(&self, name: &str) -> Option<&Command> {
+    pub fn find(&self, name: &str) -> Option<&CommandDefinition> {
         self.iter().find(|command| command.name == name)
     }
 

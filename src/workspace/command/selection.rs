@@ -11,20 +11,20 @@ use crate::workspace::config::rush_json::{ProjectEntry, ProjectId};
 use crate::workspace::paths;
 use crate::workspace::suggestion::suggestion;
 
-/// The union of its terms, or every project if it has none.
+/// The union of its selectors, or every project if it has none.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Selection(BTreeSet<Term>);
+pub struct Selection(BTreeSet<Selector>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Term {
-    reach: Reach,
+struct Selector {
+    expansion: Expansion,
     /// What stands before the colon, such as `tag`.
     scope: String,
     value: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Reach {
+enum Expansion {
     To,
     ToExcept,
     From,
@@ -37,42 +37,42 @@ const SCOPES: [&str; 6] = ["git", "name", "path", "subspace", "tag", "version-po
 
 impl Selection {
     pub fn of(flags: &Flags) -> Self {
-        let terms = flags.iter().filter_map(|(parameter, text)| {
+        let selectors = flags.iter().filter_map(|(parameter, text)| {
             let is_path = matches!(text.split('/').next(), Some("." | "..")) || text.starts_with('/');
-            let selector = text
+            let scope_and_value = text
                 .split_once(':')
                 .unwrap_or((if is_path { "path" } else { "name" }, text));
-            let (reach, (scope, value)) = match parameter.long_name.as_str() {
-                "--to" => (Reach::To, selector),
-                "--to-except" => (Reach::ToExcept, selector),
-                "--from" => (Reach::From, selector),
-                "--only" => (Reach::Only, selector),
-                "--impacted-by" => (Reach::ImpactedBy, selector),
-                "--impacted-by-except" => (Reach::ImpactedByExcept, selector),
-                "--to-version-policy" => (Reach::To, ("version-policy", text)),
-                "--from-version-policy" => (Reach::From, ("version-policy", text)),
+            let (expansion, (scope, value)) = match parameter.long_name.as_str() {
+                "--to" => (Expansion::To, scope_and_value),
+                "--to-except" => (Expansion::ToExcept, scope_and_value),
+                "--from" => (Expansion::From, scope_and_value),
+                "--only" => (Expansion::Only, scope_and_value),
+                "--impacted-by" => (Expansion::ImpactedBy, scope_and_value),
+                "--impacted-by-except" => (Expansion::ImpactedByExcept, scope_and_value),
+                "--to-version-policy" => (Expansion::To, ("version-policy", text)),
+                "--from-version-policy" => (Expansion::From, ("version-policy", text)),
                 _ => return None,
             };
-            Some(Term {
-                reach,
+            Some(Selector {
+                expansion,
                 scope: scope.to_owned(),
                 value: value.to_owned(),
             })
         });
-        Self(terms.collect())
+        Self(selectors.collect())
     }
 
     pub fn git_references(&self) -> Vec<&str> {
         let references = self
             .0
             .iter()
-            .filter(|term| term.scope == "git")
-            .map(|term| term.value.as_str());
+            .filter(|selector| selector.scope == "git")
+            .map(|selector| selector.value.as_str());
         references.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn depends_on_cwd(&self) -> bool {
-        self.0.iter().any(|term| term.scope == "path")
+        self.0.iter().any(|selector| selector.scope == "path")
     }
 
     pub fn resolve(
@@ -85,17 +85,17 @@ impl Selection {
         if self.0.is_empty() {
             return Ok(projects.ids().collect());
         }
-        // Each closure is taken once, over all the terms that need it.
+        // Each closure is taken once, over all the selectors that need it.
         let (mut only, mut to, mut from, mut impacted) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for term in &self.0 {
-            let named = term.projects(repository, cwd, changed)?;
-            match term.reach {
-                Reach::Only => only.extend(named),
-                Reach::To => to.extend(named),
-                Reach::ToExcept => to.extend(named.iter().flat_map(|&id| &projects[id].dependencies)),
-                Reach::From => from.extend(named),
-                Reach::ImpactedBy => impacted.extend(named),
-                Reach::ImpactedByExcept => impacted.extend(named.iter().flat_map(|&id| &projects[id].consumers)),
+        for selector in &self.0 {
+            let named = selector.projects(repository, cwd, changed)?;
+            match selector.expansion {
+                Expansion::Only => only.extend(named),
+                Expansion::To => to.extend(named),
+                Expansion::ToExcept => to.extend(named.iter().flat_map(|&id| &projects[id].dependencies)),
+                Expansion::From => from.extend(named),
+                Expansion::ImpactedBy => impacted.extend(named),
+                Expansion::ImpactedByExcept => impacted.extend(named.iter().flat_map(|&id| &projects[id].consumers)),
             }
         }
         to.extend(closure(projects, from, |project| &project.consumers));
@@ -120,7 +120,7 @@ fn closure(
     reached
 }
 
-impl Term {
+impl Selector {
     fn projects(
         &self,
         repository: &Repository,

@@ -150,8 +150,8 @@ impl CacheConfiguration {
     }
 
     fn load_understood(repository: &Repository, environment: &Environment) -> Result<Option<Self>, Refusal> {
-        let sources = &mut ReadSet::default();
-        let Some((path, text)) = configuration_text(repository, environment, sources)? else {
+        let read_set = &mut ReadSet::default();
+        let Some((path, text)) = configuration_text(repository, environment, read_set)? else {
             return Ok(None);
         };
         let file: BuildCacheJson = json::parse(Dialect::Json5, &path, &text)?;
@@ -168,12 +168,12 @@ impl CacheConfiguration {
             .context(|| format!("{}: the cacheEntryNamePattern {pattern:?}", path.display()))?;
 
         let temp_folder = repository.temp_folder(environment);
-        let hotlinks: Option<HotlinkStateJson> = json::load(&temp_folder.join("rush-hotlink-state.json"), sources)?;
+        let hotlinks: Option<HotlinkStateJson> = json::load(&temp_folder.join("rush-hotlink-state.json"), read_set)?;
         let hotlinks = hotlinks.into_iter().flat_map(|state| state.links_by_subspace);
         let write_allowed = variables::switch(environment, "RUSH_BUILD_CACHE_WRITE_ALLOWED");
         Ok(Some(Self {
             hand_over: None,
-            folder: user_cache_folder(environment, sources)?.unwrap_or_else(|| temp_folder.join("build-cache")),
+            folder: user_cache_folder(environment, read_set)?.unwrap_or_else(|| temp_folder.join("build-cache")),
             hash_salt: file.cache_hash_salt,
             write_allowed: write_allowed != Some(false),
             remote_write_allowed: write_allowed.unwrap_or(provider.is_write_allowed()),
@@ -247,26 +247,26 @@ impl CacheProvider {
 fn configuration_text(
     repository: &Repository,
     environment: &Environment,
-    sources: &mut ReadSet,
+    read_set: &mut ReadSet,
 ) -> Result<Option<(PathBuf, String)>> {
     if let Some(text) = environment.non_empty("RUSH_BUILD_CACHE_OVERRIDE_JSON") {
         return Ok(Some(("RUSH_BUILD_CACHE_OVERRIDE_JSON".into(), text.to_owned())));
     }
     if let Some(path) = environment.non_empty("RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH") {
-        let text = sources.read(&repository.root.join(path))?;
+        let text = read_set.read(&repository.root.join(path))?;
         let text =
             text.ok_or_else(|| error!("RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH names {path}, which is missing"))?;
         return Ok(Some((path.into(), text)));
     }
     let path = repository.configuration_file("build-cache.json");
-    Ok(sources.read(&path)?.map(|text| (path, text)))
+    Ok(read_set.read(&path)?.map(|text| (path, text)))
 }
 
-fn user_cache_folder(environment: &Environment, sources: &mut ReadSet) -> Result<Option<PathBuf>> {
+fn user_cache_folder(environment: &Environment, read_set: &mut ReadSet) -> Result<Option<PathBuf>> {
     let Some(path) = paths::user_file(environment, "settings.json") else {
         return Ok(None);
     };
-    let settings: Option<UserSettingsJson> = json::load(&path, sources)?;
+    let settings: Option<UserSettingsJson> = json::load(&path, read_set)?;
     let folder = settings
         .and_then(|settings| settings.build_cache_folder)
         .filter(|folder| folder != Path::new(""));

@@ -71,13 +71,13 @@ impl CobuildConfiguration {
         let Some(context_id) = environment.non_empty("RUSH_COBUILD_CONTEXT_ID") else {
             return Ok(None);
         };
-        let sources = &mut ReadSet::default();
-        let file: Option<CobuildJson> = json::load(&repository.configuration_file("cobuild.json"), sources)?;
+        let read_set = &mut ReadSet::default();
+        let file: Option<CobuildJson> = json::load(&repository.configuration_file("cobuild.json"), read_set)?;
         let Some(file) = file.filter(|file| file.cobuild_feature_enabled) else {
             return Ok(None);
         };
         let provider = file.cobuild_lock_provider;
-        let plugins = Plugin::load_all(repository, sources)?;
+        let plugins = Plugin::load_all(repository, read_set)?;
         let Some(plugin) = plugins
             .iter()
             .find(|plugin| plugin.is_redis_lock_provider() && provider == "redis")
@@ -89,7 +89,7 @@ impl CobuildConfiguration {
         let path = repository
             .root
             .join(format!("common/config/rush-plugins/{}.json", plugin.plugin_name));
-        let options: RedisOptionsJson = json::load(&path, sources)?.unwrap_or_default();
+        let options: RedisOptionsJson = json::load(&path, read_set)?.unwrap_or_default();
         let redis = RedisServer::new(options, environment).context(|| path.display())?;
         if redis.is_secure && !cfg!(feature = "redis-tls") {
             return Err(Refusal::HandOver(

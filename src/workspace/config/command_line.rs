@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use super::plugins::Plugin;
 use crate::base::{Result, bail, error};
 use crate::workspace::command::definition::{
-    BuildCommand, Command, CommandKind, MissingScript, Parameter, ParameterKind, Phase,
+    BuildCommand, CommandDefinition, CommandKind, MissingScript, Parameter, ParameterKind, Phase,
 };
 
 /// Phases, commands and parameters are searched in lists, so their number has a bound.
@@ -28,7 +28,7 @@ pub struct CommandLineJson {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Kind {
+enum CommandKindJson {
     #[default]
     Bulk,
     Phased,
@@ -39,7 +39,7 @@ enum Kind {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct CommandJson {
-    command_kind: Kind,
+    command_kind: CommandKindJson,
     name: String,
     summary: Option<String>,
     description: Option<String>,
@@ -105,7 +105,7 @@ impl CommandLineJson {
     }
 
     /// With `needs_build`, a missing `build` gets its default. A missing `rebuild` follows `build`.
-    pub fn into_commands(mut self, needs_build: bool, plugin: Option<&Rc<Plugin>>) -> Result<Vec<Command>> {
+    pub fn into_commands(mut self, needs_build: bool, plugin: Option<&Rc<Plugin>>) -> Result<Vec<CommandDefinition>> {
         if self.commands.len().max(self.phases.len()).max(self.parameters.len()) > DEFINITIONS_MAX {
             bail!("there are more commands, phases or parameters than the limit of {DEFINITIONS_MAX}");
         }
@@ -178,8 +178,8 @@ impl CommandLineJson {
                 name: name.clone(),
                 is_bulk: false,
                 shell_command: None,
-                after_own: find_phases(&phase.dependencies.own, &names, name)?,
-                after_upstream: find_phases(&phase.dependencies.upstream, &names, name)?,
+                self_dependencies: find_phases(&phase.dependencies.own, &names, name)?,
+                upstream_dependencies: find_phases(&phase.dependencies.upstream, &names, name)?,
                 missing_script,
                 allow_warnings: phase.allow_warnings_on_success,
             });
@@ -188,14 +188,14 @@ impl CommandLineJson {
         for command in self
             .commands
             .iter()
-            .filter(|command| command.command_kind == Kind::Bulk)
+            .filter(|command| command.command_kind == CommandKindJson::Bulk)
         {
             phases.push(Phase {
                 name: command.name.clone(),
                 is_bulk: true,
                 shell_command: command.shell_command.clone(),
-                after_own: Vec::new(),
-                after_upstream: if command.ignore_dependency_order == Some(true) {
+                self_dependencies: Vec::new(),
+                upstream_dependencies: if command.ignore_dependency_order == Some(true) {
                     vec![]
                 } else {
                     vec![phases.len()]
@@ -209,11 +209,16 @@ impl CommandLineJson {
 }
 
 impl CommandJson {
-    fn resolve(&self, phases: &Rc<[Phase]>, plugin: Option<&Rc<Plugin>>) -> Result<Command> {
+    fn resolve(&self, phases: &Rc<[Phase]>, plugin: Option<&Rc<Plugin>>) -> Result<CommandDefinition> {
         let name = &self.name;
         let missing = |key: &str| error!("the command {name:?} needs the key {key:?}");
         let takes_lock = self.safe_for_simultaneous_rush_processes != Some(true);
-        if is_build_or_rebuild(name) && (!takes_lock || matches!(self.command_kind, Kind::Global | Kind::GlobalPlugin))
+        if is_build_or_rebuild(name)
+            && (!takes_lock
+                || matches!(
+                    self.command_kind,
+                    CommandKindJson::Global | CommandKindJson::GlobalPlugin
+                ))
         {
             bail!("the command {name:?} must be bulk or phased, and cannot be safeForSimultaneousRushProcesses");
         }
@@ -221,18 +226,18 @@ impl CommandJson {
             bail!("the command {name:?} cannot have the key {key:?}, because of its commandKind");
         }
         let kind = match self.command_kind {
-            Kind::GlobalPlugin if plugin.is_none() => {
+            CommandKindJson::GlobalPlugin if plugin.is_none() => {
                 bail!("only a plugin can define the globalPlugin command {name:?}")
             }
-            Kind::GlobalPlugin => CommandKind::GlobalPlugin,
-            Kind::Global => CommandKind::Global {
+            CommandKindJson::GlobalPlugin => CommandKind::GlobalPlugin,
+            CommandKindJson::Global => CommandKind::Global {
                 shell_command: self.shell_command.clone().ok_or_else(|| missing("shellCommand"))?,
                 autoinstaller_name: self.autoinstaller_name.clone().filter(|name| !name.is_empty()),
             },
-            Kind::Bulk | Kind::Phased => {
+            CommandKindJson::Bulk | CommandKindJson::Phased => {
                 let names: Vec<&str> = phases.iter().map(|phase| phase.name.as_str()).collect();
                 let listed = match self.command_kind {
-                    Kind::Bulk => std::slice::from_ref(name),
+                    CommandKindJson::Bulk => std::slice::from_ref(name),
                     _ => self.phases.as_ref().ok_or_else(|| missing("phases"))?,
                 };
                 let (always_watch, watched) = match &self.watch_options {
@@ -265,7 +270,7 @@ impl CommandJson {
             (None, "rebuild") => REBUILD_SUMMARY,
             (None, _) => return Err(missing("summary")),
         };
-        Ok(Command {
+        Ok(CommandDefinition {
             name: name.clone(),
             summary: summary.to_owned(),
             description: self.description.clone(),
@@ -278,8 +283,8 @@ impl CommandJson {
 
     /// A key that belongs to another kind of command.
     fn misplaced_key(&self) -> Option<&'static str> {
-        use Kind::{Bulk, Global, Phased};
-        let keys: [(_, _, &[Kind]); 13] = [
+        use CommandKindJson::{Bulk, Global, Phased};
+        let keys: [(_, _, &[CommandKindJson]); 13] = [
             ("shellCommand", self.shell_command.is_some(), &[Bulk, Global]),
             ("autoinstallerName", self.autoinstaller_name.is_some(), &[Global]),
             ("enableParallelism", self.enable_parallelism.is_some(), &[Bulk, Phased]),
@@ -309,7 +314,7 @@ impl CommandJson {
 }
 
 /// Runs the phases of `build`, and takes nothing else from it.
-fn implicit_rebuild(commands: &[Command]) -> Option<Command> {
+fn implicit_rebuild(commands: &[CommandDefinition]) -> Option<CommandDefinition> {
     let build = commands.iter().find(|command| command.name == "build")?;
     let CommandKind::Build(phased) = &build.kind else {
         return None;
@@ -325,7 +330,7 @@ fn implicit_rebuild(commands: &[Command]) -> Option<Command> {
         watch_phases: Vec::new(),
         ..BuildCommand::clone(phased)
     };
-    Some(Command {
+    Some(CommandDefinition {
         name: rebuild.name.clone(),
         summary: REBUILD_SUMMARY.to_owned(),
         description: None,
@@ -367,8 +372,13 @@ fn find_phases(wanted: &[String], names: &[&str], owner: &str) -> Result<Vec<usi
 /// Takes away phases whose `self` dependencies are gone. What remains is on a cycle or waits for one.
 fn check_phase_order(phases: &[Phase]) -> Result<()> {
     let mut remains = vec![true; phases.len()];
-    let blocker =
-        |remains: &[bool], index: usize| phases[index].after_own.iter().copied().find(|&other| remains[other]);
+    let blocker = |remains: &[bool], index: usize| {
+        phases[index]
+            .self_dependencies
+            .iter()
+            .copied()
+            .find(|&other| remains[other])
+    };
     while let Some(free) = (0..phases.len()).find(|&index| remains[index] && blocker(&remains, index).is_none()) {
         remains[free] = false;
     }
@@ -386,7 +396,7 @@ fn check_phase_order(phases: &[Phase]) -> Result<()> {
     Ok(())
 }
 
-fn check_parameter(parameter: &Parameter, commands: &[Command], phases: &[Phase]) -> Result<()> {
+fn check_parameter(parameter: &Parameter, commands: &[CommandDefinition], phases: &[Phase]) -> Result<()> {
     let name = &parameter.long_name;
     if !name.strip_prefix("--").is_some_and(is_dashed_words) {
         bail!("the longName {name:?} must be \"--\" and lower-case words joined by \"-\"");

@@ -4,12 +4,12 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Share {
+pub enum CoreCount {
     Count(u32),
     Percent(f64),
 }
 
-impl Share {
+impl CoreCount {
     pub fn of(self, cores: u32) -> u32 {
         match self {
             Self::Count(count) => count.min(cores),
@@ -43,7 +43,7 @@ impl Share {
     }
 }
 
-impl<'de> Deserialize<'de> for Share {
+impl<'de> Deserialize<'de> for CoreCount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let share = match Value::deserialize(deserializer)? {
             Value::String(text) => Self::parse_percent(&text),

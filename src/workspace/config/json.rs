@@ -24,8 +24,8 @@ pub enum Dialect {
 }
 
 /// Reads a JSON5 file, or gives `None` if it is missing.
-pub fn load<T: DeserializeOwned>(path: &Path, sources: &mut ReadSet) -> Result<Option<T>, Refusal> {
-    sources
+pub fn load<T: DeserializeOwned>(path: &Path, read_set: &mut ReadSet) -> Result<Option<T>, Refusal> {
+    read_set
         .read(path)?
         .map(|text| parse(Dialect::Json5, path, &text))
         .transpose()
@@ -35,39 +35,39 @@ pub fn load<T: DeserializeOwned>(path: &Path, sources: &mut ReadSet) -> Result<O
 pub fn parse<T: DeserializeOwned>(dialect: Dialect, path: &Path, text: &str) -> Result<T, Refusal> {
     let value = dialect
         .decode::<Document>(text)
-        .map_err(|fault| fault.explained(text).at(path))?;
+        .map_err(|error| error.explained(text).at(path))?;
     T::deserialize(value.0).map_err(|cause| {
         // A `Value` has no positions, so the text is read once more to find the place.
         let located = dialect
             .decode::<T>(text)
             .err()
-            .filter(|fault| !fault.cause.starts_with("duplicate field"));
-        let fault = located.unwrap_or_else(|| Fault {
+            .filter(|error| !error.cause.starts_with("duplicate field"));
+        let error = located.unwrap_or_else(|| JsonError {
             position: None,
             cause: cause.to_string(),
         });
-        match fault
+        match error
             .cause
             .strip_prefix("unknown field ")
             .and_then(|rest| rest.split(", expected").next())
         {
             Some(key) => Refusal::HandOver(
-                Fault {
+                JsonError {
                     cause: format!("unknown key {key}"),
-                    ..fault
+                    ..error
                 }
                 .at(path)
                 .to_string(),
             ),
-            None => Refusal::Invalid(fault.at(path)),
+            None => Refusal::Invalid(error.at(path)),
         }
     })
 }
 
-/// `path:line:column` of the value that keys and indexes lead to in a JSON5 text, for a fault in what it means.
-pub fn place(path: &Path, text: &str, route: &[&str]) -> String {
+/// `path:line:column` of the value that keys and indexes lead to in a JSON5 text, for a error in what it means.
+pub fn location(path: &Path, text: &str, keys: &[&str]) -> String {
     let mut parser = json5::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
-    match Route(route)
+    match ValuePath(keys)
         .deserialize(&mut parser)
         .err()
         .and_then(|stop| stop.position())
@@ -78,9 +78,9 @@ pub fn place(path: &Path, text: &str, route: &[&str]) -> String {
 }
 
 /// Fails at the value that it leads to, because the parser tells positions only in errors.
-struct Route<'a>(&'a [&'a str]);
+struct ValuePath<'a>(&'a [&'a str]);
 
-impl<'de> DeserializeSeed<'de> for Route<'_> {
+impl<'de> DeserializeSeed<'de> for ValuePath<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -88,7 +88,7 @@ impl<'de> DeserializeSeed<'de> for Route<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Route<'_> {
+impl<'de> Visitor<'de> for ValuePath<'_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -100,7 +100,7 @@ impl<'de> Visitor<'de> for Route<'_> {
         for _ in 0..index.parse::<usize>().map_err(de::Error::custom)? {
             items.next_element::<IgnoredAny>()?;
         }
-        items.next_element_seed(Route(rest)).map(drop)
+        items.next_element_seed(ValuePath(rest)).map(drop)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
@@ -108,12 +108,12 @@ impl<'de> Visitor<'de> for Route<'_> {
         while entries.next_key::<String>()?.is_some_and(|key| key != *wanted) {
             entries.next_value::<IgnoredAny>()?;
         }
-        entries.next_value_seed(Route(rest))
+        entries.next_value_seed(ValuePath(rest))
     }
 }
 
 impl Dialect {
-    fn decode<T: DeserializeOwned>(self, text: &str) -> Result<T, Fault> {
+    fn decode<T: DeserializeOwned>(self, text: &str) -> Result<T, JsonError> {
         let without = |suffix: String, message: String| message.strip_suffix(&suffix).unwrap_or(&message).to_owned();
         match self {
             Self::Json5 => {
@@ -124,13 +124,13 @@ impl Dialect {
                     let position = cause.position().filter(|_| !message.starts_with("EOF"));
                     let position = position.map_or_else(|| end_of(text), |at| (at.line + 1, at.column + 1));
                     let suffix = cause.position().map(|at| format!(" at {at}")).unwrap_or_default();
-                    Fault {
+                    JsonError {
                         position: Some(position),
                         cause: without(suffix, message),
                     }
                 })
             }
-            Self::Strict => serde_json::from_str(text).map_err(|cause| Fault {
+            Self::Strict => serde_json::from_str(text).map_err(|cause| JsonError {
                 position: Some((cause.line(), cause.column().max(1))),
                 cause: without(
                     format!(" at line {} column {}", cause.line(), cause.column()),
@@ -148,13 +148,13 @@ fn end_of(text: &str) -> (usize, usize) {
     )
 }
 
-struct Fault {
+struct JsonError {
     /// Line and column, counted from 1.
     position: Option<(usize, usize)>,
     cause: String,
 }
 
-impl Fault {
+impl JsonError {
     /// Names the causes that an editor does not show.
     fn explained(self, text: &str) -> Self {
         let cause = match self.position {
@@ -188,17 +188,17 @@ struct Document(Value);
 
 impl<'de> de::Deserialize<'de> for Document {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Nested { depth: 0 }.deserialize(deserializer).map(Self)
+        ValueBuilder { depth: 0 }.deserialize(deserializer).map(Self)
     }
 }
 
 /// Builds a `Value` while counting levels, which the JSON5 parser does not do.
 #[derive(Clone, Copy)]
-struct Nested {
+struct ValueBuilder {
     depth: usize,
 }
 
-impl Nested {
+impl ValueBuilder {
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
         if self.depth == DEPTH_MAX {
             return Err(E::custom(format_args!(
@@ -209,7 +209,7 @@ impl Nested {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Nested {
+impl<'de> DeserializeSeed<'de> for ValueBuilder {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -217,7 +217,7 @@ impl<'de> DeserializeSeed<'de> for Nested {
     }
 }
 
-impl<'de> Visitor<'de> for Nested {
+impl<'de> Visitor<'de> for ValueBuilder {
     type Value = Value;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -17,12 +17,12 @@ pub struct Plugin {
     pub package_name: String,
     pub autoinstaller_name: String,
     #[serde(skip)]
-    manifest: Manifest,
+    manifest: PluginManifest,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Manifest {
+struct PluginManifest {
     plugin_name: String,
     entry_point: Option<String>,
     /// Absent means every command.
@@ -35,12 +35,12 @@ struct PluginList<T> {
 }
 
 impl Plugin {
-    pub fn load_all(repository: &Repository, sources: &mut ReadSet) -> Result<Vec<Self>, Refusal> {
-        let list: Option<PluginList<Self>> = json::load(&repository.configuration_file("rush-plugins.json"), sources)?;
+    pub fn load_all(repository: &Repository, read_set: &mut ReadSet) -> Result<Vec<Self>, Refusal> {
+        let list: Option<PluginList<Self>> = json::load(&repository.configuration_file("rush-plugins.json"), read_set)?;
         let mut plugins = list.map_or_else(Vec::new, |list| list.plugins);
         for plugin in &mut plugins {
             let path = plugin.copied_files(repository).join("rush-plugin-manifest.json");
-            let manifests: Option<PluginList<Manifest>> = json::load(&path, sources)?;
+            let manifests: Option<PluginList<PluginManifest>> = json::load(&path, read_set)?;
             let mut manifests = manifests.into_iter().flat_map(|list| list.plugins);
             plugin.manifest = manifests
                 .find(|manifest| manifest.plugin_name == plugin.plugin_name)

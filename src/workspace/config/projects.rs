@@ -13,7 +13,7 @@ use super::json::{self, Dialect};
 use super::repository::Repository;
 use super::rush_json::{ProjectEntry, ProjectId};
 use super::rush_project::ProjectSettings;
-use super::rush_project_loader::{Loaded, SettingsLoader};
+use super::rush_project_loader::{LoadedSettings, SettingsLoader};
 use crate::base::{Context, Error, Result, bail, error};
 use crate::workspace::paths;
 use crate::workspace::read_set::ReadSet;
@@ -34,7 +34,7 @@ pub struct Project {
     /// Names and bodies, sorted by name.
     pub scripts: Vec<(Rc<str>, Rc<str>)>,
     /// A fault here fails only the graphs that contain the project.
-    pub settings: Loaded,
+    pub settings: LoadedSettings,
 }
 
 impl Project {
@@ -125,18 +125,18 @@ impl ProjectLoader {
         &mut self,
         repository: &Repository,
         count: usize,
-        sources: &mut ReadSet,
+        read_set: &mut ReadSet,
     ) -> Result<Option<Projects>> {
         for entry in repository.projects.iter().skip(self.projects.len()).take(count) {
-            self.load(repository, entry, sources)?;
+            self.load(repository, entry, read_set)?;
         }
         Ok((self.projects.len() == repository.projects.len()).then(|| std::mem::take(self).link()))
     }
 
-    fn load(&mut self, repository: &Repository, entry: &ProjectEntry, sources: &mut ReadSet) -> Result<()> {
+    fn load(&mut self, repository: &Repository, entry: &ProjectEntry, read_set: &mut ReadSet) -> Result<()> {
         let folder = paths::resolve(&repository.root, &entry.folder);
         let path = folder.join("package.json");
-        let text = sources.read(&path)?;
+        let text = read_set.read(&path)?;
         let text = text.ok_or_else(|| error!("{} is missing, but rush.json lists {:?}", path.display(), entry.name))?;
         let package: PackageJson = json::parse(Dialect::Strict, &path, &text).map_err(Error::from)?;
         let version = package.check(entry).context(|| path.display())?;
@@ -167,7 +167,7 @@ impl ProjectLoader {
             dependencies,
             consumers: Vec::new(),
             scripts,
-            settings: self.settings.load(&folder, sources),
+            settings: self.settings.load(&folder, read_set),
         };
         self.projects.push(project);
         self.versions.push(version);

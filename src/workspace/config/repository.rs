@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::json::{self, Dialect};
 use super::rush_json::{OtherKeys, PackageManager, ProjectEntry, ProjectId, RushJson, first_unknown};
-use super::rushd_json::Settings;
+use super::rushd_json::RushdSettings;
 use super::variables;
 use crate::base::{Context, Environment, Result, bail, error};
 use crate::workspace::paths;
@@ -21,15 +21,15 @@ const NEWEST_KNOWN_RUSH: (u64, u64) = (5, 179);
 #[derive(Debug)]
 pub struct Repository {
     pub root: PathBuf,
-    /// The pinned version. The method of the same name gives the one that a request would run.
-    pub rush_version: Version,
+    /// The version in rush.json. `rush_version` gives the one that a request would run.
+    pub pinned_version: Version,
     pub package_manager: PackageManager,
     pub package_manager_version: String,
     /// Indexed by `ProjectId`.
     pub projects: Vec<ProjectEntry>,
     pub experiments: Experiments,
     pub subspaces_enabled: bool,
-    pub settings: Settings,
+    pub settings: RushdSettings,
     pub(in crate::workspace) subspace_names: Vec<String>,
     pub(in crate::workspace) version_policy_names: Vec<String>,
     pub(in crate::workspace) event_hooks: BTreeMap<String, Vec<String>>,
@@ -123,26 +123,28 @@ struct VersionPolicy {
 
 impl Repository {
     /// `root` is a real path, as `find_root` gives it.
-    pub fn load(root: &Path, sources: &mut ReadSet) -> Result<Self> {
+    pub fn load(root: &Path, read_set: &mut ReadSet) -> Result<Self> {
         let (path, folder) = (root.join("rush.json"), root.join("common/config/rush"));
         let in_file = || path.display();
-        let text = sources.read(&path)?.ok_or_else(|| error!("{} is missing", in_file()))?;
-        let place = |route: &[&str]| json::place(&path, &text, route);
-        let place_of = |entry: &ProjectEntry| place(&["projects", &entry.index_in_file.to_string()]);
+        let text = read_set
+            .read(&path)?
+            .ok_or_else(|| error!("{} is missing", in_file()))?;
+        let location = |keys: &[&str]| json::location(&path, &text, keys);
+        let location_of = |entry: &ProjectEntry| location(&["projects", &entry.index_in_file.to_string()]);
         let mut file: RushJson = json::parse(Dialect::Json5, &path, &text)?;
         let rush_version = Version::parse(&file.rush_version).map_err(|_| {
             error!(
                 "{}: the rushVersion {:?} is not a version",
-                place(&["rushVersion"]),
+                location(&["rushVersion"]),
                 file.rush_version
             )
         })?;
         let (package_manager, package_manager_version) = file.package_manager().context(in_file)?;
 
         let experiments_path = folder.join("experiments.json");
-        let experiments: Experiments = json::load(&experiments_path, sources)?.unwrap_or_default();
+        let experiments: Experiments = json::load(&experiments_path, read_set)?.unwrap_or_default();
         let unknown_key = |path: &Path, key: Option<&str>| Some(format!("{}: unknown key `{}`", path.display(), key?));
-        let unknown = unknown_file(&folder, package_manager, sources)?
+        let unknown = unknown_file(&folder, package_manager, read_set)?
             .or_else(|| unknown_key(&path, file.unknown_key()))
             .or_else(|| {
                 unknown_key(
@@ -154,43 +156,43 @@ impl Repository {
             bail!("{unknown}");
         }
 
-        let subspaces: SubspacesJson = json::load(&folder.join("subspaces.json"), sources)?.unwrap_or_default();
+        let subspaces: SubspacesJson = json::load(&folder.join("subspaces.json"), read_set)?.unwrap_or_default();
         let mut subspace_names = if subspaces.subspaces_enabled {
             subspaces.subspace_names
         } else {
             Vec::new()
         };
         subspace_names.push("default".to_owned());
-        let policies: Option<Vec<VersionPolicy>> = json::load(&folder.join("version-policies.json"), sources)?;
+        let policies: Option<Vec<VersionPolicy>> = json::load(&folder.join("version-policies.json"), read_set)?;
         let mut repository = Self {
             root: root.to_owned(),
-            rush_version,
+            pinned_version: rush_version,
             package_manager,
             package_manager_version,
-            projects: file.take_projects(place_of)?,
+            projects: file.take_projects(location_of)?,
             experiments,
             subspaces_enabled: subspaces.subspaces_enabled,
-            settings: Settings::load(root, sources)?,
+            settings: RushdSettings::load(root, read_set)?,
             subspace_names,
             version_policy_names: policies
                 .into_iter()
                 .flatten()
                 .map(|policy| policy.policy_name)
                 .collect(),
-            node_requirement: NodeRequirement::of(&file).context(|| place(&["nodeSupportedVersionRange"]))?,
+            node_requirement: NodeRequirement::of(&file).context(|| location(&["nodeSupportedVersionRange"]))?,
             event_hooks: file.event_hooks,
             by_name: HashMap::new(),
             by_folder: HashMap::new(),
             unknown,
         };
-        repository.index_projects(place_of)?;
+        repository.index_projects(location_of)?;
         Ok(repository)
     }
 
-    fn index_projects(&mut self, place_of: impl Fn(&ProjectEntry) -> String) -> Result<()> {
+    fn index_projects(&mut self, location_of: impl Fn(&ProjectEntry) -> String) -> Result<()> {
         for (id, entry) in (0..).map(ProjectId).zip(&self.projects) {
             if self.by_name.insert(entry.name.clone(), id).is_some() {
-                bail!("{}: the project {:?} is listed twice", place_of(entry), entry.name);
+                bail!("{}: the project {:?} is listed twice", location_of(entry), entry.name);
             }
             self.by_folder.insert(paths::resolve(&self.root, &entry.folder), id);
         }
@@ -203,13 +205,13 @@ impl Repository {
             {
                 bail!(
                     "{}: the decoupledLocalDependencies of {name:?} list {other:?}, which is not a project",
-                    place_of(entry)
+                    location_of(entry)
                 );
             }
             if !self.subspace_names.iter().any(|known| known == subspace) {
                 bail!(
                     "{}: the subspace {subspace:?} of {name:?} is not in subspaces.json",
-                    place_of(entry)
+                    location_of(entry)
                 );
             }
         }
@@ -269,7 +271,7 @@ impl Repository {
         let preview = environment
             .non_empty("RUSH_PREVIEW_VERSION")
             .and_then(|text| Version::parse(text).ok());
-        preview.unwrap_or_else(|| self.rush_version.clone())
+        preview.unwrap_or_else(|| self.pinned_version.clone())
     }
 
     pub(in crate::workspace) fn is_newer_than_known(&self, environment: &Environment) -> bool {
@@ -369,8 +371,8 @@ fn is_newer_than_known(version: &Version) -> bool {
 }
 
 /// Rush allows only a closed set of files in common/config/rush.
-fn unknown_file(folder: &Path, package_manager: PackageManager, sources: &mut ReadSet) -> Result<Option<String>> {
-    if !sources.exists(folder) {
+fn unknown_file(folder: &Path, package_manager: PackageManager, read_set: &mut ReadSet) -> Result<Option<String>> {
+    if !read_set.exists(folder) {
         return Ok(None);
     }
     let attempt = || format!("Cannot list {}", folder.display());

@@ -140,11 +140,11 @@ impl RushJson {
     }
 
     /// Checks each entry by itself and returns them in Rush's order.
-    pub fn take_projects(&mut self, place_of: impl Fn(&ProjectEntry) -> String) -> Result<Vec<ProjectEntry>> {
+    pub fn take_projects(&mut self, location_of: impl Fn(&ProjectEntry) -> String) -> Result<Vec<ProjectEntry>> {
         let mut projects = std::mem::take(&mut self.projects);
         for (index, entry) in projects.iter_mut().enumerate() {
             entry.index_in_file = index;
-            self.check(entry).context(|| place_of(entry))?;
+            self.check(entry).context(|| location_of(entry))?;
             entry.other = OtherKeys::new();
         }
         projects.sort_by(|left, right| collate(&left.name, &right.name));

@@ -7,7 +7,7 @@ use serde::de::{self, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::core_count::Share;
+use super::core_count::CoreCount;
 use crate::base::{Result, bail};
 
 #[derive(Debug, Default)]
@@ -32,7 +32,7 @@ pub struct OperationSettings {
     pub(in crate::workspace) disable_build_cache_for_operation: Option<bool>,
     pub(in crate::workspace) ignore_changed_projects_only_flag: Option<bool>,
     pub(in crate::workspace) parameter_names_to_ignore: Option<Vec<String>>,
-    pub(in crate::workspace) weight: Option<Share>,
+    pub(in crate::workspace) weight: Option<CoreCount>,
     pub(in crate::workspace) sharding: Option<Rc<Sharding>>,
 }
 

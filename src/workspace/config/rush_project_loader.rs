@@ -20,7 +20,7 @@ use crate::workspace::support::Refusal;
 const EXTENDS_DEPTH_MAX: usize = 32;
 
 /// `None` for a project without settings.
-pub type Loaded = Result<Option<Rc<ProjectSettings>>, Refusal>;
+pub type LoadedSettings = Result<Option<Rc<ProjectSettings>>, Refusal>;
 
 #[derive(Default)]
 pub struct SettingsLoader {
@@ -29,7 +29,7 @@ pub struct SettingsLoader {
     merged: HashMap<(*const ProjectJson, *const ProjectSettings), Rc<ProjectSettings>>,
     /// By the device and inode of the file's folder, and its name. The file's own inode would not do: pnpm links one
     /// into several folders, where its `extends` can mean different things.
-    inherited: HashMap<(u64, u64, OsString), Loaded>,
+    inherited: HashMap<(u64, u64, OsString), LoadedSettings>,
     empty: Rc<ProjectSettings>,
 }
 
@@ -43,13 +43,13 @@ struct RigJson {
 }
 
 impl SettingsLoader {
-    pub fn load(&mut self, project_folder: &Path, sources: &mut ReadSet) -> Loaded {
+    pub fn load(&mut self, project_folder: &Path, read_set: &mut ReadSet) -> LoadedSettings {
         let config = project_folder.join("config");
-        if !sources.has_folder(&config) {
+        if !read_set.has_folder(&config) {
             return Ok(None);
         }
         let rig_path = config.join("rig.json");
-        let rig: Option<RigJson> = json::load(&rig_path, sources)?;
+        let rig: Option<RigJson> = json::load(&rig_path, read_set)?;
         if let Some(name) = rig.as_ref().map(|rig| &rig.rig_package_name)
             && !(name.ends_with("-rig") || name.ends_with("-rig-test"))
         {
@@ -58,7 +58,7 @@ impl SettingsLoader {
                 rig_path.display()
             );
         }
-        let own = self.load_file(&config.join("rush-project.json"), 0, sources)?;
+        let own = self.load_file(&config.join("rush-project.json"), 0, read_set)?;
         let (
             None,
             Some(RigJson {
@@ -71,7 +71,7 @@ impl SettingsLoader {
             return Ok(own);
         };
 
-        let package = paths::find_in_node_modules(project_folder, &format!("{name}/package.json"), sources)
+        let package = paths::find_in_node_modules(project_folder, &format!("{name}/package.json"), read_set)
             .ok_or_else(|| {
                 error!(
                     "{}: the rig {name} is not installed; run \"rush install\"",
@@ -82,10 +82,10 @@ impl SettingsLoader {
             .with_file_name("profiles")
             .join(rig_profile.as_deref().unwrap_or("default"));
         let path = profile.join("config/rush-project.json");
-        if sources.exists(&path) {
-            return self.load_inherited(&path, 0, sources);
+        if read_set.exists(&path) {
+            return self.load_inherited(&path, 0, read_set);
         }
-        if !sources.exists(&profile) {
+        if !read_set.exists(&profile) {
             bail!(
                 "{}: the rig has no profile at {}",
                 rig_path.display(),
@@ -95,7 +95,7 @@ impl SettingsLoader {
         Ok(None)
     }
 
-    fn load_inherited(&mut self, path: &Path, depth: usize, sources: &mut ReadSet) -> Loaded {
+    fn load_inherited(&mut self, path: &Path, depth: usize, read_set: &mut ReadSet) -> LoadedSettings {
         let folder = path.parent().unwrap_or(path).metadata().context(|| path.display())?;
         let key = (
             folder.dev(),
@@ -105,13 +105,13 @@ impl SettingsLoader {
         if let Some(loaded) = self.inherited.get(&key) {
             return loaded.clone();
         }
-        let loaded = self.load_file(path, depth, sources);
+        let loaded = self.load_file(path, depth, read_set);
         self.inherited.insert(key, loaded.clone());
         loaded
     }
 
-    fn load_file(&mut self, path: &Path, depth: usize, sources: &mut ReadSet) -> Loaded {
-        let Some(text) = sources.read(path)? else {
+    fn load_file(&mut self, path: &Path, depth: usize, read_set: &mut ReadSet) -> LoadedSettings {
+        let Some(text) = read_set.read(path)? else {
             return Ok(None);
         };
         let file = match self.by_text.get(&text) {
@@ -122,7 +122,7 @@ impl SettingsLoader {
             }
         };
         let parent = match file.extends.as_deref().filter(|target| !target.is_empty()) {
-            Some(target) => self.load_parent(path, target, depth, sources)?,
+            Some(target) => self.load_parent(path, target, depth, read_set)?,
             None => self.empty.clone(),
         };
         let key = (Rc::as_ptr(&file), Rc::as_ptr(&parent));
@@ -139,7 +139,7 @@ impl SettingsLoader {
         path: &Path,
         target: &str,
         depth: usize,
-        sources: &mut ReadSet,
+        read_set: &mut ReadSet,
     ) -> Result<Rc<ProjectSettings>, Refusal> {
         if depth == EXTENDS_DEPTH_MAX {
             bail!(
@@ -153,11 +153,11 @@ impl SettingsLoader {
             .canonicalize()
             .context(|| path.display())?;
         let found = if target.starts_with(['.', '/']) {
-            Some(paths::resolve(&folder, target)).filter(|parent| sources.exists(parent))
+            Some(paths::resolve(&folder, target)).filter(|parent| read_set.exists(parent))
         } else {
-            paths::find_in_node_modules(&folder, target, sources)
+            paths::find_in_node_modules(&folder, target, read_set)
         };
-        let parent = found.map_or(Ok(None), |parent| self.load_inherited(&parent, depth + 1, sources))?;
+        let parent = found.map_or(Ok(None), |parent| self.load_inherited(&parent, depth + 1, read_set))?;
         Ok(parent.ok_or_else(|| {
             error!(
                 "{}: the file that it extends, {target:?}, was not found",

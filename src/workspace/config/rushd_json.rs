@@ -10,7 +10,7 @@ use crate::workspace::read_set::ReadSet;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Settings {
+pub struct RushdSettings {
     #[serde(rename = "$schema")]
     _schema: String,
     pub idle_timeout_seconds: Option<u64>,
@@ -28,8 +28,8 @@ pub enum BackgroundProcesses {
     Keep,
 }
 
-impl Settings {
-    pub(in crate::workspace) fn load(root: &Path, sources: &mut ReadSet) -> Result<Self> {
-        Ok(json::load(&root.join("common/config/rushd.json"), sources)?.unwrap_or_default())
+impl RushdSettings {
+    pub(in crate::workspace) fn load(root: &Path, read_set: &mut ReadSet) -> Result<Self> {
+        Ok(json::load(&root.join("common/config/rushd.json"), read_set)?.unwrap_or_default())
     }
 }

@@ -33,7 +33,7 @@ impl OperationGraph {
     ) -> Result<Self, Refusal> {
         let selected = build.selection.resolve(repository, projects, cwd, changed)?;
         let phases = build.selected_phases();
-        let mut builder = Builder {
+        let mut builder = GraphBuilder {
             projects,
             build,
             selected: &selected,
@@ -44,7 +44,7 @@ impl OperationGraph {
         };
         for &project in &selected {
             for &phase in &phases {
-                builder.visit(Node { project, phase })?;
+                builder.visit(ProjectPhase { project, phase })?;
             }
         }
         let mut operations = builder.operations;
@@ -76,7 +76,7 @@ impl OperationGraph {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Node {
+struct ProjectPhase {
     project: ProjectId,
     phase: usize,
 }
@@ -89,74 +89,77 @@ enum Visit {
 }
 
 /// A node on the path being walked.
-struct Step {
-    node: Node,
-    unvisited: Vec<Node>,
+struct OpenVisit {
+    node: ProjectPhase,
+    unvisited: Vec<ProjectPhase>,
     dependencies: Vec<u32>,
 }
 
-struct Builder<'a> {
+struct GraphBuilder<'a> {
     projects: &'a Projects,
     build: &'a BuildArguments,
     selected: &'a BTreeSet<ProjectId>,
     phases: &'a [usize],
     no_settings: Rc<OperationSettings>,
-    visits: HashMap<Node, Visit>,
+    visits: HashMap<ProjectPhase, Visit>,
     operations: Vec<Operation>,
 }
 
-impl Builder<'_> {
+impl GraphBuilder<'_> {
     /// Walks depth first with a stack of its own, since a chain of projects can be longer than ours allows.
-    fn visit(&mut self, start: Node) -> Result<(), Refusal> {
+    fn visit(&mut self, start: ProjectPhase) -> Result<(), Refusal> {
         if self.visits.contains_key(&start) {
             return Ok(());
         }
         let mut path = vec![self.open(start)];
-        while let Some(mut step) = path.pop() {
-            let Some(&next) = step.unvisited.last() else {
-                self.close(step)?;
+        while let Some(mut visit) = path.pop() {
+            let Some(&next) = visit.unvisited.last() else {
+                self.close(visit)?;
                 continue;
             };
             match self.visits.get(&next) {
                 Some(&Visit::Done(index)) => {
-                    step.unvisited.pop();
-                    step.dependencies.push(index);
-                    path.push(step);
+                    visit.unvisited.pop();
+                    visit.dependencies.push(index);
+                    path.push(visit);
                 }
                 Some(Visit::Open) => {
-                    path.push(step);
+                    path.push(visit);
                     return Err(self.cycle(&path, next).into());
                 }
-                None => path.extend([step, self.open(next)]),
+                None => path.extend([visit, self.open(next)]),
             }
         }
         Ok(())
     }
 
-    fn open(&mut self, node: Node) -> Step {
+    fn open(&mut self, node: ProjectPhase) -> OpenVisit {
         self.visits.insert(node, Visit::Open);
         let (phase, dependencies) = (
             &self.build.command.phases[node.phase],
             &self.projects[node.project].dependencies,
         );
-        let own = phase.after_own.iter().map(|&phase| Node { phase, ..node });
-        let in_each_dependency = |&phase| dependencies.iter().map(move |&project| Node { project, phase });
-        let unvisited: Vec<Node> = own
-            .chain(phase.after_upstream.iter().flat_map(in_each_dependency))
+        let own = phase
+            .self_dependencies
+            .iter()
+            .map(|&phase| ProjectPhase { phase, ..node });
+        let in_each_dependency = |&phase| dependencies.iter().map(move |&project| ProjectPhase { project, phase });
+        let unvisited: Vec<ProjectPhase> = own
+            .chain(phase.upstream_dependencies.iter().flat_map(in_each_dependency))
             .rev()
             .collect();
-        Step {
+        OpenVisit {
             node,
             dependencies: Vec::with_capacity(unvisited.len()),
             unvisited,
         }
     }
 
-    fn close(&mut self, Step { node, dependencies, .. }: Step) -> Result<(), Refusal> {
+    fn close(&mut self, OpenVisit { node, dependencies, .. }: OpenVisit) -> Result<(), Refusal> {
         let (project, phase) = (&self.projects[node.project], &self.build.command.phases[node.phase]);
         let settings = project.settings.as_ref().map_err(Refusal::clone)?.as_ref();
         let is_selected = self.selected.contains(&node.project);
-        let recipe = OperationBuilder {
+        let builder = OperationBuilder {
             build: self.build,
             phase,
             id: node.project,
@@ -171,7 +174,7 @@ impl Builder<'_> {
                     .iter()
                     .any(|consumer| self.selected.contains(consumer)),
         };
-        if let Some(glob) = recipe
+        if let Some(glob) = builder
             .settings
             .additional_files()
             .iter()
@@ -182,15 +185,15 @@ impl Builder<'_> {
                 "{name} has the extended glob {glob:?} in dependsOnAdditionalFiles"
             )));
         }
-        recipe.append_to(&mut self.operations, dependencies)?;
+        builder.append_to(&mut self.operations, dependencies)?;
         self.visits.insert(node, Visit::Done(self.operations.len() as u32 - 1));
         Ok(())
     }
 
-    fn cycle(&self, path: &[Step], repeated: Node) -> Error {
+    fn cycle(&self, path: &[OpenVisit], repeated: ProjectPhase) -> Error {
         let nodes = path
             .iter()
-            .map(|step| step.node)
+            .map(|visit| visit.node)
             .skip_while(|&node| node != repeated)
             .chain([repeated]);
         let mut names: Vec<&str> = nodes.map(|node| self.projects[node.project].name.as_str()).collect();

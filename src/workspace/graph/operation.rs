@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::base::{Environment, Error, Result, bail, error};
 use crate::workspace::command::build::BuildArguments;
 use crate::workspace::command::definition::{MissingScript, Phase};
-use crate::workspace::config::core_count::Share;
+use crate::workspace::config::core_count::CoreCount;
 use crate::workspace::config::projects::{Project, unscoped};
 use crate::workspace::config::repository::Repository;
 use crate::workspace::config::rush_json::ProjectId;
@@ -60,7 +60,7 @@ impl Operation {
         if self.command.is_none() {
             0
         } else {
-            self.settings.weight.unwrap_or(Share::Count(1)).of(cores)
+            self.settings.weight.unwrap_or(CoreCount::Count(1)).of(cores)
         }
     }
 

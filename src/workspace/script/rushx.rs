@@ -55,7 +55,7 @@ pub struct ResolvedRushx {
 }
 
 #[derive(Deserialize)]
-pub(in crate::workspace) struct PackageJson {
+pub(in crate::workspace) struct PackageScripts {
     name: String,
     #[serde(rename = "version")]
     _version: String,
@@ -176,7 +176,7 @@ impl RushxArguments {
 pub(in crate::workspace) fn nearest_package(
     repository: Option<&Repository>,
     cwd: &Path,
-) -> Result<(PathBuf, PackageJson)> {
+) -> Result<(PathBuf, PackageScripts)> {
     for folder in cwd.ancestors() {
         let path = folder.join("package.json");
         if let Some(text) = ReadSet::default().read(&path)? {
@@ -199,7 +199,7 @@ fn is_malformed(name: &str) -> bool {
     name.is_empty() || name.starts_with('-')
 }
 
-impl PackageJson {
+impl PackageScripts {
     pub(in crate::workspace) fn scripts(&self) -> impl Iterator<Item = (&str, &str)> {
         let scripts = self.scripts.iter().flatten().filter(|(name, _)| !is_malformed(name));
         scripts.filter_map(|(name, body)| Some((name.as_str(), body.as_str()?)))

@@ -10,9 +10,9 @@ use crate::base::{Exit, Stream};
 
 #[derive(Default)]
 pub struct ScriptSequence {
-    items: VecDeque<Item>,
+    items: VecDeque<SequenceItem>,
     /// What the script that was handed out last is for.
-    running: Option<Purpose>,
+    running: Option<ScriptKind>,
     hooks_started_at: Option<Instant>,
     exit_code: u8,
 }
@@ -30,14 +30,14 @@ pub enum ScriptAction {
     },
 }
 
-enum Item {
+enum SequenceItem {
     Print(Stream, String),
     HooksStart(HookEvent),
     HooksEnd,
-    Run(Script, Purpose),
+    Run(Script, ScriptKind),
 }
 
-enum Purpose {
+enum ScriptKind {
     Hook { text: String, shows_output: bool },
     Rushx { text: String },
     Global,
@@ -45,43 +45,47 @@ enum Purpose {
 
 impl ScriptSequence {
     pub fn hooks(event: HookEvent, scripts: Vec<Script>, shows_output: bool) -> Self {
-        let mut routine = Self::default();
-        routine.add_hooks(event, scripts, shows_output);
-        routine
+        let mut sequence = Self::default();
+        sequence.add_hooks(event, scripts, shows_output);
+        sequence
     }
 
     pub fn rushx(run: ResolvedRushx) -> Self {
-        let mut routine = Self::hooks(HookEvent::PreRushx, run.pre_hooks, run.shows_hook_output);
-        routine.exit_code = run.exit_code as u8;
-        routine.items.extend([
-            Item::Print(Stream::Stdout, run.stdout),
-            Item::Print(Stream::Stderr, run.stderr),
+        let mut sequence = Self::hooks(HookEvent::PreRushx, run.pre_hooks, run.shows_hook_output);
+        sequence.exit_code = run.exit_code as u8;
+        sequence.items.extend([
+            SequenceItem::Print(Stream::Stdout, run.stdout),
+            SequenceItem::Print(Stream::Stderr, run.stderr),
         ]);
         if let Some(script) = run.script {
             let text = script.text.clone();
-            routine.items.push_back(Item::Run(script, Purpose::Rushx { text }));
-            routine.add_hooks(HookEvent::PostRushx, run.post_hooks, run.shows_hook_output);
-            routine.items.push_back(Item::Print(Stream::Stdout, run.closing_stdout));
+            sequence
+                .items
+                .push_back(SequenceItem::Run(script, ScriptKind::Rushx { text }));
+            sequence.add_hooks(HookEvent::PostRushx, run.post_hooks, run.shows_hook_output);
+            sequence
+                .items
+                .push_back(SequenceItem::Print(Stream::Stdout, run.closing_stdout));
         }
-        routine
+        sequence
     }
 
     pub fn global(script: Script) -> Self {
         Self {
-            items: [Item::Run(script, Purpose::Global)].into(),
+            items: [SequenceItem::Run(script, ScriptKind::Global)].into(),
             ..Self::default()
         }
     }
 
     fn add_hooks(&mut self, event: HookEvent, scripts: Vec<Script>, shows_output: bool) {
         if !scripts.is_empty() {
-            self.items.push_back(Item::HooksStart(event));
+            self.items.push_back(SequenceItem::HooksStart(event));
             for script in scripts {
                 let text = script.text.clone();
                 self.items
-                    .push_back(Item::Run(script, Purpose::Hook { text, shows_output }));
+                    .push_back(SequenceItem::Run(script, ScriptKind::Hook { text, shows_output }));
             }
-            self.items.push_back(Item::HooksEnd);
+            self.items.push_back(SequenceItem::HooksEnd);
         }
     }
 
@@ -91,48 +95,50 @@ impl ScriptSequence {
             None => ScriptAction::End {
                 exit_code: self.exit_code,
             },
-            Some(Item::Print(stream, text)) => ScriptAction::Print(stream, text),
-            Some(Item::HooksStart(event)) => {
+            Some(SequenceItem::Print(stream, text)) => ScriptAction::Print(stream, text),
+            Some(SequenceItem::HooksStart(event)) => {
                 self.hooks_started_at = Some(Instant::now());
                 ScriptAction::Print(
                     Stream::Stdout,
                     format!("\nExecuting event hooks for {}\n", event.name()),
                 )
             }
-            Some(Item::HooksEnd) => {
+            Some(SequenceItem::HooksEnd) => {
                 let time = self.hooks_started_at.map_or(Duration::ZERO, |start| start.elapsed());
                 ScriptAction::Print(
                     Stream::Stdout,
                     format!("\nEvent hooks finished. ({:.2} seconds)\n", time.as_secs_f64()),
                 )
             }
-            Some(Item::Run(script, purpose)) => match *self.running.insert(purpose) {
-                Purpose::Hook { shows_output, .. } => ScriptAction::Hook { script, shows_output },
-                Purpose::Rushx { .. } | Purpose::Global => ScriptAction::Main(script),
+            Some(SequenceItem::Run(script, kind)) => match *self.running.insert(kind) {
+                ScriptKind::Hook { shows_output, .. } => ScriptAction::Hook { script, shows_output },
+                ScriptKind::Rushx { .. } | ScriptKind::Global => ScriptAction::Main(script),
             },
         }
     }
 
     pub fn script_ended(&mut self, exit: Exit) {
-        let Some(purpose) = self.running.take().filter(|_| !exit.is_success()) else {
+        let Some(kind) = self.running.take().filter(|_| !exit.is_success()) else {
             return;
         };
         let (exit_code, how) = match exit {
             Exit::Code(code) => (code as u8, format!("Exit code: {code}")),
             Exit::Signal(_) => (1, exit.to_string()),
         };
-        let message = match purpose {
-            Purpose::Hook { text, shows_output } => {
+        let message = match kind {
+            ScriptKind::Hook { text, shows_output } => {
                 let hint = if shows_output {
                     ""
                 } else {
                     " Run with --debug before the command to see its output."
                 };
                 let warning = format!("\nEvent hook {text:?} failed. {how}.{hint}\n");
-                return self.items.push_front(Item::Print(Stream::Stderr, warning));
+                return self.items.push_front(SequenceItem::Print(Stream::Stderr, warning));
             }
-            Purpose::Rushx { text } => Item::Print(Stream::Stderr, format!("Error: Failed calling {text}.  {how}\n")),
-            Purpose::Global => Item::Print(
+            ScriptKind::Rushx { text } => {
+                SequenceItem::Print(Stream::Stderr, format!("Error: Failed calling {text}.  {how}\n"))
+            }
+            ScriptKind::Global => SequenceItem::Print(
                 Stream::Stdout,
                 format!("\nThe script failed with exit code {exit_code}\n"),
             ),

@@ -293,12 +293,12 @@ fn a_rig_is_shared_and_extends_from_its_real_folder() {
         );
         link(project, "old");
     }
-    let Loaded { projects, sources, .. } = fixture.load().unwrap();
+    let LoadedFixture { projects, read_set, .. } = fixture.load().unwrap();
     let [a, b] = [0, 1].map(|index| projects[ProjectId(index)].valid_settings().unwrap());
-    assert!(Rc::ptr_eq(a, b) && a.ignored_globs == ["*.old"] && sources.unchanged());
+    assert!(Rc::ptr_eq(a, b) && a.ignored_globs == ["*.old"] && read_set.unchanged());
 
     link("b", "new");
-    assert!(!sources.unchanged());
+    assert!(!read_set.unchanged());
     assert_eq!(
         fixture.load().unwrap().projects[ProjectId(1)].ignored_globs(),
         ["*.new"]
@@ -312,7 +312,7 @@ fn a_rig_is_shared_and_extends_from_its_real_folder() {
 }
 
 #[test]
-fn sources_notice_files_that_change_or_appear() {
+fn the_read_set_notices_files_that_change_or_appear() {
     for path in [
         "rush.json",
         "p/a/package.json",
@@ -321,11 +321,11 @@ fn sources_notice_files_that_change_or_appear() {
         "common/config/rushd.json",
     ] {
         let fixture = Fixture::new("a");
-        let sources = fixture.load().unwrap().sources;
+        let read_set = fixture.load().unwrap().read_set;
         fixture.write("p/a/index.ts", "");
-        assert!(sources.unchanged(), "{path}");
+        assert!(read_set.unchanged(), "{path}");
         fixture.write(path, "{}");
-        assert!(!sources.unchanged(), "{path}");
+        assert!(!read_set.unchanged(), "{path}");
     }
 }
 

@@ -23,11 +23,11 @@ struct Fixture {
     _folder: TempDir,
 }
 
-struct Loaded {
+struct LoadedFixture {
     repository: Repository,
     commands: Commands,
     projects: Projects,
-    sources: ReadSet,
+    read_set: ReadSet,
 }
 
 impl Fixture {
@@ -73,18 +73,18 @@ impl Fixture {
         self.write(path, file)
     }
 
-    fn load(&self) -> Result<Loaded> {
-        let mut sources = ReadSet::default();
-        let repository = Repository::load(&self.root, &mut sources)?;
-        let commands = Commands::load(&repository, &mut sources)?;
+    fn load(&self) -> Result<LoadedFixture> {
+        let mut read_set = ReadSet::default();
+        let repository = Repository::load(&self.root, &mut read_set)?;
+        let commands = Commands::load(&repository, &mut read_set)?;
         let mut loader = ProjectLoader::new(&repository);
         loop {
-            if let Some(projects) = loader.advance(&repository, 2, &mut sources)? {
-                return Ok(Loaded {
+            if let Some(projects) = loader.advance(&repository, 2, &mut read_set)? {
+                return Ok(LoadedFixture {
                     repository,
                     commands,
                     projects,
-                    sources,
+                    read_set,
                 });
             }
         }
@@ -124,7 +124,7 @@ impl Fixture {
     }
 }
 
-impl Loaded {
+impl LoadedFixture {
     fn build(&self, line: &str) -> Result<BuildArguments, String> {
         match self
             .commands

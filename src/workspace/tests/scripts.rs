@@ -201,13 +201,13 @@ fn what_follows_a_rushx_script_depends_on_its_exit() {
     ] {
         let run =
             RushxArguments::parse(&words(line)).resolve(Some(&repository), &fixture.root.join("p/a"), &environment(""));
-        let (mut routine, mut account) = (ScriptSequence::rushx(run.unwrap()), String::new());
+        let (mut sequence, mut account) = (ScriptSequence::rushx(run.unwrap()), String::new());
         let exit_code = loop {
-            match routine.next_action() {
+            match sequence.next_action() {
                 ScriptAction::Print(_, text) => account += &text,
                 ScriptAction::Hook { script, .. } | ScriptAction::Main(script) => {
                     account += &format!("<{}>", script.text);
-                    routine.script_ended(crate::base::Exit::Code(code));
+                    sequence.script_ended(crate::base::Exit::Code(code));
                 }
                 ScriptAction::End { exit_code } => break exit_code,
             }

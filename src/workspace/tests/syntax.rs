@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use serde::Deserialize;
 
 use super::{Refusal, Value, check, seeded};
-use crate::workspace::config::core_count::Share;
+use crate::workspace::config::core_count::CoreCount;
 use crate::workspace::config::dotenv;
 use crate::workspace::config::json::{self, Dialect};
 
@@ -102,13 +102,13 @@ fn parallelism_is_a_share_of_eight_cores() {
     ];
     for (text, expected) in valid {
         assert_eq!(
-            Share::parse_parallelism(text).map(|share| share.of(8)),
+            CoreCount::parse_parallelism(text).map(|share| share.of(8)),
             Some(expected),
             "{text}"
         );
     }
     for text in ["abc", "150%", "0%", "-5%", "nan"] {
-        assert_eq!(Share::parse_parallelism(text), None, "{text}");
+        assert_eq!(CoreCount::parse_parallelism(text), None, "{text}");
     }
 }
 
