@@ -8,7 +8,7 @@ use crate::base::{Environment, Result};
 use crate::client::{ClientCommand, ClientOptions};
 use crate::protocol::{Frame, FrameDecoder, InvocationKind, Message};
 use crate::workspace::{
-    Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet, Repository, RushxArguments,
+    Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet, Refusal, Repository, RushxArguments,
     command_overview, request_environment,
 };
 
@@ -82,7 +82,11 @@ impl Fuzzer {
 
     fn dotenv(&self, input: &[u8]) -> bool {
         fs::write(self.path(".env"), input).unwrap();
-        let Ok(environment) = request_environment(Some(&self.0.repository), Environment::default()) else {
+        let Ok(environment) = request_environment(
+            Some(&self.0.repository),
+            Environment::default(),
+            &mut ReadSet::default(),
+        ) else {
             return false;
         };
         assert!(environment.0.keys().all(|name| !name.is_empty() && !name.contains('=')));
@@ -120,7 +124,7 @@ impl SeedRepository {
                 kind: InvocationKind::Rushx,
                 argv,
             } => {
-                RushxArguments::parse(&argv).resolve(Some(repository), &cwd, &environment)?;
+                RushxArguments::parse(&argv).resolve(Some(repository), &cwd, &environment, &mut ReadSet::default())?;
             }
             ClientCommand::Run {
                 kind: InvocationKind::Rush,
@@ -136,8 +140,9 @@ impl SeedRepository {
                     assert!(build.parallelism(8) <= 8);
                     OperationGraph::new(repository, projects, &build, &cwd, &changed)?;
                 }
-                Ok(ParsedCommand::Help(_) | ParsedCommand::HandOver { .. }) => {}
-                Err(error) => {
+                Ok(ParsedCommand::Help(_)) | Err(Refusal::HandOver(_)) => {}
+                Err(Refusal::Invalid(error)) => return Err(error),
+                Err(Refusal::Usage(error)) => {
                     assert!(matches!(error.exit_code, 1 | 2) && !error.message.is_empty());
                     crate::base::bail!("{}", error.message);
                 }

@@ -8,5 +8,5 @@ mod pending_entry;
 mod remote;
 mod tool;
 
-pub use key::{CacheKeyVersion, local_hash};
+pub use key::local_hash;
 pub use remote::{RemoteCache, RemoteCacheError};

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::services::Services;
 use crate::base::Result;
@@ -12,9 +11,6 @@ use crate::workspace::{Commands, PackageManager, ProjectLoader, Projects, ReadSe
 
 /// About two milliseconds' worth.
 const PROJECTS_PER_TURN: usize = 100;
-
-/// A file written this shortly before it was read can change again and keep its timestamps.
-const TIMESTAMP_GRANULARITY: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Configuration {
@@ -30,7 +26,6 @@ pub struct Configuration {
 struct Checked<T> {
     value: Rc<T>,
     sources: ReadSet,
-    is_settled: bool,
 }
 
 /// Projects have too many files for that, so a guard watches them.
@@ -42,28 +37,16 @@ enum ProjectsState {
 impl<T> Checked<T> {
     /// Returns the value, and whether it was loaded anew.
     fn current(slot: &mut Option<Self>, load: impl FnOnce(&mut ReadSet) -> Result<T>) -> Result<(Rc<T>, bool)> {
-        if let Some(known) = slot
-            .take()
-            .filter(|known| known.is_settled && known.sources.unchanged())
+        if let Some(mut known) = slot.take()
+            && known.sources.is_unchanged()
         {
             return Ok((slot.insert(known).value.clone(), false));
         }
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+
         let mut sources = ReadSet::default();
         let value = Rc::new(load(&mut sources)?);
-        let age = |changed_ns: i64| now.abs_diff(Duration::from_nanos(changed_ns.unsigned_abs()));
-        let mut stamps = sources.entries().iter().filter_map(|(_, stamp)| *stamp);
-        let is_settled = stamps.all(|stamp| age(stamp.changed_ns) > TIMESTAMP_GRANULARITY);
-        Ok((
-            slot.insert(Self {
-                value,
-                sources,
-                is_settled,
-            })
-            .value
-            .clone(),
-            true,
-        ))
+
+        Ok((slot.insert(Self { value, sources }).value.clone(), true))
     }
 }
 
@@ -109,7 +92,7 @@ impl Configuration {
             return Poll::Pending;
         };
         log::info!("loaded {} projects", projects.len());
-        let guard = services.tracker.watch_files(sources.take());
+        let guard = services.tracker.watch_files(sources.entries().to_vec());
         self.projects = Some((repository.clone(), ProjectsState::Loaded(projects, guard)));
         // Making a graph of them is a turn's work too.
         services.wants_another_turn = true;
@@ -146,9 +129,9 @@ fn input_rules(repository: &Repository) -> InputRules {
         PackageManager::Pnpm => InstalledDependencies::ShrinkwrapDeps,
         other => InstalledDependencies::Lockfile(Path::new("common/config/rush").join(other.lockfile_name())),
     };
-    let version = &repository.pinned_version;
+
     InputRules {
         installed_dependencies,
-        symlinks_are_files: (version.major(), version.minor()) < (5, 164),
+        symlinks_are_files: repository.pinned_version.hashes_symlinks_as_files(),
     }
 }

@@ -54,7 +54,8 @@ impl From<Refusal> for Ending {
     fn from(error: Refusal) -> Self {
         match error {
             Refusal::Invalid(error) => error.into(),
-            Refusal::HandOver(reason) => Self::hand_over(reason, true),
+            Refusal::Usage(error) => error.into(),
+            Refusal::HandOver(hand_over) => Self::hand_over(hand_over.reason, hand_over.takes_lock),
         }
     }
 }

@@ -33,12 +33,14 @@ impl ParsedBuild {
                 |build: &BuildArguments| (build.command.incremental, build.command.takes_lock, build.watch);
             self.build = match commands.parse(&self.repository, &caller.argv, &caller.environment)? {
                 ParsedCommand::Build(build) if admission_of(&build) == admission_of(&self.build) => build,
-                ParsedCommand::HandOver { reason, takes_lock } => return Err(Ending::hand_over(reason, takes_lock)),
+
                 _ => return Err(error!("The command was redefined while it waited. Run it again.").into()),
             };
             self.commands = commands;
         }
-        Ok(self.repository.check_install(&caller.environment)?)
+        Ok(self
+            .repository
+            .check_install(&caller.environment, &mut Default::default())?)
     }
 
     /// `None` if no project is selected.

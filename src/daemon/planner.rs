@@ -14,10 +14,9 @@ use super::reading::{Reading, Strategy, Terms};
 use super::records::Records;
 use super::services::Services;
 use super::worker::{self, Worker};
-use crate::cache::CacheKeyVersion;
 use crate::inputs::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, SyncToken};
 use crate::workspace::{
-    BuildArguments, CacheConfiguration, GraphKey, OperationGraph, ProjectId, Projects, Refusal, Repository,
+    BuildArguments, CacheConfiguration, GraphKey, OperationGraph, ProjectId, Projects, Refusal, Repository, check_build,
 };
 
 /// A person and their tools alternate between a handful of selections.
@@ -134,7 +133,16 @@ impl Planner {
             };
             preparation.blueprint = Some(blueprint.clone());
             return if is_fresh && has_records {
-                Poll::Ready(check_pnpm_sync(blueprint))
+                let (projects, graph) = (&blueprint.projects, &blueprint.graph);
+                check_build(
+                    repository,
+                    projects,
+                    build,
+                    graph,
+                    &caller.environment,
+                    &mut Default::default(),
+                )?;
+                Poll::Ready(Ok(blueprint))
             } else {
                 Poll::Pending
             };
@@ -204,24 +212,14 @@ pub fn strategy(repository: &Repository, caller: &Caller, build: &BuildArguments
     if build.command.disable_build_cache {
         return Ok(Strategy::AlwaysRun);
     }
-    match CacheConfiguration::load(repository, &caller.environment)? {
+    match CacheConfiguration::load(repository, &caller.environment, &mut Default::default())? {
         None => Ok(Strategy::SkipFiles),
-        Some(CacheConfiguration {
-            hand_over: Some(reason),
-            ..
-        }) => Err(Refusal::HandOver(reason)),
+
         Some(cache) => {
-            let formula = CacheKeyVersion::for_version(&repository.rush_version(&caller.environment).to_string());
+            let formula = repository.rush_version(&caller.environment).cache_key_version();
             Ok(Strategy::Cache(Box::new(cache), formula))
         }
     }
-}
-
-fn check_pnpm_sync(blueprint: Rc<Blueprint>) -> Result<Rc<Blueprint>, Refusal> {
-    blueprint
-        .graph
-        .check_pnpm_sync(&blueprint.repository, &blueprint.projects)
-        .map(|()| blueprint)
 }
 
 /// The tracker remembers these lists, so doing this in slices keeps the making of a reading short.
@@ -283,7 +281,7 @@ fn change_request(caller: &Caller, repository: &Repository, projects: &Projects,
         ignored_globs: project.ignored_globs().to_vec(),
     };
     let subspace = |name: &&str| {
-        let files = repository.subspace_files(name, &caller.environment);
+        let files = repository.subspace_files(name, &caller.environment, &mut Default::default());
         ChangeRequestSubspace {
             lockfile: files.lockfile,
             pnpm_config: files.pnpm_config,

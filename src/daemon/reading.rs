@@ -7,10 +7,11 @@ use std::time::SystemTime;
 
 use super::blueprint::Blueprint;
 use crate::base::{Digest, Result, bail};
-use crate::cache::{CacheKeyVersion, local_hash};
+use crate::cache::local_hash;
 use crate::engine::{Fingerprint, Plan, ReuseStrategy, Step, StepKind};
 use crate::inputs::{FileList, NoSnapshot, Tracker};
 use crate::store::skip_file::SkipFile;
+use crate::workspace::CacheKeyVersion;
 use crate::workspace::{CacheConfiguration, Operation};
 
 /// Everything besides the graph and the files that a plan depends on.

@@ -62,7 +62,11 @@ impl Routing {
         // Native Rush may be what mends a broken configuration.
         let environment = match details.runs_native_rush {
             true => start.environment,
-            false => request_environment(repository(services, planner)?.as_deref(), start.environment)?,
+            false => request_environment(
+                repository(services, planner)?.as_deref(),
+                start.environment,
+                &mut Default::default(),
+            )?,
         };
         let caller = Caller {
             request,
@@ -132,7 +136,6 @@ impl Routing {
     ) -> Poll<Result<Route, Ending>> {
         let commands = planner.configuration.commands(&repository)?;
         Poll::Ready(match commands.parse(&repository, &caller.argv, &caller.environment)? {
-            ParsedCommand::HandOver { reason, takes_lock } => Err(Ending::hand_over(reason, takes_lock)),
             ParsedCommand::Help(text) => {
                 services.clients.print(caller.request, Stream::Stdout, text);
                 Err(Ending::from(RequestResult::exit(0)))
@@ -143,9 +146,8 @@ impl Routing {
             ParsedCommand::Global(command) => {
                 if command.needs_node_version()
                     && let Some(version) = ready!(self.node.poll(services, &mut planner.node_versions, caller))?
-                    && let Some(reason) = command.hand_over_reason(&version)
                 {
-                    return Poll::Ready(Err(Ending::hand_over(reason, command.takes_lock)));
+                    command.check_node(&version)?;
                 }
                 let script = command.script(&repository, &caller.environment, &caller.cwd)?;
                 let task = match caller.details.runs_scripts {
@@ -207,14 +209,16 @@ fn repository(services: &Services, planner: &mut Planner) -> Result<Option<Rc<Re
 }
 
 fn route_rushx(repository: Option<&Repository>, caller: &Caller) -> Result<Route, Ending> {
-    let mut run = RushxArguments::parse(&caller.argv).resolve(repository, &caller.cwd, &caller.environment)?;
-    match run.hand_over.take() {
-        Some(reason) => Err(Ending::hand_over(reason, false)),
-        None => Ok(Route {
-            task: Task::Perform(ScriptSequence::rushx(run), script_completion(repository)),
-            class: None,
-        }),
-    }
+    let run = RushxArguments::parse(&caller.argv).resolve(
+        repository,
+        &caller.cwd,
+        &caller.environment,
+        &mut Default::default(),
+    )?;
+    Ok(Route {
+        task: Task::Perform(ScriptSequence::rushx(run), script_completion(repository)),
+        class: None,
+    })
 }
 
 fn script_completion(repository: Option<&Repository>) -> Completion {

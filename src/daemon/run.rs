@@ -163,11 +163,7 @@ impl Run {
             .insert(OperationLog::create(&script.folder, &operation.log_base)?);
         self.draft.log_path = Some(log.path().to_string_lossy().into_owned());
         let version = blueprint.repository.rush_version(&caller.environment);
-        let kind = if (version.major(), version.minor()) < (5, 178) {
-            ""
-        } else {
-            kind
-        };
+        let kind = if !version.labels_script_kind() { "" } else { kind };
         let lines = operation
             .ignored_parameters_line
             .iter()

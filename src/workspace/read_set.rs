@@ -1,73 +1,212 @@
-//! Reading configuration files while remembering which ones were looked at.
+//! Reads configuration files, notes every path that was looked at, and tells later whether any has changed.
 
+use std::ffi::OsString;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use crate::base::{Context, FileStamp, Result, bail};
+use crate::base::{Context, Digest, FileStamp, Result, bail};
 
 /// Some twenty times the size of a rush.json with 10,000 projects.
 const FILE_BYTES_MAX: u64 = 16 * 1024 * 1024;
 
 /// Every path that a piece of configuration depends on, with what was there before it was read.
+///
+/// Loaders take it as a parameter, so that a load that fails has noted its files too.
 #[derive(Clone, Debug, Default)]
-pub struct ReadSet(Vec<(PathBuf, Option<FileStamp>)>);
+pub struct ReadSet {
+    entries: Vec<(PathBuf, Option<FileStamp>)>,
+    /// The entries whose stamps cannot be trusted: they were too fresh when read, or reading them failed.
+    unsettled: Vec<UnsettledEntry>,
+}
+
+#[derive(Clone, Debug)]
+struct UnsettledEntry {
+    /// Its place in `entries`.
+    index: usize,
+    kind: ReadKind,
+    /// Of what was read, or `None` if reading failed.
+    digest: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum ReadKind {
+    File,
+    FolderListing,
+}
 
 impl ReadSet {
+    /// The paths to watch, each with its stamp as [`FileStamp::at`] gave it.
     pub fn entries(&self) -> &[(PathBuf, Option<FileStamp>)] {
-        &self.0
+        &self.entries
     }
 
-    pub fn take(&mut self) -> Vec<(PathBuf, Option<FileStamp>)> {
-        std::mem::take(&mut self.0)
+    /// Whether every later change will show in a stamp. Until then, watching `entries` is not enough.
+    pub fn is_settled(&self) -> bool {
+        self.unsettled.is_empty()
     }
 
-    pub fn unchanged(&self) -> bool {
-        self.0.iter().all(|(path, stamp)| FileStamp::at(path) == *stamp)
+    /// Whether the same load would read the same again. Entries that have become old enough are settled by this.
+    pub fn is_unchanged(&mut self) -> bool {
+        // Taken first, so that whatever is settled at this time was so before it is compared.
+        let now = SystemTime::now();
+
+        for (path, stamp) in &self.entries {
+            if FileStamp::at(path) != *stamp {
+                return false;
+            }
+        }
+        for entry in &self.unsettled {
+            let (path, _) = &self.entries[entry.index];
+            if entry.kind.current_digest(path) != entry.digest {
+                return false;
+            }
+        }
+
+        self.unsettled.retain(|entry| {
+            let (_, stamp) = self.entries[entry.index];
+            entry.digest.is_none() || is_fresh(stamp, now)
+        });
+        true
+    }
+
+    pub fn append(&mut self, other: Self) {
+        let offset = self.entries.len();
+        self.entries.extend(other.entries);
+        for entry in other.unsettled {
+            let index = offset + entry.index;
+            self.unsettled.push(UnsettledEntry { index, ..entry });
+        }
     }
 
     pub(super) fn exists(&mut self, path: &Path) -> bool {
-        self.record(path).is_ok()
+        self.note(path).is_ok()
     }
 
-    /// Records only a missing folder, because the stamp of one that exists changes with every file put into it.
+    /// Notes only a missing folder, because the stamp of one that exists changes with every file put into it.
     pub(super) fn has_folder(&mut self, path: &Path) -> bool {
-        let stamp = path.metadata().ok();
-        let found = stamp.as_ref().is_some_and(Metadata::is_dir);
-        if !found {
-            self.0.push((path.to_owned(), stamp.as_ref().map(FileStamp::from)));
+        self.has(path, Metadata::is_dir)
+    }
+
+    /// Notes only a missing file, because the caller goes on to read one that exists.
+    pub(super) fn has_file(&mut self, path: &Path) -> bool {
+        self.has(path, Metadata::is_file)
+    }
+
+    fn has(&mut self, path: &Path, is_wanted: fn(&Metadata) -> bool) -> bool {
+        let metadata = path.metadata().ok();
+        if metadata.as_ref().is_some_and(is_wanted) {
+            return true;
         }
-        found
+        self.entries
+            .push((path.to_owned(), metadata.as_ref().map(FileStamp::from)));
+        false
     }
 
     /// The text of a file, or `None` if there is no such file.
     pub(super) fn read(&mut self, path: &Path) -> Result<Option<String>> {
-        let attempt = || format!("Cannot read {}", path.display());
-        let file = match self.record(path) {
-            Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
-            file => file.context(attempt)?,
-        };
-        // Opening a named pipe would block the daemon.
-        if !file.is_file() {
-            bail!("{}: it is not a regular file", attempt());
+        let now = SystemTime::now();
+        let metadata = self.note(path);
+        let text = read_text(path, metadata);
+        match &text {
+            Ok(None) => {}
+            Ok(Some(text)) => self.note_success(ReadKind::File, now, || Digest::of(text)),
+            Err(_) => self.note_unsettled(ReadKind::File, None),
         }
-        if file.len() > FILE_BYTES_MAX {
-            bail!(
-                "{}: it is larger than the limit of {} MiB",
-                attempt(),
-                FILE_BYTES_MAX >> 20
-            );
-        }
-        let mut bytes = Vec::with_capacity(file.len() as usize);
-        File::open(path)
-            .and_then(|opened| opened.take(file.len()).read_to_end(&mut bytes))
-            .context(attempt)?;
-        Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+        text
     }
 
-    fn record(&mut self, path: &Path) -> io::Result<Metadata> {
-        let file = path.metadata();
-        self.0.push((path.to_owned(), file.as_ref().ok().map(FileStamp::from)));
-        file
+    /// The sorted names of the files and links in a folder. A missing folder has none.
+    pub(super) fn list_files(&mut self, folder: &Path) -> Result<Vec<OsString>> {
+        let now = SystemTime::now();
+        if !self.exists(folder) {
+            return Ok(Vec::new());
+        }
+        let names = file_names(folder);
+        match &names {
+            Ok(names) => self.note_success(ReadKind::FolderListing, now, || names_digest(names)),
+            Err(_) => self.note_unsettled(ReadKind::FolderListing, None),
+        }
+        names.context(|| format!("Cannot list {}", folder.display()))
     }
+
+    fn note(&mut self, path: &Path) -> io::Result<Metadata> {
+        let metadata = path.metadata();
+        let stamp = metadata.as_ref().ok().map(FileStamp::from);
+        self.entries.push((path.to_owned(), stamp));
+        metadata
+    }
+
+    /// Keeps a digest of what was read from the last entry, if it was fresh at `read_at`.
+    fn note_success(&mut self, kind: ReadKind, read_at: SystemTime, digest: impl FnOnce() -> Digest) {
+        if self.entries.last().is_some_and(|(_, stamp)| is_fresh(*stamp, read_at)) {
+            self.note_unsettled(kind, Some(digest()));
+        }
+    }
+
+    /// Marks the last entry. A failure never settles, since its cause can pass with no change to the file.
+    fn note_unsettled(&mut self, kind: ReadKind, digest: Option<Digest>) {
+        let index = self.entries.len() - 1;
+        self.unsettled.push(UnsettledEntry { index, kind, digest });
+    }
+}
+
+impl ReadKind {
+    /// `None` if reading fails.
+    fn current_digest(self, path: &Path) -> Option<Digest> {
+        match self {
+            Self::File => {
+                let text = read_text(path, path.metadata()).ok()?;
+                Some(text.map(Digest::of).unwrap_or_default())
+            }
+            Self::FolderListing => Some(names_digest(&file_names(path).ok()?)),
+        }
+    }
+}
+
+/// Whether a further change could leave the stamp as it is.
+fn is_fresh(stamp: Option<FileStamp>, time: SystemTime) -> bool {
+    stamp.is_some_and(|stamp| !stamp.was_settled(time))
+}
+
+fn read_text(path: &Path, metadata: io::Result<Metadata>) -> Result<Option<String>> {
+    let attempt = || format!("Cannot read {}", path.display());
+    let metadata = match metadata {
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
+        other => other.context(attempt)?,
+    };
+    // Opening a named pipe would block the daemon.
+    if !metadata.is_file() {
+        bail!("{}: it is not a regular file", attempt());
+    }
+    if metadata.len() > FILE_BYTES_MAX {
+        bail!(
+            "{}: it is larger than the limit of {} MiB",
+            attempt(),
+            FILE_BYTES_MAX >> 20
+        );
+    }
+
+    let mut bytes = Vec::with_capacity(metadata.len() as usize);
+    let file = File::open(path).context(attempt)?;
+    file.take(metadata.len()).read_to_end(&mut bytes).context(attempt)?;
+    Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+fn file_names(folder: &Path) -> io::Result<Vec<OsString>> {
+    let mut names = Vec::new();
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        if entry.file_type().is_ok_and(|kind| kind.is_file() || kind.is_symlink()) {
+            names.push(entry.file_name());
+        }
+    }
+    names.sort_unstable();
+    Ok(names)
+}
+
+fn names_digest(names: &[OsString]) -> Digest {
+    Digest::of_parts(names.iter().map(|name| name.as_bytes()))
 }

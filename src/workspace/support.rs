@@ -1,13 +1,201 @@
-//! The two reasons for not serving a request from a piece of configuration.
+//! Decides whether rushd can serve a command, and lists every reason to hand one over to native Rush.
+//!
+//! No reason depends on the source files. A build that passes these calls will not be handed over unless its
+//! configuration changes, so they can all be made before `preRushBuild` runs:
+//!
+//! 1. [`Commands::parse`](super::Commands::parse)
+//! 2. [`OperationGraph::new`]
+//! 3. [`check_build`]
 
-use crate::base::Error;
+use std::fmt::{self, Display};
+use std::path::Path;
 
+use super::command::build::BuildArguments;
+use super::config::build_cache::CacheConfiguration;
+use super::config::projects::Projects;
+use super::config::repository::Repository;
+use super::graph::OperationGraph;
+use super::read_set::ReadSet;
+use crate::base::{Environment, Error};
+
+/// Why a command is not served.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// The configuration or the request is wrong, and native Rush would say so too.
     Invalid(Error),
-    /// Native Rush may be able to do it. The text says why we cannot.
-    HandOver(String),
+    /// The command line is wrong.
+    Usage(UsageError),
+    /// Native Rush may be able to do it.
+    HandOver(HandOver),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UsageError {
+    /// One line, like `message` without a line break at its end.
+    pub usage: String,
+    pub message: String,
+    pub exit_code: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HandOver {
+    /// The text of a [`HandOverReason`].
+    pub reason: String,
+    /// Whether native Rush will take the repository lock for the command.
+    pub takes_lock: bool,
+}
+
+/// Every reason to hand over. `docs/compatibility.md` lists them for users.
+#[derive(Clone, Copy, Debug)]
+pub enum HandOverReason<'a> {
+    // The command line.
+    NativeOption,
+    BuiltInAction { name: &'a str },
+    NativeOnlyFlag { flag: &'a str },
+    AlwaysInstalls { command: &'a str },
+    IpcWatch,
+
+    // What a newer Rush may know.
+    UnknownCommand { name: &'a str },
+    UnknownParameter { message: &'a str },
+    UnknownKey { location: &'a str, key: &'a str },
+    UnknownFile { path: &'a Path },
+    UnknownVariable { name: &'a str },
+
+    // The environment.
+    RelativePath { variable: &'a str },
+
+    // Plugins and autoinstallers.
+    PluginWithoutManifest { plugin: &'a str, path: &'a Path },
+    PluginRunsCode { plugin: &'a str, command: &'a str },
+    PluginCommand { command: &'a str },
+    AutoinstallerNotInstalled { name: &'a str },
+    AutoinstallerForOtherNode { installed: &'a str, current: &'a str },
+
+    // Projects.
+    ExtendedGlob { project: &'a str, glob: &'a str },
+    PnpmSyncAfterOperation { project: &'a str },
+    PnpmSyncAfterScript,
+
+    // The build cache.
+    PluginCacheProvider { name: &'a str },
+    PluginLockProvider { name: &'a str },
+    RedisWithoutTls,
+}
+
+impl Display for HandOverReason<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::NativeOption => write!(f, "--native was given"),
+            Self::BuiltInAction { name } => write!(f, "\"{name}\" is built into Rush"),
+            Self::NativeOnlyFlag { flag } => write!(f, "only Rush implements {flag}"),
+            Self::AlwaysInstalls { command } => write!(f, "\"{command}\" installs before it builds"),
+            Self::IpcWatch => write!(f, "watching with IPC scripts needs Node.js; --no-ipc turns them off"),
+
+            Self::UnknownCommand { name } => write!(f, "the command {name:?} is unknown"),
+            Self::UnknownParameter { message } => write!(f, "{message}"),
+            Self::UnknownKey { location, key } => write!(f, "{location}: unknown key `{key}`"),
+            Self::UnknownFile { path } => write!(f, "{}: unknown file in Rush's configuration folder", path.display()),
+            Self::UnknownVariable { name } => write!(f, "the variable {name} is unknown"),
+
+            Self::RelativePath { variable } => write!(f, "{variable} is a relative path"),
+
+            Self::PluginWithoutManifest { plugin, path } => {
+                write!(f, "the plugin {plugin} has no manifest in {}", path.display())
+            }
+            Self::PluginRunsCode { plugin, command } => {
+                write!(f, "the plugin {plugin} runs its own code for \"{command}\"")
+            }
+            Self::PluginCommand { command } => write!(f, "a plugin implements \"{command}\""),
+            Self::AutoinstallerNotInstalled { name } => write!(f, "the autoinstaller {name} must be installed first"),
+            Self::AutoinstallerForOtherNode { installed, current } => {
+                write!(
+                    f,
+                    "its autoinstaller was installed with Node.js {installed}, and this is {current}"
+                )
+            }
+
+            Self::ExtendedGlob { project, glob } => {
+                write!(
+                    f,
+                    "{project} has the extended glob {glob:?} in dependsOnAdditionalFiles"
+                )
+            }
+            Self::PnpmSyncAfterOperation { project } => write!(f, "{project} is injected, and needs pnpm-sync"),
+            Self::PnpmSyncAfterScript => write!(f, "pnpm-sync must run after the script"),
+
+            Self::PluginCacheProvider { name } => write!(f, "the cache provider {name:?} comes from a plugin"),
+            Self::PluginLockProvider { name } => {
+                write!(f, "the cobuild lock provider {name:?} is not Rush's Redis plugin")
+            }
+            Self::RedisWithoutTls => write!(f, "Redis needs TLS, and rushd was built without the feature redis-tls"),
+        }
+    }
+}
+
+/// The last of the checks of a build. It reads what an install or the request's environment can change while the graph
+/// stays the same, so its answer must not be kept with the graph.
+///
+/// Returns the build cache that the build uses, if any.
+pub fn check_build(
+    repository: &Repository,
+    projects: &Projects,
+    build: &BuildArguments,
+    graph: &OperationGraph,
+    environment: &Environment,
+    read_set: &mut ReadSet,
+) -> Result<Option<CacheConfiguration>, Refusal> {
+    let for_this_command = |refusal: Refusal| refusal.with_takes_lock(build.command.takes_lock);
+
+    check_pnpm_sync(repository, projects, graph, read_set).map_err(for_this_command)?;
+    if build.command.disable_build_cache {
+        return Ok(None);
+    }
+    CacheConfiguration::load(repository, environment, read_set).map_err(for_this_command)
+}
+
+fn check_pnpm_sync(
+    repository: &Repository,
+    projects: &Projects,
+    graph: &OperationGraph,
+    read_set: &mut ReadSet,
+) -> Result<(), Refusal> {
+    for operation in &graph.operations {
+        let project = &projects[operation.project];
+        let runs_script = operation.enabled && operation.command.is_some();
+        if runs_script && repository.needs_pnpm_sync(Path::new(&project.folder), read_set) {
+            return Err(HandOverReason::PnpmSyncAfterOperation { project: &project.name }.into());
+        }
+    }
+    Ok(())
+}
+
+impl Refusal {
+    /// Corrects a hand-over that was found where the command was not known.
+    pub(super) fn with_takes_lock(self, takes_lock: bool) -> Self {
+        match self {
+            Self::HandOver(hand_over) => Self::HandOver(HandOver {
+                takes_lock,
+                ..hand_over
+            }),
+            other => other,
+        }
+    }
+
+    /// For `rushx` and for help, which native Rush serves without the repository lock.
+    pub(super) fn without_lock(self) -> Self {
+        self.with_takes_lock(false)
+    }
+}
+
+/// Assumes that native Rush takes the lock, as it does for most commands.
+impl From<HandOverReason<'_>> for Refusal {
+    fn from(reason: HandOverReason<'_>) -> Self {
+        Self::HandOver(HandOver {
+            reason: reason.to_string(),
+            takes_lock: true,
+        })
+    }
 }
 
 impl From<Error> for Refusal {
@@ -16,12 +204,19 @@ impl From<Error> for Refusal {
     }
 }
 
+impl From<UsageError> for Refusal {
+    fn from(error: UsageError) -> Self {
+        Self::Usage(error)
+    }
+}
+
 /// For callers that have nobody to hand over to.
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Invalid(error) => error,
-            Refusal::HandOver(reason) => Error::new(reason),
+            Refusal::Usage(error) => Error::new(error.message),
+            Refusal::HandOver(hand_over) => Error::new(hand_over.reason),
         }
     }
 }

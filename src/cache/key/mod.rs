@@ -7,6 +7,7 @@ use sha1::{Digest as _, Sha1};
 
 use crate::base::Digest;
 use crate::inputs::{FileList, js_order};
+use crate::workspace::CacheKeyVersion;
 
 /// The hash of what an operation itself depends on. It is the same for every [`CacheKeyVersion`].
 ///
@@ -35,29 +36,7 @@ pub fn local_hash(
     hasher.into()
 }
 
-/// How a release of Rush combines hashes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum CacheKeyVersion {
-    Since5_139,
-    Since5_148,
-    Since5_152,
-    Since5_178,
-    /// For releases whose formula we do not know. Its ids are never Rush's.
-    Private,
-}
-
 impl CacheKeyVersion {
-    pub fn for_version(rush_version: &str) -> Self {
-        let numbers: Option<Vec<u32>> = rush_version.split('.').map(|number| number.parse().ok()).collect();
-        match numbers.as_deref() {
-            Some([5, 139..=147, _]) => Self::Since5_139,
-            Some([5, 148..=151, _]) => Self::Since5_148,
-            Some([5, 152..=177, _]) => Self::Since5_152,
-            Some([5, 178, _] | [5, 179, 0]) => Self::Since5_178,
-            _ => Self::Private,
-        }
-    }
-
     /// Whether native Rush computes the same ids.
     pub fn is_shared(self) -> bool {
         self != Self::Private

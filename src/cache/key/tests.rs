@@ -1,8 +1,9 @@
 //! Hashes that native Rush printed for a small workspace.
 
-use super::{CacheKeyVersion, local_hash};
+use super::local_hash;
 use crate::base::Digest;
 use crate::inputs::FileList;
+use crate::workspace::{CacheKeyVersion, RushVersion};
 
 fn digest(digits: &str) -> Digest {
     digits.parse().unwrap()
@@ -12,9 +13,13 @@ fn list(entries: &[(&str, &str)]) -> FileList {
     FileList::for_test("a", entries)
 }
 
+fn key_version(rush_version: &str) -> CacheKeyVersion {
+    RushVersion::parse(rush_version).unwrap().cache_key_version()
+}
+
 #[test]
 fn ids_equal_rushs() {
-    let formula = CacheKeyVersion::for_version("5.179.0");
+    let formula = key_version("5.179.0");
     let files = list(&[
         (
             "a/.rush/temp/shrinkwrap-deps.json",
@@ -72,12 +77,12 @@ fn each_release_has_its_formula() {
     let hash = |formula: CacheKeyVersion| formula.hash(formula.state([("a", dependency)], local, "", "salt"), "salt");
     for (versions, text) in &cases {
         assert_eq!(
-            versions.map(CacheKeyVersion::for_version).map(hash),
+            versions.map(key_version).map(hash),
             [Digest::of(text); 2],
             "{versions:?}"
         );
     }
-    for formula in ["5.138.0", "5.179.1", "6.0.0", "5.178.0-pr1", ""].map(CacheKeyVersion::for_version) {
+    for formula in ["5.138.0", "5.179.1", "6.0.0", "5.178.0-pr1", "5.178.0+1"].map(key_version) {
         assert!(!formula.is_shared() && cases.iter().all(|(_, text)| hash(formula) != Digest::of(text)));
     }
 }

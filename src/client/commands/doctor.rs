@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use crate::base::{Context, Environment, Error, Result, error};
-use crate::cache::CacheKeyVersion;
+
 use crate::client::foreground::native_rush::native_command;
 use crate::inputs::{git_command, watch_limit};
 use crate::protocol::wording::{counted, printable};
 use crate::protocol::{DaemonStatus, InvocationKind};
 use crate::workspace::{
     CacheConfiguration, CacheProvider, Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet,
-    Refusal, Repository, request_environment,
+    Refusal, Repository, check_build, request_environment,
 };
 
 /// Editors and bundlers draw on the same limit, so less than this share of it is too little to leave them.
@@ -94,23 +94,28 @@ impl DoctorReport {
     fn add_repository(&mut self, root: &Path, environment: &Environment) -> Result<()> {
         let sources = &mut ReadSet::default();
         let repository = &Repository::load(root, sources)?;
-        let environment = &request_environment(Some(repository), environment.clone())?;
-        let version = repository.rush_version(environment).to_string();
+        let environment = &request_environment(Some(repository), environment.clone(), sources)?;
+        let version = repository.rush_version(environment);
         self.add(
             "Rush",
             &format!("{version}, with {}", counted(repository.projects.len(), "project")),
         );
-        if let Some(cache) = self.check(CacheConfiguration::load(repository, environment)) {
-            self.add("Build cache", describe_cache(cache.as_ref()));
+        let cache = match CacheConfiguration::load(repository, environment, sources) {
+            Ok(cache) => Ok(describe_cache(cache.as_ref())),
+            Err(Refusal::HandOver(_)) => Ok("on, in a way that only native Rush can use"),
+            Err(refusal) => Err(refusal.into()),
+        };
+        if let Some(cache) = self.check(cache) {
+            self.add("Build cache", cache);
         }
-        let sharing = match CacheKeyVersion::for_version(&version).is_shared() {
+        let sharing = match version.cache_key_version().is_shared() {
             true => format!("shared with Rush {version}"),
             false => {
                 format!("not shared, because those of Rush {version} are unknown here; each keeps its own entries")
             }
         };
         self.add("Cache ids", &sharing);
-        self.check(repository.check_install(environment));
+        self.check(repository.check_install(environment, sources));
         if repository.needs_node_version() {
             self.check(
                 node_version(root, environment).and_then(|version| repository.check_node(&version, environment)),
@@ -133,13 +138,7 @@ impl DoctorReport {
             // The commands are not understood, and asking for any of them gives the reason.
             verdicts.push(("(all)", context.examine(&[])));
         }
-        verdicts.push((
-            "rushx",
-            repository
-                .hand_over_reason(environment)
-                .map(Refusal::HandOver)
-                .map_or(Ok(()), Err),
-        ));
+        verdicts.push(("rushx", repository.check_support(environment)));
         self.add_commands(verdicts);
         Ok(())
     }
@@ -156,9 +155,9 @@ impl DoctorReport {
         for (name, verdict) in verdicts {
             let verdict = match verdict {
                 Ok(()) => "served".to_owned(),
-                Err(Refusal::HandOver(reason)) => format!("handed over: {reason}"),
-                Err(Refusal::Invalid(problem)) => {
-                    self.check::<()>(Err(problem));
+                Err(Refusal::HandOver(hand_over)) => format!("handed over: {}", hand_over.reason),
+                Err(problem) => {
+                    self.check::<()>(Err(problem.into()));
                     "fails: see below".to_owned()
                 }
             };
@@ -184,32 +183,26 @@ impl DoctorContext<'_> {
             ..
         } = *self;
         let root = &repository.root;
-        match self
-            .commands
-            .parse(repository, argv, environment)
-            .map_err(|usage| Error::new(usage.message))?
-        {
+        match self.commands.parse(repository, argv, environment)? {
             ParsedCommand::Help(_) => {}
-            ParsedCommand::HandOver { reason, .. } => return Err(Refusal::HandOver(reason)),
+
             ParsedCommand::Global(command) => {
-                let version = command
-                    .needs_node_version()
-                    .then(|| node_version(root, environment))
-                    .transpose()?;
-                if let Some(reason) = version.and_then(|version| command.hand_over_reason(&version)) {
-                    return Err(Refusal::HandOver(reason));
+                if command.needs_node_version() {
+                    command.check_node(&node_version(root, environment)?)?;
                 }
                 command.script(repository, environment, root)?;
             }
             ParsedCommand::Build(build) => {
                 let projects = self.projects.as_ref().map_err(Error::clone)?;
-                OperationGraph::new(repository, projects, &build, root, &HashMap::new())?
-                    .check_pnpm_sync(repository, projects)?;
-                if !build.command.disable_build_cache
-                    && let Some(reason) = CacheConfiguration::load(repository, environment)?.and_then(|it| it.hand_over)
-                {
-                    return Err(Refusal::HandOver(reason));
-                }
+                let graph = OperationGraph::new(repository, projects, &build, root, &HashMap::new())?;
+                check_build(
+                    repository,
+                    projects,
+                    &build,
+                    &graph,
+                    environment,
+                    &mut ReadSet::default(),
+                )?;
             }
         }
         Ok(())
@@ -217,13 +210,13 @@ impl DoctorContext<'_> {
 }
 
 fn describe_cache(cache: Option<&CacheConfiguration>) -> &'static str {
-    match cache.map(|cache| (&cache.hand_over, &cache.provider)) {
+    match cache.map(|cache| &cache.provider) {
         None => "off",
-        Some((Some(_), _)) => "on, in a way that only native Rush can use",
-        Some((None, CacheProvider::LocalOnly)) => "local",
-        Some((None, CacheProvider::Http(_))) => "local and HTTP",
-        Some((None, CacheProvider::AmazonS3(_))) => "local and Amazon S3",
-        Some((None, CacheProvider::AzureBlobStorage(_))) => "local and Azure Blob Storage",
+
+        Some(CacheProvider::LocalOnly) => "local",
+        Some(CacheProvider::Http(_)) => "local and HTTP",
+        Some(CacheProvider::AmazonS3(_)) => "local and Amazon S3",
+        Some(CacheProvider::AzureBlobStorage(_)) => "local and Azure Blob Storage",
     }
 }
 

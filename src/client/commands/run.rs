@@ -22,7 +22,7 @@ use crate::protocol::{
     ClientDetails, CommandOrigin, Endpoint, Executable, Fallback, InvocationKind, Message, Rejection, RequestStart,
     Terminal, TerminalRequirement, trusted_peer,
 };
-use crate::workspace::{ScriptSequence, built_in_takes_lock, is_built_in_action, missing_root};
+use crate::workspace::{HandOverReason, Refusal, ScriptSequence, built_in_hand_over, missing_root};
 
 /// Longer than a stopping daemon takes to end its children and see its clients off.
 const SUCCESSION_TIME_MAX: Duration = Duration::from_secs(15);
@@ -51,16 +51,19 @@ impl RushInvocation<'_> {
         self.event_log.keeps_colors = self.options.json && self.style().palette.has_color;
         let name = RequestStart::command_name_of(&self.argv);
         let is_rushx = self.kind == InvocationKind::Rushx;
-        let is_built_in = !is_rushx && is_built_in_action(name);
-        if self.options.native || is_built_in {
-            let reason = (!self.options.native).then(|| format!("\"{name}\" is built into Rush"));
-            return self.hand_over(reason, !is_rushx && (!is_built_in || built_in_takes_lock(name)));
+        let built_in = if is_rushx { None } else { built_in_hand_over(name) };
+        if self.options.native {
+            let takes_lock = built_in.map_or(!is_rushx, |hand_over| hand_over.takes_lock);
+            return self.hand_over(None, takes_lock);
+        }
+        if let Some(hand_over) = built_in {
+            return self.hand_over(Some(hand_over.reason), hand_over.takes_lock);
         }
         if is_rushx && self.runs_scripts() {
-            let mut run = script::resolve_rushx(self.root.as_deref(), &self.cwd, &self.argv, self.environment.clone())?;
-            return match run.hand_over.take() {
-                Some(reason) => self.hand_over(Some(reason), false),
-                None => script::perform(ScriptSequence::rushx(run)),
+            return match script::resolve_rushx(self.root.as_deref(), &self.cwd, &self.argv, self.environment.clone()) {
+                Ok(run) => script::perform(ScriptSequence::rushx(run)),
+                Err(Refusal::HandOver(hand_over)) => self.hand_over(Some(hand_over.reason), hand_over.takes_lock),
+                Err(refusal) => Err(refusal.into()),
             };
         }
         if !is_rushx && self.root.is_none() {
@@ -165,7 +168,7 @@ impl RushInvocation<'_> {
             );
         } else {
             self.event_log.print_now(&JsonEvent::HandOver {
-                reason: "--native was given",
+                reason: &HandOverReason::NativeOption.to_string(),
             });
         }
         let mut command = native_command(

@@ -8,7 +8,7 @@ use super::child::{self, ForegroundExit};
 use crate::base::{Context, Environment, Result, Stream};
 use crate::platform::descriptor::raise_open_file_limit;
 use crate::workspace::{
-    ReadSet, Repository, ResolvedRushx, RushxArguments, ScriptAction, ScriptSequence, request_environment,
+    ReadSet, Refusal, Repository, ResolvedRushx, RushxArguments, ScriptAction, ScriptSequence, request_environment,
 };
 
 pub fn resolve_rushx(
@@ -16,12 +16,11 @@ pub fn resolve_rushx(
     cwd: &Path,
     argv: &[String],
     environment: Environment,
-) -> Result<ResolvedRushx> {
-    let repository = root
-        .map(|root| Repository::load(root, &mut ReadSet::default()))
-        .transpose()?;
-    let environment = request_environment(repository.as_ref(), environment)?;
-    let mut run = RushxArguments::parse(argv).resolve(repository.as_ref(), cwd, &environment)?;
+) -> Result<ResolvedRushx, Refusal> {
+    let read_set = &mut ReadSet::default();
+    let repository = root.map(|root| Repository::load(root, read_set)).transpose()?;
+    let environment = request_environment(repository.as_ref(), environment, read_set)?;
+    let mut run = RushxArguments::parse(argv).resolve(repository.as_ref(), cwd, &environment, read_set)?;
     if let Some(repository) = repository.filter(Repository::needs_node_version)
         && let Ok(mut node) = environment.command("node", cwd)
     {

@@ -7,6 +7,7 @@ use super::definition::{CommandDefinition, Parameter, ParameterKind};
 use super::registry::{BUILT_IN_ACTIONS, Commands};
 use crate::workspace::config::projects::unscoped;
 use crate::workspace::config::repository::Repository;
+use crate::workspace::read_set::ReadSet;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CompletionCandidate {
@@ -104,7 +105,7 @@ fn selectors(repository: &Repository) -> Vec<CompletionCandidate> {
 
 /// The scripts of the nearest package.json.
 pub fn script_candidates(cwd: &Path) -> Vec<CompletionCandidate> {
-    let Ok((_, package)) = crate::workspace::script::rushx::nearest_package(None, cwd) else {
+    let Ok((_, package)) = crate::workspace::script::rushx::nearest_package(None, cwd, &mut ReadSet::default()) else {
         return Vec::new();
     };
     package

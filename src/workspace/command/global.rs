@@ -1,13 +1,15 @@
-//! One use of a global custom command.
+//! Makes the script for one use of a global custom command.
 
 use std::path::{Path, PathBuf};
 
 use super::definition::CommandDefinition;
 use super::flags::Flags;
+use super::registry::Commands;
 use crate::base::{Environment, Result, bail};
-use crate::workspace::config::plugins::{autoinstaller_folder, installed_with_node};
+use crate::workspace::config::plugins::autoinstaller_folder;
 use crate::workspace::config::repository::Repository;
 use crate::workspace::script::Script;
+use crate::workspace::support::{HandOverReason, Refusal};
 
 #[derive(Clone, Debug)]
 pub struct GlobalCommand {
@@ -21,36 +23,37 @@ pub struct GlobalCommand {
 }
 
 impl GlobalCommand {
-    /// The error is a reason to hand over.
-    pub(in crate::workspace) fn new(
+    pub(super) fn new(
         repository: &Repository,
+        commands: &Commands,
         command: &CommandDefinition,
         shell_command: &str,
         autoinstaller_name: Option<&str>,
         flags: &Flags,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Refusal> {
         let mut text = shell_command.to_owned();
         for word in command.parameters.iter().flat_map(|parameter| flags.words(parameter)) {
-            let word = word.replace('"', "\\\"");
-            text += &if word.contains(' ') {
-                format!(" \"{word}\"")
-            } else {
-                format!(" {word}")
-            };
+            text.push(' ');
+            text.push_str(&quote(&word));
         }
-        let (mut package_folders, mut node_versions) = (Vec::new(), Vec::new());
+
+        let mut package_folders = Vec::new();
         if let Some(plugin) = &command.plugin {
             let folder = plugin.package_folder(repository);
             text = text.replace("<packageFolder>", &folder.to_string_lossy());
             package_folders.push(folder);
         }
-        let of_plugin = command.plugin.as_ref().map(|plugin| plugin.autoinstaller_name.as_str());
-        for name in of_plugin.into_iter().chain(autoinstaller_name) {
-            let folder = autoinstaller_folder(repository, name);
-            let node = installed_with_node(repository, &folder);
-            node_versions.push(node.ok_or_else(|| format!("the autoinstaller {name} must be installed first"))?);
-            package_folders.push(folder);
+
+        let mut node_versions = Vec::new();
+        let plugin_autoinstaller = command.plugin.as_ref().map(|plugin| plugin.autoinstaller_name.as_str());
+        for name in plugin_autoinstaller.into_iter().chain(autoinstaller_name) {
+            let Some(node_version) = commands.autoinstaller_node_version(name) else {
+                return Err(HandOverReason::AutoinstallerNotInstalled { name }.into());
+            };
+            node_versions.push(node_version.to_owned());
+            package_folders.push(autoinstaller_folder(repository, name));
         }
+
         Ok(Self {
             name: command.name.clone(),
             takes_lock: command.takes_lock,
@@ -60,18 +63,19 @@ impl GlobalCommand {
         })
     }
 
-    /// Whether `hand_over_reason` must be asked before the script starts.
+    /// Whether `check_node` must be asked before the script starts.
     pub fn needs_node_version(&self) -> bool {
         !self.node_versions.is_empty()
     }
 
     /// Takes what `node --version` prints. Rush reinstalls an autoinstaller when Node has changed.
-    pub fn hand_over_reason(&self, node_version: &str) -> Option<String> {
+    pub fn check_node(&self, node_version: &str) -> Result<(), Refusal> {
         let current = node_version.trim().trim_start_matches('v');
-        let installed = self.node_versions.iter().find(|&installed| installed != current)?;
-        Some(format!(
-            "its autoinstaller was installed with Node.js {installed}, and this is {current}"
-        ))
+        let Some(installed) = self.node_versions.iter().find(|&installed| installed != current) else {
+            return Ok(());
+        };
+        let refusal = Refusal::from(HandOverReason::AutoinstallerForOtherNode { installed, current });
+        Err(refusal.with_takes_lock(self.takes_lock))
     }
 
     pub fn script(&self, repository: &Repository, environment: &Environment, invoked_from: &Path) -> Result<Script> {
@@ -82,21 +86,26 @@ impl GlobalCommand {
         if text.contains(['<', '>']) {
             bail!("Rush keeps \"<\" and \">\" for tokens, so the global command {name:?} cannot run: {text}");
         }
-        let mut script = Script::new(
-            text.clone(),
-            repository.root.clone(),
-            Some(repository),
-            environment,
-            invoked_from,
-        );
+
+        let folder = repository.root.clone();
+        let mut script = Script::new(text.clone(), folder, Some(repository), environment, invoked_from);
         // Rush adds the temp folder once for itself and once for the script.
         let temp_folder = repository.temp_folder(environment);
-        for folder in [&temp_folder, &temp_folder]
-            .into_iter()
-            .chain(self.package_folders.iter().rev())
-        {
+        script.prefer_programs_of(&temp_folder);
+        script.prefer_programs_of(&temp_folder);
+        for folder in self.package_folders.iter().rev() {
             script.prefer_programs_of(folder);
         }
         Ok(script)
+    }
+}
+
+/// Rush escapes double quotes and protects spaces, and leaves all else to the shell.
+fn quote(word: &str) -> String {
+    let word = word.replace('"', "\\\"");
+    if word.contains(' ') {
+        format!("\"{word}\"")
+    } else {
+        word
     }
 }

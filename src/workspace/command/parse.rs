@@ -1,173 +1,178 @@
-//! Deciding what a command line asks for, and whether we can do it.
+//! Decides what a command line asks for, and whether we can do it.
+
+use std::rc::Rc;
 
 use super::build::BuildArguments;
 use super::definition::{CommandDefinition, CommandKind, Parameter};
 use super::flags::{FlagError, FlagParser, Flags};
 use super::global::GlobalCommand;
 use super::help;
-use super::registry::{BUILT_IN_ACTIONS, Commands, built_in_takes_lock, is_built_in_action};
+use super::registry::{BUILT_IN_ACTIONS, Commands, built_in_hand_over};
 use crate::base::Environment;
 use crate::workspace::config::repository::Repository;
 use crate::workspace::suggestion::suggestion;
+use crate::workspace::support::{HandOverReason, Refusal, UsageError};
+
+const NATIVE_ONLY_FLAGS: [&str; 3] = ["--install", "--log-cobuild-plan", "--debug-build-cache-ids"];
 
 #[derive(Clone, Debug)]
 pub enum ParsedCommand {
     Help(String),
-    HandOver { reason: String, takes_lock: bool },
     Global(GlobalCommand),
     Build(BuildArguments),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct UsageError {
-    /// One line, like `message` without a line break at its end.
-    pub usage: String,
-    pub message: String,
-    pub exit_code: i32,
-}
-
-impl FlagError {
-    fn with_usage(self, usage: String) -> UsageError {
-        UsageError {
-            usage,
-            message: self.message,
-            exit_code: self.exit_code,
-        }
-    }
-}
-
 impl Commands {
-    /// `argv` is `[-d|-q]... <command> [its parameters]`.
+    /// `argv` is `[-d|-q]... <command> [its parameters]`. This reads no file.
     pub fn parse(
         &self,
         repository: &Repository,
         argv: &[String],
         environment: &Environment,
-    ) -> Result<ParsedCommand, UsageError> {
-        let (leading, rest) = argv.split_at(argv.iter().take_while(|argument| argument.starts_with('-')).count());
-        let reserved = ["-d --debug", "-q --quiet"]
-            .map(|names| Parameter::built_in(names, None, ""))
-            .to_vec();
-        let parameters = reserved
-            .iter()
-            .cloned()
-            .chain([Parameter::built_in("-h --help", None, "")])
-            .collect();
-        let leading = FlagParser {
-            parameters,
-            ..FlagParser::default()
-        }
-        .parse(leading);
-        let leading = leading.map_err(|error| error.with_usage(help::USAGE.to_owned()))?;
-        let named = rest.split_first().filter(|_| !leading.has("--help"));
+    ) -> Result<ParsedCommand, Refusal> {
+        let leading_count = argv.iter().take_while(|argument| argument.starts_with('-')).count();
+        let (leading, rest) = argv.split_at(leading_count);
+        let leading = parse_leading_flags(leading)?;
 
-        if let Some((name, _)) = named.filter(|(name, _)| is_built_in_action(name)) {
-            let reason = format!("\"{name}\" is built into Rush");
-            return Ok(ParsedCommand::HandOver {
-                reason,
-                takes_lock: built_in_takes_lock(name),
-            });
-        }
-        if let Some(reason) = self.not_understood.clone() {
-            return Ok(ParsedCommand::HandOver {
-                reason,
-                takes_lock: named.is_some(),
-            });
-        }
-        let Some((name, arguments)) = named else {
-            return Ok(ParsedCommand::Help(format!(
-                "{}\n\n{}",
-                help::USAGE,
-                help::command_overview(self)
-            )));
+        let (name, arguments) = match rest.split_first() {
+            Some(command_line) if !leading.has("--help") => command_line,
+            _ => return self.overview(),
         };
-        let command = self.find(name);
-        if let Some(reason) = repository.hand_over_reason(environment) {
-            return Ok(ParsedCommand::HandOver {
-                reason,
-                takes_lock: command.is_none_or(|command| command.takes_lock),
-            });
+        if let Some(hand_over) = built_in_hand_over(name) {
+            return Err(Refusal::HandOver(hand_over));
         }
-        let Some(command) = command else {
-            // A newer Rush may have an action or a parameter that is unknown here.
-            if repository.is_newer_than_known(environment) {
-                return Ok(ParsedCommand::HandOver {
-                    reason: format!("the command {name:?} is unknown"),
-                    takes_lock: true,
-                });
-            }
-            let names = self.iter().map(|command| command.name.as_str()).chain(BUILT_IN_ACTIONS);
-            let message = format!("Unknown command {name:?}.{}", suggestion(name, names));
-            return Err(UsageError {
-                usage: help::USAGE.to_owned(),
-                message,
-                exit_code: 2,
-            });
-        };
+        self.check_understood()?;
 
-        let parameters = [command.built_in_parameters(), command.parameters.clone()].concat();
-        let parser = FlagParser {
-            parameters,
-            exact_only: command.added_watch_parameter(),
-            reserved,
+        let Some(command) = self.find(name) else {
+            repository.check_support(environment)?;
+            return Err(self.refuse_unknown_command(repository, name, environment));
         };
-        let invocation = match parser.parse(arguments) {
-            Ok(flags) => self.invoke(repository, command, &leading, &flags, environment),
-            Err(error) if error.is_unknown && repository.is_newer_than_known(environment) => {
-                Ok(ParsedCommand::HandOver {
-                    reason: error.message,
-                    takes_lock: command.takes_lock,
-                })
-            }
-            Err(error) => Err(error),
-        };
-        invocation.map_err(|error| error.with_usage(help::usage(command)))
+        self.parse_command(repository, command, &leading, arguments, environment)
+            .map_err(|refusal| refusal.with_takes_lock(command.takes_lock))
     }
 
-    fn invoke(
+    fn overview(&self) -> Result<ParsedCommand, Refusal> {
+        self.check_understood().map_err(Refusal::without_lock)?;
+        let page = format!("{}\n\n{}", help::USAGE, help::command_overview(self));
+        Ok(ParsedCommand::Help(page))
+    }
+
+    fn refuse_unknown_command(&self, repository: &Repository, name: &str, environment: &Environment) -> Refusal {
+        if repository.rush_version(environment).is_newer_than_known() {
+            return HandOverReason::UnknownCommand { name }.into();
+        }
+        let names = self.iter().map(|command| command.name.as_str()).chain(BUILT_IN_ACTIONS);
+        Refusal::Usage(UsageError {
+            usage: help::USAGE.to_owned(),
+            message: format!("Unknown command {name:?}.{}", suggestion(name, names)),
+            exit_code: 2,
+        })
+    }
+
+    fn parse_command(
         &self,
         repository: &Repository,
         command: &CommandDefinition,
         leading: &Flags,
-        flags: &Flags,
+        arguments: &[String],
         environment: &Environment,
-    ) -> Result<ParsedCommand, FlagError> {
-        let hand_over = |reason: String| ParsedCommand::HandOver {
-            reason,
-            takes_lock: command.takes_lock,
-        };
+    ) -> Result<ParsedCommand, Refusal> {
+        repository.check_support(environment)?;
+
+        let flags = parse_flags(repository, command, arguments, environment)?;
         if flags.has("--help") {
             return Ok(ParsedCommand::Help(help::page(command)));
         }
         if let Some(plugin) = self.needed_plugin(&command.name, repository) {
-            return Ok(hand_over(format!(
-                "the plugin {plugin} runs its own code for \"{}\"",
-                command.name
-            )));
+            let command = &command.name;
+            return Err(HandOverReason::PluginRunsCode { plugin, command }.into());
         }
-        Ok(match &command.kind {
-            CommandKind::GlobalPlugin => hand_over(format!("a plugin implements \"{}\"", command.name)),
+
+        match &command.kind {
+            CommandKind::GlobalPlugin => Err(HandOverReason::PluginCommand { command: &command.name }.into()),
             CommandKind::Global {
                 shell_command,
                 autoinstaller_name,
-            } => GlobalCommand::new(repository, command, shell_command, autoinstaller_name.as_deref(), flags)
-                .map_or_else(hand_over, ParsedCommand::Global),
-            CommandKind::Build(phased) => {
-                let build = BuildArguments::new(phased, &command.parameters, leading, flags, environment)?;
-                let native_only = ["--install", "--log-cobuild-plan", "--debug-build-cache-ids"];
-                let uses_ipc = repository.experiments.use_ipc_scripts_in_watch_mode
-                    && !phased.watch_phases.is_empty()
-                    && !flags.has("--no-ipc");
-                if let Some(flag) = native_only.into_iter().find(|flag| flags.has(flag)) {
-                    hand_over(format!("only Rush implements {flag}"))
-                } else if phased.always_install == Some(true) {
-                    hand_over(format!("\"{}\" installs before it builds", command.name))
-                } else if build.watch && uses_ipc {
-                    hand_over("watching with IPC scripts needs Node.js; --no-ipc turns them off".to_owned())
-                } else {
-                    ParsedCommand::Build(build)
-                }
+            } => {
+                let autoinstaller_name = autoinstaller_name.as_deref();
+                let global = GlobalCommand::new(repository, self, command, shell_command, autoinstaller_name, &flags)?;
+                Ok(ParsedCommand::Global(global))
             }
-        })
+            CommandKind::Build(build_command) => {
+                let build = BuildArguments::new(build_command, &command.parameters, leading, &flags, environment)
+                    .map_err(|error| usage_error(error, help::usage(command)))?;
+                check_build_flags(repository, &build, &flags)?;
+                Ok(ParsedCommand::Build(build))
+            }
+        }
+    }
+}
+
+/// The parameters that belong before the command.
+fn leading_parameters() -> Vec<Rc<Parameter>> {
+    vec![
+        Parameter::built_in("-d --debug", None, ""),
+        Parameter::built_in("-q --quiet", None, ""),
+    ]
+}
+
+fn parse_leading_flags(arguments: &[String]) -> Result<Flags, UsageError> {
+    let mut parameters = leading_parameters();
+    parameters.push(Parameter::built_in("-h --help", None, ""));
+    let parser = FlagParser {
+        parameters,
+        ..FlagParser::default()
+    };
+    parser
+        .parse(arguments)
+        .map_err(|error| usage_error(error, help::USAGE.to_owned()))
+}
+
+fn parse_flags(
+    repository: &Repository,
+    command: &CommandDefinition,
+    arguments: &[String],
+    environment: &Environment,
+) -> Result<Flags, Refusal> {
+    let parser = FlagParser {
+        parameters: [command.built_in_parameters(), command.parameters.clone()].concat(),
+        exact_only: command.added_watch_parameter(),
+        reserved: leading_parameters(),
+    };
+    match parser.parse(arguments) {
+        Ok(flags) => Ok(flags),
+        Err(error) if error.is_unknown && repository.rush_version(environment).is_newer_than_known() => {
+            Err(HandOverReason::UnknownParameter {
+                message: &error.message,
+            }
+            .into())
+        }
+        Err(error) => Err(usage_error(error, help::usage(command)).into()),
+    }
+}
+
+fn check_build_flags(repository: &Repository, build: &BuildArguments, flags: &Flags) -> Result<(), Refusal> {
+    let command = &build.command;
+    if let Some(flag) = NATIVE_ONLY_FLAGS.into_iter().find(|flag| flags.has(flag)) {
+        return Err(HandOverReason::NativeOnlyFlag { flag }.into());
+    }
+    if command.always_install == Some(true) {
+        return Err(HandOverReason::AlwaysInstalls { command: &command.name }.into());
+    }
+
+    let uses_ipc = repository.experiments.use_ipc_scripts_in_watch_mode
+        && !command.watch_phases.is_empty()
+        && !flags.has("--no-ipc");
+    if build.watch && uses_ipc {
+        return Err(HandOverReason::IpcWatch.into());
+    }
+    Ok(())
+}
+
+fn usage_error(error: FlagError, usage: String) -> UsageError {
+    UsageError {
+        usage,
+        message: error.message,
+        exit_code: error.exit_code,
     }
 }

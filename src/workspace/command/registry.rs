@@ -1,16 +1,17 @@
-//! Every command that a repository offers: its own, its plugins' and Rush's built-in actions.
+//! Loads every command that a repository offers: its own, its plugins' and Rush's built-in actions.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
 
-use super::definition::CommandDefinition;
+use super::definition::{CommandDefinition, CommandKind};
 use crate::base::{Context, Result, bail};
 use crate::workspace::config::command_line::CommandLineJson;
 use crate::workspace::config::json;
-use crate::workspace::config::plugins::Plugin;
+use crate::workspace::config::plugins::{Plugin, installed_with_node};
 use crate::workspace::config::repository::Repository;
 use crate::workspace::read_set::ReadSet;
-use crate::workspace::support::Refusal;
+use crate::workspace::support::{HandOver, HandOverReason, Refusal};
 
 pub const BUILT_IN_ACTIONS: [&str; 27] = [
     "add",
@@ -46,8 +47,15 @@ pub fn is_built_in_action(name: &str) -> bool {
     BUILT_IN_ACTIONS.contains(&name)
 }
 
-pub fn built_in_takes_lock(name: &str) -> bool {
-    !matches!(name, "change" | "check" | "deploy" | "list" | "scan" | "tab-complete")
+/// `None` unless `name` is one of Rush's built-in actions, all of which are handed over.
+pub fn built_in_hand_over(name: &str) -> Option<HandOver> {
+    if !is_built_in_action(name) {
+        return None;
+    }
+    Some(HandOver {
+        reason: HandOverReason::BuiltInAction { name }.to_string(),
+        takes_lock: !matches!(name, "change" | "check" | "deploy" | "list" | "scan" | "tab-complete"),
+    })
 }
 
 #[derive(Debug, Default)]
@@ -55,19 +63,21 @@ pub struct Commands {
     /// Sorted by name.
     commands: Vec<CommandDefinition>,
     plugins: Vec<Rc<Plugin>>,
+    /// The autoinstallers of global commands, each with its version of Node if it is installed and current.
+    autoinstallers: HashMap<String, Option<String>>,
     /// Why the files could not be understood, in which case no command is known.
-    pub(in crate::workspace) not_understood: Option<String>,
+    not_understood: Option<HandOver>,
 }
 
 impl Commands {
     pub fn load(repository: &Repository, read_set: &mut ReadSet) -> Result<Self> {
         match Self::load_understood(repository, read_set) {
             Ok(commands) => Ok(commands),
-            Err(Refusal::HandOver(reason)) => Ok(Self {
-                not_understood: Some(reason),
+            Err(Refusal::HandOver(hand_over)) => Ok(Self {
+                not_understood: Some(hand_over),
                 ..Self::default()
             }),
-            Err(Refusal::Invalid(error)) => Err(error),
+            Err(refusal) => Err(refusal.into()),
         }
     }
 
@@ -85,7 +95,23 @@ impl Commands {
         let file: CommandLineJson = json::load(&path, read_set)?.unwrap_or_default();
         loaded.add(&path, file.into_commands(loaded.find("build").is_none(), None))?;
         loaded.commands.sort_by(|left, right| left.name.cmp(&right.name));
+        loaded.load_autoinstallers(repository, read_set);
         Ok(loaded)
+    }
+
+    fn load_autoinstallers(&mut self, repository: &Repository, read_set: &mut ReadSet) {
+        for command in &self.commands {
+            let CommandKind::Global { autoinstaller_name, .. } = &command.kind else {
+                continue;
+            };
+            let plugin_autoinstaller = command.plugin.as_ref().map(|plugin| &plugin.autoinstaller_name);
+            for name in plugin_autoinstaller.into_iter().chain(autoinstaller_name) {
+                if !self.autoinstallers.contains_key(name) {
+                    let node_version = installed_with_node(repository, name, read_set);
+                    self.autoinstallers.insert(name.clone(), node_version);
+                }
+            }
+        }
     }
 
     fn add(&mut self, path: &Path, commands: Result<Vec<CommandDefinition>>) -> Result<()> {
@@ -108,6 +134,18 @@ impl Commands {
 
     pub fn find(&self, name: &str) -> Option<&CommandDefinition> {
         self.iter().find(|command| command.name == name)
+    }
+
+    pub(super) fn check_understood(&self) -> Result<(), Refusal> {
+        match &self.not_understood {
+            Some(hand_over) => Err(Refusal::HandOver(hand_over.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// `None` if the autoinstaller must be installed first.
+    pub(super) fn autoinstaller_node_version(&self, name: &str) -> Option<&str> {
+        self.autoinstallers.get(name)?.as_deref()
     }
 
     /// The name of a plugin whose code Rush would run for this command.

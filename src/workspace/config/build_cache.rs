@@ -14,12 +14,10 @@ use super::variables;
 use crate::base::{Context, Environment, Result, bail, error};
 use crate::workspace::paths;
 use crate::workspace::read_set::ReadSet;
-use crate::workspace::support::Refusal;
+use crate::workspace::support::{HandOverReason, Refusal};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CacheConfiguration {
-    /// Set if only native Rush can use this cache. The other fields mean nothing then.
-    pub hand_over: Option<String>,
     /// Where local entries are kept.
     pub folder: PathBuf,
     /// Empty if there is none.
@@ -139,18 +137,11 @@ struct HotlinkStateJson {
 
 impl CacheConfiguration {
     /// `None` if there is no cache or it is turned off.
-    pub fn load(repository: &Repository, environment: &Environment) -> Result<Option<Self>> {
-        match Self::load_understood(repository, environment) {
-            Err(Refusal::HandOver(reason)) => Ok(Some(Self {
-                hand_over: Some(reason),
-                ..Self::default()
-            })),
-            loaded => Ok(loaded?),
-        }
-    }
-
-    fn load_understood(repository: &Repository, environment: &Environment) -> Result<Option<Self>, Refusal> {
-        let read_set = &mut ReadSet::default();
+    pub fn load(
+        repository: &Repository,
+        environment: &Environment,
+        read_set: &mut ReadSet,
+    ) -> Result<Option<Self>, Refusal> {
         let Some((path, text)) = configuration_text(repository, environment, read_set)? else {
             return Ok(None);
         };
@@ -172,13 +163,12 @@ impl CacheConfiguration {
         let hotlinks = hotlinks.into_iter().flat_map(|state| state.links_by_subspace);
         let write_allowed = variables::switch(environment, "RUSH_BUILD_CACHE_WRITE_ALLOWED");
         Ok(Some(Self {
-            hand_over: None,
             folder: user_cache_folder(environment, read_set)?.unwrap_or_else(|| temp_folder.join("build-cache")),
             hash_salt: file.cache_hash_salt,
             write_allowed: write_allowed != Some(false),
             remote_write_allowed: write_allowed.unwrap_or(provider.is_write_allowed()),
             provider,
-            cobuild: CobuildConfiguration::load(repository, environment)?,
+            cobuild: CobuildConfiguration::load(repository, environment, read_set)?,
             name_pattern,
             hotlinked_subspaces: hotlinks
                 .filter(|(_, links)| !links.is_empty())
@@ -216,11 +206,7 @@ impl CacheProvider {
             "azure-blob-storage" => {
                 Self::AzureBlobStorage(json::parse::<AzureBlock>(dialect, path, text)?.azure_blob_storage_configuration)
             }
-            _ => {
-                return Err(Refusal::HandOver(format!(
-                    "the cache provider {name:?} comes from a plugin"
-                )));
-            }
+            _ => return Err(HandOverReason::PluginCacheProvider { name }.into()),
         };
         match &provider {
             Self::Http(http) if !matches!(http.upload_method.as_deref(), None | Some("PUT" | "POST" | "PATCH")) => {

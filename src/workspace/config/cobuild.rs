@@ -12,7 +12,7 @@ use super::repository::Repository;
 use super::variables;
 use crate::base::{Context, Environment, Result, error};
 use crate::workspace::read_set::ReadSet;
-use crate::workspace::support::Refusal;
+use crate::workspace::support::{HandOverReason, Refusal};
 
 const DEFAULT_HOST: &str = "localhost";
 const DEFAULT_PORT: u16 = 6379;
@@ -67,11 +67,12 @@ impl CobuildConfiguration {
     pub(in crate::workspace) fn load(
         repository: &Repository,
         environment: &Environment,
+        read_set: &mut ReadSet,
     ) -> Result<Option<Self>, Refusal> {
         let Some(context_id) = environment.non_empty("RUSH_COBUILD_CONTEXT_ID") else {
             return Ok(None);
         };
-        let read_set = &mut ReadSet::default();
+
         let file: Option<CobuildJson> = json::load(&repository.configuration_file("cobuild.json"), read_set)?;
         let Some(file) = file.filter(|file| file.cobuild_feature_enabled) else {
             return Ok(None);
@@ -82,9 +83,7 @@ impl CobuildConfiguration {
             .iter()
             .find(|plugin| plugin.is_redis_lock_provider() && provider == "redis")
         else {
-            return Err(Refusal::HandOver(format!(
-                "the cobuild lock provider {provider:?} is not Rush's Redis plugin"
-            )));
+            return Err(HandOverReason::PluginLockProvider { name: &provider }.into());
         };
         let path = repository
             .root
@@ -92,9 +91,7 @@ impl CobuildConfiguration {
         let options: RedisOptionsJson = json::load(&path, read_set)?.unwrap_or_default();
         let redis = RedisServer::new(options, environment).context(|| path.display())?;
         if redis.is_secure && !cfg!(feature = "redis-tls") {
-            return Err(Refusal::HandOver(
-                "Redis needs TLS, and rushd was built without the feature redis-tls".into(),
-            ));
+            return Err(HandOverReason::RedisWithoutTls.into());
         }
         let log_only = variables::switch(environment, "RUSH_COBUILD_LEAF_PROJECT_LOG_ONLY_ALLOWED");
         Ok(Some(Self {

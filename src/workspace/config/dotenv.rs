@@ -1,4 +1,4 @@
-//! The environment of a request: the caller's, completed from `.env` files in the grammar of npm's dotenv.
+//! Completes the caller's environment from `.env` files, which have the grammar of npm's dotenv.
 
 use std::collections::BTreeMap;
 
@@ -10,25 +10,31 @@ use crate::workspace::read_set::ReadSet;
 use crate::workspace::suggestion::suggestion;
 
 /// The caller's variables win over the repository's file, which wins over the user's.
-pub fn request_environment(repository: Option<&Repository>, mut caller: Environment) -> Result<Environment> {
+pub fn request_environment(
+    repository: Option<&Repository>,
+    mut caller: Environment,
+    read_set: &mut ReadSet,
+) -> Result<Environment> {
     let files = [
         repository.map(|repository| repository.root.join(".env")),
         paths::user_file(&caller, ".env"),
     ];
     for file in files.into_iter().flatten() {
         // Rush passes over a file that it cannot read, such as a Python environment in a folder of this name.
-        let text = if file.is_file() {
-            ReadSet::default().read(&file)?
-        } else {
-            None
-        };
-        for (name, value) in parse(&text.unwrap_or_default()) {
+        if !read_set.has_file(&file) {
+            continue;
+        }
+        let text = read_set.read(&file)?.unwrap_or_default();
+        for (name, value) in parse(&text) {
             caller.0.entry(name).or_insert(value);
         }
     }
+
     if let Some(repository) = repository {
         variables::check_values(&caller)?;
-        if let Some(name) = variables::first_unknown(&caller).filter(|_| !repository.is_newer_than_known(&caller)) {
+        if let Some(name) = variables::first_unknown(&caller)
+            && !repository.rush_version(&caller).is_newer_than_known()
+        {
             let suggestion = suggestion(name, variables::known());
             bail!("The environment variable {name} has the prefix RUSH_, but Rush does not know it.{suggestion}");
         }

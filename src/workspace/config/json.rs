@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::base::{Error, Result, error};
 use crate::workspace::read_set::ReadSet;
-use crate::workspace::support::Refusal;
+use crate::workspace::support::{HandOverReason, Refusal};
 
 /// Parsing recurses, so nesting needs a bound. Real files stay below ten.
 const DEPTH_MAX: usize = 100;
@@ -25,43 +25,33 @@ pub enum Dialect {
 
 /// Reads a JSON5 file, or gives `None` if it is missing.
 pub fn load<T: DeserializeOwned>(path: &Path, read_set: &mut ReadSet) -> Result<Option<T>, Refusal> {
-    read_set
-        .read(path)?
-        .map(|text| parse(Dialect::Json5, path, &text))
-        .transpose()
+    match read_set.read(path)? {
+        Some(text) => Ok(Some(parse(Dialect::Json5, path, &text)?)),
+        None => Ok(None),
+    }
 }
 
 /// A key that a `deny_unknown_fields` struct refuses is a hand-over, since a newer Rush may know it.
 pub fn parse<T: DeserializeOwned>(dialect: Dialect, path: &Path, text: &str) -> Result<T, Refusal> {
-    let value = dialect
-        .decode::<Document>(text)
-        .map_err(|error| error.explained(text).at(path))?;
-    T::deserialize(value.0).map_err(|cause| {
-        // A `Value` has no positions, so the text is read once more to find the place.
-        let located = dialect
-            .decode::<T>(text)
-            .err()
-            .filter(|error| !error.cause.starts_with("duplicate field"));
-        let error = located.unwrap_or_else(|| JsonError {
-            position: None,
-            cause: cause.to_string(),
-        });
-        match error
-            .cause
-            .strip_prefix("unknown field ")
-            .and_then(|rest| rest.split(", expected").next())
-        {
-            Some(key) => Refusal::HandOver(
-                JsonError {
-                    cause: format!("unknown key {key}"),
-                    ..error
-                }
-                .at(path)
-                .to_string(),
-            ),
-            None => Refusal::Invalid(error.at(path)),
-        }
-    })
+    let document = match dialect.decode::<Document>(text) {
+        Ok(document) => document,
+        Err(error) => return Err(error.explained(text).at(path).into()),
+    };
+    let cause = match T::deserialize(document.0) {
+        Ok(value) => return Ok(value),
+        Err(cause) => cause.to_string(),
+    };
+
+    // A `Value` has no positions, so the text is read once more to find the place.
+    let error = match dialect.decode::<T>(text) {
+        Err(error) if !error.cause.starts_with("duplicate field") => error,
+        _ => JsonError { position: None, cause },
+    };
+    if let Some(key) = error.unknown_key() {
+        let location = &error.location(path);
+        return Err(HandOverReason::UnknownKey { location, key }.into());
+    }
+    Err(error.at(path).into())
 }
 
 /// `path:line:column` of the value that keys and indexes lead to in a JSON5 text, for a error in what it means.
@@ -176,11 +166,22 @@ impl JsonError {
         Self { cause, ..self }
     }
 
-    fn at(self, path: &Path) -> Error {
+    /// The key in serde's "unknown field `key`, expected ...".
+    fn unknown_key(&self) -> Option<&str> {
+        let rest = self.cause.strip_prefix("unknown field `")?;
+        let (key, _) = rest.split_once("`, ")?;
+        Some(key)
+    }
+
+    fn location(&self, path: &Path) -> String {
         match self.position {
-            Some((line, column)) => error!("{}:{line}:{column}: {}", path.display(), self.cause),
-            None => error!("{}: {}", path.display(), self.cause),
+            Some((line, column)) => format!("{}:{line}:{column}", path.display()),
+            None => path.display().to_string(),
         }
+    }
+
+    fn at(&self, path: &Path) -> Error {
+        error!("{}: {}", self.location(path), self.cause)
     }
 }
 

@@ -1,6 +1,6 @@
-//! What can be known about Rush's plugins and autoinstallers without running their code.
+//! Reads what can be known about Rush's plugins and autoinstallers without running their code.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::json;
 use super::repository::Repository;
 use crate::workspace::read_set::ReadSet;
-use crate::workspace::support::Refusal;
+use crate::workspace::support::{HandOverReason, Refusal};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,37 +36,36 @@ struct PluginList<T> {
 
 impl Plugin {
     pub fn load_all(repository: &Repository, read_set: &mut ReadSet) -> Result<Vec<Self>, Refusal> {
-        let list: Option<PluginList<Self>> = json::load(&repository.configuration_file("rush-plugins.json"), read_set)?;
-        let mut plugins = list.map_or_else(Vec::new, |list| list.plugins);
+        let path = repository.configuration_file("rush-plugins.json");
+        let Some(PluginList { mut plugins }) = json::load::<PluginList<Self>>(&path, read_set)? else {
+            return Ok(Vec::new());
+        };
         for plugin in &mut plugins {
-            let path = plugin.copied_files(repository).join("rush-plugin-manifest.json");
-            let manifests: Option<PluginList<PluginManifest>> = json::load(&path, read_set)?;
-            let mut manifests = manifests.into_iter().flat_map(|list| list.plugins);
-            plugin.manifest = manifests
-                .find(|manifest| manifest.plugin_name == plugin.plugin_name)
-                .ok_or_else(|| {
-                    Refusal::HandOver(format!(
-                        "the plugin {} has no manifest in {}",
-                        plugin.plugin_name,
-                        path.display()
-                    ))
-                })?;
+            plugin.manifest = plugin.load_manifest(repository, read_set)?;
         }
         Ok(plugins)
     }
 
+    fn load_manifest(&self, repository: &Repository, read_set: &mut ReadSet) -> Result<PluginManifest, Refusal> {
+        let path = &self.copied_files(repository).join("rush-plugin-manifest.json");
+        let list: Option<PluginList<PluginManifest>> = json::load(path, read_set)?;
+        let mut manifests = list.into_iter().flat_map(|list| list.plugins);
+
+        let plugin = &self.plugin_name;
+        let manifest = manifests.find(|manifest| manifest.plugin_name == *plugin);
+        manifest.ok_or_else(|| HandOverReason::PluginWithoutManifest { plugin, path }.into())
+    }
+
     /// Whether Rush would run code of this plugin that the repository has not declared safe to leave out.
     pub fn is_needed_for(&self, command: &str, repository: &Repository) -> bool {
+        let is_associated = match &self.manifest.associated_commands {
+            Some(names) => names.iter().any(|name| name == command),
+            None => true,
+        };
         let compatible = &repository.settings.compatible_plugins;
-        self.manifest.entry_point.is_some()
-            && self
-                .manifest
-                .associated_commands
-                .as_ref()
-                .is_none_or(|names| names.iter().any(|name| name == command))
-            && !self.is_redis_lock_provider()
-            && !compatible.contains(&self.plugin_name)
-            && !compatible.contains(&self.package_name)
+        let is_compatible = compatible.contains(&self.plugin_name) || compatible.contains(&self.package_name);
+
+        self.manifest.entry_point.is_some() && is_associated && !is_compatible && !self.is_redis_lock_provider()
     }
 
     /// All that this plugin does is built in here.
@@ -99,21 +98,21 @@ pub fn autoinstaller_folder(repository: &Repository, name: &str) -> PathBuf {
 }
 
 /// The version of Node that an autoinstaller was installed with, provided that it is current in every other way.
-pub fn installed_with_node(repository: &Repository, autoinstaller: &Path) -> Option<String> {
-    let read = |file: &str| {
-        json::load::<Value>(&autoinstaller.join(file), &mut ReadSet::default())
-            .ok()
-            .flatten()
-    };
-    let installed = read(".rush/temp/last-install.flag")?;
+pub fn installed_with_node(repository: &Repository, autoinstaller: &str, read_set: &mut ReadSet) -> Option<String> {
+    let folder = autoinstaller_folder(repository, autoinstaller);
+    let installed: Value = json::load(&folder.join(".rush/temp/last-install.flag"), read_set).ok()??;
+    let package: Value = json::load(&folder.join("package.json"), read_set).ok()??;
+
     let node = installed.get("node")?.as_str()?;
     let wanted = json!({
         "node": node,
         "packageManager": repository.package_manager.name(),
         "packageManagerVersion": repository.package_manager_version,
-        "packageJson": read("package.json")?,
+        "packageJson": package,
         "rushJsonFolder": repository.root.to_str()?,
     });
-    (installed == wanted && autoinstaller.join("node_modules/rush-autoinstaller.flag").exists())
-        .then(|| node.to_owned())
+    if installed != wanted || !read_set.exists(&folder.join("node_modules/rush-autoinstaller.flag")) {
+        return None;
+    }
+    Some(node.to_owned())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::{Deref, Index};
-use std::path::Path;
+
 use std::rc::Rc;
 
 use nodejs_semver::{Range, Version};
@@ -50,10 +50,6 @@ impl Project {
 
     pub fn valid_settings(&self) -> Option<&Rc<ProjectSettings>> {
         self.settings.as_ref().ok()?.as_ref()
-    }
-
-    pub fn needs_pnpm_sync(&self, repository: &Repository) -> bool {
-        repository.needs_pnpm_sync(Path::new(&self.folder))
     }
 }
 

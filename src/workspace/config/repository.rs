@@ -1,6 +1,7 @@
-//! What a repository says about itself, short of reading any project's files.
+//! Loads what a repository says about itself, short of reading any project's files.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use nodejs_semver::{Range, Version};
@@ -11,18 +12,20 @@ use super::json::{self, Dialect};
 use super::rush_json::{OtherKeys, PackageManager, ProjectEntry, ProjectId, RushJson, first_unknown};
 use super::rushd_json::RushdSettings;
 use super::variables;
-use crate::base::{Context, Environment, Result, bail, error};
+use crate::base::{Context, Environment, Result, bail};
 use crate::workspace::paths;
 use crate::workspace::read_set::ReadSet;
+use crate::workspace::rush_version::RushVersion;
+use crate::workspace::support::{HandOverReason, Refusal};
 
-/// The newest release of Rush whose keys, files and variables are all known here, as major and minor version.
-const NEWEST_KNOWN_RUSH: (u64, u64) = (5, 179);
+const CONFIGURATION_FOLDER: &str = "common/config/rush";
+const DEFAULT_SUBSPACE: &str = "default";
 
 #[derive(Debug)]
 pub struct Repository {
     pub root: PathBuf,
     /// The version in rush.json. `rush_version` gives the one that a request would run.
-    pub pinned_version: Version,
+    pub pinned_version: RushVersion,
     pub package_manager: PackageManager,
     pub package_manager_version: String,
     /// Indexed by `ProjectId`.
@@ -36,8 +39,8 @@ pub struct Repository {
     node_requirement: Option<NodeRequirement>,
     by_name: HashMap<String, ProjectId>,
     by_folder: HashMap<PathBuf, ProjectId>,
-    /// A key or file that only the newer Rush of this repository can know.
-    unknown: Option<String>,
+    /// The hand-over for a key or file that only the newer Rush of this repository can know.
+    not_understood: Option<Refusal>,
 }
 
 pub struct SubspaceFiles {
@@ -108,6 +111,8 @@ const CONFIGURATION_FILES: [&str; 16] = [
     "version-policies.json",
 ];
 
+const IGNORED_EXTENSIONS: [&str; 5] = [".bak", ".disabled", ".md", ".old", ".orig"];
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct SubspacesJson {
@@ -124,68 +129,54 @@ struct VersionPolicy {
 impl Repository {
     /// `root` is a real path, as `find_root` gives it.
     pub fn load(root: &Path, read_set: &mut ReadSet) -> Result<Self> {
-        let (path, folder) = (root.join("rush.json"), root.join("common/config/rush"));
-        let in_file = || path.display();
-        let text = read_set
-            .read(&path)?
-            .ok_or_else(|| error!("{} is missing", in_file()))?;
+        let path = root.join("rush.json");
+        let Some(text) = read_set.read(&path)? else {
+            bail!("{} is missing", path.display());
+        };
         let location = |keys: &[&str]| json::location(&path, &text, keys);
         let location_of = |entry: &ProjectEntry| location(&["projects", &entry.index_in_file.to_string()]);
         let mut file: RushJson = json::parse(Dialect::Json5, &path, &text)?;
-        let rush_version = Version::parse(&file.rush_version).map_err(|_| {
-            error!(
+
+        let Some(pinned_version) = RushVersion::parse(&file.rush_version) else {
+            bail!(
                 "{}: the rushVersion {:?} is not a version",
                 location(&["rushVersion"]),
                 file.rush_version
-            )
-        })?;
-        let (package_manager, package_manager_version) = file.package_manager().context(in_file)?;
+            );
+        };
+        let (package_manager, package_manager_version) = file.package_manager().context(|| path.display())?;
 
-        let experiments_path = folder.join("experiments.json");
-        let experiments: Experiments = json::load(&experiments_path, read_set)?.unwrap_or_default();
-        let unknown_key = |path: &Path, key: Option<&str>| Some(format!("{}: unknown key `{}`", path.display(), key?));
-        let unknown = unknown_file(&folder, package_manager, read_set)?
-            .or_else(|| unknown_key(&path, file.unknown_key()))
-            .or_else(|| {
-                unknown_key(
-                    &experiments_path,
-                    first_unknown(&experiments.other, &EXPERIMENTS_WITHOUT_EFFECT),
-                )
-            });
-        if let Some(unknown) = unknown.as_ref().filter(|_| !is_newer_than_known(&rush_version)) {
-            bail!("{unknown}");
-        }
+        let folder = root.join(CONFIGURATION_FOLDER);
+        let experiments: Experiments = json::load(&folder.join("experiments.json"), read_set)?.unwrap_or_default();
+        let file_names = read_set.list_files(&folder)?;
+        let not_understood = match check_all_known(root, &file_names, package_manager, &file, &experiments) {
+            Ok(()) => None,
+            Err(refusal) if pinned_version.is_newer_than_known() => Some(refusal),
+            Err(refusal) => return Err(refusal.into()),
+        };
 
         let subspaces: SubspacesJson = json::load(&folder.join("subspaces.json"), read_set)?.unwrap_or_default();
-        let mut subspace_names = if subspaces.subspaces_enabled {
-            subspaces.subspace_names
-        } else {
-            Vec::new()
-        };
-        subspace_names.push("default".to_owned());
-        let policies: Option<Vec<VersionPolicy>> = json::load(&folder.join("version-policies.json"), read_set)?;
+        let policies: Vec<VersionPolicy> =
+            json::load(&folder.join("version-policies.json"), read_set)?.unwrap_or_default();
         let mut repository = Self {
             root: root.to_owned(),
-            pinned_version: rush_version,
+            pinned_version,
             package_manager,
             package_manager_version,
             projects: file.take_projects(location_of)?,
             experiments,
             subspaces_enabled: subspaces.subspaces_enabled,
             settings: RushdSettings::load(root, read_set)?,
-            subspace_names,
-            version_policy_names: policies
-                .into_iter()
-                .flatten()
-                .map(|policy| policy.policy_name)
-                .collect(),
+            subspace_names: subspaces.into_names(),
+            version_policy_names: policies.into_iter().map(|policy| policy.policy_name).collect(),
             node_requirement: NodeRequirement::of(&file).context(|| location(&["nodeSupportedVersionRange"]))?,
             event_hooks: file.event_hooks,
             by_name: HashMap::new(),
             by_folder: HashMap::new(),
-            unknown,
+            not_understood,
         };
         repository.index_projects(location_of)?;
+        repository.check_references(location_of)?;
         Ok(repository)
     }
 
@@ -196,18 +187,21 @@ impl Repository {
             }
             self.by_folder.insert(paths::resolve(&self.root, &entry.folder), id);
         }
+        Ok(())
+    }
+
+    fn check_references(&self, location_of: impl Fn(&ProjectEntry) -> String) -> Result<()> {
         for entry in &self.projects {
-            let (name, subspace) = (&entry.name, self.subspace_of(entry));
-            if let Some(other) = entry
-                .decoupled_local_dependencies
-                .iter()
-                .find(|name| self.find(name).is_none())
-            {
+            let name = &entry.name;
+            let decoupled = &entry.decoupled_local_dependencies;
+            if let Some(other) = decoupled.iter().find(|other| self.find(other).is_none()) {
                 bail!(
                     "{}: the decoupledLocalDependencies of {name:?} list {other:?}, which is not a project",
                     location_of(entry)
                 );
             }
+
+            let subspace = self.subspace_of(entry);
             if !self.subspace_names.iter().any(|known| known == subspace) {
                 bail!(
                     "{}: the subspace {subspace:?} of {name:?} is not in subspaces.json",
@@ -232,15 +226,14 @@ impl Repository {
     }
 
     pub(in crate::workspace) fn subspace_of<'a>(&self, entry: &'a ProjectEntry) -> &'a str {
-        entry
-            .subspace_name
-            .as_deref()
-            .filter(|_| self.subspaces_enabled)
-            .unwrap_or("default")
+        match &entry.subspace_name {
+            Some(name) if self.subspaces_enabled => name,
+            _ => DEFAULT_SUBSPACE,
+        }
     }
 
     pub(in crate::workspace) fn configuration_file(&self, name: &str) -> PathBuf {
-        self.root.join("common/config/rush").join(name)
+        self.root.join(CONFIGURATION_FOLDER).join(name)
     }
 
     pub fn temp_folder(&self, environment: &Environment) -> PathBuf {
@@ -248,15 +241,20 @@ impl Repository {
     }
 
     /// The files that say what is installed in a subspace, for the variant that is installed.
-    pub fn subspace_files(&self, subspace: &str, environment: &Environment) -> SubspaceFiles {
-        let (mut folder, mut temp_folder) = (self.root.join("common/config/rush"), self.temp_folder(environment));
+    pub fn subspace_files(&self, subspace: &str, environment: &Environment, read_set: &mut ReadSet) -> SubspaceFiles {
+        let mut folder = self.root.join(CONFIGURATION_FOLDER);
+        let mut temp_folder = self.temp_folder(environment);
         let installed: Option<Value> =
-            json::load(&temp_folder.join("current-variants.json"), &mut ReadSet::default()).unwrap_or_default();
+            json::load(&temp_folder.join("current-variants.json"), read_set).unwrap_or_default();
         if self.subspaces_enabled {
             folder = self.root.join("common/config/subspaces").join(subspace);
             temp_folder.push(subspace);
         }
-        let pnpm_config = (self.package_manager == PackageManager::Pnpm).then(|| folder.join("pnpm-config.json"));
+
+        let pnpm_config = match self.package_manager {
+            PackageManager::Pnpm => Some(folder.join("pnpm-config.json")),
+            PackageManager::Npm | PackageManager::Yarn => None,
+        };
         if let Some(variant) = installed.as_ref().and_then(|installed| installed["variant"].as_str()) {
             folder.extend(["variants", variant]);
         }
@@ -267,42 +265,38 @@ impl Repository {
         }
     }
 
-    pub fn rush_version(&self, environment: &Environment) -> Version {
+    /// The version of Rush that would run in this environment.
+    pub fn rush_version(&self, environment: &Environment) -> RushVersion {
         let preview = environment
             .non_empty("RUSH_PREVIEW_VERSION")
-            .and_then(|text| Version::parse(text).ok());
+            .and_then(RushVersion::parse);
         preview.unwrap_or_else(|| self.pinned_version.clone())
     }
 
-    pub(in crate::workspace) fn is_newer_than_known(&self, environment: &Environment) -> bool {
-        is_newer_than_known(&self.rush_version(environment))
+    /// Hands over if no command at all can be served in this environment, `rushx` included.
+    pub fn check_support(&self, environment: &Environment) -> Result<(), Refusal> {
+        if let Some(refusal) = &self.not_understood {
+            return Err(refusal.clone());
+        }
+        if let Some(name) = variables::first_unknown(environment) {
+            return Err(HandOverReason::UnknownVariable { name }.into());
+        }
+        for variable in ["RUSH_TEMP_FOLDER", "RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH"] {
+            if environment
+                .non_empty(variable)
+                .is_some_and(|path| !path.starts_with('/'))
+            {
+                return Err(HandOverReason::RelativePath { variable }.into());
+            }
+        }
+        Ok(())
     }
 
-    /// Why no command at all can be served in this environment.
-    pub fn hand_over_reason(&self, environment: &Environment) -> Option<String> {
-        let is_relative = |name: &&str| environment.non_empty(name).is_some_and(|path| !path.starts_with('/'));
-        let relative = ["RUSH_TEMP_FOLDER", "RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH"]
-            .into_iter()
-            .find(is_relative);
-        (self.unknown.clone())
-            .or_else(|| {
-                Some(format!(
-                    "the variable {} is unknown",
-                    variables::first_unknown(environment)?
-                ))
-            })
-            .or_else(|| Some(format!("{} is a relative path", relative?)))
-    }
-
-    pub fn check_install(&self, environment: &Environment) -> Result<()> {
+    pub fn check_install(&self, environment: &Environment, read_set: &mut ReadSet) -> Result<()> {
         if self.subspaces_enabled {
             return Ok(());
         }
-        let flag = json::load(
-            &self.temp_folder(environment).join("last-link.flag"),
-            &mut ReadSet::default(),
-        );
-        match flag {
+        match json::load(&self.temp_folder(environment).join("last-link.flag"), read_set) {
             Ok(Some(Value::Object(state))) if state.is_empty() => Ok(()),
             _ => bail!("Link flag invalid.\nDid you run \"rush install\" or \"rush update\"?"),
         }
@@ -314,50 +308,56 @@ impl Repository {
 
     /// Takes what `node --version` prints. A miss is a warning instead of an error if the caller allows it.
     pub fn check_node(&self, version: &str, environment: &Environment) -> Result<Option<String>> {
-        let Some(NodeRequirement {
-            range,
-            as_written,
-            instructions,
-        }) = &self.node_requirement
-        else {
+        let Some(requirement) = &self.node_requirement else {
             return Ok(None);
         };
         let version = version.trim();
-        if Version::parse(version).is_ok_and(|version| range.satisfies(&version)) {
+        if Version::parse(version).is_ok_and(|version| requirement.range.satisfies(&version)) {
             return Ok(None);
         }
-        let instructions = instructions
-            .as_ref()
-            .map(|text| format!("\n\n{text}"))
-            .unwrap_or_default();
-        let message = format!(
-            "Node.js {version} is outside the nodeSupportedVersionRange of rush.json, {as_written:?}.{instructions}"
-        );
-        if variables::switch(environment, "RUSH_ALLOW_UNSUPPORTED_NODEJS") != Some(true) {
+
+        let range = &requirement.as_written;
+        let mut message =
+            format!("Node.js {version} is outside the nodeSupportedVersionRange of rush.json, {range:?}.");
+        if let Some(instructions) = &requirement.instructions {
+            message += &format!("\n\n{instructions}");
+        }
+        if !variables::is_on(environment, "RUSH_ALLOW_UNSUPPORTED_NODEJS") {
             bail!("{message}");
         }
         Ok(Some(message))
     }
 
     /// Whether Rush would copy the package in `folder` to the places where it is injected, after a script.
-    pub(in crate::workspace) fn needs_pnpm_sync(&self, folder: &Path) -> bool {
-        self.package_manager == PackageManager::Pnpm
-            && self.experiments.use_pnpm_sync_for_injected_dependencies
-            && self.root.join(folder).join("node_modules/.pnpm-sync.json").exists()
+    pub(in crate::workspace) fn needs_pnpm_sync(&self, folder: &Path, read_set: &mut ReadSet) -> bool {
+        if self.package_manager != PackageManager::Pnpm || !self.experiments.use_pnpm_sync_for_injected_dependencies {
+            return false;
+        }
+        read_set.exists(&self.root.join(folder).join("node_modules/.pnpm-sync.json"))
+    }
+}
+
+impl SubspacesJson {
+    fn into_names(self) -> Vec<String> {
+        let mut names = if self.subspaces_enabled {
+            self.subspace_names
+        } else {
+            Vec::new()
+        };
+        names.push(DEFAULT_SUBSPACE.to_owned());
+        names
     }
 }
 
 impl NodeRequirement {
     fn of(file: &RushJson) -> Result<Option<Self>> {
-        let Some(as_written) = file
-            .node_supported_version_range
-            .clone()
-            .filter(|range| !range.is_empty())
-        else {
+        let as_written = file.node_supported_version_range.clone().unwrap_or_default();
+        if as_written.is_empty() {
             return Ok(None);
+        }
+        let Ok(range) = Range::parse(&as_written) else {
+            bail!("the nodeSupportedVersionRange {as_written:?} is not a version range");
         };
-        let range = Range::parse(&as_written)
-            .map_err(|_| error!("the nodeSupportedVersionRange {as_written:?} is not a version range"))?;
         Ok(Some(Self {
             range,
             as_written,
@@ -366,33 +366,37 @@ impl NodeRequirement {
     }
 }
 
-fn is_newer_than_known(version: &Version) -> bool {
-    (version.major(), version.minor()) > NEWEST_KNOWN_RUSH
-}
-
-/// Rush allows only a closed set of files in common/config/rush.
-fn unknown_file(folder: &Path, package_manager: PackageManager, read_set: &mut ReadSet) -> Result<Option<String>> {
-    if !read_set.exists(folder) {
-        return Ok(None);
-    }
-    let attempt = || format!("Cannot list {}", folder.display());
-    for entry in folder.read_dir().context(attempt)? {
-        let entry = entry.context(attempt)?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let mut known = CONFIGURATION_FILES.into_iter().chain([package_manager.lockfile_name()]);
-        let is_allowed = known.any(|known| known.eq_ignore_ascii_case(&name))
-            || name.starts_with('.')
-            || name.starts_with("deploy-") && name.ends_with(".json")
-            || [".bak", ".disabled", ".md", ".old", ".orig"]
-                .iter()
-                .any(|extension| name.ends_with(extension))
-            || !entry.file_type().is_ok_and(|kind| kind.is_file() || kind.is_symlink());
-        if !is_allowed {
-            return Ok(Some(format!(
-                "{}: unknown file in Rush's configuration folder",
-                entry.path().display()
-            )));
+/// Rush allows only a closed set of keys, and of files in its configuration folder.
+fn check_all_known(
+    root: &Path,
+    file_names: &[OsString],
+    package_manager: PackageManager,
+    rush_json: &RushJson,
+    experiments: &Experiments,
+) -> Result<(), Refusal> {
+    let folder = root.join(CONFIGURATION_FOLDER);
+    for name in file_names {
+        if !is_known_file(&name.to_string_lossy(), package_manager) {
+            return Err(HandOverReason::UnknownFile {
+                path: &folder.join(name),
+            }
+            .into());
         }
     }
-    Ok(None)
+    if let Some(key) = rush_json.unknown_key() {
+        let location = &root.join("rush.json").display().to_string();
+        return Err(HandOverReason::UnknownKey { location, key }.into());
+    }
+    if let Some(key) = first_unknown(&experiments.other, &EXPERIMENTS_WITHOUT_EFFECT) {
+        let location = &folder.join("experiments.json").display().to_string();
+        return Err(HandOverReason::UnknownKey { location, key }.into());
+    }
+    Ok(())
+}
+
+fn is_known_file(name: &str, package_manager: PackageManager) -> bool {
+    let mut known_names = CONFIGURATION_FILES.into_iter().chain([package_manager.lockfile_name()]);
+    let is_deploy_scenario = name.starts_with("deploy-") && name.ends_with(".json");
+    let is_ignored = name.starts_with('.') || IGNORED_EXTENSIONS.iter().any(|extension| name.ends_with(extension));
+    known_names.any(|known| known.eq_ignore_ascii_case(name)) || is_deploy_scenario || is_ignored
 }

@@ -1,6 +1,7 @@
 //! The `RUSH_*` environment variables.
 
 use crate::base::{Environment, Result, bail};
+use crate::workspace::rush_version::RushVersion;
 
 const SWITCHES: [&str; 5] = [
     "RUSH_ABSOLUTE_SYMLINKS",
@@ -41,6 +42,10 @@ pub fn switch(environment: &Environment, name: &str) -> Option<bool> {
     }
 }
 
+pub fn is_on(environment: &Environment, name: &str) -> bool {
+    switch(environment, name) == Some(true)
+}
+
 pub fn known() -> impl Iterator<Item = &'static str> {
     SWITCHES.into_iter().chain(WORDY_SWITCHES).chain(TEXTS)
 }
@@ -73,7 +78,7 @@ pub fn check_values(environment: &Environment) -> Result<()> {
         bail!("Set only one of the environment variables {}.", overrides.join(" and "));
     }
     if let Some(version) = environment.non_empty("RUSH_PREVIEW_VERSION")
-        && nodejs_semver::Version::parse(version).is_err()
+        && RushVersion::parse(version).is_none()
     {
         bail!("The environment variable RUSH_PREVIEW_VERSION is {version:?}, which is not a version.");
     }

@@ -13,7 +13,7 @@ use crate::workspace::config::projects::Projects;
 use crate::workspace::config::repository::Repository;
 use crate::workspace::config::rush_json::ProjectId;
 use crate::workspace::config::rush_project::OperationSettings;
-use crate::workspace::support::Refusal;
+use crate::workspace::support::{HandOverReason, Refusal};
 
 #[derive(Clone, Debug)]
 pub struct OperationGraph {
@@ -44,7 +44,9 @@ impl OperationGraph {
         };
         for &project in &selected {
             for &phase in &phases {
-                builder.visit(ProjectPhase { project, phase })?;
+                builder
+                    .visit(ProjectPhase { project, phase })
+                    .map_err(|refusal| refusal.with_takes_lock(build.command.takes_lock))?;
             }
         }
         let mut operations = builder.operations;
@@ -54,24 +56,6 @@ impl OperationGraph {
             operations,
             selected_projects: selected.len(),
         })
-    }
-
-    /// An install changes the answer, but not the graph.
-    pub fn check_pnpm_sync(&self, repository: &Repository, projects: &Projects) -> Result<(), Refusal> {
-        let running = self
-            .operations
-            .iter()
-            .filter(|operation| operation.enabled && operation.command.is_some());
-        match running
-            .map(|operation| &projects[operation.project])
-            .find(|project| project.needs_pnpm_sync(repository))
-        {
-            Some(project) => Err(Refusal::HandOver(format!(
-                "{} is injected, and needs pnpm-sync",
-                project.name
-            ))),
-            None => Ok(()),
-        }
     }
 }
 
@@ -180,10 +164,11 @@ impl GraphBuilder<'_> {
             .iter()
             .find(|glob| is_extended_glob(glob))
         {
-            let name = &project.name;
-            return Err(Refusal::HandOver(format!(
-                "{name} has the extended glob {glob:?} in dependsOnAdditionalFiles"
-            )));
+            return Err(HandOverReason::ExtendedGlob {
+                project: &project.name,
+                glob,
+            }
+            .into());
         }
         builder.append_to(&mut self.operations, dependencies)?;
         self.visits.insert(node, Visit::Done(self.operations.len() as u32 - 1));

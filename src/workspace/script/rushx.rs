@@ -14,6 +14,7 @@ use crate::workspace::config::repository::Repository;
 use crate::workspace::config::variables;
 use crate::workspace::read_set::ReadSet;
 use crate::workspace::suggestion::suggestion;
+use crate::workspace::support::{HandOverReason, Refusal};
 
 const USAGE: &str = "\
 usage: rushx [-q] [-d] [--ignore-hooks] <script> [its arguments]
@@ -38,8 +39,6 @@ pub struct RushxArguments {
 
 #[derive(Clone, Debug, Default)]
 pub struct ResolvedRushx {
-    /// Set if only native `rushx` can do this. Nothing else is set then.
-    pub hand_over: Option<String>,
     /// Printed before the script starts, like `stderr`.
     pub stdout: String,
     pub stderr: String,
@@ -92,8 +91,9 @@ impl RushxArguments {
         repository: Option<&Repository>,
         cwd: &Path,
         environment: &Environment,
-    ) -> Result<ResolvedRushx> {
-        let (folder, package) = nearest_package(repository, cwd)?;
+        read_set: &mut ReadSet,
+    ) -> Result<ResolvedRushx, Refusal> {
+        let (folder, package) = nearest_package(repository, cwd, read_set)?;
         let mut run = ResolvedRushx::default();
         if !self.unknown_flags.is_empty() {
             run.stdout += &format!(
@@ -113,16 +113,9 @@ impl RushxArguments {
         };
 
         if let Some(repository) = repository {
-            let sync = || {
-                repository
-                    .needs_pnpm_sync(&folder)
-                    .then(|| "pnpm-sync must run after the script".to_owned())
-            };
-            if let Some(reason) = repository.hand_over_reason(environment).or_else(sync) {
-                return Ok(ResolvedRushx {
-                    hand_over: Some(reason),
-                    ..ResolvedRushx::default()
-                });
+            repository.check_support(environment).map_err(Refusal::without_lock)?;
+            if repository.needs_pnpm_sync(&folder, read_set) {
+                return Err(Refusal::from(HandOverReason::PnpmSyncAfterScript).without_lock());
             }
             self.add_hooks(&mut run, repository, cwd, environment);
         }
@@ -176,10 +169,11 @@ impl RushxArguments {
 pub(in crate::workspace) fn nearest_package(
     repository: Option<&Repository>,
     cwd: &Path,
+    read_set: &mut ReadSet,
 ) -> Result<(PathBuf, PackageScripts)> {
     for folder in cwd.ancestors() {
         let path = folder.join("package.json");
-        if let Some(text) = ReadSet::default().read(&path)? {
+        if let Some(text) = read_set.read(&path)? {
             let is_project = repository.is_some_and(|repository| repository.project_at(folder).is_some());
             let dialect = if is_project { Dialect::Strict } else { Dialect::Json5 };
             return Ok((folder.to_owned(), json::parse(dialect, &path, &text)?));

@@ -248,7 +248,7 @@ fn any_arguments_are_read_or_refused() {
     let loaded = with_parameters().load().unwrap();
     proptest!(seeded(), |(arguments in prop::collection::vec("(--|-|to|text|count|[=vxoté:./1]){0,4}", 0..5))| {
         let argv = [words("build"), arguments].concat();
-        if let Err(error) = loaded.commands.parse(&loaded.repository, &argv, &Environment::default()) {
+        if let Err(Refusal::Usage(error)) = loaded.commands.parse(&loaded.repository, &argv, &Environment::default()) {
             prop_assert!(matches!(error.exit_code, 1 | 2) && !error.message.is_empty());
         }
     });

@@ -293,12 +293,14 @@ fn a_rig_is_shared_and_extends_from_its_real_folder() {
         );
         link(project, "old");
     }
-    let LoadedFixture { projects, read_set, .. } = fixture.load().unwrap();
+    let LoadedFixture {
+        projects, mut read_set, ..
+    } = fixture.load().unwrap();
     let [a, b] = [0, 1].map(|index| projects[ProjectId(index)].valid_settings().unwrap());
-    assert!(Rc::ptr_eq(a, b) && a.ignored_globs == ["*.old"] && read_set.unchanged());
+    assert!(Rc::ptr_eq(a, b) && a.ignored_globs == ["*.old"] && read_set.is_unchanged());
 
     link("b", "new");
-    assert!(!read_set.unchanged());
+    assert!(!read_set.is_unchanged());
     assert_eq!(
         fixture.load().unwrap().projects[ProjectId(1)].ignored_globs(),
         ["*.new"]
@@ -321,11 +323,11 @@ fn the_read_set_notices_files_that_change_or_appear() {
         "common/config/rushd.json",
     ] {
         let fixture = Fixture::new("a");
-        let read_set = fixture.load().unwrap().read_set;
+        let mut read_set = fixture.load().unwrap().read_set;
         fixture.write("p/a/index.ts", "");
-        assert!(read_set.unchanged(), "{path}");
+        assert!(read_set.is_unchanged(), "{path}");
         fixture.write(path, "{}");
-        assert!(!read_set.unchanged(), "{path}");
+        assert!(!read_set.is_unchanged(), "{path}");
     }
 }
 
@@ -360,9 +362,9 @@ fn node_and_the_install_are_checked() {
             .unwrap()
             .is_some()
     );
-    assert!(repository.check_install(&plain).is_err());
+    assert!(repository.check_install(&plain, &mut ReadSet::default()).is_err());
     fixture.write("common/temp/last-link.flag", "{}\n");
-    assert!(repository.check_install(&plain).is_ok());
+    assert!(repository.check_install(&plain, &mut ReadSet::default()).is_ok());
     assert_eq!(find_root(&fixture.root.join("p/a")), Some(fixture.root.clone()));
 }
 
@@ -407,22 +409,19 @@ fn the_cache_follows_its_file_and_variables() {
         (
             "cacheProvider: 'gcs'",
             "",
-            "the cache provider \"gcs\" comes from a plugin",
+            "hand over: the cache provider \"gcs\" comes from a plugin",
         ),
         (
             "",
             "RUSH_COBUILD_CONTEXT_ID=1",
-            "the cobuild lock provider \"redis\" is not Rush's Redis plugin",
+            "hand over: the cobuild lock provider \"redis\" is not Rush's Redis plugin",
         ),
     ] {
         let text = format!("{{buildCacheEnabled: true, cacheProvider: 'local-only', {keys}}}");
         fixture.write("common/config/rush/build-cache.json", text);
-        let outcome = match CacheConfiguration::load(&repository, &environment(variables)) {
+        let outcome = match CacheConfiguration::load(&repository, &environment(variables), &mut ReadSet::default()) {
             Ok(None) => "off".to_owned(),
-            Ok(Some(CacheConfiguration {
-                hand_over: Some(reason),
-                ..
-            })) => reason,
+
             Ok(Some(cache)) => {
                 let entry = cache.folder.join(cache.entry_name("H", "@s/c", "_phase:test"));
                 format!(
@@ -432,7 +431,7 @@ fn the_cache_follows_its_file_and_variables() {
                     cache.remote_write_allowed
                 )
             }
-            Err(error) => error.to_string(),
+            Err(refusal) => describe(refusal),
         };
         check(&format!("{keys} {variables}"), fixture.relative(outcome), expected);
     }

@@ -102,10 +102,7 @@ impl Fixture {
             &self.root.join("p/a"),
             &changed,
         );
-        graph.map_err(|refusal| match refusal {
-            Refusal::Invalid(error) => self.relative(error),
-            Refusal::HandOver(reason) => self.relative(format!("hand over: {reason}")),
-        })
+        graph.map_err(|refusal| self.relative(describe(refusal)))
     }
 
     /// Describes each enabled operation of a command line.
@@ -133,9 +130,16 @@ impl LoadedFixture {
             Ok(ParsedCommand::Build(build)) => Ok(build),
             Ok(ParsedCommand::Global(global)) => Err(format!("global: {}", global.name)),
             Ok(ParsedCommand::Help(page)) => Err(page),
-            Ok(ParsedCommand::HandOver { reason, .. }) => Err(format!("hand over: {reason}")),
-            Err(error) => Err(format!("exit {}: {}", error.exit_code, error.message)),
+            Err(refusal) => Err(describe(refusal)),
         }
+    }
+}
+
+fn describe(refusal: Refusal) -> String {
+    match refusal {
+        Refusal::Invalid(error) => error.to_string(),
+        Refusal::Usage(error) => format!("exit {}: {}", error.exit_code, error.message),
+        Refusal::HandOver(hand_over) => format!("hand over: {}", hand_over.reason),
     }
 }
 

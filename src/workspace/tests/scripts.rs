@@ -31,7 +31,7 @@ fn the_request_environment_adds_files_and_refuses_what_rush_refuses() {
     ] {
         let mut caller = environment(assignment);
         caller.set("HOME", fixture.root.join("home").to_string_lossy());
-        let outcome = match request_environment(Some(&repository), caller) {
+        let outcome = match request_environment(Some(&repository), caller, &mut ReadSet::default()) {
             Ok(environment) => ["A", "B", "C"].map(|name| environment.get(name).unwrap()).join(" "),
             Err(error) => error.to_string(),
         };
@@ -111,11 +111,15 @@ fn a_global_command_quotes_spaces_and_needs_a_current_autoinstaller() {
     let path = format!("{tools}/node_modules/.bin:{TEMP_PROGRAMS}:{TEMP_PROGRAMS}:/none");
     assert_eq!(variables(&fixture, &script("greet").unwrap(), "PATH"), path);
     assert_eq!(
-        ["v20.1.0\n", "v22.0.0\n"].map(|node| global("greet").hand_over_reason(node).is_some()),
+        ["v20.1.0\n", "v22.0.0\n"].map(|node| global("greet").check_node(node).is_err()),
         [false, true]
     );
     fixture.set(&format!("{tools}/package.json"), "/version", json!("2.0.0"));
-    check("edited", loaded.build("greet").unwrap_err(), "…hand over: …");
+    check(
+        "edited",
+        fixture.load().unwrap().build("greet").unwrap_err(),
+        "…hand over: …",
+    );
 }
 
 #[test]
@@ -135,6 +139,7 @@ fn rushx_resolves_a_script_from_the_nearest_package() {
             Some(&repository),
             &fixture.root.join(folder),
             &environment(assignments),
+            &mut ReadSet::default(),
         )
     };
     for (folder, line, assignments, expected) in [
@@ -173,7 +178,11 @@ fn rushx_resolves_a_script_from_the_nearest_package() {
             let texts: Vec<_> = scripts.map(|script| script.text.as_str()).collect();
             format!("{}{}[{}] {}", run.stdout, run.stderr, texts.join("|"), run.exit_code)
         });
-        check(line, outcome.unwrap_or_else(|error| fixture.relative(error)), expected);
+        check(
+            line,
+            outcome.unwrap_or_else(|refusal| fixture.relative(describe(refusal))),
+            expected,
+        );
     }
     let run = resolve("p/a", "build x", "PATH=/none").unwrap();
     assert_eq!(
@@ -199,8 +208,12 @@ fn what_follows_a_rushx_script_depends_on_its_exit() {
         ("-q --ignore-hooks build", 0, &format!("<make>{skipped}0")),
         ("-q --ignore-hooks build", 3, failed),
     ] {
-        let run =
-            RushxArguments::parse(&words(line)).resolve(Some(&repository), &fixture.root.join("p/a"), &environment(""));
+        let run = RushxArguments::parse(&words(line)).resolve(
+            Some(&repository),
+            &fixture.root.join("p/a"),
+            &environment(""),
+            &mut ReadSet::default(),
+        );
         let (mut sequence, mut account) = (ScriptSequence::rushx(run.unwrap()), String::new());
         let exit_code = loop {
             match sequence.next_action() {

@@ -5,7 +5,7 @@ use std::path::Path;
 use proptest::prelude::*;
 use serde::Deserialize;
 
-use super::{Refusal, Value, check, seeded};
+use super::{Value, check, describe, seeded};
 use crate::workspace::config::core_count::CoreCount;
 use crate::workspace::config::dotenv;
 use crate::workspace::config::json::{self, Dialect};
@@ -62,8 +62,7 @@ fn json_reads_like_rush_or_says_where_it_is_broken() {
     ] {
         let outcome = match json::parse::<Counted>(dialect, Path::new("f"), text) {
             Ok(counted) => counted.count.to_string(),
-            Err(Refusal::Invalid(error)) => error.to_string(),
-            Err(Refusal::HandOver(reason)) => format!("hand over: {reason}"),
+            Err(refusal) => describe(refusal),
         };
         check(text.get(..40).unwrap_or(text), outcome, expected);
     }
