@@ -1,4 +1,4 @@
-//! Small types that every other module speaks in.
+//! Small types that every other module uses: errors, digests, file stamps and environments.
 
 mod clock;
 mod digest;
@@ -9,6 +9,7 @@ mod seconds;
 mod stamp;
 mod text;
 mod timeline_rows;
+mod umask;
 
 pub use clock::now_us;
 pub use digest::Digest;
@@ -20,3 +21,4 @@ pub use seconds::parse_seconds;
 pub use stamp::FileStamp;
 pub use text::{ColorRemover, TextNormalizer};
 pub use timeline_rows::TimelineRows;
+pub use umask::Umask;

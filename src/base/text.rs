@@ -17,9 +17,13 @@ pub struct TextNormalizer {
 }
 
 impl TextNormalizer {
-    pub fn new(remove_colors: bool) -> Self {
+    pub fn keeping_colors() -> Self {
+        Self::default()
+    }
+
+    pub fn removing_colors() -> Self {
         Self {
-            colors: remove_colors.then(ColorRemover::default),
+            colors: Some(ColorRemover::default()),
             ..Self::default()
         }
     }
@@ -119,12 +123,13 @@ mod tests {
     use super::*;
 
     #[track_caller]
-    fn check(input: &[u8], remove_colors: bool, expected: &str) {
+    fn check(input: &[u8], new_normalizer: fn() -> TextNormalizer, expected: &str) {
         for write_bytes in 1..=input.len() {
-            let (mut normalizer, mut output) = (TextNormalizer::new(remove_colors), String::new());
-            input
-                .chunks(write_bytes)
-                .for_each(|bytes| normalizer.push(bytes, &mut output));
+            let mut normalizer = new_normalizer();
+            let mut output = String::new();
+            for bytes in input.chunks(write_bytes) {
+                normalizer.push(bytes, &mut output);
+            }
             normalizer.finish(&mut output);
             assert_eq!(output, expected, "in writes of {write_bytes} bytes");
         }
@@ -132,26 +137,30 @@ mod tests {
 
     #[test]
     fn line_endings_become_one_line_feed() {
-        check(b"a\r\nb\rc\nd\n\re", false, "a\nb\nc\nd\ne");
-        check(b"\r\r\n\r\n\n\n", false, "\n\n\n\n\n");
+        check(b"a\r\nb\rc\nd\n\re", TextNormalizer::keeping_colors, "a\nb\nc\nd\ne");
+        check(b"\r\r\n\r\n\n\n", TextNormalizer::keeping_colors, "\n\n\n\n\n");
     }
 
     #[test]
     fn only_invalid_bytes_are_replaced() {
-        check("é😀～\0".as_bytes(), false, "é😀～\0");
-        check(b"a\xffb\xe2\x82c\xf0\x9f", false, "a\u{fffd}b\u{fffd}c\u{fffd}");
+        check("é😀～\0".as_bytes(), TextNormalizer::keeping_colors, "é😀～\0");
+        check(
+            b"a\xffb\xe2\x82c\xf0\x9f",
+            TextNormalizer::keeping_colors,
+            "a\u{fffd}b\u{fffd}c\u{fffd}",
+        );
     }
 
     #[test]
     fn only_whole_control_sequences_are_removed() {
-        check(b"\x1b[1;31mred\x1b[0m\x1b[2K!", true, "red!");
-        check(b"\x1b[31mred", false, "\x1b[31mred");
+        check(b"\x1b[1;31mred\x1b[0m\x1b[2K!", TextNormalizer::removing_colors, "red!");
+        check(b"\x1b[31mred", TextNormalizer::keeping_colors, "\x1b[31mred");
         check(
             "\x1bc\x1b[3é\x1b[1\n\x1b[".as_bytes(),
-            true,
+            TextNormalizer::removing_colors,
             "\x1bc\x1b[3é\x1b[1\n\x1b[",
         );
         let endless = format!("\x1b[{}m", "1".repeat(SEQUENCE_BYTES_MAX));
-        check(endless.as_bytes(), true, &endless);
+        check(endless.as_bytes(), TextNormalizer::removing_colors, &endless);
     }
 }

@@ -1,51 +1,57 @@
-//! Gzipped archives, made and read by the system's `tar`.
+//! Makes and reads gzipped archives with the system's `tar`.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use super::tool;
-use crate::base::{Context, Environment, Result, bail};
+use crate::base::{Context, Environment, Result, Umask, bail};
+use crate::platform::umask::with_umask;
 
 /// Archives `members`, which are files named from `folder`.
 pub fn create(archive: &File, folder: &Path, members: &[PathBuf], environment: &Environment) -> Result<()> {
-    let names: Vec<u8> = members
-        .iter()
-        .flat_map(|name| name.as_os_str().as_bytes().iter().chain(&[0]))
-        .copied()
-        .collect();
+    let mut names = Vec::new();
+    for member in members {
+        names.extend(member.as_os_str().as_bytes());
+        names.push(0);
+    }
+
     let mut tar = command(folder, environment)?;
     // With `--null`, tar takes each name as it is: neither as an option nor as quoted text.
     tar.args(["-c", "--no-recursion", "--null", "--files-from=-"]);
-    run(tar
-        .stdin(tool::memory_file(&names)?)
-        .stdout(archive.try_clone().context(|| "cannot run tar")?))
+    tar.stdin(tool::memory_file(&names)?);
+    tar.stdout(archive.try_clone().context(|| "cannot run tar")?);
+    wait_for(tar.spawn())
 }
 
 /// Unpacks into an empty `folder`, where no member can meet a link that leads out. Files get the present time.
-pub fn extract(archive: File, folder: &Path, environment: &Environment) -> Result<()> {
+pub fn extract(archive: File, folder: &Path, environment: &Environment, umask: Umask) -> Result<()> {
     let mut tar = command(folder, environment)?;
-    run(tar
-        .args(["-x", "-m", "--no-same-owner", "--no-same-permissions"])
-        .stdin(archive))
+    tar.args(["-x", "-m", "--no-same-owner", "--no-same-permissions"])
+        .stdin(archive);
+    wait_for(with_umask(umask, || tar.spawn()))
 }
 
 /// Reads the whole archive, which checks its structure and gzip's checksum.
 pub fn verify(archive: File, folder: &Path, environment: &Environment) -> Result<()> {
-    run(command(folder, environment)?.arg("-t").stdin(archive))
+    let mut tar = command(folder, environment)?;
+    tar.arg("-t").stdin(archive);
+    wait_for(tar.spawn())
 }
 
 fn command(folder: &Path, environment: &Environment) -> Result<Command> {
-    let mut tar = environment.command(environment.non_empty("RUSH_TAR_BINARY_PATH").unwrap_or("tar"), folder)?;
+    let program = environment.non_empty("RUSH_TAR_BINARY_PATH").unwrap_or("tar");
+    let mut tar = environment.command(program, folder)?;
     // These add options, which could leave files out or let them escape.
     tar.env_remove("TAR_OPTIONS").env_remove("GZIP");
-    tar.args(["-z", "-f", "-"]).stdout(Stdio::null());
+    tar.args(["-z", "-f", "-"]).stdout(Stdio::null()).stderr(Stdio::piped());
     Ok(tar)
 }
 
-fn run(tar: &mut Command) -> Result<()> {
-    let output = tar.output().context(|| "cannot run tar")?;
+fn wait_for(tar: io::Result<Child>) -> Result<()> {
+    let output = tar.and_then(Child::wait_with_output).context(|| "cannot run tar")?;
     if !output.status.success() {
         bail!("tar failed ({}): {}", output.status, tool::first_line(&output.stderr));
     }

@@ -1,13 +1,14 @@
-//! A cache entry that is being written. It appears whole or not at all, and a killed writer leaves no lasting litter.
+//! Writes a cache entry so that it appears whole or not at all, and cleans up after writers that were killed.
 //!
 //! Writers share an `flock` on the cache folder. One that finishes and finds itself alone removes the folder of
 //! unfinished files, since whatever is still in it has no writer.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::base::{Context, Digest, Result, error};
+use crate::base::{Context, Digest, Result, Umask, error};
 use crate::store::files;
 
 const UNFINISHED_FOLDER: &str = "rushd.temp";
@@ -18,6 +19,7 @@ pub struct PendingEntry {
     destination: PathBuf,
     cache_folder: PathBuf,
     writers_lock: File,
+    umask: Umask,
 }
 
 pub fn entry_path(cache_folder: &Path, id: &str) -> Result<PathBuf> {
@@ -26,43 +28,50 @@ pub fn entry_path(cache_folder: &Path, id: &str) -> Result<PathBuf> {
 }
 
 impl PendingEntry {
-    pub fn create(cache_folder: &Path, id: &str) -> Result<Self> {
+    pub fn create(cache_folder: &Path, id: &str, umask: Umask) -> Result<Self> {
         let destination = entry_path(cache_folder, id)?;
-        let writers_lock = File::open(cache_folder)
-            .or_else(|_| {
-                files::create_folder_below(files::base_of(cache_folder), cache_folder)?;
-                File::open(cache_folder)
-            })
-            .context(|| format!("cannot open {}", cache_folder.display()))?;
+        let writers_lock =
+            open_or_create_folder(cache_folder, umask).context(|| format!("cannot open {}", cache_folder.display()))?;
         // Where locks do not work, no writer finds itself alone either.
         let _ = writers_lock.lock_shared();
+
         // The pid alone would not do: containers can share a cache folder.
         let name = Digest::of(format!("{id} {} {:?}", std::process::id(), SystemTime::now()));
         let path = cache_folder.join(format!("{UNFINISHED_FOLDER}/{name}"));
-        let file = files::create_below(cache_folder, &path)?;
+        let file = files::create_below(cache_folder, &path, umask)?;
         Ok(Self {
             file,
             path,
             destination,
             cache_folder: cache_folder.to_owned(),
             writers_lock,
+            umask,
         })
     }
 
     pub fn commit(self) -> Result<()> {
-        files::create_folder_below(
-            &self.cache_folder,
-            self.destination.parent().unwrap_or(&self.cache_folder),
-        )
-        .and_then(|()| fs::rename(&self.path, &self.destination))
-        .context(|| format!("cannot write {}", self.destination.display()))
+        let attempt = || format!("cannot write {}", self.destination.display());
+        files::create_parent_below(&self.cache_folder, &self.destination, self.umask).context(attempt)?;
+        fs::rename(&self.path, &self.destination).context(attempt)
     }
+}
+
+fn open_or_create_folder(folder: &Path, umask: Umask) -> io::Result<File> {
+    if let Ok(opened) = File::open(folder) {
+        return Ok(opened);
+    }
+    files::create_folder_below(files::base_of(folder), folder, umask)?;
+    File::open(folder)
 }
 
 impl Drop for PendingEntry {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
-        if self.writers_lock.unlock().is_ok() && self.writers_lock.try_lock().is_ok() {
+        if self.writers_lock.unlock().is_err() {
+            return;
+        }
+        let is_last_writer = self.writers_lock.try_lock().is_ok();
+        if is_last_writer {
             let _ = fs::remove_dir_all(self.cache_folder.join(UNFINISHED_FOLDER));
             let _ = self.writers_lock.unlock();
         }

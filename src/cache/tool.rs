@@ -3,16 +3,15 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
-
 use crate::base::{Context, Result};
+use crate::platform::descriptor::create_memory_file;
 
 const MESSAGE_CHARACTERS_MAX: usize = 300;
 
 /// A stream for a child on which neither side can block, and whose content reaches no file system.
 pub fn memory_file(bytes: &[u8]) -> Result<File> {
     let attempt = || "cannot create a file in memory";
-    let file = File::from(memfd_create("rushd", MFdFlags::MFD_CLOEXEC).context(attempt)?);
+    let file = create_memory_file().context(attempt)?;
     file.write_all_at(bytes, 0).context(attempt)?;
     Ok(file)
 }

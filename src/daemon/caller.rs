@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use nix::sys::stat::Mode;
-
 use super::session::Peer;
+use crate::base::Umask;
 use crate::base::{Digest, Environment};
 use crate::engine::{Fingerprint, RequestId};
 use crate::protocol::wording::Palette;
@@ -51,7 +50,7 @@ pub struct Caller {
     pub cwd: PathBuf,
     /// With the `.env` files applied.
     pub environment: Environment,
-    pub umask: Mode,
+    pub umask: Umask,
     pub palette: Palette,
     pub columns: Option<u32>,
     pub admission: AdmissionOptions,

@@ -1,6 +1,6 @@
 //! The connections: their handshakes, what they ask for, and what is sent to them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -15,7 +15,7 @@ use crate::base::{Stream, now_us};
 use crate::engine::RequestId;
 use crate::protocol::wording::printable;
 use crate::protocol::{Frame, FrameDecoder, Message, Progress, ProtocolError, trusted_peer};
-use crate::reactor::{ConnectionId, EventSource, Reactor, Socket, SpillBuffer};
+use crate::reactor::{ConnectionId, EventSource, Reactor, Readiness, Socket, SpillBuffer, Table};
 
 /// Sixteen times as many as the largest burst of scripts that we measure.
 const CONNECTIONS_MAX: usize = 4096;
@@ -32,11 +32,10 @@ const NEWS_DELAY: Duration = Duration::from_millis(50);
 const TEXT_FRAME_BYTES_MAX: usize = 256 * 1024;
 
 pub struct Clients {
-    connections: BTreeMap<ConnectionId, Connection>,
+    connections: Table<ConnectionId, Connection>,
     /// The requests whose clients still wait for a result.
     routes: HashMap<RequestId, ConnectionId>,
     spill_folder: Rc<Path>,
-    connection_count: usize,
     request_count: u64,
 }
 
@@ -53,52 +52,52 @@ struct Connection {
 impl Clients {
     pub fn new(spill_folder: Rc<Path>) -> Self {
         Self {
-            connections: BTreeMap::new(),
+            connections: Table::new(),
             routes: HashMap::new(),
             spill_folder,
-            connection_count: 0,
             request_count: 0,
         }
     }
 
     pub fn add(&mut self, reactor: &Reactor, stream: UnixStream, now: Instant) -> io::Result<()> {
         let pid = trusted_peer(&stream)?;
-        self.connection_count += 1;
-        let id = ConnectionId(self.connection_count);
-        stream.set_nonblocking(true)?;
-        reactor.register(stream.as_fd(), EventSource::Connection(id))?;
-        let session = Session::new(id, pid, now + HANDSHAKE_TIME_MAX);
-        let socket = Socket::new(
-            mio::net::UnixStream::from_std(stream),
-            SpillBuffer::new(self.spill_folder.clone()),
-        );
-        let mut connection = Connection {
-            socket,
-            inbox: FrameDecoder::default(),
-            session,
-            unread_exchanges: 0,
-            held_until: None,
-        };
-        if self.connections.len() >= CONNECTIONS_MAX {
-            let message = format!("the daemon has reached its limit of {CONNECTIONS_MAX} connections");
-            connection.fail(
-                ProtocolError {
-                    code: "tooManyConnections",
-                    message,
-                },
-                now,
+        let is_full = self.connections.len() >= CONNECTIONS_MAX;
+        self.connections.try_insert_with(|id| {
+            stream.set_nonblocking(true)?;
+            reactor.register(stream.as_fd(), EventSource::Connection(id))?;
+            let session = Session::new(id, pid, now + HANDSHAKE_TIME_MAX);
+            let socket = Socket::new(
+                mio::net::UnixStream::from_std(stream),
+                SpillBuffer::new(self.spill_folder.clone()),
             );
-        }
-        self.connections.insert(id, connection);
+            let mut connection = Connection {
+                socket,
+                inbox: FrameDecoder::default(),
+                session,
+                unread_exchanges: 0,
+                held_until: None,
+            };
+            if is_full {
+                let message = format!("the daemon has reached its limit of {CONNECTIONS_MAX} connections");
+                connection.fail(
+                    ProtocolError {
+                        code: "tooManyConnections",
+                        message,
+                    },
+                    now,
+                );
+            }
+            io::Result::Ok(connection)
+        })?;
         Ok(())
     }
 
-    pub fn note_ready(&mut self, id: ConnectionId, readable: bool, writable: bool) {
-        let Some(connection) = self.connections.get_mut(&id) else {
+    pub fn note_ready(&mut self, id: ConnectionId, readiness: Readiness) {
+        let Some(connection) = self.connections.get_mut(id) else {
             return;
         };
-        connection.socket.note_ready(readable, writable);
-        if writable {
+        connection.socket.note_ready(readiness);
+        if readiness.writable {
             connection.unread_exchanges = 0;
         }
     }
@@ -134,7 +133,7 @@ impl Clients {
 
     pub fn gather(&mut self, now: Instant) -> Vec<Demand> {
         let mut demands = Vec::new();
-        self.connections.retain(|&id, connection| {
+        self.connections.retain(|id, connection| {
             let (earlier_count, is_sending) = (demands.len(), connection.socket.receive(connection.inbox.buffer()));
             if let Err(fault) = connection.read_frames(id, now, &mut self.request_count, &mut demands) {
                 connection.fail(fault, now);
@@ -177,7 +176,7 @@ impl Clients {
     }
 
     fn of(&mut self, request: RequestId) -> Option<&mut Connection> {
-        self.connections.get_mut(self.routes.get(&request)?)
+        self.connections.get_mut(*self.routes.get(&request)?)
     }
 
     pub fn is_attended(&self, request: RequestId) -> bool {
@@ -191,7 +190,7 @@ impl Clients {
 
     /// It does not wait for the rest of the turn, which may be a busy one.
     pub fn answer(&mut self, id: ConnectionId, message: &Message) {
-        if let Some(connection) = self.connections.get_mut(&id) {
+        if let Some(connection) = self.connections.get_mut(id) {
             connection.push(message.encode());
             // One that is closing would end here, before its further answers.
             if connection.session.stage == Stage::Open {
@@ -201,9 +200,9 @@ impl Clients {
     }
 
     pub fn set_watching(&mut self, id: ConnectionId, watches_status: bool) {
-        self.connections
-            .entry(id)
-            .and_modify(|connection| connection.session.watches_status = watches_status);
+        if let Some(connection) = self.connections.get_mut(id) {
+            connection.session.watches_status = watches_status;
+        }
     }
 
     pub fn has_status_watchers(&self) -> bool {

@@ -394,12 +394,11 @@ impl Dispatcher {
         let Some(request) = first.and_then(|first| self.requests.get_mut(&first)) else {
             return self.answer_lock(false);
         };
-        self.services.use_umask(request.caller.umask);
-        match self
-            .services
-            .lock
-            .take(&request.caller.environment, &self.services.reactor)
-        {
+        match self.services.lock.take(
+            &request.caller.environment,
+            request.caller.umask,
+            &self.services.reactor,
+        ) {
             Ok(is_ours) => self.answer_lock(is_ours),
             Err(error) => {
                 request.abort(&mut self.services, error);

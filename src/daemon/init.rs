@@ -8,6 +8,7 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
+use crate::platform::this_process;
 use crate::reactor::STOP_SIGNALS;
 
 /// Runs the daemon as a child, passes signals on to it, and returns its exit code.
@@ -15,7 +16,7 @@ pub fn supervise() -> std::io::Result<u8> {
     let signals = SigSet::from_iter(STOP_SIGNALS.into_iter().chain([Signal::SIGCHLD]));
     signals.thread_block()?;
     // In a group of its own, a terminal's Ctrl+C reaches it once and not twice.
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = Command::new(this_process::executable());
     let daemon = command
         .arg0("rushd")
         .args(std::env::args_os().skip(1))

@@ -1,11 +1,11 @@
 //! The daemon's hold on the repository lock, and its watch on whoever else has it.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::base::{Environment, Result};
-use crate::platform::process::open_pidfd;
+use crate::base::{Environment, Result, Umask};
+use crate::platform::process::ProcessExitWatch;
 use crate::protocol::{LockHolder, LockStatus};
 use crate::reactor::{EventSource, Reactor};
 use crate::store::{Lease, LeaseError, LeaseHolder, LeaseHolderKind};
@@ -23,7 +23,7 @@ pub struct Lock {
 
 struct Rival {
     holder: LeaseHolder,
-    _exit: Option<OwnedFd>,
+    _exit: Option<ProcessExitWatch>,
     retry_at: Instant,
 }
 
@@ -38,12 +38,12 @@ impl Lock {
     }
 
     /// Returns whether the lock is ours.
-    pub fn take(&mut self, environment: &Environment, reactor: &Reactor) -> Result<bool> {
+    pub fn take(&mut self, environment: &Environment, umask: Umask, reactor: &Reactor) -> Result<bool> {
         if self.is_waived {
             return Ok(true);
         }
         self.rival = None;
-        match Lease::acquire(&self.temp_folder, environment) {
+        match Lease::acquire(&self.temp_folder, environment, umask) {
             Ok(lease) => self.lease = Some(lease),
             Err(LeaseError::Busy(holder)) => self.await_rival(holder, reactor),
             Err(LeaseError::Failed(error)) => return Err(error),
@@ -60,7 +60,7 @@ impl Lock {
     }
 
     fn await_rival(&mut self, holder: LeaseHolder, reactor: &Reactor) {
-        let exit = holder.pid.and_then(|pid| open_pidfd(pid).ok());
+        let exit = holder.pid.and_then(|pid| ProcessExitWatch::open(pid).ok());
         let exit = exit.filter(|exit| reactor.register(exit.as_fd(), EventSource::ForeignExit).is_ok());
         self.rival = Some(Rival {
             holder,

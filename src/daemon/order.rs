@@ -59,6 +59,7 @@ impl Order {
             log_id: operation.log_id.clone(),
             log_base: operation.log_base.clone(),
             environment: self.caller.environment.clone(),
+            umask: self.caller.umask,
         })
     }
 

@@ -67,7 +67,7 @@ impl Performance {
                     .send(caller.request, |request_id| Message::StdinReady { request_id });
             }
             ScriptAction::Main(script) => {
-                drop(self.spawn(services, caller, script, ChildInput::None, self.completion)?)
+                self.spawn(services, caller, script, ChildInput::None, self.completion)?;
             }
             ScriptAction::End { exit_code } => self.result = Some(RequestResult::exit(exit_code)),
         }
@@ -86,13 +86,14 @@ impl Performance {
             // Two pipes would lose the order between the streams.
             script.text.insert_str(0, "exec 2>&1; ");
         }
-        services.use_umask(caller.umask);
         let child = services.spawn(
             Owner::Request(caller.request),
             Spawn {
                 command: script.command()?,
                 input,
                 completion,
+                umask: Some(caller.umask),
+                kill_on_daemon_exit: true,
             },
         )?;
         Ok(self.running.insert(Running {
@@ -130,7 +131,11 @@ impl Performance {
         if let Some(running) = &self.running {
             // A cancelled script must be able to say its last words and go.
             let is_paused = self.result.is_none() && services.clients.is_congested(request);
-            services.reactor.children.set_paused(running.child, is_paused);
+            if is_paused {
+                services.reactor.children.pause_output(running.child);
+            } else {
+                services.reactor.children.resume_output(running.child);
+            }
         }
     }
 

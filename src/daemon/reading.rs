@@ -175,11 +175,11 @@ impl Reading {
                 .get_or_insert_with(|| self.terms.local_hash(operation, &files[index]));
             let named = |&below: &usize| Some((&self.blueprint.parts[below].name, hashes[below].state?));
             let command = operation.command.as_deref().unwrap_or_default();
-            let state = formula.state(dependencies.iter().filter_map(named), local, command, &cache.hash_salt);
+            let state = formula.state_hash(dependencies.iter().filter_map(named), local, command, &cache.hash_salt);
             hashes[index].state = Some(state);
             pending.pop();
         }
-        let hash = formula.hash(adjust(hashes[step].state?), &cache.hash_salt);
+        let hash = formula.cache_id_hash(adjust(hashes[step].state?), &cache.hash_salt);
         Some(cache.entry_name(
             hash,
             &self.blueprint.project(step).name,

@@ -11,6 +11,7 @@ use super::blueprint::Keys;
 use super::origin::Origin;
 use super::reading::Reading;
 use super::services::Services;
+use crate::base::Umask;
 use crate::base::{Digest, FileStamp, Result};
 use crate::engine::{DiskCheck, EngineEvent, OperationKey, Record, RecordState, ReuseStrategy, Step};
 use crate::inputs::{OutputStat, PathWatchId};
@@ -90,7 +91,7 @@ impl Records {
             services.wants_another_turn = true;
             return Poll::Pending;
         }
-        if services.lock.lease.is_some()
+        if let Some(lease) = &services.lock.lease
             && (self.journal.take_replaced() || self.journal.wants_compaction(self.proofs.len()))
         {
             let stored = |(&key, proof): (_, &Proof)| {
@@ -102,7 +103,7 @@ impl Records {
                     },
                 )
             };
-            log_failure(self.journal.rewrite(self.proofs.iter().map(stored)));
+            log_failure(self.journal.rewrite(self.proofs.iter().map(stored), lease.umask()));
         }
         if services.lock.lease.is_some() {
             for key in std::mem::take(&mut self.unwritten) {
@@ -123,8 +124,13 @@ impl Records {
     fn write(&mut self, services: &Services, key: OperationKey, record: Record) {
         if services.lock.lease.is_none() {
             self.unwritten.insert(key);
-        } else if let Some(proof) = self.proofs.get(&key).cloned() {
-            log_failure(self.journal.put(self.keys.text(key), &Stored { record, proof }));
+        } else if let Some(lease) = &services.lock.lease
+            && let Some(proof) = self.proofs.get(&key).cloned()
+        {
+            log_failure(
+                self.journal
+                    .put(self.keys.text(key), &Stored { record, proof }, lease.umask()),
+            );
         }
     }
 
@@ -192,6 +198,7 @@ impl Records {
     pub fn note_run(
         &mut self,
         services: &mut Services,
+        umask: Umask,
         reading: &Reading,
         step: usize,
         survey: &OutputStat,
@@ -209,6 +216,7 @@ impl Records {
                 entries,
                 arguments,
                 reading.variables_digest(step),
+                umask,
             )
         });
         let key = reading.blueprint.parts[step].key;
@@ -217,6 +225,7 @@ impl Records {
                 &services.lock.temp_folder,
                 self.keys.text(key),
                 &Origin::of(reading, step),
+                umask,
             ));
         }
         let stamp = written.clone().and_then(Result::ok);

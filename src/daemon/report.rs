@@ -11,7 +11,7 @@ use super::estimate::{Outstanding, remaining_ms};
 use super::order::Order;
 use super::run::Outcome;
 use super::timeline::{Bar, chart};
-use crate::base::{Stream, TextNormalizer, now_us};
+use crate::base::{Stream, now_us};
 use crate::cache::local as cache;
 use crate::engine::{Engine, RequestId, StepStatus};
 use crate::protocol::wording::{Color, counted, elapsed, printable, status_color};
@@ -374,7 +374,7 @@ impl Report {
                     for (step, outcome) in steps.filter_map(|step| Some((step, self.outcome(step)?))) {
                         let title = format!("{label}: {}", self.order.name(step));
                         let _ = writeln!(text, "{}\n", palette.rule('-', color, &title, Some(&time(outcome))));
-                        TextNormalizer::new(!palette.has_color).push(outcome.excerpt.as_bytes(), &mut text);
+                        palette.text_normalizer().push(outcome.excerpt.as_bytes(), &mut text);
                         text.push('\n');
                     }
                 }

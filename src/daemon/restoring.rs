@@ -5,7 +5,7 @@ use std::task::{Poll, ready};
 use super::run_output::RunOutput;
 use super::services::Services;
 use super::worker::{self, Worker};
-use crate::base::{Result, Stream};
+use crate::base::Result;
 use crate::cache::local::{CacheEntry, RestoreResult};
 use crate::reactor::ChildId;
 use crate::store::{ChunkReader, LogExcerpt};
@@ -57,16 +57,11 @@ impl Restoring {
             } => {
                 let mut count = 0;
                 for chunk in chunks.iter_mut().flatten().take(REPLAYED_CHUNKS_PER_TURN) {
-                    let stream = if chunk.is_stderr {
-                        Stream::Stderr
-                    } else {
-                        Stream::Stdout
-                    };
-                    output.write(&mut services.clients, stream, chunk.text.as_bytes());
+                    output.write(&mut services.clients, chunk.stream, chunk.text.as_bytes());
                     chunk
                         .text
                         .split_inclusive('\n')
-                        .for_each(|line| excerpt.add(chunk.is_stderr, false, line));
+                        .for_each(|line| excerpt.add_line(chunk.stream, line));
                     count += 1;
                 }
                 if count == REPLAYED_CHUNKS_PER_TURN {

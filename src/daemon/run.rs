@@ -19,7 +19,7 @@ use super::verifier::{Verifier, Verifying};
 use crate::base::{Exit, Result, Stream, now_us};
 use crate::engine::{EngineEvent, Keep, RequestId, RunId, RunResult, StepStatus};
 use crate::inputs::OutputStat;
-use crate::reactor::{ChildEvent, ChildId, ChildInput, Completion, GRACE_PERIOD, Spawn};
+use crate::reactor::{ChildEvent, ChildId, GRACE_PERIOD, Spawn};
 use crate::store::OperationLog;
 
 /// How long an operation may be held open by its background processes before its clients are told.
@@ -129,7 +129,6 @@ impl Run {
 
     /// Moves on to the stage that `attempt` gives. Its error fails the operation.
     fn proceed(&mut self, services: &mut Services, attempt: impl FnOnce(&mut Self, &mut Services) -> Result<Stage>) {
-        services.use_umask(self.order.caller.umask);
         self.stage = attempt(self, services).unwrap_or_else(|error| {
             self.draft.error_message = Some(error.to_string());
             self.draft.excerpt += &format!("{error}\n");
@@ -144,7 +143,6 @@ impl Run {
     }
 
     fn execute(&mut self, services: &mut Services) -> Result<Stage> {
-        services.use_umask(self.order.caller.umask);
         (self.started_at, self.has_executed) = (Instant::now(), true);
         let (Order { caller, reading, .. }, step) = (&*self.order, self.step);
         let (blueprint, operation) = (&reading.blueprint, reading.blueprint.operation(step));
@@ -160,7 +158,7 @@ impl Run {
         let log = self
             .output
             .log
-            .insert(OperationLog::create(&script.folder, &operation.log_base)?);
+            .insert(OperationLog::create(&script.folder, &operation.log_base, caller.umask)?);
         self.draft.log_path = Some(log.path().to_string_lossy().into_owned());
         let version = blueprint.repository.rush_version(&caller.environment);
         let kind = if !version.labels_script_kind() { "" } else { kind };
@@ -175,15 +173,13 @@ impl Run {
         });
         self.flush_at = Some(services.now + LOG_FLUSH_DELAY);
         let spawn = Spawn {
-            command: script.command()?,
-            input: ChildInput::None,
-            completion: Completion::OnClose,
+            umask: Some(caller.umask),
+            ..Spawn::new(script.command()?)
         };
         services.spawn(Owner::Run(self.id), spawn).map(Stage::Executing)
     }
 
     pub fn handle(&mut self, services: &mut Services, records: &mut Records, event: ChildEvent) {
-        services.use_umask(self.order.caller.umask);
         match event {
             ChildEvent::Output { stream, bytes, .. } => {
                 self.output.write(&mut services.clients, stream, &bytes);
@@ -275,7 +271,6 @@ impl Run {
     }
 
     fn draw_on(&mut self, services: &mut Services, records: &mut Records, source: Source) -> Result<Stage> {
-        services.use_umask(self.order.caller.umask);
         match source {
             Source::Entry { id, status } if let Some(entry) = self.order.cache_entry(self.step, id.clone()) => {
                 Ok(Stage::Restoring(Restoring::start(services, entry)?, status))
@@ -360,13 +355,19 @@ impl Run {
 
     /// Writes what the engine allows to be kept. The cache entry waits for [`Self::start_saving`].
     pub fn keep(&mut self, services: &mut Services, records: &mut Records, keep: Keep) {
-        services.use_umask(self.order.caller.umask);
         self.stage = match std::mem::replace(&mut self.stage, Stage::Closed) {
             Stage::Ended {
                 status,
                 survey: Some(survey),
             } => {
-                let noted = records.note_run(services, &self.order.reading, self.step, &survey, keep != Keep::Nothing);
+                let noted = records.note_run(
+                    services,
+                    self.order.caller.umask,
+                    &self.order.reading,
+                    self.step,
+                    &survey,
+                    keep != Keep::Nothing,
+                );
                 match self.storing(services, status, &survey, keep) {
                     Some(storing) => Stage::Storing(storing),
                     None => self.close(services, noted),
@@ -403,7 +404,6 @@ impl Run {
 
     pub fn start_saving(&mut self, services: &mut Services) {
         if let Stage::Storing(storing) = &mut self.stage {
-            services.use_umask(self.order.caller.umask);
             storing.start_saving(services);
         }
     }

@@ -41,9 +41,7 @@ impl RunOutput {
     }
 
     pub fn write(&mut self, clients: &mut Clients, stream: Stream, bytes: &[u8]) {
-        self.log
-            .iter_mut()
-            .for_each(|log| log.write(stream == Stream::Stderr, bytes));
+        self.log.iter_mut().for_each(|log| log.write(stream, bytes));
         let mut text = String::with_capacity(bytes.len());
         self.text[stream as usize].push(bytes, &mut text);
         self.publish(clients, stream, &text);

@@ -8,20 +8,18 @@ use std::task::Poll;
 use std::time::{Instant, SystemTime};
 
 use nix::sys::signal::Signal;
-use nix::sys::stat::{Mode, umask};
 
 use super::clients::Clients;
 use super::lock::Lock;
-use crate::base::{Context, Digest, Exit, Result, Stream, bail};
+use crate::base::{Digest, Exit, Result, Stream, Umask, bail};
 use crate::engine::{Engine, EngineEvent, OperationKey, RequestId, RunId};
 use crate::inputs::{PathWatchId, SyncToken, Tracker};
-use crate::platform::descriptor_signals::KillOnDaemonExit;
-use crate::reactor::{ChildEvent, ChildId, ChildInput, Completion, Reactor, Spawn};
+use crate::platform::umask::set_process_umask;
+use crate::reactor::{ChildEvent, ChildId, ChildInput, Reactor, Spawn};
+use crate::store::Spawner;
 
 /// Errands answer in a line or a list of numbers.
 const ERRAND_OUTPUT_BYTES_MAX: usize = 1024 * 1024;
-
-const DEFAULT_UMASK: Mode = Mode::from_bits_truncate(0o022);
 
 pub struct Services {
     pub root: PathBuf,
@@ -43,7 +41,6 @@ pub struct Services {
     errands: HashMap<ChildId, Errand>,
     guarded_operations: HashMap<PathWatchId, OperationKey>,
     tripped: HashSet<PathWatchId>,
-    umask: Mode,
     announced: HashSet<&'static str>,
 }
 
@@ -59,7 +56,6 @@ pub enum Owner {
 struct Owned {
     owner: Owner,
     pid: u32,
-    lifeline: Option<KillOnDaemonExit>,
 }
 
 #[derive(Default)]
@@ -74,7 +70,7 @@ impl Services {
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         let seed = Digest::of(format!("{} {:?}", std::process::id(), SystemTime::now()));
         let temp_folder = root.join("common/temp");
-        umask(DEFAULT_UMASK);
+        set_process_umask(Umask::DEFAULT);
         Ok(Self {
             is_private,
             cores,
@@ -90,7 +86,6 @@ impl Services {
             errands: HashMap::new(),
             guarded_operations: HashMap::new(),
             tripped: HashSet::new(),
-            umask: DEFAULT_UMASK,
             announced: HashSet::new(),
             root,
         })
@@ -105,36 +100,17 @@ impl Services {
         self.announced.insert(topic)
     }
 
-    /// Applies to the children and files that are made next.
-    pub fn use_umask(&mut self, mask: Mode) {
-        if std::mem::replace(&mut self.umask, mask) != mask {
-            umask(mask);
-        }
-    }
-
     /// The child dies with the daemon. One that works under the lease is also noted in it, for the next holder to await.
     pub fn spawn(&mut self, owner: Owner, spawn: Spawn) -> Result<ChildId> {
-        let program = PathBuf::from(spawn.command.get_program());
         let is_leased = !matches!(owner, Owner::Request(request) if !self.engine.admitted().contains(&request));
-        let mut lease = self.lock.lease.as_mut().filter(|_| is_leased);
-        lease.iter_mut().for_each(|lease| lease.expect_group());
-        let child = self.reactor.children.spawn(spawn);
-        let pid = child.as_ref().ok().and_then(|&child| self.reactor.children.pid(child));
-        lease.iter_mut().for_each(|lease| lease.note_group(pid));
-        let (child, pid) = (
-            child.context(|| format!("cannot start {}", program.display()))?,
-            pid.unwrap_or_default(),
-        );
-        let lifeline =
-            KillOnDaemonExit::to_group(pid).inspect_err(|error| log::warn!("pid {pid} may outlive a crash: {error}"));
-        self.owners.insert(
-            child,
-            Owned {
-                owner,
-                pid,
-                lifeline: lifeline.ok(),
-            },
-        );
+        let lease = if is_leased { self.lock.lease.as_mut() } else { None };
+        let child = Spawner {
+            children: &mut self.reactor.children,
+            lease,
+        }
+        .spawn(spawn)?;
+        let pid = self.reactor.children.pid(child).unwrap_or_default();
+        self.owners.insert(child, Owned { owner, pid });
         Ok(child)
     }
 
@@ -148,17 +124,15 @@ impl Services {
 
     /// Handles the event of an errand or of the tracker's git, and otherwise says whose it is.
     pub fn route(&mut self, event: &ChildEvent) -> Option<Owner> {
-        let Some(&Owned { owner, pid, .. }) = self.owners.get(&event.child()) else {
+        let Some(&Owned { owner, .. }) = self.owners.get(&event.child()) else {
             self.tracker.handle(event);
             return None;
         };
-        if let ChildEvent::Completed { child, .. } = event {
-            self.owners
-                .remove(child)
-                .and_then(|owned| owned.lifeline)
-                .into_iter()
-                .for_each(KillOnDaemonExit::release);
-            self.lock.lease.iter_mut().for_each(|lease| lease.forget_group(pid));
+        if let &ChildEvent::Completed { child, pid, .. } = event {
+            self.owners.remove(&child);
+            if let Some(lease) = &mut self.lock.lease {
+                lease.note_child_completed(pid);
+            }
         }
         match (self.errands.get_mut(&event.child()), event) {
             (Some(errand), &ChildEvent::Output { stream, ref bytes, .. }) => {
@@ -176,9 +150,8 @@ impl Services {
         let child = self.spawn(
             Owner::Errand,
             Spawn {
-                command,
                 input,
-                completion: Completion::OnClose,
+                ..Spawn::new(command)
             },
         )?;
         self.errands.insert(child, Errand::default());

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
-use nix::sys::stat::Mode;
 
 use super::plain::{self, PlainReporter};
+use crate::base::Umask;
 use crate::engine::RequestId;
 use crate::protocol::{
     EXTENSION, Frame, Message, PROTOCOL_VERSION, PlainEventEncoder, ProtocolError, RequestStart, Subscription,
@@ -52,7 +52,7 @@ pub struct Peer {
     pub is_extended: bool,
     pub sends_input: bool,
     /// Filled in once the daemon has looked at the process.
-    pub umask: Mode,
+    pub umask: Umask,
 }
 
 pub struct Session {
@@ -100,7 +100,7 @@ impl Session {
             used_ids: HashSet::new(),
             watches_status: false,
             wants_clock: false,
-            plain: PlainReporter::new(PlainEventEncoder::new(id.0)),
+            plain: PlainReporter::new(PlainEventEncoder::new(id.number())),
         }
     }
 
@@ -226,7 +226,7 @@ impl Session {
             pid: self.pid,
             is_extended: self.is_extended(),
             sends_input,
-            umask: Mode::S_IWGRP | Mode::S_IWOTH,
+            umask: Umask::DEFAULT,
         };
         if !peer.is_extended {
             plain::adapt(&mut start);

@@ -3,11 +3,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use nix::sys::stat::Mode;
 use nodejs_semver::Version;
 
 use crate::base::FileStamp;
+use crate::base::Umask;
 use crate::platform::process_attributes::ProcessAttributes;
+use crate::platform::this_process;
 use crate::protocol::{ClientDetails, Executable};
 
 pub struct Suitability {
@@ -36,7 +37,7 @@ impl Suitability {
     }
 
     /// Returns the client's umask, which is all that the daemon can take on for it.
-    pub fn check(&self, pid: u32, details: Option<&ClientDetails>) -> Result<Mode, Mismatch> {
+    pub fn check(&self, pid: u32, details: Option<&ClientDetails>) -> Result<Umask, Mismatch> {
         let executable = details.and_then(|details| details.executable.as_ref());
         executable.map(|executable| self.check_build(executable)).transpose()?;
         let theirs = ProcessAttributes::of(pid).map_err(|cause| Mismatch {
@@ -49,7 +50,7 @@ impl Suitability {
         match theirs.difference_from(&self.inheritance) {
             Some(difference) if !details.is_some_and(|details| details.runs_native_rush) => Err(Mismatch {
                 reason: format!("this process has another {} than the daemon", difference.name),
-                gives_way: difference.is_freer && executable.is_some() && !self.is_supervised,
+                gives_way: difference.is_less_restricted && executable.is_some() && !self.is_supervised,
             }),
             _ => Ok(theirs.umask),
         }
@@ -61,7 +62,7 @@ impl Suitability {
             return Ok(());
         }
         let inode = |path: &Path| FileStamp::at(path).map(|stamp| stamp.inode);
-        let is_replaced = inode(&self.installed_at) != inode(Path::new("/proc/self/exe"));
+        let is_replaced = inode(&self.installed_at) != inode(this_process::executable());
         // The program `rushd` is another file than the client, so only its version can be compared.
         if self.is_supervised && !is_replaced && own.version == client.version {
             return Ok(());

@@ -119,7 +119,7 @@ impl Daemon {
         services.now = now;
         for event in &ready {
             if let EventSource::Connection(id) = event.source {
-                services.clients.note_ready(id, event.readable, event.writable);
+                services.clients.note_ready(id, *event);
             }
         }
         let is_ready = |source| ready.iter().any(|event| event.source == source);

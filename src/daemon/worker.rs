@@ -14,13 +14,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::services::Services;
-use crate::base::{Context, Digest, Result, error};
+use crate::base::{Context, Digest, Result, Umask, error};
 use crate::cache::cobuild::{
     CobuildLockProvider, CobuildOperation, CobuildQuery, CobuildReply, CobuildRunner, RENEWAL_INTERVAL,
 };
 use crate::cache::local::{self as cache, CacheEntry, OperationMetadata, RestoreResult};
 use crate::cache::{RemoteCache, RemoteCacheError};
 use crate::inputs::{ChangeRequest, changed_projects, stat_outputs};
+use crate::platform::this_process;
 use crate::reactor::{ChildId, ChildInput};
 
 /// One line of JSON, which can hold secrets.
@@ -38,6 +39,7 @@ enum Job {
         remote: RemoteCache,
         id: String,
         cache_folder: PathBuf,
+        umask: Umask,
     },
     Cobuild(CobuildRunner),
 }
@@ -85,6 +87,7 @@ pub fn transfer(
     remote: RemoteCache,
     id: String,
     cache_folder: PathBuf,
+    umask: Umask,
 ) -> Result<Worker<Result<bool, RemoteCacheError>>> {
     start(
         services,
@@ -93,6 +96,7 @@ pub fn transfer(
             remote,
             id,
             cache_folder,
+            umask,
         },
     )
 }
@@ -106,7 +110,7 @@ fn start<T>(services: &mut Services, job: &Job) -> Result<Worker<T>> {
 
 fn command() -> Command {
     // This path names our own build even after the file has been replaced.
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = Command::new(this_process::executable());
     command.arg0("rushd").arg("--worker").env_clear();
     command
 }
@@ -165,8 +169,9 @@ pub fn work() -> Result<()> {
             remote,
             id,
             cache_folder,
+            umask,
         } => answer(Ok(match direction {
-            Direction::Download => remote.download(&id, &cache_folder),
+            Direction::Download => remote.download(&id, &cache_folder, umask),
             Direction::Upload => remote.upload(&id, &cache_folder).map(|()| true),
         })),
         Job::Cobuild(runner) => {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -13,6 +13,11 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::geteuid;
 
 use crate::base::{Context, Digest, Environment, Result, bail};
+use crate::platform::descriptor::{path_for_other_processes, path_for_this_process};
+use crate::platform::this_process;
+
+/// Of the digest that names a workspace's files in the runtime folder.
+const KEY_DIGITS: usize = 24;
 
 #[derive(Clone)]
 pub struct Endpoint {
@@ -36,13 +41,7 @@ impl BoundEndpoint {
         if SocketAddr::from_pathname(&path).is_ok() {
             return path;
         }
-        format!(
-            "/proc/{}/fd/{}/{}.sock",
-            std::process::id(),
-            self.folder.as_raw_fd(),
-            self.endpoint.key
-        )
-        .into()
+        path_for_other_processes(self.folder.as_fd()).join(format!("{}.sock", self.endpoint.key))
     }
 
     pub fn has_socket(&self) -> bool {
@@ -70,10 +69,10 @@ impl Endpoint {
 
     /// Namespaces are part of the key, so that a command never enters or leaves a sandbox by way of the daemon.
     pub fn new(runtime_folder: &Path, root: &Path) -> Self {
-        let namespaces = ["cgroup", "ipc", "mnt", "net", "pid", "user", "uts"]
-            .map(|name| fs::read_link(format!("/proc/self/ns/{name}")));
-        let parts = namespaces.iter().flatten().map(PathBuf::as_path).chain([root]);
-        let key = Digest::of_parts(parts.map(|part| part.as_os_str().as_bytes())).to_string()[..24].to_owned();
+        let namespaces = this_process::namespaces();
+        let parts = namespaces.iter().map(PathBuf::as_path).chain([root]);
+        let mut key = Digest::of_parts(parts.map(|part| part.as_os_str().as_bytes())).to_string();
+        key.truncate(KEY_DIGITS);
         Self {
             folder: runtime_folder.join(format!("rushd-{}", geteuid())),
             key,
@@ -93,7 +92,7 @@ impl Endpoint {
         let Some(folder) = self.open_folder()? else {
             return Ok(None);
         };
-        match UnixStream::connect(self.within(&folder, "sock")) {
+        match UnixStream::connect(self.short_path(&folder, "sock")) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
             result => {
                 let attempt = || format!("cannot use the daemon at {}", self.socket_path().display());
@@ -120,7 +119,7 @@ impl Endpoint {
             Err(TryLockError::WouldBlock) => return Ok(None),
             result => result.context(attempt)?,
         }
-        let socket = self.within(&folder, "sock");
+        let socket = self.short_path(&folder, "sock");
         let _ = fs::remove_file(&socket);
         let listener = UnixListener::bind(socket).context(attempt)?;
         listener.set_nonblocking(true).context(attempt)?;
@@ -140,7 +139,7 @@ impl Endpoint {
 
     /// A link can have been planted while the folder was open to others.
     fn open_file(&self, folder: &File, extension: &str) -> io::Result<File> {
-        let path = self.within(folder, extension);
+        let path = self.short_path(folder, extension);
         if fs::symlink_metadata(&path).is_ok_and(|file| !file.is_file() || file.uid() != geteuid().as_raw()) {
             fs::remove_file(&path)?;
         }
@@ -152,8 +151,8 @@ impl Endpoint {
     }
 
     /// A path through the open folder is short enough for a socket address, and cannot be swapped after the check.
-    fn within(&self, folder: &File, extension: &str) -> String {
-        format!("/proc/self/fd/{}/{}.{extension}", folder.as_raw_fd(), self.key)
+    fn short_path(&self, folder: &File, extension: &str) -> PathBuf {
+        path_for_this_process(folder.as_fd()).join(format!("{}.{extension}", self.key))
     }
 
     fn open_folder(&self) -> Result<Option<File>> {

@@ -10,6 +10,7 @@ use super::frame::{Frame, ProtocolError, to_json};
 use super::progress::{OperationStatus, Progress};
 use super::status::DaemonStatus;
 use crate::base::{Digest, Environment};
+use crate::platform::this_process;
 
 pub const PROTOCOL_VERSION: ProtocolVersion = ProtocolVersion { major: 0, minor: 14 };
 
@@ -270,7 +271,7 @@ impl Executable {
     pub fn of_this_process() -> Self {
         // Linkers put the build id into the first page, after the sizes of all segments.
         let mut first_page = [0; 4096];
-        let _ = File::open("/proc/self/exe").and_then(|mut file| file.read_exact(&mut first_page));
+        let _ = File::open(this_process::executable()).and_then(|mut file| file.read_exact(&mut first_page));
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
             build: Digest::of(first_page),

@@ -42,8 +42,10 @@ pub struct PlainEventEncoder {
 
 impl PlainEventEncoder {
     /// The session's id is a UUID of the custom version 8: the process, the connection's number and the time.
-    pub fn new(connection: usize) -> Self {
-        let (pid, high, low) = (std::process::id(), (connection >> 12) as u16, connection & 0xfff);
+    pub fn new(connection_number: u32) -> Self {
+        let pid = std::process::id();
+        let high = (connection_number >> 12) as u16;
+        let low = connection_number & 0xfff;
         let milliseconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let session_id = format!("{pid:08x}-{high:04x}-8{low:03x}-8000-{milliseconds:012x}");
         Self { session_id, count: 0 }

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use super::progress::{FinishedOperation, OperationStatus, WatchProgress};
-use crate::base::Stream;
+use crate::base::{Stream, TextNormalizer};
 
 const RULE_COLUMNS: usize = 79;
 
@@ -31,6 +31,15 @@ impl Palette {
             true => write!(out, "\x1b[{}m{text}\x1b[39m", color as u8),
             false => text.fmt(out),
         })
+    }
+
+    /// For a script's output, which keeps its own colours only if this palette has any.
+    pub fn text_normalizer(self) -> TextNormalizer {
+        if self.has_color {
+            TextNormalizer::keeping_colors()
+        } else {
+            TextNormalizer::removing_colors()
+        }
     }
 
     /// `==[ title ]=======[ note ]==`, or without a note `==[ title ]=======`.

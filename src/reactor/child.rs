@@ -1,27 +1,27 @@
-//! One child process. Its exit, the end of its output and its clean-up are separate steps.
+//! Follows one child process. Its exit, the end of its output and its clean-up are separate steps.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
-use std::process::{self, Command, Stdio};
+use std::process::{self, Stdio};
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use mio::unix::{SourceFd, pipe};
-use mio::{Interest, Registry};
+use mio::{Interest, Registry, Token};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::drain::Drain;
 use super::event_source::{ChildDescriptor, ChildId, EventSource};
+use super::pipes::{InputPipe, OutputPipe};
+use super::spawn::{ChildEvent, ChildInput, Completion, Spawn};
 use crate::base::{Exit, Stream};
-use crate::platform::descriptor::unread_bytes;
-use crate::platform::process::{open_pidfd, peek_exit};
+use crate::platform::descriptor_signals::KillOnDaemonExit;
+use crate::platform::process::{ProcessExitWatch, peek_exit};
 use crate::platform::process_table;
+use crate::platform::umask::with_umask;
 
-/// The default size of a pipe on Linux.
-const PIPE_BYTES: usize = 64 * 1024;
-
-/// In one turn. Few enough that a noisy compiler cannot delay a cancel.
+/// For each pipe in one turn. Few enough that a noisy compiler cannot delay a cancel.
 const PIPE_READS_MAX: usize = 2;
 
 /// The time between a cancel's signal and SIGKILL.
@@ -35,58 +35,6 @@ const GRACE_PROBE_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A process stuck in the kernel survives SIGKILL, and must not hold the workspace for ever.
 const GROUP_WAIT_MAX: Duration = Duration::from_secs(2);
-
-pub struct Spawn {
-    /// Its program must be an absolute path, as [`crate::base::Environment::command`] makes it.
-    pub command: Command,
-    pub input: ChildInput,
-    pub completion: Completion,
-}
-
-pub enum ChildInput {
-    None,
-    /// These bytes, then the end of the file.
-    Bytes(Vec<u8>),
-    /// A pipe for [`super::Children::write_input`].
-    Open,
-}
-
-/// When a child that exits by itself is complete. One that fails or is cancelled always loses its group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(clippy::enum_variant_names, reason = "they read as \"complete on exit\"")]
-pub enum Completion {
-    /// Once it has exited, its group is killed, and its pipes are drained.
-    OnExit,
-    /// The same, but the group lives on and may keep writing, whatever the exit code.
-    OnExitKeepingGroup,
-    /// Once it has exited and both pipes have closed.
-    OnClose,
-}
-
-#[derive(Debug)]
-pub enum ChildEvent {
-    Output {
-        child: ChildId,
-        stream: Stream,
-        bytes: Vec<u8>,
-    },
-    /// All input so far is in the pipe. A child that has closed its end is like one that never reads.
-    InputWritten { child: ChildId },
-    /// The child has exited, but other processes hold its pipes open.
-    HeldOpen { child: ChildId },
-    /// The last event of a child.
-    Completed { child: ChildId, exit: Exit },
-}
-
-impl ChildEvent {
-    pub fn child(&self) -> ChildId {
-        let (Self::Output { child, .. }
-        | Self::InputWritten { child }
-        | Self::HeldOpen { child }
-        | Self::Completed { child, .. }) = self;
-        *child
-    }
-}
 
 enum ChildStage {
     Running,
@@ -108,27 +56,16 @@ enum ChildStage {
     Complete,
 }
 
-struct OutputPipe {
-    receiver: pipe::Receiver,
-    readable: bool,
-}
-
-#[derive(Default)]
-struct InputPipe {
-    sender: Option<pipe::Sender>,
-    /// `Some` until [`ChildEvent::InputWritten`] has answered for these bytes.
-    unwritten: Option<io::Cursor<Vec<u8>>>,
-    writable: bool,
-    closes_when_written: bool,
-}
-
 pub struct Child {
     id: ChildId,
     process: process::Child,
-    pidfd: Option<OwnedFd>,
+    /// `None` where the system refuses one. SIGCHLD then tells of the exit.
+    exit_watch: Option<ProcessExitWatch>,
     may_have_exited: bool,
-    input: InputPipe,
-    output: [Option<OutputPipe>; 2],
+    kill_on_daemon_exit: Option<KillOnDaemonExit>,
+    pub input: InputPipe,
+    /// By [`Stream::index`].
+    output: [OutputPipe; 2],
     paused: bool,
     completion: Completion,
     /// Set by a cancel: when the group gets SIGKILL.
@@ -139,26 +76,31 @@ pub struct Child {
 
 impl Child {
     pub fn spawn(id: ChildId, spawn: Spawn, registry: &Registry) -> io::Result<Self> {
-        let Spawn {
-            mut command,
-            input,
-            completion,
-        } = spawn;
-        let stdin = if matches!(input, ChildInput::None) {
-            Stdio::null()
-        } else {
-            Stdio::piped()
+        let stdin = match spawn.input {
+            ChildInput::None => Stdio::null(),
+            ChildInput::Bytes(_) | ChildInput::Open => Stdio::piped(),
         };
-        let process = command
+        let mut command = spawn.command;
+        command
             .process_group(0)
             .stdin(stdin)
             .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        let mut child = Self::adopt(id, process, completion, registry)?;
-        if let ChildInput::Bytes(bytes) = input {
-            child.write_input(bytes);
-            child.close_input();
+            .stderr(Stdio::piped());
+        let process = match spawn.umask {
+            Some(umask) => with_umask(umask, || command.spawn())?,
+            None => command.spawn()?,
+        };
+
+        let mut child = Self::adopt(id, process, spawn.completion, registry)?;
+        if spawn.kill_on_daemon_exit {
+            match KillOnDaemonExit::to_group(child.pid()) {
+                Ok(kill) => child.kill_on_daemon_exit = Some(kill),
+                Err(error) => log::warn!("pid {} may outlive a crash: {error}", child.pid()),
+            }
+        }
+        if let ChildInput::Bytes(bytes) = spawn.input {
+            child.input.queue(bytes);
+            child.input.close();
         }
         Ok(child)
     }
@@ -170,67 +112,55 @@ impl Child {
         completion: Completion,
         registry: &Registry,
     ) -> io::Result<Self> {
+        let exit_watch = ProcessExitWatch::open(process.id()).ok();
         let mut child = Self {
             id,
-            pidfd: open_pidfd(process.id()).ok(),
             process,
-            may_have_exited: false,
+            // Its SIGCHLD may come before we catch that signal.
+            may_have_exited: exit_watch.is_none(),
+            exit_watch,
+            kill_on_daemon_exit: None,
             input: InputPipe::default(),
-            output: [None, None],
+            output: Default::default(),
             paused: false,
             completion,
             kill_at: None,
             killed: false,
             stage: ChildStage::Running,
         };
-        child.may_have_exited = child.pidfd.is_none();
-        child.register(registry).inspect_err(|_| child.abandon())?;
+        if let Err(error) = child.register(registry) {
+            child.kill_and_wait();
+            return Err(error);
+        }
         Ok(child)
     }
 
     fn register(&mut self, registry: &Registry) -> io::Result<()> {
-        let token = |part| EventSource::Child(self.id, part).into();
-        if let Some(pidfd) = &self.pidfd {
+        let token = |descriptor| Token::from(EventSource::Child(self.id, descriptor));
+        if let Some(exit_watch) = &self.exit_watch {
+            let number = exit_watch.as_fd().as_raw_fd();
             registry.register(
-                &mut SourceFd(&pidfd.as_raw_fd()),
-                token(ChildDescriptor::Exit),
+                &mut SourceFd(&number),
+                token(ChildDescriptor::ExitWatch),
                 Interest::READABLE,
             )?;
         }
-        if let Some(mut sender) = self.process.stdin.take().map(pipe::Sender::from) {
-            sender.set_nonblocking(true)?;
-            registry.register(&mut sender, token(ChildDescriptor::Stdin), Interest::WRITABLE)?;
-            self.input = InputPipe {
-                sender: Some(sender),
-                writable: true,
-                ..InputPipe::default()
-            };
+        if let Some(stdin) = self.process.stdin.take() {
+            self.input = InputPipe::register(stdin.into(), registry, token(ChildDescriptor::Stdin))?;
         }
-        let stdout = self
-            .process
-            .stdout
-            .take()
-            .map(|stdout| (pipe::Receiver::from(stdout), ChildDescriptor::Stdout));
-        let stderr = self
-            .process
-            .stderr
-            .take()
-            .map(|stderr| (pipe::Receiver::from(stderr), ChildDescriptor::Stderr));
-        for (slot, pipe) in self.output.iter_mut().zip([stdout, stderr]) {
-            if let Some((mut receiver, part)) = pipe {
-                receiver.set_nonblocking(true)?;
-                registry.register(&mut receiver, token(part), Interest::READABLE)?;
-                *slot = Some(OutputPipe {
-                    receiver,
-                    readable: false,
-                });
-            }
+        if let Some(stdout) = self.process.stdout.take() {
+            let pipe = OutputPipe::register(stdout.into(), registry, token(ChildDescriptor::Stdout))?;
+            self.output[Stream::Stdout.index()] = pipe;
+        }
+        if let Some(stderr) = self.process.stderr.take() {
+            let pipe = OutputPipe::register(stderr.into(), registry, token(ChildDescriptor::Stderr))?;
+            self.output[Stream::Stderr.index()] = pipe;
         }
         Ok(())
     }
 
-    /// Ends a child that has just started and cannot be looked after.
-    pub fn abandon(&mut self) {
+    /// Ends a child that has just started and cannot be followed.
+    pub fn kill_and_wait(mut self) {
         self.signal_group(Signal::SIGKILL);
         let _ = self.process.wait();
     }
@@ -240,65 +170,65 @@ impl Child {
     }
 
     pub fn needs_child_signal(&self) -> bool {
-        self.pidfd.is_none()
+        self.exit_watch.is_none()
     }
 
     pub fn is_complete(&self) -> bool {
         matches!(self.stage, ChildStage::Complete)
     }
 
-    pub fn note_ready(&mut self, part: ChildDescriptor) {
-        let [stdout, stderr] = &mut self.output;
-        match part {
-            ChildDescriptor::Stdin => self.input.writable = true,
-            ChildDescriptor::Stdout => stdout.iter_mut().for_each(|pipe| pipe.readable = true),
-            ChildDescriptor::Stderr => stderr.iter_mut().for_each(|pipe| pipe.readable = true),
-            ChildDescriptor::Exit => self.may_have_exited = true,
+    pub fn note_ready(&mut self, descriptor: ChildDescriptor) {
+        match descriptor {
+            ChildDescriptor::Stdin => self.input.note_writable(),
+            ChildDescriptor::Stdout => self.output[Stream::Stdout.index()].note_readable(),
+            ChildDescriptor::Stderr => self.output[Stream::Stderr.index()].note_readable(),
+            ChildDescriptor::ExitWatch => self.may_have_exited = true,
         }
     }
 
-    pub fn write_input(&mut self, bytes: Vec<u8>) {
-        match &mut self.input.unwritten {
-            Some(unwritten) => unwritten.get_mut().extend(bytes),
-            None => self.input.unwritten = Some(io::Cursor::new(bytes)),
+    pub fn pause_output(&mut self) {
+        self.paused = true;
+        if let ChildStage::Draining(_, drain) = &mut self.stage {
+            drain.pause();
         }
     }
 
-    pub fn close_input(&mut self) {
-        self.input.closes_when_written = true;
-        if self.input.unwritten.is_none() {
-            self.input.sender = None;
+    pub fn resume_output(&mut self, now: Instant) {
+        if !self.paused {
+            return;
         }
-    }
-
-    pub fn set_paused(&mut self, now: Instant, paused: bool) {
-        if std::mem::replace(&mut self.paused, paused) != paused
-            && let ChildStage::Draining(_, drain) = &mut self.stage
-        {
-            drain.set_paused(now, paused);
+        self.paused = false;
+        if let ChildStage::Draining(_, drain) = &mut self.stage {
+            drain.resume(now);
         }
     }
 
     /// Sends `signal` to the group, and SIGKILL after the grace period or when called again.
     pub fn cancel(&mut self, now: Instant, signal: Signal) {
-        if self.kill_at.is_some() {
+        if self.is_cancelled() {
             self.kill_at = Some(now);
-        } else {
-            self.kill_at = Some(now + GRACE_PERIOD);
-            self.signal_group(signal);
-            // A stopped process would not see the signal until SIGKILL.
-            self.signal_group(Signal::SIGCONT);
-            // A group that was to be spared gets the whole grace period too.
-            if let ChildStage::Draining(exit, _) = self.stage
-                && !self.killed
-            {
-                self.stage = ChildStage::AwaitingClose(exit);
-            }
+            return;
+        }
+        self.kill_at = Some(now + GRACE_PERIOD);
+        self.signal_group(signal);
+        // A stopped process would not see the signal until SIGKILL.
+        self.signal_group(Signal::SIGCONT);
+
+        // A group that was to be kept gets the whole grace period too.
+        if let ChildStage::Draining(exit, _) = self.stage
+            && !self.killed
+        {
+            self.stage = ChildStage::AwaitingClose(exit);
         }
     }
 
+    fn is_cancelled(&self) -> bool {
+        self.kill_at.is_some()
+    }
+
     fn signal_group(&self, signal: Signal) {
-        if !matches!(self.stage, ChildStage::AwaitingGroup { .. } | ChildStage::Complete) {
+        let is_reaped = matches!(self.stage, ChildStage::AwaitingGroup { .. } | ChildStage::Complete);
+        if !is_reaped {
             // It fails only when nobody is left whom we may signal.
             let _ = killpg(self.group(), signal);
         }
@@ -315,26 +245,33 @@ impl Child {
 
     /// When [`Self::advance`] next has something to do without a new event.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        let can_read = self.may_read() && self.output.iter().flatten().any(|pipe| pipe.readable);
-        let can_write = self.input.unwritten.is_some() && (self.input.writable || self.input.sender.is_none());
-        if can_read || can_write || self.may_have_exited {
+        let can_read = self.may_read() && self.output.iter().any(OutputPipe::can_read);
+        if can_read || self.input.can_flush() || self.may_have_exited {
             return Some(now);
         }
-        let stage = match &self.stage {
+
+        let stage_deadline = match &self.stage {
             ChildStage::Draining(_, drain) => drain.deadline(),
             ChildStage::InGrace { probe_at, .. } | ChildStage::AwaitingGroup { probe_at, .. } => Some(*probe_at),
-            _ => None,
+            ChildStage::Running | ChildStage::AwaitingClose(_) | ChildStage::Complete => None,
         };
-        stage.into_iter().chain(self.kill_at.filter(|_| !self.killed)).min()
+        let kill_deadline = if self.killed { None } else { self.kill_at };
+        [stage_deadline, kill_deadline].into_iter().flatten().min()
     }
 
-    /// What an exited child left in its pipes is little, and its completion must not wait for a slow reader.
     fn may_read(&self) -> bool {
-        !self.paused || matches!(&self.stage, ChildStage::Draining(_, drain) if drain.is_owed_bytes())
+        match &self.stage {
+            // What an exited child left in its pipes is little, and its completion must not wait for a slow reader.
+            ChildStage::Draining(_, drain) if drain.has_unread_bytes() => true,
+            _ => !self.paused,
+        }
     }
 
     pub fn advance(&mut self, now: Instant, events: &mut Vec<ChildEvent>) {
-        self.flush_input(events);
+        let is_input_written = self.input.flush();
+        if is_input_written {
+            events.push(ChildEvent::InputWritten { child: self.id });
+        }
         if self.may_read() {
             self.read_output(now, events);
         }
@@ -346,150 +283,163 @@ impl Child {
         }
     }
 
+    fn read_output(&mut self, now: Instant, events: &mut Vec<ChildEvent>) {
+        for stream in Stream::BOTH {
+            for _ in 0..PIPE_READS_MAX {
+                let Some(bytes) = self.output[stream.index()].read() else {
+                    break;
+                };
+                if let ChildStage::Draining(_, drain) = &mut self.stage {
+                    drain.note_read(now, stream, bytes.len());
+                }
+                events.push(ChildEvent::Output {
+                    child: self.id,
+                    stream,
+                    bytes,
+                });
+            }
+        }
+    }
+
+    /// `None` if the child must stay in its stage for now.
     fn next_stage(&mut self, now: Instant, events: &mut Vec<ChildEvent>) -> Option<ChildStage> {
-        let may_have_exited = std::mem::take(&mut self.may_have_exited);
-        let closed = self.output.iter().all(Option::is_none);
+        let may_have_exited = mem::take(&mut self.may_have_exited);
         match self.stage {
-            ChildStage::Running if may_have_exited => {
-                let exit = peek_exit(self.pid()).ok()??;
-                if !closed && self.awaits_close(exit) {
-                    events.push(ChildEvent::HeldOpen { child: self.id });
-                }
-                Some(ChildStage::AwaitingClose(exit))
-            }
-            ChildStage::AwaitingClose(exit) if closed && self.kill_at.is_some() => {
-                Some(ChildStage::InGrace { exit, probe_at: now })
-            }
-            ChildStage::AwaitingClose(exit) if closed || self.killed || !self.awaits_close(exit) => {
-                Some(self.start_draining(now, exit))
-            }
-            ChildStage::InGrace { exit, probe_at } if probe_at <= now => {
-                Some(match !self.killed && self.group_is_alive() {
-                    true => ChildStage::InGrace {
-                        exit,
-                        probe_at: now + GRACE_PROBE_INTERVAL,
-                    },
-                    false => self.start_draining(now, exit),
-                })
-            }
-            ChildStage::Draining(exit, ref drain)
-                if closed || drain.deadline().is_some_and(|deadline| deadline <= now) =>
-            {
-                self.read_output(now, events);
-                if self.output.iter().any(Option::is_some) {
-                    log::debug!(
-                        "the drain timer of pid {} fired: another process holds its output open",
-                        self.pid()
-                    );
-                }
-                if self.killed {
-                    self.output = [None, None];
-                }
-                // It has exited, so this does not wait.
-                let _ = self.process.wait();
-                Some(ChildStage::AwaitingGroup {
-                    exit,
-                    probe_at: now,
-                    give_up_at: now + GROUP_WAIT_MAX,
-                })
+            ChildStage::Running if may_have_exited => self.check_exit(events),
+            ChildStage::AwaitingClose(exit) => self.check_close(now, exit),
+            ChildStage::InGrace { exit, probe_at } if probe_at <= now => Some(self.probe_in_grace(now, exit)),
+            ChildStage::Draining(exit, ref drain) if self.is_output_closed() || drain.has_timed_out(now) => {
+                Some(self.finish_draining(now, exit, events))
             }
             ChildStage::AwaitingGroup {
                 exit,
                 probe_at,
                 give_up_at,
-            } if probe_at <= now => {
-                if self.killed && now < give_up_at && self.group_is_alive() {
-                    return Some(ChildStage::AwaitingGroup {
-                        exit,
-                        probe_at: now + GROUP_PROBE_INTERVAL,
-                        give_up_at,
-                    });
-                }
-                events.push(ChildEvent::Completed { child: self.id, exit });
-                Some(ChildStage::Complete)
-            }
+            } if probe_at <= now => Some(self.probe_after_reaping(now, exit, give_up_at, events)),
             _ => None,
         }
     }
 
+    fn check_exit(&self, events: &mut Vec<ChildEvent>) -> Option<ChildStage> {
+        let Ok(Some(exit)) = peek_exit(self.pid()) else {
+            return None;
+        };
+        if !self.is_output_closed() && self.awaits_close(exit) {
+            events.push(ChildEvent::HeldOpen { child: self.id });
+        }
+        Some(ChildStage::AwaitingClose(exit))
+    }
+
+    fn check_close(&mut self, now: Instant, exit: Exit) -> Option<ChildStage> {
+        let is_closed = self.is_output_closed();
+        if is_closed && self.is_cancelled() {
+            Some(ChildStage::InGrace { exit, probe_at: now })
+        } else if is_closed || self.killed || !self.awaits_close(exit) {
+            Some(self.start_draining(now, exit))
+        } else {
+            None
+        }
+    }
+
+    fn probe_in_grace(&mut self, now: Instant, exit: Exit) -> ChildStage {
+        if !self.killed && self.is_group_alive() {
+            ChildStage::InGrace {
+                exit,
+                probe_at: now + GRACE_PROBE_INTERVAL,
+            }
+        } else {
+            self.start_draining(now, exit)
+        }
+    }
+
     fn start_draining(&mut self, now: Instant, exit: Exit) -> ChildStage {
-        if !self.spares_group(exit) {
+        if !self.keeps_group(exit) {
             self.kill_group();
         }
-        let unread = |pipe: &OutputPipe| unread_bytes(pipe.receiver.as_fd()).unwrap_or_default();
-        let owed_bytes = self.output.each_ref().map(|pipe| pipe.as_ref().map_or(0, unread));
-        ChildStage::Draining(exit, Drain::new(now, owed_bytes, self.paused))
+        let mut drain = Drain::new(now, self.output.each_ref().map(OutputPipe::unread_bytes));
+        if self.paused {
+            drain.pause();
+        }
+        ChildStage::Draining(exit, drain)
+    }
+
+    fn finish_draining(&mut self, now: Instant, exit: Exit, events: &mut Vec<ChildEvent>) -> ChildStage {
+        self.read_output(now, events);
+        if !self.is_output_closed() {
+            log::debug!(
+                "the drain timer of pid {} fired: another process holds its output open",
+                self.pid()
+            );
+        }
+        if self.killed {
+            // Closes both pipes.
+            self.output = Default::default();
+        }
+
+        // It has exited, so this does not wait.
+        let _ = self.process.wait();
+        ChildStage::AwaitingGroup {
+            exit,
+            probe_at: now,
+            give_up_at: now + GROUP_WAIT_MAX,
+        }
+    }
+
+    fn probe_after_reaping(
+        &mut self,
+        now: Instant,
+        exit: Exit,
+        give_up_at: Instant,
+        events: &mut Vec<ChildEvent>,
+    ) -> ChildStage {
+        if self.killed && now < give_up_at && self.is_group_alive() {
+            return ChildStage::AwaitingGroup {
+                exit,
+                probe_at: now + GROUP_PROBE_INTERVAL,
+                give_up_at,
+            };
+        }
+
+        // Whatever is left of the group is meant to live on, even after the daemon.
+        if let Some(kill) = self.kill_on_daemon_exit.take() {
+            kill.release();
+        }
+        events.push(ChildEvent::Completed {
+            child: self.id,
+            pid: self.pid(),
+            exit,
+        });
+        ChildStage::Complete
+    }
+
+    fn is_output_closed(&self) -> bool {
+        self.output.iter().all(OutputPipe::is_closed)
     }
 
     /// A shell dies of a cancel's signal at once, while the program under it is still cleaning up.
     fn awaits_close(&self, exit: Exit) -> bool {
-        self.kill_at.is_some() || (self.completion == Completion::OnClose && exit.is_success())
+        self.is_cancelled() || (self.completion == Completion::OnClose && exit.is_success())
     }
 
-    fn spares_group(&self, exit: Exit) -> bool {
-        self.kill_at.is_none() && (self.completion == Completion::OnExitKeepingGroup || self.awaits_close(exit))
+    fn keeps_group(&self, exit: Exit) -> bool {
+        if self.is_cancelled() {
+            return false;
+        }
+        match self.completion {
+            Completion::OnExit => false,
+            Completion::OnExitKeepingGroup => true,
+            Completion::OnClose => exit.is_success(),
+        }
     }
 
-    fn group_is_alive(&self) -> bool {
+    fn is_group_alive(&self) -> bool {
         // The probe is cheap but counts zombies, which nobody reaps in some containers.
         killpg(self.group(), None).is_ok()
             && process_table::all().any(|process| process.group == self.pid() && !process.is_zombie)
     }
 
-    /// The pipes that a spared group still holds.
+    /// The pipes that a kept group still holds.
     pub fn into_open_pipes(self) -> impl Iterator<Item = pipe::Receiver> {
-        self.output.into_iter().flatten().map(|pipe| pipe.receiver)
-    }
-
-    fn read_output(&mut self, now: Instant, events: &mut Vec<ChildEvent>) {
-        for (index, stream) in [Stream::Stdout, Stream::Stderr].into_iter().enumerate() {
-            for _ in 0..PIPE_READS_MAX {
-                let Some(pipe) = self.output[index].as_mut().filter(|pipe| pipe.readable) else {
-                    break;
-                };
-                let mut bytes = vec![0; PIPE_BYTES];
-                match pipe.receiver.read(&mut bytes) {
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => pipe.readable = false,
-                    Ok(0) | Err(_) => self.output[index] = None,
-                    Ok(count) => {
-                        if let ChildStage::Draining(_, drain) = &mut self.stage {
-                            drain.note_read(now, index, count);
-                        }
-                        bytes.truncate(count);
-                        events.push(ChildEvent::Output {
-                            child: self.id,
-                            stream,
-                            bytes,
-                        });
-                    }
-                }
-            }
-        }
-    }
-
-    fn flush_input(&mut self, events: &mut Vec<ChildEvent>) {
-        let input = &mut self.input;
-        let Some(unwritten) = &mut input.unwritten else { return };
-        while let Some(sender) = &mut input.sender {
-            let rest = &unwritten.get_ref()[unwritten.position() as usize..];
-            if rest.is_empty() {
-                break;
-            }
-            match sender.write(rest) {
-                Ok(count) => unwritten.set_position(unwritten.position() + count as u64),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return input.writable = false,
-                Err(_) => input.sender = None,
-            }
-        }
-        input.unwritten = None;
-        events.extend(
-            input
-                .sender
-                .is_some()
-                .then_some(ChildEvent::InputWritten { child: self.id }),
-        );
-        if input.closes_when_written {
-            input.sender = None;
-        }
+        self.output.into_iter().filter_map(OutputPipe::into_receiver)
     }
 }

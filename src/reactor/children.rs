@@ -1,6 +1,5 @@
 //! The table of child processes. Every process that the daemon starts is started here.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -11,18 +10,19 @@ use mio::unix::{SourceFd, pipe};
 use mio::{Interest, Registry};
 use nix::sys::signal::Signal;
 
-use super::child::{Child, ChildEvent, Completion, Spawn};
+use super::child::Child;
 use super::event_source::{ChildDescriptor, ChildId, EventSource};
 use super::signals::Signals;
+use super::spawn::{ChildEvent, Completion, Spawn};
+use super::table::Table;
 
 /// Calls about a child that has completed do nothing.
 pub struct Children {
     registry: Registry,
-    table: BTreeMap<ChildId, Child>,
-    /// Readers that outlive us, for the output of background processes that were left alive.
-    sinks: Vec<ChildId>,
-    spawned_count: usize,
-    /// SIGCHLD, caught only once a pidfd could not be had.
+    table: Table<ChildId, Child>,
+    /// Children that discard the output of background processes which were left alive. They outlive the daemon.
+    discarders: Vec<ChildId>,
+    /// SIGCHLD, caught only once a child's exit could not be watched otherwise.
     child_signal: Option<Signals>,
 }
 
@@ -30,9 +30,8 @@ impl Children {
     pub(super) fn new(registry: Registry) -> Self {
         Self {
             registry,
-            table: BTreeMap::new(),
-            sinks: Vec::new(),
-            spawned_count: 0,
+            table: Table::new(),
+            discarders: Vec::new(),
             child_signal: None,
         }
     }
@@ -43,71 +42,81 @@ impl Children {
     }
 
     fn insert(&mut self, start: impl FnOnce(ChildId, &Registry) -> io::Result<Child>) -> io::Result<ChildId> {
-        self.spawned_count += 1;
-        let id = ChildId(self.spawned_count);
-        let mut child = start(id, &self.registry)?;
-        if child.needs_child_signal() {
-            self.catch_child_signal().inspect_err(|_| child.abandon())?;
-        }
-        self.table.insert(id, child);
-        Ok(id)
+        self.table.try_insert_with(|id| {
+            let child = start(id, &self.registry)?;
+            if child.needs_child_signal() && self.child_signal.is_none() {
+                match catch_child_signal(&self.registry) {
+                    Ok(signals) => self.child_signal = Some(signals),
+                    Err(error) => {
+                        child.kill_and_wait();
+                        return Err(error);
+                    }
+                }
+            }
+            Ok(child)
+        })
     }
 
-    fn catch_child_signal(&mut self) -> io::Result<()> {
-        if self.child_signal.is_none() {
-            log::info!("pidfd_open is not available; using SIGCHLD");
-            let signals = Signals::catch(&[Signal::SIGCHLD])?;
-            let descriptor = signals.as_fd().as_raw_fd();
-            self.registry.register(
-                &mut SourceFd(&descriptor),
-                EventSource::ChildSignal.into(),
-                Interest::READABLE,
-            )?;
-            self.child_signal = Some(signals);
-        }
-        Ok(())
-    }
-
+    /// Whether no child is left that the daemon must wait for.
     pub fn is_empty(&self) -> bool {
-        self.table.len() == self.sinks.len()
+        self.table.len() == self.discarders.len()
     }
 
     /// The child's process id, which is also its group's.
     pub fn pid(&self, child: ChildId) -> Option<u32> {
-        self.table.get(&child).map(Child::pid)
+        self.table.get(child).map(Child::pid)
     }
 
     /// Queues input. [`ChildEvent::InputWritten`] follows when none is left to write.
     pub fn write_input(&mut self, child: ChildId, bytes: Vec<u8>) {
-        self.with(child, |child| child.write_input(bytes));
+        if let Some(child) = self.table.get_mut(child) {
+            child.input.queue(bytes);
+        }
     }
 
+    /// Closes the child's stdin once all queued input is written.
     pub fn close_input(&mut self, child: ChildId) {
-        self.with(child, Child::close_input);
+        if let Some(child) = self.table.get_mut(child) {
+            child.input.close();
+        }
     }
 
     /// Leaves the child's output in its pipes, which slows the child down to the pace of whoever reads it.
-    pub fn set_paused(&mut self, child: ChildId, paused: bool) {
-        self.with(child, |child| child.set_paused(Instant::now(), paused));
+    pub fn pause_output(&mut self, child: ChildId) {
+        if let Some(child) = self.table.get_mut(child) {
+            child.pause_output();
+        }
+    }
+
+    /// Does nothing if the output is not paused.
+    pub fn resume_output(&mut self, child: ChildId) {
+        if let Some(child) = self.table.get_mut(child) {
+            child.resume_output(Instant::now());
+        }
     }
 
     /// Sends `signal` to the child's group, and SIGKILL after the grace period or when called again.
     pub fn cancel(&mut self, child: ChildId, signal: Signal) {
-        self.with(child, |child| child.cancel(Instant::now(), signal));
+        if let Some(child) = self.table.get_mut(child) {
+            child.cancel(Instant::now(), signal);
+        }
     }
 
-    fn with(&mut self, child: ChildId, change: impl FnOnce(&mut Child)) {
-        self.table.get_mut(&child).map(change);
-    }
-
-    pub(super) fn note_ready(&mut self, child: ChildId, part: ChildDescriptor) {
-        self.with(child, |child| child.note_ready(part));
+    pub(super) fn note_ready(&mut self, child: ChildId, descriptor: ChildDescriptor) {
+        if let Some(child) = self.table.get_mut(child) {
+            child.note_ready(descriptor);
+        }
     }
 
     pub(super) fn note_child_signal(&mut self) {
-        self.child_signal.as_mut().map(Signals::take);
-        for child in self.table.values_mut().filter(|child| child.needs_child_signal()) {
-            child.note_ready(ChildDescriptor::Exit);
+        if let Some(signals) = &mut self.child_signal {
+            signals.take();
+        }
+        // The signal does not say which children have exited.
+        for child in self.table.values_mut() {
+            if child.needs_child_signal() {
+                child.note_ready(ChildDescriptor::ExitWatch);
+            }
         }
     }
 
@@ -118,36 +127,58 @@ impl Children {
     /// Moves bytes, notices exits and fires timers. A child's output always precedes its completion.
     pub fn gather(&mut self, now: Instant) -> Vec<ChildEvent> {
         let mut events = Vec::new();
-        for child in self
-            .table
-            .values_mut()
-            .filter(|child| child.deadline(now).is_some_and(|due| due <= now))
-        {
-            child.advance(now, &mut events);
-        }
-        let complete: Vec<_> = self.table.extract_if(.., |_, child| child.is_complete()).collect();
-        for (id, child) in complete {
-            self.sinks.retain(|&sink| sink != id);
-            for pipe in child.into_open_pipes() {
-                if let Err(error) = self.sink(pipe) {
-                    log::warn!("a background process loses its output pipe: {error}");
-                }
+        let mut completed = Vec::new();
+        for (id, child) in self.table.iter_mut() {
+            if child.deadline(now).is_some_and(|deadline| deadline <= now) {
+                child.advance(now, &mut events);
             }
+            if child.is_complete() {
+                completed.push(id);
+            }
+        }
+
+        for id in completed {
+            self.remove_completed(id);
         }
         events
     }
 
+    fn remove_completed(&mut self, id: ChildId) {
+        let Some(child) = self.table.remove(id) else {
+            return;
+        };
+        self.discarders.retain(|&discarder| discarder != id);
+        for pipe in child.into_open_pipes() {
+            if let Err(error) = self.start_discarder(pipe) {
+                log::warn!("a background process loses its output pipe: {error}");
+            }
+        }
+    }
+
     /// Closing the pipe would kill its writers with SIGPIPE, and so would our exit if we read it ourselves.
-    fn sink(&mut self, mut pipe: pipe::Receiver) -> io::Result<()> {
+    fn start_discarder(&mut self, mut pipe: pipe::Receiver) -> io::Result<()> {
         self.registry.deregister(&mut pipe)?;
         pipe.set_nonblocking(false)?;
+
         let mut cat = Command::new("/bin/cat");
         cat.process_group(0)
             .stdin(OwnedFd::from(pipe))
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         let id = self.insert(|id, registry| Child::adopt(id, cat.spawn()?, Completion::OnClose, registry))?;
-        self.sinks.push(id);
+        self.discarders.push(id);
         Ok(())
     }
+}
+
+fn catch_child_signal(registry: &Registry) -> io::Result<Signals> {
+    log::info!("pidfd_open is not available; using SIGCHLD");
+    let signals = Signals::catch(&[Signal::SIGCHLD])?;
+    let number = signals.as_fd().as_raw_fd();
+    registry.register(
+        &mut SourceFd(&number),
+        EventSource::ChildSignal.into(),
+        Interest::READABLE,
+    )?;
+    Ok(signals)
 }

@@ -1,57 +1,75 @@
-//! When to stop reading the pipes of a child that has exited, while some other process holds them open.
+//! Decides when to stop reading the pipes of a child that has exited, while some other process holds them open.
 
 use std::time::{Duration, Instant};
+
+use crate::base::Stream;
 
 /// Long enough for a process that is just flushing, short enough to go unnoticed.
 const SILENCE_MAX: Duration = Duration::from_millis(250);
 
 /// What a detached process that never falls silent gets, once the child's own output is delivered.
-const OVERTIME_MAX: Duration = Duration::from_secs(2);
+const EXTRA_TIME_MAX: Duration = Duration::from_secs(2);
 
 /// The timers of one child. It reads no clock, and no other child's output touches it.
 #[derive(Debug)]
 pub struct Drain {
-    /// What was in each pipe at the exit and has not been read yet.
-    owed_bytes: [usize; 2],
+    /// What was in each pipe at the exit and has not been read yet, by [`Stream::index`].
+    unread_bytes: [usize; 2],
     /// `None` while the output waits for a slow reader.
     silent_since: Option<Instant>,
-    overtime_since: Option<Instant>,
+    /// When the last of `unread_bytes` was read.
+    caught_up_at: Option<Instant>,
 }
 
 impl Drain {
-    pub fn new(now: Instant, owed_bytes: [usize; 2], paused: bool) -> Self {
+    pub fn new(now: Instant, unread_bytes: [usize; 2]) -> Self {
         let mut drain = Self {
-            owed_bytes,
-            silent_since: None,
-            overtime_since: None,
+            unread_bytes,
+            silent_since: Some(now),
+            caught_up_at: None,
         };
-        drain.note_read(now, 0, 0);
-        drain.set_paused(now, paused);
+        if !drain.has_unread_bytes() {
+            drain.caught_up_at = Some(now);
+        }
         drain
     }
 
-    pub fn note_read(&mut self, now: Instant, pipe: usize, bytes: usize) {
-        self.owed_bytes[pipe] = self.owed_bytes[pipe].saturating_sub(bytes);
-        self.silent_since = self.silent_since.and(Some(now));
-        if !self.is_owed_bytes() {
-            self.overtime_since.get_or_insert(now);
+    pub fn note_read(&mut self, now: Instant, stream: Stream, byte_count: usize) {
+        let unread = &mut self.unread_bytes[stream.index()];
+        *unread = unread.saturating_sub(byte_count);
+
+        if self.silent_since.is_some() {
+            self.silent_since = Some(now);
+        }
+        if self.caught_up_at.is_none() && !self.has_unread_bytes() {
+            self.caught_up_at = Some(now);
         }
     }
 
-    pub fn is_owed_bytes(&self) -> bool {
-        self.owed_bytes != [0, 0]
+    /// Whether any of the child's own output is still in the pipes.
+    pub fn has_unread_bytes(&self) -> bool {
+        self.unread_bytes != [0, 0]
     }
 
-    pub fn set_paused(&mut self, now: Instant, paused: bool) {
-        self.silent_since = (!paused).then_some(now);
+    pub fn pause(&mut self) {
+        self.silent_since = None;
     }
 
+    pub fn resume(&mut self, now: Instant) {
+        self.silent_since = Some(now);
+    }
+
+    /// When to stop reading. `None` until the child's own output is read.
     pub fn deadline(&self) -> Option<Instant> {
-        let overtime_end = self.overtime_since? + OVERTIME_MAX;
-        Some(
-            self.silent_since
-                .map_or(overtime_end, |since| overtime_end.min(since + SILENCE_MAX)),
-        )
+        let latest = self.caught_up_at? + EXTRA_TIME_MAX;
+        match self.silent_since {
+            Some(silent_since) => Some(latest.min(silent_since + SILENCE_MAX)),
+            None => Some(latest),
+        }
+    }
+
+    pub fn has_timed_out(&self, now: Instant) -> bool {
+        self.deadline().is_some_and(|deadline| deadline <= now)
     }
 }
 
@@ -66,20 +84,20 @@ mod tests {
     }
     use DrainEvent::*;
 
-    /// Plays `steps`, each at its millisecond after the exit, and compares the millisecond at which reading stops.
+    /// Plays `events`, each at its millisecond after the exit, and compares the millisecond at which reading stops.
     #[track_caller]
-    fn check(owed_bytes: usize, steps: impl IntoIterator<Item = (u64, DrainEvent)>, expected_ms: Option<u64>) {
+    fn check(unread_bytes: usize, events: impl IntoIterator<Item = (u64, DrainEvent)>, expected_ms: Option<u64>) {
         let exit = Instant::now();
         let at = |ms| exit + Duration::from_millis(ms);
-        let mut drain = Drain::new(exit, [owed_bytes, 0], false);
-        for (ms, step) in steps {
-            if drain.deadline().is_some_and(|deadline| deadline <= at(ms)) {
+        let mut drain = Drain::new(exit, [unread_bytes, 0]);
+        for (ms, event) in events {
+            if drain.has_timed_out(at(ms)) {
                 break;
             }
-            match step {
-                Read(bytes) => drain.note_read(at(ms), 0, bytes),
-                Pause => drain.set_paused(at(ms), true),
-                Resume => drain.set_paused(at(ms), false),
+            match event {
+                Read(bytes) => drain.note_read(at(ms), Stream::Stdout, bytes),
+                Pause => drain.pause(),
+                Resume => drain.resume(at(ms)),
             }
         }
         assert_eq!(drain.deadline(), expected_ms.map(at));

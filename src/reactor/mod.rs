@@ -4,9 +4,13 @@ mod child;
 mod children;
 mod drain;
 mod event_source;
+mod pipes;
 mod signals;
 mod socket;
+mod spawn;
 mod spill_buffer;
+#[allow(dead_code)]
+mod table;
 #[allow(dead_code)]
 mod turn;
 
@@ -20,12 +24,14 @@ use std::time::Instant;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 
-pub use child::{ChildEvent, ChildInput, Completion, GRACE_PERIOD, Spawn};
+pub use child::GRACE_PERIOD;
 pub use children::Children;
 pub use event_source::{ChildId, ConnectionId, EventSource};
 pub use signals::{STOP_SIGNALS, Signals};
 pub use socket::Socket;
+pub use spawn::{ChildEvent, ChildInput, Completion, Spawn};
 pub use spill_buffer::SpillBuffer;
+pub use table::Table;
 #[allow(unused_imports)]
 pub use turn::{TimeBudget, Turn};
 
@@ -71,18 +77,17 @@ impl Reactor {
     /// Sleeps until a source is ready or `deadline` passes. What concerns children waits in [`Children::gather`].
     pub fn poll(&mut self, deadline: Option<Instant>) -> io::Result<Vec<Readiness>> {
         let now = Instant::now();
-        let deadline = deadline.into_iter().chain(self.children.deadline(now)).min();
-        match self.poll.poll(
-            &mut self.events,
-            deadline.map(|deadline| deadline.saturating_duration_since(now)),
-        ) {
+        let earliest = [deadline, self.children.deadline(now)].into_iter().flatten().min();
+        let timeout = earliest.map(|earliest| earliest.saturating_duration_since(now));
+        match self.poll.poll(&mut self.events, timeout) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(Vec::new()),
             result => result?,
         }
+
         let mut ready = Vec::new();
         for event in &self.events {
             match EventSource::from(event.token()) {
-                EventSource::Child(child, part) => self.children.note_ready(child, part),
+                EventSource::Child(child, descriptor) => self.children.note_ready(child, descriptor),
                 EventSource::ChildSignal => self.children.note_child_signal(),
                 source => ready.push(Readiness {
                     source,

@@ -16,11 +16,15 @@ pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
 impl Signals {
     pub fn catch(signals: &[Signal]) -> io::Result<Self> {
         let (reader, writer) = UnixStream::pair()?;
+        let numbers = signals.iter().map(|&signal| signal as i32);
+
         // signal-hook installs its handler before the action, and a signal between the two would be lost.
-        let mask = SigSet::from_iter(signals.iter().copied()).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        let delivery = SignalDelivery::with_pipe(reader, writer, SignalOnly, signals.iter().map(|&it| it as i32));
-        mask.thread_set_mask()?;
-        delivery.map(Self)
+        let blocked = SigSet::from_iter(signals.iter().copied());
+        let previous_mask = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let delivery = SignalDelivery::with_pipe(reader, writer, SignalOnly, numbers);
+        previous_mask.thread_set_mask()?;
+
+        Ok(Self(delivery?))
     }
 
     /// The signals that arrived since the last call.

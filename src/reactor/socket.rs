@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Read};
 
 use mio::net::UnixStream;
 
+use super::Readiness;
 use super::spill_buffer::SpillBuffer;
 
 /// What one peer may send or receive in a turn, so that it cannot hold up the others.
@@ -27,9 +28,13 @@ impl Socket {
         }
     }
 
-    pub fn note_ready(&mut self, readable: bool, writable: bool) {
-        self.readable |= readable;
-        self.writable |= writable;
+    pub fn note_ready(&mut self, readiness: Readiness) {
+        if readiness.readable {
+            self.readable = true;
+        }
+        if readiness.writable {
+            self.writable = true;
+        }
     }
 
     /// Whether a budget ran out, in which case mio will not report the socket again.
@@ -43,9 +48,11 @@ impl Socket {
             return true;
         }
         match (&self.stream).take(BYTES_PER_TURN_MAX as u64).read_to_end(inbox) {
-            Ok(count) => {
-                self.readable = count == BYTES_PER_TURN_MAX;
-                self.readable
+            // More may be waiting, for the next turn.
+            Ok(BYTES_PER_TURN_MAX) => true,
+            Ok(_) => {
+                self.readable = false;
+                false
             }
             Err(error) => {
                 self.readable = false;
@@ -58,8 +65,9 @@ impl Socket {
         let mut sent_bytes = 0;
         while self.writable && !self.outbox.is_empty() && sent_bytes < BYTES_PER_TURN_MAX {
             match self.outbox.write_to(&mut self.stream) {
+                Ok(count) => sent_bytes += count,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
-                result => sent_bytes += result?,
+                Err(error) => return Err(error),
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::rc::Rc;
@@ -11,17 +12,23 @@ use std::rc::Rc;
 /// Above what a script may queue before it is paused, so that only builds ever spill.
 const MEMORY_BYTES_MAX: usize = 1024 * 1024;
 
-/// Small pieces are joined up to this size, so that a write moves many.
-const PIECE_BYTES: usize = 64 * 1024;
+/// Small segments are joined up to this size, so that a write moves many.
+const SEGMENT_BYTES: usize = 64 * 1024;
 
 pub struct SpillBuffer {
     spill_folder: Rc<Path>,
-    pieces: VecDeque<SpillSegment>,
-    /// How much of the first piece is already written.
+    segments: VecDeque<SpillSegment>,
+    /// How much of the first segment is already written.
     written_bytes: usize,
     memory_bytes: usize,
-    /// The unlinked file that takes what memory may not, and its length.
-    spill: Option<(Rc<File>, u64)>,
+    spill: Option<SpillFile>,
+}
+
+/// The unlinked file that takes what memory may not.
+struct SpillFile {
+    /// Shared with the segments that are in it, some of which may belong to copies of the buffer.
+    file: Rc<File>,
+    length: u64,
 }
 
 enum SpillSegment {
@@ -33,7 +40,7 @@ impl SpillBuffer {
     pub fn new(spill_folder: Rc<Path>) -> Self {
         Self {
             spill_folder,
-            pieces: VecDeque::new(),
+            segments: VecDeque::new(),
             written_bytes: 0,
             memory_bytes: 0,
             spill: None,
@@ -41,7 +48,7 @@ impl SpillBuffer {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.pieces.is_empty()
+        self.segments.is_empty()
     }
 
     /// Whether so much is queued that a producer which can wait should.
@@ -53,22 +60,25 @@ impl SpillBuffer {
         if self.memory_bytes > MEMORY_BYTES_MAX {
             return self.spill(&bytes);
         }
+        if bytes.is_empty() {
+            return Ok(());
+        }
+
         self.memory_bytes += bytes.len();
-        match self.pieces.back_mut() {
-            Some(SpillSegment::Memory(last)) if last.len() + bytes.len() <= PIECE_BYTES => last.extend(bytes),
-            _ if bytes.is_empty() => {}
-            _ => self.pieces.push_back(SpillSegment::Memory(bytes)),
+        match self.segments.back_mut() {
+            Some(SpillSegment::Memory(last)) if last.len() + bytes.len() <= SEGMENT_BYTES => last.extend(bytes),
+            _ => self.segments.push_back(SpillSegment::Memory(bytes)),
         }
         Ok(())
     }
 
     /// Queues a copy of `other`, from which nothing has been written. What is on disk is shared, not copied.
     pub fn push_copy(&mut self, other: &Self) -> io::Result<()> {
-        for piece in &other.pieces {
-            match piece {
+        for segment in &other.segments {
+            match segment {
                 SpillSegment::Memory(bytes) => self.push(bytes.clone())?,
                 SpillSegment::Disk(file, range) => {
-                    self.pieces.push_back(SpillSegment::Disk(file.clone(), range.clone()))
+                    self.segments.push_back(SpillSegment::Disk(file.clone(), range.clone()))
                 }
             }
         }
@@ -76,23 +86,32 @@ impl SpillBuffer {
     }
 
     fn spill(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let (file, length) = match &mut self.spill {
+        let spill = match &mut self.spill {
             Some(spill) => spill,
-            None => self.spill.insert((Rc::new(unlinked_file(&self.spill_folder)?), 0)),
+            None => {
+                let file = Rc::new(unlinked_file(&self.spill_folder)?);
+                self.spill.insert(SpillFile { file, length: 0 })
+            }
         };
-        file.write_all_at(bytes, *length)?;
-        let range = *length..*length + bytes.len() as u64;
-        *length = range.end;
-        match self.pieces.back_mut() {
-            Some(SpillSegment::Disk(last_file, last)) if Rc::ptr_eq(last_file, file) => last.end = range.end,
-            _ => self.pieces.push_back(SpillSegment::Disk(file.clone(), range)),
+        let start = spill.length;
+        spill.file.write_all_at(bytes, start)?;
+        spill.length += bytes.len() as u64;
+
+        match self.segments.back_mut() {
+            // After `push_copy`, the last segment can be in another buffer's file.
+            Some(SpillSegment::Disk(file, range)) if file.as_raw_fd() == spill.file.as_raw_fd() => {
+                range.end = spill.length;
+            }
+            _ => self
+                .segments
+                .push_back(SpillSegment::Disk(spill.file.clone(), start..spill.length)),
         }
         Ok(())
     }
 
     /// Makes one write from the front of the queue, and returns its size.
     pub fn write_to(&mut self, sink: &mut impl Write) -> io::Result<usize> {
-        let (count, finished) = match self.pieces.front_mut() {
+        let (count, is_segment_written) = match self.segments.front_mut() {
             None => return Ok(0),
             Some(SpillSegment::Memory(bytes)) => {
                 let count = sink.write(&bytes[self.written_bytes..])?;
@@ -101,17 +120,20 @@ impl SpillBuffer {
                 (count, self.written_bytes == bytes.len())
             }
             Some(SpillSegment::Disk(file, range)) => {
-                let mut bytes = vec![0; (range.end - range.start).min(PIECE_BYTES as u64) as usize];
+                let mut bytes = vec![0; (range.end - range.start).min(SEGMENT_BYTES as u64) as usize];
                 file.read_exact_at(&mut bytes, range.start)?;
                 let count = sink.write(&bytes)?;
                 range.start += count as u64;
                 (count, range.is_empty())
             }
         };
-        if finished {
-            self.pieces.pop_front();
+
+        if is_segment_written {
+            self.segments.pop_front();
             self.written_bytes = 0;
-            self.spill.take_if(|_| self.pieces.is_empty());
+        }
+        if self.segments.is_empty() {
+            self.spill = None;
         }
         Ok(count)
     }
@@ -120,7 +142,7 @@ impl SpillBuffer {
 fn unlinked_file(folder: &Path) -> io::Result<File> {
     // Only the last level is made, so that a deleted workspace stays deleted.
     let _ = fs::create_dir(folder);
-    let path = folder.join(format!("rushd-backlog-{}", nix::unistd::gettid()));
+    let path = folder.join(format!("rushd-spill-{}", nix::unistd::gettid()));
     let file = File::options()
         .read(true)
         .write(true)
@@ -135,12 +157,12 @@ fn unlinked_file(folder: &Path) -> io::Result<File> {
 mod tests {
     use super::*;
 
-    fn drain(mut backlog: SpillBuffer) -> Vec<u8> {
+    fn drain(mut buffer: SpillBuffer) -> Vec<u8> {
         let mut all = Vec::new();
-        while !backlog.is_empty() {
+        while !buffer.is_empty() {
             // A short sink makes most writes partial.
             let mut sink = [0; 50_001];
-            let count = backlog.write_to(&mut sink.as_mut_slice()).unwrap();
+            let count = buffer.write_to(&mut sink.as_mut_slice()).unwrap();
             all.extend(&sink[..count]);
         }
         all

@@ -1,13 +1,21 @@
-//! The timers of a cancel, with real children and a clock that the test sets.
+//! Tests of starting and cancelling, with real children and a clock that the test sets.
 
 use std::process::Command;
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::Pid;
 
 use super::*;
-use crate::base::Exit;
+use crate::base::{Exit, Umask};
 use crate::platform::process::peek_exit;
+
+fn shell(script: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", script]);
+    command
+}
 
 struct TestChild {
     reactor: Reactor,
@@ -18,16 +26,15 @@ struct TestChild {
 
 impl TestChild {
     fn start(script: &str, completion: Completion) -> Self {
-        let (mut reactor, mut command) = (Reactor::new().unwrap(), Command::new("/bin/sh"));
-        command.args(["-c", script]);
-        let child = reactor
-            .children
-            .spawn(Spawn {
-                command,
-                input: ChildInput::None,
-                completion,
-            })
-            .unwrap();
+        Self::spawn(Spawn {
+            completion,
+            ..Spawn::new(shell(script))
+        })
+    }
+
+    fn spawn(spawn: Spawn) -> Self {
+        let mut reactor = Reactor::new().unwrap();
+        let child = reactor.children.spawn(spawn).unwrap();
         Self {
             reactor,
             child,
@@ -56,30 +63,52 @@ impl TestChild {
 
 #[test]
 fn a_second_cancel_kills_without_the_grace_period() {
-    let mut rig = TestChild::start("trap '' TERM; echo ready; exec sleep 120", Completion::OnExit);
-    rig.run_until(Instant::now(), |rig| rig.output == "ready\n");
-    rig.reactor.children.cancel(rig.child, Signal::SIGTERM);
-    rig.reactor.children.cancel(rig.child, Signal::SIGTERM);
-    rig.run_until(Instant::now(), |rig| rig.exit.is_some());
-    assert_eq!(rig.exit, Some(Exit::Signal(Signal::SIGKILL as i32)));
+    let mut test = TestChild::start("trap '' TERM; echo ready; exec sleep 120", Completion::OnExit);
+    test.run_until(Instant::now(), |test| test.output == "ready\n");
+    test.reactor.children.cancel(test.child, Signal::SIGTERM);
+    test.reactor.children.cancel(test.child, Signal::SIGTERM);
+    test.run_until(Instant::now(), |test| test.exit.is_some());
+    assert_eq!(test.exit, Some(Exit::Signal(Signal::SIGKILL as i32)));
 }
 
 #[test]
-fn a_spared_group_that_is_cancelled_while_it_drains_gets_the_grace_period() {
+fn a_kept_group_that_is_cancelled_while_it_drains_gets_the_grace_period() {
     let script = "(trap 'sleep 0.1; echo cleaned; exit' TERM; echo ready; while :; do sleep 0.1; done) &";
-    let (started, mut rig) = (Instant::now(), TestChild::start(script, Completion::OnExitKeepingGroup));
-    let pid = rig.reactor.children.pid(rig.child).unwrap();
-    rig.run_until(started, |rig| {
-        rig.output == "ready\n" && peek_exit(pid).unwrap().is_some()
+    let started = Instant::now();
+    let mut test = TestChild::start(script, Completion::OnExitKeepingGroup);
+    let pid = test.reactor.children.pid(test.child).unwrap();
+    test.run_until(started, |test| {
+        test.output == "ready\n" && peek_exit(pid).unwrap().is_some()
     });
-    rig.turn(started);
+    test.turn(started);
 
-    rig.reactor.children.cancel(rig.child, Signal::SIGTERM);
-    rig.run_until(started + GRACE_PERIOD / 2, |rig| {
-        rig.output.contains("cleaned") || rig.exit.is_some()
+    test.reactor.children.cancel(test.child, Signal::SIGTERM);
+    test.run_until(started + GRACE_PERIOD / 2, |test| {
+        test.output.contains("cleaned") || test.exit.is_some()
     });
-    assert!(rig.output.contains("cleaned"));
-    while rig.exit.is_none() {
-        rig.turn(Instant::now() + GRACE_PERIOD);
+    assert!(test.output.contains("cleaned"));
+    while test.exit.is_none() {
+        test.turn(Instant::now() + GRACE_PERIOD);
     }
+}
+
+#[test]
+fn a_child_gets_the_umask_of_its_spawn() {
+    let mut test = TestChild::spawn(Spawn {
+        umask: Some(Umask::from_bits(0o057)),
+        ..Spawn::new(shell("umask"))
+    });
+    test.run_until(Instant::now(), |test| test.exit.is_some());
+    assert_eq!(test.output, "0057\n");
+}
+
+#[test]
+fn a_running_child_is_killed_when_the_reactor_goes() {
+    let test = TestChild::start("exec sleep 120", Completion::OnExit);
+    let pid = Pid::from_raw(test.reactor.children.pid(test.child).unwrap() as i32);
+    drop(test);
+    assert_eq!(
+        waitpid(pid, None),
+        Ok(WaitStatus::Signaled(pid, Signal::SIGKILL, false))
+    );
 }

@@ -1,4 +1,4 @@
-//! The log from which a cached operation's output is replayed: one JSON object for each line of output.
+//! Writes and reads the log from which a cached operation's output is replayed. Each line is a JSON object.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -7,14 +7,14 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Context, Result};
+use crate::base::{Context, Result, Stream};
 
 /// Native Rush logs a line of any length as one chunk. Replay leaves out those beyond this.
 const LINE_BYTES_MAX: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct LogChunk {
-    pub is_stderr: bool,
+    pub stream: Stream,
     pub text: String,
 }
 
@@ -24,11 +24,15 @@ struct ChunkJson<'a> {
     text: Cow<'a, str>,
 }
 
-pub fn write_chunk(writer: &mut impl Write, is_stderr: bool, text: &str) -> io::Result<()> {
+pub fn write_chunk(writer: &mut impl Write, stream: Stream, text: &str) -> io::Result<()> {
+    let kind = match stream {
+        Stream::Stdout => 'O',
+        Stream::Stderr => 'E',
+    };
     serde_json::to_writer(
         &mut *writer,
         &ChunkJson {
-            kind: if is_stderr { 'E' } else { 'O' },
+            kind,
             text: text.into(),
         },
     )?;
@@ -58,13 +62,15 @@ impl Iterator for ChunkReader {
         loop {
             self.line.clear();
             let mut bounded = self.reader.by_ref().take(LINE_BYTES_MAX);
-            bounded
-                .read_until(b'\n', &mut self.line)
-                .ok()
-                .filter(|&length| length > 0)?;
+            let length = bounded.read_until(b'\n', &mut self.line).ok()?;
+            if length == 0 {
+                return None;
+            }
+
             if let Ok(ChunkJson { kind, text }) = serde_json::from_slice(&self.line) {
+                let stream = if kind == 'E' { Stream::Stderr } else { Stream::Stdout };
                 return Some(LogChunk {
-                    is_stderr: kind == 'E',
+                    stream,
                     text: text.into_owned(),
                 });
             }

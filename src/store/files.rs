@@ -1,80 +1,136 @@
-//! File operations that take one system call in the usual case, and never bring a deleted workspace back.
+//! File operations that open a file at once in the usual case, and never bring a deleted workspace back.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
-use crate::base::{Context, Result};
+use crate::base::{Context, Result, Umask};
+use crate::platform::umask::with_umask;
 
 /// Opens `path`, making the folders that are missing between `base` and it.
-pub fn open_below(base: &Path, path: &Path, options: &OpenOptions) -> io::Result<File> {
-    match options.open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            create_folder_below(base, path.parent().ok_or(error)?)?;
-            options.open(path)
+pub fn open_below(base: &Path, path: &Path, options: &OpenOptions, umask: Umask) -> io::Result<File> {
+    let open = || with_umask(umask, || options.open(path));
+    match (open(), path.parent()) {
+        (Err(error), Some(folder)) if error.kind() == ErrorKind::NotFound => {
+            create_folder_below(base, folder, umask)?;
+            open()
         }
-        opened => opened,
+        (opened, _) => opened,
     }
 }
 
 /// Makes `folder` and its parents, but never `base` itself.
-pub fn create_folder_below(base: &Path, folder: &Path) -> io::Result<()> {
-    let create = || fs::create_dir(folder).or_else(|error| except(ErrorKind::AlreadyExists, error));
-    match folder.parent() {
-        Some(parent) if parent.starts_with(base) => match create() {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                create_folder_below(base, parent).and_then(|()| create())
-            }
-            created => created,
-        },
-        _ => Ok(()),
+pub fn create_folder_below(base: &Path, folder: &Path, umask: Umask) -> io::Result<()> {
+    let Some(parent) = folder.parent() else {
+        return Ok(());
+    };
+    if !parent.starts_with(base) {
+        return Ok(());
+    }
+
+    let create = || ignore_error(ErrorKind::AlreadyExists, with_umask(umask, || fs::create_dir(folder)));
+    match create() {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            create_folder_below(base, parent, umask)?;
+            create()
+        }
+        created => created,
+    }
+}
+
+/// Makes the folders that are missing between `base` and the file or folder `path`.
+pub fn create_parent_below(base: &Path, path: &Path, umask: Umask) -> io::Result<()> {
+    match path.parent() {
+        Some(parent) => create_folder_below(base, parent, umask),
+        None => Ok(()),
     }
 }
 
 /// Creates an empty file in place of any old one. Truncating would follow links, and make ext4 flush on close.
-pub fn create_below(base: &Path, path: &Path) -> Result<File> {
-    let create = || open_below(base, path, File::options().read(true).append(true).create_new(true));
+pub fn create_below(base: &Path, path: &Path, umask: Umask) -> Result<File> {
+    let attempt = || format!("cannot create {}", path.display());
+    let create = || {
+        open_below(
+            base,
+            path,
+            File::options().read(true).append(true).create_new(true),
+            umask,
+        )
+    };
     match create() {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => fs::remove_file(path).and_then(|()| create()),
-        created => created,
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            fs::remove_file(path).context(attempt)?;
+            create().context(attempt)
+        }
+        created => created.context(attempt),
     }
-    .context(|| format!("cannot create {}", path.display()))
 }
 
+/// A file that is missing already is no error.
 pub fn remove_file(path: &Path) -> Result<()> {
-    let removed = fs::remove_file(path).or_else(|error| except(ErrorKind::NotFound, error));
-    removed.context(|| format!("cannot delete {}", path.display()))
+    ignore_error(ErrorKind::NotFound, fs::remove_file(path)).context(|| format!("cannot delete {}", path.display()))
 }
 
 /// Removes whatever is at `path`. A link is removed, not followed.
 pub fn remove_tree(path: &Path) -> Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == ErrorKind::NotADirectory => remove_file(path),
-        Err(error) => except(ErrorKind::NotFound, error).context(|| format!("cannot delete {}", path.display())),
-        Ok(()) => Ok(()),
+        removed => ignore_error(ErrorKind::NotFound, removed).context(|| format!("cannot delete {}", path.display())),
     }
 }
 
-/// The folder that must already exist for something to be made in `folder`: the Rush root, where that can be told.
+/// The folder that must already exist for something to be made in `folder`.
+///
+/// That is the Rush root for `common/temp` and the folders directly in it, and otherwise the parent.
 pub fn base_of(folder: &Path) -> &Path {
     let temp_folder = folder
         .ancestors()
         .take(2)
         .find(|ancestor| ancestor.ends_with("common/temp"));
-    temp_folder
-        .map_or(folder.parent(), |temp_folder| temp_folder.ancestors().nth(2))
-        .unwrap_or(folder)
+    let base = match temp_folder {
+        Some(temp_folder) => temp_folder.parent().and_then(Path::parent),
+        None => folder.parent(),
+    };
+    base.unwrap_or(folder)
 }
 
 /// `name` without `.` parts, if it names something strictly inside the folder that it starts from.
 pub fn inner_path(name: &str) -> Option<PathBuf> {
-    let parts = Path::new(name).components().filter(|part| *part != Component::CurDir);
-    let path: PathBuf = parts
-        .map(|part| matches!(part, Component::Normal(_)).then_some(part))
-        .collect::<Option<_>>()?;
-    path.file_name().is_some().then_some(path)
+    let mut path = PathBuf::new();
+    for component in Path::new(name).components() {
+        match component {
+            Component::Normal(part) => path.push(part),
+            Component::CurDir => {}
+            Component::ParentDir | Component::RootDir | Component::Prefix(_) => return None,
+        }
+    }
+    if path.as_os_str().is_empty() {
+        return None;
+    }
+    Some(path)
 }
 
-fn except(harmless: ErrorKind, error: io::Error) -> io::Result<()> {
-    if error.kind() == harmless { Ok(()) } else { Err(error) }
+fn ignore_error(harmless: ErrorKind, result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == harmless => Ok(()),
+        result => result,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_file_and_its_folders_follow_the_given_umask() {
+        let base = tempfile::tempdir().unwrap();
+        let mode = |name| base.path().join(name).metadata().unwrap().permissions().mode() & 0o777;
+        create_below(base.path(), &base.path().join("a/b/private"), Umask::from_bits(0o077)).unwrap();
+        create_below(base.path(), &base.path().join("a/c/shared"), Umask::from_bits(0o002)).unwrap();
+
+        assert_eq!(["a", "a/b", "a/b/private"].map(mode), [0o700, 0o700, 0o600]);
+        assert_eq!(["a/c", "a/c/shared"].map(mode), [0o775, 0o664]);
+    }
 }

@@ -1,4 +1,4 @@
-//! Our own records, as a file of changes that outlives the daemon and that other daemons can follow.
+//! Keeps our own records in a file of changes, which outlives the daemon and which other daemons can follow.
 //!
 //! Each line is `[version, key, record]`. Only the holder of the lease writes.
 
@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::files;
-use crate::base::{Context, Result};
+use crate::base::{Context, Result, Umask};
 
 /// Raise this when the meaning of a record changes.
 const VERSION: u32 = 1;
@@ -22,6 +22,7 @@ const VERSION: u32 = 1;
 const LINE_BYTES_MAX: u64 = 64 << 20;
 /// Below this many dead lines a rewrite costs more than reading them.
 const DEAD_LINES_MIN: usize = 1000;
+const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Journal<T> {
     temp_folder: PathBuf,
@@ -59,20 +60,19 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
     /// Up to `count` changes that this value has neither read nor written, oldest first. `None` is a record that is lost.
     pub fn catch_up(&mut self, count: usize) -> Vec<(String, Option<T>)> {
         let on_disk = self.path.metadata().ok();
-        self.close_unless(on_disk.as_ref());
+        self.close_if_replaced(on_disk.as_ref());
         let Some(on_disk) = on_disk else { return Vec::new() };
         if self.opened.is_none() {
-            self.opened = File::options()
-                .read(true)
-                .append(true)
-                .open(&self.path)
-                .and_then(JournalFile::new)
-                .ok();
+            let file = File::options().read(true).append(true).open(&self.path);
+            self.opened = file.and_then(JournalFile::new).ok();
         }
+
         let mut changes = Vec::new();
-        if let Some(opened) = self.opened.as_mut().filter(|opened| opened.seen_bytes != on_disk.len()) {
-            let read = opened.read_lines(count, |line| changes.extend(parse(line)));
-            opened.has_more = read.is_ok_and(|at_end| !at_end);
+        if let Some(opened) = &mut self.opened
+            && opened.seen_bytes != on_disk.len()
+        {
+            // After an error, the next call goes on from the last whole line.
+            let _ = opened.read_lines(count, |line| changes.extend(parse(line)));
         }
         changes
     }
@@ -88,40 +88,33 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
     }
 
     pub fn wants_compaction(&self, live_count: usize) -> bool {
-        let dead_count = self
-            .opened
-            .as_ref()
-            .map_or(0, |opened| opened.line_count.saturating_sub(live_count));
+        let Some(opened) = &self.opened else {
+            return false;
+        };
+        let dead_count = opened.line_count.saturating_sub(live_count);
         dead_count > live_count.max(DEAD_LINES_MIN)
     }
 
     /// Replaces the whole file at once.
-    pub fn rewrite(&mut self, entries: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<T>)>) -> Result<()> {
+    pub fn rewrite(
+        &mut self,
+        entries: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<T>)>,
+        umask: Umask,
+    ) -> Result<()> {
+        let attempt = || format!("cannot write {}", self.path.display());
         let temporary = self.path.with_extension("temp");
-        let file = files::create_below(files::base_of(&self.temp_folder), &temporary)?;
-        let write = || -> io::Result<JournalFile> {
-            let (mut writer, mut line_count) = (BufWriter::with_capacity(64 << 10, file), 0);
-            for (key, record) in entries {
-                write_line(&mut writer, key.as_ref(), record.borrow())?;
-                line_count += 1;
-            }
-            let mut file = writer.into_inner()?;
-            let offset = file.stream_position()?;
-            fs::rename(&temporary, &self.path)?;
-            Ok(JournalFile {
-                offset,
-                seen_bytes: offset,
-                line_count,
-                ..JournalFile::new(file)?
-            })
-        };
-        self.opened = Some(write().context(|| format!("cannot write {}", self.path.display()))?);
+        let file = files::create_below(files::base_of(&self.temp_folder), &temporary, umask)?;
+        let opened = JournalFile::with_entries(file, entries).context(attempt)?;
+        fs::rename(&temporary, &self.path).context(attempt)?;
+
+        self.opened = Some(opened);
         self.replaced = false;
         Ok(())
     }
 
-    pub fn put(&mut self, key: &str, record: &T) -> Result<()> {
-        let appended = self.try_append(key, record);
+    /// `umask` counts only if the file must be created.
+    pub fn put(&mut self, key: &str, record: &T, umask: Umask) -> Result<()> {
+        let appended = self.append(key, record, umask);
         if appended.is_err() {
             // The file may hold the record that this line was to overrule.
             let _ = fs::remove_file(&self.path);
@@ -129,17 +122,19 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         appended.context(|| format!("cannot write {}", self.path.display()))
     }
 
-    fn try_append(&mut self, key: &str, record: &T) -> io::Result<()> {
+    fn append(&mut self, key: &str, record: &T, umask: Umask) -> io::Result<()> {
         let on_disk = self.path.metadata().ok();
-        self.close_unless(on_disk.as_ref());
+        self.close_if_replaced(on_disk.as_ref());
         let opened = match &mut self.opened {
             Some(opened) => opened,
-            closed => {
-                let (base, mut options) = (files::base_of(&self.temp_folder), File::options());
-                let file = files::open_below(base, &self.path, options.read(true).append(true).create(true))?;
-                closed.insert(JournalFile::new(file)?)
+            None => {
+                let mut options = File::options();
+                options.read(true).append(true).create(true);
+                let file = files::open_below(files::base_of(&self.temp_folder), &self.path, &options, umask)?;
+                self.opened.insert(JournalFile::new(file)?)
             }
         };
+
         // What we have not read may end in a torn line. Ours then starts afresh, and is read back in its turn.
         let is_caught_up = opened.offset == on_disk.map_or(0, |file| file.len());
         let mut line = if is_caught_up { Vec::new() } else { vec![b'\n'] };
@@ -152,11 +147,15 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
     }
 
     /// Lets go of the open file unless it is still the one on disk, with all that was read.
-    fn close_unless(&mut self, on_disk: Option<&Metadata>) {
-        let is_current = |opened: &JournalFile| {
-            on_disk.is_some_and(|file| file.ino() == opened.inode && file.len() >= opened.offset)
+    fn close_if_replaced(&mut self, on_disk: Option<&Metadata>) {
+        let Some(opened) = &self.opened else {
+            return;
         };
-        self.replaced |= self.opened.take_if(|opened| !is_current(opened)).is_some();
+        let is_current = on_disk.is_some_and(|file| file.ino() == opened.inode && file.len() >= opened.offset);
+        if !is_current {
+            self.opened = None;
+            self.replaced = true;
+        }
     }
 }
 
@@ -172,15 +171,38 @@ impl JournalFile {
         })
     }
 
+    /// Writes `entries` to the empty `file`.
+    fn with_entries<T: Serialize>(
+        file: File,
+        entries: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<T>)>,
+    ) -> io::Result<Self> {
+        let mut writer = BufWriter::with_capacity(BUFFER_BYTES, file);
+        let mut line_count = 0;
+        for (key, record) in entries {
+            write_line(&mut writer, key.as_ref(), record.borrow())?;
+            line_count += 1;
+        }
+
+        let mut file = writer.into_inner()?;
+        let offset = file.stream_position()?;
+        Ok(Self {
+            offset,
+            seen_bytes: offset,
+            line_count,
+            ..Self::new(file)?
+        })
+    }
+
     fn advance(&mut self, line_bytes: usize) {
         self.offset += line_bytes as u64;
         self.seen_bytes = self.offset;
         self.line_count += 1;
     }
 
-    /// Tells whether it reached the end.
-    fn read_lines(&mut self, count: usize, mut on_line: impl FnMut(&[u8])) -> io::Result<bool> {
-        let mut reader = BufReader::with_capacity(64 << 10, self.file.try_clone()?);
+    /// Reads up to `count` lines, and sets `has_more`.
+    fn read_lines(&mut self, count: usize, mut on_line: impl FnMut(&[u8])) -> io::Result<()> {
+        self.has_more = false;
+        let mut reader = BufReader::with_capacity(BUFFER_BYTES, self.file.try_clone()?);
         reader.seek(SeekFrom::Start(self.offset))?;
         let mut line = Vec::new();
         for _ in 0..count {
@@ -189,12 +211,14 @@ impl JournalFile {
             if !line.ends_with(b"\n") && (length as u64) < LINE_BYTES_MAX {
                 // Its writer may not have finished, so this line is read again when the file grows.
                 self.seen_bytes = self.offset + length as u64;
-                return Ok(true);
+                return Ok(());
             }
             self.advance(length);
             on_line(&line);
         }
-        Ok(reader.fill_buf()?.is_empty())
+
+        self.has_more = !reader.fill_buf()?.is_empty();
+        Ok(())
     }
 }
 
@@ -208,11 +232,12 @@ fn parse<T: DeserializeOwned>(line: &[u8]) -> Option<(String, Option<T>)> {
     if let Ok((VERSION, key, record)) = serde_json::from_slice(line) {
         return Some((key, Some(record)));
     }
-    let mut after_version = line.strip_prefix(b"[")?.splitn(2, |&byte| byte == b',').skip(1);
-    let key = serde_json::Deserializer::from_slice(after_version.next()?)
-        .into_iter()
-        .next()?
-        .ok()?;
+
+    // The rest of the line may be torn, so only the key after the version is parsed.
+    let after_bracket = line.strip_prefix(b"[")?;
+    let comma = after_bracket.iter().position(|&byte| byte == b',')?;
+    let mut values = serde_json::Deserializer::from_slice(&after_bracket[comma + 1..]).into_iter();
+    let key = values.next()?.ok()?;
     Some((key, None))
 }
 
@@ -238,15 +263,16 @@ mod tests {
     #[test]
     fn each_side_reads_what_the_other_wrote() {
         let temp = tempfile::tempdir().unwrap();
-        let (mut first, mut second) = (Journal::new(temp.path()), Journal::new(temp.path()));
+        let mut first = Journal::new(temp.path());
+        let mut second = Journal::new(temp.path());
         check(&mut second, &[]);
-        first.put("a\n", &1).unwrap();
-        first.put("b", &2).unwrap();
-        first.put("a\n", &5).unwrap();
+        first.put("a\n", &1, Umask::DEFAULT).unwrap();
+        first.put("b", &2, Umask::DEFAULT).unwrap();
+        first.put("a\n", &5, Umask::DEFAULT).unwrap();
         check(&mut first, &[]);
         check(&mut second, &[("a\n", Some(1)), ("b", Some(2)), ("a\n", Some(5))]);
-        second.put("c", &3).unwrap();
-        first.put("c", &4).unwrap();
+        second.put("c", &3, Umask::DEFAULT).unwrap();
+        first.put("c", &4, Umask::DEFAULT).unwrap();
         check(&mut first, &[("c", Some(3)), ("c", Some(4))]);
         check(&mut second, &[("c", Some(4))]);
         assert!(!first.take_replaced() && !second.take_replaced());
@@ -267,25 +293,28 @@ mod tests {
             &[("a", Some(1)), ("b", None), ("c", None), ("d", Some(4))],
         );
         check(&mut journal, &[]);
-        journal.put("e", &6).unwrap();
+        journal.put("e", &6, Umask::DEFAULT).unwrap();
         check(&mut journal, &[("a", None), ("e", Some(6))]);
     }
 
     #[test]
     fn says_when_the_file_is_another() {
         let temp = tempfile::tempdir().unwrap();
-        let (mut first, mut second) = (Journal::new(temp.path()), Journal::new(temp.path()));
-        (0..2000).for_each(|record| first.put("a", &record).unwrap());
+        let mut first = Journal::new(temp.path());
+        let mut second = Journal::new(temp.path());
+        for record in 0..2000 {
+            first.put("a", &record, Umask::DEFAULT).unwrap();
+        }
         assert_eq!(second.catch_up(usize::MAX).len(), 2000);
         assert!(first.wants_compaction(1) && !first.wants_compaction(1500));
-        first.rewrite([("a", 7)]).unwrap();
-        first.put("b", &8).unwrap();
+        first.rewrite([("a", 7)], Umask::DEFAULT).unwrap();
+        first.put("b", &8, Umask::DEFAULT).unwrap();
         check(&mut first, &[]);
         check(&mut second, &[("a", Some(7)), ("b", Some(8))]);
         assert!(second.take_replaced() && !first.take_replaced() && !first.wants_compaction(2));
 
         fs::remove_dir_all(temp.path().join("rushd")).unwrap();
-        first.put("c", &9).unwrap();
+        first.put("c", &9, Umask::DEFAULT).unwrap();
         check(&mut second, &[("c", Some(9))]);
         assert!(first.take_replaced() && second.take_replaced());
     }

@@ -1,14 +1,18 @@
-//! What Rush keeps on disk, and our own records beside it.
+//! Reads and writes what Rush keeps on disk (the lock, skip files and logs), and our own records beside it.
 
 pub mod chunk_log;
 pub mod files;
 pub mod input_manifest;
 mod journal;
 mod lease;
+mod log_excerpt;
 mod operation_log;
 pub mod skip_file;
+mod spawner;
 
 pub use chunk_log::ChunkReader;
 pub use journal::Journal;
 pub use lease::{Lease, LeaseError, LeaseHolder, LeaseHolderKind};
-pub use operation_log::{LogExcerpt, LogPaths, LogSummary, OperationLog};
+pub use log_excerpt::LogExcerpt;
+pub use operation_log::{LogPaths, LogSummary, OperationLog};
+pub use spawner::Spawner;

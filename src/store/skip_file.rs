@@ -1,4 +1,4 @@
-//! Rush's record of the inputs that an operation last succeeded with, when the build cache is off.
+//! Reads and writes Rush's record of the inputs that an operation last succeeded with, when the build cache is off.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use serde::Deserialize;
 
 use super::files;
-use crate::base::{Context, Digest, FileStamp, Result};
+use crate::base::{Context, Digest, FileStamp, Result, Umask};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct SkipFile {
@@ -32,20 +32,26 @@ pub fn write<'a>(
     files: impl Iterator<Item = (&'a str, impl Display)>,
     arguments: &str,
     variables: Option<Digest>,
+    umask: Umask,
 ) -> Result<FileStamp> {
     let attempt = || format!("cannot write {}", path.display());
     let text = render(files, arguments, variables).context(attempt)?;
+
+    // The inverse of `path`.
     let project_folder = path.ancestors().nth(3).unwrap_or(path);
     let temporary = path.with_extension("temp");
-    let mut file = files::create_below(project_folder, &temporary)?;
-    // Skip files are ordered by their times, and the kernel's own would be equal for several milliseconds.
-    let written = file
-        .write_all(&text)
-        .and_then(|()| file.set_modified(SystemTime::now()));
-    if let Err(error) = written.and_then(|()| fs::rename(&temporary, path)) {
+    let mut file = files::create_below(project_folder, &temporary, umask)?;
+    let mut write_and_rename = || {
+        file.write_all(&text)?;
+        // Skip files are ordered by their times, and the kernel's own would be equal for several milliseconds.
+        file.set_modified(SystemTime::now())?;
+        fs::rename(&temporary, path)
+    };
+    if let Err(error) = write_and_rename() {
         let _ = fs::remove_file(&temporary);
         return Err(error).context(attempt);
     }
+
     // Renaming moves the change time, so the stamp is taken after it.
     Ok(FileStamp::from(&file.metadata().context(attempt)?))
 }
@@ -59,12 +65,19 @@ fn render<'a>(
     text.extend(b"{\n  \"files\": {");
     let mut is_empty = true;
     for (path, blob_id) in files {
-        text.extend(if is_empty { "\n    " } else { ",\n    " }.as_bytes());
+        if !is_empty {
+            text.push(b',');
+        }
+        text.extend(b"\n    ");
         serde_json::to_writer(&mut text, path)?;
         write!(text, ": \"{blob_id}\"")?;
         is_empty = false;
     }
-    write!(text, "{}}},\n  \"arguments\": ", if is_empty { "" } else { "\n  " })?;
+    if !is_empty {
+        text.extend(b"\n  ");
+    }
+
+    text.extend(b"},\n  \"arguments\": ");
     serde_json::to_writer(&mut text, arguments)?;
     if let Some(variables) = variables {
         write!(text, ",\n  \"rushdVariables\": \"{variables}\"")?;
@@ -86,17 +99,15 @@ pub fn read(path: &Path) -> Option<SkipFile> {
     let file = File::open(path).ok()?;
     let stamp = FileStamp::from(&file.metadata().ok()?);
     let mut text = Vec::new();
+    // A file too large for memory must not abort the daemon.
     text.try_reserve_exact(stamp.size.try_into().ok()?).ok()?;
     file.take(stamp.size).read_to_end(&mut text).ok()?;
-    let SkipFileJson {
-        files,
-        arguments,
-        rushd_variables,
-    } = serde_json::from_slice(&text).ok()?;
+
+    let json: SkipFileJson = serde_json::from_slice(&text).ok()?;
     Some(SkipFile {
-        files,
-        arguments,
-        variables: rushd_variables,
+        files: json.files,
+        arguments: json.arguments,
+        variables: json.rushd_variables,
         stamp,
     })
 }
@@ -115,7 +126,7 @@ mod tests {
     fn check(files: &[(&str, &str)], arguments: &str, variables: Option<Digest>, expected: &str) {
         let project = tempfile::tempdir().unwrap();
         let path = path(project.path(), "build");
-        let stamp = write(&path, files.iter().copied(), arguments, variables).unwrap();
+        let stamp = write(&path, files.iter().copied(), arguments, variables, Umask::DEFAULT).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), expected);
         let files = files.iter().map(|&(path, id)| (path.into(), id.into())).collect();
         assert_eq!(
@@ -172,7 +183,16 @@ mod tests {
     fn a_deleted_project_stays_deleted() {
         let root = tempfile::tempdir().unwrap();
         let project = root.path().join("a");
-        assert!(write(&path(&project, "build"), [("a", "1")].into_iter(), "", None).is_err());
+        assert!(
+            write(
+                &path(&project, "build"),
+                [("a", "1")].into_iter(),
+                "",
+                None,
+                Umask::DEFAULT
+            )
+            .is_err()
+        );
         assert!(!project.exists());
     }
 }

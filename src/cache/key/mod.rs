@@ -43,7 +43,7 @@ impl CacheKeyVersion {
     }
 
     /// `dependencies` are the names and states of all direct ones, in any order. `salt` is empty if there is none.
-    pub fn state(
+    pub fn state_hash(
         self,
         dependencies: impl IntoIterator<Item = (impl AsRef<str>, Digest)>,
         local: Digest,
@@ -71,7 +71,7 @@ impl CacheKeyVersion {
     }
 
     /// The `[hash]` of the cache id.
-    pub fn hash(self, state: Digest, salt: &str) -> Digest {
+    pub fn cache_id_hash(self, state: Digest, salt: &str) -> Digest {
         match self {
             Self::Since5_139 | Self::Since5_148 => state,
             Self::Since5_152 | Self::Since5_178 if salt.is_empty() => Digest::of(format!("1{state}")),

@@ -30,26 +30,32 @@ fn ids_equal_rushs() {
         ("a/package.json", "83fd671d949eb19dcd7a83b2729a21061818a29d"),
     ]);
     let local = local_hash(&files, &[], None, Some(&["lib".to_owned()]));
-    let a = formula.state([("", local); 0], local, "sh b.sh ", "s1");
-    assert_eq!(formula.hash(a, ""), digest("22f47848f32d523e333b6f3e31c2751dad5573d6"));
+    let a = formula.state_hash([("", local); 0], local, "sh b.sh ", "s1");
     assert_eq!(
-        formula.hash(a, "s1"),
+        formula.cache_id_hash(a, ""),
+        digest("22f47848f32d523e333b6f3e31c2751dad5573d6")
+    );
+    assert_eq!(
+        formula.cache_id_hash(a, "s1"),
         digest("870a5775e1053dd36a82862cc1901e100fa3448d")
     );
 
-    let nop = formula.state([("a", a)], digest("05076782ae208b6b16a6b935f871cd98edb2251f"), "", "");
+    let nop = formula.state_hash([("a", a)], digest("05076782ae208b6b16a6b935f871cd98edb2251f"), "", "");
     let dependencies = [
         ("nop", nop),
         ("a", a),
         ("a-b", digest("4fe6ac5572dbc1edbbe396719dcf439f84fca225")),
     ];
-    let c = formula.state(
+    let c = formula.state_hash(
         dependencies,
         digest("137db33e721851aad79afc04afa1b36e82105b4b"),
         "sh b.sh ",
         "",
     );
-    assert_eq!(formula.hash(c, ""), digest("749c6a7c0fbdd97bedac8fc504fb470837b25694"));
+    assert_eq!(
+        formula.cache_id_hash(c, ""),
+        digest("749c6a7c0fbdd97bedac8fc504fb470837b25694")
+    );
 }
 
 #[test]
@@ -74,7 +80,9 @@ fn each_release_has_its_formula() {
             salted(format!("|a={dependency}|local={local}|config=")),
         ),
     ];
-    let hash = |formula: CacheKeyVersion| formula.hash(formula.state([("a", dependency)], local, "", "salt"), "salt");
+    let hash = |formula: CacheKeyVersion| {
+        formula.cache_id_hash(formula.state_hash([("a", dependency)], local, "", "salt"), "salt")
+    };
     for (versions, text) in &cases {
         assert_eq!(
             versions.map(key_version).map(hash),

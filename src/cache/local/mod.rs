@@ -1,4 +1,4 @@
-//! Entries of the local build cache, in Rush's format. These functions block, so a worker process runs them.
+//! Saves and restores entries of the local build cache, in Rush's format. This blocks, so a helper runs it.
 
 #[cfg(test)]
 mod tests;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::archive;
 use super::pending_entry::{PendingEntry, entry_path};
-use crate::base::{Context, Environment, Error, Result, bail, error};
+use crate::base::{Context, Environment, Error, Result, Umask, bail, error};
 use crate::store::{LogPaths, files};
 
 const RUSH_TEMP_FOLDER: &str = ".rush/temp";
@@ -32,6 +32,8 @@ pub struct CacheEntry {
     pub log_id: String,
     pub log_base: String,
     pub environment: Environment,
+    /// For the entry, and for the files that are restored from it.
+    pub umask: Umask,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +75,7 @@ fn try_restore(entry: &CacheEntry) -> Result<RestoreResult> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(RestoreResult::Miss),
         opened => opened.context(attempt)?,
     };
+
     let folders = entry.folders()?;
     let staging = entry
         .project_folder
@@ -81,92 +84,105 @@ fn try_restore(entry: &CacheEntry) -> Result<RestoreResult> {
     let _ = files::remove_tree(&staging);
     replaced.context(attempt)?;
 
-    let metadata = entry.project_folder.join(entry.metadata_folder());
-    if metadata.join(ERROR_LOG).exists() {
-        let error_log = LogPaths::new(&entry.project_folder, &entry.log_base).errors;
-        copy_log(entry, &metadata.join(ERROR_LOG), &error_log)?;
+    let metadata_folder = entry.project_folder.join(entry.metadata_folder());
+    let error_log = metadata_folder.join(ERROR_LOG);
+    if error_log.exists() {
+        copy_log(entry, &error_log, &entry.log_paths().errors)?;
     }
     entry.write_cache_log("Build cache hit.");
-    let state = File::open(metadata.join(STATE_FILE)).ok().map(io::BufReader::new);
-    let state = state.and_then(|reader| serde_json::from_reader::<_, OperationMetadata>(reader).ok());
+
+    let chunk_log = metadata_folder.join(CHUNK_LOG);
     Ok(RestoreResult::Hit {
-        non_cached_duration_ms: state.map(|state| state.non_cached_duration_ms),
-        chunk_log: Some(metadata.join(CHUNK_LOG)).filter(|path| path.is_file()),
+        non_cached_duration_ms: read_metadata(&metadata_folder).map(|metadata| metadata.non_cached_duration_ms),
+        chunk_log: if chunk_log.is_file() { Some(chunk_log) } else { None },
     })
+}
+
+fn read_metadata(metadata_folder: &Path) -> Option<OperationMetadata> {
+    let file = File::open(metadata_folder.join(STATE_FILE)).ok()?;
+    serde_json::from_reader(io::BufReader::new(file)).ok()
 }
 
 /// Unpacks beside the outputs and checks the result there, so that a bad entry harms nothing.
 fn unpack(entry: &CacheEntry, archive: File, folders: &[PathBuf], staging: &Path) -> Result<()> {
     files::remove_tree(staging)?;
-    files::create_folder_below(&entry.project_folder, staging).context(|| staging.display())?;
-    archive::extract(archive, staging, &entry.environment)?;
+    files::create_folder_below(&entry.project_folder, staging, entry.umask).context(|| staging.display())?;
+    archive::extract(archive, staging, &entry.environment, entry.umask)?;
+
     let members = list_files(staging, vec![PathBuf::new()])?;
     if members.is_empty() {
         bail!("it is empty");
     }
-    // Two phases that agree in everything share an id, so the metadata may be another phase's.
-    let is_expected = |member: &&PathBuf| {
-        member.starts_with(METADATA_FOLDER) || folders.iter().any(|folder| member.starts_with(folder))
-    };
-    match members.iter().find(|member| !is_expected(member)) {
-        Some(member) => bail!("it holds {member:?}, which is in no output folder"),
-        None => Ok(()),
-    }
-}
-
-fn move_into_place(entry: &CacheEntry, folders: &[PathBuf], staging: &Path) -> Result<()> {
-    for folder in folders {
-        let (staged, output) = (staging.join(folder), entry.project_folder.join(folder));
-        files::remove_tree(&output)?;
-        if staged.exists() {
-            files::create_folder_below(&entry.project_folder, output.parent().unwrap_or(&output))
-                .and_then(|()| fs::rename(&staged, &output))
-                .context(|| format!("cannot create {}", output.display()))?;
+    for member in members {
+        // Two phases that agree in everything share an id, so the metadata may be another phase's.
+        let is_metadata = member.starts_with(METADATA_FOLDER);
+        if !is_metadata && !folders.iter().any(|folder| member.starts_with(folder)) {
+            bail!("it holds {member:?}, which is in no output folder");
         }
     }
     Ok(())
 }
 
-/// Archives the outputs and the logs. If `still_valid` says no, nothing is stored, and that is not an error.
-pub fn save(entry: &CacheEntry, state: &OperationMetadata, still_valid: impl FnOnce() -> bool) -> Result<()> {
+fn move_into_place(entry: &CacheEntry, folders: &[PathBuf], staging: &Path) -> Result<()> {
+    for folder in folders {
+        let staged = staging.join(folder);
+        let output = entry.project_folder.join(folder);
+        files::remove_tree(&output)?;
+        if staged.exists() {
+            let attempt = || format!("cannot create {}", output.display());
+            files::create_parent_below(&entry.project_folder, &output, entry.umask).context(attempt)?;
+            fs::rename(&staged, &output).context(attempt)?;
+        }
+    }
+    Ok(())
+}
+
+/// Archives the outputs and the logs. If `is_still_valid` says no, nothing is stored, and that is not an error.
+pub fn save(entry: &CacheEntry, metadata: &OperationMetadata, is_still_valid: impl FnOnce() -> bool) -> Result<()> {
     let folders = entry.folders()?;
-    fill_metadata(entry, state)?;
+    fill_metadata_folder(entry, metadata)?;
     let mut members = list_files(&entry.project_folder, folders)?;
     members.sort_unstable_by(|left, right| left.as_os_str().cmp(right.as_os_str()));
-    let pending = PendingEntry::create(&entry.cache_folder, &entry.id)?;
+
+    let pending = PendingEntry::create(&entry.cache_folder, &entry.id, entry.umask)?;
     archive::create(&pending.file, &entry.project_folder, &members, &entry.environment)?;
-    if still_valid() {
+    if is_still_valid() {
         pending.commit()?;
         entry.write_cache_log("Successfully set cache entry.");
     }
     Ok(())
 }
 
-fn fill_metadata(entry: &CacheEntry, state: &OperationMetadata) -> Result<()> {
-    let metadata = entry.project_folder.join(entry.metadata_folder());
+fn fill_metadata_folder(entry: &CacheEntry, metadata: &OperationMetadata) -> Result<()> {
+    let metadata_folder = entry.project_folder.join(entry.metadata_folder());
     // Otherwise the error log of an earlier run would be replayed with this one.
-    files::remove_tree(&metadata)?;
-    let path = metadata.join(STATE_FILE);
+    files::remove_tree(&metadata_folder)?;
+
+    let path = metadata_folder.join(STATE_FILE);
     let attempt = || format!("cannot write {}", path.display());
-    let state = serde_json::to_string_pretty(state).context(attempt)? + "\n";
-    files::create_below(&entry.project_folder, &path)?
-        .write_all(state.as_bytes())
-        .context(attempt)?;
-    let logs = LogPaths::new(&entry.project_folder, &entry.log_base);
-    [
+    let json = serde_json::to_string_pretty(metadata).context(attempt)? + "\n";
+    let mut file = files::create_below(&entry.project_folder, &path, entry.umask)?;
+    file.write_all(json.as_bytes()).context(attempt)?;
+
+    let logs = entry.log_paths();
+    for (log, name) in [
         (logs.text, TEXT_LOG),
         (logs.errors, ERROR_LOG),
         (logs.chunks, CHUNK_LOG),
-    ]
-    .iter()
-    .filter(|(log, _)| log.exists())
-    .try_for_each(|(log, name)| copy_log(entry, log, &metadata.join(name)))
+    ] {
+        if log.exists() {
+            copy_log(entry, &log, &metadata_folder.join(name))?;
+        }
+    }
+    Ok(())
 }
 
+/// The copy gets the mode of the original, whatever the umask.
 fn copy_log(entry: &CacheEntry, from: &Path, to: &Path) -> Result<()> {
-    files::create_folder_below(&entry.project_folder, to.parent().unwrap_or(to))
-        .and_then(|()| fs::copy(from, to).map(drop))
-        .context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+    let attempt = || format!("cannot copy {} to {}", from.display(), to.display());
+    files::create_parent_below(&entry.project_folder, to, entry.umask).context(attempt)?;
+    fs::copy(from, to).context(attempt)?;
+    Ok(())
 }
 
 /// The files at or below `starts`, named from `base`. As in Rush, a start may be missing or a link; nothing below may.
@@ -181,18 +197,16 @@ fn list_files(base: &Path, starts: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
         };
         for child in children {
             let child = child.context(attempt)?;
-            let (name, kind) = (folder.join(child.file_name()), child.file_type().context(attempt)?);
+            let name = folder.join(child.file_name());
+            let kind = child.file_type().context(attempt)?;
             if kind.is_dir() {
                 folders.push(name);
             } else if kind.is_file() {
                 found.push(name);
+            } else if kind.is_symlink() {
+                bail!("{name:?} is a symbolic link, which the build cache cannot hold");
             } else {
-                let kind = if kind.is_symlink() {
-                    "a symbolic link"
-                } else {
-                    "a special file"
-                };
-                bail!("{name:?} is {kind}, which the build cache cannot hold");
+                bail!("{name:?} is a special file, which the build cache cannot hold");
             }
         }
     }
@@ -202,6 +216,10 @@ fn list_files(base: &Path, starts: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
 impl CacheEntry {
     fn metadata_folder(&self) -> String {
         format!("{METADATA_FOLDER}/{}", self.log_id)
+    }
+
+    fn log_paths(&self) -> LogPaths {
+        LogPaths::new(&self.project_folder, &self.log_base)
     }
 
     /// The folders that the entry stands for, each inside the project and none inside another.
@@ -215,8 +233,10 @@ impl CacheEntry {
             }
             folders.push(folder);
         }
+
         folders.sort_unstable();
         folders.dedup_by(|later, earlier| later.starts_with(earlier));
+
         for folder in &folders {
             let mut parents = folder.ancestors().skip(1).filter(|parent| parent.file_name().is_some());
             if let Some(link) = parents.find(|parent| self.project_folder.join(parent).is_symlink()) {
@@ -231,7 +251,7 @@ impl CacheEntry {
         let path = self
             .project_folder
             .join(format!("rush-logs/{}.cache.log", self.log_base));
-        if let Ok(mut file) = files::create_below(&self.project_folder, &path) {
+        if let Ok(mut file) = files::create_below(&self.project_folder, &path, self.umask) {
             let _ = file.write_all(format!("{message}\nCache key: {}\n", self.id).as_bytes());
         }
     }

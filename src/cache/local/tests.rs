@@ -1,10 +1,11 @@
-//! Saving and restoring with the real `tar`, including entries and output folders that must do no harm.
+//! Tests saving and restoring with the real `tar`, including entries and output folders that must do no harm.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use super::*;
+use crate::base::Stream;
 use crate::store::chunk_log::LogChunk;
 use crate::store::{ChunkReader, OperationLog};
 
@@ -25,6 +26,7 @@ impl CachedProject {
             log_id: "build".into(),
             log_base: "a.build".into(),
             environment: Environment::of_this_process(),
+            umask: Umask::DEFAULT,
         };
         let fixture = Self { root, entry };
         fixture.shell("mkdir -p a/lib outside && echo old > a/lib/old && echo kept > outside/file");
@@ -67,12 +69,11 @@ fn restores_outputs_logs_and_duration() {
     ];
     let paths = names.map(|name| project.join(OsStr::from_bytes(name)));
     fixture.shell("mkdir a/-C a/lib/deep; chmod 755 a/lib/old");
-    paths
-        .iter()
-        .zip(names)
-        .for_each(|(path, name)| fs::write(path, name).unwrap());
-    let mut log = OperationLog::create(project, &entry.log_base).unwrap();
-    log.write(true, b"warning");
+    for (path, name) in paths.iter().zip(names) {
+        fs::write(path, name).unwrap();
+    }
+    let mut log = OperationLog::create(project, &entry.log_base, entry.umask).unwrap();
+    log.write(Stream::Stderr, b"warning");
     log.finish().unwrap();
     assert_eq!(restore(entry), RestoreResult::Miss);
     save(
@@ -94,12 +95,11 @@ fn restores_outputs_logs_and_duration() {
     else {
         panic!("{:?}", restore(entry));
     };
-    paths
-        .iter()
-        .zip(names)
-        .for_each(|(path, name)| assert_eq!(fs::read(path).unwrap(), name));
+    for (path, name) in paths.iter().zip(names) {
+        assert_eq!(fs::read(path).unwrap(), name);
+    }
     assert!(ChunkReader::open(&chunk_log).unwrap().eq([LogChunk {
-        is_stderr: true,
+        stream: Stream::Stderr,
         text: "warning\n".into()
     }]));
     fixture.shell("test -x a/lib/old; test ! -e a/never/made; test $(ls outside) = file");
@@ -127,16 +127,8 @@ fn a_bad_entry_changes_nothing() {
         fixture.shell(&format!("entry=$PWD/common/temp/build-cache/a/1; cd made; {script}"));
         assert!(matches!(restore(&fixture.entry), RestoreResult::Failed(_)), "{script}");
         fixture.assert_unharmed();
-        assert_eq!(
-            fixture
-                .entry
-                .project_folder
-                .join(RUSH_TEMP_FOLDER)
-                .read_dir()
-                .unwrap()
-                .count(),
-            0
-        );
+        let temp_folder = fixture.entry.project_folder.join(RUSH_TEMP_FOLDER);
+        assert_eq!(temp_folder.read_dir().unwrap().count(), 0);
     }
 }
 
@@ -172,7 +164,7 @@ fn an_entry_appears_whole_or_not_at_all() {
     let entry = &fixture.entry;
     fixture.shell("mkdir -p common/temp/build-cache/rushd.temp; : > common/temp/build-cache/rushd.temp/abandoned");
     save(entry, &OperationMetadata::default(), || false).unwrap();
-    assert_eq!(fixture.stored(), [""; 0].map(PathBuf::from));
+    assert_eq!(fixture.stored(), Vec::<PathBuf>::new());
 
     fixture.shell("ln -s old a/lib/link");
     assert!(
@@ -201,4 +193,17 @@ fn an_entry_appears_whole_or_not_at_all() {
             ..
         }
     ));
+}
+
+#[test]
+fn an_entry_and_what_is_restored_from_it_follow_the_umask() {
+    let mut fixture = CachedProject::new(&["lib"]);
+    fixture.entry.umask = Umask::from_bits(0o027);
+    fixture.shell("chmod 666 a/lib/old");
+
+    save(&fixture.entry, &OperationMetadata::default(), || true).unwrap();
+    fixture.shell("cd common/temp/build-cache; test $(stat -c %a a) = 750; test $(stat -c %a a/1) = 640");
+
+    assert!(matches!(restore(&fixture.entry), RestoreResult::Hit { .. }));
+    fixture.shell("test $(stat -c %a a/lib) = 750; test $(stat -c %a a/lib/old) = 640");
 }

@@ -20,7 +20,7 @@ use self::curl::{HttpRequest, HttpResponse};
 use self::provider::{ProviderKind, RemoteProvider};
 use super::pending_entry::{PendingEntry, entry_path};
 use super::{archive, tool};
-use crate::base::{Context, Environment, Error, Result, error};
+use crate::base::{Context, Environment, Error, Result, Umask, error};
 use crate::workspace::{CacheConfiguration, CacheProvider};
 
 /// The waits between attempts are short because running the script is always an alternative.
@@ -60,8 +60,8 @@ impl RemoteCache {
     }
 
     /// Copies the entry into the local cache once it has proved to be a whole archive. `false` is a miss.
-    pub fn download(&self, id: &str, cache_folder: &Path) -> Result<bool, RemoteCacheError> {
-        let pending = PendingEntry::create(cache_folder, id).map_err(RemoteCacheError::Unavailable)?;
+    pub fn download(&self, id: &str, cache_folder: &Path, umask: Umask) -> Result<bool, RemoteCacheError> {
+        let pending = PendingEntry::create(cache_folder, id, umask).map_err(RemoteCacheError::Unavailable)?;
         let (response, was_redirected) = self.exchange(id, None, &pending.file)?;
         match (response.status, response.code.as_deref()) {
             (200..300, _) => {}

@@ -181,7 +181,7 @@ fn check_transfers(mut server: Server) {
     let (source, destination) = (filled_cache(), TempDir::new().unwrap());
     let (source, destination) = (source.path(), destination.path());
     let cache = remote(&server.configuration, &[(CREDENTIAL, &server.credential)]).unwrap();
-    assert_eq!(cache.download(ID, destination), Ok(false));
+    assert_eq!(cache.download(ID, destination, Umask::DEFAULT), Ok(false));
     for id in [ID, ID, "damaged"] {
         assert_eq!(cache.upload(id, source), Ok(()));
     }
@@ -190,15 +190,15 @@ fn check_transfers(mut server: Server) {
         Err(RemoteCacheError::Entry(_))
     ));
     assert!(matches!(
-        cache.download("damaged", destination),
+        cache.download("damaged", destination, Umask::DEFAULT),
         Err(RemoteCacheError::Entry(_))
     ));
     assert_eq!(destination.read_dir().unwrap().count(), 0);
-    assert_eq!(cache.download(ID, destination), Ok(true));
+    assert_eq!(cache.download(ID, destination, Umask::DEFAULT), Ok(true));
     assert!(fs::read(destination.join(ID)).unwrap() == fs::read(source.join(ID)).unwrap());
 
     let stranger = remote(&server.configuration, &[(CREDENTIAL, &server.wrong_credential)]).unwrap();
-    assert_unavailable(stranger.download(ID, destination), CREDENTIAL);
+    assert_unavailable(stranger.download(ID, destination, Umask::DEFAULT), CREDENTIAL);
     assert_unavailable(stranger.upload("damaged", source), CREDENTIAL);
     assert_unavailable(
         RemoteCache {
@@ -209,7 +209,7 @@ fn check_transfers(mut server: Server) {
         "not allowed",
     );
     server.stop();
-    assert_unavailable(cache.download(ID, destination), "cannot reach");
+    assert_unavailable(cache.download(ID, destination, Umask::DEFAULT), "cannot reach");
 }
 
 #[test]
@@ -249,15 +249,15 @@ fn remote_requests_are_few_and_credentials_stay_with_their_origin() {
     let cache = remote(&server.configuration, &[(CREDENTIAL, &server.credential)]).unwrap();
     let sent = |request: &str| format!(r"GET {request} Bearer open-sesame a\x22\x5Cb");
 
-    assert_eq!(cache.download("missing", local.path()), Ok(false));
+    assert_eq!(cache.download("missing", local.path(), Umask::DEFAULT), Ok(false));
     assert_eq!(server.take_requests(), [sent("/cache/missing 404")]);
-    assert_unavailable(cache.download("busy", local.path()), "status 503");
+    assert_unavailable(cache.download("busy", local.path(), Umask::DEFAULT), "status 503");
     assert_eq!(server.take_requests(), ["/cache/busy 503"; 3].map(sent));
-    assert_unavailable(cache.download("loop", local.path()), "status 302");
+    assert_unavailable(cache.download("loop", local.path(), Umask::DEFAULT), "status 302");
     assert_eq!(server.take_requests().len(), 1 + REDIRECTS_MAX);
-    assert_eq!(cache.download("near", local.path()), Ok(true));
+    assert_eq!(cache.download("near", local.path(), Umask::DEFAULT), Ok(true));
     assert_eq!(server.take_requests(), ["/cache/near 301", "/entry 200"].map(sent));
-    assert_eq!(cache.download("far", local.path()), Ok(true));
+    assert_eq!(cache.download("far", local.path(), Umask::DEFAULT), Ok(true));
     assert_eq!(
         (server.take_requests().len(), other.take_requests()),
         (1, vec!["GET /entry 200 - -".to_owned()])
@@ -265,7 +265,7 @@ fn remote_requests_are_few_and_credentials_stay_with_their_origin() {
 
     let two_lines = remote(&server.configuration, &[(CREDENTIAL, "open-sesame\r\nX-Team: b")]).unwrap();
     assert_unavailable(
-        two_lines.download("near", local.path()),
+        two_lines.download("near", local.path(), Umask::DEFAULT),
         "the Authorization header: it holds a line break",
     );
     assert_eq!(server.take_requests(), [""; 0]);
@@ -297,7 +297,7 @@ fn remote_credentials_are_not_arguments_and_curlrc_is_not_read() {
         &server.configuration,
         &[(CREDENTIAL, &server.credential), ("HOME", folder), ("PATH", folder)],
     );
-    assert_eq!(cache.unwrap().download("a", home.path()), Ok(false));
+    assert_eq!(cache.unwrap().download("a", home.path(), Umask::DEFAULT), Ok(false));
     assert_eq!(server.take_requests(), ["GET /cache/a 404 Bearer open-sesame -"]);
     let arguments = fs::read_to_string(home.path().join("arguments")).unwrap();
     assert!(

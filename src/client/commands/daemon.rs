@@ -17,7 +17,7 @@ use crate::client::connect::launch::connect_or_launch;
 use crate::client::render::status_view::{
     LiveStatusView, NOT_RUNNING, columns, daemon_lines, is_free, workspace_lines,
 };
-use crate::platform::process::open_pidfd;
+use crate::platform::process::ProcessExitWatch;
 use crate::protocol::wording::counted;
 use crate::protocol::{DaemonStatus, Endpoint, Message, WorkspaceActivity, trusted_peer};
 use crate::store::Lease;
@@ -140,7 +140,7 @@ impl DaemonCommandContext<'_> {
                 0,
             )?;
         }
-        let exit = trusted_peer(&connection).and_then(open_pidfd).ok();
+        let exit = trusted_peer(&connection).and_then(ProcessExitWatch::open).ok();
         if !matches!(connection.receive_message(deadline)?, Received::Closed) {
             return Err(self.silence(&connection).into());
         }

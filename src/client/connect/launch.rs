@@ -9,6 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::base::{Context, Environment, Result, bail, parse_seconds};
+use crate::platform::this_process;
 use crate::protocol::Endpoint;
 
 /// Longer than a daemon that is leaving can take to end its children.
@@ -85,7 +86,7 @@ pub fn private_engine(root: &Path) -> Result<(UnixStream, Child)> {
 
 fn daemon_command(root: &Path) -> Command {
     // Unlike its path, this is our own file even after an upgrade.
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = Command::new(this_process::executable());
     command
         .arg0("rushd")
         .arg("-C")

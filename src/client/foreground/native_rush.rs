@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use crate::base::{Environment, Result, bail};
+use crate::platform::this_process;
 use crate::protocol::InvocationKind;
 
 /// The command that runs `argv` in native Rush, with this process's own environment.
@@ -46,5 +47,5 @@ pub fn native_command(
 
 fn is_this_executable(program: &Path) -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    identity(program) == identity(&PathBuf::from("/proc/self/exe"))
+    identity(program) == identity(this_process::executable())
 }

@@ -224,7 +224,7 @@ impl Collator {
 
 impl OutputBlock {
     fn new(name: Rc<str>, palette: Palette) -> Self {
-        let text = [(); 2].map(|()| TextNormalizer::new(!palette.has_color));
+        let text = [(); 2].map(|()| palette.text_normalizer());
         let held = SpillBuffer::new(std::env::temp_dir().into());
         Self {
             name,

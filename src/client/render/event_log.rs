@@ -214,7 +214,15 @@ impl EventLog {
     }
 
     pub fn output(&mut self, operation: Option<&str>, stream: Stream, bytes: &[u8]) {
-        let fresh = || [(); 2].map(|()| TextNormalizer::new(!self.keeps_colors));
+        let fresh = || {
+            [(); 2].map(|()| {
+                if self.keeps_colors {
+                    TextNormalizer::keeping_colors()
+                } else {
+                    TextNormalizer::removing_colors()
+                }
+            })
+        };
         let mut text = String::new();
         self.texts.entry(operation.map(str::to_owned)).or_insert_with(fresh)[stream as usize].push(bytes, &mut text);
         self.add_output(operation, stream, &text);

@@ -1,7 +1,6 @@
 //! One build's part in a cobuild: what its operations are called there, and the worker that speaks to Redis.
 
 use std::collections::{HashSet, VecDeque};
-use std::fs;
 use std::task::Poll;
 
 use super::clusters::cluster_ids;
@@ -186,9 +185,5 @@ pub fn status_of(verdict: CompletedStatus) -> StepStatus {
 }
 
 fn random_id() -> Result<String> {
-    let id = fs::read_to_string("/proc/sys/kernel/random/uuid");
-    Ok(id
-        .context(|| "cannot make up a runner id; set RUSH_COBUILD_RUNNER_ID")?
-        .trim()
-        .to_owned())
+    crate::platform::random::uuid().context(|| "cannot make up a runner id; set RUSH_COBUILD_RUNNER_ID")
 }

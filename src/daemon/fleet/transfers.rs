@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::task::Poll;
 
-use nix::sys::stat::Mode;
-
 use super::promise::Promise;
 use crate::base::Result;
+use crate::base::Umask;
 use crate::cache::{RemoteCache, RemoteCacheError};
 use crate::daemon::services::Services;
 use crate::daemon::worker::{self, Direction, Worker};
@@ -17,7 +16,7 @@ pub struct Transfers {
     /// An error if its address or credential is unusable.
     remote: Result<RemoteCache>,
     cache_folder: PathBuf,
-    umask: Mode,
+    umask: Umask,
     queued: VecDeque<(String, Transfer)>,
     active: Vec<(Worker<Result<bool, RemoteCacheError>>, Transfer)>,
     /// Whether the build has given up on this direction.
@@ -30,7 +29,7 @@ pub struct Transfers {
 pub type Transfer = Promise<bool>;
 
 impl Transfers {
-    pub fn new(direction: Direction, remote: Result<RemoteCache>, cache_folder: PathBuf, umask: Mode) -> Self {
+    pub fn new(direction: Direction, remote: Result<RemoteCache>, cache_folder: PathBuf, umask: Umask) -> Self {
         let (queued, active, warnings) = Default::default();
         Self {
             direction,
@@ -75,8 +74,16 @@ impl Transfers {
         let Some((id, transfer)) = self.queued.pop_front() else {
             return false;
         };
-        services.use_umask(self.umask);
-        let start = |remote| worker::transfer(services, self.direction, remote, id, self.cache_folder.clone());
+        let start = |remote| {
+            worker::transfer(
+                services,
+                self.direction,
+                remote,
+                id,
+                self.cache_folder.clone(),
+                self.umask,
+            )
+        };
         match self.remote.clone().and_then(start) {
             Ok(worker) => self.active.push((worker, transfer)),
             Err(error) => self.finish(services, &transfer, Err(RemoteCacheError::Unavailable(error))),

@@ -105,6 +105,8 @@ impl Git {
             command,
             input,
             completion: Completion::OnClose,
+            umask: None,
+            kill_on_daemon_exit: false,
         };
         let child = children.spawn(spawn).context(|| format!("cannot start git {name}"))?;
         log::debug!("started git {name}");

@@ -1,10 +1,13 @@
 //! System calls about descriptors that std and nix lack.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::libc;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// How many bytes wait in a pipe.
@@ -43,6 +46,21 @@ pub fn raise_open_file_limit() -> io::Result<()> {
 pub fn is_same_file(left: BorrowedFd<'_>, right: BorrowedFd<'_>) -> bool {
     let identity = |descriptor| nix::sys::stat::fstat(descriptor).map(|file| (file.st_dev, file.st_ino));
     identity(left).is_ok_and(|left| identity(right) == Ok(left))
+}
+
+/// An empty file whose content reaches no file system.
+pub fn create_memory_file() -> io::Result<File> {
+    Ok(memfd_create("rushd", MFdFlags::MFD_CLOEXEC)?.into())
+}
+
+/// A short path at which this process finds what `descriptor` has open, whatever becomes of its real path.
+pub fn path_for_this_process(descriptor: BorrowedFd<'_>) -> PathBuf {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
+}
+
+/// The same for the user's other processes. It works for as long as this process keeps the descriptor open.
+pub fn path_for_other_processes(descriptor: BorrowedFd<'_>) -> PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), descriptor.as_raw_fd()).into()
 }
 
 /// Closes all but the standard streams. It must run first in a process, before anything opens a descriptor.

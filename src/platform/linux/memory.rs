@@ -1,15 +1,15 @@
-//! This process's resident memory.
+//! Measures this process's resident memory, and gives free pages back.
 
 use std::path::Path;
 
-use super::process_table::{fields, read_report};
+use super::process_table::{read_proc_file, status_field};
 
+/// 0 if it cannot be told.
 pub fn resident_memory_bytes() -> u64 {
-    let status = read_report(Path::new("/proc/self/status")).unwrap_or_default();
-    let size = fields(&status).find(|(name, _)| *name == "VmRSS");
-    size.and_then(|(_, size)| size.strip_suffix(" kB")?.parse::<u64>().ok())
-        .unwrap_or_default()
-        * 1024
+    let status = read_proc_file(Path::new("/proc/self/status")).unwrap_or_default();
+    let size = status_field(&status, "VmRSS").unwrap_or_default();
+    let kibibytes: u64 = size.trim_end_matches(" kB").parse().unwrap_or_default();
+    kibibytes * 1024
 }
 
 /// glibc keeps freed pages in the middle of its heap until it is asked.

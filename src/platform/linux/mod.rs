@@ -1,4 +1,4 @@
-//! Every `unsafe` block.
+//! The implementation for Linux.
 #![allow(unsafe_code)]
 
 pub mod descriptor;
@@ -8,4 +8,7 @@ pub mod memory;
 pub mod process;
 pub mod process_attributes;
 pub mod process_table;
+pub mod random;
+pub mod this_process;
+pub mod umask;
 mod unwinder;

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::libc;
@@ -10,35 +10,46 @@ use nix::sys::signal::SigSet;
 
 use crate::base::Exit;
 
-/// A descriptor that becomes readable when the process exits. Old kernels and some sandboxes refuse it.
-pub fn open_pidfd(pid: u32) -> io::Result<OwnedFd> {
-    // SAFETY: The call takes two integers and touches no memory.
-    let descriptor = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
-    // SAFETY: The kernel has just made this descriptor, so nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
+/// A descriptor that becomes readable when a process exits. The process need not be our child.
+pub struct ProcessExitWatch(OwnedFd);
+
+impl ProcessExitWatch {
+    /// Fails on old kernels and in some sandboxes, which refuse `pidfd_open`.
+    pub fn open(pid: u32) -> io::Result<Self> {
+        // SAFETY: The call takes two integers and touches no memory.
+        let number = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
+        // SAFETY: The kernel has just made this descriptor, so nothing else owns it.
+        let descriptor = unsafe { OwnedFd::from_raw_fd(number as i32) };
+        Ok(Self(descriptor))
+    }
 }
 
-/// How a child ended, if it has. It stays unreaped, so its group's id cannot pass to a stranger.
+impl AsFd for ProcessExitWatch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// How a child ended, if it has. It stays unreaped, so its group's id cannot pass to another process.
 ///
 /// nix's `waitid` fails on a child that a real-time signal killed.
 pub fn peek_exit(pid: u32) -> io::Result<Option<Exit>> {
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
     // SAFETY: `info` is valid for writes. All zeros is a valid `siginfo_t`, and `waitid` either leaves it so or
     // fills in the SIGCHLD fields, which are the ones read.
-    unsafe {
-        Errno::result(libc::waitid(
-            libc::P_PID,
-            pid,
-            info.as_mut_ptr(),
-            libc::WEXITED | libc::WNOHANG | libc::WNOWAIT,
-        ))?;
+    let (exited_pid, cause, status) = unsafe {
+        Errno::result(libc::waitid(libc::P_PID, pid, info.as_mut_ptr(), flags))?;
         let info = info.assume_init();
-        let exit = if info.si_code == libc::CLD_EXITED {
-            Exit::Code
-        } else {
-            Exit::Signal
-        };
-        Ok((info.si_pid() != 0).then(|| exit(info.si_status())))
+        (info.si_pid(), info.si_code, info.si_status())
+    };
+
+    if exited_pid == 0 {
+        Ok(None)
+    } else if cause == libc::CLD_EXITED {
+        Ok(Some(Exit::Code(status)))
+    } else {
+        Ok(Some(Exit::Signal(status)))
     }
 }
 

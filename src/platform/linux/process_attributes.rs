@@ -1,4 +1,4 @@
-//! What a process passes on to its children, apart from descriptors and variables.
+//! Reads and compares what a process passes on to its children, apart from descriptors and variables.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -6,9 +6,11 @@ use std::{fs, io};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::resource::Resource;
-use nix::sys::stat::Mode;
 
-use super::process_table::{fields, read_report};
+use super::process_table::{read_proc_file, status_field};
+use crate::base::Umask;
+
+const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
 
 /// The limits that people set on a command. The rest differ between kinds of login, and builds do not meet them.
 const LIMITS: [(Resource, &str); 8] = [
@@ -22,159 +24,197 @@ const LIMITS: [(Resource, &str); 8] = [
     (Resource::RLIMIT_CORE, "core-file limit"),
 ];
 
-/// Each table entry has the name that a person would give it.
 pub struct ProcessAttributes {
-    pub umask: Mode,
-    /// A greater number leaves a process more freedom.
-    allowances: Vec<(&'static str, u64)>,
-    identities: Vec<(&'static str, String)>,
+    pub umask: Umask,
+    ranked: Vec<RankedAttribute>,
+    unranked: Vec<UnrankedAttribute>,
     /// The text of `/proc/<pid>/cgroup`.
     cgroups: String,
 }
 
+/// An attribute of which one value can be less restrictive than another.
+struct RankedAttribute {
+    /// What a person would call it.
+    name: &'static str,
+    /// A greater number restricts a process less.
+    rank: u64,
+}
+
+/// An attribute whose values are only equal or not.
+struct UnrankedAttribute {
+    name: &'static str,
+    value: String,
+}
+
 pub struct AttributeDifference {
     pub name: &'static str,
-    /// This is a strict order, so two processes are never each freer than the other.
-    pub is_freer: bool,
+    /// This is a strict order, so it is never true in both directions.
+    pub is_less_restricted: bool,
 }
 
 impl ProcessAttributes {
     /// Fails if the process has gone, or is in another PID namespace.
     pub fn of(pid: u32) -> io::Result<Self> {
         let folder = PathBuf::from(format!("/proc/{pid}"));
-        let status = read_report(&folder.join("status"))?;
-        let fields: Vec<_> = fields(&status).collect();
-        let text = |name| {
-            fields
-                .iter()
-                .find(|field| field.0 == name)
-                .map_or("", |field| field.1)
-                .to_owned()
-        };
-        let number = |name, radix| u64::from_str_radix(&text(name), radix).unwrap_or_default();
-        // SAFETY: The call takes two integers and touches no memory.
-        let niceness = unsafe { libc::getpriority(libc::PRIO_PROCESS, pid) };
-        let mut allowances = vec![
-            ("confinement", !number("NoNewPrivs", 10)),
-            ("seccomp filter", !number("Seccomp_filters", 10)),
-            ("set of capabilities", number("CapEff", 16)),
-            ("set of capabilities", number("CapBnd", 16)),
-            ("niceness", niceness.abs_diff(i32::MAX).into()),
-            (
-                "CPU affinity",
-                text("Cpus_allowed")
-                    .chars()
-                    .filter_map(|it| it.to_digit(16))
-                    .map(bit_count)
-                    .sum(),
-            ),
-        ];
-        for (resource, name) in LIMITS {
-            let (soft, hard) = limit(pid, resource)?;
-            // Node raises this one as far as it can, and so does the daemon.
-            allowances.extend([
-                (name, hard),
-                (
-                    name,
-                    if resource == Resource::RLIMIT_NOFILE {
-                        hard
-                    } else {
-                        soft
-                    },
-                ),
-            ]);
-        }
-        let namespace = |name| {
-            folder
-                .join(name)
-                .read_link()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned()
-        };
-        let identities = vec![
-            ("group", text("Gid")),
-            ("set of groups", text("Groups")),
-            ("CPU affinity", text("Cpus_allowed")),
-            (
-                "security label",
-                read_report(&folder.join("attr/current")).unwrap_or_default(),
-            ),
-            ("mount namespace", namespace("ns/mnt")),
-            ("network namespace", namespace("ns/net")),
-        ];
-        let cgroups = read_report(&folder.join("cgroup")).unwrap_or_default();
+        let status = read_proc_file(&folder.join("status"))?;
         Ok(Self {
-            umask: Mode::from_bits_truncate(number("Umask", 8) as u32),
-            allowances,
-            identities,
-            cgroups,
+            umask: Umask::from_bits(status_number(&status, "Umask", 8) as u32),
+            ranked: ranked_attributes(pid, &status)?,
+            unranked: unranked_attributes(&folder, &status),
+            cgroups: read_proc_file(&folder.join("cgroup")).unwrap_or_default(),
         })
     }
 
     /// What a child of this process would have unlike a child of `other`. The umask can be set, so it does not count.
     pub fn difference_from(&self, other: &Self) -> Option<AttributeDifference> {
-        let allowances = || {
-            let mut pairs = self.allowances.iter().zip(&other.allowances);
-            let (own, others) = pairs.find(|(own, others)| own != others)?;
-            Some(AttributeDifference {
-                name: own.0,
-                is_freer: own > others,
-            })
-        };
+        for (own, others) in self.ranked.iter().zip(&other.ranked) {
+            if own.rank != others.rank {
+                return Some(AttributeDifference {
+                    name: own.name,
+                    is_less_restricted: own.rank > others.rank,
+                });
+            }
+        }
+
         // A desktop gives each terminal a cgroup of its own, so only what the cgroups allow can count.
-        let cgroups = || {
-            let limits = |process: &Self| cgroup_limits(Path::new("/sys/fs/cgroup"), &process.cgroups);
-            let (own, others) = (self.cgroups != other.cgroups).then(|| (limits(self), limits(other)))?;
-            (own != others).then_some(AttributeDifference {
-                name: "cgroup limit",
-                is_freer: own > others,
-            })
-        };
-        let identities = || {
-            let (own, _) = self
-                .identities
-                .iter()
-                .zip(&other.identities)
-                .find(|(own, others)| own != others)?;
-            Some(AttributeDifference {
-                name: own.0,
-                is_freer: false,
-            })
-        };
-        allowances().or_else(cgroups).or_else(identities)
+        if self.cgroups != other.cgroups {
+            let own = CgroupLimits::read(Path::new(CGROUP_MOUNT), &self.cgroups);
+            let others = CgroupLimits::read(Path::new(CGROUP_MOUNT), &other.cgroups);
+            if own != others {
+                return Some(AttributeDifference {
+                    name: "cgroup limit",
+                    is_less_restricted: own > others,
+                });
+            }
+        }
+
+        for (own, others) in self.unranked.iter().zip(&other.unranked) {
+            if own.value != others.value {
+                return Some(AttributeDifference {
+                    name: own.name,
+                    is_less_restricted: false,
+                });
+            }
+        }
+        None
     }
 }
 
-fn bit_count(number: u32) -> u64 {
-    number.count_ones().into()
+fn ranked_attributes(pid: u32, status: &str) -> io::Result<Vec<RankedAttribute>> {
+    // SAFETY: The call takes two integers and touches no memory.
+    let niceness = unsafe { libc::getpriority(libc::PRIO_PROCESS, pid) };
+
+    let mut attributes = Vec::new();
+    let mut add = |name, rank| attributes.push(RankedAttribute { name, rank });
+    add("confinement", u64::MAX - status_number(status, "NoNewPrivs", 10));
+    add(
+        "seccomp filter",
+        u64::MAX - status_number(status, "Seccomp_filters", 10),
+    );
+    add("set of capabilities", status_number(status, "CapEff", 16));
+    add("set of capabilities", status_number(status, "CapBnd", 16));
+    add("niceness", niceness.abs_diff(i32::MAX).into());
+    add("CPU affinity", allowed_cpu_count(status).into());
+
+    for (resource, name) in LIMITS {
+        let limit = resource_limit(pid, resource)?;
+        add(name, limit.rlim_max);
+        // Node raises the soft limit on open files as far as it can, and so does the daemon.
+        if resource != Resource::RLIMIT_NOFILE {
+            add(name, limit.rlim_cur);
+        }
+    }
+    Ok(attributes)
 }
 
-fn limit(pid: u32, resource: Resource) -> io::Result<(u64, u64)> {
+fn unranked_attributes(folder: &Path, status: &str) -> Vec<UnrankedAttribute> {
+    let field = |name| status_field(status, name).unwrap_or_default().to_owned();
+    let namespace = |name| {
+        let link = folder.join(name).read_link().unwrap_or_default();
+        link.to_string_lossy().into_owned()
+    };
+    let security_label = read_proc_file(&folder.join("attr/current")).unwrap_or_default();
+
+    [
+        ("group", field("Gid")),
+        ("set of groups", field("Groups")),
+        ("CPU affinity", field("Cpus_allowed")),
+        ("security label", security_label),
+        ("mount namespace", namespace("ns/mnt")),
+        ("network namespace", namespace("ns/net")),
+    ]
+    .into_iter()
+    .map(|(name, value)| UnrankedAttribute { name, value })
+    .collect()
+}
+
+/// 0 for a field that this kernel lacks.
+fn status_number(status: &str, name: &str, radix: u32) -> u64 {
+    let text = status_field(status, name).unwrap_or_default();
+    u64::from_str_radix(text, radix).unwrap_or_default()
+}
+
+fn allowed_cpu_count(status: &str) -> u32 {
+    let mask = status_field(status, "Cpus_allowed").unwrap_or_default();
+    let digits = mask.chars().filter_map(|character| character.to_digit(16));
+    digits.map(u32::count_ones).sum()
+}
+
+fn resource_limit(pid: u32, resource: Resource) -> io::Result<libc::rlimit> {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
         rlim_max: 0,
     };
     // SAFETY: `prlimit` sets nothing and writes one `rlimit`, which `limit` is.
     Errno::result(unsafe { libc::prlimit(pid as i32, resource as _, std::ptr::null(), &raw mut limit) })?;
-    Ok((limit.rlim_cur, limit.rlim_max))
+    Ok(limit)
 }
 
-/// The tightest memory limit and CPU quota of these cgroups and their ancestors, in either version of the interface.
-fn cgroup_limits(mount: &Path, cgroups: &str) -> [u64; 2] {
-    [["memory.max", "memory.limit_in_bytes"], ["cpu.max", "cpu.cfs_quota_us"]].map(|[unified, legacy]| {
-        let values = cgroups
-            .lines()
-            .filter_map(|line| line.split_once(':')?.1.split_once(":/"));
-        let values = values.flat_map(|(controllers, path)| {
-            let name = if controllers.is_empty() { unified } else { legacy };
-            Path::new(path).ancestors().filter_map(move |cgroup| {
-                let text = fs::read_to_string(mount.join(controllers).join(cgroup).join(name)).ok()?;
-                text.split_whitespace().next()?.parse::<u64>().ok()
-            })
-        });
-        values.min().unwrap_or(u64::MAX)
-    })
+/// The tightest limits of a process's cgroups and their ancestors. `u64::MAX` stands for no limit.
+#[derive(Debug, PartialEq, PartialOrd)]
+struct CgroupLimits {
+    memory_bytes: u64,
+    cpu_quota: u64,
+}
+
+impl CgroupLimits {
+    fn read(mount: &Path, cgroups: &str) -> Self {
+        Self {
+            memory_bytes: tightest_limit(mount, cgroups, "memory.max", "memory.limit_in_bytes"),
+            cpu_quota: tightest_limit(mount, cgroups, "cpu.max", "cpu.cfs_quota_us"),
+        }
+    }
+}
+
+/// Each line of `cgroups` is `id:controllers:/path`. Version 2 of the interface lists no controllers.
+fn tightest_limit(mount: &Path, cgroups: &str, version_2_file: &str, version_1_file: &str) -> u64 {
+    let mut tightest = u64::MAX;
+    for line in cgroups.lines() {
+        let Some((_, after_id)) = line.split_once(':') else {
+            continue;
+        };
+        let Some((controllers, path)) = after_id.split_once(":/") else {
+            continue;
+        };
+        let file_name = if controllers.is_empty() {
+            version_2_file
+        } else {
+            version_1_file
+        };
+
+        for cgroup in Path::new(path).ancestors() {
+            if let Some(limit) = read_limit(&mount.join(controllers).join(cgroup).join(file_name)) {
+                tightest = tightest.min(limit);
+            }
+        }
+    }
+    tightest
+}
+
+/// `None` for a missing file, and for `max` and `-1`, which mean no limit.
+fn read_limit(path: &Path) -> Option<u64> {
+    let text = fs::read_to_string(path).ok()?;
+    text.split_whitespace().next()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -196,13 +236,17 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        for (cgroups, expected) in [
+        for (cgroups, [memory_bytes, cpu_quota]) in [
             ("0::/\n", [u64::MAX, u64::MAX]),
             ("0::/user/tab\n", [4096, u64::MAX]),
             ("0::/user/job\n", [4096, 50000]),
             ("4:memory:/old\n1:cpu,cpuacct:/old\n0::/\n", [1024, u64::MAX]),
         ] {
-            assert_eq!(cgroup_limits(mount.path(), cgroups), expected, "{cgroups}");
+            let expected = CgroupLimits {
+                memory_bytes,
+                cpu_quota,
+            };
+            assert_eq!(CgroupLimits::read(mount.path(), cgroups), expected, "{cgroups}");
         }
     }
 }

@@ -54,6 +54,11 @@ impl Process {
     }
 }
 
+/// Whether the pid is in use. Unlike [`Process::with_pid`], this works when we are out of descriptors.
+pub fn exists(pid: u32) -> bool {
+    Path::new(&format!("/proc/{pid}")).exists()
+}
+
 pub fn all() -> impl Iterator<Item = Process> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| Process::with_pid(entry.file_name().to_str()?.parse().ok()?))
@@ -117,18 +122,18 @@ fn boot_seconds() -> u64 {
 }
 
 /// A file of `/proc`. These claim to be empty, so std would read them a few bytes at a time.
-pub(super) fn read_report(path: &Path) -> io::Result<String> {
+pub(super) fn read_proc_file(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::with_capacity(4096);
     File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// The names and values in a process's `status` file.
-pub(super) fn fields(status: &str) -> impl Iterator<Item = (&str, &str)> {
-    status
+/// The value of one field of a process's `status` file.
+pub(super) fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    let value = status
         .lines()
-        .filter_map(|line| line.split_once(':'))
-        .map(|(name, value)| (name, value.trim_ascii()))
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    Some(value.trim_ascii())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The process groups that run under the lease, kept on disk so that the next holder can end them after a crash.
+//! Keeps the process groups that run under the lease on disk, so that the next holder can end them after a crash.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -22,78 +22,100 @@ pub const STARTING: u32 = 0;
 
 /// Which group is on which line of the file.
 #[derive(Default)]
-pub struct GroupRecord(Vec<Option<u32>>);
+pub struct GroupRecord {
+    lines: Vec<Option<u32>>,
+}
 
 impl GroupRecord {
-    /// Takes the place of [`STARTING`].
+    /// The group takes the line of [`STARTING`], if there is one.
     pub fn note(&mut self, file: &File, group: u32) -> io::Result<()> {
-        let Some(table) = process_table::identity() else {
+        let Some(table_identity) = process_table::identity() else {
             return Ok(());
         };
-        let find = |wanted| self.0.iter().position(|noted| *noted == wanted);
-        let index = find(Some(STARTING)).or_else(|| find(None)).unwrap_or_else(|| {
-            self.0.push(None);
-            self.0.len() - 1
-        });
-        self.0[index] = Some(group);
-        write_line(
-            file,
-            index,
-            &format!("{table} {} {group} {}", std::process::id(), process_table::now_ticks()),
-        )
+        let index = match self.line_of(STARTING) {
+            Some(index) => index,
+            None => self.free_line(),
+        };
+        self.lines[index] = Some(group);
+
+        let daemon_pid = std::process::id();
+        let ticks = process_table::now_ticks();
+        write_line(file, index, &format!("{table_identity} {daemon_pid} {group} {ticks}"))
     }
 
     pub fn forget(&mut self, file: &File, group: u32) -> io::Result<()> {
-        let Some(index) = self.0.iter().position(|noted| *noted == Some(group)) else {
+        let Some(index) = self.line_of(group) else {
             return Ok(());
         };
-        self.0[index] = None;
+        self.lines[index] = None;
         write_line(file, index, "")
     }
 
     pub fn clear(&mut self, file: &File) -> io::Result<()> {
-        if self.0.drain(..).count() > 0 {
-            file.set_len(0)
-        } else {
-            Ok(())
+        if self.lines.is_empty() {
+            return Ok(());
         }
+        self.lines.clear();
+        file.set_len(0)
+    }
+
+    fn line_of(&self, group: u32) -> Option<usize> {
+        self.lines.iter().position(|line| *line == Some(group))
+    }
+
+    fn free_line(&mut self) -> usize {
+        if let Some(index) = self.lines.iter().position(Option::is_none) {
+            return index;
+        }
+        self.lines.push(None);
+        self.lines.len() - 1
     }
 }
 
 fn write_line(file: &File, index: usize, text: &str) -> io::Result<()> {
-    file.write_all_at(
-        format!("{text:width$}\n", width = LINE_BYTES - 1).as_bytes(),
-        (index * LINE_BYTES) as u64,
-    )
+    let line = format!("{text:width$}\n", width = LINE_BYTES - 1);
+    file.write_all_at(line.as_bytes(), (index * LINE_BYTES) as u64)
 }
 
-/// Kills the groups that the last holder left in `file`, and gives one of their processes until all are gone.
-pub fn end_abandoned(file: &File) -> io::Result<Option<u32>> {
+/// Kills the groups that the last holder left in `file`. Returns the pid of one of their processes until all are gone.
+pub fn kill_abandoned(file: &File) -> io::Result<Option<u32>> {
     let mut bytes = Vec::new();
-    if file.take(FILE_BYTES_MAX).read_to_end(&mut bytes)? == 0 {
+    file.take(FILE_BYTES_MAX).read_to_end(&mut bytes)?;
+    if bytes.is_empty() {
         return Ok(None);
     }
+
     let processes: Vec<Process> = process_table::all().collect();
     let mut survivor = None;
     for noted in String::from_utf8_lossy(&bytes).lines().filter_map(NotedGroup::parse) {
         if let Some(group) = noted.find_among(&processes)
-            && let Some(member) = processes
-                .iter()
-                .find(|process| process.group == group && !process.is_zombie)
+            && let Some(member) = members(&processes, group).find(|process| !process.is_zombie)
         {
             // If the signal is refused, the caller keeps waiting and names the process.
             let _ = killpg(Pid::from_raw(group as i32), Signal::SIGKILL);
             survivor = Some(member.pid);
         }
     }
+
     if survivor.is_none() {
         file.set_len(0)?;
     }
     Ok(survivor)
 }
 
+fn members(processes: &[Process], group: u32) -> impl Iterator<Item = &Process> {
+    processes.iter().filter(move |process| process.group == group)
+}
+
+/// `killpg` takes 0 for our own group, and 1 for every process.
+fn is_safe_to_signal(group: u32) -> bool {
+    group > 1
+}
+
+/// One line of the file.
 struct NotedGroup {
-    daemon: u32,
+    /// Also the id of the daemon's session, which its children are in.
+    daemon_pid: u32,
     group: u32,
     /// A moment just after the group's leader started, or just before for [`STARTING`].
     ticks: u64,
@@ -103,13 +125,12 @@ impl NotedGroup {
     /// Passes over lines from another boot or container, whose numbers mean nothing here.
     fn parse(line: &str) -> Option<Self> {
         let mut fields = line.split_ascii_whitespace();
-        fields
-            .next()?
-            .parse::<Digest>()
-            .ok()
-            .filter(|table| Some(*table) == process_table::identity())?;
+        let table_identity: Digest = fields.next()?.parse().ok()?;
+        if Some(table_identity) != process_table::identity() {
+            return None;
+        }
         Some(Self {
-            daemon: fields.next()?.parse().ok()?,
+            daemon_pid: fields.next()?.parse().ok()?,
             group: fields.next()?.parse().ok()?,
             ticks: fields.next()?.parse().ok()?,
         })
@@ -117,22 +138,38 @@ impl NotedGroup {
 
     /// The group's number, unless it has gone or passed to another.
     fn find_among(&self, processes: &[Process]) -> Option<u32> {
-        let no_reuse_until = self.ticks.saturating_add(PID_REUSE_TICKS_MIN);
-        let members = |group| processes.iter().filter(move |process| process.group == group);
         if self.group == STARTING {
-            let is_new = |process: &Process| process.start_ticks >= self.ticks;
-            let candidates = processes
-                .iter()
-                .filter(|it| it.session == self.daemon && it.start_ticks <= no_reuse_until);
-            let alive = candidates.filter(|process| !process.is_zombie && process.group > 1);
-            return alive
-                .map(|process| process.group)
-                .find(|&group| members(group).all(is_new));
+            self.find_starting_group(processes)
+        } else if is_safe_to_signal(self.group) && self.is_same_group(processes) {
+            Some(self.group)
+        } else {
+            None
         }
-        let is_same = match processes.iter().find(|process| process.pid == self.group) {
-            Some(leader) => leader.start_ticks <= self.ticks,
-            None => members(self.group).any(|it| it.session == self.daemon || it.start_ticks <= no_reuse_until),
-        };
-        (is_same && self.group > 1).then_some(self.group)
+    }
+
+    /// Finds a group in the daemon's session that began just after the line was written.
+    fn find_starting_group(&self, processes: &[Process]) -> Option<u32> {
+        for process in processes {
+            let is_candidate = process.session == self.daemon_pid
+                && self.started_before_pid_reuse(process)
+                && !process.is_zombie
+                && is_safe_to_signal(process.group);
+            if is_candidate && members(processes, process.group).all(|member| member.start_ticks >= self.ticks) {
+                return Some(process.group);
+            }
+        }
+        None
+    }
+
+    fn is_same_group(&self, processes: &[Process]) -> bool {
+        if let Some(leader) = processes.iter().find(|process| process.pid == self.group) {
+            return leader.start_ticks <= self.ticks;
+        }
+        members(processes, self.group)
+            .any(|member| member.session == self.daemon_pid || self.started_before_pid_reuse(member))
+    }
+
+    fn started_before_pid_reuse(&self, process: &Process) -> bool {
+        process.start_ticks <= self.ticks.saturating_add(PID_REUSE_TICKS_MIN)
     }
 }

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use crate::base::{Context, Environment, Result, error};
+use crate::base::{Context, Environment, Result, Umask, error};
 use crate::platform::local_time;
-use crate::platform::process_table::Process;
+use crate::platform::process_table::{self, Process};
 use crate::store::files;
 
 /// Keeps names far below the file system's limit, however many zones join one lease.
@@ -27,24 +27,33 @@ const ZONE_OFFSET_SECONDS_MAX: u64 = 15 * 60 * 60;
 pub struct LockFiles {
     temp_folder: PathBuf,
     process: Process,
+    umask: Umask,
     spellings: Vec<String>,
 }
 
-/// Another process's live lock file.
+/// Another process's lock file.
 pub struct ForeignLockFile {
     pub pid: u32,
     pub is_daemon: bool,
 }
 
+pub enum ForeignLockFiles {
+    /// The first that was found whose writer is alive.
+    Live(ForeignLockFile),
+    OnlyStale(Vec<PathBuf>),
+}
+
 impl LockFiles {
-    pub fn publish(temp_folder: &Path, environment: &Environment) -> Result<Self> {
+    pub fn publish(temp_folder: &Path, environment: &Environment, umask: Umask) -> Result<Self> {
         static THIS_PROCESS: LazyLock<Option<Process>> = LazyLock::new(|| Process::with_pid(std::process::id()));
         let process = THIS_PROCESS.ok_or_else(|| error!("cannot lock the repository: /proc is not mounted"))?;
         let mut files = Self {
             temp_folder: temp_folder.to_owned(),
             process,
+            umask,
             spellings: Vec::new(),
         };
+
         // Where there is no `ps`, Rush expects the kernel's own number.
         files.add(process.start_ticks.to_string())?;
         files.add_time(None, "C")?;
@@ -58,18 +67,24 @@ impl LockFiles {
         if zone.is_some() {
             self.add_time(zone, "C")?;
         }
+
         // Only newer versions of `ps` follow the locale.
-        match ["LC_ALL", "LC_TIME", "LANG"]
+        let locale = ["LC_ALL", "LC_TIME", "LANG"]
             .into_iter()
-            .find_map(|name| environment.non_empty(name))
+            .find_map(|name| environment.non_empty(name));
+        if let Some(locale) = locale
+            && !has_english_dates(locale)
         {
-            Some(locale) if !has_english_dates(locale) => self.add_time(zone, locale),
-            _ => Ok(()),
+            self.add_time(zone, locale)?;
         }
+        Ok(())
     }
 
     fn add_time(&mut self, zone: Option<&str>, locale: &str) -> Result<()> {
-        local_time::format(self.process.start_seconds(), zone, locale).map_or(Ok(()), |spelling| self.add(spelling))
+        match local_time::format(self.process.start_seconds(), zone, locale) {
+            Some(spelling) => self.add(spelling),
+            None => Ok(()),
+        }
     }
 
     fn add(&mut self, spelling: String) -> Result<()> {
@@ -77,8 +92,9 @@ impl LockFiles {
             return Ok(());
         }
         let path = self.path(self.spellings.len());
-        let mut file = files::create_below(&self.temp_folder, &path)?;
+        let mut file = files::create_below(&self.temp_folder, &path, self.umask)?;
         let written = file.write_all(spelling.as_bytes());
+        // Even after a failure, so that the file is removed with the others.
         self.spellings.push(spelling);
         written.context(|| format!("cannot write {}", path.display()))
     }
@@ -104,25 +120,31 @@ fn has_english_dates(locale: &str) -> bool {
     matches!(locale.split('.').next(), Some("C" | "POSIX" | "en_US"))
 }
 
-/// Finds a live lock file of another process, and passes the stale ones that it meets to `on_stale`.
-pub fn find_rival(temp_folder: &Path, mut on_stale: impl FnMut(PathBuf)) -> Result<Option<ForeignLockFile>> {
+pub fn find_foreign(temp_folder: &Path) -> Result<ForeignLockFiles> {
     let attempt = || format!("cannot list {}", temp_folder.display());
+    let mut stale = Vec::new();
     for entry in fs::read_dir(temp_folder).context(attempt)? {
         let entry = entry.context(attempt)?;
-        let Some(rival) = entry.file_name().to_str().and_then(parse_name) else {
+        let Some(lock_file) = entry.file_name().to_str().and_then(parse_name) else {
             continue;
         };
-        if rival.pid == std::process::id() {
+        if lock_file.pid == std::process::id() {
             continue;
         }
-        match Process::with_pid(rival.pid) {
-            Some(process) if !process.is_zombie && was_written_by(&entry.path(), &process) => return Ok(Some(rival)),
-            // Out of descriptors, we cannot read about a process that is there.
-            None if Path::new(&format!("/proc/{}", rival.pid)).exists() => return Ok(Some(rival)),
-            _ => on_stale(entry.path()),
+        if is_live(&entry.path(), lock_file.pid) {
+            return Ok(ForeignLockFiles::Live(lock_file));
         }
+        stale.push(entry.path());
     }
-    Ok(None)
+    Ok(ForeignLockFiles::OnlyStale(stale))
+}
+
+fn is_live(path: &Path, pid: u32) -> bool {
+    match Process::with_pid(pid) {
+        Some(process) => !process.is_zombie && was_written_by(path, &process),
+        // Out of descriptors, we cannot read about a process that is there.
+        None => process_table::exists(pid),
+    }
 }
 
 fn parse_name(name: &str) -> Option<ForeignLockFile> {
@@ -143,20 +165,24 @@ fn was_written_by(path: &Path, process: &Process) -> bool {
         let modified = path.metadata().and_then(|file| file.modified());
         return modified.is_ok_and(|modified| modified >= time_at(start_seconds.saturating_sub(1)));
     }
+    if content == process.start_ticks.to_string() {
+        return true;
+    }
+
     let earliest = start_seconds.saturating_sub(ZONE_OFFSET_SECONDS_MAX);
-    let mut in_every_zone = (earliest..=start_seconds + ZONE_OFFSET_SECONDS_MAX).step_by(ZONE_STEP_SECONDS);
-    content == process.start_ticks.to_string() || in_every_zone.any(|seconds| content.ends_with(&numbers_of(seconds)))
+    let latest = start_seconds + ZONE_OFFSET_SECONDS_MAX;
+    let mut start_in_every_zone = (earliest..=latest).step_by(ZONE_STEP_SECONDS);
+    start_in_every_zone.any(|seconds| content.ends_with(&numbers_of(seconds)))
 }
 
 /// The part of a start time that no locale translates: ` 2 03:04:05 2026`.
 fn numbers_of(seconds: u64) -> String {
+    // As in `2026-01-02T03:04:05Z`.
     let text = humantime::format_rfc3339_seconds(time_at(seconds)).to_string();
-    format!(
-        " {} {} {}",
-        text[8..10].trim_start_matches('0'),
-        &text[11..19],
-        &text[..4]
-    )
+    let year = &text[..4];
+    let day = text[8..10].trim_start_matches('0');
+    let time_of_day = &text[11..19];
+    format!(" {day} {time_of_day} {year}")
 }
 
 fn time_at(seconds: u64) -> SystemTime {

@@ -1,4 +1,4 @@
-//! The right to write to a repository: Rush's lock against native Rush, and an `flock` against our other daemons.
+//! Takes the right to write to a repository: Rush's lock against native Rush, and an `flock` against our other daemons.
 
 mod group_record;
 mod lock_file;
@@ -10,9 +10,9 @@ use std::path::Path;
 use std::{fmt, io};
 
 use self::group_record::{GroupRecord, STARTING};
-use self::lock_file::{ForeignLockFile, LockFiles};
+use self::lock_file::{ForeignLockFile, ForeignLockFiles, LockFiles};
 use super::files;
-use crate::base::{Context, Environment, Error, error};
+use crate::base::{Context, Environment, Error, Umask, error};
 use crate::platform::process_table;
 
 /// Never unlinked, so that all contenders lock the same inode.
@@ -24,6 +24,7 @@ pub struct Lease {
     lock_files: LockFiles,
     file: LockedFile,
     groups: GroupRecord,
+    umask: Umask,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -49,22 +50,19 @@ pub enum LeaseHolderKind {
 
 impl Lease {
     /// One attempt, with no waiting.
-    pub fn acquire(temp_folder: &Path, environment: &Environment) -> Result<Self, LeaseError> {
+    pub fn acquire(temp_folder: &Path, environment: &Environment, umask: Umask) -> Result<Self, LeaseError> {
         let path = temp_folder.join(LEASE_FILE);
         let attempt = || format!("cannot lock {}", path.display());
         let mut options = File::options();
-        let file = files::open_below(
-            files::base_of(temp_folder),
-            &path,
-            options.read(true).write(true).create(true),
-        );
-        let file = file.context(attempt)?;
+        options.read(true).write(true).create(true);
+        let file = files::open_below(files::base_of(temp_folder), &path, &options, umask).context(attempt)?;
+
         let file = match file.try_lock() {
             Ok(()) => LockedFile(file),
             Err(TryLockError::WouldBlock) => return Err(LeaseError::Busy(LeaseHolder::of_lease_file(temp_folder))),
             Err(TryLockError::Error(cause)) => return Err(error!("{}: {cause}", attempt()).into()),
         };
-        if let Some(survivor) = group_record::end_abandoned(&file.0).context(attempt)? {
+        if let Some(survivor) = group_record::kill_abandoned(&file.0).context(attempt)? {
             return Err(LeaseError::Busy(LeaseHolder::new(
                 LeaseHolderKind::OtherDaemon,
                 Some(survivor),
@@ -73,29 +71,35 @@ impl Lease {
 
         // Both sides publish before they look, so at least one sees the other. We yield to any live file, and Rush to
         // any of ours that is no younger than its own.
-        let lock_files = LockFiles::publish(temp_folder, environment)?;
-        let mut stale = Vec::new();
-        if let Some(rival) = lock_file::find_rival(temp_folder, |path| stale.push(path))? {
-            return Err(LeaseError::Busy(rival.into()));
-        }
-        for path in stale {
-            // One that stays is found stale again.
-            let _ = files::remove_file(&path);
+        let lock_files = LockFiles::publish(temp_folder, environment, umask)?;
+        match lock_file::find_foreign(temp_folder)? {
+            ForeignLockFiles::Live(lock_file) => return Err(LeaseError::Busy(lock_file.into())),
+            ForeignLockFiles::OnlyStale(paths) => {
+                for path in paths {
+                    // One that stays is found stale again.
+                    let _ = files::remove_file(&path);
+                }
+            }
         }
         Ok(Self {
             lock_files,
             file,
             groups: GroupRecord::default(),
+            umask,
         })
     }
 
     /// Who has the repository, for a caller that does not. Nothing is created, deleted or signalled.
     pub fn holder(temp_folder: &Path) -> Option<LeaseHolder> {
-        let file = File::open(temp_folder.join(LEASE_FILE)).map(LockedFile);
-        if file.is_ok_and(|file| matches!(file.0.try_lock_shared(), Err(TryLockError::WouldBlock))) {
+        if is_lease_file_locked(temp_folder) {
             return Some(LeaseHolder::of_lease_file(temp_folder));
         }
-        lock_file::find_rival(temp_folder, drop).ok()?.map(LeaseHolder::from)
+        LeaseHolder::of_lock_files(temp_folder)
+    }
+
+    /// The umask that it was taken with, for files that belong to the holder and to no single request.
+    pub fn umask(&self) -> Umask {
+        self.umask
     }
 
     /// Also keeps out a native Rush that runs in this environment's time zone and locale.
@@ -105,20 +109,22 @@ impl Lease {
         }
     }
 
-    /// Has the next holder kill the child that we are about to start, should we die before [`Self::note_group`].
-    pub fn expect_group(&mut self) {
+    /// Has the next holder kill the child that we are about to start, should we die before we know its pid.
+    pub(super) fn note_child_starting(&mut self) {
         warn_unless_recorded(self.groups.note(&self.file.0, STARTING));
     }
 
-    /// Has the next holder kill the group that `pid` leads, should we die first. `None` if the child did not start.
-    pub fn note_group(&mut self, pid: Option<u32>) {
-        match pid {
-            Some(pid) => warn_unless_recorded(self.groups.note(&self.file.0, pid)),
-            None => self.forget_group(STARTING),
-        }
+    /// Has the next holder kill the group that `pid` leads, should we die first.
+    pub(super) fn note_child_started(&mut self, pid: u32) {
+        warn_unless_recorded(self.groups.note(&self.file.0, pid));
     }
 
-    pub fn forget_group(&mut self, pid: u32) {
+    pub(super) fn note_child_not_started(&mut self) {
+        warn_unless_recorded(self.groups.forget(&self.file.0, STARTING));
+    }
+
+    /// Takes a child of a [`super::Spawner`] out of the lease file. Any other pid is ignored.
+    pub fn note_child_completed(&mut self, pid: u32) {
         warn_unless_recorded(self.groups.forget(&self.file.0, pid));
     }
 }
@@ -134,6 +140,14 @@ fn warn_unless_recorded(result: io::Result<()>) {
     if let Err(error) = result {
         log::warn!("cannot record process groups in {LEASE_FILE}: {error}");
     }
+}
+
+fn is_lease_file_locked(temp_folder: &Path) -> bool {
+    let Ok(file) = File::open(temp_folder.join(LEASE_FILE)) else {
+        return false;
+    };
+    let file = LockedFile(file);
+    matches!(file.0.try_lock_shared(), Err(TryLockError::WouldBlock))
 }
 
 struct LockedFile(File);
@@ -154,19 +168,25 @@ impl LeaseHolder {
         }
     }
 
+    fn of_lock_files(temp_folder: &Path) -> Option<Self> {
+        match lock_file::find_foreign(temp_folder) {
+            Ok(ForeignLockFiles::Live(lock_file)) => Some(lock_file.into()),
+            Ok(ForeignLockFiles::OnlyStale(_)) | Err(_) => None,
+        }
+    }
+
+    /// An `flock` does not say who has it, but that daemon's lock files may.
     fn of_lease_file(temp_folder: &Path) -> Self {
-        let rival = lock_file::find_rival(temp_folder, drop).ok().flatten();
-        rival.map_or_else(|| Self::new(LeaseHolderKind::OtherDaemon, None), Self::from)
+        Self::of_lock_files(temp_folder).unwrap_or_else(|| Self::new(LeaseHolderKind::OtherDaemon, None))
     }
 }
 
 impl fmt::Display for LeaseHolder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(if self.kind == LeaseHolderKind::Native {
-            "native Rush"
-        } else {
-            "another rushd"
-        })?;
+        match self.kind {
+            LeaseHolderKind::Native => formatter.write_str("native Rush")?,
+            LeaseHolderKind::OtherDaemon => formatter.write_str("another rushd")?,
+        }
         match (self.pid, &self.command) {
             (Some(pid), Some(command)) => write!(formatter, " (pid {pid}: {command})"),
             (Some(pid), None) => write!(formatter, " (pid {pid})"),
@@ -176,15 +196,13 @@ impl fmt::Display for LeaseHolder {
 }
 
 impl From<ForeignLockFile> for LeaseHolder {
-    fn from(rival: ForeignLockFile) -> Self {
-        Self::new(
-            if rival.is_daemon {
-                LeaseHolderKind::OtherDaemon
-            } else {
-                LeaseHolderKind::Native
-            },
-            Some(rival.pid),
-        )
+    fn from(lock_file: ForeignLockFile) -> Self {
+        let kind = if lock_file.is_daemon {
+            LeaseHolderKind::OtherDaemon
+        } else {
+            LeaseHolderKind::Native
+        };
+        Self::new(kind, Some(lock_file.pid))
     }
 }
 

@@ -1,10 +1,10 @@
-//! The lease against lock files and processes like those that native Rush and a dead daemon leave.
+//! Tests the lease against lock files and processes like those that native Rush and a dead daemon leave.
 
 use std::fs;
 use std::io::Read;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use nix::libc;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
@@ -13,6 +13,8 @@ use nix::unistd::Pid;
 use super::*;
 use crate::platform::local_time;
 use crate::platform::process_table::Process;
+use crate::reactor::{ChildEvent, Reactor, Spawn};
+use crate::store::Spawner;
 
 /// A process group that lives until this value is dropped.
 struct TestGroup(Child);
@@ -42,7 +44,7 @@ impl Drop for TestGroup {
 }
 
 fn acquire(temp_folder: &Path) -> Result<Lease, LeaseError> {
-    Lease::acquire(temp_folder, &Environment::default())
+    Lease::acquire(temp_folder, &Environment::default(), Umask::DEFAULT)
 }
 
 fn lock_contents(temp_folder: &Path) -> Vec<String> {
@@ -62,10 +64,10 @@ fn publishes_each_spelling_once_and_unlinks_all() {
     let temp = tempfile::tempdir().unwrap();
     let this = Process::with_pid(std::process::id()).unwrap();
     let in_zone = |zone: &str| Environment([("TZ".into(), zone.into())].into());
-    let mut lease = Lease::acquire(temp.path(), &in_zone("AAA-3:15")).unwrap();
-    ["BBB7:45", "CCC7:45", "UTC"]
-        .iter()
-        .for_each(|zone| lease.publish_for(&in_zone(zone)));
+    let mut lease = Lease::acquire(temp.path(), &in_zone("AAA-3:15"), Umask::DEFAULT).unwrap();
+    for zone in ["BBB7:45", "CCC7:45", "UTC"] {
+        lease.publish_for(&in_zone(zone));
+    }
 
     let mut expected = Vec::from(["UTC0", "AAA-3:15", "BBB7:45"].map(|zone| start_time(&this, zone)));
     expected.extend([
@@ -87,29 +89,47 @@ fn publishes_each_spelling_once_and_unlinks_all() {
     assert_eq!(acquire(temp.path()).err(), Some(LeaseError::Busy(other_daemon)));
     assert_eq!(lock_contents(temp.path()).len(), expected.len());
     drop(lease);
-    assert_eq!((lock_contents(temp.path()), Lease::holder(temp.path())), (vec![], None));
+    assert!(lock_contents(temp.path()).is_empty());
+    assert_eq!(Lease::holder(temp.path()), None);
+}
+
+enum ExpectedLock {
+    Live,
+    Stale,
 }
 
 #[track_caller]
-fn check_lock_file(pid: u32, content: &str, modified: SystemTime, is_live: bool) {
+fn check_lock_file(pid: u32, content: &str, modified: SystemTime, expected: ExpectedLock) {
     let temp = tempfile::tempdir().unwrap();
     let path = temp.path().join(format!("rush#{pid}.lock"));
     fs::write(&path, content).unwrap();
     File::open(&path).unwrap().set_modified(modified).unwrap();
-    let holder = is_live.then(|| LeaseHolder {
-        kind: LeaseHolderKind::Native,
-        pid: Some(pid),
-        command: Some("sh -c echo; read x".into()),
-    });
-    assert_eq!(Lease::holder(temp.path()), holder);
-    assert_eq!(acquire(temp.path()).err(), holder.map(LeaseError::Busy));
-    assert_eq!(lock_contents(temp.path()), Vec::from_iter(is_live.then_some(content)));
+
+    match expected {
+        ExpectedLock::Live => {
+            let command = Some("sh -c echo; read x".into());
+            let holder = LeaseHolder {
+                kind: LeaseHolderKind::Native,
+                pid: Some(pid),
+                command,
+            };
+            assert_eq!(Lease::holder(temp.path()), Some(holder.clone()));
+            assert_eq!(acquire(temp.path()).err(), Some(LeaseError::Busy(holder)));
+            assert_eq!(lock_contents(temp.path()), [content]);
+        }
+        ExpectedLock::Stale => {
+            assert_eq!(Lease::holder(temp.path()), None);
+            assert_eq!(acquire(temp.path()).err(), None);
+            assert!(lock_contents(temp.path()).is_empty());
+        }
+    }
 }
 
 #[test]
 fn a_lock_file_is_live_in_any_spelling_while_its_writer_is() {
     let mut rush = TestGroup::start("read x");
-    let (process, now) = (rush.process(), SystemTime::now());
+    let process = rush.process();
+    let now = SystemTime::now();
     let utc = start_time(&process, "UTC0");
     let translated = format!("Fr Dez{}", &start_time(&process, "LINT-14")[7..]);
     for content in [
@@ -119,7 +139,7 @@ fn a_lock_file_is_live_in_any_spelling_while_its_writer_is() {
         &process.start_ticks.to_string(),
         "",
     ] {
-        check_lock_file(process.pid, content, now, true);
+        check_lock_file(process.pid, content, now, ExpectedLock::Live);
     }
 
     let earlier = Process {
@@ -132,9 +152,9 @@ fn a_lock_file_is_live_in_any_spelling_while_its_writer_is() {
         "Mon Jan  1 00:00:00 2001",
         "é",
     ] {
-        check_lock_file(process.pid, content, now, false);
+        check_lock_file(process.pid, content, now, ExpectedLock::Stale);
     }
-    check_lock_file(process.pid, "", SystemTime::UNIX_EPOCH, false);
+    check_lock_file(process.pid, "", SystemTime::UNIX_EPOCH, ExpectedLock::Stale);
 
     drop(rush.0.stdin.take());
     waitid(
@@ -142,9 +162,9 @@ fn a_lock_file_is_live_in_any_spelling_while_its_writer_is() {
         WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT,
     )
     .unwrap();
-    check_lock_file(process.pid, &utc, now, false);
+    check_lock_file(process.pid, &utc, now, ExpectedLock::Stale);
     drop(rush);
-    check_lock_file(process.pid, &utc, now, false);
+    check_lock_file(process.pid, &utc, now, ExpectedLock::Stale);
 }
 
 #[test]
@@ -159,11 +179,13 @@ fn a_wiped_temp_folder_comes_back_but_a_deleted_workspace_does_not() {
     assert!(!root.exists());
 }
 
-/// Leaves the lease file as a daemon would that died while `groups` ran, after `edit` has changed its fields.
+/// Leaves the lease file as a daemon would that died while all but the first of `groups` ran. `edit` changes its fields.
 fn abandon(temp_folder: &Path, groups: &[u32], edit: impl Fn(&mut Vec<&str>)) {
     let mut lease = acquire(temp_folder).ok().unwrap();
-    groups.iter().for_each(|&group| lease.note_group(Some(group)));
-    lease.forget_group(groups[0]);
+    for &group in groups {
+        lease.note_child_started(group);
+    }
+    lease.note_child_completed(groups[0]);
     let record = fs::read_to_string(temp_folder.join(LEASE_FILE)).unwrap();
     drop(lease);
     let mut fields = record.split_whitespace().collect();
@@ -178,7 +200,8 @@ fn abandon(temp_folder: &Path, groups: &[u32], edit: impl Fn(&mut Vec<&str>)) {
 #[test]
 fn the_groups_of_a_dead_daemon_are_killed_first() {
     let temp = tempfile::tempdir().unwrap();
-    let (mut finished, running) = (TestGroup::start("read x"), TestGroup::start("read x"));
+    let mut finished = TestGroup::start("read x");
+    let running = TestGroup::start("read x");
     let mut leaderless = TestGroup::start("exec 3<&0; cat <&3 &");
     let _input = leaderless.0.stdin.take();
     leaderless.0.wait().unwrap();
@@ -201,14 +224,15 @@ fn the_groups_of_a_dead_daemon_are_killed_first() {
 }
 
 #[test]
-fn a_stranger_with_a_noted_number_is_left_alone() {
+fn an_unrelated_process_with_a_noted_number_is_left_alone() {
     let temp = tempfile::tempdir().unwrap();
-    let mut stranger = TestGroup::start("read x");
-    let (another_boot, long_ago) = ((0, "0000000000000000000000000000000000000000"), (3, "0"));
+    let mut unrelated = TestGroup::start("read x");
+    let another_boot = (0, "0000000000000000000000000000000000000000");
+    let long_ago = (3, "0");
     for (index, value) in [another_boot, long_ago] {
-        abandon(temp.path(), &[stranger.0.id(); 2], |fields| fields[index] = value);
+        abandon(temp.path(), &[unrelated.0.id(); 2], |fields| fields[index] = value);
         assert!(acquire(temp.path()).is_ok());
-        assert!(stranger.0.try_wait().unwrap().is_none());
+        assert!(unrelated.0.try_wait().unwrap().is_none());
     }
 }
 
@@ -241,4 +265,38 @@ fn a_group_that_was_starting_when_its_daemon_died_is_found_by_its_session_and_ti
         assert_eq!(acquire(temp.path()).is_err(), is_ours);
     }
     assert_eq!(child.0.wait().unwrap().signal(), Some(libc::SIGKILL));
+}
+
+fn noted_groups(temp_folder: &Path) -> Vec<u32> {
+    let record = fs::read_to_string(temp_folder.join(LEASE_FILE)).unwrap();
+    let groups = record.lines().filter_map(|line| line.split_whitespace().nth(2));
+    groups.map(|group| group.parse().unwrap()).collect()
+}
+
+#[test]
+fn a_spawned_child_is_noted_until_it_completes() {
+    let temp = tempfile::tempdir().unwrap();
+    let mut lease = acquire(temp.path()).unwrap();
+    let mut reactor = Reactor::new().unwrap();
+    let mut spawner = Spawner {
+        children: &mut reactor.children,
+        lease: Some(&mut lease),
+    };
+
+    let error = spawner.spawn(Spawn::new(Command::new("/missing"))).unwrap_err();
+    assert!(error.to_string().starts_with("cannot start /missing: "), "{error}");
+    assert!(noted_groups(temp.path()).is_empty());
+
+    let child = spawner.spawn(Spawn::new(Command::new("/bin/true"))).unwrap();
+    assert_eq!(noted_groups(temp.path()), [reactor.children.pid(child).unwrap()]);
+
+    while !reactor.children.is_empty() {
+        reactor.poll(None).unwrap();
+        for event in reactor.children.gather(Instant::now()) {
+            if let ChildEvent::Completed { pid, .. } = event {
+                lease.note_child_completed(pid);
+            }
+        }
+    }
+    assert!(noted_groups(temp.path()).is_empty());
 }
