@@ -1,4 +1,4 @@
-//! Finding files the way Rush and Node do.
+//! Finds files the way Rush and Node do.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -38,12 +38,27 @@ pub fn resolve(base: &Path, path: impl AsRef<Path>) -> PathBuf {
     resolved
 }
 
+/// Finds what a file in `folder` names, by a path or by a package's name and a path within it.
+pub fn find_module_file(folder: &Path, specifier: &str, read_set: &mut ReadSet) -> Option<PathBuf> {
+    if !specifier.starts_with(['.', '/']) {
+        return find_in_node_modules(folder, specifier, read_set);
+    }
+    let path = resolve(folder, specifier);
+    if read_set.exists(&path) { Some(path) } else { None }
+}
+
 /// Looks for `file` in the node_modules folders of `folder` and above. Links in the result are not resolved.
 pub fn find_in_node_modules(folder: &Path, file: &str, read_set: &mut ReadSet) -> Option<PathBuf> {
-    let folders = folder.ancestors().filter(|folder| !folder.ends_with("node_modules"));
-    folders
-        .map(|folder| folder.join("node_modules").join(file))
-        .find(|candidate| read_set.exists(candidate))
+    for ancestor in folder.ancestors() {
+        if ancestor.ends_with("node_modules") {
+            continue;
+        }
+        let candidate = ancestor.join("node_modules").join(file);
+        if read_set.exists(&candidate) {
+            return Some(candidate);
+        }
+    }
+    None
 }
 
 /// A file in the folder of per-user settings.

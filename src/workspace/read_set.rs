@@ -20,6 +20,19 @@ pub struct ReadSet {
     entries: Vec<(PathBuf, Option<FileStamp>)>,
     /// The entries whose stamps cannot be trusted: they were too fresh when read, or reading them failed.
     unsettled: Vec<UnsettledEntry>,
+    resolved_folders: Vec<ResolvedFolder>,
+}
+
+/// An entry for a folder of which only the real path matters.
+///
+/// The files in it do not show that a link on the way leads elsewhere, since pnpm gives equal files one inode. The
+/// folder's own stamp does, but it also changes with every file put into it.
+#[derive(Clone, Debug)]
+struct ResolvedFolder {
+    /// Its place in `entries`.
+    index: usize,
+    /// Of the real path, or `None` if there was none.
+    digest: Option<Digest>,
 }
 
 #[derive(Clone, Debug)]
@@ -39,6 +52,9 @@ enum ReadKind {
 
 impl ReadSet {
     /// The paths to watch, each with its stamp as [`FileStamp::at`] gave it.
+    ///
+    /// A stamp can change though the configuration has not. If [`Self::is_unchanged`] then says so, it has brought the
+    /// stamps up to date, and they can be watched anew.
     pub fn entries(&self) -> &[(PathBuf, Option<FileStamp>)] {
         &self.entries
     }
@@ -53,6 +69,14 @@ impl ReadSet {
         // Taken first, so that whatever is settled at this time was so before it is compared.
         let now = SystemTime::now();
 
+        for folder in &self.resolved_folders {
+            let (path, stamp) = &mut self.entries[folder.index];
+            let current_stamp = FileStamp::at(path);
+            if path_digest(&path.canonicalize()) != folder.digest {
+                return false;
+            }
+            *stamp = current_stamp;
+        }
         for (path, stamp) in &self.entries {
             if FileStamp::at(path) != *stamp {
                 return false;
@@ -79,6 +103,21 @@ impl ReadSet {
             let index = offset + entry.index;
             self.unsettled.push(UnsettledEntry { index, ..entry });
         }
+        for folder in other.resolved_folders {
+            let index = offset + folder.index;
+            self.resolved_folders.push(ResolvedFolder { index, ..folder });
+        }
+    }
+
+    /// The path of a folder with all links resolved.
+    pub(super) fn real_folder(&mut self, folder: &Path) -> io::Result<PathBuf> {
+        let index = self.entries.len();
+        self.entries.push((folder.to_owned(), FileStamp::at(folder)));
+
+        let real_path = folder.canonicalize();
+        let digest = path_digest(&real_path);
+        self.resolved_folders.push(ResolvedFolder { index, digest });
+        real_path
     }
 
     pub(super) fn exists(&mut self, path: &Path) -> bool {
@@ -209,4 +248,84 @@ fn file_names(folder: &Path) -> io::Result<Vec<OsString>> {
 
 fn names_digest(names: &[OsString]) -> Digest {
     Digest::of_parts(names.iter().map(|name| name.as_bytes()))
+}
+
+fn path_digest(path: &io::Result<PathBuf>) -> Option<Digest> {
+    let path = path.as_ref().ok()?;
+    Some(Digest::of(path.as_os_str().as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// A read set that took `path` to be fresh, whatever the speed of the test.
+    fn read_while_fresh(path: &Path, kind: ReadKind) -> ReadSet {
+        let mut read_set = ReadSet::default();
+        read_set.note(path).unwrap();
+        let digest = kind.current_digest(path).unwrap();
+        read_set.note_success(kind, SystemTime::UNIX_EPOCH, || digest);
+        read_set
+    }
+
+    /// Makes a change look like one within a single tick of the file system's clock.
+    fn hide_from_stamps(read_set: &mut ReadSet) {
+        for (path, stamp) in &mut read_set.entries {
+            *stamp = FileStamp::at(path);
+        }
+    }
+
+    #[test]
+    fn a_fresh_file_is_compared_by_content() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        fs::write(&path, "one").unwrap();
+        let mut read_set = ReadSet::default();
+        read_set.exists(&folder.path().join("missing"));
+        read_set.append(read_while_fresh(&path, ReadKind::File));
+        assert!(!read_set.is_settled());
+        assert!(read_set.clone().is_unchanged());
+
+        fs::write(&path, "two").unwrap();
+        hide_from_stamps(&mut read_set);
+        assert!(!read_set.is_unchanged());
+    }
+
+    #[test]
+    fn a_fresh_folder_is_compared_by_its_names() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut read_set = read_while_fresh(folder.path(), ReadKind::FolderListing);
+        assert!(read_set.clone().is_unchanged());
+
+        fs::write(folder.path().join("file"), "").unwrap();
+        hide_from_stamps(&mut read_set);
+        assert!(!read_set.is_unchanged());
+    }
+
+    #[test]
+    fn a_file_settles_once_it_is_old_enough() {
+        let old_file = Path::new(env!("CARGO_MANIFEST_DIR")).join("LICENSE");
+        let mut read_set = read_while_fresh(&old_file, ReadKind::File);
+        assert!(!read_set.is_settled());
+        assert!(read_set.is_unchanged());
+        assert!(read_set.is_settled());
+    }
+
+    #[test]
+    fn a_failure_to_read_is_tried_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        fs::create_dir(&path).unwrap();
+        let mut read_set = ReadSet::default();
+        assert!(read_set.read(&path).is_err());
+        assert!(read_set.is_unchanged());
+        assert!(!read_set.is_settled());
+
+        fs::remove_dir(&path).unwrap();
+        fs::write(&path, "").unwrap();
+        hide_from_stamps(&mut read_set);
+        assert!(!read_set.is_unchanged());
+    }
 }

@@ -1,6 +1,5 @@
-//! rush.json, package.json and rush-project.json, and the record of what was read.
+//! Tests the loading of rush.json, package.json, rush-project.json and build-cache.json.
 
-use std::os::unix::fs::symlink;
 use std::rc::Rc;
 
 use super::*;
@@ -280,12 +279,8 @@ fn a_rig_is_shared_and_extends_from_its_real_folder() {
             json!({"incrementalBuildIgnoredGlobs": [glob]}),
         );
     }
-    let link = |project: &str, rig: &str| {
-        let path = fixture.root.join(format!("p/{project}/node_modules/web-rig"));
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        let _ = fs::remove_file(&path);
-        symlink(fixture.root.join("rigs").join(rig), path).unwrap();
-    };
+    let link =
+        |project: &str, rig: &str| fixture.link(&format!("p/{project}/node_modules/web-rig"), &format!("rigs/{rig}"));
     for project in ["a", "b"] {
         fixture.write(
             &format!("p/{project}/config/rig.json"),
@@ -311,24 +306,6 @@ fn a_rig_is_shared_and_extends_from_its_real_folder() {
             .ignored_globs()
             .is_empty()
     );
-}
-
-#[test]
-fn the_read_set_notices_files_that_change_or_appear() {
-    for path in [
-        "rush.json",
-        "p/a/package.json",
-        SETTINGS,
-        COMMAND_LINE,
-        "common/config/rushd.json",
-    ] {
-        let fixture = Fixture::new("a");
-        let mut read_set = fixture.load().unwrap().read_set;
-        fixture.write("p/a/index.ts", "");
-        assert!(read_set.is_unchanged(), "{path}");
-        fixture.write(path, "{}");
-        assert!(!read_set.is_unchanged(), "{path}");
-    }
 }
 
 #[test]

@@ -3,12 +3,14 @@
 mod commands;
 mod graphs;
 mod loading;
+mod read_sets;
 mod scripts;
 mod syntax;
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::PathBuf;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -63,6 +65,16 @@ impl Fixture {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text.to_string()).unwrap();
         self
+    }
+
+    /// Makes `path` a symbolic link to `target`, in the place of any link that was there.
+    fn link(&self, path: &str, target: &str) {
+        let path = self.root.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        if path.is_symlink() {
+            fs::remove_file(&path).unwrap();
+        }
+        symlink(self.root.join(target), path).unwrap();
     }
 
     /// Sets a key of the object at a JSON pointer.
