@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use crate::base::Result;
 use crate::engine::OperationKey;
-use crate::inputs::{InputSetId, InputSpec, Tracker};
+use crate::inputs::{InputSet, InputSpec, ProjectLayout, Tracker};
 use crate::workspace::{Operation, OperationGraph, Project, Projects, Repository};
 
 pub struct Blueprint {
@@ -27,7 +27,7 @@ pub struct Part {
     pub key: OperationKey,
     /// Stands for the project across reloads.
     pub project: usize,
-    pub inputs: InputSetId,
+    pub inputs: InputSet,
     /// Rush writes no cache entry for such an operation, whose id would claim that its dependencies were built.
     pub is_above_unselected: bool,
 }
@@ -67,6 +67,7 @@ impl Blueprint {
         graph: OperationGraph,
         keys: &mut Keys,
         tracker: &mut Tracker,
+        layout: &ProjectLayout,
     ) -> Result<Self> {
         let operations = &graph.operations;
         let mut parts: Vec<Part> = Vec::with_capacity(operations.len());
@@ -84,11 +85,14 @@ impl Blueprint {
                 name: name.clone(),
                 key,
                 project: *keys.folders.entry(project.folder.clone()).or_insert(folder_count),
-                inputs: tracker.declare(InputSpec {
-                    project: operation.project.index(),
-                    ignored_globs: project.ignored_globs().to_vec(),
-                    additional_files: operation.hashed_settings.additional_files().to_vec(),
-                })?,
+                inputs: tracker.declare(
+                    layout,
+                    InputSpec {
+                        project: operation.project.index(),
+                        ignored_globs: project.ignored_globs().to_vec(),
+                        additional_files: operation.hashed_settings.additional_files().to_vec(),
+                    },
+                )?,
                 is_above_unselected: dependencies.any(|step| is_unselected(step) || parts[step].is_above_unselected),
             });
         }

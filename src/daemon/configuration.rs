@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use super::services::Services;
 use crate::base::Result;
-use crate::inputs::{InputRules, InstalledDependencies, PathWatchId};
+use crate::inputs::{InputRules, InstalledDependencies, PathWatchId, ProjectLayout};
 use crate::workspace::{Commands, PackageManager, ProjectLoader, Projects, ReadSet, Repository};
 
 /// About two milliseconds' worth.
@@ -17,9 +17,8 @@ pub struct Configuration {
     repository: Option<Checked<Repository>>,
     commands: Option<Checked<Commands>>,
     projects: Option<(Rc<Repository>, ProjectsState)>,
-    /// What the tracker was last told. Telling it again would cost running builds their records.
-    laid_out: Option<Rc<Repository>>,
-    layout_count: u64,
+    /// What the tracker was last told.
+    laid_out: Option<(Rc<Repository>, ProjectLayout)>,
 }
 
 /// A value made from a few files, which are looked at again on every use.
@@ -103,23 +102,17 @@ impl Configuration {
         matches!(self.projects, Some((_, ProjectsState::Loading(..))))
     }
 
-    /// Tells the tracker where the projects are. The number that it returns changes whenever that was news.
-    pub fn declare_layout(&mut self, services: &mut Services, repository: &Rc<Repository>) -> u64 {
-        let folders = |it: &Repository| {
-            it.projects
-                .iter()
-                .map(|project| PathBuf::from(&project.folder))
-                .collect::<Vec<_>>()
-        };
-        let layout = |it: &Repository| (folders(it), input_rules(it));
-        let known = self.laid_out.replace(repository.clone());
-        if !known.is_some_and(|known| Rc::ptr_eq(&known, repository) || layout(&known) == layout(repository)) {
-            services
-                .tracker
-                .set_projects(folders(repository), input_rules(repository));
-            self.layout_count += 1;
+    /// Tells the tracker where the projects are.
+    pub fn declare_layout(&mut self, services: &mut Services, repository: &Rc<Repository>) -> ProjectLayout {
+        if let Some((known, layout)) = &self.laid_out
+            && Rc::ptr_eq(known, repository)
+        {
+            return layout.clone();
         }
-        self.layout_count
+        let folders = repository.projects.iter().map(|project| PathBuf::from(&project.folder));
+        let layout = services.tracker.layout(folders.collect(), input_rules(repository));
+        self.laid_out = Some((repository.clone(), layout.clone()));
+        layout
     }
 }
 

@@ -192,7 +192,11 @@ impl Dispatcher {
             report.flush(&mut self.services.clients);
         }
         if self.services.engine.admitted().is_empty() {
-            self.services.wants_another_turn |= self.services.tracker.go_idle(&mut self.services.reactor.children);
+            let turn = crate::reactor::Turn::start();
+            self.services
+                .tracker
+                .go_idle(&mut self.services.reactor.children, &turn);
+            self.services.wants_another_turn |= turn.wants_another();
         }
         let (board, mut view) = self.view();
         board.update(&mut view);

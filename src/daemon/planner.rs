@@ -14,7 +14,7 @@ use super::reading::{Reading, Strategy, Terms};
 use super::records::Records;
 use super::services::Services;
 use super::worker::{self, Worker};
-use crate::inputs::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, SyncToken};
+use crate::inputs::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, GitView, ProjectLayout, SyncToken};
 use crate::workspace::{
     BuildArguments, CacheConfiguration, GraphKey, OperationGraph, ProjectId, Projects, Refusal, Repository, check_build,
 };
@@ -44,7 +44,8 @@ pub struct Preparation {
     /// The refresh that must complete before anything is believed.
     ticket: Option<SyncToken>,
     /// The layout of projects that `ticket` was taken for.
-    layout: u64,
+    layout: Option<ProjectLayout>,
+    view: Option<GitView>,
     /// Whether some projects had been read before `ticket` was taken, with no guard on their files yet.
     has_joined_load: bool,
     blueprint: Option<Rc<Blueprint>>,
@@ -90,13 +91,15 @@ impl Planner {
     ) -> Poll<Result<Rc<Blueprint>, Refusal>> {
         loop {
             let layout = self.configuration.declare_layout(services, repository);
-            if std::mem::replace(&mut preparation.layout, layout) != layout {
+            if preparation.layout.as_ref() != Some(&layout) {
+                preparation.layout = Some(layout.clone());
                 preparation.ticket = None;
             }
             // git starts first, so that a cold load overlaps with it.
             let ticket = *preparation.ticket.get_or_insert_with(|| {
                 preparation.has_joined_load = self.configuration.is_loading_projects();
-                services.tracker.sync(&caller.environment)
+                let view = services.tracker.view(&caller.environment);
+                services.tracker.sync(preparation.view.insert(view))
             });
             let is_fresh = services.is_fresh(ticket);
             let has_records = self.records.catch_up(services).is_ready();
@@ -124,7 +127,14 @@ impl Planner {
                             graph => graph?,
                         };
                     let (keys, tracker) = (&mut self.records.keys, &mut services.tracker);
-                    let blueprint = Rc::new(Blueprint::new(repository.clone(), projects, graph, keys, tracker)?);
+                    let blueprint = Rc::new(Blueprint::new(
+                        repository.clone(),
+                        projects,
+                        graph,
+                        keys,
+                        tracker,
+                        &layout,
+                    )?);
                     // The tracker has not looked for additional files that it has only just been told of.
                     preparation.ticket.take_if(|_| blueprint.has_additional_files());
                     (preparation.blueprint, preparation.listed_count) = (Some(blueprint), 0);
@@ -176,18 +186,23 @@ impl Planner {
             node_version,
             changed_projects_only: build.changed_projects_only,
         };
+        let view = preparation
+            .view
+            .clone()
+            .unwrap_or_else(|| services.tracker.view(&caller.environment));
         let previous = self
             .recent
             .iter()
             .find(|recent| Rc::ptr_eq(&recent.blueprint, &blueprint));
         let reading = match previous.and_then(|recent| recent.reading.as_ref()) {
-            Some(reading) if reading.is_current(&terms, &services.tracker) => reading.clone(),
+            Some(reading) if reading.is_current(&terms, &services.tracker, &view) => reading.clone(),
             previous => {
-                ready!(list_files(services, preparation, &blueprint));
+                ready!(list_files(services, preparation, &blueprint, &view));
                 Rc::new(Reading::new(
                     blueprint.clone(),
                     terms,
                     &services.tracker,
+                    view,
                     services.cores,
                     previous.map(Rc::as_ref),
                 )?)
@@ -223,14 +238,19 @@ pub fn strategy(repository: &Repository, caller: &Caller, build: &BuildArguments
 }
 
 /// The tracker remembers these lists, so doing this in slices keeps the making of a reading short.
-fn list_files(services: &mut Services, preparation: &mut Preparation, blueprint: &Blueprint) -> Poll<()> {
+fn list_files(
+    services: &mut Services,
+    preparation: &mut Preparation,
+    blueprint: &Blueprint,
+    view: &GitView,
+) -> Poll<()> {
     let deadline = Instant::now() + SLICE_TIME;
     for part in &blueprint.parts[preparation.listed_count..] {
         if Instant::now() > deadline {
             services.wants_another_turn = true;
             return Poll::Pending;
         }
-        let _ = services.tracker.files(part.inputs).map(|files| files.digest());
+        let _ = services.tracker.files(view, &part.inputs).map(|files| files.digest());
         preparation.listed_count += 1;
     }
     Poll::Ready(())

@@ -9,7 +9,7 @@ use super::blueprint::Blueprint;
 use crate::base::{Digest, Result, bail};
 use crate::cache::local_hash;
 use crate::engine::{Fingerprint, Plan, ReuseStrategy, Step, StepKind};
-use crate::inputs::{FileList, NoSnapshot, Tracker};
+use crate::inputs::{FileList, GitView, NoSnapshot, Tracker};
 use crate::store::skip_file::SkipFile;
 use crate::workspace::CacheKeyVersion;
 use crate::workspace::{CacheConfiguration, Operation};
@@ -34,6 +34,7 @@ pub enum Strategy {
 pub struct Reading {
     pub blueprint: Rc<Blueprint>,
     pub terms: Terms,
+    pub view: GitView,
     pub plan: Rc<Plan>,
     /// One list for each step.
     pub files: Result<Vec<Rc<FileList>>, NoSnapshot>,
@@ -56,10 +57,15 @@ impl Reading {
         blueprint: Rc<Blueprint>,
         terms: Terms,
         tracker: &Tracker,
+        view: GitView,
         cores: u32,
         previous: Option<&Self>,
     ) -> Result<Self> {
-        let files: Result<Vec<_>, _> = blueprint.parts.iter().map(|part| tracker.files(part.inputs)).collect();
+        let files: Result<Vec<_>, _> = blueprint
+            .parts
+            .iter()
+            .map(|part| tracker.files(&view, &part.inputs))
+            .collect();
         if let (Err(reason), Strategy::Cache(..)) = (&files, &terms.strategy) {
             bail!("Build cache is only supported if running in a Git repository, and the inputs are unknown: {reason}");
         }
@@ -81,11 +87,12 @@ impl Reading {
                 )?);
             }
         }
-        let (plan, generation) = (Rc::new(Plan::new(steps)), tracker.generation());
+        let (plan, generation) = (Rc::new(Plan::new(steps)), tracker.generation(&view));
         let changes = RefCell::new((generation, Vec::new()));
         Ok(Self {
             blueprint,
             terms,
+            view,
             plan,
             files,
             generation,
@@ -94,8 +101,8 @@ impl Reading {
         })
     }
 
-    pub fn is_current(&self, terms: &Terms, tracker: &Tracker) -> bool {
-        self.generation == tracker.generation() && self.files.is_ok() && self.terms == *terms
+    pub fn is_current(&self, terms: &Terms, tracker: &Tracker, view: &GitView) -> bool {
+        self.generation == tracker.generation(view) && self.files.is_ok() && self.terms == *terms
     }
 
     pub fn files_of(&self, step: usize) -> Option<&Rc<FileList>> {
@@ -106,11 +113,11 @@ impl Reading {
     pub fn changed_step(&self, step: usize, tracker: &Tracker) -> Option<usize> {
         let Ok(files) = &self.files else { return Some(step) };
         let (generation, changed) = &mut *self.changes.borrow_mut();
-        if std::mem::replace(generation, tracker.generation()) != tracker.generation() {
+        if std::mem::replace(generation, tracker.generation(&self.view)) != tracker.generation(&self.view) {
             changed.clear();
             for (index, (part, then)) in self.blueprint.parts.iter().zip(files).enumerate() {
                 let is_same = tracker
-                    .files(part.inputs)
+                    .files(&self.view, &part.inputs)
                     .is_ok_and(|now| now.digest() == then.digest());
                 let below = || {
                     self.plan.steps[index]
@@ -125,7 +132,7 @@ impl Reading {
     }
 
     pub fn changed_file(&self, step: usize, tracker: &Tracker) -> Option<String> {
-        let now = tracker.files(self.blueprint.parts[step].inputs).ok()?;
+        let now = tracker.files(&self.view, &self.blueprint.parts[step].inputs).ok()?;
         now.first_difference(self.files_of(step)?)
     }
 

@@ -200,7 +200,11 @@ impl Services {
 
     /// However many runs wait for the tracker, it gets one slice of a turn.
     pub fn advance_tracker(&mut self) {
-        if self.tracker_yielded_in != Some(self.now) && self.tracker.advance(&mut self.reactor.children) {
+        let turn = crate::reactor::Turn::start();
+        if self.tracker_yielded_in != Some(self.now) {
+            self.tracker.advance(&mut self.reactor.children, &turn);
+        }
+        if turn.wants_another() {
             self.tracker_yielded_in = Some(self.now);
             self.wants_another_turn = true;
         }

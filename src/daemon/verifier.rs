@@ -57,7 +57,7 @@ impl Verifier {
     }
 
     pub fn look_after(&self, services: &mut Services, records: &mut Records, has_read_dependencies: bool) -> Verifying {
-        let ticket = services.tracker.sync(&self.order.caller.environment);
+        let ticket = services.tracker.sync(&self.order.reading.view);
         let outputs = records.guard_outputs(services, &self.order.reading, self.step);
         Verifying::Surveying {
             ticket,

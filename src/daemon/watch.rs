@@ -102,7 +102,9 @@ impl Watch {
             .map(|(&source, finding)| (source, finding.state))
             .collect();
         // What mends a broken workspace, such as an install, may touch no watched folder.
-        let must_poll = seen.is_err() || services.tracker.has_unwatched_inputs();
+        let must_poll = seen
+            .as_ref()
+            .map_or(true, |reading| services.tracker.has_unwatched_inputs(&reading.view));
         services.tell(EngineEvent::WatchInputsChecked {
             request: self.caller.request,
             changes,

@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
+use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
@@ -69,8 +70,8 @@ struct WatchTable {
 /// A watched folder. The watch ends when its last holder drops it, or with an event that renames or removes it.
 pub struct FolderWatch {
     pub path: Rc<Path>,
-    /// Whether the snapshot wants its events.
-    pub holds_sources: Cell<bool>,
+    /// Since when its events have been passed on to the snapshots, if they are.
+    pub holds_sources_since: Cell<Option<Instant>>,
     descriptor: WatchDescriptor,
     instance: Rc<WatchTable>,
     _parent: Option<Rc<FolderWatch>>,
@@ -201,7 +202,7 @@ impl FolderWatcher {
         let (path, instance) = (Rc::from(path), instance.clone());
         let watch = Rc::new(FolderWatch {
             path,
-            holds_sources: Cell::new(false),
+            holds_sources_since: Cell::new(None),
             descriptor,
             instance,
             _parent: parent,
@@ -230,7 +231,7 @@ impl FolderWatcher {
     }
 
     /// Whether the root is another folder by now, which a watch may not report. If so, all watches have ended.
-    pub fn has_lost_root(&mut self) -> bool {
+    pub fn check_for_new_root(&mut self) -> bool {
         let before = std::mem::replace(&mut self.root, WatchRoot::find(&self.rush_root));
         if let Some(instance) = self.instance.as_ref().filter(|_| before != self.root) {
             instance.end_within(&before.path);
@@ -285,7 +286,7 @@ impl FolderWatcher {
         Some(FileEvent::Changed {
             path: watch.path.join(name),
             is_structural,
-            is_among_sources: watch.holds_sources.get(),
+            is_among_sources: watch.holds_sources_since.get().is_some(),
         })
     }
 }

@@ -175,9 +175,9 @@ impl FileHasher {
             return Ok(false);
         };
         let id = match job.next(b'\n')? {
-            NextRecord::Record(digits) => BlobId::parse(&digits).ok_or_else(|| job.garbled())?,
+            NextRecord::Record(digits) => BlobId::parse(&digits).ok_or_else(|| job.bad_output())?,
             NextRecord::Waiting => return Ok(false),
-            NextRecord::End => return Err(job.garbled()),
+            NextRecord::End => return Err(job.bad_output()),
         };
         self.done.extend(self.for_git.pop_front().map(|(hashed, _)| HashedFile {
             id: Ok(Some(id)),

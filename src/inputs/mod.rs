@@ -1,6 +1,6 @@
-//! What changed: the git snapshot, file events and fingerprints.
+//! Finds out which files each operation reads, what is in them, and when they change.
 //!
-//! git is the authority on which files are inputs and on their ids; inotify only says where to look again. A
+//! git is the authority on which files are inputs and on their ids; file events only say where to look again. A
 //! [`Tracker`] *scans* the checkout with git, then *updates* single paths as events name them. Whenever it cannot be
 //! sure what git would say about a path, it scans again.
 
@@ -14,17 +14,20 @@ mod output_stat;
 mod path_map;
 mod path_watches;
 mod paths;
+mod release;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod view;
 
 pub use changed_projects::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, changed_projects};
 pub use folder_watcher::watch_limit;
 pub use git::command as git_command;
+pub use input_sets::declarations::{InputSet, ProjectLayout};
 pub use input_sets::file_list::FileList;
-pub use input_sets::lists::{InputRules, InputSetId, InputSpec, InstalledDependencies, NoSnapshot};
+pub use input_sets::spec::{InputRules, InputSpec, InstalledDependencies};
 pub use output_stat::{OutputStat, stat_outputs};
 pub use path_watches::PathWatchId;
 pub use paths::js_order;
-pub use tracker::{SyncToken, Tracker};
+pub use tracker::{GitView, NoSnapshot, SyncToken, Tracker};

@@ -110,7 +110,7 @@ impl PathWatches {
     }
 
     /// Adds `path` to a guard as it is now, and returns what is there. Whatever is read afterwards is covered.
-    pub fn observe(&mut self, id: PathWatchId, path: &Path, watcher: &mut FolderWatcher) -> Option<Metadata> {
+    pub fn add_and_stat(&mut self, id: PathWatchId, path: &Path, watcher: &mut FolderWatcher) -> Option<Metadata> {
         let Some(watch) = self.path_watches.get_mut(&id).filter(|watch| !watch.is_invalidated) else {
             return path.metadata().ok();
         };
@@ -132,7 +132,11 @@ impl PathWatches {
             .collect()
     }
 
-    pub fn is_invalidated(&self) -> bool {
+    pub fn is_invalidated(&self, id: PathWatchId) -> bool {
+        self.path_watches.get(&id).is_some_and(|watch| watch.is_invalidated)
+    }
+
+    pub fn has_newly_invalidated(&self) -> bool {
         !self.invalidated.is_empty()
     }
 
@@ -175,7 +179,7 @@ impl PathWatches {
         }
     }
 
-    pub fn note(&mut self, event: &FileEvent) {
+    pub fn note_event(&mut self, event: &FileEvent) {
         let &FileEvent::Changed {
             ref path,
             is_structural,

@@ -1,75 +1,186 @@
-//! The one owner of the watches, the snapshot and the guards, and the order in which they catch up.
+//! The module's entry point: owns the folder watches, the declared input sets, the views and the path watches.
 
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Instant;
 
 use super::folder_watcher::{FileEvent, FolderWatcher};
-use super::git::Git;
-use super::hasher::SyncContext;
+use super::git::GitIdentity;
+use super::input_sets::declarations::{Declarations, InputSet, ProjectLayout};
 use super::input_sets::file_list::FileList;
-use super::input_sets::lists::{FileLists, InputRules, InputSetId, InputSpec, NoSnapshot};
+use super::input_sets::spec::{InputRules, InputSpec};
 use super::output_stat::OutputStat;
 use super::path_watches::{PathWatchId, PathWatches};
-use super::snapshot::{Snapshot, SnapshotChange};
-use crate::base::{Environment, FileStamp, Result};
-use crate::reactor::TimeBudget;
-use crate::reactor::{ChildEvent, Children};
+use super::release::{ReleaseOnDrop, ReleaseQueue};
+use super::view::{ViewId, ViewState};
+use crate::base::{Environment, Error, FileStamp, Result, error};
+use crate::reactor::{ChildEvent, Children, TimeBudget, Turn};
+
+/// A handle on the checkout as git sees it under one environment. Equal handles share one snapshot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GitView(Rc<ReleaseOnDrop<ViewId>>);
 
 /// Stands for the moment of one [`Tracker::sync`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SyncToken(u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SyncToken {
+    view: ViewId,
+    sync_number: u64,
+    path_watches_mark: u64,
+}
+
+/// Why the inputs are not known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NoSnapshot(pub Error);
+
+impl Display for NoSnapshot {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
 
 pub struct Tracker {
     rush_root: PathBuf,
     pub(super) watcher: FolderWatcher,
-    git: Git,
-    snapshot: Snapshot,
-    lists: FileLists,
+    declarations: Declarations,
     path_watches: PathWatches,
-    generation: u64,
-    issued: SyncToken,
-    fresh: SyncToken,
-    pass: Option<ActiveSync>,
+    /// Every view that has a handle, and at most one that has none.
+    views: BTreeMap<ViewId, ViewEntry>,
+    released_views: ReleaseQueue<ViewId>,
+    last_view_id: ViewId,
+    /// Counts the uses of all views, which gives them an order.
+    use_count: u64,
+    /// The start of the last turn in which [`Self::advance`] ran out of time.
+    yielded_in_turn: Option<Instant>,
     is_idle: bool,
     files_changed: bool,
 }
 
-/// Catches up with what was known when it began. Later events wait for the next pass, so every pass ends.
-struct ActiveSync {
-    token: SyncToken,
-    stage: SyncStage,
-    path_watches_mark: u64,
-    has_gone_ahead: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum SyncStage {
-    Snapshot,
-    /// A first round of the extras, while `git status` runs.
-    ExtrasAhead,
-    ExtraInputs,
-    PathWatches,
+struct ViewEntry {
+    state: ViewState,
+    handle_count: usize,
+    last_use: u64,
 }
 
 impl Tracker {
-    /// `rush_root` is a real path, as are the guarded paths that are to be watched rather than polled.
+    /// `rush_root` is a real path, as are the paths of path watches that are to be watched rather than polled.
     pub fn new(rush_root: impl Into<PathBuf>) -> Self {
         let rush_root: PathBuf = rush_root.into().components().collect();
         Self {
             watcher: FolderWatcher::new(&rush_root),
-            git: Git::default(),
-            snapshot: Snapshot::new(rush_root.clone()),
-            lists: FileLists::default(),
+            declarations: Declarations::new(rush_root.clone()),
             path_watches: PathWatches::default(),
-            generation: 0,
-            issued: SyncToken::default(),
-            fresh: SyncToken::default(),
-            pass: None,
+            views: BTreeMap::new(),
+            released_views: ReleaseQueue::default(),
+            last_view_id: ViewId::default(),
+            use_count: 0,
+            yielded_in_turn: None,
             is_idle: false,
             files_changed: false,
             rush_root,
         }
+    }
+
+    /// `folders` are relative to the Rush root, and their order gives the project numbers.
+    ///
+    /// Equal arguments give equal handles. Other layouts and their input sets are not affected.
+    pub fn layout(&mut self, folders: Vec<PathBuf>, rules: InputRules) -> ProjectLayout {
+        self.declarations.layout(folders, rules)
+    }
+
+    /// Equal specs give equal handles. The files are known once a later sync is complete. Fails on an unsupported glob.
+    pub fn declare(&mut self, layout: &ProjectLayout, spec: InputSpec) -> Result<InputSet> {
+        self.declarations.declare(layout, spec)
+    }
+
+    /// Environments that differ only in variables that mean nothing to git give equal handles.
+    pub fn view(&mut self, environment: &Environment) -> GitView {
+        let id = self.find_or_add_view(environment);
+        self.use_count += 1;
+        if let Some(view) = self.views.get_mut(&id) {
+            view.handle_count += 1;
+            view.last_use = self.use_count;
+        }
+        GitView(Rc::new(self.released_views.handle(id)))
+    }
+
+    fn find_or_add_view(&mut self, environment: &Environment) -> ViewId {
+        // This spares most requests the search for git on their `PATH`.
+        for (&id, view) in &self.views {
+            if view.state.latest_environment() == environment {
+                return id;
+            }
+        }
+
+        let identity = GitIdentity::of(environment, &self.rush_root);
+        for (&id, view) in &mut self.views {
+            if view.state.identity == identity {
+                view.state.set_next_environment(environment.clone());
+                return id;
+            }
+        }
+
+        let id = self.last_view_id.next();
+        self.last_view_id = id;
+        let view = ViewEntry {
+            state: ViewState::new(id, self.rush_root.clone(), identity, environment.clone()),
+            handle_count: 0,
+            last_use: 0,
+        };
+        self.views.insert(id, view);
+        id
+    }
+
+    fn view_state(&self, view: &GitView) -> Option<&ViewState> {
+        self.views.get(&view.0.id()).map(|view| &view.state)
+    }
+
+    /// Sets out to bring the view and all path watches up to date. [`Self::advance`] does the work, if there is any.
+    pub fn sync(&mut self, view: &GitView) -> SyncToken {
+        self.is_idle = false;
+        self.read_events();
+        if self.watcher.check_for_new_root() {
+            note_event(&FileEvent::Lost, &mut self.path_watches, &mut self.views);
+        }
+
+        let mut token = SyncToken {
+            view: view.0.id(),
+            sync_number: 0,
+            path_watches_mark: self.path_watches.poll(),
+        };
+        self.use_count += 1;
+        if let Some(view) = self.views.get_mut(&token.view) {
+            view.last_use = self.use_count;
+            token.sync_number = view.state.request_sync(&self.declarations);
+        }
+        token
+    }
+
+    /// Whether the view's files and the path watches reflect all that happened before that sync.
+    pub fn is_synced(&self, token: SyncToken) -> bool {
+        let view = self.views.get(&token.view);
+        let is_view_synced = view.is_none_or(|view| view.state.is_synced(token.sync_number));
+        is_view_synced && self.path_watches.has_reached(token.path_watches_mark)
+    }
+
+    /// Changes whenever a result of [`Self::files`] for this view may have changed. No two views share a number.
+    pub fn generation(&self, view: &GitView) -> u64 {
+        self.view_state(view).map_or(0, ViewState::generation)
+    }
+
+    /// The files as of the view's last complete sync. Compare their digests to tell whether two results differ.
+    pub fn files(&self, view: &GitView, input_set: &InputSet) -> Result<Rc<FileList>, NoSnapshot> {
+        let Some(view) = self.view_state(view) else {
+            return Err(NoSnapshot(error!("the repository has not been read yet")));
+        };
+        view.files(input_set, &self.declarations).map_err(NoSnapshot)
+    }
+
+    /// Whether an input can change with no event, so that only a sync would tell.
+    pub fn has_unwatched_inputs(&self, view: &GitView) -> bool {
+        self.view_state(view).is_none_or(ViewState::has_unwatched_inputs)
     }
 
     /// When it becomes readable, call [`Self::read_events`].
@@ -81,9 +192,7 @@ impl Tracker {
     pub fn read_events(&mut self) {
         self.watcher.read(|event| {
             self.files_changed = true;
-            self.path_watches.note(&event);
-            self.lists.extra_inputs.note(&event);
-            self.snapshot.note(event);
+            note_event(&event, &mut self.path_watches, &mut self.views);
         });
     }
 
@@ -92,200 +201,96 @@ impl Tracker {
         std::mem::take(&mut self.files_changed)
     }
 
-    /// Whether an input can change with no event, so that only a refresh would tell.
-    pub fn has_unwatched_inputs(&self) -> bool {
-        !self
-            .snapshot
-            .checkout
-            .as_ref()
-            .is_ok_and(|checkout| !checkout.may_miss_changes)
-            || self.snapshot.has_unfinished_walk()
-            || self.lists.extra_inputs.has_unwatched_inputs()
-    }
-
-    /// `folders` are relative to the Rush root, and their order gives the project numbers. Earlier ids become invalid.
-    pub fn set_projects(&mut self, folders: Vec<PathBuf>, rules: InputRules) {
-        self.lists = self.lists.next(&self.rush_root, folders, rules.installed_dependencies);
-        if let Ok(checkout) = &self.snapshot.checkout {
-            self.lists.extra_inputs.note_scan(&checkout.hash_settings);
+    /// Takes the events of the children that it started, and passes over others. Call [`Self::advance`] afterwards.
+    pub fn handle(&mut self, event: &ChildEvent) {
+        for view in self.views.values_mut() {
+            view.state.git.handle(event);
         }
-        self.snapshot.set_symlinks_are_files(rules.symlinks_are_files);
-        self.generation += 1;
     }
 
-    /// Equal specs give one id. Its files are known once a later refresh is fresh. Fails on an unsupported glob.
-    pub fn declare(&mut self, spec: InputSpec) -> Result<InputSetId> {
-        self.lists.declare(spec)
-    }
-
-    /// Sets out to catch up with everything that has happened so far. git runs with `environment`.
-    pub fn sync(&mut self, environment: &Environment) -> SyncToken {
-        self.is_idle = false;
-        self.issued.0 += 1;
-        if self.git.set_environment(environment, &self.rush_root) {
-            self.snapshot.request_scan();
-        }
-        self.read_events();
-        if self.watcher.has_lost_root() {
-            self.path_watches.note(&FileEvent::Lost);
-            self.lists.extra_inputs.note(&FileEvent::Lost);
-            self.snapshot.note(FileEvent::Lost);
-        }
-        self.begin_pass();
-        self.issued
-    }
-
-    /// Whether the lists and the guards reflect all that happened before that refresh.
-    pub fn is_synced(&self, token: SyncToken) -> bool {
-        token <= self.fresh
-    }
-
-    fn begin_pass(&mut self) {
-        if self.pass.is_some() || self.fresh == self.issued {
+    /// Does a slice of work, and asks for another turn if more can be done without waiting for a child.
+    ///
+    /// It may be called many times in a turn. Once it has run out of time, it does no more until the next.
+    pub fn advance(&mut self, children: &mut Children, turn: &Turn) {
+        if self.yielded_in_turn == Some(turn.now()) {
             return;
         }
-        let path_watches_mark = self.path_watches.poll();
-        if self.snapshot.begin() | self.lists.extra_inputs.begin() | !self.path_watches.has_reached(path_watches_mark) {
-            self.pass = Some(ActiveSync {
-                token: self.issued,
-                stage: SyncStage::Snapshot,
-                path_watches_mark,
-                has_gone_ahead: false,
-            });
-        } else {
-            self.fresh = self.issued;
-        }
-    }
+        self.release_dropped_handles(children);
 
-    /// Does a slice of work, and returns whether more can be done without waiting for a child.
-    pub fn advance(&mut self, children: &mut Children) -> bool {
         if self.path_watches.has_work() {
             self.read_events();
             self.path_watches.advance(&mut self.watcher, TimeBudget::start());
         }
-        let budget = TimeBudget::start();
-        while let Some(mut pass) = self.pass.take() {
-            if !self.advance_pass(&mut pass, children, budget) {
-                self.pass = Some(pass);
-                break;
+        let mut has_more = self.path_watches.has_work();
+
+        for view in self.views.values_mut() {
+            has_more |= view.state.advance_sync(&self.declarations, children, &mut self.watcher);
+            if self.is_idle {
+                view.state.drop_helpers();
+                has_more |= view.state.advance_walk(children, &mut self.watcher);
             }
-            self.fresh = pass.token;
-            self.begin_pass();
+            view.state.git.end_abandoned(children);
         }
-        self.end_helpers(children);
-        let context = &mut SyncContext {
-            git: &mut self.git,
-            children,
-            watcher: &mut self.watcher,
-            budget,
-        };
-        let is_walking = self.is_idle && self.pass.is_none() && self.snapshot.advance_walk(context);
-        is_walking || self.path_watches.has_work() || (self.pass.is_some() && budget.is_spent())
+
+        if has_more {
+            self.yielded_in_turn = Some(turn.now());
+            turn.request_another();
+        }
     }
 
-    /// Returns whether the pass is complete.
-    fn advance_pass(&mut self, pass: &mut ActiveSync, children: &mut Children, budget: TimeBudget) -> bool {
-        let context = &mut SyncContext {
-            git: &mut self.git,
-            children,
-            watcher: &mut self.watcher,
-            budget,
-        };
-        // With filters every extra would go to git, and again after the scan, so going ahead would gain nothing.
-        if let Some(hash_settings) = self
-            .snapshot
-            .likely_hash_settings()
-            .filter(|hash_settings| !hash_settings.may_filter)
-            && !std::mem::replace(&mut pass.has_gone_ahead, true)
-        {
-            self.lists.extra_inputs.note_scan(hash_settings);
-            pass.stage = SyncStage::ExtrasAhead;
-        }
-        if pass.stage == SyncStage::ExtrasAhead {
-            let Some(has_changed) = self.lists.advance_extra_inputs(context) else {
-                return false;
-            };
-            self.generation += u64::from(has_changed);
-            self.lists.extra_inputs.begin();
-            pass.stage = SyncStage::Snapshot;
-        }
-        if pass.stage == SyncStage::Snapshot {
-            let Some(changed) = self.snapshot.advance(context) else {
-                return false;
-            };
-            self.generation += u64::from(!matches!(&changed, SnapshotChange::Paths(paths) if paths.is_empty()));
-            pass.stage = if self.snapshot.checkout.is_ok() {
-                SyncStage::ExtraInputs
-            } else {
-                SyncStage::PathWatches
-            };
-            match (changed, &self.snapshot.checkout) {
-                (SnapshotChange::Paths(paths), Ok(checkout)) => {
-                    self.lists
-                        .outdate_paths(paths.iter().map(|path| checkout.root().join(path)));
-                }
-                (SnapshotChange::Anything, Ok(checkout)) => {
-                    self.lists.extra_inputs.note_scan(&checkout.hash_settings);
-                    self.lists.outdate_all();
-                }
-                (_, Err(error)) => log::info!("no snapshot: {error}"),
-            }
-        }
-        if pass.stage == SyncStage::ExtraInputs {
-            let Some(has_changed) = self.lists.advance_extra_inputs(context) else {
-                return false;
-            };
-            self.generation += u64::from(has_changed);
-            pass.stage = SyncStage::PathWatches;
-        }
-        self.path_watches.has_reached(pass.path_watches_mark)
-    }
-
-    /// Takes the events of the children that it started, and passes over others. Call [`Self::advance`] afterwards.
-    pub fn handle(&mut self, event: &ChildEvent) {
-        self.git.handle_child_event(event);
-    }
-
-    /// Ends helper processes, now or when the work under way is complete. The next refresh may start them again.
+    /// Ends helper processes, now or when the work under way is complete. The next sync may start them again.
     ///
-    /// Returns whether [`Self::advance`] may now have something to do, which it had put off.
-    pub fn go_idle(&mut self, children: &mut Children) -> bool {
-        let was_resting = std::mem::replace(&mut self.is_idle, true);
-        self.end_helpers(children);
-        !was_resting && self.snapshot.has_unfinished_walk()
+    /// Until then, [`Self::advance`] adds the folder watches that a first scan has put off.
+    pub fn go_idle(&mut self, children: &mut Children, turn: &Turn) {
+        self.release_dropped_handles(children);
+        for view in self.views.values_mut() {
+            view.state.drop_helpers();
+            view.state.git.end_abandoned(children);
+            if !self.is_idle && view.state.has_unfinished_walk() {
+                turn.request_another();
+            }
+        }
+        self.is_idle = true;
     }
 
     /// Ends git in the middle of its work, for a daemon that will ask nothing more.
     pub fn stop(&mut self, children: &mut Children) {
-        self.git.end_all(children);
-    }
-
-    fn end_helpers(&mut self, children: &mut Children) {
-        if self.is_idle && self.pass.is_none() {
-            self.snapshot.drop_helpers();
+        for view in self.views.values_mut() {
+            view.state.git.end_all(children);
         }
-        self.git.end_abandoned(children);
     }
 
-    /// Changes whenever a result of [`Self::files`] may have changed.
-    pub fn generation(&self) -> u64 {
-        self.generation
+    fn release_dropped_handles(&mut self, children: &mut Children) {
+        self.declarations.release_dropped_handles();
+
+        let released = self.released_views.take();
+        if released.is_empty() {
+            return;
+        }
+        for id in released {
+            if let Some(view) = self.views.get_mut(&id) {
+                view.handle_count -= 1;
+            }
+        }
+
+        // The next request most likely has the environment of the last, so that view stays warm.
+        let unused = self.views.values().filter(|view| view.handle_count == 0);
+        let latest_use = unused.map(|view| view.last_use).max();
+        let is_obsolete =
+            |_: &ViewId, view: &mut ViewEntry| view.handle_count == 0 && Some(view.last_use) != latest_use;
+        for (_, mut view) in self.views.extract_if(.., is_obsolete) {
+            view.state.git.end_all(children);
+        }
     }
 
-    /// The same `Rc` for as long as the content is unchanged.
-    pub fn files(&self, id: InputSetId) -> Result<Rc<FileList>, NoSnapshot> {
-        let checkout = self.snapshot.checkout.as_ref().map_err(Clone::clone);
-        checkout
-            .and_then(|checkout| self.lists.files(id, checkout))
-            .map_err(NoSnapshot)
-    }
-
-    /// Trips when one of the absolute paths is no longer what its stamp says. A folder stands for its list of names.
+    /// The watch is invalidated when one of the absolute paths is no longer what its stamp says.
+    ///
+    /// A folder stands for its list of names.
     pub fn watch_files(&mut self, files: Vec<(PathBuf, Option<FileStamp>)>) -> PathWatchId {
         self.path_watches.watch_files(files)
     }
 
-    /// Surveys `folders`, which are relative to the absolute `project_folder`, and trips on any change after that.
+    /// Walks `folders`, which are relative to the absolute `project_folder`. Any later change invalidates the watch.
     pub fn watch_outputs(
         &mut self,
         project_folder: impl Into<PathBuf>,
@@ -294,12 +299,17 @@ impl Tracker {
         self.path_watches.watch_outputs(project_folder.into(), folders.into())
     }
 
-    /// `None` until [`Self::advance`] has walked the folders. It stays until the guard is released.
+    /// `None` until [`Self::advance`] has walked the folders. It stays until the watch is closed.
     pub fn output_stat(&self, watch: PathWatchId) -> Option<&OutputStat> {
         self.path_watches.output_stat(watch)
     }
 
-    /// A guard trips once, and then watches nothing. It must still be released.
+    /// Stays true until the watch is closed, whether or not [`Self::take_invalidated`] has listed it.
+    pub fn is_invalidated(&self, watch: PathWatchId) -> bool {
+        self.path_watches.is_invalidated(watch)
+    }
+
+    /// A watch is listed once, and watches nothing from then on. It must still be closed.
     pub fn take_invalidated(&mut self) -> Vec<PathWatchId> {
         self.path_watches.take_invalidated()
     }
@@ -313,7 +323,15 @@ impl Tracker {
         self.watcher.take_notices()
     }
 
+    /// How many folders are watched.
     pub fn watch_count(&self) -> usize {
         self.watcher.count()
+    }
+}
+
+fn note_event(event: &FileEvent, path_watches: &mut PathWatches, views: &mut BTreeMap<ViewId, ViewEntry>) {
+    path_watches.note_event(event);
+    for view in views.values_mut() {
+        view.state.note_event(event);
     }
 }

@@ -1,93 +1,48 @@
-//! Running git as a child of the reactor, with the environment of the latest request.
+//! Runs git as a child of the reactor, and hands its output over record by record.
 
 pub mod blob;
+mod environment;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::BufRead;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::rc::{Rc, Weak};
+use std::path::Path;
+use std::rc::Rc;
 
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::signal::Signal;
 
+pub use self::environment::{GitIdentity, command};
+use super::release::{ReleaseOnDrop, ReleaseQueue};
 use crate::base::{Context, Environment, Error, Exit, Result, Stream, error};
 use crate::reactor::{ChildEvent, ChildId, ChildInput, Children, Completion, Spawn};
 
 /// Enough for git's reason, while a helper that lives through a long build cannot pile up warnings.
 const STDERR_BYTES_MAX: usize = 4096;
 
-/// Hooks set the first two, and Rush removes them too. The others would change the meaning of our paths.
-const REMOVED_VARIABLES: [&str; 6] = [
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_LITERAL_PATHSPECS",
-    "GIT_GLOB_PATHSPECS",
-    "GIT_NOGLOB_PATHSPECS",
-    "GIT_ICASE_PATHSPECS",
-];
-
-/// How the names start of the variables that bear on git's view of a checkout.
-const RELEVANT_VARIABLES: [&str; 8] = [
-    "HOME",
-    "XDG_CONFIG_HOME",
-    "GIT_CONFIG",
-    "GIT_ATTR",
-    "GIT_INDEX_FILE",
-    "GIT_COMMON_DIR",
-    "GIT_CEILING_DIRECTORIES",
-    "GIT_DISCOVERY_ACROSS_FILESYSTEM",
-];
-
-fn program(environment: &Environment) -> &str {
-    environment.non_empty("RUSH_GIT_BINARY_PATH").unwrap_or("git")
-}
-
-/// git, told to write nothing: it must not race the user for `index.lock`, nor cause a scan by its own scan.
-pub fn command(environment: &Environment, folder: &Path) -> Result<Command> {
-    let mut command = environment.command(program(environment), folder)?;
-    for name in REMOVED_VARIABLES {
-        command.env_remove(name);
-    }
-    command
-        .env("GIT_FLUSH", "1")
-        .args(["--no-optional-locks", "-c", "maintenance.auto=false"]);
-    // git dies when the stacks of its twenty threads do not fit into a limited address space.
-    if getrlimit(Resource::RLIMIT_AS).is_ok_and(|(soft, _)| soft != RLIM_INFINITY) {
-        command.args(["-c", "core.preloadIndex=false"]);
-    }
-    Ok(command)
-}
-
-#[derive(Default)]
+/// The git processes of one view.
 pub struct Git {
     environment: Environment,
-    running: Vec<(ChildId, Weak<RefCell<Output>>)>,
+    running: Vec<(ChildId, Rc<RefCell<GitOutput>>)>,
+    /// The children whose [`GitProcess`] has been dropped.
+    abandoned: ReleaseQueue<ChildId>,
 }
 
 impl Git {
+    pub fn new(environment: Environment) -> Self {
+        Self {
+            environment,
+            running: Vec::new(),
+            abandoned: ReleaseQueue::default(),
+        }
+    }
+
     pub fn environment(&self) -> &Environment {
         &self.environment
     }
 
-    /// Returns whether git may now give other answers.
-    pub fn set_environment(&mut self, environment: &Environment, folder: &Path) -> bool {
-        if *environment == self.environment {
-            return false;
-        }
-        let view = |environment: &Environment| -> (Option<PathBuf>, Vec<(String, String)>) {
-            let is_relevant = |name: &str| RELEVANT_VARIABLES.iter().any(|start| name.starts_with(start));
-            let variables = environment.0.iter().filter(|(name, _)| is_relevant(name));
-            let path = environment.programs(program(environment), folder).next();
-            (
-                path,
-                variables.map(|(name, value)| (name.clone(), value.clone())).collect(),
-            )
-        };
-        let differs = view(environment) != view(&self.environment);
-        self.environment = environment.clone();
-        differs
+    /// `environment` must have the same [`GitIdentity`] as the one that it replaces.
+    pub fn set_environment(&mut self, environment: Environment) {
+        self.environment = environment;
     }
 
     /// `arguments` are separated by spaces.
@@ -110,72 +65,79 @@ impl Git {
         };
         let child = children.spawn(spawn).context(|| format!("cannot start git {name}"))?;
         log::debug!("started git {name}");
-        let output = Rc::default();
-        self.running.push((child, Rc::downgrade(&output)));
-        Ok(GitProcess { child, name, output })
+
+        let output: Rc<RefCell<GitOutput>> = Rc::default();
+        self.running.push((child, output.clone()));
+        Ok(GitProcess {
+            child: self.abandoned.handle(child),
+            name,
+            output,
+        })
     }
 
-    pub fn handle_child_event(&mut self, event: &ChildEvent) {
-        let Some((_, output)) = self.running.iter().find(|(child, _)| *child == event.child()) else {
+    /// Passes over the events of other children.
+    pub fn handle(&mut self, event: &ChildEvent) {
+        let Some(position) = self.position_of(event.child()) else {
             return;
         };
-        if let Some(output) = output.upgrade() {
-            output.borrow_mut().note(event);
-        }
-        if let ChildEvent::Completed { child, .. } = event {
-            self.running.retain(|(running, _)| running != child);
+        let (_, output) = &self.running[position];
+        output.borrow_mut().note_event(event);
+        if matches!(event, ChildEvent::Completed { .. }) {
+            self.running.swap_remove(position);
         }
     }
 
-    /// Ends every process. Their jobs never finish.
+    fn position_of(&self, child: ChildId) -> Option<usize> {
+        self.running.iter().position(|(running, _)| *running == child)
+    }
+
+    /// Ends every process. Whatever waits for their output waits for ever.
     pub fn end_all(&mut self, children: &mut Children) {
-        self.running
-            .drain(..)
-            .for_each(|(child, _)| children.cancel(child, Signal::SIGTERM));
+        for (child, _) in self.running.drain(..) {
+            children.cancel(child, Signal::SIGTERM);
+        }
     }
 
     /// Ends the processes whose [`GitProcess`] was dropped.
     pub fn end_abandoned(&mut self, children: &mut Children) {
-        for (child, _) in self.running.extract_if(.., |(_, output)| output.strong_count() == 0) {
-            children.cancel(child, Signal::SIGTERM);
+        for child in self.abandoned.take() {
+            if let Some(position) = self.position_of(child) {
+                self.running.swap_remove(position);
+                children.cancel(child, Signal::SIGTERM);
+            }
         }
     }
 }
 
 #[derive(Default)]
-struct Output {
+struct GitOutput {
     stdout: VecDeque<u8>,
     stderr: Vec<u8>,
     exit: Option<Exit>,
 }
 
-impl Output {
-    fn note(&mut self, event: &ChildEvent) {
+impl GitOutput {
+    fn note_event(&mut self, event: &ChildEvent) {
         match event {
-            ChildEvent::Output {
-                stream: Stream::Stdout,
-                bytes,
-                ..
-            } => self.stdout.extend(bytes),
-            ChildEvent::Output {
-                stream: Stream::Stderr,
-                bytes,
-                ..
-            } => {
-                self.stderr.extend(bytes);
-                self.stderr.drain(..self.stderr.len().saturating_sub(STDERR_BYTES_MAX));
-            }
+            ChildEvent::Output { stream, bytes, .. } => match stream {
+                Stream::Stdout => self.stdout.extend(bytes),
+                Stream::Stderr => {
+                    self.stderr.extend(bytes);
+                    let excess = self.stderr.len().saturating_sub(STDERR_BYTES_MAX);
+                    self.stderr.drain(..excess);
+                }
+            },
             ChildEvent::Completed { exit, .. } => self.exit = Some(*exit),
             _ => {}
         }
     }
 }
 
-/// One git process, whose output is read as it arrives.
+/// One git process, whose output is read as it arrives. Dropping it ends the process.
 pub struct GitProcess {
-    pub child: ChildId,
+    child: ReleaseOnDrop<ChildId>,
     name: &'static str,
-    output: Rc<RefCell<Output>>,
+    output: Rc<RefCell<GitOutput>>,
 }
 
 pub enum NextRecord {
@@ -186,6 +148,10 @@ pub enum NextRecord {
 }
 
 impl GitProcess {
+    pub fn child(&self) -> ChildId {
+        self.child.id()
+    }
+
     pub fn has_exited(&self) -> bool {
         self.output.borrow().exit.is_some()
     }
@@ -202,23 +168,26 @@ impl GitProcess {
             record.pop();
             return Ok(NextRecord::Record(record));
         }
-        match output.exit {
-            None => Ok(NextRecord::Waiting),
-            Some(exit) if !exit.is_success() => {
-                let stderr = String::from_utf8_lossy(&output.stderr);
-                let reason = if stderr.is_empty() {
-                    "it gave no reason"
-                } else {
-                    stderr.trim()
-                };
-                Err(error!("git {} failed: {reason}", self.name))
-            }
-            Some(_) if output.stdout.is_empty() => Ok(NextRecord::End),
-            Some(_) => Err(self.garbled()),
+
+        let Some(exit) = output.exit else {
+            return Ok(NextRecord::Waiting);
+        };
+        if !exit.is_success() {
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            let reason = if stderr.is_empty() {
+                "it gave no reason"
+            } else {
+                stderr.trim()
+            };
+            return Err(error!("git {} failed: {reason}", self.name));
         }
+        if !output.stdout.is_empty() {
+            return Err(self.bad_output());
+        }
+        Ok(NextRecord::End)
     }
 
-    /// Every record of a job that has exited.
+    /// Every record of a process that has exited.
     pub fn records(&self, terminator: u8) -> Result<Vec<Vec<u8>>> {
         let mut records = Vec::new();
         while let NextRecord::Record(record) = self.next(terminator)? {
@@ -227,7 +196,7 @@ impl GitProcess {
         Ok(records)
     }
 
-    pub fn garbled(&self) -> Error {
+    pub fn bad_output(&self) -> Error {
         error!("the output of git {} is cut off or not understood", self.name)
     }
 }

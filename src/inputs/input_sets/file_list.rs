@@ -12,14 +12,17 @@ use crate::base::Digest;
 use crate::inputs::git::blob::BlobId;
 use crate::inputs::paths::{bytes_of, resolve};
 
+/// A path and the id of its content.
+pub type FileEntry = (Rc<Path>, BlobId);
+
 /// Paths are relative to the git root, and in Rush's order: additional files first, then the project's own.
 #[derive(Debug)]
 pub struct FileList {
     pub(super) project_folder: Rc<Path>,
-    pub(super) entries: Vec<(Rc<Path>, BlobId)>,
+    pub(super) entries: Vec<FileEntry>,
     pub(super) additional_count: usize,
-    /// The project's files that are ignored by a glob or listed as additional. They are no part of the content.
-    pub(super) set_aside: RefCell<Vec<Rc<Path>>>,
+    /// The project's files that are ignored by a glob or listed as additional. They are no part of the digest.
+    pub(super) excluded: RefCell<Vec<Rc<Path>>>,
     pub(super) digest: OnceCell<Digest>,
 }
 
@@ -34,7 +37,7 @@ impl FileList {
                 .map(|(path, id)| (Path::new(path).into(), BlobId::Short(id.parse().unwrap())))
                 .collect(),
             additional_count: 0,
-            set_aside: RefCell::default(),
+            excluded: RefCell::default(),
             digest: OnceCell::new(),
         }
     }
@@ -44,7 +47,7 @@ impl FileList {
         self.entries.iter().map(|(path, id)| (path.to_string_lossy(), id))
     }
 
-    /// Equal exactly when the paths and ids are.
+    /// Equal exactly when the paths and ids are. It is worked out once, so comparing lists by it is cheap.
     pub fn digest(&self) -> Digest {
         *self.digest.get_or_init(|| {
             let mut hasher = Sha1::new();
@@ -58,32 +61,38 @@ impl FileList {
         })
     }
 
+    pub(super) fn has_same_entries(&self, other: &Self) -> bool {
+        self.entries == other.entries
+            && self.additional_count == other.additional_count
+            && self.project_folder == other.project_folder
+    }
+
     /// A path that only one of the lists has, or that has another id in each.
     pub fn first_difference(&self, other: &Self) -> Option<String> {
-        let first_unmatched = |list: &Self, other: &Self| {
-            let ids: HashMap<_, _> = other.entries.iter().map(|(path, id)| (path, id)).collect();
-            let (path, _) = list.entries.iter().find(|(path, id)| ids.get(path) != Some(&id))?;
-            Some(path.to_string_lossy().into_owned())
-        };
-        first_unmatched(self, other).or_else(|| first_unmatched(other, self))
+        let path = self.first_not_in(other).or_else(|| other.first_not_in(self))?;
+        Some(path.to_string_lossy().into_owned())
+    }
+
+    fn first_not_in(&self, other: &Self) -> Option<&Path> {
+        let other_ids: HashMap<_, _> = other.entries.iter().map(|(path, id)| (path, id)).collect();
+        let (path, _) = self
+            .entries
+            .iter()
+            .find(|(path, id)| other_ids.get(path) != Some(&id))?;
+        Some(path)
     }
 
     /// A file of the project in `folder`, which is relative to the project. As in Rush, ignored globs do not hide it.
     pub fn first_under(&self, folder: impl AsRef<Path>) -> Option<String> {
         let folder = resolve(&self.project_folder, folder);
-        let set_aside = self.set_aside.borrow();
-        let own = self
-            .entries
-            .iter()
-            .skip(self.additional_count)
-            .map(|(path, _)| path)
-            .chain(set_aside.iter());
-        let is_under = |path: &&Rc<Path>| bytes_of(path).starts_with(bytes_of(&folder)) && path.starts_with(&folder);
-        Some(
-            own.filter(is_under)
-                .min_by_key(|path| bytes_of(path))?
-                .to_string_lossy()
-                .into_owned(),
-        )
+        let excluded = self.excluded.borrow();
+        let included = self.entries.iter().skip(self.additional_count).map(|(path, _)| path);
+
+        // Comparing the bytes first is only quicker.
+        let first = included
+            .chain(excluded.iter())
+            .filter(|path| bytes_of(path).starts_with(bytes_of(&folder)) && path.starts_with(&folder))
+            .min_by_key(|path| bytes_of(path))?;
+        Some(first.to_string_lossy().into_owned())
     }
 }

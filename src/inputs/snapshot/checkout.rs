@@ -5,7 +5,7 @@ use std::convert::identity;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use super::file_table::FileTable;
 use crate::base::{Error, FileStamp};
@@ -54,10 +54,6 @@ impl Checkout {
         }
     }
 
-    pub fn failure(&self) -> Option<&Error> {
-        self.unsupported.as_ref().or(self.table.first_unreadable())
-    }
-
     pub fn needs_scan(&self) -> bool {
         self.may_miss_changes || self.git_files.iter().any(|(path, stamp)| FileStamp::at(path) != *stamp)
     }
@@ -82,13 +78,14 @@ impl Checkout {
         self.may_miss_changes |= self.note_git_file(path).is_some_and(|stamp| !stamp.was_settled(since));
     }
 
-    /// Returns whether the folder's events are reported only from now on.
-    pub fn watch(&mut self, folder: &Path, watcher: &mut FolderWatcher) -> bool {
+    /// Returns since when the folder's events have been reported, if they are. Another view may have watched it first.
+    pub fn watch(&mut self, folder: &Path, watcher: &mut FolderWatcher) -> Option<Instant> {
         match watcher.watch(folder) {
             WatchAttempt::Watched(watch) => {
-                let is_new = !watch.holds_sources.replace(true);
+                let since = watch.holds_sources_since.get().unwrap_or_else(Instant::now);
+                watch.holds_sources_since.set(Some(since));
                 self.folders.insert(watch.path.clone(), watch);
-                return is_new;
+                return Some(since);
             }
             WatchAttempt::Missing(_) => {}
             // git finds no untracked files in a folder that cannot be listed, and a change of its mode is reported.
@@ -96,7 +93,7 @@ impl Checkout {
                 self.may_miss_changes |= folder.read_dir().is_ok() || self.table.holds_tracked(self.relative(folder));
             }
         }
-        false
+        None
     }
 
     pub fn merge(&mut self, submodule: Self) {

@@ -117,8 +117,16 @@ impl FileTable {
         self.changes.within(path).map(|(path, _)| path)
     }
 
-    pub fn first_unreadable(&self) -> Option<&Error> {
-        self.unreadable.values().next()
+    pub fn unreadable(&self) -> &BTreeMap<Rc<Path>, Error> {
+        &self.unreadable
+    }
+
+    pub fn has_tracked_symlinks(&self) -> bool {
+        self.index.iter().any(|entry| entry.kind == EntryKind::Symlink)
+    }
+
+    pub fn is_tracked_symlink(&self, path: &Path) -> bool {
+        self.indexed(path).is_some_and(|entry| entry.kind == EntryKind::Symlink)
     }
 
     /// The absolute paths of the files that must be hashed again although no event names them.

@@ -36,7 +36,7 @@ impl LocationQuery {
         }
         let places = self.places.records(b'\n')?;
         let [root, own, common, index, format] = places.as_slice() else {
-            return Err(self.places.garbled());
+            return Err(self.places.bad_output());
         };
         let (own, common) = (path_of(own), path_of(common));
         let mut checkout = Checkout::default();
@@ -63,7 +63,7 @@ impl LocationQuery {
         let mut files = GitFiles::standard(own, common, environment);
         for entry in self.configuration.records(0)?.chunks(2) {
             let [origin, setting] = entry else {
-                return Err(self.configuration.garbled());
+                return Err(self.configuration.bad_output());
             };
             files.note_setting(origin, setting, environment, &mut checkout);
         }

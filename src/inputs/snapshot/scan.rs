@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::SystemTime;
 
 use super::checkout::{Checkout, is_rule_file};
 use super::file_table::{EntryKind, IndexEntry};
@@ -38,15 +37,20 @@ enum ScanStage {
 }
 
 impl Scan {
-    pub fn new(rush_root: &Path, symlinks_are_files: bool, is_first: bool) -> Self {
+    pub fn new(rush_root: &Path, symlinks_are_files: bool) -> Self {
         Self {
             unscanned: vec![rush_root.to_owned()],
             stage: None,
             outer: None,
-            is_first,
+            is_first: false,
             unfinished_walk: None,
             symlinks_are_files,
         }
+    }
+
+    /// Says that there is no earlier checkout.
+    pub fn mark_as_first(&mut self) {
+        self.is_first = true;
     }
 
     /// How ids will most likely be made, while a first scan waits for `git status`.
@@ -117,7 +121,7 @@ struct RepositoryScan {
 impl RepositoryScan {
     fn start(checkout: Checkout, context: &mut SyncContext) -> Result<Self> {
         Ok(Self {
-            walk: Some(WatchWalk::new(checkout.root().to_owned(), SystemTime::now())),
+            walk: Some(WatchWalk::new(checkout.root().to_owned())),
             status: Some(context.start_git(checkout.root(), STATUS, ChildInput::None)?),
             index: Some(context.start_git(checkout.root(), "ls-files -z --stage -v", ChildInput::None)?),
             checkout,
@@ -142,7 +146,7 @@ impl RepositoryScan {
                 job.next(0)?
             } {
                 NextRecord::Record(record) => {
-                    self.note_indexed(IndexEntry::parse(&record).ok_or_else(|| job.garbled())?)
+                    self.note_indexed(IndexEntry::parse(&record).ok_or_else(|| job.bad_output())?)
                 }
                 NextRecord::Waiting => return Ok(false),
                 NextRecord::End => {
@@ -156,17 +160,20 @@ impl RepositoryScan {
                 NextRecord::Record(record) => match record.as_slice() {
                     [b'#', b'#', ..] => self.has_status_header = true,
                     [staged, unstaged, b' ', path @ ..] => self.note_status([*staged, *unstaged], path),
-                    _ => return Err(job.garbled()),
+                    _ => return Err(job.bad_output()),
                 },
                 NextRecord::Waiting => break,
                 NextRecord::End if self.has_status_header => self.status = None,
-                NextRecord::End => return Err(job.garbled()),
+                NextRecord::End => return Err(job.bad_output()),
             }
         }
         let has_status = self.status.is_none();
+        if let Some(walk) = &mut self.walk {
+            walk.knows_ignored = has_status;
+        }
         if !(has_status && may_leave_walk && self.submodules.is_empty()) {
             self.walk
-                .take_if(|walk| walk.advance(&mut self.checkout, has_status, dirty, context));
+                .take_if(|walk| walk.advance(&mut self.checkout, dirty, context));
             if self.walk.is_some() {
                 return Ok(false);
             }

@@ -73,7 +73,7 @@ impl Update {
             };
             context
                 .children
-                .write_input(job.child, std::mem::take(&mut self.unsent));
+                .write_input(job.child(), std::mem::take(&mut self.unsent));
         }
         if !is_explored || !self.hasher.advance(&checkout.hash_settings, context) {
             return Ok(None);

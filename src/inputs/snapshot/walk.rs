@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::fs::{DirEntry, Metadata, ReadDir};
 use std::io;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use super::checkout::{Checkout, is_rule_file};
 use super::file_table::EntryKind;
@@ -16,6 +16,10 @@ use crate::inputs::hasher::SyncContext;
 pub struct WatchWalk {
     /// A time before git began to look.
     since: SystemTime,
+    /// The same moment, on the clock of the folder watches.
+    started_at: Instant,
+    /// Whether git has said which folders are ignored.
+    pub knows_ignored: bool,
     /// Shallow ones first, because a project's own folder is where a build that starts meanwhile writes.
     tracked: VecDeque<PathBuf>,
     /// Folders with no tracked file. They wait until git has said which are ignored.
@@ -25,9 +29,12 @@ pub struct WatchWalk {
 }
 
 impl WatchWalk {
-    pub fn new(root: PathBuf, since: SystemTime) -> Self {
+    /// Must be called before git starts.
+    pub fn new(root: PathBuf) -> Self {
         Self {
-            since,
+            since: SystemTime::now(),
+            started_at: Instant::now(),
+            knows_ignored: false,
             tracked: [root].into(),
             untracked: Vec::new(),
             listing: None,
@@ -39,7 +46,6 @@ impl WatchWalk {
     pub fn advance(
         &mut self,
         checkout: &mut Checkout,
-        knows_ignored: bool,
         dirty: &mut BTreeSet<PathBuf>,
         context: &mut SyncContext,
     ) -> bool {
@@ -51,7 +57,7 @@ impl WatchWalk {
                 }
             } else if let Some(folder) = self.tracked.pop_front() {
                 self.enter(folder, checkout, context);
-            } else if let Some(folder) = self.untracked.pop_if(|_| knows_ignored) {
+            } else if let Some(folder) = self.untracked.pop_if(|_| self.knows_ignored) {
                 let is_submodule = checkout
                     .table
                     .indexed(checkout.relative(&folder))
@@ -60,14 +66,15 @@ impl WatchWalk {
                     self.enter(folder, checkout, context);
                 }
             } else {
-                return knows_ignored;
+                return self.knows_ignored;
             }
         }
         false
     }
 
     fn enter(&mut self, folder: PathBuf, checkout: &mut Checkout, context: &mut SyncContext) {
-        self.is_newly_watched = checkout.watch(&folder, context.watcher);
+        let watched_since = checkout.watch(&folder, context.watcher);
+        self.is_newly_watched = watched_since.is_some_and(|since| since >= self.started_at);
         checkout.may_miss_changes |= self.may_have_changed(|| folder.metadata());
         let listing = folder.read_dir();
         // Running out of descriptors, unlike a folder that is gone or closed, will not be followed by an event.

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 use tempfile::TempDir;
 
 use super::oracle::{Files, Oracle};
-use crate::base::Environment;
-use crate::inputs::{InputRules, InputSetId, InputSpec, NoSnapshot, Tracker};
-use crate::reactor::{EventSource, Reactor};
+use crate::base::{Environment, FileStamp};
+use crate::inputs::{GitView, InputRules, InputSet, InputSpec, NoSnapshot, ProjectLayout, SyncToken, Tracker};
+use crate::reactor::{EventSource, Reactor, Turn};
 
 const PROJECTS: [&str; 3] = ["a", "a/nested", "b"];
 
@@ -30,7 +30,11 @@ pub struct Fixture {
     pub tracker: Tracker,
     pub environment: Environment,
     pub rush_root: PathBuf,
-    pub ids: Vec<InputSetId>,
+    pub layout: ProjectLayout,
+    /// One for each project.
+    pub input_sets: Vec<InputSet>,
+    /// As of the last sync.
+    pub view: GitView,
     pub reactor: Reactor,
     symlinks_are_files: bool,
     folder: TempDir,
@@ -61,15 +65,18 @@ impl Fixture {
             String::from_utf8_lossy(&output.stderr)
         );
         let rush_root = PathBuf::from(String::from_utf8(output.stdout).unwrap().lines().last().unwrap());
-        let (tracker, reactor) = (Tracker::new(&rush_root), Reactor::new().unwrap());
+        let mut tracker = Tracker::new(&rush_root);
+        let reactor = Reactor::new().unwrap();
         reactor
             .register(tracker.descriptor().unwrap(), EventSource::FileEvents)
             .unwrap();
         let mut fixture = Self {
+            layout: tracker.layout(Vec::new(), InputRules::default()),
+            view: tracker.view(&environment),
             tracker,
             environment,
             rush_root,
-            ids: Vec::new(),
+            input_sets: Vec::new(),
             reactor,
             symlinks_are_files: false,
             folder,
@@ -80,16 +87,19 @@ impl Fixture {
 
     pub fn configure(&mut self, rules: InputRules) {
         self.symlinks_are_files = rules.symlinks_are_files;
-        self.tracker.set_projects(PROJECTS.map(PathBuf::from).into(), rules);
+        self.layout = self.tracker.layout(PROJECTS.map(PathBuf::from).into(), rules);
         let declare = |project| {
             self.tracker
-                .declare(InputSpec {
-                    project,
-                    ..InputSpec::default()
-                })
+                .declare(
+                    &self.layout,
+                    InputSpec {
+                        project,
+                        ..InputSpec::default()
+                    },
+                )
                 .unwrap()
         };
-        self.ids = (0..PROJECTS.len()).map(declare).collect();
+        self.input_sets = (0..PROJECTS.len()).map(declare).collect();
     }
 
     pub fn try_sh(&self, script: &str) -> Output {
@@ -107,11 +117,28 @@ impl Fixture {
         String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
     }
 
+    /// Returns whether the tracker asks for another turn.
+    pub fn advance(&mut self) -> bool {
+        let turn = Turn::start();
+        self.tracker.advance(&mut self.reactor.children, &turn);
+        turn.wants_another()
+    }
+
+    pub fn go_idle(&mut self) {
+        self.tracker.go_idle(&mut self.reactor.children, &Turn::start());
+    }
+
+    /// Asks for a sync under the present `environment`.
+    pub fn start_sync(&mut self) -> SyncToken {
+        self.view = self.tracker.view(&self.environment);
+        self.tracker.sync(&self.view)
+    }
+
     /// Turns the loop as the daemon does.
     pub fn run_until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
         let give_up_at = Instant::now() + HANG_TIMEOUT;
         loop {
-            let has_more = self.tracker.advance(&mut self.reactor.children);
+            let has_more = self.advance();
             if is_done(self) {
                 return;
             }
@@ -132,7 +159,7 @@ impl Fixture {
     }
 
     pub fn sync(&mut self) {
-        let token = self.tracker.sync(&self.environment);
+        let token = self.start_sync();
         self.run_until(|fixture| fixture.tracker.is_synced(token));
     }
 
@@ -140,12 +167,20 @@ impl Fixture {
     pub fn settle(&mut self) {
         let give_up_at = SystemTime::now() + HANG_TIMEOUT;
         loop {
-            let token = self.tracker.sync(&self.environment);
+            let token = self.start_sync();
             if self.tracker.is_synced(token) {
                 return;
             }
             self.run_until(|fixture| fixture.tracker.is_synced(token));
             assert!(SystemTime::now() < give_up_at, "the tracker never settles");
+        }
+    }
+
+    /// Waits until `path` is too old to be doubted for being brand new.
+    pub fn wait_until_settled(&self, path: &str) {
+        let stamp = FileStamp::at(&self.rush_root.join(path)).unwrap();
+        while !stamp.was_settled(SystemTime::now()) {
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 
@@ -163,10 +198,10 @@ impl Fixture {
         commands
     }
 
-    pub fn files(&self, id: InputSetId) -> Result<Files, NoSnapshot> {
+    pub fn files(&self, input_set: &InputSet) -> Result<Files, NoSnapshot> {
         Ok(self
             .tracker
-            .files(id)?
+            .files(&self.view, input_set)?
             .entries()
             .map(|(path, id)| (path.into_owned(), id.to_string()))
             .collect())
@@ -176,7 +211,7 @@ impl Fixture {
     #[track_caller]
     pub fn check(&mut self, context: &str) -> bool {
         self.sync();
-        let warm: Result<Vec<_>, _> = self.ids.iter().map(|id| self.files(*id)).collect();
+        let warm: Result<Vec<_>, _> = self.input_sets.iter().map(|set| self.files(set)).collect();
         let git_root = self
             .rush_root
             .ancestors()
@@ -201,7 +236,7 @@ impl Fixture {
 impl Drop for Fixture {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            self.tracker.go_idle(&mut self.reactor.children);
+            self.go_idle();
             self.run_until(|fixture| fixture.reactor.children.is_empty());
         }
     }

@@ -1,24 +1,23 @@
 //! How ignored globs, additional files and installed dependencies shape a list.
 
 use super::fixture::{Fixture, STANDARD};
-use crate::inputs::{InputRules, InputSetId, InputSpec, InstalledDependencies};
+use crate::inputs::{InputRules, InputSet, InputSpec, InstalledDependencies};
 
-fn declare(
-    fixture: &mut Fixture,
-    ignored_globs: &[&str],
-    additional_files: &[&str],
-) -> crate::base::Result<InputSetId> {
+fn declare(fixture: &mut Fixture, ignored_globs: &[&str], additional_files: &[&str]) -> crate::base::Result<InputSet> {
     let owned = |globs: &[&str]| globs.iter().map(|glob| glob.to_string()).collect();
-    fixture.tracker.declare(InputSpec {
-        project: 2,
-        ignored_globs: owned(ignored_globs),
-        additional_files: owned(additional_files),
-    })
+    fixture.tracker.declare(
+        &fixture.layout,
+        InputSpec {
+            project: 2,
+            ignored_globs: owned(ignored_globs),
+            additional_files: owned(additional_files),
+        },
+    )
 }
 
 /// `expected` are paths with spaces between them. Their ids must be git's.
 #[track_caller]
-fn check(fixture: &mut Fixture, id: InputSetId, expected: &str) {
+fn check(fixture: &mut Fixture, id: &InputSet, expected: &str) {
     fixture.sync();
     let (paths, ids): (Vec<_>, Vec<_>) = fixture.files(id).unwrap().into_iter().unzip();
     assert_eq!(paths.join(" "), expected);
@@ -44,9 +43,9 @@ fn ignored_globs() {
     let mut fixture = Fixture::new(&format!("{STANDARD}; put 'b/{{x,y}}' 1"));
     for (globs, expected) in cases {
         let id = declare(&mut fixture, globs, &[]).unwrap();
-        check(&mut fixture, id, expected);
-        assert_eq!(declare(&mut fixture, globs, &[]), Ok(id));
-        let files = fixture.tracker.files(id).unwrap();
+        check(&mut fixture, &id, expected);
+        assert_eq!(declare(&mut fixture, globs, &[]), Ok(id.clone()));
+        let files = fixture.tracker.files(&fixture.view, &id).unwrap();
         assert_eq!(
             (files.first_under("src/deep/").as_deref(), files.first_under("sr")),
             (Some("b/src/deep/y"), None)
@@ -84,10 +83,10 @@ fn additional_files_follow_the_disk() {
     let mut fixture = Fixture::new(STANDARD);
     for (globs, change, expected) in cases {
         let id = declare(&mut fixture, &["*", "!package.json"], globs).unwrap();
-        check(&mut fixture, id, "b/package.json");
+        check(&mut fixture, &id, "b/package.json");
         for change in [change, &change.replace('1', "2")] {
             fixture.sh(change);
-            check(&mut fixture, id, &format!("{expected} b/package.json"));
+            check(&mut fixture, &id, &format!("{expected} b/package.json"));
         }
     }
 }
@@ -98,7 +97,7 @@ fn an_additional_file_of_the_project_is_listed_once_and_first() {
     let id = declare(&mut fixture, &[], &["src/x"]).unwrap();
     check(
         &mut fixture,
-        id,
+        &id,
         "b/src/x b/.rush/temp/shrinkwrap-deps.json b/package.json b/src/deep/y",
     );
 }
@@ -118,7 +117,7 @@ fn refused_additional_files() {
     fixture.sync();
     assert!(
         fixture
-            .files(id)
+            .files(&id)
             .unwrap_err()
             .to_string()
             .contains("a/src/x of another project")
@@ -131,7 +130,7 @@ fn installed_dependencies() {
     fixture.sync();
     assert!(
         fixture
-            .files(fixture.ids[0])
+            .files(&fixture.input_sets[0])
             .unwrap_err()
             .to_string()
             .contains("b/.rush/temp/shrinkwrap-deps.json is missing")
@@ -148,10 +147,10 @@ fn installed_dependencies() {
             installed_dependencies,
             ..InputRules::default()
         });
-        let id = fixture.ids[2];
-        check(&mut fixture, id, expected);
+        let id = fixture.input_sets[2].clone();
+        check(&mut fixture, &id, expected);
         fixture.settle();
         fixture.sh("echo more >> a-lock.json");
-        check(&mut fixture, id, expected);
+        check(&mut fixture, &id, expected);
     }
 }

@@ -2,6 +2,7 @@
 
 mod changed_projects;
 mod fixture;
+mod handles;
 mod input_sets;
 mod oracle;
 mod path_watches;

@@ -132,7 +132,7 @@ fn run_one_checkout(seed: u64, step_count: u64) {
             history += &format!("\n{change}");
             // The next change then lands in the middle of the tracker's work.
             if random.below(4) == 0 {
-                let token = fixture.tracker.sync(&fixture.environment);
+                let token = fixture.start_sync();
                 let mut turns = 0..random.below(12);
                 fixture.run_until(|fixture| turns.next().is_none() || fixture.tracker.is_synced(token));
             }
@@ -140,7 +140,7 @@ fn run_one_checkout(seed: u64, step_count: u64) {
         has_snapshot = fixture.check(&history);
         history += " # checked";
         if random.below(8) == 0 {
-            fixture.tracker.go_idle(&mut fixture.reactor.children);
+            fixture.go_idle();
         }
     }
 }

@@ -2,10 +2,8 @@
 
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
 
 use super::fixture::{Fixture, STANDARD};
-use crate::base::FileStamp;
 use crate::inputs::InputRules;
 
 /// A step that starts with `!` must leave no snapshot.
@@ -200,14 +198,13 @@ fn symlinks() {
 #[test]
 fn the_rules_arrive_during_the_first_scan() {
     let mut fixture = Fixture::new(&format!("{STANDARD}; ln -s package.json a/link; commit"));
-    fixture.tracker.sync(&fixture.environment);
-    fixture.tracker.advance(&mut fixture.reactor.children);
-    let earlier = fixture.ids[0];
+    fixture.start_sync();
+    fixture.advance();
     fixture.configure(InputRules {
         symlinks_are_files: true,
         ..InputRules::default()
     });
-    assert!(check(fixture, &[]).tracker.files(earlier).is_err());
+    check(fixture, &[]);
 }
 
 #[test]
@@ -282,7 +279,7 @@ fn a_broken_git_gives_no_snapshot_until_it_is_mended() {
         ));
         fixture.environment.set("RUSH_GIT_BINARY_PATH", path);
         fixture.sync();
-        let failure = fixture.files(fixture.ids[0]).unwrap_err().to_string();
+        let failure = fixture.files(&fixture.input_sets[0]).unwrap_err().to_string();
         assert!(failure.contains(reason), "{fault}: {failure}");
         fixture.sh("touch ~/mended");
         assert!(fixture.check(fault));
@@ -309,7 +306,7 @@ fn cost_follows_the_change() {
         assert_eq!(fixture.commands_of_sync(), commands, "{step}");
         fixture.check(step);
     }
-    fixture.tracker.go_idle(&mut fixture.reactor.children);
+    fixture.go_idle();
     fixture.run_until(|fixture| fixture.reactor.children.is_empty());
     fixture.sh("rm -r a/lib; put a/lib/out again");
     assert_eq!(fixture.commands_of_sync(), [""; 0]);
@@ -329,14 +326,21 @@ fn ignored_folders_are_not_watched() {
 fn unchanged_lists_keep_their_identity() {
     let mut fixture = check(Fixture::new(STANDARD), &[]);
     fixture.settle();
-    let lists = |fixture: &Fixture| [0, 2].map(|project| fixture.tracker.files(fixture.ids[project]).unwrap());
-    let (before, generation) = (lists(&fixture), fixture.tracker.generation());
+    let lists = |fixture: &Fixture| {
+        [0, 2].map(|project| {
+            fixture
+                .tracker
+                .files(&fixture.view, &fixture.input_sets[project])
+                .unwrap()
+        })
+    };
+    let (before, generation) = (lists(&fixture), fixture.tracker.generation(&fixture.view));
     fixture.sh("touch a/src/x");
     fixture.sync();
-    assert_eq!(fixture.tracker.generation(), generation);
+    assert_eq!(fixture.tracker.generation(&fixture.view), generation);
     fixture = check(fixture, &["put a/src/x edited", "commit"]);
     let after = lists(&fixture);
-    assert_ne!(fixture.tracker.generation(), generation);
+    assert_ne!(fixture.tracker.generation(&fixture.view), generation);
     assert_ne!(before[0].digest(), after[0].digest());
     assert_eq!(before[0].first_difference(&after[0]).as_deref(), Some("a/src/x"));
     assert!(Rc::ptr_eq(&before[1], &after[1]));
@@ -360,7 +364,7 @@ fn tickets_become_fresh_while_files_keep_changing() {
                 fixture.sync();
                 assert!(
                     fixture
-                        .files(fixture.ids[0])
+                        .files(&fixture.input_sets[0])
                         .unwrap()
                         .contains(&("a/src/x".to_owned(), id))
                 );
@@ -378,15 +382,12 @@ fn tickets_become_fresh_while_files_keep_changing() {
 fn an_unfinished_walk_is_a_blind_spot() {
     let mut fixture = Fixture::new(&format!("{STANDARD}; put a/untracked/z old"));
     // A brand new folder would be doubted, which is a blind spot too.
-    let newest = FileStamp::at(&fixture.rush_root.join("a/untracked/z")).unwrap();
-    while !newest.was_settled(SystemTime::now()) {
-        std::thread::sleep(Duration::from_millis(1));
-    }
+    fixture.wait_until_settled("a/untracked/z");
     fixture.sync();
     fixture.sh("put a/untracked/z new");
-    assert!(fixture.tracker.has_unwatched_inputs());
+    assert!(fixture.tracker.has_unwatched_inputs(&fixture.view));
 
     fixture.settle();
-    assert!(!fixture.tracker.has_unwatched_inputs());
+    assert!(!fixture.tracker.has_unwatched_inputs(&fixture.view));
     check(fixture, &["put a/untracked/z newer"]);
 }
