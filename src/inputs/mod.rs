@@ -22,7 +22,6 @@ mod tracker;
 mod view;
 
 pub use changed_projects::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, changed_projects};
-pub use folder_watcher::watch_limit;
 pub use git::command as git_command;
 pub use input_sets::declarations::{InputSet, ProjectLayout};
 pub use input_sets::file_list::FileList;

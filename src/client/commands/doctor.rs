@@ -6,7 +6,8 @@ use std::path::Path;
 use crate::base::{Context, Environment, Error, Result, error};
 
 use crate::client::foreground::native_rush::native_command;
-use crate::inputs::{git_command, watch_limit};
+use crate::inputs::git_command;
+use crate::platform::FileEvents;
 use crate::protocol::wording::{counted, printable};
 use crate::protocol::{DaemonStatus, InvocationKind};
 use crate::workspace::{
@@ -74,7 +75,7 @@ impl DoctorReport {
     }
 
     fn add_watches(&mut self, count: Option<usize>) {
-        let Some(limit) = watch_limit() else {
+        let Some(limit) = FileEvents::watch_limit() else {
             return self.add("Watches", "the limit cannot be read");
         };
         let used = count.map_or("none".to_owned(), |count| count.to_string());

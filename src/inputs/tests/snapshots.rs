@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::fixture::{Fixture, STANDARD};
 use crate::inputs::InputRules;
+use crate::platform::FileEvents;
 
 /// A step that starts with `!` must leave no snapshot.
 #[track_caller]
@@ -81,8 +82,7 @@ fn an_overflow_of_the_kernels_queue() {
     let mut fixture = check(Fixture::new(STANDARD), &[]);
     fixture.settle();
     fixture.tracker.watcher.events_per_read_max = usize::MAX;
-    let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
-    for count in 0..limit.trim().parse::<usize>().unwrap() {
+    for count in 0..FileEvents::queue_limit().unwrap() {
         std::fs::File::create(fixture.rush_root.join(format!("a/{}.log", count % 2))).unwrap();
     }
     fixture.sh("put a/late/z z");

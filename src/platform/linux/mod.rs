@@ -3,6 +3,7 @@
 
 pub mod descriptor;
 pub mod descriptor_signals;
+mod inotify;
 pub mod local_time;
 pub mod memory;
 pub mod process;
@@ -12,3 +13,5 @@ pub mod random;
 pub mod this_process;
 pub mod umask;
 mod unwinder;
+
+pub use inotify::{FileEvents, FolderEvent, FolderWatchError, FolderWatchId};
