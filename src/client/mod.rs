@@ -9,9 +9,9 @@ mod render;
 use std::io::{self, Write};
 use std::path::Path;
 
+use self::cli::arguments::HELP;
+pub use self::cli::arguments::{ClientCommand, ClientOptions};
 use self::cli::completion;
-use self::cli::options::HELP;
-pub use self::cli::options::{ClientCommand, ClientOptions};
 use self::commands::daemon::DaemonCommandContext;
 use self::commands::run::RushInvocation;
 use self::render::event_log::EventLog;

@@ -1,5 +1,4 @@
 //! Carries out what the command line asks for.
 
 pub mod daemon;
-pub mod doctor;
 pub mod run;

@@ -5,7 +5,7 @@ mod words;
 use std::path::{Path, PathBuf};
 
 use self::words::TypedWords;
-use super::options::{DAEMON_COMMANDS, HELP};
+use super::arguments::{DAEMON_COMMANDS, HELP};
 use crate::base::{Result, error};
 use crate::protocol::wording::printable;
 use crate::workspace::{Commands, CompletionCandidate, ReadSet, Repository, find_root, script_candidates};

@@ -1,5 +1,7 @@
 //! The `daemon` commands.
 
+mod doctor;
+
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::AsFd;
@@ -9,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
 
-use super::doctor::examine;
+use self::doctor::examine;
 use crate::base::{Context, Environment, Error, Result, bail};
-use crate::client::cli::options::DaemonCommand;
+use crate::client::cli::arguments::DaemonCommand;
 use crate::client::connect::connection::{DaemonConnection, Received, wait};
 use crate::client::connect::launch::connect_or_launch;
 use crate::client::render::status_view::{

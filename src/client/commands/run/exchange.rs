@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::poll::PollFlags;
 
-use super::connection::{DaemonConnection, wait};
 use crate::base::{Context, Result, Stream, bail, error};
+use crate::client::connect::connection::{DaemonConnection, wait};
 use crate::client::render::collator::Collator;
 use crate::client::render::console::{Console, REQUEST_ID};
 use crate::client::render::event_log::EventLog;

@@ -1,15 +1,17 @@
 //! Gets one command run by whoever can: the daemon, a private engine, the client itself, or native Rush.
 
+mod exchange;
+
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use self::exchange::{ExchangeEvent, OutputStyle, RequestExchange};
 use crate::base::{Environment, Result, bail, error};
-use crate::client::cli::options::ClientOptions;
+use crate::client::cli::arguments::ClientOptions;
 use crate::client::connect::connection::DaemonConnection;
-use crate::client::connect::exchange::{ExchangeEvent, OutputStyle, RequestExchange};
 use crate::client::connect::launch;
 use crate::client::foreground::native_rush::native_command;
 use crate::client::foreground::{child, script};
