@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::base::{Environment, Result};
-use crate::client::{ClientCommand, ClientOptions};
+use crate::client::{ClientArguments, ClientCommand};
 use crate::protocol::{Frame, FrameDecoder, InvocationKind, Message};
 use crate::workspace::{
     Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet, Refusal, Repository, RushxArguments,
@@ -119,7 +119,7 @@ impl SeedRepository {
             projects,
         } = self;
         let (cwd, environment) = (repository.root.join("app"), Environment::default());
-        match ClientOptions::parse(false, arguments.map(str::to_owned).collect())?.1 {
+        match ClientArguments::parse(arguments.map(str::to_owned).collect())?.command {
             ClientCommand::Run {
                 kind: InvocationKind::Rushx,
                 argv,

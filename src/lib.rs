@@ -23,7 +23,7 @@ pub fn client_main() -> ExitCode {
     let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
     match program.file_name().and_then(|name| name.to_str()) {
         Some("rushd") => daemon_main(),
-        name => finish("ERROR", client::main(matches!(name, Some("rushx" | "rushx-client")))),
+        name => finish("ERROR", client::main(name)),
     }
 }
 

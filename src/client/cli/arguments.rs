@@ -1,60 +1,30 @@
-//! The client's own command line. What follows the command belongs to the repository, and is parsed by the daemon.
+//! Parses the client's own arguments. What follows the command belongs to the repository, and the daemon parses it.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use lexopt::Arg::{Long, Short, Value};
 
-use crate::base::{Environment, Result, bail, error, parse_seconds};
+use super::command::{ClientCommand, DaemonCommand};
+use super::daemon_arguments::parse_daemon_command;
+use crate::base::{Result, bail, error, parse_seconds};
 use crate::protocol::{AdmissionOptions, InvocationKind};
 
-pub const HELP: &str = "\
-Runs Rush commands through a daemon that keeps the workspace warm.
-
-usage: rushd-client [OPTIONS] <rush command> [its arguments]
-       rushd-client [OPTIONS] rushx [-q] <script> [its arguments]
-       rushd-client daemon start | stop | restart | cancel | logs [--follow]
-       rushd-client daemon status [--json] [--watch]
-       rushd-client daemon wait-idle [--timeout SECONDS]
-       rushd-client daemon doctor
-       rushd-client daemon completion bash | fish | zsh
-
-Options, before the command:
-  --no-daemon             Run this one command without leaving a daemon behind
-  --no-wait               Fail instead of waiting for the workspace
-  --wait-timeout SECONDS  Fail after waiting that long
-  --fail-early            Return once a failure is settled (the default, except on CI)
-  --no-fail-early         Stay until independent operations have ended too
-  --explain               Say why each operation runs
-  --dry-run               Print what would run, and run nothing
-  --json                  Print one JSON event per line instead of text
-  --trace FILE            Write a Chrome trace of the command, for Perfetto
-  --native                Hand the command to native Rush
-  -C DIR                  Start in DIR
-  -q, --quiet             Do not show a rushx script before running it
-  -d, --debug             Show the output of event hooks
-  -h, --help              Show this help, and the commands of the repository
-  -V, --version           Show the version
-";
-
-pub const DAEMON_COMMANDS: [(&str, &str); 9] = [
-    ("cancel", "End the work that continues without a client"),
-    ("completion", "Print the completion script for a shell"),
-    ("doctor", "Say which commands are served, and what is wrong"),
-    ("logs", "Print the daemon's log"),
-    ("restart", "Stop the daemon and start a new one"),
-    ("start", "Start the daemon"),
-    ("status", "Say what the daemon is doing"),
-    ("stop", "Stop the daemon and its work"),
-    ("wait-idle", "Wait until the repository lock is free"),
-];
+/// A parsed command line.
+#[derive(Debug)]
+pub struct ClientArguments {
+    pub options: ClientOptions,
+    pub command: ClientCommand,
+}
 
 #[derive(Debug, Default)]
 pub struct ClientOptions {
+    /// From `-C`. Empty means the current folder.
     pub folder: PathBuf,
     pub no_daemon: bool,
     pub native: bool,
+    /// From `--no-wait` and `--wait-timeout`.
     pub admission: AdmissionOptions,
+    /// `None` if neither `--fail-early` nor `--no-fail-early` was given.
     pub fail_early: Option<bool>,
     pub explain: bool,
     pub dry_run: bool,
@@ -62,104 +32,83 @@ pub struct ClientOptions {
     pub trace: Option<PathBuf>,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum ClientCommand {
-    Help,
-    Version,
-    Run {
-        kind: InvocationKind,
-        argv: Vec<String>,
-    },
-    Daemon(DaemonCommand),
-    CompletionScript {
-        shell: String,
-    },
-    /// What those scripts ask.
-    Complete {
-        line: String,
-        replaced_by_bash: Option<String>,
-    },
-}
+impl ClientArguments {
+    /// Parses the arguments of `rushd-client`.
+    pub fn parse(words: Vec<String>) -> Result<Self> {
+        let mut options = ClientOptions::default();
+        let words = options.take_global_options(words)?;
+        let mut command = options
+            .parse_up_to_command(words)
+            .map_err(|error| error!("{error}. See rushd-client --help."))?;
 
-#[derive(Debug, PartialEq)]
-pub enum DaemonCommand {
-    Start,
-    Stop,
-    Restart,
-    Cancel,
-    Doctor,
-    Logs { follow: bool },
-    Status { json: bool, watch: bool },
-    WaitIdle { timeout: Option<Duration> },
+        options.check_applies_to(&command)?;
+        if options.json
+            && let ClientCommand::Daemon(DaemonCommand::Status(status_options)) = &mut command
+        {
+            status_options.json = true;
+        }
+        Ok(Self { options, command })
+    }
+
+    /// Parses the arguments of `rushx-client`, which has only the global options.
+    pub fn parse_rushx(words: Vec<String>) -> Result<Self> {
+        let mut options = ClientOptions::default();
+        let argv = options.take_global_options(words)?;
+        let command = ClientCommand::Run {
+            kind: InvocationKind::Rushx,
+            argv,
+        };
+        Ok(Self { options, command })
+    }
 }
 
 impl ClientOptions {
-    pub fn parse(is_rushx: bool, arguments: Vec<String>) -> Result<(Self, ClientCommand)> {
-        let mut options = Self::default();
-        let arguments = options.take_floating(arguments)?;
-        let mut task = match is_rushx {
-            true => ClientCommand::Run {
-                kind: InvocationKind::Rushx,
-                argv: arguments,
-            },
-            false => options
-                .parse_leading(arguments)
-                .map_err(|error| error!("{error}. See rushd-client --help."))?,
-        };
-        if options.dry_run
-            && (options.native
-                || matches!(
-                    task,
-                    ClientCommand::Run {
-                        kind: InvocationKind::Rushx,
-                        ..
-                    }
-                ))
-        {
-            bail!("--dry-run is for builds that rushd runs itself");
-        }
-        match &mut task {
-            ClientCommand::Run { .. } => {}
-            _ if options.trace.is_some() => bail!("--trace is for Rush commands and rushx"),
-            ClientCommand::Daemon(DaemonCommand::Status { json, .. }) => *json |= options.json,
-            _ if options.json => bail!("--json is for Rush commands, rushx and daemon status"),
-            _ => {}
-        }
-        Ok((options, task))
-    }
+    /// The options that may stand anywhere before `--`, even after the command.
+    pub const GLOBAL_OPTIONS: [&str; 3] = ["--no-daemon", "--no-wait", "--wait-timeout"];
 
-    /// Takes the three options that may stand anywhere before `--`.
-    fn take_floating(&mut self, arguments: Vec<String>) -> Result<Vec<String>> {
-        let (mut arguments, mut rest) = (arguments.into_iter(), Vec::new());
-        while let Some(argument) = arguments.next() {
-            match argument
-                .split_once('=')
-                .map_or((argument.as_str(), None), |(name, value)| (name, Some(value)))
-            {
-                ("--no-daemon", None) => self.no_daemon = true,
-                ("--no-wait", None) => self.admission.no_wait = true,
-                ("--wait-timeout", value) => {
-                    let value = value
-                        .map(str::to_owned)
-                        .or_else(|| arguments.next())
-                        .unwrap_or_default();
-                    self.admission.wait_timeout_ms = Some(parse_seconds("--wait-timeout", &value)?.as_millis() as u32);
-                }
-                ("--", None) => rest.extend(std::iter::once(argument).chain(&mut arguments)),
-                _ => rest.push(argument),
+    /// Sets the [`Self::GLOBAL_OPTIONS`] that are among `words`, and returns the other words.
+    fn take_global_options(&mut self, words: Vec<String>) -> Result<Vec<String>> {
+        let mut words = words.into_iter();
+        let mut other_words = Vec::new();
+        while let Some(word) = words.next() {
+            if word == "--no-daemon" {
+                self.no_daemon = true;
+            } else if word == "--no-wait" {
+                self.admission.no_wait = true;
+            } else if word == "--wait-timeout" {
+                let seconds = words.next().unwrap_or_default();
+                self.set_wait_timeout(&seconds)?;
+            } else if let Some(seconds) = word.strip_prefix("--wait-timeout=") {
+                self.set_wait_timeout(seconds)?;
+            } else if word == "--" {
+                other_words.push(word);
+                other_words.extend(words);
+                break;
+            } else {
+                other_words.push(word);
             }
         }
+
         if self.admission.no_wait && self.admission.wait_timeout_ms.is_some() {
             bail!("--no-wait and --wait-timeout exclude each other");
         }
-        Ok(rest)
+        Ok(other_words)
     }
 
-    fn parse_leading(&mut self, arguments: Vec<String>) -> Result<ClientCommand, lexopt::Error> {
-        let (mut parser, mut argv) = (lexopt::Parser::from_args(arguments), Vec::new());
+    fn set_wait_timeout(&mut self, seconds: &str) -> Result<()> {
+        let timeout = parse_seconds("--wait-timeout", seconds)?;
+        self.admission.wait_timeout_ms = Some(timeout.as_millis() as u32);
+        Ok(())
+    }
+
+    /// Sets the options that stand before the command, and returns the command.
+    fn parse_up_to_command(&mut self, words: Vec<String>) -> Result<ClientCommand, lexopt::Error> {
+        let mut parser = lexopt::Parser::from_args(words);
+        // `--quiet` and `--debug` are Rush's own options, so they are passed on.
+        let mut argv = Vec::new();
         while let Some(argument) = parser.next()? {
             match argument {
-                Short('h') | Long("help") => break,
+                Short('h') | Long("help") => return Ok(ClientCommand::Help),
                 Short('V') | Long("version") => return Ok(ClientCommand::Version),
                 Short('C') => self.folder.push(parser.value()?),
                 Short('q') | Long("quiet") => argv.push("--quiet".to_owned()),
@@ -171,19 +120,11 @@ impl ClientOptions {
                 Long("dry-run") => self.dry_run = true,
                 Long("json") => self.json = true,
                 Long("trace") => self.trace = Some(parser.value()?.into()),
-                Value(command) if command == "daemon" => return parse_control(parser),
-                Value(command) => {
-                    let kind = if command == "rushx" {
-                        InvocationKind::Rushx
-                    } else {
-                        InvocationKind::Rush
-                    };
-                    let words = (kind == InvocationKind::Rush)
-                        .then_some(command)
-                        .into_iter()
-                        .chain(parser.raw_args()?);
-                    argv.extend(words.map(|word| word.to_string_lossy().into_owned()));
-                    return Ok(ClientCommand::Run { kind, argv });
+                Value(name) if name == "daemon" => return parse_daemon_command(parser),
+                Value(name) if name == "rushx" => return run_command(InvocationKind::Rushx, argv, parser),
+                Value(name) => {
+                    argv.push(name.to_string_lossy().into_owned());
+                    return run_command(InvocationKind::Rush, argv, parser);
                 }
                 _ => return Err(argument.unexpected()),
             }
@@ -191,70 +132,35 @@ impl ClientOptions {
         Ok(ClientCommand::Help)
     }
 
-    pub fn uses_daemon(&self, environment: &Environment) -> bool {
-        !self.no_daemon && !environment.is_on("RUSHD_NO_DAEMON")
-    }
+    /// Refuses an option that would have no effect on `command`.
+    fn check_applies_to(&self, command: &ClientCommand) -> Result<()> {
+        let is_run = matches!(command, ClientCommand::Run { .. });
+        let is_rushx = matches!(command, ClientCommand::Run { kind, .. } if *kind == InvocationKind::Rushx);
+        let is_status = matches!(command, ClientCommand::Daemon(DaemonCommand::Status(_)));
 
-    pub fn fails_early(&self, environment: &Environment, has_daemon: bool) -> bool {
-        self.fail_early.unwrap_or_else(|| has_daemon && !environment.is_ci())
+        if self.dry_run && (self.native || is_rushx) {
+            bail!("--dry-run is for builds that rushd runs itself");
+        }
+        if self.trace.is_some() && !is_run {
+            bail!("--trace is for Rush commands and rushx");
+        }
+        if self.json && !is_run && !is_status {
+            bail!("--json is for Rush commands, rushx and daemon status");
+        }
+        Ok(())
     }
 }
 
-fn parse_control(mut parser: lexopt::Parser) -> Result<ClientCommand, lexopt::Error> {
-    let mut control = match parser.next()? {
-        Some(Value(verb)) => match verb.to_str().unwrap_or_default() {
-            "start" => DaemonCommand::Start,
-            "stop" => DaemonCommand::Stop,
-            "restart" => DaemonCommand::Restart,
-            "cancel" => DaemonCommand::Cancel,
-            "doctor" => DaemonCommand::Doctor,
-            "completion" | "complete" => return parse_completion(verb == "complete", parser),
-            "logs" => DaemonCommand::Logs { follow: false },
-            "status" => DaemonCommand::Status {
-                json: false,
-                watch: false,
-            },
-            "wait-idle" => DaemonCommand::WaitIdle { timeout: None },
-            _ => return Err(format!("there is no daemon command {verb:?}").into()),
-        },
-        Some(Short('h') | Long("help")) => return Ok(ClientCommand::Help),
-        _ => return Err("daemon needs a command, such as status".into()),
-    };
-    while let Some(argument) = parser.next()? {
-        match (&mut control, argument) {
-            (_, Short('h') | Long("help")) => return Ok(ClientCommand::Help),
-            (DaemonCommand::Logs { follow: flag }, Long("follow") | Short('f'))
-            | (DaemonCommand::Status { json: flag, .. }, Long("json"))
-            | (DaemonCommand::Status { watch: flag, .. }, Long("watch")) => *flag = true,
-            (DaemonCommand::WaitIdle { timeout }, Long("timeout")) => {
-                let value = parse_seconds("--timeout", &parser.value()?.to_string_lossy());
-                *timeout = Some(value.map_err(|error| error.to_string())?);
-            }
-            (_, argument) => return Err(argument.unexpected()),
-        }
+/// Appends the rest of the line to `argv`, unparsed.
+fn run_command(
+    kind: InvocationKind,
+    mut argv: Vec<String>,
+    mut parser: lexopt::Parser,
+) -> Result<ClientCommand, lexopt::Error> {
+    for word in parser.raw_args()? {
+        argv.push(word.to_string_lossy().into_owned());
     }
-    Ok(ClientCommand::Daemon(control))
-}
-
-fn parse_completion(is_question: bool, mut parser: lexopt::Parser) -> Result<ClientCommand, lexopt::Error> {
-    let mut values = Vec::new();
-    while let Some(argument) = parser.next()? {
-        match argument {
-            Short('h') | Long("help") => return Ok(ClientCommand::Help),
-            Value(value) if is_question || values.is_empty() => values.push(value.to_string_lossy().into_owned()),
-            _ => return Err(argument.unexpected()),
-        }
-    }
-    let mut values = values.into_iter();
-    Ok(match is_question {
-        true => ClientCommand::Complete {
-            line: values.next().unwrap_or_default(),
-            replaced_by_bash: values.next(),
-        },
-        false => ClientCommand::CompletionScript {
-            shell: values.next().ok_or("daemon completion needs bash, fish or zsh")?,
-        },
-    })
+    Ok(ClientCommand::Run { kind, argv })
 }
 
 #[cfg(test)]
@@ -263,45 +169,43 @@ mod tests {
 
     use super::*;
 
-    fn parse(line: &str) -> Result<(ClientOptions, ClientCommand)> {
-        ClientOptions::parse(false, line.split_whitespace().map(str::to_owned).collect())
+    fn words(line: &str) -> Vec<String> {
+        line.split_whitespace().map(str::to_owned).collect()
+    }
+
+    fn parse(line: &str) -> Result<ClientArguments> {
+        ClientArguments::parse(words(line))
+    }
+
+    fn wait_timeout_ms(line: &str) -> Option<u32> {
+        parse(line).unwrap().options.admission.wait_timeout_ms
     }
 
     #[track_caller]
-    fn check(line: &str, kind: InvocationKind, argv: &str) {
-        let argv = argv.split_whitespace().map(str::to_owned).collect();
-        assert_eq!(parse(line).unwrap().1, ClientCommand::Run { kind, argv });
+    fn assert_runs(line: &str, kind: InvocationKind, argv: &str) {
+        let argv = words(argv);
+        assert_eq!(parse(line).unwrap().command, ClientCommand::Run { kind, argv });
     }
 
     #[test]
     fn what_follows_the_command_belongs_to_the_repository() {
-        check(
+        assert_runs(
             "-q build --explain -C x --help",
             InvocationKind::Rush,
             "--quiet build --explain -C x --help",
         );
-        check("rushx -q build --native", InvocationKind::Rushx, "-q build --native");
+        assert_runs("rushx -q build --native", InvocationKind::Rushx, "-q build --native");
     }
 
     #[test]
-    fn the_admission_options_are_taken_anywhere_before_two_dashes() {
-        check(
+    fn the_global_options_are_taken_anywhere_before_two_dashes() {
+        assert_runs(
             "rushx test --no-wait a --no-daemon -- --no-wait",
             InvocationKind::Rushx,
             "test a -- --no-wait",
         );
-        assert_eq!(
-            parse("build --wait-timeout 1.5 -v")
-                .unwrap()
-                .0
-                .admission
-                .wait_timeout_ms,
-            Some(1500)
-        );
-        assert_eq!(
-            parse("--wait-timeout=0 build").unwrap().0.admission.wait_timeout_ms,
-            Some(0)
-        );
+        assert_eq!(wait_timeout_ms("build --wait-timeout 1.5 -v"), Some(1500));
+        assert_eq!(wait_timeout_ms("--wait-timeout=0 build"), Some(0));
     }
 
     #[test]
@@ -325,9 +229,10 @@ mod tests {
     proptest! {
         #[test]
         fn a_script_gets_every_argument_after_two_dashes(rest: Vec<String>) {
-            let argv = [vec!["test".to_owned(), "--".to_owned()], rest].concat();
-            let task = ClientOptions::parse(false, [vec!["rushx".to_owned()], argv.clone()].concat()).unwrap().1;
-            prop_assert_eq!(task, ClientCommand::Run { kind: InvocationKind::Rushx, argv });
+            let argv = [words("test --"), rest].concat();
+            let line = [words("rushx"), argv.clone()].concat();
+            let command = ClientArguments::parse(line).unwrap().command;
+            prop_assert_eq!(command, ClientCommand::Run { kind: InvocationKind::Rushx, argv });
         }
     }
 }

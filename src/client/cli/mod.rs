@@ -1,4 +1,7 @@
-//! The client's command line: parsing it, and completing it in a shell.
+//! Parses the client's command line, and completes it in a shell.
 
 pub mod arguments;
+pub mod command;
 pub mod completion;
+pub mod daemon_arguments;
+pub mod help;

@@ -1,25 +1,33 @@
-//! The client's end of a connection.
+//! Opens a connection to the daemon with the handshake, and reads and writes its bytes.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Child;
 use std::time::Instant;
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-
-use crate::base::{Result, error};
-use crate::protocol::{EXTENSION, Frame, FrameDecoder, Message, PROTOCOL_VERSION, Subscription};
+use crate::base::{Context, Result, bail};
+use crate::client::poll::{WaitFor, wait_for};
+use crate::protocol::{EXTENSION, Frame, FrameDecoder, Message, PROTOCOL_VERSION, Subscription, trusted_peer};
 
 /// Bounds the client's memory while the daemon sends faster than we print.
 const READ_BYTES_MAX: u64 = 512 * 1024;
 
+const NOT_UNDERSTOOD: &str = "the daemon cannot be understood";
+
 pub struct DaemonConnection {
-    stream: UnixStream,
-    pub inbox: FrameDecoder,
-    /// An engine that serves only this link, and ends with it.
+    socket: UnixStream,
+    decoder: FrameDecoder,
+    /// A daemon that serves only this connection, and ends with it.
     private_engine: Option<Child>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum SocketState {
+    Open,
+    /// The daemon has gone, and all that it sent has been read.
+    Closed,
 }
 
 #[derive(Debug)]
@@ -30,9 +38,16 @@ pub enum Received {
 }
 
 impl DaemonConnection {
-    /// Sends the handshake and `first` in one write. If the daemon has gone, that shows when we next read.
-    pub fn open(stream: UnixStream, private_engine: Option<Child>, first: &Message) -> Result<Self> {
-        let subscription = Subscription {
+    /// Sends the handshake and `first_message` in one write. If the daemon has gone, that shows when we next read.
+    pub fn open(socket: UnixStream, first_message: &Message) -> Result<Self> {
+        socket
+            .set_nonblocking(true)
+            .context(|| "cannot use the daemon's socket")?;
+
+        let hello = Message::Hello {
+            protocol_version: PROTOCOL_VERSION,
+        };
+        let subscribe = Message::Subscribe(Subscription {
             supports_interactive_io: true,
             supports_request_admission: true,
             supports_request_lifecycle: true,
@@ -40,56 +55,70 @@ impl DaemonConnection {
             supports_request_started: true,
             extensions: vec![EXTENSION.to_owned()],
             ..Subscription::default()
-        };
-        let opening = [
-            &Message::Hello {
-                protocol_version: PROTOCOL_VERSION,
-            },
-            &Message::Subscribe(subscription),
-            first,
-        ];
-        stream
-            .set_nonblocking(true)
-            .map_err(|cause| error!("cannot use the daemon's socket: {cause}"))?;
-        send(&stream, &opening.map(Message::encode).concat());
+        });
+        let frames = [hello.encode(), subscribe.encode(), first_message.encode()];
+        send_bytes(&socket, &frames.concat());
+
         Ok(Self {
-            stream,
-            inbox: FrameDecoder::default(),
-            private_engine,
+            socket,
+            decoder: FrameDecoder::default(),
+            private_engine: None,
         })
     }
 
-    pub fn sender(&self) -> io::Result<UnixStream> {
-        self.stream.try_clone()
+    /// As [`Self::open`], but dropping the connection waits until `engine` has exited.
+    pub fn open_private(socket: UnixStream, engine: Child, first_message: &Message) -> Result<Self> {
+        let mut connection = Self::open(socket, first_message)?;
+        connection.private_engine = Some(engine);
+        Ok(connection)
     }
 
-    /// Reads what has arrived. Returns false if there is nothing because the daemon has gone.
-    pub fn receive(&mut self) -> bool {
-        let buffer = self.inbox.buffer();
-        let length = buffer.len();
-        let result = (&self.stream).take(READ_BYTES_MAX).read_to_end(buffer);
-        buffer.len() > length || result.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    /// For messages to the user. It is 0 if it cannot be found out.
+    pub fn daemon_pid(&self) -> u32 {
+        trusted_peer(&self.socket).unwrap_or_default()
     }
 
-    /// Waits for the next control message after the handshake.
+    pub fn clone_socket(&self) -> io::Result<UnixStream> {
+        self.socket.try_clone()
+    }
+
+    /// Reads what has arrived, without blocking. [`Self::next_frame`] then returns it.
+    pub fn read_available(&mut self) -> SocketState {
+        let buffer = self.decoder.buffer();
+        let length_before = buffer.len();
+        let result = (&self.socket).take(READ_BYTES_MAX).read_to_end(buffer);
+
+        let has_read = buffer.len() > length_before;
+        let would_block = result.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        if has_read || would_block {
+            SocketState::Open
+        } else {
+            SocketState::Closed
+        }
+    }
+
+    /// The next whole frame among the bytes that have been read.
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>> {
+        self.decoder.next_frame().context(|| NOT_UNDERSTOOD)
+    }
+
+    /// Waits for the next control message after the handshake, and ignores other frames.
     pub fn receive_message(&mut self, deadline: Option<Instant>) -> Result<Received> {
         loop {
-            let misunderstood = |fault| error!("the daemon cannot be understood: {fault}");
-            match self.inbox.next_frame().map_err(misunderstood)? {
-                Some(Frame::Control(json)) => match Message::decode(json).map_err(misunderstood)? {
+            while let Some(frame) = self.next_frame()? {
+                let Frame::Control(json) = frame else { continue };
+                match decode_message(json)? {
                     Message::HelloAck { .. } => {}
-                    Message::Error { message, .. } => return Err(error!("the daemon refused: {message}")),
+                    Message::Error { message, .. } => bail!("the daemon refused: {message}"),
                     message => return Ok(Received::Message(message)),
-                },
-                Some(_) => {}
-                None => {
-                    if wait([Some((self.as_fd(), PollFlags::POLLIN))], deadline) == [false] {
-                        return Ok(Received::TimedOut);
-                    }
-                    if !self.receive() {
-                        return Ok(Received::Closed);
-                    }
                 }
+            }
+
+            if !wait_for(WaitFor::Readable(self.as_fd()), deadline) {
+                return Ok(Received::TimedOut);
+            }
+            if self.read_available() == SocketState::Closed {
+                return Ok(Received::Closed);
             }
         }
     }
@@ -97,47 +126,33 @@ impl DaemonConnection {
 
 impl AsFd for DaemonConnection {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.stream.as_fd()
+        self.socket.as_fd()
     }
 }
 
 impl Drop for DaemonConnection {
     fn drop(&mut self) {
         if let Some(engine) = &mut self.private_engine {
-            let _ = self.stream.shutdown(std::net::Shutdown::Both);
+            let _ = self.socket.shutdown(Shutdown::Both);
             let _ = engine.wait();
         }
     }
 }
 
-/// A failure means that the daemon has gone, which the reading side finds out with more to say.
-pub fn send(mut stream: &UnixStream, mut bytes: &[u8]) {
+/// Decodes the payload of a control frame.
+pub fn decode_message(json: &[u8]) -> Result<Message> {
+    Message::decode(json).context(|| NOT_UNDERSTOOD)
+}
+
+/// Blocks until all is sent. A failure means that the daemon has gone, which the reading side finds out and reports.
+pub(super) fn send_bytes(mut socket: &UnixStream, mut bytes: &[u8]) {
     while !bytes.is_empty() {
-        match stream.write(bytes) {
+        match socket.write(bytes) {
             Ok(count) => bytes = &bytes[count..],
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                wait([Some((stream.as_fd(), PollFlags::POLLOUT))], None);
+                wait_for(WaitFor::Writable(socket.as_fd()), None);
             }
             Err(_) => return,
         }
     }
-}
-
-/// Sleeps until one of `sources` is ready or broken, or until `deadline`. Returns which are.
-pub fn wait<const N: usize>(sources: [Option<(BorrowedFd<'_>, PollFlags)>; N], deadline: Option<Instant>) -> [bool; N] {
-    let mut polled: Vec<_> = sources
-        .iter()
-        .flatten()
-        .map(|&(source, flags)| PollFd::new(source, flags))
-        .collect();
-    let timeout = |deadline: Instant| {
-        let milliseconds = deadline
-            .saturating_duration_since(Instant::now())
-            .as_micros()
-            .div_ceil(1000);
-        PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::MAX)
-    };
-    while poll(&mut polled, deadline.map_or(PollTimeout::NONE, timeout)) == Err(Errno::EINTR) {}
-    let mut results = polled.iter().map(|source| source.any().unwrap_or(true));
-    sources.map(|source| source.is_some() && results.next().unwrap_or_default())
 }

@@ -1,6 +1,6 @@
-//! Starting a daemon from this very executable.
+//! Connects to the workspace's daemon, and starts one from this executable if none listens.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -12,76 +12,88 @@ use crate::base::{Context, Environment, Result, bail, parse_seconds};
 use crate::platform::this_process;
 use crate::protocol::Endpoint;
 
-/// Longer than a daemon that is leaving can take to end its children.
+/// Longer than a daemon that is stopping can take to end its children.
 const START_TIME_MAX: Duration = Duration::from_secs(10);
 
+const RETRY_DELAY_MIN: Duration = Duration::from_millis(5);
+const RETRY_DELAY_MAX: Duration = Duration::from_millis(200);
+
+/// What a new daemon writes to its stderr once it listens. It then moves its stderr to its log, which closes our pipe.
+const LISTENING: &[u8] = b"\n";
+
+const CANNOT_START: &str = "cannot start the daemon";
+
 pub fn connect_or_launch(endpoint: &Endpoint, root: &Path, environment: &Environment) -> Result<UnixStream> {
-    let started = Instant::now();
-    let mut pause = Duration::ZERO;
+    let started_at = Instant::now();
+    let mut retry_delay = Duration::ZERO;
     loop {
-        if let Some(stream) = endpoint.connect()? {
-            return Ok(stream);
+        if let Some(socket) = endpoint.connect()? {
+            return Ok(socket);
         }
-        if started.elapsed() > START_TIME_MAX {
-            let (socket, log) = (endpoint.socket_path(), endpoint.log_path());
+        if started_at.elapsed() > START_TIME_MAX {
             bail!(
                 "another daemon owns {} but does not listen there; see {}",
-                socket.display(),
-                log.display()
+                endpoint.socket_path().display(),
+                endpoint.log_path().display()
             );
         }
-        // Ours may lose to one that is about to listen, or to one that is about to exit.
-        std::thread::sleep(pause);
-        pause = (pause * 2).clamp(Duration::from_millis(5), Duration::from_millis(200));
-        launch(root, environment)?;
+
+        // Ours may lose the socket to one that is about to listen, or to one that is about to exit.
+        std::thread::sleep(retry_delay);
+        retry_delay = (retry_delay * 2).clamp(RETRY_DELAY_MIN, RETRY_DELAY_MAX);
+        launch_daemon(root, environment)?;
     }
 }
 
-/// Returns once the new process listens or has given way to another.
-fn launch(root: &Path, environment: &Environment) -> Result<()> {
-    let attempt = || "cannot start the daemon";
-    let mut command = daemon_command(root);
-    command
-        .arg("--detached")
-        .env("RUSHD_RUNTIME_DIR", Endpoint::runtime_folder(environment));
-    if let Some(text) = environment.non_empty("RUSHD_IDLE_TIMEOUT_SECONDS") {
-        parse_seconds("RUSHD_IDLE_TIMEOUT_SECONDS", text)?;
-        command.args(["--idle-timeout", text]);
+/// Returns once the new process listens, or has exited because another daemon owns the socket.
+fn launch_daemon(root: &Path, environment: &Environment) -> Result<()> {
+    let mut command = detached_daemon_command(root, environment)?;
+    let mut daemon = command.spawn().context(|| CANNOT_START)?;
+
+    let mut stderr = Vec::new();
+    if let Some(mut pipe) = daemon.stderr.take() {
+        pipe.read_to_end(&mut stderr).context(|| CANNOT_START)?;
     }
-    command.envs(environment.get("RUSHD_LOG").map(|filter| ("RUSHD_LOG", filter)));
-    // The daemon moves its stderr to its log once it listens, which closes this pipe.
-    let mut daemon = command
-        .stdin(Stdio::null())
-        .stderr(Stdio::piped())
-        .spawn()
-        .context(attempt)?;
-    let mut said = Vec::new();
-    daemon
-        .stderr
-        .take()
-        .map(|mut pipe| pipe.read_to_end(&mut said))
-        .transpose()
-        .context(attempt)?;
-    if said == b"\n" {
+    if stderr == LISTENING {
         return Ok(());
     }
-    let status = daemon.wait().context(attempt)?;
-    match String::from_utf8_lossy(&said).trim().trim_start_matches("rushd: ") {
-        "" if status.success() => Ok(()),
-        "" => bail!("{}: pid {} ended with {status}", attempt(), daemon.id()),
-        complaint => bail!("{complaint}"),
+
+    let status = daemon.wait().context(|| CANNOT_START)?;
+    let stderr = String::from_utf8_lossy(&stderr);
+    let error_message = stderr.trim().trim_start_matches("rushd: ");
+    if !error_message.is_empty() {
+        bail!("{error_message}");
     }
+    if !status.success() {
+        bail!("{CANNOT_START}: pid {} ended with {status}", daemon.id());
+    }
+    Ok(())
 }
 
-/// An engine that inherits this process's limits, listens nowhere, and ends when its one connection does.
-pub fn private_engine(root: &Path) -> Result<(UnixStream, Child)> {
-    let start = || {
-        let (ours, theirs) = UnixStream::pair()?;
-        let mut command = daemon_command(root);
-        command.arg("--private").stdin(OwnedFd::from(theirs));
-        std::io::Result::Ok((ours, command.spawn()?))
-    };
-    start().context(|| "cannot start the build engine")
+fn detached_daemon_command(root: &Path, environment: &Environment) -> Result<Command> {
+    let mut command = daemon_command(root);
+    command.arg("--detached").stdin(Stdio::null()).stderr(Stdio::piped());
+    command.env("RUSHD_RUNTIME_DIR", Endpoint::runtime_folder(environment));
+
+    if let Some(seconds) = environment.non_empty("RUSHD_IDLE_TIMEOUT_SECONDS") {
+        // Checked here, where the error can name the variable.
+        parse_seconds("RUSHD_IDLE_TIMEOUT_SECONDS", seconds)?;
+        command.args(["--idle-timeout", seconds]);
+    }
+    if let Some(filter) = environment.get("RUSHD_LOG") {
+        command.env("RUSHD_LOG", filter);
+    }
+    Ok(command)
+}
+
+/// A private engine is a daemon that inherits this process's limits, listens nowhere, and ends with its one connection.
+/// Messages to the user call it the build engine.
+pub fn launch_private_engine(root: &Path) -> io::Result<(UnixStream, Child)> {
+    let (client_socket, daemon_socket) = UnixStream::pair()?;
+    let mut command = daemon_command(root);
+    command.arg("--private").stdin(OwnedFd::from(daemon_socket));
+    let daemon = command.spawn()?;
+    Ok((client_socket, daemon))
 }
 
 fn daemon_command(root: &Path) -> Command {

@@ -1,4 +1,6 @@
-//! Finds or starts the daemon, and exchanges messages with it.
+//! Finds or starts the daemon, and sends and receives messages on its socket.
 
 pub mod connection;
 pub mod launch;
+pub mod query;
+pub mod request_sender;

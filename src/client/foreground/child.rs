@@ -1,24 +1,24 @@
-//! Running a program on the client's own streams and in its job, so that prompts, Ctrl+C and Ctrl+Z work as without us.
+//! Runs a program on the client's own streams and in its job, so that prompts, Ctrl+C and Ctrl+Z work as without us.
 
 use std::io;
 use std::os::fd::AsFd;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use nix::libc::SI_KERNEL;
-use nix::poll::PollFlags;
 use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 
 use crate::base::{Context, Exit, Result};
-use crate::client::connect::connection::wait;
+use crate::client::exit_code;
+use crate::client::poll::{WaitFor, wait_for};
 use crate::platform::process_table::{self, Process};
 use crate::reactor::{GRACE_PERIOD, STOP_SIGNALS};
 
-/// Nothing reports the end of processes that are not our children.
-const SURVIVOR_PROBE_INTERVAL: Duration = Duration::from_millis(10);
+/// Nothing reports the end of processes that are not our children, so after a cancel we look this often.
+const DESCENDANT_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub enum ForegroundExit {
     Finished(Exit),
@@ -32,95 +32,149 @@ impl ForegroundExit {
     /// What a shell would report, had it started the program itself.
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Finished(exit) | Self::Interrupted(_, exit) => match exit {
-                Exit::Code(code) => code as u8,
-                Exit::Signal(number) => 128 + number as u8,
-            },
-            Self::Cancelled(signal) => 128 + signal as u8,
+            Self::Finished(exit) | Self::Interrupted(_, exit) => exit_code::for_exit(exit),
+            Self::Cancelled(signal) => exit_code::for_signal(signal),
         }
     }
 }
 
-pub fn run(mut command: Command) -> Result<ForegroundExit> {
-    let terminal_settings = foreground_settings();
-    let program = command.get_program().to_string_lossy().into_owned();
-    let ending = supervise(&mut command).context(|| format!("cannot run {program}"));
+pub fn run_in_foreground(mut command: Command) -> Result<ForegroundExit> {
+    let settings_before = terminal_settings();
+    let result = spawn_and_wait(&mut command);
+
     // A program that dies in raw mode leaves the terminal unusable.
-    if let Some(settings) =
-        terminal_settings.filter(|settings| foreground_settings().is_some_and(|now| now != *settings))
+    if let Some(settings_before) = settings_before
+        && let Some(settings_after) = terminal_settings()
+        && settings_after != settings_before
     {
-        let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, &settings);
+        let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, &settings_before);
     }
-    ending
+
+    result.context(|| format!("cannot run {}", command.get_program().display()))
 }
 
-/// While we are in the background the settings are another job's, and changing them would stop us.
-fn foreground_settings() -> Option<Termios> {
-    tcgetattr(io::stdin())
-        .ok()
-        .filter(|_| tcgetpgrp(io::stdin()) == Ok(getpgrp()))
+/// `None` while we are in the background, where the settings are another job's and changing them would stop us.
+fn terminal_settings() -> Option<Termios> {
+    let settings = tcgetattr(io::stdin()).ok()?;
+    let is_in_foreground = tcgetpgrp(io::stdin()) == Ok(getpgrp());
+    if is_in_foreground { Some(settings) } else { None }
 }
 
-fn supervise(command: &mut Command) -> io::Result<ForegroundExit> {
-    let mut child = command.spawn()?;
+fn spawn_and_wait(command: &mut Command) -> io::Result<ForegroundExit> {
+    let mut child = ForegroundChild {
+        child: command.spawn()?,
+        terminal_signal: None,
+        cancellation: None,
+        signalled: Vec::new(),
+    };
+
     // Blocked only now, because a child inherits the mask.
-    let caught: SigSet = STOP_SIGNALS
-        .into_iter()
-        .chain([Signal::SIGQUIT, Signal::SIGCHLD])
-        .collect();
+    let mut caught = SigSet::from_iter(STOP_SIGNALS);
+    caught.add(Signal::SIGQUIT);
+    caught.add(Signal::SIGCHLD);
     caught.thread_block()?;
     let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    let (mut from_terminal, mut cancel, mut targets) = (None, None, Vec::new());
-    let ending = loop {
-        let exit = child.try_wait()?.map(Exit::from);
-        // Any signal may be news of an exit that came after that look, so none is followed by a sleep.
-        if let Some(info) = signals.read_signal()? {
-            match Signal::try_from(info.ssi_signo as i32)? {
-                Signal::SIGCHLD => {}
-                // The terminal has told the whole job, and the program may well carry on.
-                signal if info.ssi_code == SI_KERNEL && signal != Signal::SIGHUP => from_terminal = Some(signal),
-                signal => {
-                    let grace = if cancel.is_none() { GRACE_PERIOD } else { Duration::ZERO };
-                    cancel = Some((signal, Instant::now() + grace));
-                    signal_descendants(child.id(), &mut targets, signal);
-                }
-            }
-            continue;
-        }
-        targets.retain(is_alive);
-        match (exit, cancel, from_terminal) {
-            (Some(_), Some((signal, _)), _) if targets.is_empty() => break ForegroundExit::Cancelled(signal),
-            (_, Some((_, kill_at)), _) if kill_at <= Instant::now() => {
-                signal_descendants(child.id(), &mut targets, Signal::SIGKILL)
-            }
-            (Some(exit), None, Some(signal)) => break ForegroundExit::Interrupted(signal, exit),
-            (Some(exit), None, _) => break ForegroundExit::Finished(exit),
-            _ => {}
-        }
-        wait(
-            [Some((signals.as_fd(), PollFlags::POLLIN))],
-            cancel.map(|_| Instant::now() + SURVIVOR_PROBE_INTERVAL),
-        );
-    };
+
+    let exit = child.wait(&signals)?;
     caught.thread_unblock()?;
-    Ok(ending)
+    Ok(exit)
 }
 
-/// The program shares its process group with us and perhaps with our caller, so the group cannot be signalled.
-/// An interactive shell leaves that group, so `child` counts wherever it is.
-fn signal_descendants(child: u32, targets: &mut Vec<Process>, signal: Signal) {
-    let (own_pid, own_group) = (std::process::id(), getpgrp().as_raw() as u32);
-    let is_ours = |process: &Process| {
-        (process.group == own_group || process.pid == child)
-            && process_table::ancestors(process.pid).any(|ancestor| ancestor == own_pid)
-    };
-    let new = |process: &Process| targets.iter().all(|known| known.pid != process.pid);
-    targets.extend(process_table::all().filter(is_ours).filter(new).collect::<Vec<_>>());
-    for target in targets.iter().filter(|target| is_alive(target)) {
-        let _ = kill(Pid::from_raw(target.pid as i32), signal);
+struct ForegroundChild {
+    child: Child,
+    /// The latest signal that the terminal sent to the whole job.
+    terminal_signal: Option<Signal>,
+    cancellation: Option<ChildCancellation>,
+    /// The descendants that we have passed a signal on to, and that may still be alive.
+    signalled: Vec<Process>,
+}
+
+/// The latest signal that was sent to the client alone.
+#[derive(Clone, Copy)]
+struct ChildCancellation {
+    signal: Signal,
+    kill_at: Instant,
+}
+
+impl ForegroundChild {
+    fn wait(&mut self, signals: &SignalFd) -> io::Result<ForegroundExit> {
+        loop {
+            let exit = self.child.try_wait()?.map(Exit::from);
+            // Any signal may stand for an exit that came after that look, so none is followed by a sleep.
+            if let Some(info) = signals.read_signal()? {
+                self.handle_signal(&info)?;
+                continue;
+            }
+
+            let mut deadline = None;
+            if let Some(cancellation) = self.cancellation {
+                self.signalled.retain(is_alive);
+                if exit.is_some() && self.signalled.is_empty() {
+                    return Ok(ForegroundExit::Cancelled(cancellation.signal));
+                }
+                if cancellation.kill_at <= Instant::now() {
+                    self.signal_descendants(Signal::SIGKILL);
+                }
+                deadline = Some(Instant::now() + DESCENDANT_POLL_INTERVAL);
+            } else if let Some(exit) = exit {
+                return Ok(match self.terminal_signal {
+                    Some(signal) => ForegroundExit::Interrupted(signal, exit),
+                    None => ForegroundExit::Finished(exit),
+                });
+            }
+            wait_for(WaitFor::Readable(signals.as_fd()), deadline);
+        }
+    }
+
+    fn handle_signal(&mut self, info: &siginfo) -> io::Result<()> {
+        let signal = Signal::try_from(info.ssi_signo as i32)?;
+        if signal == Signal::SIGCHLD {
+            return Ok(());
+        }
+
+        // The terminal has told the whole job, and the program may well carry on.
+        let is_from_terminal = info.ssi_code == SI_KERNEL && signal != Signal::SIGHUP;
+        if is_from_terminal {
+            self.terminal_signal = Some(signal);
+            return Ok(());
+        }
+
+        // A second signal ends the grace period.
+        let kill_at = match self.cancellation {
+            None => Instant::now() + GRACE_PERIOD,
+            Some(_) => Instant::now(),
+        };
+        self.cancellation = Some(ChildCancellation { signal, kill_at });
+        self.signal_descendants(signal);
+        Ok(())
+    }
+
+    /// The program shares its process group with us and perhaps with our caller, so the group cannot be signalled.
+    fn signal_descendants(&mut self, signal: Signal) {
+        let own_pid = std::process::id();
+        let own_group = getpgrp().as_raw() as u32;
+        for process in process_table::all() {
+            // An interactive shell leaves our group, so the child itself counts wherever it is.
+            let is_in_job = process.group == own_group || process.pid == self.child.id();
+            let is_known = self.signalled.iter().any(|known| known.pid == process.pid);
+            if is_in_job && !is_known && is_descendant(&process, own_pid) {
+                self.signalled.push(process);
+            }
+        }
+
+        for process in &self.signalled {
+            if is_alive(process) {
+                let _ = kill(Pid::from_raw(process.pid as i32), signal);
+            }
+        }
     }
 }
 
+fn is_descendant(process: &Process, ancestor_pid: u32) -> bool {
+    process_table::ancestors(process.pid).any(|pid| pid == ancestor_pid)
+}
+
+/// The start time tells `known` from a later process with the same pid.
 fn is_alive(known: &Process) -> bool {
-    Process::with_pid(known.pid).is_some_and(|now| now.start_ticks == known.start_ticks && !now.is_zombie)
+    Process::with_pid(known.pid).is_some_and(|current| current.start_ticks == known.start_ticks && !current.is_zombie)
 }

@@ -1,8 +1,7 @@
-//! Finding and running native Rush.
+//! Finds native Rush: through `RUSHD_NATIVE_RUSH`, on `PATH`, or as the repository's `install-run-rush.js`.
 
-use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::base::{Environment, Result, bail};
@@ -17,35 +16,65 @@ pub fn native_command(
     cwd: &Path,
     environment: &Environment,
 ) -> Result<Command> {
-    let suffix = if kind == InvocationKind::Rushx { "x" } else { "" };
-    let name = format!("rush{suffix}");
-    let chosen = environment
-        .non_empty("RUSHD_NATIVE_RUSH")
-        .map(|program| format!("{program}{suffix}"));
-    let find = |program| {
-        environment
-            .programs(program, cwd)
-            .find(|candidate| !is_this_executable(candidate))
-    };
-    let installer = root.map(|root| root.join(format!("common/scripts/install-run-{name}.js")));
-
-    let words: Vec<OsString> = if let Some(program) = chosen.as_deref().and_then(find) {
-        vec![program.into()]
-    } else if let Some(program) = chosen.as_ref().filter(|_| suffix.is_empty()) {
-        bail!("RUSHD_NATIVE_RUSH names {program}, which is not a program other than rushd");
-    } else if let Some(program) = find(&name) {
-        vec![program.into()]
-    } else if let Some((node, installer)) = find("node").zip(installer.filter(|path| path.is_file())) {
-        vec![node.into(), installer.into()]
-    } else {
-        bail!("native {name} was not found. Install @microsoft/rush, or set RUSHD_NATIVE_RUSH to its rush program.");
-    };
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).args(argv).current_dir(cwd);
+    let mut command = find_native_rush(kind, root, cwd, environment)?;
+    command.args(argv).current_dir(cwd);
     Ok(command)
 }
 
+fn find_native_rush(
+    kind: InvocationKind,
+    root: Option<&Path>,
+    cwd: &Path,
+    environment: &Environment,
+) -> Result<Command> {
+    // The variable names `rush`. Its `rushx` is expected beside it, but need not be there.
+    if let Some(rush) = environment.non_empty("RUSHD_NATIVE_RUSH") {
+        let program = match kind {
+            InvocationKind::Rush => rush.to_owned(),
+            InvocationKind::Rushx => format!("{rush}x"),
+        };
+        if let Some(path) = find_program(&program, cwd, environment) {
+            return Ok(Command::new(path));
+        }
+        if kind == InvocationKind::Rush {
+            bail!("RUSHD_NATIVE_RUSH names {program}, which is not a program other than rushd");
+        }
+    }
+
+    let name = match kind {
+        InvocationKind::Rush => "rush",
+        InvocationKind::Rushx => "rushx",
+    };
+    if let Some(path) = find_program(name, cwd, environment) {
+        return Ok(Command::new(path));
+    }
+
+    if let Some(root) = root
+        && let Some(node) = find_program("node", cwd, environment)
+    {
+        let script = root.join(format!("common/scripts/install-run-{name}.js"));
+        if script.is_file() {
+            let mut command = Command::new(node);
+            command.arg(script);
+            return Ok(command);
+        }
+    }
+
+    bail!("native {name} was not found. Install @microsoft/rush, or set RUSHD_NATIVE_RUSH to its rush program.")
+}
+
+/// Skips this executable, which may be installed under the name `rush` or `rushx`.
+fn find_program(program: &str, cwd: &Path, environment: &Environment) -> Option<PathBuf> {
+    environment
+        .programs(program, cwd)
+        .find(|candidate| !is_this_executable(candidate))
+}
+
 fn is_this_executable(program: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    identity(program) == identity(this_process::executable())
+    device_and_inode(program) == device_and_inode(this_process::executable())
+}
+
+fn device_and_inode(path: &Path) -> Option<(u64, u64)> {
+    let metadata = path.metadata().ok()?;
+    Some((metadata.dev(), metadata.ino()))
 }

@@ -1,22 +1,16 @@
-//! Standard output and error during a request. A signal cancels the request even while a reader is stuck.
+//! Writes to stdout and stderr during a request. A signal cancels the request even while a reader is stuck.
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::poll::PollFlags;
 use nix::sys::signal::Signal;
 
 use crate::base::Stream;
-use crate::client::connect::connection::{send, wait};
-use crate::protocol::Message;
-use crate::reactor::{STOP_SIGNALS, Signals};
-
-/// No package can have this name, so it never collides with the id of an operation.
-pub const REQUEST_ID: &str = "#1";
+use crate::client::connect::request_sender::RequestSender;
+use crate::client::poll::{WaitFor, wait_for_any};
 
 /// Smaller writes are joined.
 const BUFFER_BYTES: usize = 32 * 1024;
@@ -27,80 +21,54 @@ const STUCK_READER_WAIT: Duration = Duration::from_secs(1);
 /// What a pipe that polls as writable takes without blocking.
 const PIPE_ATOMIC_BYTES: usize = 4096;
 
+/// Erases the cursor's row, then all below it, and goes back up. Erasing a whole screen in one step from its first cell
+/// would copy it into the history of some terminals.
+const ERASE_FROM_CURSOR_ROW: &[u8] = b"\r\x1b[K\n\x1b[J\x1b[A";
+
 pub struct Console {
-    signals: MutexGuard<'static, Signals>,
-    daemon: UnixStream,
+    pub sender: RequestSender,
     buffer: Vec<u8>,
+    /// Where `buffer` goes. Writing to the other stream flushes it, which keeps the order between the two.
     buffered_stream: Stream,
-    is_broken: [bool; 2],
+    /// Output to these is dropped.
+    broken_streams: Vec<Stream>,
+    /// Whether something is drawn below the cursor.
     has_overlay: bool,
-    /// The signal that cancelled the request, and when.
-    pub cancelled: Option<(Signal, Instant)>,
 }
 
 impl Console {
-    pub fn new(daemon: UnixStream) -> io::Result<Self> {
-        let signals = stop_signals()?;
-        let (buffer, buffered_stream) = (Vec::new(), Stream::Stdout);
-        Ok(Self {
-            signals,
-            daemon,
-            buffer,
-            buffered_stream,
-            is_broken: [false; 2],
+    pub fn new(sender: RequestSender) -> Self {
+        Self {
+            sender,
+            buffer: Vec::new(),
+            buffered_stream: Stream::Stdout,
+            broken_streams: Vec::new(),
             has_overlay: false,
-            cancelled: None,
-        })
-    }
-
-    pub fn send(&self, frame: &[u8]) {
-        send(&self.daemon, frame);
-    }
-
-    pub fn signals(&self) -> BorrowedFd<'_> {
-        self.signals.as_fd()
-    }
-
-    pub fn forward_signals(&mut self) {
-        for signal in self.signals.take() {
-            self.cancel(signal);
         }
     }
 
-    fn cancel(&mut self, signal: Signal) {
-        self.cancelled.get_or_insert((signal, Instant::now()));
-        // Node ignores SIGPIPE, so a script would hardly hear of it.
-        let signal = if signal == Signal::SIGPIPE {
-            Signal::SIGTERM
-        } else {
-            signal
-        };
-        self.send(
-            &Message::RequestCancel {
-                request_id: REQUEST_ID.into(),
-                signal: Some(signal.to_string()),
-            }
-            .encode(),
-        );
+    pub fn print(&mut self, stream: Stream, text: impl Display) {
+        self.prepare_write(stream, 0);
+        // Writing to a vector cannot fail.
+        let _ = write!(self.buffer, "{text}");
     }
 
-    pub fn print(&mut self, stream: Stream, text: std::fmt::Arguments<'_>) {
-        self.make_room(stream, 0);
-        // Writing to a vector cannot fail.
-        let _ = io::Write::write_fmt(&mut self.buffer, text);
+    pub fn print_line(&mut self, stream: Stream, line: impl Display) {
+        self.print(stream, format_args!("{line}\n"));
     }
 
     pub fn write(&mut self, stream: Stream, bytes: &[u8]) {
-        self.make_room(stream, bytes.len());
+        self.prepare_write(stream, bytes.len());
         if bytes.len() > BUFFER_BYTES {
-            self.write_through(stream, bytes)
+            self.write_unbuffered(stream, bytes);
         } else {
-            self.buffer.extend(bytes)
+            self.buffer.extend(bytes);
         }
     }
 
     /// Draws below the cursor of a terminal, over the last drawing. The next output erases it.
-    pub fn overlay(&mut self, drawing: &str) {
+    pub fn draw_overlay(&mut self, drawing: &str) {
+        // Or else `write` would erase the last drawing first.
         self.has_overlay = false;
         self.write(Stream::Stdout, drawing.as_bytes());
         self.has_overlay = true;
@@ -111,13 +79,13 @@ impl Console {
     }
 
     pub fn erase_overlay(&mut self) {
-        if std::mem::take(&mut self.has_overlay) {
-            // Erasing a whole screen from its first cell would copy it into the history of some terminals.
-            self.write(Stream::Stdout, b"\r\x1b[K\n\x1b[J\x1b[A");
+        if self.has_overlay {
+            self.has_overlay = false;
+            self.write(Stream::Stdout, ERASE_FROM_CURSOR_ROW);
         }
     }
 
-    fn make_room(&mut self, stream: Stream, length: usize) {
+    fn prepare_write(&mut self, stream: Stream, length: usize) {
         self.erase_overlay();
         if stream != self.buffered_stream || self.buffer.len() + length > BUFFER_BYTES {
             self.flush();
@@ -126,66 +94,61 @@ impl Console {
     }
 
     pub fn flush(&mut self) {
+        // The buffer is put back afterwards, to keep its capacity.
         let mut buffer = std::mem::take(&mut self.buffer);
-        self.write_through(self.buffered_stream, &buffer);
+        self.write_unbuffered(self.buffered_stream, &buffer);
         buffer.clear();
         self.buffer = buffer;
     }
 
-    fn write_through(&mut self, stream: Stream, mut bytes: &[u8]) {
-        let (stdout, stderr) = (io::stdout(), io::stderr());
-        let target = if stream == Stream::Stdout {
-            stdout.as_fd()
-        } else {
-            stderr.as_fd()
+    /// Polls before each write. A write that has moved some bytes returns when a signal comes, but one that has not
+    /// would start again.
+    fn write_unbuffered(&mut self, stream: Stream, mut bytes: &[u8]) {
+        let stdout = io::stdout();
+        let stderr = io::stderr();
+        let descriptor = match stream {
+            Stream::Stdout => stdout.as_fd(),
+            Stream::Stderr => stderr.as_fd(),
         };
-        while !bytes.is_empty() && !self.is_broken[stream as usize] {
-            // A write that has moved some bytes returns when a signal comes; one that has not would start again.
-            let deadline = self.cancelled.map(|_| Instant::now() + STUCK_READER_WAIT);
+
+        while !bytes.is_empty() && !self.broken_streams.contains(&stream) {
+            let mut deadline = None;
+            let mut length = bytes.len();
+            // After a cancel, a stuck reader must block neither the poll nor the write for long.
+            if self.sender.cancellation().is_some() {
+                deadline = Some(Instant::now() + STUCK_READER_WAIT);
+                length = length.min(PIPE_ATOMIC_BYTES);
+            }
+
             let sources = [
-                Some((self.signals(), PollFlags::POLLIN)),
-                Some((target, PollFlags::POLLOUT)),
+                Some(WaitFor::Readable(self.sender.signal_descriptor())),
+                Some(WaitFor::Writable(descriptor)),
             ];
-            match wait(sources, deadline) {
-                [true, _] => self.forward_signals(),
-                [false, false] => self.is_broken[stream as usize] = true,
-                [false, true] => {
-                    let length = if deadline.is_some() {
-                        bytes.len().min(PIPE_ATOMIC_BYTES)
-                    } else {
-                        bytes.len()
-                    };
-                    match nix::unistd::write(target, &bytes[..length]) {
-                        Ok(count) => bytes = &bytes[count..],
-                        Err(Errno::EAGAIN | Errno::EINTR) => {}
-                        Err(cause) => self.give_up(stream, cause),
-                    }
+            let [has_signal, is_writable] = wait_for_any(sources, deadline);
+
+            if has_signal {
+                self.sender.forward_signals();
+            } else if is_writable {
+                match nix::unistd::write(descriptor, &bytes[..length]) {
+                    Ok(count) => bytes = &bytes[count..],
+                    Err(Errno::EAGAIN | Errno::EINTR) => {}
+                    Err(error) => self.handle_write_error(stream, error),
                 }
+            } else {
+                self.broken_streams.push(stream);
             }
         }
     }
 
-    fn give_up(&mut self, stream: Stream, cause: Errno) {
-        self.is_broken[stream as usize] = true;
-        if cause != Errno::EPIPE {
-            self.write_through(
-                Stream::Stderr,
-                format!("rushd: cannot write the output: {}\n", cause.desc()).as_bytes(),
-            );
+    /// Cancels the request, as SIGPIPE would end a program that wrote there itself.
+    fn handle_write_error(&mut self, stream: Stream, error: Errno) {
+        self.broken_streams.push(stream);
+        if error != Errno::EPIPE {
+            let message = format!("rushd: cannot write the output: {}\n", error.desc());
+            self.write_unbuffered(Stream::Stderr, message.as_bytes());
         }
-        if self.cancelled.is_none() {
-            self.cancel(Signal::SIGPIPE);
+        if self.sender.cancellation().is_none() {
+            self.sender.cancel(Signal::SIGPIPE);
         }
     }
-}
-
-/// One for the whole process. A caught signal stays caught, so one that comes between two attempts must reach the next.
-fn stop_signals() -> io::Result<MutexGuard<'static, Signals>> {
-    static SIGNALS: OnceLock<io::Result<Mutex<Signals>>> = OnceLock::new();
-    let signals = SIGNALS.get_or_init(|| Signals::catch(&STOP_SIGNALS).map(Mutex::new));
-    Ok(signals
-        .as_ref()
-        .map_err(|error| io::Error::other(error.to_string()))?
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner))
 }

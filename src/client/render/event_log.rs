@@ -1,131 +1,163 @@
-//! The account of one command for machines: the events of `--json` and the slices of `--trace`.
+//! Turns the progress of one command into the events of `--json` and the slices of `--trace`.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::rc::Rc;
-use std::time::{Duration, UNIX_EPOCH};
-
-use serde::Serialize;
 
 use super::json_event::{FORMAT_VERSION, JsonEvent, status_name, stream_name};
+use super::normalizers::StreamNormalizers;
 use super::trace::{TraceFile, TraceSlice, TraceSliceKind};
-use crate::base::{Result, Stream, TextNormalizer, now_us};
+use crate::base::{Result, Stream, now_us};
+use crate::protocol::wording::Palette;
 use crate::protocol::{FinishedOperation, OperationStatus, Prediction, Progress, WatchProgress};
 
-/// The end of the year 9999, past which RFC 3339 has no timestamp.
-const TIME_US_MAX: u64 = 253_402_300_799_000_000;
-
-/// Without either option it keeps nothing.
-#[derive(Default)]
 pub struct EventLog {
-    pub is_json: bool,
-    pub keeps_colors: bool,
-    pub trace: Option<TraceFile>,
+    is_json: bool,
+    trace: Option<TraceFile>,
+    /// Says whether the output of scripts keeps its colours.
+    palette: Palette,
     /// When the next event happened: the daemon's latest stamp, or our own time for what happens here.
-    pub time_us: u64,
-    /// Events that are not printed yet.
-    pub lines: Vec<u8>,
-    /// The command line and its start, until it has ended.
-    command: Option<(String, u64)>,
-    wait: Option<(String, u64)>,
+    time_us: u64,
+    /// Lines of JSON that are not printed yet.
+    pending: Vec<u8>,
+    /// Named by the command line. `None` once it has ended, and in a disabled log.
+    command: Option<OpenSlice>,
+    /// Named by the reason with which it began.
+    wait: Option<OpenSlice>,
     /// When each running operation started.
     running: BTreeMap<Rc<str>, u64>,
     unfinished_count: usize,
     pass_count: u64,
     /// Set during a pass of a watch.
     pass_start_us: Option<u64>,
-    /// For stdout and stderr, by operation.
-    texts: BTreeMap<Option<String>, [TextNormalizer; 2]>,
+    /// By operation. `None` is the request itself.
+    normalizers: BTreeMap<Option<String>, StreamNormalizers>,
+}
+
+/// A slice of the trace that has not ended.
+struct OpenSlice {
+    name: String,
+    start_us: u64,
 }
 
 impl EventLog {
+    /// Prints nothing, for a command with neither `--json` nor `--trace`.
+    pub fn disabled() -> Self {
+        Self {
+            is_json: false,
+            trace: None,
+            palette: Palette { has_color: false },
+            time_us: 0,
+            pending: Vec::new(),
+            command: None,
+            wait: None,
+            running: BTreeMap::new(),
+            unfinished_count: 0,
+            pass_count: 0,
+            pass_start_us: None,
+            normalizers: BTreeMap::new(),
+        }
+    }
+
+    /// For `--trace` alone.
+    pub fn begin_without_json(command_line: &[String]) -> Self {
+        let start_us = now_us();
+        let command = OpenSlice {
+            name: command_line.join(" "),
+            start_us,
+        };
+        Self {
+            time_us: start_us,
+            command: Some(command),
+            ..Self::disabled()
+        }
+    }
+
+    /// Prints the first event.
+    pub fn begin_with_json(command_line: &[String]) -> Self {
+        let mut event_log = Self::begin_without_json(command_line);
+        event_log.is_json = true;
+        event_log.add(&JsonEvent::Start {
+            format_version: FORMAT_VERSION,
+            rushd_version: env!("CARGO_PKG_VERSION"),
+            command: command_line,
+        });
+        event_log.print_pending();
+        event_log
+    }
+
+    pub fn record_trace(&mut self, trace: TraceFile) {
+        self.trace = Some(trace);
+    }
+
+    pub fn set_palette(&mut self, palette: Palette) {
+        self.palette = palette;
+    }
+
+    pub fn set_time(&mut self, time_us: u64) {
+        self.time_us = time_us;
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.is_json
+    }
+
     pub fn is_enabled(&self) -> bool {
         self.is_json || self.trace.is_some()
     }
 
-    pub fn begin(is_json: bool, command: &[String]) -> Self {
-        let mut event_log = Self {
-            is_json,
-            ..Self::default()
-        };
-        event_log.print_now(&JsonEvent::Start {
-            format_version: FORMAT_VERSION,
-            rushd_version: env!("CARGO_PKG_VERSION"),
-            command,
-        });
-        Self {
-            command: Some((command.join(" "), event_log.time_us)),
-            ..event_log
+    pub fn add(&mut self, event: &JsonEvent<'_>) {
+        if self.is_json {
+            event.write_line(self.time_us, &mut self.pending);
         }
+    }
+
+    /// The lines that have been added since the last call, for the caller to print.
+    pub fn take_pending(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.pending)
+    }
+
+    /// Ignores a failure. A reader that has left is noticed by the next request, or has missed nothing but the end.
+    pub fn print_pending(&mut self) {
+        let _ = io::stdout().write_all(&self.take_pending());
     }
 
     /// Prints an event of the client's own, between requests.
     pub fn print_now(&mut self, event: &JsonEvent<'_>) {
         self.time_us = now_us();
         self.add(event);
-        self.print();
+        self.print_pending();
     }
 
-    /// A reader that has left is noticed by the next request, or has missed nothing but the end.
-    pub fn print(&mut self) {
-        let _ = io::stdout().write_all(&std::mem::take(&mut self.lines));
-    }
-
-    pub fn add(&mut self, event: &JsonEvent<'_>) {
-        #[derive(Serialize)]
-        struct Line<'a> {
-            #[serde(flatten)]
-            event: &'a JsonEvent<'a>,
-            time: String,
-        }
-        if self.is_json {
-            let time = UNIX_EPOCH + Duration::from_micros(self.time_us.min(TIME_US_MAX));
-            let line = Line {
-                event,
-                time: humantime::format_rfc3339_millis(time).to_string(),
-            };
-            // Writing to a vector cannot fail.
-            let _ = serde_json::to_writer(&mut self.lines, &line);
-            self.lines.push(b'\n');
-        }
-    }
-
-    fn add_slice(&mut self, name: &str, kind: TraceSliceKind, start_us: u64, end_us: u64) {
-        if let Some(trace) = &mut self.trace {
-            trace.slices.push(TraceSlice {
-                name: name.to_owned(),
-                kind,
-                span_us: start_us..end_us,
-            });
-        }
-    }
-
-    /// A wait keeps the reason with which it began.
-    pub fn wait(&mut self, reason: &str) {
+    pub fn add_wait(&mut self, reason: &str) {
         self.add(&JsonEvent::Wait { reason });
-        self.wait.get_or_insert_with(|| (reason.to_owned(), self.time_us));
-    }
-
-    pub fn resume(&mut self) {
-        if let Some((reason, since_us)) = self.wait.take() {
-            self.add(&JsonEvent::Resume {
-                waited_ms: self.time_us.saturating_sub(since_us) / 1000,
+        if self.wait.is_none() {
+            self.wait = Some(OpenSlice {
+                name: reason.to_owned(),
+                start_us: self.time_us,
             });
-            self.add_slice(&reason, TraceSliceKind::Wait, since_us, self.time_us);
         }
     }
 
-    pub fn progress(&mut self, progress: &Progress) {
+    pub fn end_wait(&mut self) {
+        if let Some(wait) = self.wait.take() {
+            let waited_ms = self.milliseconds_since(wait.start_us);
+            self.add(&JsonEvent::Resume { waited_ms });
+            self.add_slice(&wait.name, TraceSliceKind::Wait, wait.start_us..self.time_us);
+        }
+    }
+
+    pub fn add_progress(&mut self, progress: &Progress) {
+        if !self.is_enabled() {
+            return;
+        }
+
         match progress {
-            _ if !self.is_enabled() => {}
-            &Progress::Planned { operation_count, .. } => {
+            Progress::Planned { operation_count, .. } => {
+                let operation_count = *operation_count;
                 self.unfinished_count = operation_count;
                 self.add(&JsonEvent::Plan { operation_count });
-            }
-            Progress::FinishedWithoutRun { status, operation_ids } => {
-                operation_ids
-                    .iter()
-                    .for_each(|name| self.finish(&FinishedOperation::without_run(name.clone(), *status)));
             }
             Progress::Started { operation_id, cause } => {
                 self.running.insert(operation_id.clone(), self.time_us);
@@ -134,7 +166,12 @@ impl EventLog {
                     cause: cause.as_deref(),
                 });
             }
-            Progress::Finished(finished) => self.finish(finished),
+            Progress::Finished(finished) => self.end_operation(finished),
+            Progress::FinishedWithoutRun { status, operation_ids } => {
+                for name in operation_ids {
+                    self.end_operation(&FinishedOperation::without_run(name.clone(), *status));
+                }
+            }
             Progress::Predicted {
                 operation_id,
                 cause,
@@ -145,64 +182,70 @@ impl EventLog {
                 cached: *prospect == Prediction::Restore,
             }),
             Progress::OperationsFinished {} => {
+                // Read first, because those that still run count as unfinished.
                 let unfinished_count = self.unfinished_count;
-                self.leave_running();
+                self.end_running_operations();
                 self.add(&JsonEvent::PlanEnd { unfinished_count });
             }
-            Progress::Watch(news) => self.follow_watch(news),
+            Progress::Watch(progress) => self.add_watch_progress(progress),
         }
     }
 
-    fn follow_watch(&mut self, news: &WatchProgress) {
-        match news {
+    fn add_watch_progress(&mut self, progress: &WatchProgress) {
+        match progress {
             WatchProgress::PassStarted { cause } => {
-                (self.pass_count, self.pass_start_us) = (self.pass_count + 1, Some(self.time_us));
+                self.pass_count += 1;
+                self.pass_start_us = Some(self.time_us);
                 self.add(&JsonEvent::PassStart {
                     pass: self.pass_count,
                     cause: cause.as_deref(),
                 });
             }
-            WatchProgress::PassEnded {
-                has_succeeded: true, ..
-            } => self.rest(OperationStatus::Success, None),
-            WatchProgress::PassEnded {
-                has_succeeded: false, ..
-            } => self.rest(OperationStatus::Failure, None),
-            WatchProgress::PassUnplanned { error } => self.rest(OperationStatus::Failure, Some(error)),
+            WatchProgress::PassEnded { has_succeeded, .. } => {
+                let status = if *has_succeeded {
+                    OperationStatus::Success
+                } else {
+                    OperationStatus::Failure
+                };
+                self.end_pass(status, None);
+                self.add(&JsonEvent::WatchRest);
+            }
+            WatchProgress::PassUnplanned { error } => {
+                self.end_pass(OperationStatus::Failure, Some(error));
+                self.add(&JsonEvent::WatchRest);
+            }
             WatchProgress::Notice { message } => self.add(&JsonEvent::Notice { message }),
         }
     }
 
-    fn rest(&mut self, status: OperationStatus, error: Option<&str>) {
-        self.end_pass(status, error);
-        self.add(&JsonEvent::WatchRest);
-    }
-
     fn end_pass(&mut self, status: OperationStatus, error: Option<&str>) {
         if let Some(start_us) = self.pass_start_us.take() {
-            let duration_ms = self.time_us.saturating_sub(start_us) / 1000;
             self.add(&JsonEvent::PassEnd {
                 pass: self.pass_count,
                 status: status_name(status),
-                duration_ms,
+                duration_ms: self.milliseconds_since(start_us),
                 error,
             });
         }
     }
 
-    fn leave_running(&mut self) {
-        while let Some(name) = self.running.keys().next().cloned() {
-            self.finish(&FinishedOperation::without_run(name, OperationStatus::Executing));
+    /// Ends them as unfinished, since the client will hear no more of them.
+    fn end_running_operations(&mut self) {
+        let names: Vec<_> = self.running.keys().cloned().collect();
+        for name in names {
+            self.end_operation(&FinishedOperation::without_run(name, OperationStatus::Executing));
         }
     }
 
-    fn finish(&mut self, finished: &FinishedOperation) {
-        let (operation, status) = (&*finished.operation_id, status_name(finished.status));
-        self.finish_output(Some(operation));
+    fn end_operation(&mut self, finished: &FinishedOperation) {
+        let operation = &*finished.operation_id;
+        let status = status_name(finished.status);
+        self.end_output(Some(operation));
+        self.unfinished_count = self.unfinished_count.saturating_sub(1);
+
         let start_us = self.running.remove(operation).unwrap_or(self.time_us);
         let end_us = finished.exited_us.unwrap_or(self.time_us).max(start_us);
-        self.unfinished_count = self.unfinished_count.saturating_sub(1);
-        self.add_slice(operation, TraceSliceKind::Operation { status }, start_us, end_us);
+        self.add_slice(operation, TraceSliceKind::Operation { status }, start_us..end_us);
         self.add(&JsonEvent::OperationEnd {
             operation,
             status,
@@ -213,31 +256,27 @@ impl EventLog {
         });
     }
 
-    pub fn output(&mut self, operation: Option<&str>, stream: Stream, bytes: &[u8]) {
-        let fresh = || {
-            [(); 2].map(|()| {
-                if self.keeps_colors {
-                    TextNormalizer::keeping_colors()
-                } else {
-                    TextNormalizer::removing_colors()
-                }
-            })
-        };
-        let mut text = String::new();
-        self.texts.entry(operation.map(str::to_owned)).or_insert_with(fresh)[stream as usize].push(bytes, &mut text);
-        self.add_output(operation, stream, &text);
+    /// `operation` is `None` for output of the request itself.
+    pub fn add_output(&mut self, operation: Option<&str>, stream: Stream, bytes: &[u8]) {
+        let normalizers = self
+            .normalizers
+            .entry(operation.map(str::to_owned))
+            .or_insert_with(|| StreamNormalizers::new(self.palette));
+        let text = normalizers.push(stream, bytes);
+        self.add_text(operation, stream, &text);
     }
 
-    fn finish_output(&mut self, operation: Option<&str>) {
-        let texts = self.texts.remove(&operation.map(str::to_owned)).into_iter().flatten();
-        for (stream, mut normalizer) in [Stream::Stdout, Stream::Stderr].into_iter().zip(texts) {
-            let mut text = String::new();
-            normalizer.finish(&mut text);
-            self.add_output(operation, stream, &text);
+    fn end_output(&mut self, operation: Option<&str>) {
+        let Some(mut normalizers) = self.normalizers.remove(&operation.map(str::to_owned)) else {
+            return;
+        };
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            let text = normalizers.finish(stream);
+            self.add_text(operation, stream, &text);
         }
     }
 
-    fn add_output(&mut self, operation: Option<&str>, stream: Stream, text: &str) {
+    fn add_text(&mut self, operation: Option<&str>, stream: Stream, text: &str) {
         if !text.is_empty() {
             self.add(&JsonEvent::Output {
                 operation,
@@ -248,26 +287,47 @@ impl EventLog {
     }
 
     /// Writes the trace and adds the last events, once. With `--json` an error becomes one of them, and exit code 1.
-    pub fn end(&mut self, outcome: Result<u8>) -> Result<u8> {
-        let Some((command, start_us)) = self.command.take() else {
+    pub fn end(&mut self, mut outcome: Result<u8>) -> Result<u8> {
+        let Some(command) = self.command.take() else {
             return outcome;
         };
-        self.resume();
-        self.leave_running();
-        self.finish_output(None);
+        self.end_wait();
+        self.end_running_operations();
+        self.end_output(None);
         self.end_pass(OperationStatus::Aborted, None);
-        self.add_slice(&command, TraceSliceKind::Command, start_us, self.time_us);
-        let written = self.trace.take().map_or(Ok(()), TraceFile::write);
-        let exit_code = match outcome.and_then(|exit_code| written.map(|()| exit_code)) {
+        self.add_slice(&command.name, TraceSliceKind::Command, command.start_us..self.time_us);
+
+        if let Some(trace) = self.trace.take() {
+            let written = trace.write();
+            // The command's own error says more than that of the trace.
+            if let Err(error) = written
+                && outcome.is_ok()
+            {
+                outcome = Err(error);
+            }
+        }
+
+        let exit_code = match outcome {
+            Ok(exit_code) => exit_code,
             Err(error) if self.is_json => {
-                self.add(&JsonEvent::Error {
-                    message: &error.to_string(),
-                });
+                let message = error.to_string();
+                self.add(&JsonEvent::Error { message: &message });
                 1
             }
-            outcome => outcome?,
+            Err(error) => return Err(error),
         };
         self.add(&JsonEvent::End { exit_code });
         Ok(exit_code)
+    }
+
+    fn add_slice(&mut self, name: &str, kind: TraceSliceKind, span_us: Range<u64>) {
+        if let Some(trace) = &mut self.trace {
+            let name = name.to_owned();
+            trace.add(TraceSlice { name, kind, span_us });
+        }
+    }
+
+    fn milliseconds_since(&self, start_us: u64) -> u64 {
+        self.time_us.saturating_sub(start_us) / 1000
     }
 }

@@ -1,4 +1,6 @@
-//! What `--json` prints. docs/formats.md promises these names, so they do not follow changes to the wire.
+//! Defines the lines of `--json`. docs/formats.md promises these names, so they do not follow changes to the wire.
+
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 
@@ -7,6 +9,9 @@ use crate::protocol::OperationStatus;
 
 /// Goes up when an event or a field is removed or changes its meaning.
 pub const FORMAT_VERSION: u32 = 1;
+
+/// The end of the year 9999, past which RFC 3339 has no timestamp.
+const TIME_US_MAX: u64 = 253_402_300_799_000_000;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -82,6 +87,27 @@ pub enum JsonEvent<'a> {
     },
 }
 
+#[derive(Serialize)]
+struct JsonLine<'a> {
+    #[serde(flatten)]
+    event: &'a JsonEvent<'a>,
+    time: String,
+}
+
+impl JsonEvent<'_> {
+    /// Appends the event to `output` as one line. `time_us` counts from the Unix epoch.
+    pub fn write_line(&self, time_us: u64, output: &mut Vec<u8>) {
+        let time = UNIX_EPOCH + Duration::from_micros(time_us.min(TIME_US_MAX));
+        let line = JsonLine {
+            event: self,
+            time: humantime::format_rfc3339_millis(time).to_string(),
+        };
+        // Writing to a vector cannot fail.
+        let _ = serde_json::to_writer(&mut *output, &line);
+        output.push(b'\n');
+    }
+}
+
 pub fn status_name(status: OperationStatus) -> &'static str {
     match status {
         OperationStatus::Skipped => "skipped",
@@ -97,5 +123,8 @@ pub fn status_name(status: OperationStatus) -> &'static str {
 }
 
 pub fn stream_name(stream: Stream) -> &'static str {
-    if stream == Stream::Stdout { "stdout" } else { "stderr" }
+    match stream {
+        Stream::Stdout => "stdout",
+        Stream::Stderr => "stderr",
+    }
 }

@@ -1,9 +1,14 @@
 //! Prints what the daemon reports: as text for people, and as JSON events or a trace for programs.
 
-pub mod collator;
-pub mod console;
+mod collator;
+mod console;
 pub mod event_log;
 pub mod json_event;
-pub mod progress_panel;
+mod normalizers;
+mod progress_panel;
+pub mod request_printer;
+pub mod status_text;
 pub mod status_view;
+pub mod style;
 pub mod trace;
+mod wait_notice;

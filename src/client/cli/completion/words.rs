@@ -1,4 +1,4 @@
-//! The words of a command line that is still being typed, and the quoting of a word that goes back into it.
+//! Splits a command line that is still being typed into words, and quotes a word that goes back into it.
 
 #[derive(Default)]
 pub struct TypedWords {
@@ -10,19 +10,29 @@ pub struct TypedWords {
 
 impl TypedWords {
     /// Removes quotes and backslashes, and expands only a bare `~` that is a word or its first folder.
-    pub fn of(line: &str, home: Option<&str>) -> Self {
-        let (mut words, mut characters, mut is_in_word) = (Self::default(), line.chars(), false);
+    pub fn parse(line: &str, home: Option<&str>) -> Self {
+        let mut words = Self::default();
+        // An empty pair of quotes is a word too, so `current` cannot tell this.
+        let mut is_in_word = false;
+
+        let mut characters = line.chars();
         while let Some(character) = characters.next() {
-            match (words.open_quote, character) {
-                (None, ' ' | '\t' | '\n') => {
-                    words
-                        .finished
-                        .extend(std::mem::take(&mut is_in_word).then(|| std::mem::take(&mut words.current)));
-                    continue;
+            if words.open_quote.is_none() && matches!(character, ' ' | '\t' | '\n') {
+                if is_in_word {
+                    words.finished.push(std::mem::take(&mut words.current));
                 }
+                is_in_word = false;
+                continue;
+            }
+
+            match (words.open_quote, character) {
                 (None, '\'' | '"') => words.open_quote = Some(character),
                 (Some(quote), _) if quote == character => words.open_quote = None,
-                (None | Some('"'), '\\') => words.current.extend(characters.next()),
+                (None | Some('"'), '\\') => {
+                    if let Some(escaped) = characters.next() {
+                        words.current.push(escaped);
+                    }
+                }
                 (None, '~') if !is_in_word && characters.as_str().starts_with(['/', ' ', '\t', '\n']) => {
                     words.current.push_str(home.unwrap_or("~"));
                 }
@@ -35,19 +45,25 @@ impl TypedWords {
 
     /// What must be typed next for bash to read `text`. zsh and fish do this themselves.
     pub fn quote_for_bash(&self, text: &str) -> String {
-        let quoted = |character: char| match (self.open_quote, character) {
-            (Some('\''), '\'') => r"'\''".to_owned(),
-            (Some('"'), '!') => r#""\!""#.to_owned(),
-            (Some('"'), '"' | '$' | '`' | '\\') => format!("\\{character}"),
-            (None, _) if character.is_ascii() && !character.is_alphanumeric() && !"%+,-./:=@_".contains(character) => {
-                format!("\\{character}")
+        let mut quoted = String::new();
+        for character in text.chars() {
+            match (self.open_quote, character) {
+                (Some('\''), '\'') => quoted.push_str(r"'\''"),
+                (Some('"'), '!') => quoted.push_str(r#""\!""#),
+                (Some('"'), '"' | '$' | '`' | '\\') => quoted.extend(['\\', character]),
+                (None, _) if is_special_to_bash(character) => quoted.extend(['\\', character]),
+                _ => quoted.push(character),
             }
-            _ => character.to_string(),
-        };
+        }
+
         // bash closes an open quote only if the text does not end in that character.
-        text.chars()
-            .map(quoted)
-            .chain(self.open_quote.map(String::from))
-            .collect()
+        if let Some(quote) = self.open_quote {
+            quoted.push(quote);
+        }
+        quoted
     }
+}
+
+fn is_special_to_bash(character: char) -> bool {
+    character.is_ascii() && !character.is_alphanumeric() && !"%+,-./:=@_".contains(character)
 }

@@ -1,218 +1,175 @@
-//! One request, from the client's side: its output, its input, its waits and its signals.
+//! Runs the loop of one request: prints the daemon's frames, and sends it stdin and signals.
 
 use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::poll::PollFlags;
 
-use crate::base::{Context, Result, Stream, bail, error};
-use crate::client::connect::connection::{DaemonConnection, wait};
-use crate::client::render::collator::Collator;
-use crate::client::render::console::{Console, REQUEST_ID};
+use crate::base::{Context, Result, bail};
+use crate::client::connect::connection::{DaemonConnection, SocketState, decode_message};
+use crate::client::connect::request_sender::{REQUEST_ID, RequestSender};
+use crate::client::exit_code;
+use crate::client::poll::{WaitFor, wait_for_any};
 use crate::client::render::event_log::EventLog;
-use crate::client::render::json_event::JsonEvent;
-use crate::client::render::progress_panel::ProgressPanel;
-use crate::protocol::wording::{Color, Palette, elapsed, printable};
-use crate::protocol::{Frame, Message, Progress, Rejection, RequestResult, trusted_peer};
+use crate::client::render::request_printer::RequestPrinter;
+use crate::client::render::style::OutputStyle;
+use crate::protocol::{Frame, Message, Rejection};
 use crate::workspace::Script;
 
-/// What the protocol allows for one credit.
-const INPUT_CHUNK_BYTES: usize = 64 * 1024;
+/// What the protocol allows after one `stdinReady`.
+const STDIN_CHUNK_BYTES: usize = 64 * 1024;
 
-/// More than the daemon's grace period and drain together.
-const CANCEL_WAIT: Duration = Duration::from_secs(10);
-
-/// A wait is explained again this often, and at most this often when the explanation changes.
-const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
-const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a cancelled request waits for its result. More than the daemon's grace period and drain together.
+const CANCEL_TIME_MAX: Duration = Duration::from_secs(10);
 
 pub struct RequestExchange<'a> {
     connection: DaemonConnection,
-    console: Console,
-    collator: Collator,
-    event_log: &'a mut EventLog,
-    style: OutputStyle,
-    /// While a plan is carried out.
-    panel: Option<ProgressPanel>,
-    has_started: bool,
-    has_input_credit: bool,
-    wait: Option<WaitNotice>,
-}
-
-/// How output for people looks.
-#[derive(Clone, Copy)]
-pub struct OutputStyle {
-    pub palette: Palette,
-    /// Whether both streams go to a terminal that can move its cursor.
-    pub is_live: bool,
-}
-
-struct WaitNotice {
-    explanation: String,
-    since: Instant,
-    told_at: Option<Instant>,
-    tell_at: Instant,
+    printer: RequestPrinter<'a>,
+    /// Whether the daemon has asked for the next chunk of stdin.
+    may_send_stdin: bool,
 }
 
 /// A point at which the caller must act.
 pub enum ExchangeEvent {
+    /// The daemon has admitted the request.
     Started,
+    /// The client is to run this global command on its terminal.
     RunScript(Script),
     Rejected(Rejection),
-    /// The result is printed, and this is the exit code.
-    Ended(u8),
-    /// The daemon has gone. A request that has not started has had no effect.
-    Lost {
-        has_started: bool,
+    /// The result has been printed.
+    Finished {
+        exit_code: u8,
     },
+    /// The daemon has gone without a result.
+    ConnectionLost,
 }
 
 impl<'a> RequestExchange<'a> {
+    /// `connection` has sent the request already.
     pub fn new(connection: DaemonConnection, style: OutputStyle, event_log: &'a mut EventLog) -> Result<Self> {
-        let console = connection
-            .sender()
-            .and_then(Console::new)
-            .context(|| "cannot catch signals")?;
-        let collator = Collator::new(style.palette);
-        let (now, pid) = (Instant::now(), trusted_peer(&connection).unwrap_or_default());
-        let explanation = format!("waiting for the daemon (pid {pid}) to answer; if it is stuck, end that process");
-        let wait = WaitNotice {
-            explanation,
-            since: now,
-            told_at: None,
-            tell_at: now + REMINDER_INTERVAL,
-        };
-        let wait = (!event_log.is_json).then_some(wait);
+        let sender = RequestSender::new(&connection).context(|| "cannot catch signals")?;
+        let mut printer = RequestPrinter::new(sender, style, event_log);
+        printer.wait_for_first_answer(connection.daemon_pid());
         Ok(Self {
             connection,
-            console,
-            collator,
-            event_log,
-            style,
-            panel: None,
-            has_started: false,
-            has_input_credit: false,
-            wait,
+            printer,
+            may_send_stdin: false,
         })
     }
 
-    /// Keeps the request's admission while the client runs something itself, and then gives it back.
-    pub fn hold_while<T>(mut self, run: impl FnOnce() -> T) -> T {
-        let result = run();
-        self.console.send(
-            &Message::RequestCancel {
-                request_id: REQUEST_ID.into(),
-                signal: None,
-            }
-            .encode(),
-        );
-        let _ = self.next_event();
-        result
-    }
-
-    /// Ends the command's account here, where a reader that is stuck cannot keep a cancelled client.
-    pub fn end(mut self, exit_code: u8) -> Result<u8> {
-        let outcome = self.event_log.end(Ok(exit_code));
-        self.flush();
-        outcome
-    }
-
-    fn flush(&mut self) {
-        if !self.event_log.lines.is_empty() {
-            self.console.write(Stream::Stdout, &self.event_log.lines);
-            self.event_log.lines.clear();
-        }
-        self.console.flush();
-    }
-
-    fn close_panel(&mut self) {
-        if let Some(mut panel) = self.panel.take().filter(|_| self.console.has_overlay()) {
-            panel.withdraw(&mut self.console);
-        }
-    }
-
+    /// Prints what the daemon sends until the caller must act.
     pub fn next_event(&mut self) -> Result<ExchangeEvent> {
-        let turn = self.exchange();
-        self.close_panel();
-        self.flush();
-        // Whatever came of a request that the user has cancelled, nothing more is to be tried.
-        match (turn?, self.console.cancelled) {
-            (ExchangeEvent::Started | ExchangeEvent::RunScript(_), Some(_)) => self.next_event(),
-            (_, Some((signal, _))) => Ok(ExchangeEvent::Ended(128 + signal as u8)),
-            (turn, None) => Ok(turn),
-        }
-    }
-
-    fn exchange(&mut self) -> Result<ExchangeEvent> {
-        let stdin = io::stdin();
         loop {
-            if let Some(turn) = self.handle_frames()? {
-                return Ok(turn);
-            }
-            self.explain_wait();
-            if let Some(panel) = &mut self.panel {
-                panel.refresh(&mut self.console, self.collator.has_open_line());
-            }
-            self.flush();
-            let give_up_at = self.console.cancelled.map(|(_, since)| since + CANCEL_WAIT);
-            let deadlines = [
-                give_up_at,
-                self.wait.as_ref().map(|wait| wait.tell_at),
-                self.panel.as_ref().map(|panel| panel.draw_at),
-            ];
-            let sources = [
-                Some(self.console.signals()),
-                Some(self.connection.as_fd()),
-                self.has_input_credit.then(|| stdin.as_fd()),
-                self.panel.as_ref().and_then(ProgressPanel::stop_key),
-            ];
-            let [signals, daemon, input, stop_key] = wait(
-                sources.map(|source| Some((source?, PollFlags::POLLIN))),
-                deadlines.into_iter().flatten().min(),
-            );
-            if let Some(panel) = self.panel.as_mut().filter(|_| stop_key) {
-                panel.withdraw(&mut self.console);
-            }
-            if signals {
-                self.console.forward_signals();
-            }
-            if input {
-                self.send_input();
-            }
-            if (daemon && !self.connection.receive()) || give_up_at.is_some_and(|time| time <= Instant::now()) {
-                return Ok(ExchangeEvent::Lost {
-                    has_started: self.has_started,
-                });
+            let result = self.run_until_event();
+            self.printer.close_panel();
+            self.printer.flush();
+            let event = result?;
+
+            let Some(cancellation) = self.printer.sender().cancellation() else {
+                return Ok(event);
+            };
+            // Whatever came of a request that the user has cancelled, nothing more is to be run or tried.
+            let has_ended = !matches!(event, ExchangeEvent::Started | ExchangeEvent::RunScript(_));
+            if has_ended {
+                let exit_code = exit_code::for_signal(cancellation.signal);
+                return Ok(ExchangeEvent::Finished { exit_code });
             }
         }
     }
 
+    /// Ends the event log here, where a reader that is stuck cannot keep a cancelled client. Returns the exit code.
+    pub fn finish(mut self, exit_code: u8) -> Result<u8> {
+        self.printer.end_event_log(exit_code)
+    }
+
+    /// Ends a request that was admitted so that the client could run a program itself.
+    pub fn release_admission(mut self) {
+        self.printer.sender().release_admission();
+        // The answer only confirms it. The exit code is that of the client's own program.
+        let _ = self.next_event();
+    }
+
+    fn run_until_event(&mut self) -> Result<ExchangeEvent> {
+        loop {
+            if let Some(event) = self.handle_frames()? {
+                return Ok(event);
+            }
+            self.printer.refresh();
+
+            let give_up_at = self.give_up_at();
+            if self.wait_for_activity(give_up_at) == SocketState::Closed {
+                return Ok(ExchangeEvent::ConnectionLost);
+            }
+            if give_up_at.is_some_and(|deadline| deadline <= Instant::now()) {
+                return Ok(ExchangeEvent::ConnectionLost);
+            }
+        }
+    }
+
+    /// When to stop waiting for the result of a cancelled request.
+    fn give_up_at(&self) -> Option<Instant> {
+        let cancellation = self.printer.sender().cancellation()?;
+        Some(cancellation.cancelled_at + CANCEL_TIME_MAX)
+    }
+
+    /// Sleeps until there is something to do. Then it forwards signals and stdin, and reads from the daemon.
+    fn wait_for_activity(&mut self, give_up_at: Option<Instant>) -> SocketState {
+        let stdin = io::stdin();
+        let stdin_source = if self.may_send_stdin {
+            Some(WaitFor::Readable(stdin.as_fd()))
+        } else {
+            None
+        };
+        let sources = [
+            Some(WaitFor::Readable(self.printer.sender().signal_descriptor())),
+            Some(WaitFor::Readable(self.connection.as_fd())),
+            stdin_source,
+            self.printer.suspend_descriptor().map(WaitFor::Readable),
+        ];
+        let deadline = [give_up_at, self.printer.refresh_at()].into_iter().flatten().min();
+        let [has_signal, has_frames, has_stdin, wants_suspend] = wait_for_any(sources, deadline);
+
+        if wants_suspend {
+            self.printer.allow_suspend();
+        }
+        if has_signal {
+            self.printer.sender_mut().forward_signals();
+        }
+        if has_stdin {
+            self.forward_stdin();
+        }
+        if has_frames {
+            return self.connection.read_available();
+        }
+        SocketState::Open
+    }
+
+    fn forward_stdin(&mut self) {
+        let mut bytes = vec![0; STDIN_CHUNK_BYTES];
+        match nix::unistd::read(io::stdin(), &mut bytes) {
+            Err(Errno::EAGAIN | Errno::EINTR) => return,
+            Ok(0) | Err(_) => self.printer.sender().send_stdin_end(),
+            Ok(count) => self.printer.sender().send_stdin(&bytes[..count]),
+        }
+        self.may_send_stdin = false;
+    }
+
+    /// Handles the frames that have been read, up to the first that the caller must act on.
     fn handle_frames(&mut self) -> Result<Option<ExchangeEvent>> {
-        let misunderstood = |fault| error!("the daemon cannot be understood: {fault}");
-        while let Some(frame) = self.connection.inbox.next_frame().map_err(misunderstood)? {
+        while let Some(frame) = self.connection.next_frame()? {
             match frame {
-                Frame::Log { stream, id, bytes } if self.event_log.is_json => {
-                    self.event_log.output((id != REQUEST_ID).then_some(id), stream, bytes);
-                }
-                Frame::Log {
-                    stream,
-                    id: REQUEST_ID,
-                    bytes,
-                } => {
-                    self.collator.interrupt(&mut self.console);
-                    self.console.write(stream, bytes);
-                }
                 Frame::Log { stream, id, bytes } => {
-                    self.collator
-                        .output(&mut self.console, id, stream, bytes)
-                        .context(|| "cannot hold output back")?;
+                    if id == REQUEST_ID {
+                        self.printer.print_request_output(stream, bytes);
+                    } else {
+                        self.printer.print_operation_output(id, stream, bytes)?;
+                    }
                 }
                 Frame::Control(json) => {
-                    let message = Message::decode(json).map_err(misunderstood)?;
-                    if let Some(turn) = self.handle(message)? {
-                        return Ok(Some(turn));
+                    let message = decode_message(json)?;
+                    if let Some(event) = self.handle_message(message)? {
+                        return Ok(Some(event));
                     }
                 }
                 Frame::Stdin { .. } | Frame::Event(_) => {}
@@ -221,147 +178,44 @@ impl<'a> RequestExchange<'a> {
         Ok(None)
     }
 
-    fn handle(&mut self, message: Message) -> Result<Option<ExchangeEvent>> {
-        if !matches!(
+    fn handle_message(&mut self, message: Message) -> Result<Option<ExchangeEvent>> {
+        let may_still_wait = matches!(
             message,
             Message::QueuePosition(_) | Message::Clock { .. } | Message::Estimate { .. }
-        ) {
-            self.wait = None;
-            self.event_log.resume();
+        );
+        if !may_still_wait {
+            self.printer.end_wait();
         }
+
         match message {
-            Message::Clock { time_us } => self.event_log.time_us = time_us,
-            Message::Estimate { remaining_ms, .. } => {
-                self.panel
-                    .iter_mut()
-                    .for_each(|panel| panel.expect_end_in(remaining_ms));
-            }
-            Message::HelloAck { .. } => self.wait = None,
-            Message::QueuePosition(position) => {
-                position
-                    .explanation
-                    .iter()
-                    .for_each(|reason| self.event_log.wait(reason));
-                let wait = self.wait.take();
-                let (now, told_at) = (Instant::now(), wait.as_ref().and_then(|wait| wait.told_at));
-                let (since, tell_at) = (
-                    wait.map_or(now, |wait| wait.since),
-                    told_at.map_or(now, |at| at + UPDATE_INTERVAL),
-                );
-                self.wait = position
-                    .explanation
-                    .filter(|_| !self.event_log.is_json)
-                    .map(|explanation| WaitNotice {
-                        explanation,
-                        since,
-                        told_at,
-                        tell_at,
-                    });
-                self.explain_wait();
-            }
-            Message::RequestStarted { .. } => {
-                self.has_started = true;
-                return Ok(Some(ExchangeEvent::Started));
-            }
+            Message::Clock { time_us } => self.printer.set_time(time_us),
+            Message::Estimate { remaining_ms, .. } => self.printer.set_estimate(remaining_ms),
+            Message::QueuePosition(position) => self.printer.update_wait(position.explanation),
+            Message::StdinReady { .. } => self.may_send_stdin = true,
+            Message::Progress(progress) => self.printer.print_progress(progress)?,
+            Message::RequestStarted { .. } => return Ok(Some(ExchangeEvent::Started)),
             Message::RunScript {
                 text,
                 folder,
                 environment,
                 ..
             } => {
-                return Ok(Some(ExchangeEvent::RunScript(Script {
+                let script = Script {
                     text,
                     folder: folder.into(),
                     environment,
-                })));
+                };
+                return Ok(Some(ExchangeEvent::RunScript(script)));
             }
-            Message::StdinReady { .. } => self.has_input_credit = true,
-            Message::Progress(progress) => self.progress(progress).context(|| "cannot hold output back")?,
             Message::RequestRejected(rejection) => return Ok(Some(ExchangeEvent::Rejected(rejection))),
-            Message::RequestResult(result) => return Ok(Some(ExchangeEvent::Ended(self.print_result(&result)))),
+            Message::RequestResult(result) => {
+                self.printer.print_result(&result);
+                let exit_code = result.exit_code;
+                return Ok(Some(ExchangeEvent::Finished { exit_code }));
+            }
             Message::Error { message, .. } => bail!("the daemon refused: {message}"),
             _ => {}
         }
         Ok(None)
-    }
-
-    fn progress(&mut self, progress: Progress) -> io::Result<()> {
-        self.event_log.progress(&progress);
-        if self.event_log.is_json {
-            return Ok(());
-        }
-        match progress {
-            Progress::Planned { operation_count, .. } if self.style.is_live => {
-                self.panel = Some(ProgressPanel::new(self.style.palette, operation_count));
-            }
-            Progress::OperationsFinished {} => self.close_panel(),
-            _ => self.panel.iter_mut().for_each(|panel| panel.progress(&progress)),
-        }
-        self.collator.progress(&mut self.console, progress)
-    }
-
-    fn explain_wait(&mut self) {
-        let now = Instant::now();
-        let Some(wait) = self.wait.as_mut().filter(|wait| wait.tell_at <= now) else {
-            return;
-        };
-        let so_far = wait
-            .told_at
-            .map(|_| format!(" ({} s so far)", (now - wait.since).as_secs()))
-            .unwrap_or_default();
-        self.collator.interrupt(&mut self.console);
-        self.console.print(
-            Stream::Stderr,
-            format_args!("rushd: {}{so_far}\n", printable(&wait.explanation)),
-        );
-        (wait.told_at, wait.tell_at) = (Some(now), now + REMINDER_INTERVAL);
-    }
-
-    fn send_input(&mut self) {
-        let mut bytes = vec![0; INPUT_CHUNK_BYTES];
-        let frame = match nix::unistd::read(io::stdin(), &mut bytes) {
-            Err(Errno::EAGAIN | Errno::EINTR) => return,
-            Ok(count @ 1..) => Frame::Stdin {
-                id: REQUEST_ID,
-                bytes: &bytes[..count],
-            }
-            .encode(),
-            Ok(0) | Err(_) => Message::StdinEnd {
-                request_id: REQUEST_ID.into(),
-            }
-            .encode(),
-        };
-        self.has_input_credit = false;
-        self.console.send(&frame);
-    }
-
-    fn print_result(&mut self, result: &RequestResult) -> u8 {
-        if self.event_log.is_json {
-            result
-                .error_message
-                .iter()
-                .for_each(|message| self.event_log.add(&JsonEvent::Error { message }));
-            return result.exit_code;
-        }
-        self.close_panel();
-        if let Some(usage) = &result.usage {
-            self.console
-                .print(Stream::Stdout, format_args!("{}\n", printable(usage)));
-        }
-        if let Some(message) = &result.error_message {
-            let line = self
-                .style
-                .palette
-                .paint(Color::Red, format!("ERROR: {}", printable(message)));
-            self.console.print(Stream::Stderr, format_args!("{line}\n"));
-        }
-        if let (Some(waited), Some(executed)) = (result.waited_ms, result.executed_ms) {
-            let [waited, executed] = [waited, executed].map(|time| elapsed(Duration::from_millis(time)));
-            self.console.print(
-                Stream::Stderr,
-                format_args!("rushd: waited {waited}, then ran for {executed}.\n"),
-            );
-        }
-        result.exit_code
     }
 }

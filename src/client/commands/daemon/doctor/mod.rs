@@ -1,246 +1,156 @@
-//! `daemon doctor`: what rushd would do with each command of this repository, and what stands in its way.
+//! Carries out `daemon doctor`: checks the daemon, the tools and the repository, and lists their problems.
 
-use std::collections::HashMap;
+mod commands;
+mod report;
+
 use std::path::Path;
 
-use crate::base::{Context, Environment, Error, Result, error};
-
+use self::report::DoctorReport;
+use crate::base::{Context, Environment, Result, bail, error};
+use crate::client::connect::query;
 use crate::client::foreground::native_rush::native_command;
+use crate::client::foreground::script::node_version;
 use crate::inputs::git_command;
 use crate::platform::FileEvents;
-use crate::protocol::wording::{counted, printable};
-use crate::protocol::{DaemonStatus, InvocationKind};
+use crate::protocol::wording::counted;
+use crate::protocol::{DaemonStatus, Endpoint, InvocationKind};
 use crate::workspace::{
-    CacheConfiguration, CacheProvider, Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet,
-    Refusal, Repository, check_build, request_environment,
+    CacheConfiguration, CacheProvider, ReadSet, Refusal, Repository, RushVersion, request_environment,
 };
 
 /// Editors and bundlers draw on the same limit, so less than this share of it is too little to leave them.
 const WATCHES_SPARE_PERCENT_MIN: usize = 10;
 
-#[derive(Default)]
-struct DoctorReport {
-    text: String,
-    problems: Vec<Error>,
+/// It starts no daemon, and changes nothing on disk.
+pub fn examine(root: &Path, environment: &Environment, endpoint: &Endpoint) -> DoctorReport {
+    let mut report = DoctorReport::default();
+    report.add_finding("Workspace", &root.to_string_lossy());
+
+    match query::get_status(endpoint) {
+        Ok(status) => {
+            report.add_finding("Daemon", &describe_daemon(status.as_deref()));
+            examine_watches(&mut report, status.as_deref());
+        }
+        Err(problem) => report.add_problem(problem),
+    }
+
+    report.add_finding("Native Rush", &describe_native_rush(root, environment));
+    if let Err(problem) = check_git(root, environment) {
+        report.add_problem(problem);
+    }
+    if let Err(problem) = examine_repository(&mut report, root, environment) {
+        report.add_problem(problem);
+    }
+    report
 }
 
-/// Returns the report and the exit code. It changes nothing on disk.
-pub fn examine(root: &Path, environment: &Environment, daemon: Result<Option<Box<DaemonStatus>>>) -> (String, u8) {
-    let mut findings = DoctorReport::default();
-    findings.add("Workspace", &root.to_string_lossy());
-    if let Some(daemon) = findings.check(daemon) {
-        findings.add(
-            "Daemon",
-            &daemon
-                .as_ref()
-                .map_or("not running".into(), |it| format!("running as pid {}", it.pid)),
-        );
-        findings.add_watches(daemon.map(|status| status.folder_watches));
+fn describe_daemon(status: Option<&DaemonStatus>) -> String {
+    match status {
+        Some(status) => format!("running as pid {}", status.pid),
+        None => "not running".to_owned(),
     }
-    let native = native_command(InvocationKind::Rush, &[], Some(root), root, environment).map(|command| {
-        command
-            .get_args()
-            .next()
-            .unwrap_or(command.get_program())
-            .to_string_lossy()
-            .into_owned()
-    });
-    findings.add("Native Rush", &native.unwrap_or_else(|error| error.to_string()));
-    findings.check(check_git(root, environment));
-    let examined = findings.add_repository(root, environment);
-    findings.check(examined);
+}
 
-    let DoctorReport { mut text, problems } = findings;
-    text += &match problems.len() {
-        0 => "\nNo problem was found.\n".to_owned(),
-        count => format!("\n{}:\n", counted(count, "problem")),
+fn examine_watches(report: &mut DoctorReport, status: Option<&DaemonStatus>) {
+    let Some(limit) = FileEvents::watch_limit() else {
+        report.add_finding("Watches", "the limit cannot be read");
+        return;
     };
-    problems
-        .iter()
-        .for_each(|problem| text += &format!("  {}\n", problem.to_string().replace('\n', "\n    ")));
-    (printable(&text).into_owned(), u8::from(!problems.is_empty()))
-}
 
-impl DoctorReport {
-    fn add(&mut self, topic: &str, finding: &str) {
-        self.text += &format!("{:14}{finding}\n", format!("{topic}:"));
-    }
+    let used = match status {
+        Some(status) => status.folder_watches.to_string(),
+        None => "none".to_owned(),
+    };
+    let finding = format!("rushd holds {used} of the {limit} inotify watches that your programs share");
+    report.add_finding("Watches", &finding);
 
-    fn check<T>(&mut self, result: Result<T>) -> Option<T> {
-        let keep = |problem| {
-            self.problems
-                .extend((!self.problems.contains(&problem)).then_some(problem))
-        };
-        result.map_err(keep).ok()
-    }
-
-    fn add_watches(&mut self, count: Option<usize>) {
-        let Some(limit) = FileEvents::watch_limit() else {
-            return self.add("Watches", "the limit cannot be read");
-        };
-        let used = count.map_or("none".to_owned(), |count| count.to_string());
-        self.add(
-            "Watches",
-            &format!("rushd holds {used} of the {limit} inotify watches that your programs share"),
-        );
-        if count.is_some_and(|count| limit.saturating_sub(count) < limit / 100 * WATCHES_SPARE_PERCENT_MIN) {
-            self.problems.push(error!(
-                "Few inotify watches are left, and without them every build scans the files. \
-                 Raise fs.inotify.max_user_watches with sysctl."
-            ));
-        }
-    }
-
-    /// An error means that nothing further can be examined.
-    fn add_repository(&mut self, root: &Path, environment: &Environment) -> Result<()> {
-        let sources = &mut ReadSet::default();
-        let repository = &Repository::load(root, sources)?;
-        let environment = &request_environment(Some(repository), environment.clone(), sources)?;
-        let version = repository.rush_version(environment);
-        self.add(
-            "Rush",
-            &format!("{version}, with {}", counted(repository.projects.len(), "project")),
-        );
-        let cache = match CacheConfiguration::load(repository, environment, sources) {
-            Ok(cache) => Ok(describe_cache(cache.as_ref())),
-            Err(Refusal::HandOver(_)) => Ok("on, in a way that only native Rush can use"),
-            Err(refusal) => Err(refusal.into()),
-        };
-        if let Some(cache) = self.check(cache) {
-            self.add("Build cache", cache);
-        }
-        let sharing = match version.cache_key_version().is_shared() {
-            true => format!("shared with Rush {version}"),
-            false => {
-                format!("not shared, because those of Rush {version} are unknown here; each keeps its own entries")
-            }
-        };
-        self.add("Cache ids", &sharing);
-        self.check(repository.check_install(environment, sources));
-        if repository.needs_node_version() {
-            self.check(
-                node_version(root, environment).and_then(|version| repository.check_node(&version, environment)),
-            );
-        }
-
-        let commands = &Commands::load(repository, sources)?;
-        let projects = ProjectLoader::new(repository).advance(repository, usize::MAX, sources);
-        let context = DoctorContext {
-            repository,
-            commands,
-            projects: projects.map(Option::unwrap_or_default),
-            environment,
-        };
-        let mut verdicts = Vec::new();
-        for command in commands.iter() {
-            verdicts.push((command.name.as_str(), context.examine(&command.minimal_argv())));
-        }
-        if verdicts.is_empty() {
-            // The commands are not understood, and asking for any of them gives the reason.
-            verdicts.push(("(all)", context.examine(&[])));
-        }
-        verdicts.push(("rushx", repository.check_support(environment)));
-        self.add_commands(verdicts);
-        Ok(())
-    }
-
-    fn add_commands(&mut self, verdicts: Vec<(&str, Result<(), Refusal>)>) {
-        const NAME_COLUMNS_MAX: usize = 30;
-        let width = verdicts
-            .iter()
-            .map(|(name, _)| name.len())
-            .max()
-            .unwrap_or(0)
-            .min(NAME_COLUMNS_MAX);
-        self.text += "\nCommands:\n";
-        for (name, verdict) in verdicts {
-            let verdict = match verdict {
-                Ok(()) => "served".to_owned(),
-                Err(Refusal::HandOver(hand_over)) => format!("handed over: {}", hand_over.reason),
-                Err(problem) => {
-                    self.check::<()>(Err(problem.into()));
-                    "fails: see below".to_owned()
-                }
-            };
-            self.text += &format!("  {name:width$}  {verdict}\n");
-        }
-        self.text += "  Rush's built-in commands, such as install, are always handed over.\n";
+    if let Some(status) = status
+        && limit.saturating_sub(status.folder_watches) < limit / 100 * WATCHES_SPARE_PERCENT_MIN
+    {
+        report.add_problem(error!(
+            "Few inotify watches are left, and without them every build scans the files. \
+             Raise fs.inotify.max_user_watches with sysctl."
+        ));
     }
 }
 
-struct DoctorContext<'a> {
-    repository: &'a Repository,
-    commands: &'a Commands,
-    projects: Result<Projects>,
-    environment: &'a Environment,
-}
-
-impl DoctorContext<'_> {
-    /// Asks what the daemon asks before it runs a command for all projects.
-    fn examine(&self, argv: &[String]) -> Result<(), Refusal> {
-        let Self {
-            repository,
-            environment,
-            ..
-        } = *self;
-        let root = &repository.root;
-        match self.commands.parse(repository, argv, environment)? {
-            ParsedCommand::Help(_) => {}
-
-            ParsedCommand::Global(command) => {
-                if command.needs_node_version() {
-                    command.check_node(&node_version(root, environment)?)?;
-                }
-                command.script(repository, environment, root)?;
-            }
-            ParsedCommand::Build(build) => {
-                let projects = self.projects.as_ref().map_err(Error::clone)?;
-                let graph = OperationGraph::new(repository, projects, &build, root, &HashMap::new())?;
-                check_build(
-                    repository,
-                    projects,
-                    &build,
-                    &graph,
-                    environment,
-                    &mut ReadSet::default(),
-                )?;
-            }
+/// The path of native Rush, or why there is none.
+fn describe_native_rush(root: &Path, environment: &Environment) -> String {
+    match native_command(InvocationKind::Rush, &[], Some(root), root, environment) {
+        Ok(command) => {
+            // Where Node runs `install-run-rush.js`, that script is the only argument.
+            let script = command.get_args().next();
+            script.unwrap_or(command.get_program()).to_string_lossy().into_owned()
         }
-        Ok(())
-    }
-}
-
-fn describe_cache(cache: Option<&CacheConfiguration>) -> &'static str {
-    match cache.map(|cache| &cache.provider) {
-        None => "off",
-
-        Some(CacheProvider::LocalOnly) => "local",
-        Some(CacheProvider::Http(_)) => "local and HTTP",
-        Some(CacheProvider::AmazonS3(_)) => "local and Amazon S3",
-        Some(CacheProvider::AzureBlobStorage(_)) => "local and Azure Blob Storage",
+        Err(error) => error.to_string(),
     }
 }
 
 fn check_git(root: &Path, environment: &Environment) -> Result<()> {
-    let answer = git_command(environment, root)?
+    let output = git_command(environment, root)?
         .args(["rev-parse", "--git-dir"])
         .output()
         .context(|| "git failed")?;
-    let complaint = String::from_utf8_lossy(&answer.stderr);
-    let problem = || {
-        error!(
+    if !output.status.success() {
+        bail!(
             "Without git no operation can be skipped or cached. git says: {}",
-            complaint.trim()
-        )
-    };
-    answer.status.success().then_some(()).ok_or_else(problem)
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+    }
+    Ok(())
 }
 
-fn node_version(root: &Path, environment: &Environment) -> Result<String> {
-    let answer = environment
-        .command("node", root)?
-        .arg("--version")
-        .output()
-        .context(|| "node --version failed")?;
-    Ok(String::from_utf8_lossy(&answer.stdout).into_owned())
+/// An error means that nothing further can be examined.
+fn examine_repository(report: &mut DoctorReport, root: &Path, environment: &Environment) -> Result<()> {
+    let mut read_set = ReadSet::default();
+    let repository = Repository::load(root, &mut read_set)?;
+    let environment = request_environment(Some(&repository), environment.clone(), &mut read_set)?;
+
+    let rush_version = repository.rush_version(&environment);
+    let projects = counted(repository.projects.len(), "project");
+    report.add_finding("Rush", &format!("{rush_version}, with {projects}"));
+
+    match CacheConfiguration::load(&repository, &environment, &mut read_set) {
+        Ok(cache) => report.add_finding("Build cache", describe_cache(cache.as_ref())),
+        Err(Refusal::HandOver(_)) => report.add_finding("Build cache", "on, in a way that only native Rush can use"),
+        Err(problem) => report.add_problem(problem.into()),
+    }
+    report.add_finding("Cache ids", &describe_cache_ids(&rush_version));
+
+    if let Err(problem) = repository.check_install(&environment, &mut read_set) {
+        report.add_problem(problem);
+    }
+    if let Err(problem) = check_node(&repository, root, &environment) {
+        report.add_problem(problem);
+    }
+
+    commands::examine_commands(report, &repository, &environment)
+}
+
+fn describe_cache(cache: Option<&CacheConfiguration>) -> &'static str {
+    let Some(cache) = cache else {
+        return "off";
+    };
+    match cache.provider {
+        CacheProvider::LocalOnly => "local",
+        CacheProvider::Http(_) => "local and HTTP",
+        CacheProvider::AmazonS3(_) => "local and Amazon S3",
+        CacheProvider::AzureBlobStorage(_) => "local and Azure Blob Storage",
+    }
+}
+
+fn describe_cache_ids(rush_version: &RushVersion) -> String {
+    if rush_version.cache_key_version().is_shared() {
+        format!("shared with Rush {rush_version}")
+    } else {
+        format!("not shared, because those of Rush {rush_version} are unknown here; each keeps its own entries")
+    }
+}
+
+fn check_node(repository: &Repository, root: &Path, environment: &Environment) -> Result<()> {
+    if repository.needs_node_version() {
+        let version = node_version(environment.command("node", root)?)?;
+        repository.check_node(&version, environment)?;
+    }
+    Ok(())
 }

@@ -1,0 +1,91 @@
+//! Finds out for `daemon doctor` whether each command of the repository would be served, handed over or fail.
+
+use std::collections::HashMap;
+
+use super::report::DoctorReport;
+use crate::base::{Environment, Error, Result};
+use crate::client::foreground::script::node_version;
+use crate::workspace::{
+    Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet, Refusal, Repository, check_build,
+};
+
+const NAME_COLUMNS_MAX: usize = 30;
+
+pub fn examine_commands(report: &mut DoctorReport, repository: &Repository, environment: &Environment) -> Result<()> {
+    let mut read_set = ReadSet::default();
+    let commands = Commands::load(repository, &mut read_set)?;
+    let projects = ProjectLoader::new(repository).advance(repository, usize::MAX, &mut read_set);
+    let context = DoctorContext {
+        repository,
+        commands: &commands,
+        projects: projects.map(Option::unwrap_or_default),
+        environment,
+    };
+
+    let mut results = Vec::new();
+    for command in commands.iter() {
+        results.push((command.name.as_str(), context.check_command(&command.minimal_argv())));
+    }
+    if results.is_empty() {
+        // The commands are not understood, and asking for any of them gives the reason.
+        results.push(("(all)", context.check_command(&[])));
+    }
+    results.push(("rushx", repository.check_support(environment)));
+
+    add_table(report, results);
+    Ok(())
+}
+
+fn add_table(report: &mut DoctorReport, results: Vec<(&str, Result<(), Refusal>)>) {
+    let longest_name = results.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    let name_columns = longest_name.min(NAME_COLUMNS_MAX);
+
+    report.add_line("\nCommands:");
+    for (name, result) in results {
+        let description = match result {
+            Ok(()) => "served".to_owned(),
+            Err(Refusal::HandOver(hand_over)) => format!("handed over: {}", hand_over.reason),
+            Err(problem) => {
+                report.add_problem(problem.into());
+                "fails: see below".to_owned()
+            }
+        };
+        report.add_line(&format!("  {name:name_columns$}  {description}"));
+    }
+    report.add_line("  Rush's built-in commands, such as install, are always handed over.");
+}
+
+struct DoctorContext<'a> {
+    repository: &'a Repository,
+    commands: &'a Commands,
+    /// An error here fails only the commands that build projects.
+    projects: Result<Projects>,
+    environment: &'a Environment,
+}
+
+impl DoctorContext<'_> {
+    /// Makes the checks that the daemon makes before it runs a command for all projects.
+    fn check_command(&self, argv: &[String]) -> Result<(), Refusal> {
+        let repository = self.repository;
+        let environment = self.environment;
+        let root = &repository.root;
+
+        match self.commands.parse(repository, argv, environment)? {
+            ParsedCommand::Help(_) => {}
+            ParsedCommand::Global(command) => {
+                if command.needs_node_version() {
+                    let version = node_version(environment.command("node", root)?)?;
+                    command.check_node(&version)?;
+                }
+                command.script(repository, environment, root)?;
+            }
+            ParsedCommand::Build(build) => {
+                let projects = self.projects.as_ref().map_err(Error::clone)?;
+                let graph = OperationGraph::new(repository, projects, &build, root, &HashMap::new())?;
+                let mut read_set = ReadSet::default();
+                check_build(repository, projects, &build, &graph, environment, &mut read_set)?;
+            }
+        }
+        Ok(())
+    }
+}
