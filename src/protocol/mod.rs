@@ -5,6 +5,8 @@ mod frame;
 mod message;
 mod plain_event;
 mod progress;
+mod request;
+mod result;
 mod status;
 pub mod wording;
 
@@ -13,4 +15,6 @@ pub use frame::{Frame, FrameDecoder, ProtocolError};
 pub use message::*;
 pub use plain_event::{PlainEvent, PlainEventEncoder};
 pub use progress::{FinishedOperation, OperationStatus, Prediction, Progress, WatchProgress};
+pub use request::*;
+pub use result::*;
 pub use status::{DaemonStatus, FailedOperation, LockHolder, LockStatus, NameList, WorkspaceActivity, WorkspaceStatus};
