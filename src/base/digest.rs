@@ -1,4 +1,4 @@
-//! SHA-1 values, the currency of git, of Rush's cache and of our own records.
+//! SHA-1 digests, as git, Rush's cache and our own records use them.
 
 use std::fmt::{self, Debug, Display};
 use std::str::FromStr;
@@ -7,6 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha1::{Digest as _, Sha1};
 
 use super::error::{Error, error};
+
+const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 20]);
@@ -27,10 +29,22 @@ impl Digest {
     }
 
     pub fn hex(&self) -> [u8; 40] {
-        std::array::from_fn(|index| {
-            let shift = if index % 2 == 0 { 4 } else { 0 };
-            b"0123456789abcdef"[usize::from(self.0[index / 2] >> shift & 0xf)]
-        })
+        let mut digits = [0; 40];
+        for (index, byte) in self.0.into_iter().enumerate() {
+            digits[2 * index] = HEX_DIGITS[usize::from(byte >> 4)];
+            digits[2 * index + 1] = HEX_DIGITS[usize::from(byte & 0xf)];
+        }
+        digits
+    }
+
+    fn from_hex(digits: &[u8; 40]) -> Option<Self> {
+        let mut bytes = [0; 20];
+        for (index, byte) in bytes.iter_mut().enumerate() {
+            let high = char::from(digits[2 * index]).to_digit(16)?;
+            let low = char::from(digits[2 * index + 1]).to_digit(16)?;
+            *byte = (high << 4 | low) as u8;
+        }
+        Some(Self(bytes))
     }
 }
 
@@ -62,15 +76,10 @@ impl FromStr for Digest {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let digit = |index: usize| char::from(text.as_bytes()[index]).to_digit(16);
-        let parse = || {
-            let mut bytes = (text.len() == 40).then_some([0; 20])?;
-            for (index, byte) in bytes.iter_mut().enumerate() {
-                *byte = (digit(2 * index)? << 4 | digit(2 * index + 1)?) as u8;
-            }
-            Some(Self(bytes))
-        };
-        parse().ok_or_else(|| error!("{text:?} is not 40 hexadecimal digits"))
+        let digits = text.as_bytes().try_into().ok();
+        digits
+            .and_then(Self::from_hex)
+            .ok_or_else(|| error!("{text:?} is not 40 hexadecimal digits"))
     }
 }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{Result, error};
 
 const CI_MARKERS: [&str; 5] = ["CI", "TF_BUILD", "GITHUB_ACTIONS", "JENKINS_URL", "TEAMCITY_VERSION"];
+const DEFAULT_PATH: &str = "/usr/bin:/bin";
 
 /// Variables as Node sees them: bytes that are not UTF-8 have become U+FFFD.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +36,7 @@ impl Environment {
         self.get(name).filter(|value| !value.is_empty())
     }
 
+    /// Whether it is set to anything but nothing, `0` or `false`.
     pub fn is_on(&self, name: &str) -> bool {
         self.non_empty(name)
             .is_some_and(|value| !matches!(value, "0" | "false"))
@@ -50,18 +52,16 @@ impl Environment {
 
     /// Every executable `program` on this `PATH`, in order. Relative entries start at `folder`.
     pub fn programs<'a>(&'a self, program: &'a str, folder: &'a Path) -> impl Iterator<Item = PathBuf> + 'a {
-        let path = if program.contains('/') {
+        // A program with a slash is not searched for. One empty entry stands for `folder` itself.
+        let search_path = if program.contains('/') {
             ""
         } else {
-            self.get("PATH").unwrap_or("/usr/bin:/bin")
+            self.get("PATH").unwrap_or(DEFAULT_PATH)
         };
-        path.split(':')
-            .map(move |entry| folder.join(entry).join(program))
-            .filter(|candidate| {
-                candidate
-                    .metadata()
-                    .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-            })
+        let candidates = search_path
+            .split(':')
+            .map(move |entry| folder.join(entry).join(program));
+        candidates.filter(|candidate| is_executable(candidate))
     }
 
     /// A command that runs in `folder` with exactly these variables.
@@ -76,6 +76,11 @@ impl Environment {
         command.env_clear().envs(&self.0).current_dir(folder);
         Ok(command)
     }
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 /// Shows names only, because values can be secrets.

@@ -1,4 +1,4 @@
-//! Errors that a person reads. Where a caller branches on the cause, its module has an enum instead.
+//! The error type for messages that a person reads. Where a caller branches on the cause, its module has an enum.
 
 use std::fmt::{self, Display};
 

@@ -1,4 +1,4 @@
-//! Telling from `stat` alone whether a file is still the one that was seen.
+//! Tells from `stat` alone whether a file is still the one that was seen.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -8,10 +8,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 /// File times come from a clock that ticks at least every 10 ms.
-const TIME_GRAIN: Duration = Duration::from_millis(20);
+const TIME_RESOLUTION: Duration = Duration::from_millis(20);
 
-/// The grain of file systems that keep no fractions of a second.
-const TIME_GRAIN_COARSE: Duration = Duration::from_secs(2);
+/// The resolution of file systems that keep no fractions of a second.
+const TIME_RESOLUTION_COARSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileStamp {
@@ -25,18 +25,19 @@ pub struct FileStamp {
 impl FileStamp {
     /// Follows links. `None` stands for a file that is missing or out of reach.
     pub fn at(path: &Path) -> Option<Self> {
-        path.metadata().ok().as_ref().map(Self::from)
+        let metadata = path.metadata().ok()?;
+        Some(Self::from(&metadata))
     }
 
     /// Whether the file last changed clearly before `time`. Only then is its next change sure to give it another stamp.
     pub fn was_settled(self, time: SystemTime) -> bool {
         let changed = Duration::from_nanos(self.changed_ns.try_into().unwrap_or_default());
-        let grain = if changed.subsec_nanos() == 0 {
-            TIME_GRAIN_COARSE
+        let resolution = if changed.subsec_nanos() == 0 {
+            TIME_RESOLUTION_COARSE
         } else {
-            TIME_GRAIN
+            TIME_RESOLUTION
         };
-        UNIX_EPOCH + changed + grain < time
+        UNIX_EPOCH + changed + resolution < time
     }
 }
 

@@ -11,8 +11,8 @@ const SEQUENCE_BYTES_MAX: usize = 256;
 pub struct TextNormalizer {
     /// The start of a character whose other bytes have not arrived.
     undecoded: Vec<u8>,
-    /// The byte that would be the second half of the line ending just seen.
-    line_ending_rest: Option<u8>,
+    /// The character that would be the second half of the line ending just seen.
+    line_ending_rest: Option<char>,
     colors: Option<ColorRemover>,
 }
 
@@ -34,9 +34,11 @@ impl TextNormalizer {
         let bytes = if self.undecoded.is_empty() {
             bytes
         } else {
-            joined = [&mem::take(&mut self.undecoded), bytes].concat();
+            joined = [self.undecoded.as_slice(), bytes].concat();
+            self.undecoded.clear();
             &joined
         };
+
         let (whole, cut) = bytes.split_at(cut_character_start(bytes));
         self.undecoded.extend_from_slice(cut);
         self.push_text(&String::from_utf8_lossy(whole), output);
@@ -53,17 +55,30 @@ impl TextNormalizer {
 
     fn push_text(&mut self, text: &str, output: &mut String) {
         for (index, piece) in text.split('\r').enumerate() {
-            if index > 0 && self.line_ending_rest.take() != Some(b'\r') {
-                self.emit("\n", output);
-                self.line_ending_rest = Some(b'\n');
+            if index > 0 {
+                self.push_carriage_return(output);
             }
             if !piece.is_empty() {
-                let after_return = self.line_ending_rest == Some(b'\n');
-                let piece = piece.strip_prefix('\n').filter(|_| after_return).unwrap_or(piece);
-                self.emit(piece, output);
-                self.line_ending_rest = piece.ends_with('\n').then_some(b'\r');
+                self.push_without_carriage_return(piece, output);
             }
         }
+    }
+
+    fn push_carriage_return(&mut self, output: &mut String) {
+        if self.line_ending_rest == Some('\r') {
+            self.line_ending_rest = None;
+        } else {
+            self.emit("\n", output);
+            self.line_ending_rest = Some('\n');
+        }
+    }
+
+    fn push_without_carriage_return(&mut self, mut text: &str, output: &mut String) {
+        if self.line_ending_rest == Some('\n') {
+            text = text.strip_prefix('\n').unwrap_or(text);
+        }
+        self.emit(text, output);
+        self.line_ending_rest = if text.ends_with('\n') { Some('\r') } else { None };
     }
 
     fn emit(&mut self, text: &str, output: &mut String) {
@@ -97,17 +112,24 @@ impl ColorRemover {
                 output.push_str(plain);
                 text = rest;
             }
-            let mut characters = text.chars();
-            let Some(character) = characters.next() else { return };
-            match (self.held.len(), character) {
-                (0, _) | (1, '[') | (2..SEQUENCE_BYTES_MAX, ' '..='?') => self.held.push(character),
-                (2.., '@'..='~') => self.held.clear(),
-                _ => {
-                    self.finish(output);
-                    continue;
-                }
+            let Some(character) = text.chars().next() else { return };
+
+            let continues_sequence = match self.held.len() {
+                0 => character == ESCAPE,
+                1 => character == '[',
+                length => length < SEQUENCE_BYTES_MAX && matches!(character, ' '..='?'),
+            };
+            let ends_sequence = self.held.len() >= 2 && matches!(character, '@'..='~');
+            if continues_sequence {
+                self.held.push(character);
+            } else if ends_sequence {
+                self.held.clear();
+            } else {
+                // It was no sequence. The character is looked at again, since it may start one.
+                self.finish(output);
+                continue;
             }
-            text = characters.as_str();
+            text = &text[character.len_utf8()..];
         }
     }
 

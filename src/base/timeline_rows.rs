@@ -1,27 +1,29 @@
-//! Laying spans of time side by side.
+//! Assigns spans of time to the rows of a timeline, so that no two in a row overlap.
 
 use std::ops::Range;
 
-/// Holds the time from which each lane is free.
 #[derive(Default)]
-pub struct TimelineRows(Vec<u64>);
+pub struct TimelineRows {
+    /// For each row, the time from which it is free.
+    free_at: Vec<u64>,
+}
 
 impl TimelineRows {
-    /// Returns the first lane with room. Spans that come in the order of their starts take the fewest lanes.
+    /// Returns the first row with room. Spans that come in the order of their starts take the fewest rows.
     pub fn place(&mut self, span: &Range<u64>) -> usize {
-        let lane = self
-            .0
-            .iter()
-            .position(|&free_at| free_at <= span.start)
-            .unwrap_or_else(|| {
-                self.0.push(0);
-                self.0.len() - 1
-            });
-        self.0[lane] = span.end;
-        lane
+        match self.free_at.iter().position(|&free_at| free_at <= span.start) {
+            Some(row) => {
+                self.free_at[row] = span.end;
+                row
+            }
+            None => {
+                self.free_at.push(span.end);
+                self.free_at.len() - 1
+            }
+        }
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.free_at.len()
     }
 }

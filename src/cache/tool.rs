@@ -1,4 +1,4 @@
-//! Giving input to `tar` and `curl`, and reading their complaints.
+//! Gives input to `tar` and `curl`, and reads their error messages.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

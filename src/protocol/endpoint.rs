@@ -1,4 +1,4 @@
-//! Where a workspace's daemon listens, and the checks that keep everybody else out.
+//! Finds, binds and connects to the socket of a workspace's daemon, and keeps other users out.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
@@ -25,7 +25,7 @@ pub struct Endpoint {
     key: String,
 }
 
-/// The right to be the workspace's daemon, which lasts as long as this value. Dropping it removes the socket.
+/// The listening socket, and the lock that makes this process the workspace's daemon. Dropping it removes the socket.
 pub struct BoundEndpoint {
     pub listener: UnixListener,
     pub folder: File,
@@ -60,11 +60,10 @@ impl Drop for BoundEndpoint {
 impl Endpoint {
     /// The folder that holds each user's folder of endpoints.
     pub fn runtime_folder(environment: &Environment) -> &Path {
-        let chosen = environment
-            .get("RUSHD_RUNTIME_DIR")
-            .map(Path::new)
-            .filter(|path| path.is_absolute());
-        chosen.unwrap_or(Path::new("/tmp"))
+        match environment.get("RUSHD_RUNTIME_DIR").map(Path::new) {
+            Some(chosen) if chosen.is_absolute() => chosen,
+            _ => Path::new("/tmp"),
+        }
     }
 
     /// Namespaces are part of the key, so that a command never enters or leaves a sandbox by way of the daemon.
@@ -92,15 +91,15 @@ impl Endpoint {
         let Some(folder) = self.open_folder()? else {
             return Ok(None);
         };
-        match UnixStream::connect(self.short_path(&folder, "sock")) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
-            result => {
-                let attempt = || format!("cannot use the daemon at {}", self.socket_path().display());
-                let stream = result.context(attempt)?;
-                trusted_peer(&stream).context(attempt)?;
-                Ok(Some(stream))
+        let attempt = || format!("cannot use the daemon at {}", self.socket_path().display());
+        let stream = match UnixStream::connect(self.short_path(&folder, "sock")) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+                return Ok(None);
             }
-        }
+            connected => connected.context(attempt)?,
+        };
+        trusted_peer(&stream).context(attempt)?;
+        Ok(Some(stream))
     }
 
     /// `None` means that another daemon has it. Whatever a dead one left is replaced.
@@ -114,11 +113,13 @@ impl Endpoint {
         let Some(folder) = self.open_folder()? else {
             bail!("{}: its folder was removed", attempt())
         };
+
         let lock = self.open_file(&folder, "lock").context(attempt)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(None),
             result => result.context(attempt)?,
         }
+
         let socket = self.short_path(&folder, "sock");
         let _ = fs::remove_file(&socket);
         let listener = UnixListener::bind(socket).context(attempt)?;
@@ -132,8 +133,8 @@ impl Endpoint {
         }))
     }
 
-    pub fn open_log(&self, claim: &BoundEndpoint) -> Result<File> {
-        self.open_file(&claim.folder, "log")
+    pub fn open_log(&self, bound: &BoundEndpoint) -> Result<File> {
+        self.open_file(&bound.folder, "log")
             .context(|| format!("cannot write {}", self.log_path().display()))
     }
 
@@ -160,14 +161,15 @@ impl Endpoint {
             let folder = self.folder.display();
             format!("{folder} must be a real folder of your own; remove it, or set RUSHD_RUNTIME_DIR")
         };
-        let folder = match File::options()
+        let opened = File::options()
             .read(true)
             .custom_flags(O_DIRECTORY | O_NOFOLLOW)
-            .open(&self.folder)
-        {
+            .open(&self.folder);
+        let folder = match opened {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             result => result.context(attempt)?,
         };
+
         let metadata = folder.metadata().context(attempt)?;
         if metadata.uid() != geteuid().as_raw() {
             bail!("{}: it belongs to user {}", attempt(), metadata.uid());

@@ -1,4 +1,4 @@
-//! The framing of the socket: a little-endian length, a type byte, and the payload.
+//! Encodes and decodes the socket's frames: a little-endian length, a type byte, and the payload.
 
 use std::fmt::{self, Display};
 
@@ -81,8 +81,14 @@ impl Frame<'_> {
             Self::Stdin { id, bytes } => (STDIN, Some(id), bytes),
             Self::Event(bytes) => (EVENT, None, bytes),
         };
+
+        // An id comes after its length, and is cut short if that would not fit.
         let id = id.map(|id| &id.as_bytes()[..id.floor_char_boundary(u16::MAX.into())]);
-        let length = id.map_or(0, |id| 2 + id.len()) + bytes.len();
+        let length = match id {
+            Some(id) => size_of::<u16>() + id.len() + bytes.len(),
+            None => bytes.len(),
+        };
+
         let mut frame = Vec::with_capacity(HEADER_BYTES + length);
         frame.extend((length as u32).to_le_bytes());
         frame.push(kind);
@@ -99,7 +105,7 @@ pub(super) fn to_json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("messages hold only text, numbers and maps with text keys")
 }
 
-/// Received bytes. It grows with what arrives, never with a declared length.
+/// Cuts received bytes into frames. It grows with what arrives, never with a declared length.
 #[derive(Default)]
 pub struct FrameDecoder {
     bytes: Vec<u8>,
@@ -109,17 +115,20 @@ pub struct FrameDecoder {
 impl FrameDecoder {
     /// Where to append what arrives.
     pub fn buffer(&mut self) -> &mut Vec<u8> {
-        self.bytes.drain(..std::mem::take(&mut self.consumed));
+        self.bytes.drain(..self.consumed);
+        self.consumed = 0;
         // With no room to spare, std reads 32 bytes at a time.
         self.bytes.reserve(USUAL_FRAME_BYTES);
         &mut self.bytes
     }
 
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, ProtocolError> {
-        let Some((&[a, b, c, d, kind], rest)) = self.bytes[self.consumed..].split_first_chunk() else {
+        let Some((header, rest)) = self.bytes[self.consumed..].split_first_chunk::<HEADER_BYTES>() else {
             return Ok(None);
         };
-        let length = u32::from_le_bytes([a, b, c, d]) as usize;
+        let [length_bytes @ .., kind] = *header;
+        let length = u32::from_le_bytes(length_bytes) as usize;
+
         if length > PAYLOAD_BYTES_MAX {
             let message = format!("a frame of {length} bytes is over the limit of {PAYLOAD_BYTES_MAX}");
             return Err(ProtocolError {
@@ -133,39 +142,39 @@ impl FrameDecoder {
                 message: format!("there is no frame type {kind}"),
             });
         }
+
         let Some(payload) = rest.get(..length) else {
             return Ok(None);
         };
         self.consumed += HEADER_BYTES + length;
-        Ok(Some(match kind {
-            CONTROL => Frame::Control(payload),
-            EVENT => Frame::Event(payload),
-            _ => match (kind, split_id(payload)?) {
-                (STDIN, (id, bytes)) => Frame::Stdin { id, bytes },
-                (STDOUT, (id, bytes)) => Frame::Log {
-                    stream: Stream::Stdout,
-                    id,
-                    bytes,
-                },
-                (_, (id, bytes)) => Frame::Log {
-                    stream: Stream::Stderr,
-                    id,
-                    bytes,
-                },
-            },
-        }))
+        decode_payload(kind, payload).map(Some)
+    }
+}
+
+fn decode_payload(kind: u8, payload: &[u8]) -> Result<Frame<'_>, ProtocolError> {
+    match kind {
+        CONTROL => Ok(Frame::Control(payload)),
+        EVENT => Ok(Frame::Event(payload)),
+        STDIN => {
+            let (id, bytes) = split_id(payload)?;
+            Ok(Frame::Stdin { id, bytes })
+        }
+        _ => {
+            let stream = if kind == STDOUT { Stream::Stdout } else { Stream::Stderr };
+            let (id, bytes) = split_id(payload)?;
+            Ok(Frame::Log { stream, id, bytes })
+        }
     }
 }
 
 fn split_id(payload: &[u8]) -> Result<(&str, &[u8]), ProtocolError> {
-    let (id, bytes) = payload
-        .split_first_chunk()
-        .and_then(|(&length, rest)| rest.split_at_checked(u16::from_le_bytes(length).into()))
-        .ok_or_else(|| ProtocolError::payload("the id overruns its frame"))?;
-    Ok((
-        str::from_utf8(id).map_err(|_| ProtocolError::payload("the id is not UTF-8"))?,
-        bytes,
-    ))
+    let overrun = || ProtocolError::payload("the id overruns its frame");
+    let (&id_length, rest) = payload.split_first_chunk().ok_or_else(overrun)?;
+    let (id, bytes) = rest
+        .split_at_checked(u16::from_le_bytes(id_length).into())
+        .ok_or_else(overrun)?;
+    let id = str::from_utf8(id).map_err(|_| ProtocolError::payload("the id is not UTF-8"))?;
+    Ok((id, bytes))
 }
 
 #[cfg(test)]
@@ -176,10 +185,11 @@ mod tests {
 
     /// Feeds `bytes` in pieces of `step`, and returns the frames encoded again.
     fn decode(bytes: &[u8], step: usize) -> Result<Vec<Vec<u8>>, &'static str> {
-        let (mut inbox, mut frames) = (FrameDecoder::default(), Vec::new());
+        let mut decoder = FrameDecoder::default();
+        let mut frames = Vec::new();
         for piece in bytes.chunks(step) {
-            inbox.buffer().extend(piece);
-            while let Some(frame) = inbox.next_frame().map_err(|fault| fault.code)? {
+            decoder.buffer().extend(piece);
+            while let Some(frame) = decoder.next_frame().map_err(|error| error.code)? {
                 frames.push(frame.encode());
             }
         }

@@ -1,12 +1,14 @@
 //! Control messages. Fields that we have no use for are left out, and so are ignored when they arrive.
 
+use std::num::NonZeroUsize;
+
 use serde::{Deserialize, Serialize};
 
 use super::frame::{Frame, ProtocolError, to_json};
 use super::progress::Progress;
 use super::request::RequestStart;
 use super::result::{Rejection, RejectionCode, RequestResult};
-use super::status::DaemonStatus;
+use super::status::{DaemonStatus, NameList};
 use crate::base::Environment;
 
 pub const PROTOCOL_VERSION: ProtocolVersion = ProtocolVersion { major: 0, minor: 14 };
@@ -73,7 +75,7 @@ pub enum Message {
         active_requests: usize,
         /// Uploads to the remote cache, which get a moment to end.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        active_uploads: Option<std::num::NonZeroUsize>,
+        active_uploads: Option<NonZeroUsize>,
     },
 
     // The rest are additions.
@@ -111,13 +113,13 @@ impl Message {
     pub fn decode(json: &[u8]) -> Result<Self, ProtocolError> {
         // serde's own text would quote the offending value, which may be a variable's.
         serde_json::from_slice(json).map_err(|error| {
-            let fault = if error.is_data() {
+            let problem = if error.is_data() {
                 "has an unknown kind or an invalid field"
             } else {
                 "is not valid JSON"
             };
             ProtocolError::control(format!(
-                "the message {fault} at line {}, column {}",
+                "the message {problem} at line {}, column {}",
                 error.line(),
                 error.column()
             ))
@@ -125,11 +127,10 @@ impl Message {
     }
 
     pub fn invalid_request(request_id: String, message: &str) -> Self {
-        let (code, message) = (RejectionCode::InvalidRequest, message.to_owned());
         Self::RequestRejected(Rejection {
             request_id,
-            code,
-            message,
+            code: RejectionCode::InvalidRequest,
+            message: message.to_owned(),
             fallback: None,
         })
     }
@@ -172,7 +173,7 @@ pub struct QueuePosition {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub native_lock_holder: Option<NativeLockHolder>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub continuing_operations: Option<super::status::NameList>,
+    pub continuing_operations: Option<NameList>,
     /// An addition: what the request waits for, in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explanation: Option<String>,

@@ -1,8 +1,8 @@
-//! The build events of plain protocol 0.14, for clients that negotiate no extension.
+//! Encodes the build events of plain protocol 0.14, for clients that negotiate no extension.
 
 use std::time::SystemTime;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::frame::{Frame, to_json};
 use super::message::PROTOCOL_VERSION;
@@ -34,6 +34,41 @@ pub enum PlainEvent<'a> {
     },
 }
 
+impl PlainEvent<'_> {
+    fn kind_and_payload(&self) -> (&'static str, Value) {
+        let extension = |name: &str, data| ("extension", json!({ "name": name, "data": data }));
+        match *self {
+            Self::Registered { operation } => ("operationRegistered", json!({ "operationId": operation })),
+            Self::StatusChanged {
+                operation,
+                status,
+                log_file_path,
+            } => {
+                let mut payload = json!({ "operationId": operation, "status": status });
+                if let Some(path) = log_file_path {
+                    payload["logFilePath"] = path.into();
+                }
+                ("operationStatusChanged", payload)
+            }
+            Self::Activity { stream, text, .. } => {
+                let stream = if stream == Stream::Stdout { "stdout" } else { "stderr" };
+                ("activityChanged", json!({ "text": text, "stream": stream }))
+            }
+            Self::Header {
+                operation,
+                number,
+                total,
+            } => extension(
+                "rushd.operation-header",
+                json!({ "operationId": operation, "completedOperations": number, "totalOperations": total }),
+            ),
+            Self::StreamClosed { operation } => {
+                extension("rushd.operation-stream-closed", json!({ "operationId": operation }))
+            }
+        }
+    }
+}
+
 /// Numbers the events of one connection.
 pub struct PlainEventEncoder {
     pub session_id: String,
@@ -52,37 +87,9 @@ impl PlainEventEncoder {
     }
 
     pub fn encode(&mut self, event: &PlainEvent<'_>) -> Vec<u8> {
-        let extension = |name: &str, data| ("extension", json!({ "name": name, "data": data }));
-        let (kind, payload) = match *event {
-            PlainEvent::Registered { operation } => ("operationRegistered", json!({ "operationId": operation })),
-            PlainEvent::StatusChanged {
-                operation,
-                status,
-                log_file_path,
-            } => {
-                let mut payload = json!({ "operationId": operation, "status": status });
-                if let Some(path) = log_file_path {
-                    payload["logFilePath"] = path.into();
-                }
-                ("operationStatusChanged", payload)
-            }
-            PlainEvent::Activity { stream, text, .. } => {
-                let stream = if stream == Stream::Stdout { "stdout" } else { "stderr" };
-                ("activityChanged", json!({ "text": text, "stream": stream }))
-            }
-            PlainEvent::Header {
-                operation,
-                number,
-                total,
-            } => extension(
-                "rushd.operation-header",
-                json!({ "operationId": operation, "completedOperations": number, "totalOperations": total }),
-            ),
-            PlainEvent::StreamClosed { operation } => {
-                extension("rushd.operation-stream-closed", json!({ "operationId": operation }))
-            }
-        };
+        let (kind, payload) = event.kind_and_payload();
         self.count += 1;
+
         let mut envelope = json!({
             "protocolVersion": PROTOCOL_VERSION,
             "eventId": format!("{}-{}", self.session_id, self.count),

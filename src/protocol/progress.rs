@@ -1,4 +1,4 @@
-//! The course of a build in its compact form. A build with nothing to do takes two of these, not five per operation.
+//! The progress of a build, in compact form. A build with nothing to do takes two of these, not five per operation.
 
 use std::fmt::{self, Display};
 use std::rc::Rc;
@@ -31,7 +31,7 @@ pub enum Progress {
         cause: String,
         prospect: Prediction,
     },
-    /// No more is said of any operation. The summary follows.
+    /// No more messages about operations follow, only the summary.
     #[serde(rename = "concluded")]
     OperationsFinished {},
     Watch(WatchProgress),
@@ -48,7 +48,7 @@ pub enum Prediction {
     RunOrDownload,
 }
 
-/// What a watch says around its passes.
+/// What a watch reports before and after each pass.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum WatchProgress {
@@ -56,12 +56,12 @@ pub enum WatchProgress {
     PassStarted {
         cause: Option<String>,
     },
-    /// The pass has come to its end, and the watch rests.
+    /// The pass has come to its end, and the watch waits for changes.
     PassEnded {
         has_succeeded: bool,
         project_count: usize,
     },
-    /// The pass had nothing that it could build, and the watch rests.
+    /// The pass had nothing that it could build, and the watch waits for changes.
     PassUnplanned {
         error: String,
     },

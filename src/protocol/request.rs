@@ -112,7 +112,9 @@ impl Executable {
     pub fn of_this_process() -> Self {
         // Linkers put the build id into the first page, after the sizes of all segments.
         let mut first_page = [0; 4096];
-        let _ = File::open(this_process::executable()).and_then(|mut file| file.read_exact(&mut first_page));
+        if let Ok(mut file) = File::open(this_process::executable()) {
+            let _ = file.read_exact(&mut first_page);
+        }
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
             build: Digest::of(first_page),

@@ -86,10 +86,13 @@ impl NameList {
     /// `a, b +3 more`
     pub fn list(&self, shown_max: usize) -> String {
         let shown = &self.names[..self.names.len().min(shown_max)];
-        match self.count.saturating_sub(shown.len()) {
-            0 => shown.join(", "),
-            rest if shown.is_empty() => rest.to_string(),
-            rest => format!("{} +{rest} more", shown.join(", ")),
+        let hidden_count = self.count.saturating_sub(shown.len());
+        if hidden_count == 0 {
+            shown.join(", ")
+        } else if shown.is_empty() {
+            hidden_count.to_string()
+        } else {
+            format!("{} +{hidden_count} more", shown.join(", "))
         }
     }
 }

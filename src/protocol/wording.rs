@@ -2,12 +2,15 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::progress::{FinishedOperation, OperationStatus, WatchProgress};
 use crate::base::{Stream, TextNormalizer};
 
 const RULE_COLUMNS: usize = 79;
+/// `==[ ` and ` ]` around a title, or `[ ` and ` ]==` around a note.
+const LABEL_FRAME_COLUMNS: usize = 6;
 
 #[derive(Clone, Copy)]
 pub enum Color {
@@ -27,9 +30,12 @@ pub struct Palette {
 
 impl Palette {
     pub fn paint(self, color: Color, text: impl Display) -> impl Display {
-        fmt::from_fn(move |out| match self.has_color {
-            true => write!(out, "\x1b[{}m{text}\x1b[39m", color as u8),
-            false => text.fmt(out),
+        fmt::from_fn(move |out| {
+            if self.has_color {
+                write!(out, "\x1b[{}m{text}\x1b[39m", color as u8)
+            } else {
+                text.fmt(out)
+            }
         })
     }
 
@@ -45,22 +51,21 @@ impl Palette {
     /// `==[ title ]=======[ note ]==`, or without a note `==[ title ]=======`.
     pub fn rule(self, line: char, color: Color, title: &str, note: Option<&str>) -> impl Display {
         fmt::from_fn(move |out| {
-            let used = 6 + title.chars().count() + note.map_or(0, |note| 6 + note.len());
-            let fill = line.to_string().repeat(RULE_COLUMNS.saturating_sub(used));
+            let mut used_columns = LABEL_FRAME_COLUMNS + title.chars().count();
+            if let Some(note) = note {
+                used_columns += LABEL_FRAME_COLUMNS + note.len();
+            }
+            let fill = line.to_string().repeat(RULE_COLUMNS.saturating_sub(used_columns));
+
             let gray = |text| self.paint(Color::Gray, text);
-            write!(
-                out,
-                "{} {} ",
-                gray(format!("{line}{line}[")),
-                self.paint(color, printable(title))
-            )?;
+            let start = gray(format!("{line}{line}["));
+            write!(out, "{start} {} ", self.paint(color, printable(title)))?;
             match note {
-                Some(note) => write!(
-                    out,
-                    "{} {note} {}",
-                    gray(format!("]{fill}[")),
-                    gray(format!("]{line}{line}"))
-                ),
+                Some(note) => {
+                    let middle = gray(format!("]{fill}["));
+                    let end = gray(format!("]{line}{line}"));
+                    write!(out, "{middle} {note} {end}")
+                }
                 None => gray(format!("]{fill}")).fmt(out),
             }
         })
@@ -73,15 +78,16 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_harmful) {
         return text.into();
     }
-    text.chars()
-        .map(|it| {
-            if is_harmful(it) {
-                it.escape_default().to_string()
-            } else {
-                it.to_string()
-            }
-        })
-        .collect()
+
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_harmful(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped.into()
 }
 
 pub fn elapsed(duration: Duration) -> String {
@@ -107,7 +113,7 @@ pub fn status_color(status: OperationStatus) -> Color {
 }
 
 impl FinishedOperation {
-    pub fn without_run(operation_id: std::rc::Rc<str>, status: OperationStatus) -> Self {
+    pub fn without_run(operation_id: Rc<str>, status: OperationStatus) -> Self {
         Self {
             operation_id,
             status,
@@ -119,12 +125,12 @@ impl FinishedOperation {
         }
     }
 
-    /// The last words of the operation's block, without a newline.
+    /// The line that ends the operation's block, without a newline.
     pub fn closing_line(&self) -> (Stream, impl Display) {
-        let is_bad = matches!(
-            self.status,
-            OperationStatus::Failure | OperationStatus::SuccessWithWarnings
-        );
+        let stream = match self.status {
+            OperationStatus::Failure | OperationStatus::SuccessWithWarnings => Stream::Stderr,
+            _ => Stream::Stdout,
+        };
         let line = fmt::from_fn(|out| {
             if let Some(message) = &self.error_message {
                 writeln!(out, "{}", printable(message))?;
@@ -149,26 +155,26 @@ impl FinishedOperation {
                 OperationStatus::Waiting | OperationStatus::Executing => out.write_str("continues in the daemon."),
             }
         });
-        (if is_bad { Stream::Stderr } else { Stream::Stdout }, line)
+        (stream, line)
     }
 }
 
 impl WatchProgress {
     /// Whole lines for stderr, or nothing.
     pub fn lines(&self, palette: Palette) -> String {
-        let say = |text: &str| format!("rushd: {}\n", printable(text));
-        let rest = |awaited: &str| say(&format!("waiting for {awaited}. Press Ctrl+C to stop."));
+        let notice = |text: &str| format!("rushd: {}\n", printable(text));
+        let waiting_for = |awaited: &str| notice(&format!("waiting for {awaited}. Press Ctrl+C to stop."));
         match self {
             Self::PassStarted { cause: None } => String::new(),
-            Self::PassStarted { cause: Some(cause) } => say(&format!("building again, because {cause}.")),
+            Self::PassStarted { cause: Some(cause) } => notice(&format!("building again, because {cause}.")),
             Self::PassEnded { project_count, .. } => {
-                rest(&format!("changes to {}", counted(*project_count, "project")))
+                waiting_for(&format!("changes to {}", counted(*project_count, "project")))
             }
             Self::PassUnplanned { error } => {
                 let line = palette.paint(Color::Red, format!("ERROR: {}", printable(error)));
-                format!("{line}\n{}", rest("this to be mended"))
+                format!("{line}\n{}", waiting_for("this to be mended"))
             }
-            Self::Notice { message } => say(message),
+            Self::Notice { message } => notice(message),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The event loop's machinery: polling, signals, children and sockets. It knows nothing of Rush.
+//! Polls signals, children and sockets for the event loop. It knows nothing of Rush.
 
 mod child;
 mod children;

@@ -1,4 +1,4 @@
-//! Signals as a descriptor that can be polled.
+//! Catches signals, and offers them as a descriptor that can be polled.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};

@@ -1,4 +1,4 @@
-//! One accepted socket, with a byte budget for each turn and a queue for what its peer has not read.
+//! Reads and writes one accepted socket, with a byte budget for each turn and a queue for what its peer has not read.
 
 use std::io::{self, ErrorKind, Read};
 

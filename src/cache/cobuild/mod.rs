@@ -1,4 +1,4 @@
-//! The locks and completed states by which the runners of a cobuild divide it. This blocks, so a worker process runs it.
+//! Keeps the locks and completed states by which a cobuild's runners divide it. This blocks, so a helper runs it.
 
 mod redis;
 #[cfg(feature = "redis-tls")]
@@ -16,7 +16,7 @@ use crate::workspace::RedisServer;
 const LOCK_SECONDS: &str = "30";
 pub const RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 
-/// One machine's part in a cobuild. Its serialised form holds a password, and is only for a worker's stdin.
+/// One machine's part in a cobuild. Its serialised form holds a password, and is only for a helper's stdin.
 #[derive(Serialize, Deserialize)]
 pub struct CobuildRunner {
     pub id: String,
@@ -48,6 +48,7 @@ pub enum CompletedStatus {
 
 #[derive(Serialize, Deserialize)]
 pub enum CobuildQuery {
+    /// Finds out whether the operation is completed or held, and changes nothing.
     Check,
     /// Takes the cluster's lock if the operation is neither completed nor held, and renews it until `StopRenewing`.
     AcquireLock,
@@ -60,9 +61,9 @@ pub enum CobuildQuery {
 pub enum CobuildReply {
     Completed(CompletedState),
     HeldBy(String),
-    /// A claim would succeed.
+    /// `AcquireLock` would succeed.
     Unlocked,
-    /// The claim, publication or release has taken place.
+    /// The lock is acquired, the state is set, or the renewals have stopped.
     Done,
 }
 
@@ -70,7 +71,8 @@ pub struct CobuildLockProvider {
     redis: RedisConnection,
     runner_id: String,
     context_id: String,
-    claimed: BTreeSet<CobuildOperation>,
+    /// The operations whose locks we renew.
+    acquired: BTreeSet<CobuildOperation>,
 }
 
 impl CobuildLockProvider {
@@ -80,80 +82,104 @@ impl CobuildLockProvider {
             redis,
             runner_id: runner.id,
             context_id: runner.context_id,
-            claimed: BTreeSet::new(),
+            acquired: BTreeSet::new(),
         }
     }
 
-    pub fn answer(&mut self, subject: CobuildOperation, query: CobuildQuery) -> Result<CobuildReply> {
-        let completed_key = format!("cobuild:completed:{}:{}", self.context_id, subject.cache_id);
-        let lock_key = self.lock_key(&subject);
+    pub fn answer(&mut self, operation: CobuildOperation, query: CobuildQuery) -> Result<CobuildReply> {
         match query {
-            CobuildQuery::Check | CobuildQuery::AcquireLock => {
-                if let Some(completed) = self
-                    .redis
-                    .call(&["GET", &completed_key])?
-                    .and_then(CompletedState::parse)
-                {
-                    return Ok(CobuildReply::Completed(completed));
-                }
-                let is_claim = matches!(query, CobuildQuery::AcquireLock);
-                if is_claim {
-                    self.redis
-                        .call(&["SET", &lock_key, &self.runner_id, "NX", "EX", LOCK_SECONDS])?;
-                }
-                match self.redis.call(&["GET", &lock_key])? {
-                    Some(holder) if holder != self.runner_id => return Ok(CobuildReply::HeldBy(holder)),
-                    Some(_) if is_claim => self.redis.call(&["EXPIRE", &lock_key, LOCK_SECONDS])?,
-                    _ => return Ok(CobuildReply::Unlocked),
-                };
-                self.claimed.insert(subject);
-            }
-            CobuildQuery::SetCompletedState(CompletedState { verdict, entry_id }) => {
+            CobuildQuery::Check => self.check(&operation),
+            CobuildQuery::AcquireLock => self.acquire_lock(operation),
+            CobuildQuery::SetCompletedState(state) => {
                 self.redis
-                    .call(&["SET", &completed_key, &format!("{};{entry_id}", verdict.word())])?;
+                    .call(&["SET", &self.completed_key(&operation), &state.encode()])?;
+                Ok(CobuildReply::Done)
             }
             CobuildQuery::StopRenewing => {
-                self.claimed.remove(&subject);
+                self.acquired.remove(&operation);
+                Ok(CobuildReply::Done)
             }
         }
+    }
+
+    fn check(&mut self, operation: &CobuildOperation) -> Result<CobuildReply> {
+        if let Some(state) = self.completed_state(operation)? {
+            return Ok(CobuildReply::Completed(state));
+        }
+        match self.redis.call(&["GET", &self.lock_key(operation)])? {
+            Some(holder) if holder != self.runner_id => Ok(CobuildReply::HeldBy(holder)),
+            _ => Ok(CobuildReply::Unlocked),
+        }
+    }
+
+    fn acquire_lock(&mut self, operation: CobuildOperation) -> Result<CobuildReply> {
+        if let Some(state) = self.completed_state(&operation)? {
+            return Ok(CobuildReply::Completed(state));
+        }
+
+        let lock_key = self.lock_key(&operation);
+        self.redis
+            .call(&["SET", &lock_key, &self.runner_id, "NX", "EX", LOCK_SECONDS])?;
+        let Some(holder) = self.redis.call(&["GET", &lock_key])? else {
+            // It has expired between the two commands.
+            return Ok(CobuildReply::Unlocked);
+        };
+        if holder != self.runner_id {
+            return Ok(CobuildReply::HeldBy(holder));
+        }
+
+        // We may have held it since an earlier operation of the cluster.
+        self.redis.call(&["EXPIRE", &lock_key, LOCK_SECONDS])?;
+        self.acquired.insert(operation);
         Ok(CobuildReply::Done)
+    }
+
+    fn completed_state(&mut self, operation: &CobuildOperation) -> Result<Option<CompletedState>> {
+        let text = self.redis.call(&["GET", &self.completed_key(operation)])?;
+        Ok(text.as_deref().and_then(CompletedState::parse))
     }
 
     /// With no lock to renew it still finds out whether Redis is there.
     pub fn renew(&mut self) -> Result<()> {
-        for key in self
-            .claimed
-            .iter()
-            .map(|subject| self.lock_key(subject))
-            .collect::<BTreeSet<_>>()
-        {
-            self.redis.call(&["EXPIRE", &key, LOCK_SECONDS])?;
+        let lock_keys: BTreeSet<_> = self.acquired.iter().map(|operation| self.lock_key(operation)).collect();
+        for lock_key in lock_keys {
+            self.redis.call(&["EXPIRE", &lock_key, LOCK_SECONDS])?;
         }
-        self.redis.call(&["PING"]).map(drop)
+        self.redis.call(&["PING"])?;
+        Ok(())
     }
 
-    fn lock_key(&self, subject: &CobuildOperation) -> String {
-        format!("cobuild:lock:{}:{}", self.context_id, subject.cluster_id)
+    fn lock_key(&self, operation: &CobuildOperation) -> String {
+        format!("cobuild:lock:{}:{}", self.context_id, operation.cluster_id)
+    }
+
+    fn completed_key(&self, operation: &CobuildOperation) -> String {
+        format!("cobuild:completed:{}:{}", self.context_id, operation.cache_id)
     }
 }
 
 impl CompletedState {
-    fn parse(text: String) -> Option<Self> {
-        let (word, entry_id) = text.split_once(';')?;
-        let verdicts = [
+    fn encode(&self) -> String {
+        format!("{};{}", self.verdict.as_str(), self.entry_id)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (status_text, entry_id) = text.split_once(';')?;
+        let statuses = [
             CompletedStatus::Success,
             CompletedStatus::SuccessWithWarnings,
             CompletedStatus::Failure,
         ];
         Some(Self {
-            verdict: verdicts.into_iter().find(|it| it.word() == word)?,
+            verdict: statuses.into_iter().find(|status| status.as_str() == status_text)?,
             entry_id: entry_id.to_owned(),
         })
     }
 }
 
 impl CompletedStatus {
-    fn word(self) -> &'static str {
+    /// As Rush spells it in Redis.
+    fn as_str(self) -> &'static str {
         match self {
             Self::Success => "SUCCESS",
             Self::SuccessWithWarnings => "SUCCESS WITH WARNINGS",

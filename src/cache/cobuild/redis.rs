@@ -43,34 +43,38 @@ impl RedisConnection {
 
     /// Connects as needed, and gives the reply if it is a stored value.
     pub fn call(&mut self, words: &[&str]) -> Result<Option<String>> {
-        let mut delays = RECONNECT_DELAYS.into_iter();
-        let reply = loop {
-            match (self.attempt(words), delays.next()) {
-                (Err(_), Some(delay)) => thread::sleep(delay),
-                (reply, _) => break reply.context(|| format!("cannot reach {}", self.server))?,
-            }
-        };
-        match reply {
-            // An error may go on to repeat the command, with its password.
+        match self
+            .send_with_retries(words)
+            .context(|| format!("cannot reach {}", self.server))?
+        {
             OwnedFrame::Error(message) => {
-                bail!(
-                    "{} answered {}",
-                    self.server,
-                    message.split(['\'', '`']).next().unwrap_or_default().trim_end()
-                )
+                // An error may go on to quote the command, with its password.
+                let before_quote = message.split(['\'', '`']).next().unwrap_or_default();
+                bail!("{} answered {}", self.server, before_quote.trim_end())
             }
             OwnedFrame::BulkString(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
             _ => Ok(None),
         }
     }
 
-    fn attempt(&mut self, words: &[&str]) -> io::Result<OwnedFrame> {
+    fn send_with_retries(&mut self, words: &[&str]) -> io::Result<OwnedFrame> {
+        for delay in RECONNECT_DELAYS {
+            if let Ok(reply) = self.send(words) {
+                return Ok(reply);
+            }
+            thread::sleep(delay);
+        }
+        self.send(words)
+    }
+
+    /// A connection that fails is dropped, so the next call makes a new one.
+    fn send(&mut self, words: &[&str]) -> io::Result<OwnedFrame> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => {
                 let mut connection = self.connect()?;
-                if let Some(refusal) = self.greet(&mut connection)? {
-                    return Ok(refusal);
+                if let Some(error_reply) = self.sign_in(&mut connection)? {
+                    return Ok(error_reply);
                 }
                 connection
             }
@@ -81,51 +85,67 @@ impl RedisConnection {
     }
 
     fn connect(&self) -> io::Result<Box<dyn Transport>> {
-        let mut connected = Err(io::Error::other("the host has no address"));
-        for address in (&*self.server.host, self.server.port).to_socket_addrs()? {
-            connected = connected.or_else(|_| TcpStream::connect_timeout(&address, WAIT_TIME_MAX));
-        }
-        let socket = connected?;
+        let socket = connect_to_any_address(&self.server)?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(WAIT_TIME_MAX))?;
         socket.set_write_timeout(Some(WAIT_TIME_MAX))?;
-        match self.server.is_secure {
-            false => Ok(Box::new(socket)),
-            #[cfg(feature = "redis-tls")]
-            true => Ok(Box::new(super::tls::secure(
-                socket,
-                &self.server.host,
-                &self.environment,
-            )?)),
-            #[cfg(not(feature = "redis-tls"))]
-            true => Err(ErrorKind::Unsupported.into()),
+        if self.server.is_secure {
+            self.start_tls(socket)
+        } else {
+            Ok(Box::new(socket))
         }
     }
 
-    /// Signs in and selects the database. Gives the first reply that is an error.
-    fn greet(&self, connection: &mut impl Transport) -> io::Result<Option<OwnedFrame>> {
-        let RedisServer {
-            username,
-            password,
-            client_name,
-            ..
-        } = &self.server;
-        let database = self.server.database.map(|number| number.to_string());
-        let commands = [
-            match (username, password) {
-                (Some(username), password) => Some(vec!["AUTH", username, password.as_deref().unwrap_or_default()]),
-                (None, password) => password.as_ref().map(|password| vec!["AUTH", password]),
-            },
-            client_name.as_ref().map(|name| vec!["CLIENT", "SETNAME", name]),
-            database.as_ref().map(|number| vec!["SELECT", number]),
-        ];
-        for words in commands.into_iter().flatten() {
-            if let refusal @ OwnedFrame::Error(_) = exchange(connection, &words)? {
-                return Ok(Some(refusal));
+    #[cfg(feature = "redis-tls")]
+    fn start_tls(&self, socket: TcpStream) -> io::Result<Box<dyn Transport>> {
+        Ok(Box::new(super::tls::secure(
+            socket,
+            &self.server.host,
+            &self.environment,
+        )?))
+    }
+
+    #[cfg(not(feature = "redis-tls"))]
+    fn start_tls(&self, _socket: TcpStream) -> io::Result<Box<dyn Transport>> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    /// Also names the connection and selects the database. Gives the first reply that is an error.
+    fn sign_in(&self, connection: &mut impl Transport) -> io::Result<Option<OwnedFrame>> {
+        let server = &self.server;
+        let database = server.database.map(|number| number.to_string());
+        let mut commands: Vec<Vec<&str>> = Vec::new();
+        if let Some(username) = &server.username {
+            commands.push(vec!["AUTH", username, server.password.as_deref().unwrap_or_default()]);
+        } else if let Some(password) = &server.password {
+            commands.push(vec!["AUTH", password]);
+        }
+        if let Some(name) = &server.client_name {
+            commands.push(vec!["CLIENT", "SETNAME", name]);
+        }
+        if let Some(number) = &database {
+            commands.push(vec!["SELECT", number]);
+        }
+
+        for words in commands {
+            let reply = exchange(connection, &words)?;
+            if matches!(reply, OwnedFrame::Error(_)) {
+                return Ok(Some(reply));
             }
         }
         Ok(None)
     }
+}
+
+fn connect_to_any_address(server: &RedisServer) -> io::Result<TcpStream> {
+    let mut last_error = io::Error::other("the host has no address");
+    for address in (server.host.as_str(), server.port).to_socket_addrs()? {
+        match TcpStream::connect_timeout(&address, WAIT_TIME_MAX) {
+            Ok(socket) => return Ok(socket),
+            Err(error) => last_error = error,
+        }
+    }
+    Err(last_error)
 }
 
 fn exchange(connection: &mut impl Transport, words: &[&str]) -> io::Result<OwnedFrame> {
@@ -137,21 +157,23 @@ fn exchange(connection: &mut impl Transport, words: &[&str]) -> io::Result<Owned
     connection.write_all(format!("*{}\r\n{strings}", words.len()).as_bytes())?;
     connection.flush()?;
 
-    let foreign = || io::Error::other("it does not answer like Redis");
-    let (mut reply, mut piece) = (Vec::new(), [0; 1024]);
+    let not_redis = || io::Error::other("it does not answer like Redis");
+    let mut reply = Vec::new();
+    let mut piece = [0; 1024];
     while reply.len() < REPLY_BYTES_MAX {
         match connection.read(&mut piece) {
             Ok(0) => return Err(io::Error::other("it closed the connection")),
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(ErrorKind::TimedOut.into()),
-            length => reply.extend(&piece[..length?]),
+            Err(error) => return Err(error),
+            Ok(length) => reply.extend(&piece[..length]),
         }
         // No command of ours has a list for a reply, and the decoder recurses into lists without a limit.
         if reply.starts_with(b"*") {
             break;
         }
-        if let Some((frame, _)) = decode(&reply).map_err(|_| foreign())? {
+        if let Some((frame, _)) = decode(&reply).map_err(|_| not_redis())? {
             return Ok(frame);
         }
     }
-    Err(foreign())
+    Err(not_redis())
 }

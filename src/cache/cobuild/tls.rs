@@ -23,6 +23,7 @@ pub fn secure(
     }
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(load_native_certs().certs.into_iter().chain(extra.certs));
+
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum algorithms, but is the lightest provider to build"
@@ -32,9 +33,8 @@ pub fn secure(
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?;
     let configuration = builder.with_root_certificates(roots).with_no_client_auth();
+
     let name = host.to_owned().try_into().map_err(io::Error::other)?;
-    Ok(StreamOwned::new(
-        ClientConnection::new(Arc::new(configuration), name).map_err(io::Error::other)?,
-        socket,
-    ))
+    let connection = ClientConnection::new(Arc::new(configuration), name).map_err(io::Error::other)?;
+    Ok(StreamOwned::new(connection, socket))
 }

@@ -1,4 +1,4 @@
-//! Rush's hashes of an operation, from which its cache id is made.
+//! Computes Rush's hashes of an operation, from which its cache id is made.
 
 #[cfg(test)]
 mod tests;
@@ -30,7 +30,9 @@ pub fn local_hash(
         hasher.update(format!("|{}", serde_json::Value::from(folders)));
     }
     for (path, id) in files.entries() {
-        ["|", &path, "|"].into_iter().for_each(|part| hasher.update(part));
+        hasher.update("|");
+        hasher.update(path.as_bytes());
+        hasher.update("|");
         id.feed(&mut hasher);
     }
     hasher.into()
@@ -55,16 +57,21 @@ impl CacheKeyVersion {
             .map(|(name, state)| format!("{}={state}", name.as_ref()))
             .collect();
         parts.sort_by(|left, right| js_order(left, right));
+
         let mut hasher = Sha1::new();
         if matches!(self, Self::Since5_139 | Self::Since5_148) {
             hasher.update(format!("1{salt}"));
             parts.push(local.to_string());
-            parts.extend((self == Self::Since5_148 || !config.is_empty()).then(|| config.to_owned()));
+            if self == Self::Since5_148 || !config.is_empty() {
+                parts.push(config.to_owned());
+            }
         } else {
             parts.extend([format!("local={local}"), format!("config={config}")]);
         }
+
+        let separator = if self == Self::Since5_152 { "||" } else { "|" };
         for part in parts {
-            hasher.update(if self == Self::Since5_152 { "||" } else { "|" });
+            hasher.update(separator);
             hasher.update(part);
         }
         hasher.into()

@@ -1,4 +1,4 @@
-//! Hashes that native Rush printed for a small workspace.
+//! Compares our hashes with those that native Rush printed for a small workspace.
 
 use super::local_hash;
 use crate::base::Digest;
@@ -19,7 +19,7 @@ fn key_version(rush_version: &str) -> CacheKeyVersion {
 
 #[test]
 fn ids_equal_rushs() {
-    let formula = key_version("5.179.0");
+    let key_version = key_version("5.179.0");
     let files = list(&[
         (
             "a/.rush/temp/shrinkwrap-deps.json",
@@ -30,30 +30,30 @@ fn ids_equal_rushs() {
         ("a/package.json", "83fd671d949eb19dcd7a83b2729a21061818a29d"),
     ]);
     let local = local_hash(&files, &[], None, Some(&["lib".to_owned()]));
-    let a = formula.state_hash([("", local); 0], local, "sh b.sh ", "s1");
+    let a = key_version.state_hash([("", local); 0], local, "sh b.sh ", "s1");
     assert_eq!(
-        formula.cache_id_hash(a, ""),
+        key_version.cache_id_hash(a, ""),
         digest("22f47848f32d523e333b6f3e31c2751dad5573d6")
     );
     assert_eq!(
-        formula.cache_id_hash(a, "s1"),
+        key_version.cache_id_hash(a, "s1"),
         digest("870a5775e1053dd36a82862cc1901e100fa3448d")
     );
 
-    let nop = formula.state_hash([("a", a)], digest("05076782ae208b6b16a6b935f871cd98edb2251f"), "", "");
+    let nop = key_version.state_hash([("a", a)], digest("05076782ae208b6b16a6b935f871cd98edb2251f"), "", "");
     let dependencies = [
         ("nop", nop),
         ("a", a),
         ("a-b", digest("4fe6ac5572dbc1edbbe396719dcf439f84fca225")),
     ];
-    let c = formula.state_hash(
+    let c = key_version.state_hash(
         dependencies,
         digest("137db33e721851aad79afc04afa1b36e82105b4b"),
         "sh b.sh ",
         "",
     );
     assert_eq!(
-        formula.cache_id_hash(c, ""),
+        key_version.cache_id_hash(c, ""),
         digest("749c6a7c0fbdd97bedac8fc504fb470837b25694")
     );
 }
@@ -65,8 +65,9 @@ fn variables_and_node_come_first() {
 }
 
 #[test]
-fn each_release_has_its_formula() {
-    let (dependency, local) = (Digest::of("a"), Digest::of("local"));
+fn each_release_has_its_key_version() {
+    let dependency = Digest::of("a");
+    let local = Digest::of("local");
     let salted = |state: String| format!("1|salt{}", Digest::of(state));
     let cases = [
         (["5.139.0", "5.147.2"], format!("1salt|a={dependency}|{local}")),
@@ -80,8 +81,8 @@ fn each_release_has_its_formula() {
             salted(format!("|a={dependency}|local={local}|config=")),
         ),
     ];
-    let hash = |formula: CacheKeyVersion| {
-        formula.cache_id_hash(formula.state_hash([("a", dependency)], local, "", "salt"), "salt")
+    let hash = |key_version: CacheKeyVersion| {
+        key_version.cache_id_hash(key_version.state_hash([("a", dependency)], local, "", "salt"), "salt")
     };
     for (versions, text) in &cases {
         assert_eq!(
@@ -90,7 +91,7 @@ fn each_release_has_its_formula() {
             "{versions:?}"
         );
     }
-    for formula in ["5.138.0", "5.179.1", "6.0.0", "5.178.0-pr1", "5.178.0+1"].map(key_version) {
-        assert!(!formula.is_shared() && cases.iter().all(|(_, text)| hash(formula) != Digest::of(text)));
+    for key_version in ["5.138.0", "5.179.1", "6.0.0", "5.178.0-pr1", "5.178.0+1"].map(key_version) {
+        assert!(!key_version.is_shared() && cases.iter().all(|(_, text)| hash(key_version) != Digest::of(text)));
     }
 }

@@ -1,6 +1,6 @@
-//! The little that the remote cache must know about URLs.
+//! Parses and encodes URLs, as far as the remote cache needs.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,19 +23,22 @@ impl Url {
     pub fn parse(text: &str, setting: &str) -> Result<Self> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
         let is_secure = scheme.eq_ignore_ascii_case("https");
-        let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        let (user, host) = authority.split_at(authority.rfind('@').map_or(0, |index| index + 1));
-        if !(is_secure || scheme.eq_ignore_ascii_case("http")) || host.is_empty() {
+        let is_http = is_secure || scheme.eq_ignore_ascii_case("http");
+        let authority_end = rest.find(['/', '?', '#']).unwrap_or(rest.len());
+        let (authority, rest) = rest.split_at(authority_end);
+        let host_start = authority.rfind('@').map_or(0, |index| index + 1);
+        let (user, host) = authority.split_at(host_start);
+        if !is_http || host.is_empty() {
             bail!("{setting} is not a URL that starts with http:// or https://");
         }
-        let host = host
-            .strip_suffix(if is_secure { ":443" } else { ":80" })
-            .unwrap_or(host)
-            .to_lowercase();
-        let rest = rest.split('#').next().unwrap_or_default();
-        let (path, query) = rest
-            .split_once('?')
-            .map_or((rest, None), |(path, query)| (path, Some(query.to_owned())));
+
+        let default_port = if is_secure { ":443" } else { ":80" };
+        let host = host.strip_suffix(default_port).unwrap_or(host).to_lowercase();
+        let before_fragment = rest.split('#').next().unwrap_or_default();
+        let (path, query) = match before_fragment.split_once('?') {
+            Some((path, query)) => (path, Some(query.to_owned())),
+            None => (before_fragment, None),
+        };
         Ok(Self {
             is_secure,
             user: user.to_owned(),
@@ -54,13 +57,16 @@ impl Url {
     }
 
     pub fn has_origin_of(&self, other: &Self) -> bool {
-        (self.is_secure, &self.host) == (other.is_secure, &other.host)
+        self.is_secure == other.is_secure && self.host == other.host
     }
 
     /// The whole URL.
     pub fn with_secrets(&self) -> String {
-        let query = self.query.as_ref().map_or(String::new(), |query| format!("?{query}"));
-        format!("{}://{}{}{}{query}", self.scheme(), self.user, self.host, self.path)
+        let mut text = format!("{}://{}{}{}", self.scheme(), self.user, self.host, self.path);
+        if let Some(query) = &self.query {
+            text += &format!("?{query}");
+        }
+        text
     }
 
     fn scheme(&self) -> &str {
@@ -87,11 +93,11 @@ pub fn encode_name(name: &str) -> String {
 fn percent_encode(text: &str, is_plain: impl Fn(u8) -> bool) -> String {
     let mut encoded = String::new();
     for byte in text.bytes() {
-        let _ = if is_plain(byte) {
-            encoded.write_char(byte.into())
+        if is_plain(byte) {
+            encoded.push(byte.into());
         } else {
-            write!(encoded, "%{byte:02X}")
-        };
+            encoded += &format!("%{byte:02X}");
+        }
     }
     encoded
 }

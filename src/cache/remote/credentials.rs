@@ -1,4 +1,4 @@
-//! Where Rush finds the credential for a remote cache: a variable, or the file of `rush update-cloud-credentials`.
+//! Finds the credential for a remote cache as Rush does: in a variable, or the file of `rush update-cloud-credentials`.
 
 use std::collections::HashMap;
 use std::fs;
@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 
-use crate::base::{Context, Environment, Result, bail, error};
+use crate::base::{Context, Environment, Error, Result, error};
 
 pub const HOW_TO_PROVIDE: &str = "set RUSH_BUILD_CACHE_CREDENTIAL, or run \"rush update-cloud-credentials\"";
 
@@ -26,6 +26,19 @@ struct StoredCredential {
     credential: String,
 }
 
+impl StoredCredential {
+    fn has_expired(&self) -> bool {
+        let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as f64;
+        self.expires != 0.0 && self.expires <= now_ms
+    }
+}
+
+/// Names a cache's entry in the file. Rush keeps separate credentials for configurations that allow writes.
+pub struct CredentialId {
+    pub cache: String,
+    pub is_write_allowed: bool,
+}
+
 /// Secrets that come from a file often end in a newline.
 pub fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a str> {
     environment.get(name).map(str::trim).filter(|value| !value.is_empty())
@@ -35,8 +48,8 @@ pub fn from_environment(environment: &Environment) -> Option<String> {
     variable(environment, "RUSH_BUILD_CACHE_CREDENTIAL").map(str::to_owned)
 }
 
-/// Rush keeps separate credentials for configurations that allow writes. An expired one counts as none.
-pub fn stored(environment: &Environment, key: &str, is_for_writing: bool) -> Result<Option<String>> {
+/// An expired one counts as none.
+pub fn stored(environment: &Environment, id: &CredentialId) -> Result<Option<String>> {
     let Some(home) = environment.non_empty("HOME") else {
         return Ok(None);
     };
@@ -45,6 +58,7 @@ pub fn stored(environment: &Environment, key: &str, is_for_writing: bool) -> Res
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.context(|| format!("cannot read {}", path.display()))?,
     };
+
     // The parser's own message can quote a secret.
     let mut file: CredentialFile = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
         error!(
@@ -54,22 +68,21 @@ pub fn stored(environment: &Environment, key: &str, is_for_writing: bool) -> Res
             error.column()
         )
     })?;
-    let key = format!("{key}{}", if is_for_writing { "|cacheWriteAllowed" } else { "" });
-    let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as f64;
-    let current = file
-        .cache_entries
-        .remove(&key)
-        .filter(|entry| entry.expires == 0.0 || entry.expires > now_ms);
-    Ok(current.map(|entry| entry.credential))
-}
 
-pub fn from_any_source(environment: &Environment, key: &str, is_for_writing: bool) -> Result<Option<String>> {
-    from_environment(environment).map_or_else(|| stored(environment, key, is_for_writing), |found| Ok(Some(found)))
-}
-
-pub fn require<T>(credential: Option<T>, is_required: bool) -> Result<Option<T>> {
-    if is_required && credential.is_none() {
-        bail!("the remote cache needs a credential, and there is none or it has expired; {HOW_TO_PROVIDE}");
+    let suffix = if id.is_write_allowed { "|cacheWriteAllowed" } else { "" };
+    match file.cache_entries.remove(&format!("{}{suffix}", id.cache)) {
+        Some(entry) if !entry.has_expired() => Ok(Some(entry.credential)),
+        _ => Ok(None),
     }
-    Ok(credential)
+}
+
+pub fn from_any_source(environment: &Environment, id: &CredentialId) -> Result<Option<String>> {
+    match from_environment(environment) {
+        Some(credential) => Ok(Some(credential)),
+        None => stored(environment, id),
+    }
+}
+
+pub fn missing() -> Error {
+    error!("the remote cache needs a credential, and there is none or it has expired; {HOW_TO_PROVIDE}")
 }

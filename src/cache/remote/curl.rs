@@ -1,9 +1,10 @@
-//! One HTTP request, made by the system's `curl`. All that can be secret reaches it on stdin.
+//! Makes one HTTP request with the system's `curl`. All that can be secret reaches it on stdin.
 
 use std::fs::File;
 use std::io::Seek;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::process::{self, Command};
 
 use super::address::Url;
 use crate::base::{Context, Environment, Error, Result, bail, error};
@@ -53,6 +54,27 @@ impl From<Error> for NoResponse {
 pub fn send(request: &HttpRequest, mut body: &File, environment: &Environment) -> Result<HttpResponse, NoResponse> {
     let attempt = || "cannot run curl";
     body.set_len(0).and_then(|()| body.rewind()).context(attempt)?;
+    let mut curl = command(request, environment)?;
+    curl.stdout(body.try_clone().context(attempt)?);
+    let output = curl.output().context(attempt)?;
+
+    // The last line is that of `--write-out`.
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let last_line = stderr.lines().last().unwrap_or_default();
+    if output.status.success()
+        && let Some((status, location)) = last_line.split_once(' ')
+    {
+        let status = status.parse().context(|| "curl gave no status")?;
+        return Ok(HttpResponse {
+            status,
+            location: Url::parse(location, "").ok(),
+            code: if status >= 300 { error_code(body) } else { None },
+        });
+    }
+    Err(describe_failure(&output))
+}
+
+fn command(request: &HttpRequest, environment: &Environment) -> Result<Command> {
     let mut curl = environment.command("curl", Path::new("/"))?;
     // `--disable` keeps `~/.curlrc` out, but only as the first argument.
     curl.args(["--disable", "--silent", "--show-error", "--globoff", "--config", "-"])
@@ -69,23 +91,11 @@ pub fn send(request: &HttpRequest, mut body: &File, environment: &Environment) -
         curl.args(["--request", request.method, "--upload-file"]).arg(path);
     }
     curl.stdin(tool::memory_file(configuration(request, environment)?.as_bytes())?);
-    let output = curl
-        .stdout(body.try_clone().context(attempt)?)
-        .output()
-        .context(attempt)?;
+    Ok(curl)
+}
 
-    let report = String::from_utf8_lossy(&output.stderr);
-    let report = report.lines().last().and_then(|line| line.split_once(' '));
+fn describe_failure(output: &process::Output) -> NoResponse {
     let code = output.status.code().unwrap_or(-1);
-    if let (0, Some((status, location))) = (code, report) {
-        let status = status.parse().context(|| "curl gave no status")?;
-        let code = if status >= 300 { error_code(body) } else { None };
-        return Ok(HttpResponse {
-            status,
-            location: Url::parse(location, "").ok(),
-            code,
-        });
-    }
     let is_transient = TRANSIENT_CODES.contains(&code);
     let message = tool::first_line(&output.stderr);
     // A proxy's address, which may hold a password, is quoted when it cannot be parsed.
@@ -95,17 +105,13 @@ pub fn send(request: &HttpRequest, mut body: &File, environment: &Environment) -
     } else {
         error!("curl failed ({})", output.status)
     };
-    Err(NoResponse { cause, is_transient })
+    NoResponse { cause, is_transient }
 }
 
 fn configuration(request: &HttpRequest, environment: &Environment) -> Result<String> {
     let mut text = option("url", &request.address.with_secrets()).context(|| "the address")?;
     for (name, value) in &request.headers {
-        if name.is_empty()
-            || !name
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
-        {
+        if !is_header_name(name) {
             bail!("{name:?} is not the name of a header");
         }
         // To curl, a colon with nothing after it means to leave the header out.
@@ -116,6 +122,7 @@ fn configuration(request: &HttpRequest, environment: &Environment) -> Result<Str
         };
         text += &option("header", &header).context(|| format!("the {name} header"))?;
     }
+
     // Rush takes these two for either scheme, where curl ignores the second.
     if let Some(proxy) = environment
         .non_empty("HTTPS_PROXY")
@@ -126,6 +133,12 @@ fn configuration(request: &HttpRequest, environment: &Environment) -> Result<Str
     Ok(text)
 }
 
+fn is_header_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    !name.is_empty() && name.bytes().all(is_allowed)
+}
+
+/// One line of curl's configuration file.
 fn option(name: &str, value: &str) -> Result<String> {
     if value.contains(|character: char| character.is_ascii_control() && character != '\t') {
         bail!("it holds a line break or another control character");
@@ -141,8 +154,10 @@ fn error_code(body: &File) -> Option<String> {
     let mut start = [0; 1024];
     let length = body.read_at(&mut start, 0).ok()?;
     let text = String::from_utf8_lossy(&start[..length]);
-    let code = text.split_once("<Code>")?.1.split_once("</Code>")?.0;
-    code.bytes()
-        .all(|byte| byte.is_ascii_alphanumeric())
-        .then(|| code.to_owned())
+    let (_, after_tag) = text.split_once("<Code>")?;
+    let (code, _) = after_tag.split_once("</Code>")?;
+    if !code.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return None;
+    }
+    Some(code.to_owned())
 }

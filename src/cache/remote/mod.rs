@@ -1,4 +1,4 @@
-//! Moving entries between the local build cache and Rush's remote one. Transfers block, so a worker process runs them.
+//! Moves entries between the local build cache and Rush's remote one. Transfers block, so a helper runs them.
 
 mod address;
 mod credentials;
@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::address::Url;
 use self::curl::{HttpRequest, HttpResponse};
 use self::provider::{ProviderKind, RemoteProvider};
 use super::pending_entry::{PendingEntry, entry_path};
@@ -27,7 +28,7 @@ use crate::workspace::{CacheConfiguration, CacheProvider};
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
 const REDIRECTS_MAX: usize = 5;
 
-/// Its serialised form holds credentials, and is only for a worker's stdin.
+/// Its serialised form holds credentials, and is only for a helper's stdin.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RemoteCache {
     provider: RemoteProvider,
@@ -41,6 +42,12 @@ pub enum RemoteCacheError {
     Unavailable(Error),
     /// Only this entry is affected.
     Entry(Error),
+}
+
+/// The response at the end of any redirects.
+struct FinalResponse {
+    response: HttpResponse,
+    is_from_other_origin: bool,
 }
 
 impl RemoteCache {
@@ -62,28 +69,35 @@ impl RemoteCache {
     /// Copies the entry into the local cache once it has proved to be a whole archive. `false` is a miss.
     pub fn download(&self, id: &str, cache_folder: &Path, umask: Umask) -> Result<bool, RemoteCacheError> {
         let pending = PendingEntry::create(cache_folder, id, umask).map_err(RemoteCacheError::Unavailable)?;
-        let (response, was_redirected) = self.exchange(id, None, &pending.file)?;
+        let FinalResponse {
+            response,
+            is_from_other_origin,
+        } = self.send_following_redirects(id, None, &pending.file)?;
         match (response.status, response.code.as_deref()) {
             (200..300, _) => {}
-            (404, Some("NoSuchBucket" | "ContainerNotFound")) => return Err(self.refusal(id, &response)),
+            (404, Some("NoSuchBucket" | "ContainerNotFound")) => return Err(self.error_of(id, &response)),
             (404 | 410, _) => return Ok(false),
             // A link that the cache signed for a bucket is refused like this when there is no such object.
-            (401 | 403, _) if was_redirected => return Ok(false),
+            (401 | 403, _) if is_from_other_origin => return Ok(false),
             (403, Some("AccessDenied")) => {
                 let answer = self.describe(id, &response);
                 return Err(RemoteCacheError::Entry(error!(
                     "{answer}; S3 says so of a miss too, unless s3:ListBucket is granted"
                 )));
             }
-            _ => return Err(self.refusal(id, &response)),
+            _ => return Err(self.error_of(id, &response)),
         }
-        let archive = File::open(&pending.path).context(|| pending.path.display());
-        archive
-            .and_then(|archive| archive::verify(archive, cache_folder, &self.environment))
+
+        self.verify_download(&pending.path, cache_folder)
             .context(|| format!("{} is not a usable cache entry", self.provider.address(id)))
-            .and_then(|()| pending.commit())
             .map_err(RemoteCacheError::Entry)?;
+        pending.commit().map_err(RemoteCacheError::Entry)?;
         Ok(true)
+    }
+
+    fn verify_download(&self, path: &Path, cache_folder: &Path) -> Result<()> {
+        let archive = File::open(path).context(|| path.display())?;
+        archive::verify(archive, cache_folder, &self.environment)
     }
 
     /// Copies a local entry to the remote cache.
@@ -98,36 +112,34 @@ impl RemoteCache {
         path.metadata()
             .context(|| format!("cannot upload {}", path.display()))
             .map_err(RemoteCacheError::Entry)?;
+
         let body = tool::memory_file(b"").map_err(RemoteCacheError::Unavailable)?;
-        let (response, _) = self.exchange(id, Some(&path), &body)?;
-        match (response.status, &self.provider.protocol) {
+        let response = self.send_following_redirects(id, Some(&path), &body)?.response;
+        match (response.status, &self.provider.kind) {
             (200..300, _) => Ok(()),
+            // The blob exists already.
             (409 | 412, ProviderKind::Azure) if response.code.as_deref() != Some("PublicAccessNotPermitted") => Ok(()),
-            _ => Err(self.refusal(id, &response)),
+            _ => Err(self.error_of(id, &response)),
         }
     }
 
-    /// The last response, and whether it came from another origin than the cache's.
-    fn exchange(&self, id: &str, upload: Option<&Path>, body: &File) -> Result<(HttpResponse, bool), RemoteCacheError> {
+    fn send_following_redirects(
+        &self,
+        id: &str,
+        upload: Option<&Path>,
+        body: &File,
+    ) -> Result<FinalResponse, RemoteCacheError> {
         let mut request = self.provider.request(id, upload).map_err(RemoteCacheError::Entry)?;
-        // The other providers' credentials are tied to one address, or are part of it.
-        let mut redirects_left = if let ProviderKind::Http { .. } = self.provider.protocol {
-            REDIRECTS_MAX
-        } else {
-            0
+        let redirects_max = match self.provider.kind {
+            ProviderKind::Http { .. } => REDIRECTS_MAX,
+            // Their credentials are tied to one address, or are part of it.
+            ProviderKind::S3 { .. } | ProviderKind::Azure => 0,
         };
-        loop {
-            let mut response = self
-                .send_with_retries(&request, body)
-                .map_err(RemoteCacheError::Unavailable)?;
-            let is_followed =
-                redirects_left > 0 && matches!((response.status, upload), (301 | 302 | 307 | 308, _) | (303, None));
-            let location = response
-                .location
-                .take()
-                .filter(|next| next.is_secure || !request.address.is_secure);
-            let Some(mut location) = location.filter(|_| is_followed) else {
-                return Ok((response, !request.address.has_origin_of(&self.provider.base)));
+
+        let mut response = self.send_with_retries(&request, body)?;
+        for _ in 0..redirects_max {
+            let Some(mut location) = redirect_location(&request, &response) else {
+                break;
             };
             // Any configured header may be a secret, so none leaves the origin.
             if !location.has_origin_of(&request.address) {
@@ -135,30 +147,33 @@ impl RemoteCache {
                 location.user.clear();
             }
             request.address = location;
-            redirects_left -= 1;
+            response = self.send_with_retries(&request, body)?;
         }
+        Ok(FinalResponse {
+            response,
+            is_from_other_origin: !request.address.has_origin_of(&self.provider.base),
+        })
     }
 
-    fn send_with_retries(&self, request: &HttpRequest, body: &File) -> Result<HttpResponse> {
-        let mut delays = RETRY_DELAYS.into_iter();
-        loop {
-            let outcome = curl::send(request, body, &self.environment);
-            let may_pass = match &outcome {
+    fn send_with_retries(&self, request: &HttpRequest, body: &File) -> Result<HttpResponse, RemoteCacheError> {
+        let mut outcome = curl::send(request, body, &self.environment);
+        for delay in RETRY_DELAYS {
+            let is_transient = match &outcome {
                 Ok(response) => matches!(response.status, 408 | 429 | 500 | 502..=504),
                 Err(failure) => failure.is_transient,
             };
-            match delays.next() {
-                Some(delay) if may_pass => thread::sleep(delay),
-                _ => {
-                    return outcome
-                        .map_err(|failure| failure.cause)
-                        .context(|| format!("cannot reach {}", request.address));
-                }
+            if !is_transient {
+                break;
             }
+            thread::sleep(delay);
+            outcome = curl::send(request, body, &self.environment);
         }
+        outcome.map_err(|failure| {
+            RemoteCacheError::Unavailable(error!("cannot reach {}: {}", request.address, failure.cause))
+        })
     }
 
-    fn refusal(&self, id: &str, response: &HttpResponse) -> RemoteCacheError {
+    fn error_of(&self, id: &str, response: &HttpResponse) -> RemoteCacheError {
         let answer = self.describe(id, response);
         match (response.status, response.code.as_deref()) {
             (401 | 403, _) | (400, Some("ExpiredToken" | "InvalidToken")) => RemoteCacheError::Unavailable(error!(
@@ -173,16 +188,28 @@ impl RemoteCache {
     }
 
     fn describe(&self, id: &str, response: &HttpResponse) -> String {
-        let code = response
-            .code
-            .as_ref()
-            .map_or(String::new(), |code| format!(" ({code})"));
-        format!(
-            "{} answered with status {}{code}",
-            self.provider.address(id),
-            response.status
-        )
+        let mut text = format!("{} answered with status {}", self.provider.address(id), response.status);
+        if let Some(code) = &response.code {
+            text += &format!(" ({code})");
+        }
+        text
     }
+}
+
+/// Where to repeat `request`, if `response` is a redirect that is safe to follow.
+fn redirect_location(request: &HttpRequest, response: &HttpResponse) -> Option<Url> {
+    let is_redirect = match response.status {
+        301 | 302 | 307 | 308 => true,
+        // It asks for a GET.
+        303 => request.upload.is_none(),
+        _ => false,
+    };
+    let location = response.location.as_ref()?;
+    let leaves_https = request.address.is_secure && !location.is_secure;
+    if !is_redirect || leaves_https {
+        return None;
+    }
+    Some(location.clone())
 }
 
 /// Shows the address only, because the rest holds credentials.

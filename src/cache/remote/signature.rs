@@ -1,4 +1,4 @@
-//! AWS Signature Version 4. curl has its own, but many versions in use sign an upload's body or its path wrongly for S3.
+//! Signs S3 requests with AWS Signature Version 4. Many versions of curl sign an upload's body or path wrongly.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -31,36 +31,27 @@ impl AccessKey {
             .to_string()
             .replace(['-', ':'], "");
         let scope = format!("{}/{region}/s3/aws4_request", &time[..8]);
+
         // In the order of their names.
         let mut headers = vec![
             ("host", address.host.as_str()),
             ("x-amz-content-sha256", payload_hash),
             ("x-amz-date", &time),
         ];
-        headers.extend(
-            self.session_token
-                .as_deref()
-                .map(|token| ("x-amz-security-token", token)),
-        );
+        if let Some(token) = &self.session_token {
+            headers.push(("x-amz-security-token", token));
+        }
         let names = headers.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(";");
         let lines: String = headers
             .iter()
             .map(|(name, value)| format!("{name}:{value}\n"))
             .collect();
 
-        let request_hash = hex(&Sha256::digest(format!(
-            "{method}\n{}\n\n{lines}\n{names}\n{payload_hash}",
-            address.path
-        )));
-        let key = scope
-            .split('/')
-            .fold(format!("AWS4{}", self.secret).into_bytes(), |key, part| {
-                hmac(&key, part)
-            });
-        let signature = hex(&hmac(
-            &key,
-            &format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{request_hash}"),
-        ));
+        let canonical_request = format!("{method}\n{}\n\n{lines}\n{names}\n{payload_hash}", address.path);
+        let request_hash = hex(&Sha256::digest(canonical_request));
+        let string_to_sign = format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{request_hash}");
+        let signature = hex(&hmac(&self.signing_key(&scope), &string_to_sign));
+
         let authorization = format!(
             "AWS4-HMAC-SHA256 Credential={}/{scope},SignedHeaders={names},Signature={signature}",
             self.id
@@ -70,6 +61,14 @@ impl AccessKey {
             .into_iter()
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .collect()
+    }
+
+    fn signing_key(&self, scope: &str) -> Vec<u8> {
+        let mut key = format!("AWS4{}", self.secret).into_bytes();
+        for part in scope.split('/') {
+            key = hmac(&key, part);
+        }
+        key
     }
 }
 
@@ -99,7 +98,8 @@ fn hmac(key: &[u8], message: &str) -> Vec<u8> {
             .chain_update(text)
             .finalize()
     };
-    hash(0x5c, &hash(0x36, message.as_bytes())).to_vec()
+    let inner = hash(0x36, message.as_bytes());
+    hash(0x5c, &inner).to_vec()
 }
 
 fn hex(bytes: &[u8]) -> String {

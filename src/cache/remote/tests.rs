@@ -1,4 +1,4 @@
-//! Addresses and credentials, and transfers with real servers. Only the ignored tests make requests, all on loopback.
+//! Tests addresses, credentials, and transfers with real servers. Only the ignored tests make requests, on loopback.
 
 #[path = "../../../tests/support/servers.rs"]
 mod servers;
@@ -21,15 +21,20 @@ fn remote(settings: &Value, variables: &[(&str, &str)]) -> Result<RemoteCache> {
     let block = |name: &str| settings.get(name).cloned();
     let mut configuration = CacheConfiguration::default();
     configuration.remote_write_allowed = true;
-    configuration.provider = None
-        .or(block("httpConfiguration").map(|block| CacheProvider::Http(from_value(block).unwrap())))
-        .or(block("amazonS3Configuration").map(|block| CacheProvider::AmazonS3(from_value(block).unwrap())))
-        .or(block("azureBlobStorageConfiguration")
-            .map(|block| CacheProvider::AzureBlobStorage(from_value(block).unwrap())))
-        .unwrap();
+    configuration.provider = if let Some(http) = block("httpConfiguration") {
+        CacheProvider::Http(from_value(http).unwrap())
+    } else if let Some(s3) = block("amazonS3Configuration") {
+        CacheProvider::AmazonS3(from_value(s3).unwrap())
+    } else {
+        CacheProvider::AzureBlobStorage(from_value(block("azureBlobStorageConfiguration").unwrap()).unwrap())
+    };
+
     let mut environment = Environment::default();
     environment.set("PATH", std::env::var("PATH").unwrap());
-    variables.iter().for_each(|&(name, value)| environment.set(name, value));
+    for &(name, value) in variables {
+        environment.set(name, value);
+    }
+
     let remote = RemoteCache::new(&configuration, &environment)?.unwrap();
     assert!(!format!("{remote:?}").contains("sesame"));
     Ok(from_value(json!(remote)).unwrap())
@@ -38,9 +43,9 @@ fn remote(settings: &Value, variables: &[(&str, &str)]) -> Result<RemoteCache> {
 /// `expected` is a part of the request's address and headers, or of the error.
 #[track_caller]
 fn check_request(settings: &Value, variables: &[(&str, &str)], expected: &str) {
-    let shown = remote(settings, variables).map_or_else(
-        |error| format!("error: {error}"),
-        |remote| {
+    let shown = match remote(settings, variables) {
+        Err(error) => format!("error: {error}"),
+        Ok(remote) => {
             let request = remote.provider.request(ID, None).unwrap();
             let headers: String = request
                 .headers
@@ -48,8 +53,8 @@ fn check_request(settings: &Value, variables: &[(&str, &str)], expected: &str) {
                 .map(|(name, value)| format!("{name}: {value}; "))
                 .collect();
             format!("{} {headers}end", request.address.with_secrets())
-        },
-    );
+        }
+    };
     assert!(shown.contains(expected), "{shown}");
 }
 
@@ -94,10 +99,8 @@ fn addresses_are_those_of_rush() {
 #[test]
 fn credentials_come_from_variables_and_then_from_the_file() {
     let folder = TempDir::new().unwrap();
-    let (home, path) = (
-        ("HOME", folder.path().to_str().unwrap()),
-        folder.path().join(".rush-user/credentials.json"),
-    );
+    let home = ("HOME", folder.path().to_str().unwrap());
+    let path = folder.path().join(".rush-user/credentials.json");
     let entries = json!({
         "http://cache.test/": { "expires": 0, "credential": "reader" },
         "http://cache.test/|cacheWriteAllowed": { "expires": 1, "credential": "expired" },
@@ -111,19 +114,20 @@ fn credentials_come_from_variables_and_then_from_the_file() {
     )
     .unwrap();
 
-    let http =
-        |writes: bool| json!({ "httpConfiguration": { "url": "http://cache.test", "isCacheWriteAllowed": writes } });
-    check_request(&http(false), &[home], "Authorization: reader;");
+    let read_only = json!({ "httpConfiguration": { "url": "http://cache.test", "isCacheWriteAllowed": false } });
+    let writable = json!({ "httpConfiguration": { "url": "http://cache.test", "isCacheWriteAllowed": true } });
+    check_request(&read_only, &[home], "Authorization: reader;");
     check_request(
-        &http(false),
+        &read_only,
         &[home, (CREDENTIAL, "variable")],
         "Authorization: variable;",
     );
-    check_request(&http(true), &[home], "0123 end");
+    check_request(&writable, &[home], "0123 end");
 
     let s3 = json!({ "s3Region": "r", "s3Endpoint": "http://cache.test", "isCacheWriteAllowed": true });
     let s3 = json!({ "amazonS3Configuration": s3 });
-    let (id, secret) = (("AWS_ACCESS_KEY_ID", "aws"), ("AWS_SECRET_ACCESS_KEY", "sesame"));
+    let id = ("AWS_ACCESS_KEY_ID", "aws");
+    let secret = ("AWS_SECRET_ACCESS_KEY", "sesame");
     check_request(&s3, &[home], "Credential=stored/");
     check_request(&s3, &[home, id, secret], "Credential=aws/");
     check_request(
@@ -178,8 +182,10 @@ fn assert_unavailable<T: Debug>(result: Result<T, RemoteCacheError>, expected: &
 }
 
 fn check_transfers(mut server: Server) {
-    let (source, destination) = (filled_cache(), TempDir::new().unwrap());
-    let (source, destination) = (source.path(), destination.path());
+    let source_folder = filled_cache();
+    let source = source_folder.path();
+    let destination_folder = TempDir::new().unwrap();
+    let destination = destination_folder.path();
     let cache = remote(&server.configuration, &[(CREDENTIAL, &server.credential)]).unwrap();
     assert_eq!(cache.download(ID, destination, Umask::DEFAULT), Ok(false));
     for id in [ID, ID, "damaged"] {
@@ -197,9 +203,9 @@ fn check_transfers(mut server: Server) {
     assert_eq!(cache.download(ID, destination, Umask::DEFAULT), Ok(true));
     assert!(fs::read(destination.join(ID)).unwrap() == fs::read(source.join(ID)).unwrap());
 
-    let stranger = remote(&server.configuration, &[(CREDENTIAL, &server.wrong_credential)]).unwrap();
-    assert_unavailable(stranger.download(ID, destination, Umask::DEFAULT), CREDENTIAL);
-    assert_unavailable(stranger.upload("damaged", source), CREDENTIAL);
+    let unauthorized = remote(&server.configuration, &[(CREDENTIAL, &server.wrong_credential)]).unwrap();
+    assert_unavailable(unauthorized.download(ID, destination, Umask::DEFAULT), CREDENTIAL);
+    assert_unavailable(unauthorized.upload("damaged", source), CREDENTIAL);
     assert_unavailable(
         RemoteCache {
             may_write: false,
@@ -258,23 +264,22 @@ fn remote_requests_are_few_and_credentials_stay_with_their_origin() {
     assert_eq!(cache.download("near", local.path(), Umask::DEFAULT), Ok(true));
     assert_eq!(server.take_requests(), ["/cache/near 301", "/entry 200"].map(sent));
     assert_eq!(cache.download("far", local.path(), Umask::DEFAULT), Ok(true));
-    assert_eq!(
-        (server.take_requests().len(), other.take_requests()),
-        (1, vec!["GET /entry 200 - -".to_owned()])
-    );
+    assert_eq!(server.take_requests().len(), 1);
+    assert_eq!(other.take_requests(), ["GET /entry 200 - -"]);
 
     let two_lines = remote(&server.configuration, &[(CREDENTIAL, "open-sesame\r\nX-Team: b")]).unwrap();
     assert_unavailable(
         two_lines.download("near", local.path(), Umask::DEFAULT),
         "the Authorization header: it holds a line break",
     );
-    assert_eq!(server.take_requests(), [""; 0]);
+    assert_eq!(server.take_requests(), Vec::<String>::new());
 }
 
 #[test]
 #[ignore = "needs nginx"]
 fn remote_credentials_are_not_arguments_and_curlrc_is_not_read() {
-    let (mut server, home) = (Server::http(""), TempDir::new().unwrap());
+    let mut server = Server::http("");
+    let home = TempDir::new().unwrap();
     let real_curl = Environment::of_this_process()
         .programs("curl", home.path())
         .next()

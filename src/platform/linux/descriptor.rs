@@ -9,6 +9,7 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::fstat;
 
 /// How many bytes wait in a pipe.
 pub fn unread_bytes(pipe: BorrowedFd<'_>) -> io::Result<usize> {
@@ -20,7 +21,8 @@ pub fn unread_bytes(pipe: BorrowedFd<'_>) -> io::Result<usize> {
 
 /// The width of the terminal behind `stream`, if it is one.
 pub fn terminal_columns(stream: BorrowedFd<'_>) -> Option<u16> {
-    terminal_size(stream).map(|(_, columns)| columns)
+    let (_rows, columns) = terminal_size(stream)?;
+    Some(columns)
 }
 
 /// Its rows, and its columns, of which there is at least one.
@@ -33,7 +35,10 @@ pub fn terminal_size(stream: BorrowedFd<'_>) -> Option<(u16, u16)> {
     };
     // SAFETY: TIOCGWINSZ writes one `winsize`, and `size` is one.
     let result = unsafe { libc::ioctl(stream.as_raw_fd(), libc::TIOCGWINSZ, &raw mut size) };
-    (result == 0 && size.ws_col > 0).then_some((size.ws_row, size.ws_col))
+    if result != 0 || size.ws_col == 0 {
+        return None;
+    }
+    Some((size.ws_row, size.ws_col))
 }
 
 /// Node does the same, so the hard limit is the one that scripts have under native Rush.
@@ -44,8 +49,10 @@ pub fn raise_open_file_limit() -> io::Result<()> {
 
 /// Whether two descriptors lead to one file or pipe, as after `2>&1`.
 pub fn is_same_file(left: BorrowedFd<'_>, right: BorrowedFd<'_>) -> bool {
-    let identity = |descriptor| nix::sys::stat::fstat(descriptor).map(|file| (file.st_dev, file.st_ino));
-    identity(left).is_ok_and(|left| identity(right) == Ok(left))
+    match (fstat(left), fstat(right)) {
+        (Ok(left), Ok(right)) => left.st_dev == right.st_dev && left.st_ino == right.st_ino,
+        _ => false,
+    }
 }
 
 /// An empty file whose content reaches no file system.

@@ -1,4 +1,4 @@
-//! Signals that the kernel sends on behalf of a descriptor. nix has none of these `fcntl` commands.
+//! Asks the kernel for a signal when something happens to a descriptor. nix has none of these `fcntl` commands.
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -14,38 +14,43 @@ const DN_MULTISHOT: c_int = c_int::MIN;
 /// Has the kernel kill a process group when this process dies, even of SIGKILL. So does dropping it.
 ///
 /// It is a pipe that nobody else holds. Whichever end our death closes first, the other signals its owner. The kernel
-/// remembers the group itself and not its number, so the signal cannot reach a stranger.
-pub struct KillOnDaemonExit(PipeReader, PipeWriter);
+/// remembers the group itself and not its number, so the signal cannot reach an unrelated process.
+pub struct KillOnDaemonExit {
+    reader: PipeReader,
+    writer: PipeWriter,
+}
 
 impl KillOnDaemonExit {
     pub fn to_group(group: u32) -> io::Result<Self> {
-        let lifeline = io::pipe().map(|(reader, writer)| Self(reader, writer))?;
-        for end in lifeline.ends() {
-            control(end, libc::F_SETOWN, -(group as c_int))?;
-            control(end, F_SETSIG, libc::SIGKILL)?;
-            control(end, libc::F_SETFL, libc::O_ASYNC)?;
+        let (reader, writer) = io::pipe()?;
+        let pipe = Self { reader, writer };
+        for end in pipe.ends() {
+            // A negative owner is a process group.
+            fcntl(end, libc::F_SETOWN, -(group as c_int))?;
+            fcntl(end, F_SETSIG, libc::SIGKILL)?;
+            fcntl(end, libc::F_SETFL, libc::O_ASYNC)?;
         }
-        Ok(lifeline)
+        Ok(pipe)
     }
 
     /// Lets the group live on.
     pub fn release(self) {
         for end in self.ends() {
-            let _ = control(end, libc::F_SETFL, 0);
+            let _ = fcntl(end, libc::F_SETFL, 0);
         }
     }
 
     fn ends(&self) -> [BorrowedFd<'_>; 2] {
-        [self.0.as_fd(), self.1.as_fd()]
+        [self.reader.as_fd(), self.writer.as_fd()]
     }
 }
 
 /// Sends this process SIGIO whenever a name leaves `folder`, for as long as the descriptor is open.
 pub fn signal_removals(folder: BorrowedFd<'_>) -> io::Result<()> {
-    control(folder, libc::F_NOTIFY, DN_DELETE | DN_MULTISHOT)
+    fcntl(folder, libc::F_NOTIFY, DN_DELETE | DN_MULTISHOT)
 }
 
-fn control(descriptor: BorrowedFd<'_>, command: c_int, argument: c_int) -> io::Result<()> {
+fn fcntl(descriptor: BorrowedFd<'_>, command: c_int, argument: c_int) -> io::Result<()> {
     // SAFETY: Each command of this file takes an integer and touches no memory.
     Errno::result(unsafe { libc::fcntl(descriptor.as_raw_fd(), command, argument) })?;
     Ok(())

@@ -1,4 +1,4 @@
-//! Times in a given zone and locale.
+//! Formats times in a given zone and locale.
 
 use std::ffi::{CString, OsStr};
 use std::sync::{Mutex, PoisonError};
@@ -11,9 +11,11 @@ unsafe extern "C" {
     fn tzset();
 }
 
-/// As `ps -o lstart` prints it. `zone` is a value of `TZ`, and `None` the system's zone. Gives `None` for a locale that is not installed.
+/// As `ps -o lstart` prints it. `zone` is a value of `TZ`, and `None` the system's zone.
+///
+/// Gives `None` for a locale that is not installed.
 pub fn format(seconds: u64, zone: Option<&str>, locale: &str) -> Option<String> {
-    let time = broken_down(seconds.try_into().ok()?, zone)?;
+    let time = calendar_time(seconds.try_into().ok()?, zone)?;
     let name = CString::new(locale).ok()?;
     let mut text = [0_u8; 256];
     // SAFETY: both strings end in NUL, the buffer's length is passed with it, and the locale is checked before its
@@ -33,15 +35,14 @@ pub fn format(seconds: u64, zone: Option<&str>, locale: &str) -> Option<String> 
 
 /// `14:03:27`, in this process's own zone.
 pub fn time_of_day(time: SystemTime) -> Option<String> {
-    let time = broken_down(
-        time.duration_since(UNIX_EPOCH).ok()?.as_secs() as i64,
-        env::var("TZ").ok().as_deref(),
-    )?;
+    let seconds = time.duration_since(UNIX_EPOCH).ok()?.as_secs();
+    let zone = env::var("TZ").ok();
+    let time = calendar_time(seconds as i64, zone.as_deref())?;
     Some(format!("{:02}:{:02}:{:02}", time.tm_hour, time.tm_min, time.tm_sec))
 }
 
 /// The C library takes a zone only from the environment, so `TZ` is changed for the length of the call.
-fn broken_down(seconds: i64, zone: Option<&str>) -> Option<libc::tm> {
+fn calendar_time(seconds: i64, zone: Option<&str>) -> Option<libc::tm> {
     static ZONE_IN_USE: Mutex<()> = Mutex::new(());
     if zone.is_some_and(|zone| zone.contains('\0')) {
         return None;
@@ -58,9 +59,9 @@ fn broken_down(seconds: i64, zone: Option<&str>) -> Option<libc::tm> {
         set_zone(zone.map(OsStr::new));
         tzset();
         let mut time = mem::zeroed();
-        let converted = !libc::localtime_r(&seconds, &mut time).is_null();
+        let is_converted = !libc::localtime_r(&seconds, &mut time).is_null();
         set_zone(own_zone.as_deref());
-        converted.then_some(time)
+        if is_converted { Some(time) } else { None }
     }
 }
 

@@ -1,4 +1,4 @@
-//! What `/proc` says about processes.
+//! Reads what `/proc` says about processes.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -44,6 +44,7 @@ impl Process {
             parent: fields.next()?.parse().ok()?,
             group: fields.next()?.parse().ok()?,
             session: fields.next()?.parse().ok()?,
+            // The 22nd field of the file.
             start_ticks: fields.nth(15)?.parse().ok()?,
         })
     }
@@ -66,20 +67,27 @@ pub fn all() -> impl Iterator<Item = Process> {
 
 /// The parent of `pid`, then its parent, and so on.
 pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
-    let parent = |pid: &u32| Some(Process::with_pid(*pid)?.parent).filter(|&parent| parent != 0);
-    std::iter::successors(parent(&pid), parent).take(ANCESTORS_MAX)
+    std::iter::successors(parent_of(pid), |&ancestor| parent_of(ancestor)).take(ANCESTORS_MAX)
+}
+
+fn parent_of(pid: u32) -> Option<u32> {
+    match Process::with_pid(pid)?.parent {
+        0 => None,
+        parent => Some(parent),
+    }
 }
 
 /// The start of the arguments, as one printable line.
 pub fn command_line(pid: u32) -> Option<String> {
+    let file = File::open(format!("/proc/{pid}/cmdline")).ok()?;
     let mut bytes = Vec::new();
-    File::open(format!("/proc/{pid}/cmdline"))
-        .ok()?
-        .take(COMMAND_LINE_BYTES_MAX)
-        .read_to_end(&mut bytes)
-        .ok()?;
+    file.take(COMMAND_LINE_BYTES_MAX).read_to_end(&mut bytes).ok()?;
+
     let line = String::from_utf8_lossy(&bytes).replace(char::is_control, " ");
-    Some(line.trim().to_owned()).filter(|line| !line.is_empty())
+    match line.trim() {
+        "" => None,
+        line => Some(line.to_owned()),
+    }
 }
 
 /// The present, on the clock of `Process::start_ticks`.
@@ -104,21 +112,38 @@ fn uptime() -> Duration {
     ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default()
 }
 
-/// `btime`, which moves when the clock is set. `/proc/stat` is slow with many cores, so it is read only then.
+/// The time of the boot, in seconds since 1970. It moves when the clock is set.
+#[derive(Clone, Copy)]
+struct BootTime {
+    /// Quick to get, but not always rounded as the kernel does.
+    from_clocks: u64,
+    /// What `ps` uses.
+    from_kernel: u64,
+}
+
+/// `/proc/stat` is slow with many cores, so it is read again only after the clock was set.
 fn boot_seconds() -> u64 {
-    static KNOWN: Mutex<Option<(u64, u64)>> = Mutex::new(None);
-    let by_clocks = SystemTime::UNIX_EPOCH
-        .elapsed()
-        .unwrap_or_default()
-        .saturating_sub(uptime())
-        .as_secs();
-    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    known.take_if(|(read_at, _)| *read_at != by_clocks);
-    let read = || {
-        let stat = fs::read_to_string("/proc/stat").ok()?;
-        stat.lines().find_map(|line| line.strip_prefix("btime ")?.parse().ok())
-    };
-    known.get_or_insert_with(|| (by_clocks, read().unwrap_or(by_clocks))).1
+    static LAST_READ: Mutex<Option<BootTime>> = Mutex::new(None);
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let from_clocks = now.saturating_sub(uptime()).as_secs();
+
+    let mut last_read = LAST_READ.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(boot_time) = *last_read
+        && boot_time.from_clocks == from_clocks
+    {
+        return boot_time.from_kernel;
+    }
+    let from_kernel = read_boot_seconds().unwrap_or(from_clocks);
+    *last_read = Some(BootTime {
+        from_clocks,
+        from_kernel,
+    });
+    from_kernel
+}
+
+fn read_boot_seconds() -> Option<u64> {
+    let stat = fs::read_to_string("/proc/stat").ok()?;
+    stat.lines().find_map(|line| line.strip_prefix("btime ")?.parse().ok())
 }
 
 /// A file of `/proc`. These claim to be empty, so std would read them a few bytes at a time.
