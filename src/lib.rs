@@ -11,6 +11,8 @@ mod inputs;
 mod platform;
 mod protocol;
 mod reactor;
+#[cfg(test)]
+mod source_rules;
 mod store;
 mod workspace;
 
