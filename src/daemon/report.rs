@@ -147,21 +147,21 @@ impl Report {
             .reading
             .cache_entry(step)
             .filter(|_| self.order.build.command.incremental);
-        let prospect = match entry {
+        let prediction = match entry {
             Some((configuration, id)) if cache::contains(&configuration.folder, &id) => Prediction::Restore,
             Some((configuration, _)) if !matches!(configuration.provider, CacheProvider::LocalOnly) => {
                 Prediction::RunOrDownload
             }
             _ => Prediction::Run,
         };
-        self.restorable_count += usize::from(prospect == Prediction::Restore);
-        self.may_download |= prospect == Prediction::RunOrDownload;
+        self.restorable_count += usize::from(prediction == Prediction::Restore);
+        self.may_download |= prediction == Prediction::RunOrDownload;
         self.send(
             clients,
             Progress::Predicted {
                 operation_id: self.order.name(step).clone(),
                 cause,
-                prospect,
+                prediction,
             },
         );
     }

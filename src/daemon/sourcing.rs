@@ -150,7 +150,10 @@ impl Sourcing {
 
     fn follow(&mut self, services: &Services, answer: CobuildReply) -> Stage {
         match answer {
-            CobuildReply::Completed(CompletedState { verdict, entry_id }) => match &self.share {
+            CobuildReply::Completed(CompletedState {
+                status: verdict,
+                entry_id,
+            }) => match &self.share {
                 Some(Share { has_entry: false, .. }) => Stage::Found(Source::StatusAlone(status_of(verdict))),
                 Some(share) if entry_id.starts_with(&share.subject.cache_id) => {
                     self.fetch(entry_id, status_of(verdict))

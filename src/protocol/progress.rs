@@ -29,7 +29,8 @@ pub enum Progress {
     Predicted {
         operation_id: Rc<str>,
         cause: String,
-        prospect: Prediction,
+        #[serde(rename = "prospect")]
+        prediction: Prediction,
     },
     /// No more messages about operations follow, only the summary.
     #[serde(rename = "concluded")]

@@ -35,7 +35,7 @@ pub struct CobuildOperation {
 /// How an operation ended, and the cache entry that holds its outputs and logs.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CompletedState {
-    pub verdict: CompletedStatus,
+    pub status: CompletedStatus,
     pub entry_id: String,
 }
 
@@ -160,7 +160,7 @@ impl CobuildLockProvider {
 
 impl CompletedState {
     fn encode(&self) -> String {
-        format!("{};{}", self.verdict.as_str(), self.entry_id)
+        format!("{};{}", self.status.as_str(), self.entry_id)
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -171,7 +171,7 @@ impl CompletedState {
             CompletedStatus::Failure,
         ];
         Some(Self {
-            verdict: statuses.into_iter().find(|status| status.as_str() == status_text)?,
+            status: statuses.into_iter().find(|status| status.as_str() == status_text)?,
             entry_id: entry_id.to_owned(),
         })
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{self, Command};
 
-use super::address::Url;
+use super::url::Url;
 use crate::base::{Context, Environment, Error, Result, bail, error};
 use crate::cache::tool;
 

@@ -1,12 +1,12 @@
 //! Moves entries between the local build cache and Rush's remote one. Transfers block, so a helper runs them.
 
-mod address;
 mod credentials;
 mod curl;
 mod provider;
 mod signature;
 #[cfg(test)]
 mod tests;
+mod url;
 
 use std::fmt::{self, Debug, Display};
 use std::fs::File;
@@ -16,9 +16,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::address::Url;
 use self::curl::{HttpRequest, HttpResponse};
 use self::provider::{ProviderKind, RemoteProvider};
+use self::url::Url;
 use super::pending_entry::{PendingEntry, entry_path};
 use super::{archive, tool};
 use crate::base::{Context, Environment, Error, Result, Umask, error};

@@ -5,10 +5,10 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::address::{Url, encode_name, encode_path};
 use super::credentials::{self, CredentialId};
 use super::curl::HttpRequest;
 use super::signature::{self, AccessKey};
+use super::url::{Url, encode_name, encode_path};
 use crate::base::{Context, Environment, Result, bail};
 use crate::workspace::{AzureConfiguration, HttpConfiguration, S3Configuration};
 

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::address::Url;
+use super::url::Url;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AccessKey {

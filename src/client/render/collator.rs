@@ -75,8 +75,8 @@ impl Collator {
             Progress::Predicted {
                 operation_id,
                 cause,
-                prospect,
-            } => print_prediction(console, &operation_id, prospect, &cause),
+                prediction,
+            } => print_prediction(console, &operation_id, prediction, &cause),
             Progress::OperationsFinished {} => self.close_all_blocks(console)?,
             Progress::Watch(progress) => console.print(Stream::Stderr, progress.lines(self.palette)),
         }

@@ -175,11 +175,11 @@ impl EventLog {
             Progress::Predicted {
                 operation_id,
                 cause,
-                prospect,
+                prediction,
             } => self.add(&JsonEvent::WouldRun {
                 operation: operation_id,
                 cause,
-                cached: *prospect == Prediction::Restore,
+                cached: *prediction == Prediction::Restore,
             }),
             Progress::OperationsFinished {} => {
                 // Read first, because those that still run count as unfinished.

@@ -119,7 +119,10 @@ impl Cobuild {
             StepStatus::Failure => (CompletedStatus::Failure, format!("{id}-{context_id}-failed")),
             _ => return None,
         };
-        Some(CompletedState { verdict, entry_id })
+        Some(CompletedState {
+            status: verdict,
+            entry_id,
+        })
     }
 
     pub fn ask(
