@@ -6,12 +6,12 @@ use std::time::Instant;
 use super::events::{Action, AdmissionClass, RejectReason, RequestId};
 
 #[derive(Default)]
-pub(super) struct Admission {
+pub(super) struct AdmissionQueue {
     waiting: VecDeque<Waiter>,
     admitted: Vec<RequestId>,
     /// The class of everything in `admitted`.
     class: Option<AdmissionClass>,
-    lock: Lock,
+    lock: LockState,
 }
 
 struct Waiter {
@@ -21,7 +21,7 @@ struct Waiter {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Lock {
+enum LockState {
     /// We do not hold it, and know of nobody who does.
     #[default]
     Unclaimed,
@@ -34,7 +34,7 @@ enum Lock {
     Releasing,
 }
 
-impl Admission {
+impl AdmissionQueue {
     pub fn submit(&mut self, request: RequestId, class: AdmissionClass, deadline: Option<Instant>) {
         self.waiting.push_back(Waiter {
             request,
@@ -53,30 +53,30 @@ impl Admission {
         self.admitted.retain(|&admitted| admitted != request);
     }
 
-    pub fn lock_answered(&mut self, is_ours: bool) {
+    pub fn lock_tried(&mut self, was_free: bool) {
         self.lock = match self.lock {
-            Lock::Taking if is_ours => Lock::Held,
-            Lock::Probing if is_ours => Lock::Free,
-            _ => Lock::Foreign,
+            LockState::Taking if was_free => LockState::Held,
+            LockState::Probing if was_free => LockState::Free,
+            _ => LockState::Foreign,
         };
     }
 
     pub fn lock_may_be_free(&mut self) {
-        if self.lock == Lock::Foreign {
-            self.lock = Lock::Unclaimed;
+        if self.lock == LockState::Foreign {
+            self.lock = LockState::Unclaimed;
         }
     }
 
     pub fn lease_released(&mut self) {
-        self.lock = Lock::Unclaimed;
+        self.lock = LockState::Unclaimed;
     }
 
     pub fn holds_lease(&self) -> bool {
-        matches!(self.lock, Lock::Held | Lock::Releasing)
+        matches!(self.lock, LockState::Held | LockState::Releasing)
     }
 
     pub fn is_releasing(&self) -> bool {
-        self.lock == Lock::Releasing
+        self.lock == LockState::Releasing
     }
 
     pub fn admitted(&self) -> &[RequestId] {
@@ -99,10 +99,10 @@ impl Admission {
                 .waiting
                 .front()
                 .is_some_and(|first| first.class != AdmissionClass::Native);
-        if self.lock != Lock::Held || is_wanted || has_runs || !self.admitted.is_empty() {
+        if self.lock != LockState::Held || is_wanted || has_runs || !self.admitted.is_empty() {
             return None;
         }
-        self.lock = Lock::Releasing;
+        self.lock = LockState::Releasing;
         Some(Action::ReleaseLease)
     }
 
@@ -110,7 +110,7 @@ impl Admission {
         loop {
             self.admit(actions);
             // Nobody has waited yet while the lock is only changing hands.
-            if matches!(self.lock, Lock::Taking | Lock::Probing | Lock::Releasing) {
+            if matches!(self.lock, LockState::Taking | LockState::Probing | LockState::Releasing) {
                 return;
             }
             let is_late = |waiter: &Waiter| waiter.deadline.is_some_and(|deadline| deadline <= now);
@@ -135,26 +135,27 @@ impl Admission {
         }
         let first = self.waiting.front().map(|first| first.class);
         let count = match (first, self.class, self.lock) {
-            (Some(AdmissionClass::SharedBuild), None | Some(AdmissionClass::SharedBuild), Lock::Held) => self
+            (Some(AdmissionClass::SharedBuild), None | Some(AdmissionClass::SharedBuild), LockState::Held) => self
                 .waiting
                 .iter()
                 .take_while(|waiter| waiter.class == AdmissionClass::SharedBuild)
                 .count(),
-            (Some(AdmissionClass::Exclusive), None, Lock::Held) | (Some(AdmissionClass::Native), None, Lock::Free) => 1,
-            (Some(AdmissionClass::Native), None, Lock::Unclaimed) => {
-                self.lock = Lock::Probing;
+            (Some(AdmissionClass::Exclusive), None, LockState::Held)
+            | (Some(AdmissionClass::Native), None, LockState::Free) => 1,
+            (Some(AdmissionClass::Native), None, LockState::Unclaimed) => {
+                self.lock = LockState::Probing;
                 return actions.push_back(Action::ProbeLock);
             }
-            (Some(_), None, Lock::Unclaimed | Lock::Free) => {
-                self.lock = Lock::Taking;
+            (Some(_), None, LockState::Unclaimed | LockState::Free) => {
+                self.lock = LockState::Taking;
                 return actions.push_back(Action::TakeLease);
             }
             // What we know of others is too old for the next request.
-            (None, _, Lock::Foreign | Lock::Free) => return self.lock = Lock::Unclaimed,
+            (None, _, LockState::Foreign | LockState::Free) => return self.lock = LockState::Unclaimed,
             _ => return,
         };
-        if self.lock == Lock::Free {
-            self.lock = Lock::Unclaimed;
+        if self.lock == LockState::Free {
+            self.lock = LockState::Unclaimed;
         }
         let batch: Vec<_> = self.waiting.drain(..count).map(|waiter| waiter.request).collect();
         self.class = first;

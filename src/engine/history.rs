@@ -44,7 +44,7 @@ pub enum RecordState {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Entry {
+pub(super) struct HistoryEntry {
     pub record: Record,
     /// Stands for the outputs, in the basis of consumers.
     pub outputs: Fingerprint,
@@ -55,7 +55,7 @@ pub(super) struct Entry {
 }
 
 pub(super) struct History {
-    entries: Vec<Entry>,
+    entries: Vec<HistoryEntry>,
     last_unique: Fingerprint,
 }
 
@@ -68,20 +68,20 @@ impl History {
         }
     }
 
-    pub fn get(&self, key: OperationKey) -> Entry {
+    pub fn get(&self, key: OperationKey) -> HistoryEntry {
         self.entries.get(key.0).copied().unwrap_or_default()
     }
 
-    pub fn get_mut(&mut self, key: OperationKey) -> &mut Entry {
+    pub fn get_mut(&mut self, key: OperationKey) -> &mut HistoryEntry {
         if self.entries.len() <= key.0 {
-            self.entries.resize(key.0 + 1, Entry::default());
+            self.entries.resize(key.0 + 1, HistoryEntry::default());
         }
         &mut self.entries[key.0]
     }
 
     pub fn set(&mut self, key: OperationKey, record: Record, run_number: u64) {
         let entry = self.get_mut(key);
-        *entry = Entry {
+        *entry = HistoryEntry {
             record,
             outputs: record.inputs.combine(record.dependencies_hash),
             run_number,
@@ -90,7 +90,7 @@ impl History {
     }
 
     /// Notes that the outputs have changed to nobody knows what, so that nothing built on them counts later.
-    pub fn void(&mut self, key: OperationKey, state: RecordState) -> Record {
+    pub fn invalidate(&mut self, key: OperationKey, state: RecordState) -> Record {
         let record = Record {
             inputs: self.unique(),
             state,

@@ -9,6 +9,8 @@ mod history;
 mod plan;
 mod scheduler;
 #[cfg(test)]
+mod sim;
+#[cfg(test)]
 mod tests;
 mod watch;
 mod work;
@@ -16,34 +18,34 @@ mod work;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use admission::Admission;
-use build::{Stage, State};
+use admission::AdmissionQueue;
+use build::{BuildStage, StepState};
 pub use events::*;
 pub use history::{Record, RecordState};
 pub use plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, Step, StepKind};
 use scheduler::Scheduler;
-use watch::Watch;
-use work::Phase;
+use watch::WatchState;
+use work::RunPhase;
 
 pub struct Engine {
-    admission: Admission,
+    admission: AdmissionQueue,
     scheduler: Scheduler,
     state: WorkspaceState,
     /// Admitted requests that are past their last operation.
-    concluded: BTreeSet<RequestId>,
+    past_build: BTreeSet<RequestId>,
     /// Finished requests whose result may still have to wait for the release of the lease.
     unanswered: Vec<RequestId>,
-    watches: BTreeMap<RequestId, Watch>,
+    watches: BTreeMap<RequestId, WatchState>,
 }
 
 impl Engine {
     /// `seed` must differ between daemons, whose records meet on disk.
     pub fn new(slot_count: u32, seed: Fingerprint) -> Self {
         Self {
-            admission: Admission::default(),
+            admission: AdmissionQueue::default(),
             scheduler: Scheduler::new(slot_count.max(1), seed),
             state: WorkspaceState::Idle,
-            concluded: BTreeSet::new(),
+            past_build: BTreeSet::new(),
             unanswered: Vec::new(),
             watches: BTreeMap::new(),
         }
@@ -66,10 +68,10 @@ impl Engine {
             }
             EngineEvent::Planned { request, plan, options } => {
                 watches.values_mut().for_each(|watch| watch.note_plan(now, &plan));
-                let begin_pass = |watch: &mut Watch| watch.begin_pass(now, plan.clone(), scheduler.run_count);
-                let last_unwatched_run = watches.get_mut(&request).and_then(begin_pass);
+                let begin_pass = |watch: &mut WatchState| watch.begin_pass(now, plan.clone(), scheduler.run_count);
+                let last_run_before_watch = watches.get_mut(&request).and_then(begin_pass);
                 scheduler.add(request, plan, options);
-                scheduler.work.build(request).last_unwatched_run = last_unwatched_run;
+                scheduler.work.build(request).last_run_before_watch = last_run_before_watch;
             }
             EngineEvent::Cancelled { request } if admission.withdraw(request) => {
                 scheduler.actions.push_back(Action::Reject {
@@ -80,27 +82,27 @@ impl Engine {
             EngineEvent::Cancelled { request } => scheduler.cancel(request),
             EngineEvent::Finished { request } => {
                 admission.finish(request);
-                self.concluded.remove(&request);
+                self.past_build.remove(&request);
                 self.unanswered.push(request);
             }
-            EngineEvent::WatchStarted { request } => drop(watches.insert(request, Watch::new(now))),
+            EngineEvent::WatchStarted { request } => drop(watches.insert(request, WatchState::new(now))),
             EngineEvent::WatchPassEnded { request, debounce } => {
                 watches.entry(request).and_modify(|watch| watch.end_pass(now, debounce));
             }
-            EngineEvent::FilesChanged => watches.values_mut().for_each(|watch| watch.stir(now)),
+            EngineEvent::FilesChanged => watches.values_mut().for_each(|watch| watch.note_files_changed(now)),
             EngineEvent::WatchInputsChecked {
                 request,
                 changes,
                 must_poll,
             } => {
-                let unended = scheduler.work.runs.values().filter(|run| run.phase != Phase::Ended);
+                let unended = scheduler.work.runs.values().filter(|run| run.phase != RunPhase::Ended);
                 let runs: Vec<_> = unended.map(|run| run.planned().key).collect();
                 watches
                     .entry(request)
-                    .and_modify(|watch| watch.see(now, changes, must_poll, &runs));
+                    .and_modify(|watch| watch.inputs_checked(now, changes, must_poll, &runs));
             }
             EngineEvent::WatchEnded { request } => drop(watches.remove(&request)),
-            EngineEvent::LockTried { was_free: is_ours } => admission.lock_answered(is_ours),
+            EngineEvent::LockTried { was_free } => admission.lock_tried(was_free),
             EngineEvent::LockMayBeFree => admission.lock_may_be_free(),
             EngineEvent::LeaseReleased => admission.lease_released(),
             EngineEvent::RecordFound { key, record } => {
@@ -108,19 +110,23 @@ impl Engine {
                 scheduler.history.get_mut(key).is_verified = false;
             }
             EngineEvent::OutputsChanged { key } => scheduler.history.get_mut(key).is_verified = false,
-            EngineEvent::DiskChecked { key, result: evidence } => scheduler.inspected(key, evidence),
-            EngineEvent::RunInputsChanged { run } => {
-                drop(scheduler.work.runs.entry(run).and_modify(|run| run.is_spoiled = true))
-            }
-            EngineEvent::RunPaused { run } => scheduler.set_phase(run, Phase::Paused),
-            EngineEvent::RunWantsSlot { run } => scheduler.set_phase(run, Phase::WantsSlot),
-            EngineEvent::RunExited { run } => scheduler.set_phase(run, Phase::Exited),
+            EngineEvent::DiskChecked { key, result } => scheduler.disk_checked(key, result),
+            EngineEvent::RunInputsChanged { run } => drop(
+                scheduler
+                    .work
+                    .runs
+                    .entry(run)
+                    .and_modify(|run| run.inputs_changed = true),
+            ),
+            EngineEvent::RunPaused { run } => scheduler.set_phase(run, RunPhase::Paused),
+            EngineEvent::RunWantsSlot { run } => scheduler.set_phase(run, RunPhase::WantsSlot),
+            EngineEvent::RunExited { run } => scheduler.set_phase(run, RunPhase::Exited),
             EngineEvent::RunEnded { run, result } => {
                 if let Some(ended) = scheduler.work.runs.get(&run) {
-                    let (key, has_met_edit) = (ended.planned().key, ended.is_spoiled || !result.inputs_unchanged);
+                    let (key, has_seen_edit) = (ended.planned().key, ended.inputs_changed || !result.inputs_unchanged);
                     watches
                         .values_mut()
-                        .for_each(|watch| watch.note_run(now, key, has_met_edit));
+                        .for_each(|watch| watch.note_run(now, key, has_seen_edit));
                 }
                 scheduler.run_ended(run, result);
             }
@@ -137,14 +143,14 @@ impl Engine {
             .filter(|it| self.scheduler.work.builds.contains_key(it))
             .collect();
         self.scheduler.decide();
-        self.concluded.extend(
+        self.past_build.extend(
             planned
                 .into_iter()
                 .filter(|request| !self.scheduler.work.builds.contains_key(request)),
         );
         self.update_state();
 
-        let is_busy = !self.scheduler.work.runs.is_empty() || !self.scheduler.work.inspections.is_empty();
+        let is_busy = !self.scheduler.work.runs.is_empty() || !self.scheduler.work.disk_checks.is_empty();
         self.scheduler.actions.extend(self.admission.release(is_busy));
         if !self.admission.is_releasing() {
             self.scheduler
@@ -165,18 +171,18 @@ impl Engine {
             .admission
             .admitted()
             .iter()
-            .filter(|request| !self.concluded.contains(request));
+            .filter(|request| !self.past_build.contains(request));
         let stage = |request| {
             self.scheduler
                 .work
                 .builds
                 .get(request)
-                .map_or(Stage::Attended, |build| build.stage)
+                .map_or(BuildStage::Foreground, |build| build.stage)
         };
         let stages: Vec<_> = working.map(stage).collect();
-        let state = if stages.contains(&Stage::Attended) {
+        let state = if stages.contains(&BuildStage::Foreground) {
             WorkspaceState::Executing
-        } else if stages.contains(&Stage::Continuing) {
+        } else if stages.contains(&BuildStage::Background) {
             WorkspaceState::Draining
         } else if self.admission.is_releasing() || (self.admission.holds_lease() && self.state != WorkspaceState::Idle)
         {
@@ -192,7 +198,7 @@ impl Engine {
     pub fn deadline(&self) -> Option<Instant> {
         self.watches
             .values()
-            .filter_map(Watch::deadline)
+            .filter_map(WatchState::deadline)
             .chain(self.admission.deadline())
             .min()
     }
@@ -211,13 +217,15 @@ impl Engine {
         let (planned, record) = (&plan.steps[step], self.record(plan.steps[step].key));
         record.state == RecordState::Reusable
             && record.inputs == planned.inputs
-            && record.dependencies_hash == plan.ideal(step).dependencies_hash
+            && record.dependencies_hash == plan.expected(step).dependencies_hash
     }
 
     /// Whether a run that is not closed has worked on the outputs that a clean build of its plan would have given it.
     pub fn has_clean_basis(&self, run: RunId) -> bool {
         let run = self.scheduler.work.runs.get(&run);
-        run.is_some_and(|run| !run.is_spoiled && run.dependencies_hash == run.plan.ideal(run.step).dependencies_hash)
+        run.is_some_and(|run| {
+            !run.inputs_changed && run.dependencies_hash == run.plan.expected(run.step).dependencies_hash
+        })
     }
 
     /// Whether the disk is known to agree with the operation's record.
@@ -236,16 +244,16 @@ impl Engine {
 
     pub fn running(&self) -> impl Iterator<Item = OperationKey> {
         let runs = self.scheduler.work.runs.values();
-        runs.filter(|run| run.phase != Phase::Ended && !run.is_stopping)
+        runs.filter(|run| run.phase != RunPhase::Ended && !run.is_stopping)
             .map(|run| run.planned().key)
     }
 
     /// The operations that have not started, and that no build has found up to date yet.
     pub fn queued(&self) -> BTreeSet<OperationKey> {
         let steps = self.scheduler.work.builds.values().flat_map(|build| {
-            let has_not_started = |&step: &usize| !matches!(build.state(step), State::Attached(_));
+            let has_not_started = |&step: &usize| !matches!(build.state(step), StepState::Attached(_));
             build
-                .unsettled()
+                .unfinished_steps()
                 .filter(has_not_started)
                 .map(|step| &build.plan.steps[step])
         });

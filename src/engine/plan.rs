@@ -76,7 +76,7 @@ pub enum ReuseStrategy {
 pub struct Plan {
     pub steps: Vec<Step>,
     consumers: Vec<Vec<usize>>,
-    ideals: Vec<ExpectedHashes>,
+    expected: Vec<ExpectedHashes>,
     /// By operation key.
     indexes: Vec<Option<usize>>,
 }
@@ -103,7 +103,7 @@ pub struct BuildOptions {
 impl Plan {
     pub fn new(steps: Vec<Step>) -> Self {
         let mut consumers = vec![Vec::new(); steps.len()];
-        let mut ideals: Vec<ExpectedHashes> = Vec::with_capacity(steps.len());
+        let mut expected: Vec<ExpectedHashes> = Vec::with_capacity(steps.len());
         for (index, step) in steps.iter().enumerate() {
             step.dependencies
                 .iter()
@@ -111,9 +111,9 @@ impl Plan {
             let dependencies_hash = step
                 .dependencies
                 .iter()
-                .map(|&dependency| ideals[dependency].outputs)
+                .map(|&dependency| expected[dependency].outputs)
                 .sum();
-            ideals.push(ExpectedHashes {
+            expected.push(ExpectedHashes {
                 dependencies_hash,
                 outputs: step.inputs.combine(dependencies_hash),
             });
@@ -126,22 +126,22 @@ impl Plan {
         Self {
             steps,
             consumers,
-            ideals,
+            expected,
             indexes,
         }
     }
 
     /// Stands for the inputs of the step and of all below it.
     pub fn transitive_inputs(&self, step: usize) -> Fingerprint {
-        self.ideals[step].outputs
+        self.expected[step].outputs
     }
 
     pub(super) fn consumers(&self, step: usize) -> &[usize] {
         &self.consumers[step]
     }
 
-    pub(super) fn ideal(&self, step: usize) -> ExpectedHashes {
-        self.ideals[step]
+    pub(super) fn expected(&self, step: usize) -> ExpectedHashes {
+        self.expected[step]
     }
 
     pub(super) fn step_of(&self, key: OperationKey) -> Option<usize> {

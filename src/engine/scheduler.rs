@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::build::{Build, Obstacle, Stage, State};
+use super::build::{ActiveBuild, BuildStage, Conflict, StepState};
 use super::events::{Action, DirtyReason, DiskCheck, Keep, RequestId, RunId, RunResult, StepStatus};
-use super::history::{Entry, History, Record, RecordState};
+use super::history::{History, HistoryEntry, Record, RecordState};
 use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, StepKind};
-use super::work::{Phase, Run, Work};
+use super::work::{ActiveRun, ActiveWork, RunPhase};
 
 pub(super) struct Scheduler {
-    pub work: Work,
+    pub work: ActiveWork,
     pub history: History,
     pub actions: VecDeque<Action>,
     slot_count: u32,
@@ -20,14 +20,14 @@ pub(super) struct Scheduler {
 
 /// What a build would do with a slot.
 #[derive(Clone, Copy)]
-enum Candidate {
+enum SlotCandidate {
     Paused(RunId),
     Queued(usize, DirtyReason),
 }
 
 impl Scheduler {
     pub fn new(slot_count: u32, seed: Fingerprint) -> Self {
-        let (work, history, actions) = (Work::default(), History::new(seed), VecDeque::new());
+        let (work, history, actions) = (ActiveWork::default(), History::new(seed), VecDeque::new());
         Self {
             work,
             history,
@@ -42,13 +42,13 @@ impl Scheduler {
         // The new plan may have seen an edit that is undone before the run ends.
         for run in self.work.runs.values_mut() {
             let has_changed = |step: usize| plan.has_edited(&run.plan.steps[step]);
-            run.is_spoiled |= has_changed(run.step) || run.plan.transitive_dependencies(run.step).any(has_changed);
+            run.inputs_changed |= has_changed(run.step) || run.plan.transitive_dependencies(run.step).any(has_changed);
         }
         self.work.builds.values_mut().for_each(|older| older.note_edits(&plan));
         self.plan_count += 1;
         self.work.builds.insert(
             request,
-            Build::new(request, plan, options, self.plan_count, self.run_count),
+            ActiveBuild::new(request, plan, options, self.plan_count, self.run_count),
         );
     }
 
@@ -56,28 +56,28 @@ impl Scheduler {
         let Some(build) = self.work.builds.get_mut(&request) else {
             return;
         };
-        build.stage = Stage::Cancelled;
+        build.stage = BuildStage::Cancelled;
         let own = self
             .work
             .runs
             .iter()
-            .filter(|(_, run)| run.phase != Phase::Ended && run.serves(request));
+            .filter(|(_, run)| run.phase != RunPhase::Ended && run.serves(request));
         for id in own.map(|(&id, _)| id).collect::<Vec<_>>() {
-            let heirs = self.work.heirs(&self.work.runs[&id]);
+            let remaining_subscribers = self.work.remaining_subscribers(&self.work.runs[&id]);
             let Some(run) = self.work.runs.get_mut(&id) else {
                 continue;
             };
-            if heirs.is_empty() {
+            if remaining_subscribers.is_empty() {
                 // The client stays for the run's last words, and until its ports and files are free.
                 run.is_stopping = true;
                 self.actions.push_back(Action::StopRun { run: id, request });
             } else {
-                run.subscribers = heirs;
+                run.subscribers = remaining_subscribers;
             }
         }
-        for step in self.work.builds[&request].unsettled().collect::<Vec<_>>() {
+        for step in self.work.builds[&request].unfinished_steps().collect::<Vec<_>>() {
             let state = self.work.builds[&request].state(step);
-            if !matches!(state, State::Attached(id) if self.work.runs[&id].serves(request)) {
+            if !matches!(state, StepState::Attached(id) if self.work.runs[&id].serves(request)) {
                 self.work
                     .build(request)
                     .fail(step, StepStatus::Aborted, &mut self.actions);
@@ -88,21 +88,21 @@ impl Scheduler {
     pub fn decide(&mut self) {
         loop {
             self.examine_ready();
-            if !self.unpark() && !self.fill_slot() {
+            if !self.undefer() && !self.fill_slot() {
                 break;
             }
         }
-        let Work {
+        let ActiveWork {
             builds, runs, queued, ..
         } = &mut self.work;
         builds.retain(|&request, build| {
             let awaits = |phase| runs.values().any(|run| run.phase == phase && run.serves(request));
-            if build.is_settled() && !runs.values().any(|run| run.serves(request)) {
+            if build.is_finished() && !runs.values().any(|run| run.serves(request)) {
                 self.actions.push_back(Action::BuildFinished { request });
                 return false;
             }
-            if build.can_fail_early() && !awaits(Phase::Exited) && !awaits(Phase::Ended) {
-                build.stage = Stage::Continuing;
+            if build.can_fail_early() && !awaits(RunPhase::Exited) && !awaits(RunPhase::Ended) {
+                build.stage = BuildStage::Background;
                 self.actions.push_back(Action::FailEarly { request });
             }
             true
@@ -128,19 +128,19 @@ impl Scheduler {
             return self.pass(request, step, StepStatus::NoOp, None, None);
         }
         if !build.options.is_dry_run
-            && let Some(obstacle) = self.work.older_disagreement(build, step)
+            && let Some(conflict) = self.work.older_settings_conflict(build, step)
         {
-            return self.work.build(request).set_state(step, State::Parked(obstacle));
+            return self.work.build(request).set_state(step, StepState::Deferred(conflict));
         }
         let entry = self.history.get(key);
-        let reason = build.judge(step, &entry);
+        let reason = build.dirty_reason(step, &entry);
         if let Some((id, run)) = self.work.run_of(key) {
-            let is_usable = run.phase == Phase::Ended && reason.is_none() && entry.is_verified;
+            let is_usable = run.phase == RunPhase::Ended && reason.is_none() && entry.is_verified;
             match reason {
                 Some(reason) if build.options.is_dry_run => {
-                    return self.conclude_examination(request, step, Some(reason));
+                    return self.apply_dirty_reason(request, step, Some(reason));
                 }
-                Some(reason) if kind == StepKind::Script && run.suits(build, step) => {
+                Some(reason) if kind == StepKind::Script && run.can_be_joined_by(build, step) => {
                     return self.attach(request, step, id, reason);
                 }
                 _ if is_usable => {}
@@ -148,45 +148,45 @@ impl Scheduler {
                     return self
                         .work
                         .build(request)
-                        .set_state(step, State::Parked(Obstacle::Run(id)));
+                        .set_state(step, StepState::Deferred(Conflict::Run(id)));
                 }
             }
         }
-        if self.work.inspections.contains_key(&key) {
+        if self.work.disk_checks.contains_key(&key) {
             return self
                 .work
                 .build(request)
-                .set_state(step, State::Parked(Obstacle::Inspection(key)));
+                .set_state(step, StepState::Deferred(Conflict::DiskCheck(key)));
         }
         let runs_anyway =
             kind == StepKind::Script && matches!(reason, Some(DirtyReason::NotIncremental | DirtyReason::NeverReused));
         // Builds that took turns at inspecting one void record would keep each other from ever starting.
-        let is_known_void =
+        let is_known_invalid =
             reason.is_some() && entry.record.state != RecordState::Reusable && self.work.queued.contains_key(&key);
-        if entry.is_verified || runs_anyway || is_known_void {
-            return self.conclude_examination(request, step, reason);
+        if entry.is_verified || runs_anyway || is_known_invalid {
+            return self.apply_dirty_reason(request, step, reason);
         }
-        self.work.inspections.insert(key, (request, step));
-        self.work.contest(key);
-        self.work.build(request).set_state(step, State::Inspecting);
+        self.work.disk_checks.insert(key, (request, step));
+        self.work.note_record_may_change(key);
+        self.work.build(request).set_state(step, StepState::CheckingDisk);
         self.actions.push_back(Action::CheckDisk { request, step });
     }
 
-    pub fn inspected(&mut self, key: OperationKey, evidence: DiskCheck) {
-        let Some((request, step)) = self.work.inspections.remove(&key) else {
+    pub fn disk_checked(&mut self, key: OperationKey, result: DiskCheck) {
+        let Some((request, step)) = self.work.disk_checks.remove(&key) else {
             return;
         };
         let build = self
             .work
             .builds
             .get(&request)
-            .filter(|build| build.state(step) == State::Inspecting);
+            .filter(|build| build.state(step) == StepState::CheckingDisk);
         let known = self.history.get(key).record;
-        match (evidence, build) {
+        match (result, build) {
             (DiskCheck::Intact, _) => {}
             (DiskCheck::SkipFile { written_ns }, Some(build)) => {
                 // A skip file knows nothing of dependencies, so only its age can tell whether it has seen them.
-                let below = build.below(step);
+                let below = build.dependency_summary(step);
                 let dependencies_hash = if written_ns >= below.finished_ns {
                     below.dependencies_hash
                 } else {
@@ -207,21 +207,21 @@ impl Scheduler {
             (DiskCheck::Invalid(state), _) if known.state != state => {
                 self.actions.push_back(Action::SaveRecord {
                     key,
-                    record: self.history.void(key, state),
+                    record: self.history.invalidate(key, state),
                 });
             }
             (DiskCheck::Invalid(_), _) => {}
         }
         let entry = self.history.get_mut(key);
         // Other inputs may yet match a skip file that these do not.
-        entry.is_verified = !matches!(evidence, DiskCheck::Invalid(_));
+        entry.is_verified = !matches!(result, DiskCheck::Invalid(_));
         if let Some(build) = build {
-            let reason = build.judge(step, entry);
-            self.conclude_examination(request, step, reason);
+            let reason = build.dirty_reason(step, entry);
+            self.apply_dirty_reason(request, step, reason);
         }
     }
 
-    fn conclude_examination(&mut self, request: RequestId, step: usize, reason: Option<DirtyReason>) {
+    fn apply_dirty_reason(&mut self, request: RequestId, step: usize, reason: Option<DirtyReason>) {
         let build = self.work.build(request);
         let planned = &build.plan.steps[step];
         let (key, entry) = (planned.key, self.history.get(planned.key));
@@ -237,7 +237,7 @@ impl Scheduler {
                 if !queued.contains(&(request, step)) {
                     queued.push((request, step));
                 }
-                return self.work.contest(key);
+                return self.work.note_record_may_change(key);
             }
             (StepKind::Unselected, Some(_))
                 if planned.reuse == ReuseStrategy::SkipFile
@@ -257,10 +257,17 @@ impl Scheduler {
             _ => {}
         }
         self.pass(request, step, StepStatus::Skipped, Some(&entry), None);
-        self.work.build(request).is_contested |= self.work.queued.contains_key(&key);
+        self.work.build(request).may_have_dependency_rebuilt |= self.work.queued.contains_key(&key);
     }
 
-    fn pass(&mut self, request: RequestId, step: usize, status: StepStatus, entry: Option<&Entry>, run: Option<RunId>) {
+    fn pass(
+        &mut self,
+        request: RequestId,
+        step: usize,
+        status: StepStatus,
+        entry: Option<&HistoryEntry>,
+        run: Option<RunId>,
+    ) {
         let build = self.work.build(request);
         build.report(step, status, &mut self.actions);
         build.pass(step, entry, run);
@@ -271,7 +278,7 @@ impl Scheduler {
             .runs
             .entry(run)
             .and_modify(|run| run.subscribers.push((request, step)));
-        self.work.build(request).set_state(step, State::Attached(run));
+        self.work.build(request).set_state(step, StepState::Attached(run));
         self.actions.push_back(Action::Attach {
             request,
             step,
@@ -281,17 +288,17 @@ impl Scheduler {
     }
 
     /// Returns whether any step was freed.
-    fn unpark(&mut self) -> bool {
-        let parked = self
+    fn undefer(&mut self) -> bool {
+        let deferred = self
             .work
             .builds
             .values()
-            .flat_map(|build| build.parked().map(|parked| (build.request, parked)));
-        let freed: Vec<_> = parked
-            .filter(|&(_, (_, obstacle))| !self.work.still_stands(obstacle))
+            .flat_map(|build| build.deferred().map(|deferred| (build.request, deferred)));
+        let freed: Vec<_> = deferred
+            .filter(|&(_, (_, conflict))| !self.work.still_conflicts(conflict))
             .collect();
         for &(request, (step, _)) in &freed {
-            self.work.build(request).unpark(step);
+            self.work.build(request).undefer(step);
         }
         !freed.is_empty()
     }
@@ -302,23 +309,28 @@ impl Scheduler {
         if total_load >= self.slot_count {
             return false;
         }
-        let queued = |build: &mut Build| (build.request, build.first_queued());
+        let queued = |build: &mut ActiveBuild| (build.request, build.first_queued());
         let heads: Vec<_> = self.work.builds.values_mut().map(queued).collect();
         let candidates = heads.into_iter().filter_map(|(request, head)| {
-            let paused = self.work.first_resumable(request).map(Candidate::Paused);
-            let candidate = paused.or(head.map(|(step, reason)| Candidate::Queued(step, reason)))?;
+            let paused = self.work.first_resumable(request).map(SlotCandidate::Paused);
+            let candidate = paused.or(head.map(|(step, reason)| SlotCandidate::Queued(step, reason)))?;
             let (build, load) = (&self.work.builds[&request], self.work.load(Some(request)));
             let limit = build.options.parallelism.clamp(1, self.slot_count);
             let (weight, reserved) = match candidate {
-                Candidate::Paused(run) => (self.work.runs[&run].weight, 0),
-                Candidate::Queued(step, _) => (build.plan.steps[step].weight, self.work.reserved_load(build, step)),
+                SlotCandidate::Paused(run) => (self.work.runs[&run].weight, 0),
+                SlotCandidate::Queued(step, _) => (build.plan.steps[step].weight, self.work.reserved_load(build, step)),
             };
             let weight = weight.min(limit);
             let room = limit
                 .saturating_sub(load)
                 .min(self.slot_count - total_load)
                 .saturating_sub(reserved);
-            let rank = (build.stage == Stage::Continuing, load, build.last_turn, build.sequence);
+            let rank = (
+                build.stage == BuildStage::Background,
+                load,
+                build.last_started_run,
+                build.sequence,
+            );
             (room > 0 && (weight <= room || build.options.allows_oversubscription))
                 .then_some((rank, request, candidate, weight))
         });
@@ -326,12 +338,12 @@ impl Scheduler {
             return false;
         };
         match candidate {
-            Candidate::Paused(id) => {
-                self.set_phase(id, Phase::Active);
+            SlotCandidate::Paused(id) => {
+                self.set_phase(id, RunPhase::Active);
                 self.actions.push_back(Action::ResumeRun { run: id });
             }
-            Candidate::Queued(step, reason) => match self.work.obstacle(&self.work.builds[&request], step) {
-                Some(obstacle) => self.work.build(request).set_state(step, State::Parked(obstacle)),
+            SlotCandidate::Queued(step, reason) => match self.work.conflict(&self.work.builds[&request], step) {
+                Some(conflict) => self.work.build(request).set_state(step, StepState::Deferred(conflict)),
                 None => self.start(request, step, reason, weight),
             },
         }
@@ -342,31 +354,32 @@ impl Scheduler {
         self.run_count += 1;
         let id = RunId(self.run_count);
         let build = self.work.build(request);
-        build.last_turn = Some(id);
+        build.last_started_run = Some(id);
         let planned = &build.plan.steps[step];
         let key = planned.key;
         // A script reads the files as they are, but an old plan's cache entry would undo a newer build's work.
         let may_restore =
             planned.reuse == ReuseStrategy::Cache && build.options.is_incremental && !build.is_outdated(step);
-        let is_incremental = planned.has_incremental_script && build.has_watched(&self.history.get(key));
-        let run = Run {
+        let is_incremental = planned.has_incremental_script && build.has_run_during_watch(&self.history.get(key));
+        let run = ActiveRun {
             is_incremental,
-            is_provisional: is_incremental || (build.last_unwatched_run.is_some() && build.below(step).is_provisional),
+            is_provisional: is_incremental
+                || (build.last_run_before_watch.is_some() && build.dependency_summary(step).is_provisional),
             plan: build.plan.clone(),
             step,
             sequence: build.sequence,
             environment_hash: build.options.environment_hash,
-            dependencies_hash: build.below(step).dependencies_hash,
+            dependencies_hash: build.dependency_summary(step).dependencies_hash,
             weight,
             subscribers: Vec::new(),
-            phase: Phase::Active,
+            phase: RunPhase::Active,
             is_stopping: false,
-            is_spoiled: build.is_overtaken(step, &self.history),
+            inputs_changed: build.is_dependency_rebuilt(step, &self.history),
         };
         self.work.runs.insert(id, run);
         self.actions.push_back(Action::SaveRecord {
             key,
-            record: self.history.void(key, RecordState::Unfinished),
+            record: self.history.invalidate(key, RecordState::Unfinished),
         });
         self.history.get_mut(key).is_verified = true;
         self.actions.push_back(Action::StartRun {
@@ -380,24 +393,24 @@ impl Scheduler {
         // Whoever else was queued for the operation now adopts this run or waits for it.
         for (request, step) in self.work.queued.remove(&key).unwrap_or_default() {
             if let Some(build) = self.work.builds.get_mut(&request)
-                && matches!(build.state(step), State::Queued(_) | State::Parked(_))
+                && matches!(build.state(step), StepState::Queued(_) | StepState::Deferred(_))
             {
-                build.unpark(step);
+                build.undefer(step);
             }
         }
     }
 
-    pub fn set_phase(&mut self, id: RunId, phase: Phase) {
+    pub fn set_phase(&mut self, id: RunId, phase: RunPhase) {
         self.work.runs.entry(id).and_modify(|run| run.phase = phase);
     }
 
     pub fn run_ended(&mut self, id: RunId, result: RunResult) {
         let Some(run) = self.work.runs.get_mut(&id) else { return };
-        run.phase = Phase::Ended;
-        let (key, ideal) = (run.planned().key, run.plan.ideal(run.step));
-        let is_sound = result.status.lets_consumers_run() && result.inputs_unchanged && !run.is_spoiled;
+        run.phase = RunPhase::Ended;
+        let (key, expected) = (run.planned().key, run.plan.expected(run.step));
+        let is_sound = result.status.lets_consumers_run() && result.inputs_unchanged && !run.inputs_changed;
         let dependencies_hash = if result.status == StepStatus::FromCache {
-            ideal.dependencies_hash
+            expected.dependencies_hash
         } else {
             run.dependencies_hash
         };
@@ -427,7 +440,7 @@ impl Scheduler {
         // Native Rush may run an operation that we keep nothing of, and no guard would tell us.
         self.history.get_mut(key).is_verified &= is_sound;
         let keep = match record.state {
-            RecordState::Reusable if dependencies_hash == ideal.dependencies_hash => Keep::Everywhere,
+            RecordState::Reusable if dependencies_hash == expected.dependencies_hash => Keep::Everywhere,
             RecordState::Reusable => Keep::Locally,
             _ => Keep::Nothing,
         };
@@ -442,7 +455,7 @@ impl Scheduler {
             }
         }
         for (request, step) in subscribers {
-            if self.work.builds[&request].state(step) == State::Settled {
+            if self.work.builds[&request].state(step) == StepState::Finished {
                 continue;
             }
             if result.status.lets_consumers_run() {

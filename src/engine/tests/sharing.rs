@@ -1,19 +1,19 @@
 //! When builds share a run, when they keep out of each other's way, and what a cancel ends.
 
-use super::daemon::DYING_MS;
-use super::disk::BROKEN;
-use super::scenario::{EDITED, workspace};
+use crate::engine::sim::disk::BROKEN;
+use crate::engine::sim::scenario::{EDITED, workspace};
+use crate::engine::sim::simulator::STOP_DELAY_MS;
 
 /// `second` arrives 5 ms after `first`.
 #[track_caller]
 fn check(projects: &str, first: &str, second: &str, starts: &str, second_results: &str) {
-    let mut daemon = workspace(4, projects);
-    daemon.ask(first);
-    daemon.advance(5);
-    let second = daemon.ask(second);
-    daemon.finish();
+    let mut sim = workspace(4, projects);
+    sim.request(first);
+    sim.advance(5);
+    let second = sim.request(second);
+    sim.finish();
     assert_eq!(
-        (daemon.starts().as_str(), daemon.results(second).as_str()),
+        (sim.starts().as_str(), sim.results(second).as_str()),
         (starts, second_results)
     );
 }
@@ -115,128 +115,128 @@ fn a_run_is_not_adopted_while_its_dependency_must_still_run() {
 
 #[test]
 fn a_request_after_an_edit_gets_a_run_after_the_edit() {
-    let mut daemon = workspace(4, "a");
-    daemon.ask("build");
-    daemon.advance(5);
-    daemon.save("a", EDITED);
-    let second = daemon.ask("build");
-    daemon.finish();
-    assert_eq!((daemon.starts().as_str(), daemon.answered_at(second)), ("a@0 a@10", 20));
+    let mut sim = workspace(4, "a");
+    sim.request("build");
+    sim.advance(5);
+    sim.save("a", EDITED);
+    let second = sim.request("build");
+    sim.finish();
+    assert_eq!((sim.starts().as_str(), sim.answered_at(second)), ("a@0 a@10", 20));
 }
 
 #[test]
 fn a_run_that_began_on_an_edit_is_not_adopted_once_that_is_undone() {
-    let mut daemon = workspace(4, "lib, app: lib");
-    daemon.ask("build");
-    daemon.advance(5);
-    daemon.save("app", EDITED);
-    daemon.advance(10);
-    daemon.save("app", 0);
-    daemon.ask("build");
-    daemon.finish();
-    assert_eq!(daemon.starts(), "lib@0 app@10 app@20");
+    let mut sim = workspace(4, "lib, app: lib");
+    sim.request("build");
+    sim.advance(5);
+    sim.save("app", EDITED);
+    sim.advance(10);
+    sim.save("app", 0);
+    sim.request("build");
+    sim.finish();
+    assert_eq!(sim.starts(), "lib@0 app@10 app@20");
 }
 
 #[test]
 fn a_long_build_makes_way_for_a_newer_run_of_a_dependency_and_shares_what_follows() {
-    let mut daemon = workspace(2, "lib, a=20: lib, b: lib, c: lib");
-    daemon.ask("build --parallelism=1");
-    daemon.advance(15);
-    daemon.save("lib", EDITED);
-    let second = daemon.ask("build --to=lib");
-    daemon.finish();
+    let mut sim = workspace(2, "lib, a=20: lib, b: lib, c: lib");
+    sim.request("build --parallelism=1");
+    sim.advance(15);
+    sim.save("lib", EDITED);
+    let second = sim.request("build --to=lib");
+    sim.finish();
     assert_eq!(
-        (daemon.starts().as_str(), daemon.answered_at(second)),
+        (sim.starts().as_str(), sim.answered_at(second)),
         ("lib@0 a@10 lib@30 b@40 c@50", 40)
     );
 }
 
 #[test]
 fn each_client_gets_the_result_of_its_own_subset_as_soon_as_that_ends() {
-    let mut daemon = workspace(4, "lib, good: lib, bad=30: lib, top: bad");
-    daemon.save("bad", BROKEN);
-    let (good, top) = (daemon.ask("build --to=good"), daemon.ask("build --to=top"));
-    daemon.finish();
+    let mut sim = workspace(4, "lib, good: lib, bad=30: lib, top: bad");
+    sim.save("bad", BROKEN);
+    let (good, top) = (sim.request("build --to=good"), sim.request("build --to=top"));
+    sim.finish();
     assert_eq!(
-        (daemon.results(good).as_str(), daemon.answered_at(good)),
+        (sim.results(good).as_str(), sim.answered_at(good)),
         ("lib:Success good:Success", 20)
     );
     assert_eq!(
-        (daemon.results(top).as_str(), daemon.answered_at(top)),
+        (sim.results(top).as_str(), sim.answered_at(top)),
         ("lib:Success bad:Failure top:Blocked", 40)
     );
 }
 
 #[test]
 fn shared_work_outlives_a_cancelled_client_and_the_rest_never_starts() {
-    let mut daemon = workspace(4, "lib, app: lib");
-    let (first, second) = (daemon.ask("build"), daemon.ask("build --to=lib"));
-    daemon.advance(5);
-    daemon.cancel(first);
-    daemon.finish();
+    let mut sim = workspace(4, "lib, app: lib");
+    let (first, second) = (sim.request("build"), sim.request("build --to=lib"));
+    sim.advance(5);
+    sim.cancel(first);
+    sim.finish();
     assert_eq!(
-        (daemon.results(first).as_str(), daemon.answered_at(first)),
+        (sim.results(first).as_str(), sim.answered_at(first)),
         ("lib:Aborted app:Aborted", 5)
     );
     assert_eq!(
-        (daemon.results(second).as_str(), daemon.starts().as_str()),
+        (sim.results(second).as_str(), sim.starts().as_str()),
         ("lib:Success", "lib@0")
     );
 }
 
 #[test]
 fn the_last_client_to_cancel_stops_the_run_and_stays_until_it_is_dead() {
-    let mut daemon = workspace(4, "a");
-    let (first, second) = (daemon.ask("build"), daemon.ask("build"));
-    daemon.advance(2);
-    daemon.cancel(first);
-    daemon.advance(2);
-    assert_eq!(daemon.count("StopRun {"), 0);
-    daemon.cancel(second);
-    daemon.advance(1);
-    daemon.cancel(second);
-    daemon.finish();
-    assert_eq!((daemon.count("StopRun {"), daemon.count("CloseRun {")), (2, 1));
+    let mut sim = workspace(4, "a");
+    let (first, second) = (sim.request("build"), sim.request("build"));
+    sim.advance(2);
+    sim.cancel(first);
+    sim.advance(2);
+    assert_eq!(sim.count("StopRun {"), 0);
+    sim.cancel(second);
+    sim.advance(1);
+    sim.cancel(second);
+    sim.finish();
+    assert_eq!((sim.count("StopRun {"), sim.count("CloseRun {")), (2, 1));
     assert_eq!(
-        (daemon.answered_at(first), daemon.answered_at(second)),
-        (2, 4 + DYING_MS)
+        (sim.answered_at(first), sim.answered_at(second)),
+        (2, 4 + STOP_DELAY_MS)
     );
 }
 
 #[test]
 fn the_build_after_a_cancel_keeps_finished_work_and_does_not_adopt_the_dying_run() {
-    let mut daemon = workspace(4, "lib, app: lib");
-    let first = daemon.ask("build");
-    daemon.advance(12);
-    daemon.cancel(first);
-    let second = daemon.ask("build");
-    daemon.finish();
-    assert_eq!(daemon.results(first), "lib:Success app:Aborted");
-    assert_eq!(daemon.results(second), "lib:Skipped app:Success");
-    assert_eq!(daemon.starts(), format!("lib@0 app@10 app@{}", 12 + DYING_MS));
+    let mut sim = workspace(4, "lib, app: lib");
+    let first = sim.request("build");
+    sim.advance(12);
+    sim.cancel(first);
+    let second = sim.request("build");
+    sim.finish();
+    assert_eq!(sim.results(first), "lib:Success app:Aborted");
+    assert_eq!(sim.results(second), "lib:Skipped app:Success");
+    assert_eq!(sim.starts(), format!("lib@0 app@10 app@{}", 12 + STOP_DELAY_MS));
 }
 
 #[test]
 fn a_cancel_does_not_leave_half_written_outputs_to_a_build_that_is_past_them() {
-    let mut daemon = workspace(4, "lib, slow=50, app: lib slow");
-    let first = daemon.ask("build");
-    daemon.advance(15);
-    daemon.save("lib", EDITED);
-    let second = daemon.ask("build --to=lib");
-    daemon.advance(5);
-    daemon.cancel(second);
-    daemon.finish();
-    assert_eq!((daemon.count("StopRun {"), daemon.answered_at(second)), (0, 20));
-    assert_eq!(daemon.results(first), "lib:Success slow:Success app:Success");
+    let mut sim = workspace(4, "lib, slow=50, app: lib slow");
+    let first = sim.request("build");
+    sim.advance(15);
+    sim.save("lib", EDITED);
+    let second = sim.request("build --to=lib");
+    sim.advance(5);
+    sim.cancel(second);
+    sim.finish();
+    assert_eq!((sim.count("StopRun {"), sim.answered_at(second)), (0, 20));
+    assert_eq!(sim.results(first), "lib:Success slow:Success app:Success");
 }
 
 #[test]
 fn a_build_does_not_go_on_from_outputs_that_a_newer_run_has_ruined() {
-    let mut daemon = workspace(4, "lib, slow=50, app: lib slow");
-    let first = daemon.ask("build");
-    daemon.advance(15);
-    daemon.save("lib", BROKEN);
-    daemon.ask("build --to=lib");
-    daemon.finish();
-    assert_eq!(daemon.results(first), "lib:Success slow:Success app:Blocked");
+    let mut sim = workspace(4, "lib, slow=50, app: lib slow");
+    let first = sim.request("build");
+    sim.advance(15);
+    sim.save("lib", BROKEN);
+    sim.request("build --to=lib");
+    sim.finish();
+    assert_eq!(sim.results(first), "lib:Success slow:Success app:Blocked");
 }

@@ -1,19 +1,19 @@
 //! Which operation gets the next slot.
 
-use super::scenario::workspace;
+use crate::engine::sim::scenario::workspace;
 
 /// The requests arrive together, at a daemon with three slots.
 #[track_caller]
 fn check(projects: &str, weights: &[(&str, u32)], requests: &[&str], starts: &str) {
-    let mut daemon = workspace(3, projects);
+    let mut sim = workspace(3, projects);
     weights
         .iter()
-        .for_each(|&(name, weight)| daemon.operation(name).weight = weight);
+        .for_each(|&(name, weight)| sim.operation(name).weight = weight);
     for line in requests {
-        daemon.ask(line);
+        sim.request(line);
     }
-    daemon.finish();
-    assert_eq!(daemon.starts(), starts);
+    sim.finish();
+    assert_eq!(sim.starts(), starts);
 }
 
 #[test]
@@ -51,55 +51,52 @@ fn a_weight_above_the_limit_runs_alone() {
 
 #[test]
 fn a_late_arrival_gets_the_next_free_slot() {
-    let mut daemon = workspace(2, "a, b=20, c, d, small");
-    daemon.ask("build --to=a,b,c,d");
-    daemon.advance(5);
-    let small = daemon.ask("build --to=small");
-    daemon.advance(1);
-    assert_eq!(daemon.engine.stalled().collect::<Vec<_>>(), [small]);
-    daemon.finish();
-    assert_eq!(daemon.starts(), "a@0 b@0 small@10 c@20 d@20");
+    let mut sim = workspace(2, "a, b=20, c, d, small");
+    sim.request("build --to=a,b,c,d");
+    sim.advance(5);
+    let small = sim.request("build --to=small");
+    sim.advance(1);
+    assert_eq!(sim.engine.stalled().collect::<Vec<_>>(), [small]);
+    sim.finish();
+    assert_eq!(sim.starts(), "a@0 b@0 small@10 c@20 d@20");
 }
 
 #[test]
 fn the_longest_remaining_path_goes_first_by_count_and_then_by_recorded_durations() {
-    let mut daemon = workspace(1, "slow=50, lib, app: lib");
-    daemon.run("build");
-    assert_eq!(daemon.starts(), "lib@0 slow@10 app@60");
-    daemon.restart();
-    daemon.run("rebuild");
-    assert_eq!(daemon.starts(), "slow@0 lib@50 app@60");
+    let mut sim = workspace(1, "slow=50, lib, app: lib");
+    sim.run("build");
+    assert_eq!(sim.starts(), "lib@0 slow@10 app@60");
+    sim.restart();
+    sim.run("rebuild");
+    assert_eq!(sim.starts(), "slow@0 lib@50 app@60");
 }
 
 #[test]
 fn a_slot_stays_empty_for_the_critical_path_while_files_are_looked_at() {
-    let mut daemon = workspace(2, "lib=100, app=300: lib, top: app, a=200, b=200");
-    daemon.look_ms = 1;
-    daemon.run("build");
-    assert_eq!(daemon.starts(), "lib@1 a@1 app@103 b@201 top@405");
-    daemon.run("rebuild");
-    assert_eq!(daemon.starts(), "lib@0 a@0 app@101 b@200 top@402");
+    let mut sim = workspace(2, "lib=100, app=300: lib, top: app, a=200, b=200");
+    sim.file_check_ms = 1;
+    sim.run("build");
+    assert_eq!(sim.starts(), "lib@1 a@1 app@103 b@201 top@405");
+    sim.run("rebuild");
+    assert_eq!(sim.starts(), "lib@0 a@0 app@101 b@200 top@402");
 }
 
 #[test]
 fn a_paused_run_lends_its_slot_and_gets_the_next_free_one() {
-    let mut daemon = workspace(1, "a, b, c, app: a");
-    daemon.pauses_ms.insert(daemon.index("a"), 5);
-    daemon.run("build");
-    assert_eq!(daemon.starts(), "b@0 a@10 c@20 app@30");
+    let mut sim = workspace(1, "a, b, c, app: a");
+    sim.pauses_ms.insert(sim.index("a"), 5);
+    sim.run("build");
+    assert_eq!(sim.starts(), "b@0 a@10 c@20 app@30");
 }
 
 #[test]
 fn a_run_that_is_stopped_while_it_wants_a_slot_gets_none() {
-    let mut daemon = workspace(1, "a, b");
-    daemon.pauses_ms.insert(daemon.index("a"), 5);
-    let (first, second) = (daemon.ask("build --to=a"), daemon.ask("build --to=b"));
-    daemon.advance(9);
-    daemon.cancel(first);
-    daemon.finish();
-    assert_eq!(daemon.starts(), "b@0");
-    assert_eq!(
-        [daemon.results(first), daemon.results(second)],
-        ["a:Aborted", "b:Success"]
-    );
+    let mut sim = workspace(1, "a, b");
+    sim.pauses_ms.insert(sim.index("a"), 5);
+    let (first, second) = (sim.request("build --to=a"), sim.request("build --to=b"));
+    sim.advance(9);
+    sim.cancel(first);
+    sim.finish();
+    assert_eq!(sim.starts(), "b@0");
+    assert_eq!([sim.results(first), sim.results(second)], ["a:Aborted", "b:Success"]);
 }

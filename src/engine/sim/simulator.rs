@@ -4,32 +4,32 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-use super::client::{Client, Stage};
-use super::disk::{Disk, Output, Source};
+use super::client::{ClientStage, SimClient};
+use super::command::SimCommand;
+use super::disk::{Disk, SimOutput, SourceVersion};
 use super::random::Random;
-use super::request::Command;
 use crate::engine::*;
 
-pub struct Daemon {
+pub struct Simulator {
     pub engine: Engine,
     pub disk: Disk,
     pub slot_count: u32,
     pub now_ms: u64,
     epoch: Instant,
-    timers: BTreeMap<(u64, u64), Task>,
+    timers: BTreeMap<(u64, u64), Timer>,
     timer_count: u64,
     /// Makes delays vary and scripts flaky. Without it only scripts and the death of a stopped one take time.
     pub chaos: Option<Random>,
-    pub clients: Vec<Client>,
+    pub clients: Vec<SimClient>,
     submission_count: usize,
     /// The runs that are not closed yet.
-    pub runs: BTreeMap<RunId, Run>,
+    pub runs: BTreeMap<RunId, SimRun>,
     /// How long the next run of an operation waits for another machine before its script starts.
     pub pauses_ms: BTreeMap<usize, u64>,
     /// The least time that a look at files takes.
-    pub look_ms: u64,
-    pub inspection_count: usize,
-    pub lock: Option<Holder>,
+    pub file_check_ms: u64,
+    pub disk_check_count: usize,
+    pub lock: Option<LockHolder>,
     /// The time and operation of every start, and every state entered.
     pub starts: Vec<(u64, usize)>,
     pub states: Vec<(u64, WorkspaceState)>,
@@ -37,12 +37,12 @@ pub struct Daemon {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Holder {
+pub enum LockHolder {
     Daemon,
     NativeRush,
 }
 
-pub struct Run {
+pub struct SimRun {
     pub operation: usize,
     pub request: RequestId,
     pub reuse: ReuseStrategy,
@@ -51,9 +51,9 @@ pub struct Run {
     pub started_ms: u64,
     pub inputs_unchanged: bool,
     /// Whether a plan has seen other inputs than the run's.
-    pub is_exposed: bool,
+    pub plan_saw_edit: bool,
     /// What the script makes of what it has read.
-    pub product: Output,
+    pub product: SimOutput,
     pub is_stopped: bool,
     pub is_paused: bool,
     /// Known once it has exited.
@@ -62,8 +62,8 @@ pub struct Run {
 }
 
 #[derive(Debug)]
-pub enum Task {
-    Look(RequestId),
+pub enum Timer {
+    CheckWatchInputs(RequestId),
     Plan(RequestId),
     Finish(RequestId),
     CheckDisk(RequestId, usize),
@@ -72,12 +72,12 @@ pub enum Task {
     Exit(RunId),
     End(RunId),
     Close(RunId, Keep),
-    EndNativeRush(Command),
+    EndNativeRush(SimCommand),
 }
 
-pub const DYING_MS: u64 = 3;
+pub const STOP_DELAY_MS: u64 = 3;
 
-impl Daemon {
+impl Simulator {
     pub fn new(disk: Disk, slot_count: u32) -> Self {
         Self {
             engine: Engine::new(slot_count, Fingerprint(u128::MAX)),
@@ -92,8 +92,8 @@ impl Daemon {
             submission_count: 0,
             runs: BTreeMap::new(),
             pauses_ms: BTreeMap::new(),
-            look_ms: 0,
-            inspection_count: 0,
+            file_check_ms: 0,
+            disk_check_count: 0,
             lock: None,
             starts: Vec::new(),
             states: vec![(0, WorkspaceState::Idle)],
@@ -101,45 +101,48 @@ impl Daemon {
         }
     }
 
-    pub fn client(&self, request: RequestId) -> &Client {
+    pub fn client(&self, request: RequestId) -> &SimClient {
         &self.clients[request.0 as usize]
     }
 
-    pub fn client_mut(&mut self, request: RequestId) -> &mut Client {
+    pub fn client_mut(&mut self, request: RequestId) -> &mut SimClient {
         &mut self.clients[request.0 as usize]
     }
 
-    pub fn submit(&mut self, command: Command) -> RequestId {
+    pub fn submit(&mut self, command: SimCommand) -> RequestId {
         let request = RequestId(self.clients.len() as u64);
         let client = self.submit_as(request, command);
         self.clients.push(client);
         request
     }
 
-    pub fn submit_as(&mut self, request: RequestId, command: Command) -> Client {
+    pub fn submit_as(&mut self, request: RequestId, command: SimCommand) -> SimClient {
         self.note(&command);
-        let wait_timeout = command.patience_ms.map(Duration::from_millis);
+        let wait_timeout = command.wait_timeout_ms.map(Duration::from_millis);
         self.tell(EngineEvent::Submitted {
             request,
             class: command.class,
             wait_timeout,
         });
         self.submission_count += 1;
-        Client::new(command, self.now_ms, self.submission_count)
+        SimClient::new(command, self.now_ms, self.submission_count)
     }
 
     pub fn cancel(&mut self, request: RequestId) {
         self.client_mut(request).is_cancelled = true;
         self.end_watch(request);
-        if matches!(self.client(request).stage, Stage::Waiting | Stage::Planned) {
+        if matches!(self.client(request).stage, ClientStage::Waiting | ClientStage::Planned) {
             self.tell(EngineEvent::Cancelled { request });
         }
     }
 
-    pub fn edit(&mut self, project: usize, source: Source) {
+    pub fn edit(&mut self, project: usize, source: SourceVersion) {
         self.note(&format_args!("project {project} is edited to {source}"));
         self.disk.sources[project] = source;
-        let planned = self.clients.iter_mut().filter(|client| client.stage == Stage::Planned);
+        let planned = self
+            .clients
+            .iter_mut()
+            .filter(|client| client.stage == ClientStage::Planned);
         planned.for_each(|client| client.edits.push((project, source)));
         self.tell(EngineEvent::FilesChanged);
     }
@@ -151,10 +154,10 @@ impl Daemon {
         });
     }
 
-    pub fn start_native_rush(&mut self, command: Command, duration_ms: u64) {
+    pub fn start_native_rush(&mut self, command: SimCommand, duration_ms: u64) {
         if self.lock.is_none() {
-            self.lock = Some(Holder::NativeRush);
-            self.schedule(duration_ms, Task::EndNativeRush(command));
+            self.lock = Some(LockHolder::NativeRush);
+            self.schedule(duration_ms, Timer::EndNativeRush(command));
         }
     }
 
@@ -162,16 +165,17 @@ impl Daemon {
     pub fn restart(&mut self) {
         self.note(&"restart");
         self.engine = Engine::new(self.slot_count, Fingerprint(self.disk.now_ns() as u128));
-        self.timers.retain(|_, task| matches!(task, Task::EndNativeRush(_)));
+        self.timers.retain(|_, task| matches!(task, Timer::EndNativeRush(_)));
         self.runs.clear();
-        self.inspection_count = 0;
-        self.lock.take_if(|holder| *holder == Holder::Daemon);
+        self.disk_check_count = 0;
+        self.lock.take_if(|holder| *holder == LockHolder::Daemon);
         self.states.push((self.now_ms, WorkspaceState::Idle));
-        let unanswered = |client: &&mut Client| !matches!(client.stage, Stage::Replied | Stage::Refused(_));
+        let unanswered =
+            |client: &&mut SimClient| !matches!(client.stage, ClientStage::Replied | ClientStage::Rejected(_));
         self.clients
             .iter_mut()
             .filter(unanswered)
-            .for_each(|client| client.stage = Stage::Lost);
+            .for_each(|client| client.stage = ClientStage::Lost);
         for operation in 0..self.disk.files.len() {
             if let Some(stored) = self.disk.files[operation].record {
                 self.tell(EngineEvent::RecordFound {
@@ -244,24 +248,26 @@ impl Daemon {
     }
 
     pub fn projects_read_by(&self, operation: usize) -> impl Iterator<Item = usize> {
-        let below = self.disk.operations[operation].below.iter().copied();
-        below.chain([operation]).map(|it| self.disk.operations[it].project)
+        let transitive_dependencies = self.disk.operations[operation].transitive_dependencies.iter().copied();
+        transitive_dependencies
+            .chain([operation])
+            .map(|it| self.disk.operations[it].project)
     }
 
     pub fn happens(&mut self, percent: usize) -> bool {
         self.chaos.as_mut().is_some_and(|random| random.chance(percent))
     }
 
-    pub fn soon(&mut self, task: Task) {
+    pub fn soon(&mut self, task: Timer) {
         let delay_ms = self
             .chaos
             .as_mut()
             .map_or(0, |random| *random.pick(&[0, 0, 0, 0, 1, 2, 5, 20]));
-        let is_look = matches!(task, Task::CheckDisk(..) | Task::End(_));
-        self.schedule(delay_ms + if is_look { self.look_ms } else { 0 }, task);
+        let is_look = matches!(task, Timer::CheckDisk(..) | Timer::End(_));
+        self.schedule(delay_ms + if is_look { self.file_check_ms } else { 0 }, task);
     }
 
-    pub fn schedule(&mut self, delay_ms: u64, task: Task) {
+    pub fn schedule(&mut self, delay_ms: u64, task: Timer) {
         self.timer_count += 1;
         self.timers.insert((self.now_ms + delay_ms, self.timer_count), task);
     }
@@ -288,7 +294,7 @@ impl Daemon {
     }
 }
 
-impl Drop for Daemon {
+impl Drop for Simulator {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.trace.iter().flatten().for_each(|line| eprintln!("{line}"));

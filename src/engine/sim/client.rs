@@ -3,52 +3,52 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::disk::Source;
-use super::request::Command;
+use super::command::SimCommand;
+use super::disk::SourceVersion;
 use crate::engine::*;
 
-pub struct Client {
-    pub command: Command,
-    pub stage: Stage,
+pub struct SimClient {
+    pub command: SimCommand,
+    pub stage: ClientStage,
     pub submitted_ms: u64,
     /// Counts up with each submission, of which a watch makes many.
-    pub place: usize,
+    pub submission_number: usize,
     pub pass_count: usize,
     pub answered_ms: Option<u64>,
     pub is_cancelled: bool,
     pub has_failed_early: bool,
     pub plan: Option<Rc<Plan>>,
     /// The sources as its plan saw them, and each edit since.
-    pub sources: Vec<Source>,
-    pub edits: Vec<(usize, Source)>,
+    pub sources: Vec<SourceVersion>,
+    pub edits: Vec<(usize, SourceVersion)>,
     /// By operation.
     pub attached: BTreeMap<usize, (RunId, DirtyReason)>,
     pub predicted: BTreeMap<usize, DirtyReason>,
-    pub settled: BTreeMap<usize, StepStatus>,
+    pub finished: BTreeMap<usize, StepStatus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
+pub enum ClientStage {
     Waiting,
     Admitted,
     Planned,
-    Concluded,
+    BuildFinished,
     Finished,
     Replied,
     /// A watch between two passes.
-    Resting,
-    Refused(RejectReason),
+    WatchIdle,
+    Rejected(RejectReason),
     /// The daemon died under it.
     Lost,
 }
 
-impl Client {
-    pub fn new(command: Command, submitted_ms: u64, place: usize) -> Self {
+impl SimClient {
+    pub fn new(command: SimCommand, submitted_ms: u64, submission_number: usize) -> Self {
         Self {
             command,
-            stage: Stage::Waiting,
+            stage: ClientStage::Waiting,
             submitted_ms,
-            place,
+            submission_number,
             pass_count: 1,
             answered_ms: None,
             is_cancelled: false,
@@ -58,7 +58,7 @@ impl Client {
             edits: Vec::new(),
             attached: BTreeMap::new(),
             predicted: BTreeMap::new(),
-            settled: BTreeMap::new(),
+            finished: BTreeMap::new(),
         }
     }
 

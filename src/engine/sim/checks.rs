@@ -1,17 +1,19 @@
 //! What must hold for every action and after every turn, judged by the model and never by a fingerprint.
 
-use super::client::{Client, Stage};
-use super::daemon::{Daemon, Holder, Run};
-use super::disk::{Output, Phase};
+use super::client::{ClientStage, SimClient};
+use super::disk::{SimOutput, SimPhase};
+use super::simulator::{LockHolder, SimRun, Simulator};
 use crate::engine::*;
 
-impl Daemon {
+impl Simulator {
     /// Looks at an action before it is performed.
     pub fn check_action(&self, action: &Action) {
         match *action {
-            Action::TakeLease | Action::ProbeLock => assert_ne!(self.lock, Some(Holder::Daemon), "lease taken twice"),
+            Action::TakeLease | Action::ProbeLock => {
+                assert_ne!(self.lock, Some(LockHolder::Daemon), "lease taken twice")
+            }
             Action::ReleaseLease => {
-                assert_eq!(self.lock, Some(Holder::Daemon), "released a lock that is not ours");
+                assert_eq!(self.lock, Some(LockHolder::Daemon), "released a lock that is not ours");
                 assert!(!self.has_work(), "lease released under work");
                 assert_eq!(
                     self.state(),
@@ -19,11 +21,17 @@ impl Daemon {
                     "a release must pass through cleanup"
                 );
             }
-            Action::EnterState(WorkspaceState::Idle) => assert_ne!(self.lock, Some(Holder::Daemon), "idle with lease"),
+            Action::EnterState(WorkspaceState::Idle) => {
+                assert_ne!(self.lock, Some(LockHolder::Daemon), "idle with lease")
+            }
             Action::Admit(ref batch) => self.check_admission(batch),
             Action::Reject { request, reason } => {
                 let client = self.client(request);
-                assert_eq!(client.stage, Stage::Waiting, "refused a request that does not wait");
+                assert_eq!(
+                    client.stage,
+                    ClientStage::Waiting,
+                    "refused a request that does not wait"
+                );
                 assert!(if reason == RejectReason::Cancelled {
                     client.is_cancelled
                 } else {
@@ -45,13 +53,16 @@ impl Daemon {
                 assert!(load < self.slot_count, "resumed with no free slot");
             }
             Action::StopRun { run, .. } => {
-                let wants = |client: &Client| !client.is_cancelled && client.attached.values().any(|it| it.0 == run);
-                let mut planned = self.clients.iter().filter(|client| client.stage == Stage::Planned);
+                let wants = |client: &SimClient| !client.is_cancelled && client.attached.values().any(|it| it.0 == run);
+                let mut planned = self
+                    .clients
+                    .iter()
+                    .filter(|client| client.stage == ClientStage::Planned);
                 assert!(!planned.any(wants), "stopped a run that a live client needs");
             }
             Action::Attach { request, step, run, .. } => {
                 let (client, run) = (self.client(request), &self.runs[&run]);
-                let terms = |client: &Client, operation| {
+                let terms = |client: &SimClient, operation| {
                     let inputs = self.disk.inputs(operation, &client.sources, client.command.parameter);
                     (operation, inputs.parameter, client.command.options.environment_hash)
                 };
@@ -77,31 +88,37 @@ impl Daemon {
                 );
                 let is_failure =
                     |status: &StepStatus| matches!(status, StepStatus::Failure | StepStatus::Blocked { .. });
-                assert!(client.settled.values().any(is_failure), "early failure with no failure");
-                assert!(unsettled(client).all(|step| !step.is_target), "failure is not settled");
+                assert!(
+                    client.finished.values().any(is_failure),
+                    "early failure with no failure"
+                );
+                assert!(
+                    unfinished_steps(client).all(|step| !step.is_target),
+                    "failure is not finished"
+                );
             }
             Action::BuildFinished { request } => {
                 let client = self.client(request);
-                assert_eq!(client.stage, Stage::Planned, "concluded twice");
-                assert_eq!(unsettled(client).count(), 0, "concluded with steps left");
+                assert_eq!(client.stage, ClientStage::Planned, "concluded twice");
+                assert_eq!(unfinished_steps(client).count(), 0, "concluded with steps left");
                 let mut own = client.attached.values().filter_map(|(run, _)| self.runs.get(run));
                 assert!(client.is_cancelled || own.next().is_none(), "result before its records");
             }
             Action::Reply { request } => {
                 assert_eq!(
                     self.client(request).stage,
-                    Stage::Finished,
+                    ClientStage::Finished,
                     "not one result per request"
                 );
                 assert!(
-                    self.has_work() || self.lock != Some(Holder::Daemon),
+                    self.has_work() || self.lock != Some(LockHolder::Daemon),
                     "result before the release"
                 );
             }
             Action::CheckWatchInputs { request } | Action::StartWatchPass { request } => {
                 assert_eq!(
                     self.client(request).stage,
-                    Stage::Resting,
+                    ClientStage::WatchIdle,
                     "a watch is woken that does not rest"
                 );
             }
@@ -112,9 +129,9 @@ impl Daemon {
     fn check_admission(&self, batch: &[RequestId]) {
         let waiting = (0..self.clients.len() as u64)
             .map(RequestId)
-            .filter(|&it| self.client(it).stage == Stage::Waiting);
+            .filter(|&it| self.client(it).stage == ClientStage::Waiting);
         let mut waiting: Vec<_> = waiting.collect();
-        waiting.sort_by_key(|&request| self.client(request).place);
+        waiting.sort_by_key(|&request| self.client(request).submission_number);
         assert!(waiting.starts_with(batch), "admitted out of order");
         let together: Vec<_> = batch
             .iter()
@@ -131,7 +148,7 @@ impl Daemon {
         let needs_lease = together[0].command.class != AdmissionClass::Native;
         assert_eq!(
             self.lock,
-            needs_lease.then_some(Holder::Daemon),
+            needs_lease.then_some(LockHolder::Daemon),
             "admitted with the lock in the wrong hands"
         );
     }
@@ -147,9 +164,10 @@ impl Daemon {
         for run in self.runs.values() {
             let running = &self.disk.operations[run.operation];
             assert_ne!(run.operation, key, "an operation runs twice at once");
-            let is_related = wanted.below.contains(&run.operation) || running.below.contains(&key);
+            let is_related = wanted.transitive_dependencies.contains(&run.operation)
+                || running.transitive_dependencies.contains(&key);
             assert!(run.has_ended || !is_related, "an operation runs beside its consumer");
-            let is_other_command = (wanted.phase == Phase::Lint) != (running.phase == Phase::Lint);
+            let is_other_command = (wanted.phase == SimPhase::Lint) != (running.phase == SimPhase::Lint);
             assert!(
                 run.has_ended || !is_other_command || wanted.project != running.project,
                 "two commands in a project"
@@ -173,17 +191,17 @@ impl Daemon {
         );
     }
 
-    fn active_runs(&self) -> impl Iterator<Item = &Run> {
+    fn active_runs(&self) -> impl Iterator<Item = &SimRun> {
         self.runs.values().filter(|run| run.status.is_none() && !run.is_paused)
     }
 
-    fn check_dependencies_first(&self, client: &Client, operation: usize) {
-        for below in self.disk.operations[operation]
-            .below
+    fn check_dependencies_first(&self, client: &SimClient, operation: usize) {
+        for transitive_dependencies in self.disk.operations[operation]
+            .transitive_dependencies
             .iter()
             .filter(|&&it| client.command.selects(&self.disk, it))
         {
-            let status = client.settled.get(below);
+            let status = client.finished.get(transitive_dependencies);
             assert!(
                 status.is_some_and(|status| status.lets_consumers_run()),
                 "dependencies must come first"
@@ -191,11 +209,11 @@ impl Daemon {
         }
     }
 
-    fn check_result(&self, client: &Client, step: usize, status: StepStatus) {
+    fn check_result(&self, client: &SimClient, step: usize, status: StepStatus) {
         let operation = client.step(step).key.0;
         assert!(
-            client.stage == Stage::Planned && !client.settled.contains_key(&operation),
-            "settled twice"
+            client.stage == ClientStage::Planned && !client.finished.contains_key(&operation),
+            "finished twice"
         );
         assert_ne!(client.step(step).kind, StepKind::Unselected, "foreign output");
         match status {
@@ -203,7 +221,7 @@ impl Daemon {
             StepStatus::Blocked { by } => {
                 let by = client.step(by).key.0;
                 assert!(
-                    self.disk.operations[operation].below.contains(&by),
+                    self.disk.operations[operation].transitive_dependencies.contains(&by),
                     "blocked by a stranger"
                 );
             }
@@ -229,7 +247,7 @@ impl Daemon {
 
     /// Whether the output, and all selected ones that went into it, come from the client's parameter and from
     /// sources that were on disk at some time since it read its inputs.
-    fn is_fresh(&self, client: &Client, operation: usize, output: &Output) -> bool {
+    fn is_fresh(&self, client: &SimClient, operation: usize, output: &SimOutput) -> bool {
         let Some(product) = output else { return false };
         let (planned, project) = (
             &self.disk.operations[operation],
@@ -237,17 +255,18 @@ impl Daemon {
         );
         let wanted = self.disk.inputs(operation, &client.sources, client.command.parameter);
         let mut read = planned
-            .below
+            .transitive_dependencies
             .iter()
             .zip(&product.read)
             .filter(|it| client.command.selects(&self.disk, *it.0));
         product.inputs.parameter == wanted.parameter
             && (product.inputs.source == wanted.source || client.edits.contains(&(project, product.inputs.source)))
             && (client.command.ignores_dependency_changes
-                || read.all(|(&below, output)| self.is_fresh(client, below, output)))
+                || read
+                    .all(|(&transitive_dependencies, output)| self.is_fresh(client, transitive_dependencies, output)))
     }
 
-    pub fn check_cache_entry(&self, run: &Run) {
+    pub fn check_cache_entry(&self, run: &SimRun) {
         let client = self.client(run.request);
         let clean = self
             .disk
@@ -259,7 +278,7 @@ impl Daemon {
     }
 
     pub fn check_turn(&self) {
-        let holds_lease = self.lock == Some(Holder::Daemon);
+        let holds_lease = self.lock == Some(LockHolder::Daemon);
         let is_handed_over = self
             .admitted()
             .any(|client| client.command.class == AdmissionClass::Native);
@@ -268,7 +287,10 @@ impl Daemon {
             self.has_work() && !is_handed_over,
             "the lease must be held just while there is work"
         );
-        let working = || self.admitted().filter(|client| client.stage != Stage::Concluded);
+        let working = || {
+            self.admitted()
+                .filter(|client| client.stage != ClientStage::BuildFinished)
+        };
         let state = if working().any(|client| !client.has_failed_early) {
             WorkspaceState::Executing
         } else if working().any(|client| !client.is_cancelled) {
@@ -285,16 +307,16 @@ impl Daemon {
             self.state()
         );
         for client in &self.clients {
-            assert_ne!(client.stage, Stage::Finished, "a result is held back");
+            assert_ne!(client.stage, ClientStage::Finished, "a result is held back");
             assert!(
-                client.stage != Stage::Waiting || !(client.is_cancelled || self.is_late(client)),
+                client.stage != ClientStage::Waiting || !(client.is_cancelled || self.is_late(client)),
                 "waits too long"
             );
         }
         let has_live_build = self
             .admitted()
-            .any(|client| client.stage == Stage::Planned && !client.is_cancelled);
-        let is_over = |run: &Run| run.is_stopped || run.status.is_some();
+            .any(|client| client.stage == ClientStage::Planned && !client.is_cancelled);
+        let is_over = |run: &SimRun| run.is_stopped || run.status.is_some();
         assert!(
             has_live_build || self.runs.values().all(is_over),
             "a run goes on for nobody"
@@ -302,10 +324,10 @@ impl Daemon {
     }
 
     pub fn check_everything_ended(&self) {
-        let is_answered = |client: &Client| {
+        let is_answered = |client: &SimClient| {
             matches!(
                 client.stage,
-                Stage::Replied | Stage::Resting | Stage::Refused(_) | Stage::Lost
+                ClientStage::Replied | ClientStage::WatchIdle | ClientStage::Rejected(_) | ClientStage::Lost
             )
         };
         assert_eq!(
@@ -321,21 +343,24 @@ impl Daemon {
         );
     }
 
-    pub fn admitted(&self) -> impl Iterator<Item = &Client> {
-        self.clients
-            .iter()
-            .filter(|client| matches!(client.stage, Stage::Admitted | Stage::Planned | Stage::Concluded))
+    pub fn admitted(&self) -> impl Iterator<Item = &SimClient> {
+        self.clients.iter().filter(|client| {
+            matches!(
+                client.stage,
+                ClientStage::Admitted | ClientStage::Planned | ClientStage::BuildFinished
+            )
+        })
     }
 
     fn has_work(&self) -> bool {
-        !self.runs.is_empty() || self.inspection_count > 0 || self.admitted().next().is_some()
+        !self.runs.is_empty() || self.disk_check_count > 0 || self.admitted().next().is_some()
     }
 
-    fn is_late(&self, client: &Client) -> bool {
+    fn is_late(&self, client: &SimClient) -> bool {
         client
             .command
-            .patience_ms
-            .is_some_and(|patience_ms| client.submitted_ms + patience_ms <= self.now_ms)
+            .wait_timeout_ms
+            .is_some_and(|wait_timeout_ms| client.submitted_ms + wait_timeout_ms <= self.now_ms)
     }
 
     fn state(&self) -> WorkspaceState {
@@ -343,7 +368,7 @@ impl Daemon {
     }
 }
 
-fn unsettled(client: &Client) -> impl Iterator<Item = &Step> {
+fn unfinished_steps(client: &SimClient) -> impl Iterator<Item = &Step> {
     let steps = client.plan.iter().flat_map(|plan| &plan.steps);
-    steps.filter(|step| step.kind != StepKind::Unselected && !client.settled.contains_key(&step.key.0))
+    steps.filter(|step| step.kind != StepKind::Unselected && !client.finished.contains_key(&step.key.0))
 }

@@ -1,15 +1,15 @@
 //! Plays the daemon's part in what the engine decides.
 
-use super::client::Stage;
-use super::daemon::{DYING_MS, Daemon, Holder, Run, Task};
+use super::client::ClientStage;
+use super::simulator::{LockHolder, STOP_DELAY_MS, SimRun, Simulator, Timer};
 use crate::engine::*;
 
-impl Daemon {
+impl Simulator {
     pub fn perform(&mut self, action: Action) {
         let now_ms = self.now_ms;
         match action {
             Action::TakeLease => {
-                let is_ours = *self.lock.get_or_insert(Holder::Daemon) == Holder::Daemon;
+                let is_ours = *self.lock.get_or_insert(LockHolder::Daemon) == LockHolder::Daemon;
                 self.tell(EngineEvent::LockTried { was_free: is_ours });
             }
             Action::ProbeLock => self.tell(EngineEvent::LockTried {
@@ -22,28 +22,28 @@ impl Daemon {
             Action::EnterState(state) => self.states.push((now_ms, state)),
             Action::Admit(batch) => {
                 for request in batch {
-                    self.client_mut(request).stage = Stage::Admitted;
+                    self.client_mut(request).stage = ClientStage::Admitted;
                     let command = self.client(request).command.clone();
                     if command.watches && self.client(request).pass_count == 1 {
                         self.tell(EngineEvent::WatchStarted { request });
                     }
                     if command.class == AdmissionClass::Native {
                         self.start_native_rush(command, 10);
-                        self.schedule(10, Task::Finish(request));
+                        self.schedule(10, Timer::Finish(request));
                     } else {
-                        self.soon(Task::Plan(request));
+                        self.soon(Timer::Plan(request));
                     }
                 }
             }
-            Action::Reject { request, reason } => self.answer(request, Stage::Refused(reason)),
-            Action::CheckWatchInputs { request } => self.soon(Task::Look(request)),
+            Action::Reject { request, reason } => self.answer(request, ClientStage::Rejected(reason)),
+            Action::CheckWatchInputs { request } => self.soon(Timer::CheckWatchInputs(request)),
             Action::StartWatchPass { request } => self.begin_pass(request),
             Action::WarnOfRebuildLoop { .. } => {}
             Action::CheckDisk { request, step } => {
-                self.inspection_count += 1;
-                self.soon(Task::CheckDisk(request, step));
+                self.disk_check_count += 1;
+                self.soon(Timer::CheckDisk(request, step));
             }
-            Action::SaveRecord { key, record } => self.disk.remember(key.0, record),
+            Action::SaveRecord { key, record } => self.disk.save_record(key.0, record),
             Action::RemoveSkipFile { request, step } => {
                 let operation = self.client(request).step(step).key.0;
                 self.disk.files[operation].skip_file = None;
@@ -59,11 +59,11 @@ impl Daemon {
                 let run = self.runs.get_mut(&id).unwrap();
                 if run.status.is_none() {
                     run.is_stopped = true;
-                    self.schedule(DYING_MS, Task::Exit(id));
+                    self.schedule(STOP_DELAY_MS, Timer::Exit(id));
                 }
             }
             Action::CloseRun { run: id, keep } => {
-                let Run {
+                let SimRun {
                     operation,
                     request,
                     reuse,
@@ -74,7 +74,7 @@ impl Daemon {
                     let inputs = self.disk.inputs(operation, &client.sources, client.command.parameter);
                     self.disk.write_skip_file(operation, inputs);
                 }
-                self.soon(Task::Close(id, keep));
+                self.soon(Timer::Close(id, keep));
             }
             Action::Attach {
                 request,
@@ -91,24 +91,24 @@ impl Daemon {
             }
             Action::OperationFinished { request, step, status } => {
                 let client = self.client_mut(request);
-                client.settled.insert(client.step(step).key.0, status);
+                client.finished.insert(client.step(step).key.0, status);
             }
             Action::FailEarly { request } => {
                 self.client_mut(request).has_failed_early = true;
-                self.answer(request, Stage::Planned);
+                self.answer(request, ClientStage::Planned);
             }
             Action::BuildFinished { request } => {
-                self.client_mut(request).stage = Stage::Concluded;
-                self.soon(Task::Finish(request));
+                self.client_mut(request).stage = ClientStage::BuildFinished;
+                self.soon(Timer::Finish(request));
             }
             Action::Reply { request } => {
-                self.answer(request, Stage::Replied);
+                self.answer(request, ClientStage::Replied);
                 self.end_pass(request);
             }
         }
     }
 
-    fn answer(&mut self, request: RequestId, stage: Stage) {
+    fn answer(&mut self, request: RequestId, stage: ClientStage) {
         let client = &mut self.clients[request.0 as usize];
         client.stage = stage;
         client.answered_ms.get_or_insert(self.now_ms);
@@ -122,7 +122,7 @@ impl Daemon {
             weight,
             ..
         } = *client.step(step);
-        let run = Run {
+        let run = SimRun {
             operation,
             request,
             reuse,
@@ -130,7 +130,7 @@ impl Daemon {
             may_restore,
             started_ms: self.now_ms,
             inputs_unchanged: self.inputs_hold(request, operation),
-            is_exposed: false,
+            plan_saw_edit: false,
             product: None,
             is_stopped: false,
             is_paused: false,
@@ -153,12 +153,12 @@ impl Daemon {
         self.runs.get_mut(&id).unwrap().is_paused = pause_ms.is_some();
         if let Some(pause_ms) = pause_ms {
             self.tell(EngineEvent::RunPaused { run: id });
-            return self.schedule(pause_ms, Task::WantSlot(id));
+            return self.schedule(pause_ms, Timer::WantSlot(id));
         }
         self.starts.push((self.now_ms, operation));
         let duration_ms = self.disk.operations[operation].duration_ms;
         let reading_ms = self.chaos.as_mut().map_or(0, |random| random.next_u64() % duration_ms);
-        self.schedule(reading_ms, Task::Read(id));
-        self.schedule(duration_ms, Task::Exit(id));
+        self.schedule(reading_ms, Timer::Read(id));
+        self.schedule(duration_ms, Timer::Exit(id));
     }
 }

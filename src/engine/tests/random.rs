@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
-use super::client::Stage;
-use super::daemon::Daemon;
-use super::disk::{BROKEN, Disk, Phase, Source, WARNING};
-use super::random::Random;
-use super::request::Command;
+use crate::engine::sim::client::ClientStage;
+use crate::engine::sim::command::SimCommand;
+use crate::engine::sim::disk::{BROKEN, Disk, SimPhase, SourceVersion, WARNING};
+use crate::engine::sim::random::Random;
+use crate::engine::sim::simulator::Simulator;
 use crate::engine::*;
 
 #[test]
@@ -35,10 +35,10 @@ fn a_seed_replays_to_an_identical_trace() {
 fn overlapping_builds_run_each_operation_once() {
     for seed in 0..300 {
         let mut simulation = Simulation::new(seed, false);
-        simulation.oddity = 0;
-        simulation.daemon.chaos = None;
+        simulation.unusual_percent = 0;
+        simulation.sim.chaos = None;
         simulation
-            .daemon
+            .sim
             .disk
             .operations
             .iter_mut()
@@ -46,17 +46,12 @@ fn overlapping_builds_run_each_operation_once() {
         for _ in 0..8 {
             let mut command = simulation.command();
             command.options.environment_hash = Fingerprint(simulation.random.chance(30).into());
-            simulation.daemon.submit(command);
-            simulation.daemon.advance(simulation.random.range(0..15) as u64);
+            simulation.sim.submit(command);
+            simulation.sim.advance(simulation.random.range(0..15) as u64);
         }
-        simulation.daemon.finish();
-        let operations: BTreeSet<_> = simulation
-            .daemon
-            .starts
-            .iter()
-            .map(|&(_, operation)| operation)
-            .collect();
-        assert_eq!(simulation.daemon.starts.len(), operations.len(), "seed {seed}");
+        simulation.sim.finish();
+        let operations: BTreeSet<_> = simulation.sim.starts.iter().map(|&(_, operation)| operation).collect();
+        assert_eq!(simulation.sim.starts.len(), operations.len(), "seed {seed}");
     }
 }
 
@@ -68,31 +63,31 @@ fn simulate(seed: u64, is_traced: bool) -> Option<Vec<String>> {
         match simulation.random.range(0..10) {
             // The next act falls into the same turn, at once or after the loop has stalled.
             0..3 => {}
-            3 => simulation.daemon.now_ms += pause_ms,
-            _ => simulation.daemon.advance(pause_ms),
+            3 => simulation.sim.now_ms += pause_ms,
+            _ => simulation.sim.advance(pause_ms),
         }
     }
-    simulation.daemon.finish();
+    simulation.sim.finish();
     simulation.check_recovery();
-    simulation.daemon.trace.take()
+    simulation.sim.trace.take()
 }
 
 struct Simulation {
-    daemon: Daemon,
+    sim: Simulator,
     random: Random,
     pace: u64,
-    phases: &'static [Phase],
+    phases: &'static [SimPhase],
     uses_cache: bool,
     /// Whether native Rush builds here and records get lost, so that skip files have to be taken at their word.
     adopts_skip_files: bool,
     /// How often a command has each unusual option, in percent. Rare ones leave room for deep races.
-    oddity: usize,
+    unusual_percent: usize,
 }
 
 impl Simulation {
     fn new(seed: u64, is_traced: bool) -> Self {
         let mut random = Random::new(seed);
-        let phases = &[Phase::Build, Phase::Test, Phase::Lint][..*random.pick(&[1, 1, 2, 3])];
+        let phases = &[SimPhase::Build, SimPhase::Test, SimPhase::Lint][..*random.pick(&[1, 1, 2, 3])];
         let mut disk = Disk::default();
         let density = random.range(20..80);
         for project in 0..random.range(2..8 - phases.len()) {
@@ -108,69 +103,68 @@ impl Simulation {
             operation.weight = *random.pick(&[0, 1, 1, 1, 1, 1, 2, 5]);
             operation.duration_ms = *random.pick(&[1, 3, 10, 10, 40]);
         }
-        let mut daemon = Daemon::new(disk, random.range(1..5) as u32);
-        daemon.chaos = Some(Random::new(random.next_u64()));
-        daemon.trace = is_traced.then(Vec::new);
-        daemon
-            .disk
+        let mut sim = Simulator::new(disk, random.range(1..5) as u32);
+        sim.chaos = Some(Random::new(random.next_u64()));
+        sim.trace = is_traced.then(Vec::new);
+        sim.disk
             .operations
             .clone()
             .iter()
-            .for_each(|operation| daemon.note(operation));
+            .for_each(|operation| sim.note(operation));
         Self {
-            daemon,
+            sim,
             pace: *random.pick(&[1, 1, 4]),
             phases,
             uses_cache: random.chance(40),
             adopts_skip_files: random.chance(50),
-            oddity: *random.pick(&[3, 10, 30]),
+            unusual_percent: *random.pick(&[3, 10, 30]),
             random,
         }
     }
 
     fn act(&mut self) {
-        let operation = self.random.range(0..self.daemon.disk.operations.len());
+        let operation = self.random.range(0..self.sim.disk.operations.len());
         match self.random.range(0..100) {
             0..45 => {
                 let mut command = self.command();
                 command.watches =
                     command.class != AdmissionClass::Native && !command.options.is_dry_run && self.random.chance(20);
                 command.options.fails_early &= !command.watches;
-                self.daemon.submit(command);
+                self.sim.submit(command);
             }
             45..70 => {
                 let source = *self.random.pick(&[0, 0, 0, 1, 2, 3, 3, 4]);
-                self.edit(self.daemon.disk.operations[operation].project, source);
+                self.edit(self.sim.disk.operations[operation].project, source);
             }
-            70..82 if !self.daemon.clients.is_empty() => {
-                let count = self.daemon.clients.len();
-                self.daemon
+            70..82 if !self.sim.clients.is_empty() => {
+                let count = self.sim.clients.len();
+                self.sim
                     .cancel(RequestId(self.random.range(count.saturating_sub(4)..count) as u64));
             }
             82..87 => self.damage(operation),
-            87..90 => self.daemon.tell(EngineEvent::OutputsChanged {
+            87..90 => self.sim.tell(EngineEvent::OutputsChanged {
                 key: OperationKey(operation),
             }),
             90..97 if self.adopts_skip_files => {
                 let command = self.command();
-                self.daemon.start_native_rush(command, self.random.range(0..20) as u64);
+                self.sim.start_native_rush(command, self.random.range(0..20) as u64);
             }
             97.. => self.restart(),
             _ => {}
         }
     }
 
-    fn command(&mut self) -> Command {
-        let mut command = Command::new(&self.daemon.disk);
-        let (random, oddity) = (&mut self.random, self.oddity);
+    fn command(&mut self) -> SimCommand {
+        let mut command = SimCommand::new(&self.sim.disk);
+        let (random, unusual_percent) = (&mut self.random, self.unusual_percent);
         command.phase = *random.pick(self.phases);
         if random.chance(60) {
             command.selection.fill_with(|| random.chance(40));
-            if !random.chance(oddity * 2) {
-                command.select_dependencies(&self.daemon.disk);
+            if !random.chance(unusual_percent * 2) {
+                command.select_dependencies(&self.sim.disk);
             }
         }
-        if random.chance(oddity / 2) {
+        if random.chance(unusual_percent / 2) {
             command.class = if self.adopts_skip_files && random.chance(50) {
                 AdmissionClass::Native
             } else {
@@ -178,48 +172,48 @@ impl Simulation {
             };
             command.options.is_incremental = random.chance(30);
         }
-        command.parameter = random.chance(oddity).into();
+        command.parameter = random.chance(unusual_percent).into();
         // With the cache on, native Rush leaves old skip files beside new outputs, which nobody can see through.
-        command.uses_cache = self.uses_cache != (!self.adopts_skip_files && random.chance(oddity));
-        command.ignores_dependency_changes = random.chance(oddity);
-        command.patience_ms = random.chance(oddity).then(|| *random.pick(&[0, 5, 50]));
-        command.options.environment_hash = Fingerprint(random.chance(oddity).into());
+        command.uses_cache = self.uses_cache != (!self.adopts_skip_files && random.chance(unusual_percent));
+        command.ignores_dependency_changes = random.chance(unusual_percent);
+        command.wait_timeout_ms = random.chance(unusual_percent).then(|| *random.pick(&[0, 5, 50]));
+        command.options.environment_hash = Fingerprint(random.chance(unusual_percent).into());
         command.options.parallelism = *random.pick(&[1, 2, 8, 8]);
         command.options.allows_oversubscription = random.chance(70);
         command.options.fails_early = random.chance(70);
-        command.options.is_dry_run = random.chance(oddity / 3);
+        command.options.is_dry_run = random.chance(unusual_percent / 3);
         command
     }
 
-    fn edit(&mut self, project: usize, source: Source) {
-        let daemon = &self.daemon;
+    fn edit(&mut self, project: usize, source: SourceVersion) {
+        let sim = &self.sim;
         // An edit that is undone within one run cannot be seen, unless a plan has met it.
-        let hides_an_edit = daemon.runs.values().any(|run| {
+        let hides_an_edit = sim.runs.values().any(|run| {
             !run.has_ended
-                && !run.is_exposed
+                && !run.plan_saw_edit
                 && run.inputs_unchanged
-                && daemon.client(run.request).sources[project] == source
-                && daemon.projects_read_by(run.operation).any(|read| read == project)
+                && sim.client(run.request).sources[project] == source
+                && sim.projects_read_by(run.operation).any(|read| read == project)
         });
         // No skip file says anything about the sources of a dependency that has no script.
         let evades_skip_files = self.adopts_skip_files
-            && daemon
+            && sim
                 .disk
                 .operations
                 .iter()
                 .any(|it| it.project == project && it.is_no_op);
         if !hides_an_edit && !evades_skip_files {
-            self.daemon.edit(project, source);
+            self.sim.edit(project, source);
         }
     }
 
     /// Damage cannot be seen before we have adopted the outputs, or by a build that is already past them.
     fn damage(&mut self, operation: usize) {
-        let daemon = &self.daemon;
+        let sim = &self.sim;
         let includes = |plan: &Plan| plan.step_of(OperationKey(operation)).is_some();
-        let is_in_use = !daemon.runs.is_empty() || daemon.admitted().any(|it| it.plan.as_deref().is_some_and(includes));
-        if !is_in_use && !daemon.disk.has_foreign_skip_file(operation) {
-            self.daemon.damage(operation);
+        let is_in_use = !sim.runs.is_empty() || sim.admitted().any(|it| it.plan.as_deref().is_some_and(includes));
+        if !is_in_use && !sim.disk.has_foreign_skip_file(operation) {
+            self.sim.damage(operation);
         }
     }
 
@@ -229,38 +223,38 @@ impl Simulation {
         } else {
             0
         };
-        for files in self.daemon.disk.files.iter_mut().filter(|files| files.output.is_some()) {
+        for files in self.sim.disk.files.iter_mut().filter(|files| files.output.is_some()) {
             files.record.take_if(|_| self.random.chance(loss));
         }
-        self.daemon.restart();
+        self.sim.restart();
     }
 
     /// Whatever has happened, one build of mended sources equals a clean build, and the next has nothing to do.
     fn check_recovery(&mut self) {
-        let daemon = &mut self.daemon;
-        daemon.chaos = None;
-        (0..daemon.clients.len() as u64).for_each(|request| daemon.cancel(RequestId(request)));
-        for project in 0..daemon.disk.sources.len() {
-            if [BROKEN, WARNING].contains(&daemon.disk.sources[project]) {
-                daemon.edit(project, 0);
+        let sim = &mut self.sim;
+        sim.chaos = None;
+        (0..sim.clients.len() as u64).for_each(|request| sim.cancel(RequestId(request)));
+        for project in 0..sim.disk.sources.len() {
+            if [BROKEN, WARNING].contains(&sim.disk.sources[project]) {
+                sim.edit(project, 0);
             }
         }
         let phase = *self.random.pick(self.phases);
-        let command = Command {
+        let command = SimCommand {
             phase,
             uses_cache: self.uses_cache,
-            ..Command::new(&daemon.disk)
+            ..SimCommand::new(&sim.disk)
         };
         let [_, second] = [(); 2].map(|()| {
-            let request = daemon.submit(command.clone());
-            daemon.finish();
-            assert_eq!(daemon.client(request).stage, Stage::Replied);
+            let request = sim.submit(command.clone());
+            sim.finish();
+            assert_eq!(sim.client(request).stage, ClientStage::Replied);
             request
         });
-        let disk = &daemon.disk;
-        for (&operation, &status) in daemon
+        let disk = &sim.disk;
+        for (&operation, &status) in sim
             .client(second)
-            .settled
+            .finished
             .iter()
             .filter(|it| *it.1 != StepStatus::NoOp)
         {

@@ -1,16 +1,16 @@
 //! The words in which scenarios are told. A script takes 10 ms unless told otherwise, and all else takes no time.
 
-use super::client::Stage;
-use super::daemon::Daemon;
-use super::disk::{Disk, Operation, Phase, Source};
-use super::request::Command;
+use super::client::ClientStage;
+use super::command::SimCommand;
+use super::disk::{Disk, SimOperation, SimPhase, SourceVersion};
+use super::simulator::Simulator;
 use crate::engine::*;
 
-pub const MENDED: Source = 3;
-pub const EDITED: Source = 4;
+pub const FIXED: SourceVersion = 3;
+pub const EDITED: SourceVersion = 4;
 
 /// `"lib, app: lib, slow=100"` is three projects: one has a dependency, and one builds for 100 ms.
-pub fn workspace(slot_count: u32, projects: &str) -> Daemon {
+pub fn workspace(slot_count: u32, projects: &str) -> Simulator {
     let (mut disk, mut names) = (Disk::default(), Vec::new());
     for project in projects.split(", ") {
         let (head, upstream) = project.split_once(':').unwrap_or((project, ""));
@@ -18,25 +18,25 @@ pub fn workspace(slot_count: u32, projects: &str) -> Daemon {
         let index = |name| names.iter().position(|&known| known == name).unwrap();
         let upstream: Vec<_> = upstream.split_whitespace().map(index).collect();
         let build = disk.operations.len();
-        disk.add_project(name, &upstream, &[Phase::Build, Phase::Test, Phase::Lint]);
+        disk.add_project(name, &upstream, &[SimPhase::Build, SimPhase::Test, SimPhase::Lint]);
         disk.operations[build].duration_ms = duration_ms.parse().unwrap();
         names.push(name);
     }
-    let mut daemon = Daemon::new(disk, slot_count);
-    daemon.trace = Some(Vec::new());
-    daemon
+    let mut sim = Simulator::new(disk, slot_count);
+    sim.trace = Some(Vec::new());
+    sim
 }
 
-impl Daemon {
+impl Simulator {
     /// Requests that are made with no `advance` between them arrive in one turn.
-    pub fn ask(&mut self, line: &str) -> RequestId {
+    pub fn request(&mut self, line: &str) -> RequestId {
         self.submit(self.parse(line))
     }
 
     /// Runs one command to its end, on a clock that starts at 0 for `starts`.
     pub fn run(&mut self, line: &str) -> RequestId {
         self.starts.clear();
-        let (request, start_ms) = (self.ask(line), self.now_ms);
+        let (request, start_ms) = (self.request(line), self.now_ms);
         self.finish();
         self.starts.iter_mut().for_each(|(at_ms, _)| *at_ms -= start_ms);
         request
@@ -47,8 +47,8 @@ impl Daemon {
         self.finish();
     }
 
-    pub fn parse(&self, line: &str) -> Command {
-        let mut command = Command::new(&self.disk);
+    pub fn parse(&self, line: &str) -> SimCommand {
+        let mut command = SimCommand::new(&self.disk);
         let (mut to, mut only) = (Vec::new(), Vec::new());
         for word in line.split(' ') {
             let (name, value) = word.split_once('=').unwrap_or((word, ""));
@@ -57,8 +57,8 @@ impl Daemon {
                 .map(|name| self.disk.operations[self.index(name)].project);
             match name {
                 "build" => {}
-                "test" => command.phase = Phase::Test,
-                "lint" => command.phase = Phase::Lint,
+                "test" => command.phase = SimPhase::Test,
+                "lint" => command.phase = SimPhase::Lint,
                 "rebuild" => (command.class, command.options.is_incremental) = (AdmissionClass::Exclusive, false),
                 "install" => {
                     command.class = AdmissionClass::Native;
@@ -68,8 +68,8 @@ impl Daemon {
                 "--only" => only.extend(projects),
                 "--production" => command.parameter = 1,
                 "--changed-projects-only" => command.ignores_dependency_changes = true,
-                "--no-wait" => command.patience_ms = Some(0),
-                "--wait-timeout" => command.patience_ms = Some(value.parse().unwrap()),
+                "--no-wait" => command.wait_timeout_ms = Some(0),
+                "--wait-timeout" => command.wait_timeout_ms = Some(value.parse().unwrap()),
                 "--parallelism" => command.options.parallelism = value.parse().unwrap(),
                 "--fail-early" => command.options.fails_early = true,
                 "--dry-run" => command.options.is_dry_run = true,
@@ -98,12 +98,12 @@ impl Daemon {
             .expect(name)
     }
 
-    pub fn operation(&mut self, name: &str) -> &mut Operation {
+    pub fn operation(&mut self, name: &str) -> &mut SimOperation {
         let index = self.index(name);
         &mut self.disk.operations[index]
     }
 
-    pub fn save(&mut self, name: &str, source: Source) {
+    pub fn save(&mut self, name: &str, source: SourceVersion) {
         self.edit(self.disk.operations[self.index(name)].project, source);
     }
 
@@ -127,7 +127,7 @@ impl Daemon {
 
     /// `"lib:Failure app:Blocked"`
     pub fn results(&self, request: RequestId) -> String {
-        join(self.client(request).settled.iter().map(|(&operation, status)| {
+        join(self.client(request).finished.iter().map(|(&operation, status)| {
             let status = if let StepStatus::Blocked { .. } = status {
                 "Blocked".into()
             } else {
@@ -137,7 +137,7 @@ impl Daemon {
         }))
     }
 
-    pub fn cause(&self, request: RequestId, name: &str) -> DirtyReason {
+    pub fn reason(&self, request: RequestId, name: &str) -> DirtyReason {
         self.client(request).attached[&self.index(name)].1
     }
 
@@ -146,8 +146,8 @@ impl Daemon {
         self.client(request).answered_ms.expect("no result yet")
     }
 
-    pub fn refusal(&self, request: RequestId) -> Option<(RejectReason, u64)> {
-        let Stage::Refused(reason) = self.client(request).stage else {
+    pub fn rejection(&self, request: RequestId) -> Option<(RejectReason, u64)> {
+        let ClientStage::Rejected(reason) = self.client(request).stage else {
             return None;
         };
         Some((reason, self.answered_at(request)))

@@ -6,12 +6,12 @@ use std::rc::Rc;
 use crate::engine::{DiskCheck, Record, RecordState};
 
 /// The content of a project's files.
-pub type Source = u32;
-pub const BROKEN: Source = 1;
-pub const WARNING: Source = 2;
+pub type SourceVersion = u32;
+pub const BROKEN: SourceVersion = 1;
+pub const WARNING: SourceVersion = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum SimPhase {
     Build,
     /// It follows the project's own build.
     Test,
@@ -20,13 +20,13 @@ pub enum Phase {
 }
 
 #[derive(Clone, Debug)]
-pub struct Operation {
+pub struct SimOperation {
     pub name: String,
     pub project: usize,
-    pub phase: Phase,
+    pub phase: SimPhase,
     pub dependencies: Vec<usize>,
     /// Its dependencies, direct or not, in order.
-    pub below: Vec<usize>,
+    pub transitive_dependencies: Vec<usize>,
     pub is_no_op: bool,
     pub is_cacheable: bool,
     pub takes_parameter: bool,
@@ -38,32 +38,32 @@ pub struct Operation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Inputs {
-    pub source: Source,
+pub struct SimInputs {
+    pub source: SourceVersion,
     pub parameter: u32,
 }
 
 /// `None` is missing, damaged or half written.
-pub type Output = Option<Rc<Product>>;
+pub type SimOutput = Option<Rc<Product>>;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Product {
-    pub inputs: Inputs,
+    pub inputs: SimInputs,
     /// What the script found for each operation below it.
-    pub read: Vec<Output>,
+    pub read: Vec<SimOutput>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct SkipFile {
-    pub inputs: Inputs,
+pub struct SimSkipFile {
+    pub inputs: SimInputs,
     pub written_ns: i64,
 }
 
 #[derive(Clone, Default)]
-pub struct Files {
-    pub output: Output,
+pub struct OperationFiles {
+    pub output: SimOutput,
     output_written_ns: i64,
-    pub skip_file: Option<SkipFile>,
+    pub skip_file: Option<SimSkipFile>,
     pub record: Option<StoredRecord>,
 }
 
@@ -72,28 +72,28 @@ pub struct Files {
 pub struct StoredRecord {
     pub record: Record,
     output_written_ns: i64,
-    skip_file: Option<SkipFile>,
+    skip_file: Option<SimSkipFile>,
 }
 
 #[derive(Default)]
 pub struct Disk {
-    pub operations: Vec<Operation>,
-    pub sources: Vec<Source>,
-    pub files: Vec<Files>,
+    pub operations: Vec<SimOperation>,
+    pub sources: Vec<SourceVersion>,
+    pub files: Vec<OperationFiles>,
     /// By operation, and the inputs of it and of all below it.
-    pub cache: HashMap<(usize, Vec<Inputs>), Output>,
+    pub cache: HashMap<(usize, Vec<SimInputs>), SimOutput>,
     pub was_built_natively: bool,
     wall_clock_ns: i64,
 }
 
 impl Disk {
     /// Adds a project that depends on earlier ones, with an operation for each phase.
-    pub fn add_project(&mut self, name: &str, upstream: &[usize], phases: &[Phase]) {
+    pub fn add_project(&mut self, name: &str, upstream: &[usize], phases: &[SimPhase]) {
         let project = self.sources.len();
         self.sources.push(0);
         for &phase in phases {
-            let precedes = |other: &Operation| match phase {
-                Phase::Test => other.phase == Phase::Build && other.project == project,
+            let precedes = |other: &SimOperation| match phase {
+                SimPhase::Test => other.phase == SimPhase::Build && other.project == project,
                 _ => other.phase == phase && upstream.contains(&other.project),
             };
             let dependencies: Vec<_> = (0..self.operations.len())
@@ -102,17 +102,17 @@ impl Disk {
             let leads_to = |it| {
                 dependencies
                     .iter()
-                    .any(|&next| next == it || self.operations[next].below.contains(&it))
+                    .any(|&next| next == it || self.operations[next].transitive_dependencies.contains(&it))
             };
-            self.operations.push(Operation {
-                name: if phase == Phase::Build {
+            self.operations.push(SimOperation {
+                name: if phase == SimPhase::Build {
                     name.into()
                 } else {
                     format!("{name}.{phase:?}").to_lowercase()
                 },
                 project,
                 phase,
-                below: (0..self.operations.len()).filter(|&it| leads_to(it)).collect(),
+                transitive_dependencies: (0..self.operations.len()).filter(|&it| leads_to(it)).collect(),
                 dependencies,
                 is_no_op: false,
                 is_cacheable: true,
@@ -122,7 +122,7 @@ impl Disk {
                 weight: 1,
                 duration_ms: 10,
             });
-            self.files.push(Files::default());
+            self.files.push(OperationFiles::default());
         }
     }
 
@@ -131,23 +131,23 @@ impl Disk {
         self.wall_clock_ns
     }
 
-    pub fn inputs(&self, operation: usize, sources: &[Source], parameter: u32) -> Inputs {
-        let Operation {
+    pub fn inputs(&self, operation: usize, sources: &[SourceVersion], parameter: u32) -> SimInputs {
+        let SimOperation {
             project,
             takes_parameter,
             is_no_op,
             ..
         } = self.operations[operation];
-        Inputs {
+        SimInputs {
             source: sources[project],
             parameter: if takes_parameter && !is_no_op { parameter } else { 0 },
         }
     }
 
     /// What a cache id covers.
-    pub fn all_inputs(&self, operation: usize, sources: &[Source], parameter: u32) -> Vec<Inputs> {
-        let below = self.operations[operation].below.iter();
-        below
+    pub fn all_inputs(&self, operation: usize, sources: &[SourceVersion], parameter: u32) -> Vec<SimInputs> {
+        let transitive_dependencies = self.operations[operation].transitive_dependencies.iter();
+        transitive_dependencies
             .chain([&operation])
             .map(|&it| self.inputs(it, sources, parameter))
             .collect()
@@ -155,20 +155,28 @@ impl Disk {
 
     /// What the script makes of the disk as it is now. Of a project with no script it reads the sources.
     pub fn execute(&self, operation: usize, parameter: u32) -> Rc<Product> {
-        let read = |&below: &usize| match self.operations[below].is_no_op {
-            true => self.clean_build(below, &self.sources, parameter),
-            false => self.files[below].output.clone(),
+        let read = |&transitive_dependencies: &usize| match self.operations[transitive_dependencies].is_no_op {
+            true => self.clean_build(transitive_dependencies, &self.sources, parameter),
+            false => self.files[transitive_dependencies].output.clone(),
         };
-        let read = self.operations[operation].below.iter().map(read).collect();
+        let read = self.operations[operation]
+            .transitive_dependencies
+            .iter()
+            .map(read)
+            .collect();
         Rc::new(Product {
             inputs: self.inputs(operation, &self.sources, parameter),
             read,
         })
     }
 
-    pub fn clean_build(&self, operation: usize, sources: &[Source], parameter: u32) -> Output {
-        let Operation { below, is_no_op, .. } = &self.operations[operation];
-        let read = below
+    pub fn clean_build(&self, operation: usize, sources: &[SourceVersion], parameter: u32) -> SimOutput {
+        let SimOperation {
+            transitive_dependencies,
+            is_no_op,
+            ..
+        } = &self.operations[operation];
+        let read = transitive_dependencies
             .iter()
             .filter(|_| !is_no_op)
             .map(|&it| self.clean_build(it, sources, parameter))
@@ -179,20 +187,20 @@ impl Disk {
         }))
     }
 
-    pub fn write_output(&mut self, operation: usize, output: Output) {
+    pub fn write_output(&mut self, operation: usize, output: SimOutput) {
         self.files[operation].output = output;
         self.files[operation].output_written_ns = self.now_ns();
     }
 
-    pub fn write_skip_file(&mut self, operation: usize, inputs: Inputs) {
-        self.files[operation].skip_file = Some(SkipFile {
+    pub fn write_skip_file(&mut self, operation: usize, inputs: SimInputs) {
+        self.files[operation].skip_file = Some(SimSkipFile {
             inputs,
             written_ns: self.now_ns(),
         });
     }
 
-    pub fn remember(&mut self, operation: usize, record: Record) {
-        let Files {
+    pub fn save_record(&mut self, operation: usize, record: Record) {
+        let OperationFiles {
             output_written_ns,
             skip_file,
             ..
@@ -210,11 +218,11 @@ impl Disk {
     }
 
     /// `adoptable` is what a skip file must say, where skip files count.
-    pub fn inspect(&self, operation: usize, adoptable: Option<Inputs>) -> DiskCheck {
+    pub fn check(&self, operation: usize, adoptable: Option<SimInputs>) -> DiskCheck {
         let files = &self.files[operation];
         let stored = files.record.unwrap_or_default();
         match files.skip_file {
-            Some(SkipFile { inputs, written_ns })
+            Some(SimSkipFile { inputs, written_ns })
                 if self.has_foreign_skip_file(operation) && adoptable == Some(inputs) =>
             {
                 DiskCheck::SkipFile { written_ns }

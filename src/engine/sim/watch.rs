@@ -2,26 +2,26 @@
 
 use std::time::Duration;
 
-use super::client::{Client, Stage};
-use super::daemon::Daemon;
-use super::request::Command;
+use super::client::{ClientStage, SimClient};
+use super::command::SimCommand;
+use super::simulator::Simulator;
 use crate::engine::*;
 
 pub const DEBOUNCE_MS: u64 = 50;
 
-impl Daemon {
+impl Simulator {
     pub fn begin_pass(&mut self, request: RequestId) {
-        let Client {
+        let SimClient {
             command, pass_count, ..
         } = self.client(request);
         let (command, pass_count) = (
-            Command {
-                patience_ms: None,
+            SimCommand {
+                wait_timeout_ms: None,
                 ..command.clone()
             },
             pass_count + 1,
         );
-        *self.client_mut(request) = Client {
+        *self.client_mut(request) = SimClient {
             pass_count,
             ..self.submit_as(request, command)
         };
@@ -30,7 +30,7 @@ impl Daemon {
     pub fn end_pass(&mut self, request: RequestId) {
         let client = self.client_mut(request);
         if client.command.watches && !client.is_cancelled {
-            client.stage = Stage::Resting;
+            client.stage = ClientStage::WatchIdle;
             self.tell(EngineEvent::WatchPassEnded {
                 request,
                 debounce: Duration::from_millis(DEBOUNCE_MS),
@@ -41,13 +41,13 @@ impl Daemon {
     pub fn end_watch(&mut self, request: RequestId) {
         self.tell(EngineEvent::WatchEnded { request });
         let client = self.client_mut(request);
-        if client.stage == Stage::Resting {
-            client.stage = Stage::Replied;
+        if client.stage == ClientStage::WatchIdle {
+            client.stage = ClientStage::Replied;
         }
     }
 
-    pub fn look(&mut self, request: RequestId) {
-        if self.client(request).stage == Stage::Resting {
+    pub fn check_watch_inputs(&mut self, request: RequestId) {
+        if self.client(request).stage == ClientStage::WatchIdle {
             self.tell(EngineEvent::WatchInputsChecked {
                 request,
                 changes: self.changes(self.client(request)),
@@ -56,7 +56,7 @@ impl Daemon {
         }
     }
 
-    fn changes(&self, client: &Client) -> InputChanges {
+    fn changes(&self, client: &SimClient) -> InputChanges {
         let Some(plan) = &client.plan else {
             return [(Fingerprint(u128::MAX), Fingerprint(0))].into();
         };
@@ -87,13 +87,17 @@ impl Daemon {
         if self.disk.operations.iter().any(|operation| operation.edits_sources) {
             return;
         }
-        for client in self.clients.iter().filter(|client| client.stage == Stage::Resting) {
+        for client in self
+            .clients
+            .iter()
+            .filter(|client| client.stage == ClientStage::WatchIdle)
+        {
             assert_eq!(self.changes(client), InputChanges::new(), "a watch has missed an edit");
-            let agrees = |other: &Client| other.command.parameter == client.command.parameter;
+            let agrees = |other: &SimClient| other.command.parameter == client.command.parameter;
             if !self.clients.iter().all(agrees) || self.disk.was_built_natively {
                 continue;
             }
-            for (&operation, status) in client.settled.iter().filter(|it| it.1.lets_consumers_run()) {
+            for (&operation, status) in client.finished.iter().filter(|it| it.1.lets_consumers_run()) {
                 let made = self.disk.files[operation]
                     .output
                     .as_ref()

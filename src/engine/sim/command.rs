@@ -2,34 +2,34 @@
 
 use std::rc::Rc;
 
-use super::disk::{BROKEN, Disk, Inputs, Phase, WARNING};
+use super::disk::{BROKEN, Disk, SimInputs, SimPhase, WARNING};
 use crate::engine::{AdmissionClass, BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, Step, StepKind};
 
 #[derive(Clone, Debug)]
-pub struct Command {
+pub struct SimCommand {
     pub class: AdmissionClass,
-    pub phase: Phase,
+    pub phase: SimPhase,
     /// A flag for each project.
     pub selection: Vec<bool>,
     pub parameter: u32,
     pub uses_cache: bool,
     pub ignores_dependency_changes: bool,
-    pub patience_ms: Option<u64>,
+    pub wait_timeout_ms: Option<u64>,
     pub watches: bool,
     pub options: BuildOptions,
 }
 
-impl Command {
+impl SimCommand {
     /// Builds everything.
     pub fn new(disk: &Disk) -> Self {
         Self {
             class: AdmissionClass::SharedBuild,
-            phase: Phase::Build,
+            phase: SimPhase::Build,
             selection: vec![true; disk.sources.len()],
             parameter: 0,
             uses_cache: false,
             ignores_dependency_changes: false,
-            patience_ms: None,
+            wait_timeout_ms: None,
             watches: false,
             options: BuildOptions {
                 environment_hash: Fingerprint(0),
@@ -46,9 +46,11 @@ impl Command {
         for operation in disk.operations.iter().rev() {
             if self.selection[operation.project] {
                 operation
-                    .below
+                    .transitive_dependencies
                     .iter()
-                    .for_each(|&below| self.selection[disk.operations[below].project] = true);
+                    .for_each(|&transitive_dependencies| {
+                        self.selection[disk.operations[transitive_dependencies].project] = true
+                    });
             }
         }
     }
@@ -56,7 +58,7 @@ impl Command {
     pub fn selects(&self, disk: &Disk, operation: usize) -> bool {
         let operation = &disk.operations[operation];
         self.selection[operation.project]
-            && (operation.phase == self.phase || (operation.phase, self.phase) == (Phase::Build, Phase::Test))
+            && (operation.phase == self.phase || (operation.phase, self.phase) == (SimPhase::Build, SimPhase::Test))
     }
 
     /// The selected operations and all below them, in order.
@@ -64,7 +66,7 @@ impl Command {
         let mut is_included = vec![false; disk.operations.len()];
         for selected in (0..disk.operations.len()).filter(|&it| self.selects(disk, it)) {
             disk.operations[selected]
-                .below
+                .transitive_dependencies
                 .iter()
                 .chain([&selected])
                 .for_each(|&it| is_included[it] = true);
@@ -85,7 +87,7 @@ impl Command {
         }
         let step = |&key: &usize| {
             let operation = &disk.operations[key];
-            let Inputs { source, parameter } = disk.inputs(key, &disk.sources, self.parameter);
+            let SimInputs { source, parameter } = disk.inputs(key, &disk.sources, self.parameter);
             let settings = (key as u128) << 32 | u128::from(parameter);
             let files = unreadable.map_or(source.into(), |unique| unique << 32);
             Step {
@@ -123,7 +125,11 @@ impl Command {
         let (mut changed, mut ran, mut failed) = (Vec::new(), Vec::new(), Vec::new());
         disk.was_built_natively = true;
         for operation in self.operations(disk) {
-            let is_above = |others: &[usize]| others.iter().any(|it| disk.operations[operation].below.contains(it));
+            let is_above = |others: &[usize]| {
+                others
+                    .iter()
+                    .any(|it| disk.operations[operation].transitive_dependencies.contains(it))
+            };
             let inputs = disk.inputs(operation, &disk.sources, self.parameter);
             let is_skipped = self.options.is_incremental
                 && (self.ignores_dependency_changes || !is_above(&ran))

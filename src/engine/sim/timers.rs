@@ -1,45 +1,45 @@
 //! Plays the end of what takes time: planning, inspecting, scripts and native Rush.
 
-use super::client::Stage;
-use super::daemon::{Daemon, Task};
+use super::client::ClientStage;
+use super::command::SimCommand;
 use super::disk::{BROKEN, WARNING};
-use super::request::Command;
+use super::simulator::{Simulator, Timer};
 use crate::engine::*;
 
-impl Daemon {
-    pub fn complete(&mut self, task: Task) {
+impl Simulator {
+    pub fn complete(&mut self, task: Timer) {
         match task {
-            Task::Look(request) => self.look(request),
-            Task::Plan(request) if self.client(request).is_cancelled || self.happens(2) => {
-                self.complete(Task::Finish(request));
+            Timer::CheckWatchInputs(request) => self.check_watch_inputs(request),
+            Timer::Plan(request) if self.client(request).is_cancelled || self.happens(2) => {
+                self.complete(Timer::Finish(request));
             }
-            Task::Plan(request) => self.plan(request),
-            Task::Finish(request) => {
-                self.client_mut(request).stage = Stage::Finished;
+            Timer::Plan(request) => self.plan(request),
+            Timer::Finish(request) => {
+                self.client_mut(request).stage = ClientStage::Finished;
                 self.tell(EngineEvent::Finished { request });
             }
-            Task::CheckDisk(request, step) => {
+            Timer::CheckDisk(request, step) => {
                 let client = self.client(request);
                 let Step { key, reuse, .. } = *client.step(step);
                 let inputs = self.disk.inputs(key.0, &client.sources, client.command.parameter);
                 let evidence = self
                     .disk
-                    .inspect(key.0, (reuse == ReuseStrategy::SkipFile).then_some(inputs));
-                self.inspection_count -= 1;
+                    .check(key.0, (reuse == ReuseStrategy::SkipFile).then_some(inputs));
+                self.disk_check_count -= 1;
                 self.tell(EngineEvent::DiskChecked { key, result: evidence });
             }
-            Task::WantSlot(id) if self.runs.get(&id).is_some_and(|run| run.status.is_none()) => {
+            Timer::WantSlot(id) if self.runs.get(&id).is_some_and(|run| run.status.is_none()) => {
                 self.tell(EngineEvent::RunWantsSlot { run: id });
             }
-            Task::WantSlot(_) => {}
-            Task::Read(id) => {
+            Timer::WantSlot(_) => {}
+            Timer::Read(id) => {
                 let Some(run) = self.runs.get_mut(&id) else { return };
                 let parameter = self.clients[run.request.0 as usize].command.parameter;
                 run.product = Some(self.disk.execute(run.operation, parameter));
             }
-            Task::Exit(id) if self.runs.get(&id).is_some_and(|run| run.status.is_none()) => self.exit(id),
-            Task::Exit(_) => {}
-            Task::End(id) => {
+            Timer::Exit(id) if self.runs.get(&id).is_some_and(|run| run.status.is_none()) => self.exit(id),
+            Timer::Exit(_) => {}
+            Timer::End(id) => {
                 let run = &self.runs[&id];
                 let result = RunResult {
                     status: run.status.unwrap(),
@@ -51,7 +51,7 @@ impl Daemon {
                 self.runs.get_mut(&id).unwrap().has_ended = true;
                 self.tell(EngineEvent::RunEnded { run: id, result });
             }
-            Task::Close(id, keep) => {
+            Timer::Close(id, keep) => {
                 let run = self.runs.remove(&id).unwrap();
                 if keep == Keep::Everywhere
                     && run.reuse == ReuseStrategy::Cache
@@ -68,7 +68,7 @@ impl Daemon {
                 }
                 self.tell(EngineEvent::RunClosed { run: id });
             }
-            Task::EndNativeRush(command) => {
+            Timer::EndNativeRush(command) => {
                 self.note(&format_args!("native Rush ends {command:?}"));
                 for operation in command.run_natively(&mut self.disk) {
                     self.tell(EngineEvent::OutputsChanged {
@@ -83,7 +83,7 @@ impl Daemon {
 
     fn plan(&mut self, request: RequestId) {
         let unreadable = (self.happens(2) && !self.client(request).command.watches).then_some(request.0 + 1);
-        let Command { options, parameter, .. } = self.client(request).command;
+        let SimCommand { options, parameter, .. } = self.client(request).command;
         let plan = self.client(request).command.plan(&self.disk, unreadable);
         for run in self.runs.values_mut() {
             let owner = &self.clients[run.request.0 as usize];
@@ -92,11 +92,15 @@ impl Daemon {
                 let now = self.disk.inputs(it, &self.disk.sources, parameter);
                 then.parameter == now.parameter && then != now && plan.step_of(OperationKey(it)).is_some()
             };
-            let below = &self.disk.operations[run.operation].below;
-            run.is_exposed |= below.iter().chain([&run.operation]).any(is_seen_to_differ);
+            let transitive_dependencies = &self.disk.operations[run.operation].transitive_dependencies;
+            run.plan_saw_edit |= transitive_dependencies
+                .iter()
+                .chain([&run.operation])
+                .any(is_seen_to_differ);
         }
         let client = &mut self.clients[request.0 as usize];
-        (client.stage, client.plan, client.sources) = (Stage::Planned, Some(plan.clone()), self.disk.sources.clone());
+        (client.stage, client.plan, client.sources) =
+            (ClientStage::Planned, Some(plan.clone()), self.disk.sources.clone());
         self.tell(EngineEvent::Planned { request, plan, options });
     }
 
@@ -127,6 +131,6 @@ impl Daemon {
         self.runs.get_mut(&id).unwrap().status = Some(status);
         self.apply_own_edit(operation);
         self.tell(EngineEvent::RunExited { run: id });
-        self.soon(Task::End(id));
+        self.soon(Timer::End(id));
     }
 }
