@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::events::{Action, DirtyReason, RequestId, RunId, StepStatus};
-use super::history::{History, HistoryEntry, RecordState};
 use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, StepKind};
+use super::records::{RecordEntry, RecordState, RecordTable};
 
 /// A step must lead by more than a look at files usually takes, to be worth a slot that stays empty meanwhile.
 const URGENCY_MARGIN: Duration = Duration::from_millis(50);
@@ -80,7 +80,7 @@ struct StepProgress {
     use_count: usize,
     /// Whether a newer plan has seen other files for it, or for a step below it.
     is_outdated: bool,
-    /// The history's fingerprint of the outputs when the step was settled.
+    /// The records's fingerprint of the outputs when the step was settled.
     seen_outputs: Fingerprint,
     /// What the step and all below it are to its consumers.
     summary: DependencySummary,
@@ -173,9 +173,9 @@ impl ActiveBuild {
         std::iter::from_fn(|| self.ready.pop_front()).find(|&step| self.steps[step].state == StepState::Ready)
     }
 
-    pub fn enqueue(&mut self, step: usize, reason: DirtyReason, history: &History) {
+    pub fn enqueue(&mut self, step: usize, reason: DirtyReason, records: &RecordTable) {
         if self.remaining_paths.is_empty() {
-            self.remaining_paths = remaining_paths(&self.plan, history);
+            self.remaining_paths = remaining_paths(&self.plan, records);
         }
         self.set_state(step, StepState::Queued(reason));
     }
@@ -248,11 +248,11 @@ impl ActiveBuild {
     }
 
     /// Whether another build has replaced outputs below `step` since this one settled them.
-    pub fn is_dependency_rebuilt(&self, step: usize, history: &History) -> bool {
+    pub fn is_dependency_rebuilt(&self, step: usize, records: &RecordTable) -> bool {
         self.may_have_dependency_rebuilt
             && self.plan.transitive_dependencies(step).any(|below| {
                 let planned = &self.plan.steps[below];
-                planned.kind != StepKind::NoOp && history.get(planned.key).outputs != self.steps[below].seen_outputs
+                planned.kind != StepKind::NoOp && records.get(planned.key).outputs != self.steps[below].seen_outputs
             })
     }
 
@@ -272,13 +272,13 @@ impl ActiveBuild {
     }
 
     /// Whether this is a later pass of a watch, and the operation has run since the first began.
-    pub fn has_run_during_watch(&self, entry: &HistoryEntry) -> bool {
+    pub fn has_run_during_watch(&self, entry: &RecordEntry) -> bool {
         self.last_run_before_watch
             .is_some_and(|number| entry.run_number > number)
     }
 
     /// Why the step must run, if it must.
-    pub fn dirty_reason(&self, step: usize, entry: &HistoryEntry) -> Option<DirtyReason> {
+    pub fn dirty_reason(&self, step: usize, entry: &RecordEntry) -> Option<DirtyReason> {
         let planned = &self.plan.steps[step];
         let below = self.dependency_summary(step);
         let dependencies_hold = match planned.reuse {
@@ -322,7 +322,7 @@ impl ActiveBuild {
     }
 
     /// Settles a step that lets its consumers go ahead. `entry` describes its outputs, unless it is a no-op.
-    pub fn pass(&mut self, step: usize, entry: Option<&HistoryEntry>, run: Option<RunId>) {
+    pub fn pass(&mut self, step: usize, entry: Option<&RecordEntry>, run: Option<RunId>) {
         let (below, expected) = (self.dependency_summary(step), self.plan.expected(step));
         let dependencies_hash = match entry {
             None if below.dependencies_hash == expected.dependencies_hash => expected.outputs,
@@ -403,11 +403,11 @@ impl ActiveBuild {
 }
 
 /// An operation that has never run counts as an average one.
-fn remaining_paths(plan: &Plan, history: &History) -> Vec<Duration> {
+fn remaining_paths(plan: &Plan, records: &RecordTable) -> Vec<Duration> {
     let known: Vec<_> = plan
         .steps
         .iter()
-        .filter_map(|step| history.duration(step.key))
+        .filter_map(|step| records.duration(step.key))
         .collect();
     let average = known
         .iter()
@@ -417,7 +417,7 @@ fn remaining_paths(plan: &Plan, history: &History) -> Vec<Duration> {
     let mut paths = vec![Duration::ZERO; plan.steps.len()];
     for (index, step) in plan.steps.iter().enumerate().rev() {
         let own = if step.kind == StepKind::Script {
-            history.duration(step.key).unwrap_or(average)
+            records.duration(step.key).unwrap_or(average)
         } else {
             Duration::ZERO
         };

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::history::{Record, RecordState};
 use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan};
+use super::records::{Record, RecordState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId(pub u64);

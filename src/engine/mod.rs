@@ -5,8 +5,8 @@
 mod admission;
 mod build;
 mod events;
-mod history;
 mod plan;
+mod records;
 mod scheduler;
 #[cfg(test)]
 mod sim;
@@ -21,8 +21,8 @@ use std::time::Instant;
 use admission::AdmissionQueue;
 use build::{BuildStage, StepState};
 pub use events::*;
-pub use history::{Record, RecordState};
 pub use plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, Step, StepKind};
+pub use records::{Record, RecordState};
 use scheduler::Scheduler;
 use watch::WatchState;
 use work::RunPhase;
@@ -106,10 +106,10 @@ impl Engine {
             EngineEvent::LockMayBeFree => admission.lock_may_be_free(),
             EngineEvent::LeaseReleased => admission.lease_released(),
             EngineEvent::RecordFound { key, record } => {
-                scheduler.history.set(key, record, 0);
-                scheduler.history.get_mut(key).is_verified = false;
+                scheduler.records.set(key, record, 0);
+                scheduler.records.get_mut(key).is_verified = false;
             }
-            EngineEvent::OutputsChanged { key } => scheduler.history.get_mut(key).is_verified = false,
+            EngineEvent::OutputsChanged { key } => scheduler.records.get_mut(key).is_verified = false,
             EngineEvent::DiskChecked { key, result } => scheduler.disk_checked(key, result),
             EngineEvent::RunInputsChanged { run } => drop(
                 scheduler
@@ -209,7 +209,7 @@ impl Engine {
     }
 
     pub fn record(&self, key: OperationKey) -> Record {
-        self.scheduler.history.get(key).record
+        self.scheduler.records.get(key).record
     }
 
     /// Whether the step's record stands for the plan's inputs, its dependencies' included. The disk may yet differ.
@@ -230,7 +230,7 @@ impl Engine {
 
     /// Whether the disk is known to agree with the operation's record.
     pub fn is_verified(&self, key: OperationKey) -> bool {
-        self.scheduler.history.get(key).is_verified
+        self.scheduler.records.get(key).is_verified
     }
 
     /// The requests that wait for admission, first in line first.

@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use super::build::{ActiveBuild, BuildStage, Conflict, StepState};
 use super::events::{Action, DirtyReason, DiskCheck, Keep, RequestId, RunId, RunResult, StepStatus};
-use super::history::{History, HistoryEntry, Record, RecordState};
 use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, StepKind};
+use super::records::{Record, RecordEntry, RecordState, RecordTable};
 use super::work::{ActiveRun, ActiveWork, RunPhase};
 
 pub(super) struct Scheduler {
     pub work: ActiveWork,
-    pub history: History,
+    pub records: RecordTable,
     pub actions: VecDeque<Action>,
     slot_count: u32,
     plan_count: u64,
@@ -27,10 +27,10 @@ enum SlotCandidate {
 
 impl Scheduler {
     pub fn new(slot_count: u32, seed: Fingerprint) -> Self {
-        let (work, history, actions) = (ActiveWork::default(), History::new(seed), VecDeque::new());
+        let (work, records, actions) = (ActiveWork::default(), RecordTable::new(seed), VecDeque::new());
         Self {
             work,
-            history,
+            records,
             actions,
             slot_count,
             plan_count: 0,
@@ -132,7 +132,7 @@ impl Scheduler {
         {
             return self.work.build(request).set_state(step, StepState::Deferred(conflict));
         }
-        let entry = self.history.get(key);
+        let entry = self.records.get(key);
         let reason = build.dirty_reason(step, &entry);
         if let Some((id, run)) = self.work.run_of(key) {
             let is_usable = run.phase == RunPhase::Ended && reason.is_none() && entry.is_verified;
@@ -181,7 +181,7 @@ impl Scheduler {
             .builds
             .get(&request)
             .filter(|build| build.state(step) == StepState::CheckingDisk);
-        let known = self.history.get(key).record;
+        let known = self.records.get(key).record;
         match (result, build) {
             (DiskCheck::Intact, _) => {}
             (DiskCheck::SkipFile { written_ns }, Some(build)) => {
@@ -190,7 +190,7 @@ impl Scheduler {
                 let dependencies_hash = if written_ns >= below.finished_ns {
                     below.dependencies_hash
                 } else {
-                    self.history.unique()
+                    self.records.unique()
                 };
                 let inputs = build.plan.steps[step].inputs;
                 let record = Record {
@@ -200,19 +200,19 @@ impl Scheduler {
                     finished_ns: written_ns,
                     ..known
                 };
-                self.history.set(key, record, 0);
+                self.records.set(key, record, 0);
                 self.actions.push_back(Action::SaveRecord { key, record });
             }
             (DiskCheck::SkipFile { .. }, None) => return,
             (DiskCheck::Invalid(state), _) if known.state != state => {
                 self.actions.push_back(Action::SaveRecord {
                     key,
-                    record: self.history.invalidate(key, state),
+                    record: self.records.invalidate(key, state),
                 });
             }
             (DiskCheck::Invalid(_), _) => {}
         }
-        let entry = self.history.get_mut(key);
+        let entry = self.records.get_mut(key);
         // Other inputs may yet match a skip file that these do not.
         entry.is_verified = !matches!(result, DiskCheck::Invalid(_));
         if let Some(build) = build {
@@ -224,7 +224,7 @@ impl Scheduler {
     fn apply_dirty_reason(&mut self, request: RequestId, step: usize, reason: Option<DirtyReason>) {
         let build = self.work.build(request);
         let planned = &build.plan.steps[step];
-        let (key, entry) = (planned.key, self.history.get(planned.key));
+        let (key, entry) = (planned.key, self.records.get(planned.key));
         match (planned.kind, reason) {
             (StepKind::Script, Some(reason)) if build.options.is_dry_run => {
                 self.actions.push_back(Action::Predict { request, step, reason });
@@ -232,7 +232,7 @@ impl Scheduler {
                 return self.pass(request, step, StepStatus::Success, None, Some(RunId(u64::MAX)));
             }
             (StepKind::Script, Some(reason)) => {
-                build.enqueue(step, reason, &self.history);
+                build.enqueue(step, reason, &self.records);
                 let queued = self.work.queued.entry(key).or_default();
                 if !queued.contains(&(request, step)) {
                     queued.push((request, step));
@@ -250,7 +250,7 @@ impl Scheduler {
                         state: RecordState::OutOfDate,
                         ..entry.record
                     };
-                    self.history.set(key, record, entry.run_number);
+                    self.records.set(key, record, entry.run_number);
                     self.actions.push_back(Action::SaveRecord { key, record });
                 }
             }
@@ -265,7 +265,7 @@ impl Scheduler {
         request: RequestId,
         step: usize,
         status: StepStatus,
-        entry: Option<&HistoryEntry>,
+        entry: Option<&RecordEntry>,
         run: Option<RunId>,
     ) {
         let build = self.work.build(request);
@@ -360,7 +360,7 @@ impl Scheduler {
         // A script reads the files as they are, but an old plan's cache entry would undo a newer build's work.
         let may_restore =
             planned.reuse == ReuseStrategy::Cache && build.options.is_incremental && !build.is_outdated(step);
-        let is_incremental = planned.has_incremental_script && build.has_run_during_watch(&self.history.get(key));
+        let is_incremental = planned.has_incremental_script && build.has_run_during_watch(&self.records.get(key));
         let run = ActiveRun {
             is_incremental,
             is_provisional: is_incremental
@@ -374,14 +374,14 @@ impl Scheduler {
             subscribers: Vec::new(),
             phase: RunPhase::Active,
             is_stopping: false,
-            inputs_changed: build.is_dependency_rebuilt(step, &self.history),
+            inputs_changed: build.is_dependency_rebuilt(step, &self.records),
         };
         self.work.runs.insert(id, run);
         self.actions.push_back(Action::SaveRecord {
             key,
-            record: self.history.invalidate(key, RecordState::Unfinished),
+            record: self.records.invalidate(key, RecordState::Unfinished),
         });
-        self.history.get_mut(key).is_verified = true;
+        self.records.get_mut(key).is_verified = true;
         self.actions.push_back(Action::StartRun {
             run: id,
             request,
@@ -416,7 +416,7 @@ impl Scheduler {
         };
         let mut record = Record {
             finished_ns: result.finished_ns,
-            ..self.history.get(key).record
+            ..self.records.get(key).record
         };
         if is_sound {
             // Rush writes the usual skip file after an `:incremental` script, but no cache entry.
@@ -436,9 +436,9 @@ impl Scheduler {
                 ..record
             };
         }
-        self.history.set(key, record, id.0);
+        self.records.set(key, record, id.0);
         // Native Rush may run an operation that we keep nothing of, and no guard would tell us.
-        self.history.get_mut(key).is_verified &= is_sound;
+        self.records.get_mut(key).is_verified &= is_sound;
         let keep = match record.state {
             RecordState::Reusable if dependencies_hash == expected.dependencies_hash => Keep::Everywhere,
             RecordState::Reusable => Keep::Locally,
@@ -447,7 +447,7 @@ impl Scheduler {
         self.actions.push_back(Action::CloseRun { run: id, keep });
         self.actions.push_back(Action::SaveRecord { key, record });
 
-        let entry = self.history.get(key);
+        let entry = self.records.get(key);
         let subscribers = run.subscribers.clone();
         if result.status == StepStatus::Failure {
             for (request, step) in self.work.readers(key).collect::<Vec<_>>() {

@@ -44,7 +44,7 @@ pub enum RecordState {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct HistoryEntry {
+pub(super) struct RecordEntry {
     pub record: Record,
     /// Stands for the outputs, in the basis of consumers.
     pub outputs: Fingerprint,
@@ -54,12 +54,12 @@ pub(super) struct HistoryEntry {
     pub run_number: u64,
 }
 
-pub(super) struct History {
-    entries: Vec<HistoryEntry>,
+pub(super) struct RecordTable {
+    entries: Vec<RecordEntry>,
     last_unique: Fingerprint,
 }
 
-impl History {
+impl RecordTable {
     /// `seed` must differ between daemons, whose records meet on disk.
     pub fn new(seed: Fingerprint) -> Self {
         Self {
@@ -68,20 +68,20 @@ impl History {
         }
     }
 
-    pub fn get(&self, key: OperationKey) -> HistoryEntry {
+    pub fn get(&self, key: OperationKey) -> RecordEntry {
         self.entries.get(key.0).copied().unwrap_or_default()
     }
 
-    pub fn get_mut(&mut self, key: OperationKey) -> &mut HistoryEntry {
+    pub fn get_mut(&mut self, key: OperationKey) -> &mut RecordEntry {
         if self.entries.len() <= key.0 {
-            self.entries.resize(key.0 + 1, HistoryEntry::default());
+            self.entries.resize(key.0 + 1, RecordEntry::default());
         }
         &mut self.entries[key.0]
     }
 
     pub fn set(&mut self, key: OperationKey, record: Record, run_number: u64) {
         let entry = self.get_mut(key);
-        *entry = HistoryEntry {
+        *entry = RecordEntry {
             record,
             outputs: record.inputs.combine(record.dependencies_hash),
             run_number,
