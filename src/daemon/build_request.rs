@@ -17,7 +17,7 @@ use super::reading::{Reading, Strategy};
 use super::report::Report;
 use super::services::Services;
 use crate::base::Stream;
-use crate::engine::{BuildOptions, EngineEvent};
+use crate::engine::{BuildId, BuildOptions, EngineEvent};
 use crate::protocol::wording::printable;
 use crate::protocol::{Progress, RequestResult, WatchProgress};
 use crate::reactor::Completion;
@@ -160,8 +160,12 @@ impl BuildRequest {
             fails_early: self.caller.fails_early && !has_post_hooks && !self.parsed.build.watch,
             is_dry_run: self.caller.details.dry_run,
         };
+        services.build_count += 1;
+        let build = BuildId(services.build_count);
+        services.builds.insert(build, request);
         services.tell(EngineEvent::Planned {
             request,
+            build,
             plan: reading.plan.clone(),
             options,
         });

@@ -22,7 +22,7 @@ use super::session::Peer;
 use super::status::{StatusBoard, View};
 use super::watch::Watch;
 use crate::base::{Error, error};
-use crate::engine::{Action, DirtyReason, EngineEvent, RejectReason, RequestId, RunId, StepStatus};
+use crate::engine::{Action, DirtyReason, EngineEvent, RejectReason, RequestId, RunId, StepId, StepStatus};
 use crate::protocol::{FailedOperation, Fallback, Message, RequestStart};
 use crate::reactor::ChildEvent;
 use crate::workspace::temp_folder;
@@ -311,20 +311,27 @@ impl Dispatcher {
                     watch.suspect(services, input, pause);
                 }
             }),
-            Action::CheckDisk { request, step } => {
+            Action::CheckDisk {
+                step: StepId { build, index: step },
+            } => {
+                let request = services.builds[&build];
                 records.inspect(services, order(&mut self.requests, request).reading.clone(), step)
             }
             Action::SaveRecord { key, record } => records.remember(services, key, record),
-            Action::RemoveSkipFile { request, step } => {
+            Action::RemoveSkipFile {
+                step: StepId { build, index: step },
+            } => {
+                let request = services.builds[&build];
                 let revoked = records.revoke(&order(&mut self.requests, request).reading, step);
                 revoked.unwrap_or_else(|error| log::warn!("{error}"));
             }
             Action::StartRun {
                 run,
-                request,
-                step,
+                step: StepId { build, index: step },
                 may_restore,
+                is_incremental,
             } => {
+                let request = services.builds[&build];
                 if let Some(explainer) = explainer(&mut self.requests, request) {
                     explainer.save_traces(services, records, step);
                 }
@@ -332,7 +339,16 @@ impl Dispatcher {
                 self.board.failed.remove(&order.reading.blueprint.parts[step].key);
                 self.runs.insert(
                     run,
-                    Run::start(services, records, &mut self.fleet, run, order, step, may_restore),
+                    Run::start(
+                        services,
+                        records,
+                        &mut self.fleet,
+                        run,
+                        order,
+                        step,
+                        may_restore,
+                        is_incremental,
+                    ),
                 );
             }
             Action::ResumeRun { run } => {
@@ -340,7 +356,8 @@ impl Dispatcher {
                     run.resume(services, records);
                 }
             }
-            Action::StopRun { run, request } => {
+            Action::StopRun { run, build } => {
+                let request = services.builds[&build];
                 let signal = self
                     .requests
                     .get(&request)
@@ -349,29 +366,45 @@ impl Dispatcher {
                     run.stop(services, signal);
                 }
             }
-            Action::CloseRun { run, keep } => {
+            Action::CloseRun { run, policy } => {
                 if let Some(run) = self.runs.get_mut(&run) {
-                    run.keep(services, records, keep);
+                    run.keep(services, records, policy);
                 }
             }
             Action::Attach {
-                request,
-                step,
+                step: StepId { build, index: step },
                 run,
                 reason,
-            } => self.attach(request, step, run, reason),
-            Action::Predict { request, step, reason } => {
+            } => {
+                let request = services.builds[&build];
+                self.attach(request, step, run, reason)
+            }
+            Action::Predict {
+                step: StepId { build, index: step },
+                reason,
+            } => {
+                let request = services.builds[&build];
                 let reason =
                     explainer(&mut self.requests, request).map(|it| it.explain(services, records, step, reason));
                 report(&mut self.requests, request).predicted(&mut services.clients, step, reason.unwrap_or_default())
             }
-            Action::OperationFinished { request, step, status } => self.settle(request, step, status),
+            Action::OperationFinished {
+                step: StepId { build, index: step },
+                status,
+            } => {
+                let request = services.builds[&build];
+                self.settle(request, step, status)
+            }
             // Nothing may stay behind a private engine's client.
-            Action::FailEarly { request } if services.is_private => {
+            Action::FailEarly { build } if services.is_private => {
+                let request = services.builds[&build];
                 self.with_request(request, |request, services| request.cancel(services, Signal::SIGTERM))
             }
-            Action::FailEarly { request } => self.with_request(request, Request::fail_early),
-            Action::BuildFinished { request } => {
+            Action::FailEarly { build } => self.with_request(self.services.builds[&build], Request::fail_early),
+            Action::BuildFinished { build } => {
+                let Some(request) = services.builds.remove(&build) else {
+                    return;
+                };
                 if let Some(build) = self.requests.get_mut(&request).and_then(Request::build) {
                     build.conclude(services);
                 }

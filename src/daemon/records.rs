@@ -13,7 +13,7 @@ use super::reading::Reading;
 use super::services::Services;
 use crate::base::Umask;
 use crate::base::{Digest, FileStamp, Result};
-use crate::engine::{DiskCheck, EngineEvent, OperationKey, Record, RecordState, ReuseStrategy, Step};
+use crate::engine::{CachePolicy, DiskCheck, EngineEvent, OperationKey, Record, RecordState, ReuseStrategy, Step};
 use crate::inputs::{OutputStat, PathWatchId};
 use crate::store::{Journal, input_manifest, skip_file};
 
@@ -202,11 +202,9 @@ impl Records {
         reading: &Reading,
         step: usize,
         survey: &OutputStat,
-        is_kept: bool,
+        policy: CachePolicy,
     ) -> Result<()> {
-        let files = reading
-            .files_of(step)
-            .filter(|_| is_kept && reading.plan.steps[step].reuse == ReuseStrategy::SkipFile);
+        let files = reading.files_of(step).filter(|_| policy.skip_file);
         let written = files.map(|files| {
             let entries: Vec<_> = files.entries().collect();
             let arguments = reading.blueprint.operation(step).command.as_deref().unwrap_or_default();
@@ -220,7 +218,7 @@ impl Records {
             )
         });
         let key = reading.blueprint.parts[step].key;
-        if services.lock.lease.is_some() && describes_outputs(services.engine.record(key).state) {
+        if services.lock.lease.is_some() && policy.input_manifest {
             log_failure(input_manifest::write(
                 &services.lock.temp_folder,
                 self.keys.text(key),

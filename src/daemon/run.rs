@@ -17,7 +17,7 @@ use super::sourcing::{Source, Sourcing};
 use super::storing::{Draft, Storing};
 use super::verifier::{Verifier, Verifying};
 use crate::base::{Exit, Result, Stream, now_us};
-use crate::engine::{EngineEvent, Keep, RequestId, RunId, RunResult, StepStatus};
+use crate::engine::{CachePolicy, CacheRules, EngineEvent, RequestId, RunId, RunResult, StepStatus};
 use crate::inputs::OutputStat;
 use crate::reactor::{ChildEvent, ChildId, GRACE_PERIOD, Spawn};
 use crate::store::OperationLog;
@@ -39,6 +39,7 @@ pub struct Run {
     started_at: Instant,
     is_stopping: bool,
     has_executed: bool,
+    is_incremental: bool,
     /// Filled in as the run goes, and published in `outcome` when it ends.
     draft: Outcome,
     outcome: Rc<OnceCell<Outcome>>,
@@ -75,6 +76,7 @@ enum Stage {
 }
 
 impl Run {
+    #[allow(clippy::too_many_arguments)]
     pub fn start(
         services: &mut Services,
         records: &mut Records,
@@ -83,6 +85,7 @@ impl Run {
         order: Rc<Order>,
         step: usize,
         may_restore: bool,
+        is_incremental: bool,
     ) -> Self {
         log::debug!("starting {}", order.name(step));
         let mut verifier = Verifier::new(order.clone(), step);
@@ -106,6 +109,7 @@ impl Run {
             started_at: Instant::now(),
             is_stopping: false,
             has_executed: false,
+            is_incremental,
             draft: Outcome::default(),
             outcome: Rc::default(),
             flush_at: None,
@@ -148,11 +152,7 @@ impl Run {
         let (blueprint, operation) = (&reading.blueprint, reading.blueprint.operation(step));
         let mut script = self.order.prepare_script(step)?;
         let mut kind = " (initial)";
-        if let Some(text) = operation
-            .incremental_command
-            .clone()
-            .filter(|_| services.engine.is_incremental(self.id))
-        {
+        if let Some(text) = operation.incremental_command.clone().filter(|_| self.is_incremental) {
             (script.text, kind) = (text, " (incremental)");
         }
         let log = self
@@ -339,7 +339,13 @@ impl Run {
         let result = RunResult {
             status,
             inputs_unchanged: self.verifier.do_inputs_hold(),
-            is_reusable: status != StepStatus::SuccessWithWarnings || self.order.reuses_warnings(self.step),
+            has_executed: self.has_executed,
+            holds_cobuild_lock: self.sourcing.claimed().is_some() && survey.is_some(),
+            rules: CacheRules {
+                may_write_cache: self.order.may_write(self.step),
+                keeps_warnings: self.order.reuses_warnings(self.step),
+                cobuild_needs_entry: self.sourcing.claimed().is_some_and(|share| share.has_entry),
+            },
             finished_ns: SystemTime::now()
                 .duration_since(UNIX_EPOCH)
                 .unwrap_or_default()
@@ -354,7 +360,7 @@ impl Run {
     }
 
     /// Writes what the engine allows to be kept. The cache entry waits for [`Self::start_saving`].
-    pub fn keep(&mut self, services: &mut Services, records: &mut Records, keep: Keep) {
+    pub fn keep(&mut self, services: &mut Services, records: &mut Records, policy: CachePolicy) {
         self.stage = match std::mem::replace(&mut self.stage, Stage::Closed) {
             Stage::Ended {
                 status,
@@ -366,9 +372,9 @@ impl Run {
                     &self.order.reading,
                     self.step,
                     &survey,
-                    keep != Keep::Nothing,
+                    policy,
                 );
-                match self.storing(services, status, &survey, keep) {
+                match self.storing(services, status, &survey, policy) {
                     Some(storing) => Stage::Storing(storing),
                     None => self.close(services, noted),
                 }
@@ -378,16 +384,18 @@ impl Run {
     }
 
     /// `None` if there is nothing to pass on.
-    fn storing(&self, services: &mut Services, status: StepStatus, survey: &OutputStat, keep: Keep) -> Option<Storing> {
+    fn storing(
+        &self,
+        services: &mut Services,
+        status: StepStatus,
+        survey: &OutputStat,
+        policy: CachePolicy,
+    ) -> Option<Storing> {
         let (order, step) = (&self.order, self.step);
-        // Warnings and failures are never kept, but the other runners need them, if they come from the same inputs.
-        let is_faithful = self.verifier.do_inputs_hold() && services.engine.has_clean_basis(self.id);
-        let publication = self.sourcing.publication(status).filter(|_| is_faithful);
+        let publication = self.sourcing.publication(status).filter(|_| policy.publish);
         let id = match &publication {
-            Some((share, completed)) => share.has_entry.then(|| completed.entry_id.clone()),
-            None if keep == Keep::Everywhere && self.has_executed && order.may_save(step) => {
-                Some(order.reading.cache_entry(step)?.1)
-            }
+            Some((_, completed)) => policy.cache_entry.then(|| completed.entry_id.clone()),
+            None if policy.cache_entry => Some(order.reading.cache_entry(step)?.1),
             None => return None,
         };
         let (duration_ms, outputs) = (self.draft.duration_ms, survey.digest);

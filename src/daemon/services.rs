@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use super::clients::Clients;
 use super::lock::Lock;
 use crate::base::{Digest, Exit, Result, Stream, Umask, bail};
-use crate::engine::{Engine, EngineEvent, OperationKey, RequestId, RunId};
+use crate::engine::{BuildId, Engine, EngineEvent, OperationKey, RequestId, RunId};
 use crate::inputs::{PathWatchId, SyncToken, Tracker};
 use crate::platform::umask::set_process_umask;
 use crate::reactor::{ChildEvent, ChildId, ChildInput, Reactor, Spawn};
@@ -33,6 +33,9 @@ pub struct Services {
     pub reactor: Reactor,
     pub clients: Clients,
     pub engine: Engine,
+    pub build_count: u64,
+    /// The request of each build that the engine has.
+    pub builds: HashMap<BuildId, RequestId>,
     pub tracker: Tracker,
     /// The last turn in which the tracker used up its time.
     tracker_yielded_in: Option<Instant>,
@@ -79,6 +82,8 @@ impl Services {
             reactor: Reactor::new()?,
             clients: Clients::new(temp_folder.as_path().into()),
             engine: Engine::new(cores, seed.into()),
+            build_count: 0,
+            builds: HashMap::new(),
             tracker: Tracker::new(&root),
             tracker_yielded_in: None,
             lock: Lock::new(temp_folder),

@@ -1,4 +1,4 @@
-//! Who has the workspace and who waits for it, first in first out, and the lease that goes with it.
+//! Admits requests to the workspace, first in first out, and takes and releases the lease for them.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -20,6 +20,7 @@ struct Waiter {
     deadline: Option<Instant>,
 }
 
+/// What we know of Rush's repository lock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum LockState {
     /// We do not hold it, and know of nobody who does.
@@ -29,6 +30,7 @@ enum LockState {
     Probing,
     /// A probe has just found it free.
     Free,
+    /// Another process holds it.
     Foreign,
     Held,
     Releasing,
@@ -45,20 +47,27 @@ impl AdmissionQueue {
 
     /// Removes a waiting request, and says whether it was one.
     pub fn withdraw(&mut self, request: RequestId) -> bool {
-        let position = self.waiting.iter().position(|waiter| waiter.request == request);
-        position.and_then(|position| self.waiting.remove(position)).is_some()
+        let Some(position) = self.waiting.iter().position(|waiter| waiter.request == request) else {
+            return false;
+        };
+        self.waiting.remove(position);
+        true
     }
 
     pub fn finish(&mut self, request: RequestId) {
         self.admitted.retain(|&admitted| admitted != request);
     }
 
-    pub fn lock_tried(&mut self, was_free: bool) {
+    pub fn lock_was_free(&mut self) {
         self.lock = match self.lock {
-            LockState::Taking if was_free => LockState::Held,
-            LockState::Probing if was_free => LockState::Free,
+            LockState::Taking => LockState::Held,
+            LockState::Probing => LockState::Free,
             _ => LockState::Foreign,
         };
+    }
+
+    pub fn lock_was_taken(&mut self) {
+        self.lock = LockState::Foreign;
     }
 
     pub fn lock_may_be_free(&mut self) {
@@ -91,75 +100,93 @@ impl AdmissionQueue {
         self.waiting.iter().filter_map(|waiter| waiter.deadline).min()
     }
 
-    /// Releases the lease once nothing needs it, and returns the action that does so.
-    pub fn release(&mut self, has_runs: bool) -> Option<Action> {
+    /// Releases the lease unless a request needs it.
+    pub fn release_unused_lease(&mut self, actions: &mut Vec<Action>) {
+        if self.lock != LockState::Held || !self.admitted.is_empty() {
+            return;
+        }
         // With no class, the lease has just been taken for whoever is first in line.
-        let is_wanted = self.class.is_none()
-            && self
-                .waiting
-                .front()
-                .is_some_and(|first| first.class != AdmissionClass::Native);
-        if self.lock != LockState::Held || is_wanted || has_runs || !self.admitted.is_empty() {
-            return None;
+        let first_needs_lease = self
+            .waiting
+            .front()
+            .is_some_and(|first| first.class != AdmissionClass::Native);
+        if self.class.is_none() && first_needs_lease {
+            return;
         }
         self.lock = LockState::Releasing;
-        Some(Action::ReleaseLease)
+        actions.push(Action::ReleaseLease);
     }
 
-    pub fn decide(&mut self, now: Instant, actions: &mut VecDeque<Action>) {
+    pub fn decide(&mut self, now: Instant, actions: &mut Vec<Action>) {
         loop {
-            self.admit(actions);
+            self.serve_first_waiter(actions);
+
             // Nobody has waited yet while the lock is only changing hands.
             if matches!(self.lock, LockState::Taking | LockState::Probing | LockState::Releasing) {
                 return;
             }
-            let is_late = |waiter: &Waiter| waiter.deadline.is_some_and(|deadline| deadline <= now);
-            let Some(late) = self
-                .waiting
-                .iter()
-                .position(is_late)
-                .and_then(|late| self.waiting.remove(late))
-            else {
+            let Some(request) = self.first_timed_out(now) else {
                 return;
             };
-            actions.push_back(Action::Reject {
-                request: late.request,
-                reason: RejectReason::TimedOut,
-            });
+            self.withdraw(request);
+            let reason = RejectReason::TimedOut;
+            actions.push(Action::Reject { request, reason });
         }
     }
 
-    fn admit(&mut self, actions: &mut VecDeque<Action>) {
+    fn first_timed_out(&self, now: Instant) -> Option<RequestId> {
+        let is_late = |waiter: &&Waiter| waiter.deadline.is_some_and(|deadline| deadline <= now);
+        self.waiting.iter().find(is_late).map(|waiter| waiter.request)
+    }
+
+    /// Admits whoever is first in line, or tries the lock for them.
+    fn serve_first_waiter(&mut self, actions: &mut Vec<Action>) {
         if self.admitted.is_empty() && !self.holds_lease() {
             self.class = None;
         }
-        let first = self.waiting.front().map(|first| first.class);
-        let count = match (first, self.class, self.lock) {
-            (Some(AdmissionClass::SharedBuild), None | Some(AdmissionClass::SharedBuild), LockState::Held) => self
-                .waiting
-                .iter()
-                .take_while(|waiter| waiter.class == AdmissionClass::SharedBuild)
-                .count(),
-            (Some(AdmissionClass::Exclusive), None, LockState::Held)
-            | (Some(AdmissionClass::Native), None, LockState::Free) => 1,
-            (Some(AdmissionClass::Native), None, LockState::Unclaimed) => {
-                self.lock = LockState::Probing;
-                return actions.push_back(Action::ProbeLock);
-            }
-            (Some(_), None, LockState::Unclaimed | LockState::Free) => {
-                self.lock = LockState::Taking;
-                return actions.push_back(Action::TakeLease);
-            }
+
+        let Some(&Waiter { class, .. }) = self.waiting.front() else {
             // What we know of others is too old for the next request.
-            (None, _, LockState::Foreign | LockState::Free) => return self.lock = LockState::Unclaimed,
-            _ => return,
+            if matches!(self.lock, LockState::Foreign | LockState::Free) {
+                self.lock = LockState::Unclaimed;
+            }
+            return;
         };
-        if self.lock == LockState::Free {
-            self.lock = LockState::Unclaimed;
+
+        let is_workspace_free = self.class.is_none();
+        let joins_shared_builds =
+            class == AdmissionClass::SharedBuild && self.class == Some(class) && self.lock == LockState::Held;
+        if !is_workspace_free && !joins_shared_builds {
+            return;
         }
+
+        match (class, self.lock) {
+            (AdmissionClass::Native, LockState::Unclaimed) => {
+                self.lock = LockState::Probing;
+                actions.push(Action::ProbeLock);
+            }
+            (AdmissionClass::Native, LockState::Free) => {
+                self.lock = LockState::Unclaimed;
+                self.admit(class, actions);
+            }
+            (AdmissionClass::SharedBuild | AdmissionClass::Exclusive, LockState::Unclaimed | LockState::Free) => {
+                self.lock = LockState::Taking;
+                actions.push(Action::TakeLease);
+            }
+            (AdmissionClass::SharedBuild | AdmissionClass::Exclusive, LockState::Held) => self.admit(class, actions),
+            _ => {}
+        }
+    }
+
+    /// Admits the first waiter, which has this class. A shared build brings those that follow it directly.
+    fn admit(&mut self, class: AdmissionClass, actions: &mut Vec<Action>) {
+        let count = match class {
+            AdmissionClass::SharedBuild => self.waiting.iter().take_while(|waiter| waiter.class == class).count(),
+            AdmissionClass::Exclusive | AdmissionClass::Native => 1,
+        };
         let batch: Vec<_> = self.waiting.drain(..count).map(|waiter| waiter.request).collect();
-        self.class = first;
+        self.class = Some(class);
         self.admitted.extend(&batch);
-        actions.push_back(Action::Admit(batch));
+        actions.push(Action::Admit(batch));
     }
 }

@@ -1,4 +1,4 @@
-//! Everything that the engine is told, and everything that it answers.
+//! The events that the engine is told of, and the actions that it answers with.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -7,16 +7,30 @@ use std::time::Duration;
 use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan};
 use super::records::{Record, RecordState};
 
+/// One command of a client. A watch is one request, however many passes it makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId(pub u64);
 
-/// One execution or restoration of an operation, for any number of requests. Ids count up from 1.
+/// One planned build, so each pass of a watch has its own. The daemon chooses it, and never uses it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BuildId(pub u64);
+
+/// One operation within one build.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StepId {
+    pub build: BuildId,
+    /// Its place in the build's [`Plan::steps`].
+    pub index: usize,
+}
+
+/// One execution or restoration of an operation, for any number of builds. Ids count up from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId(pub(super) u64);
 
-/// How a watch's inputs differ from those of its last pass: the present state of each source, such as a file.
+/// How a watch's inputs differ from those of its last pass: the present state of each input, such as a file.
 pub type InputChanges = BTreeMap<Fingerprint, Fingerprint>;
 
+/// Something that has happened in the daemon.
 #[derive(Debug)]
 pub enum EngineEvent {
     /// A request wants the workspace. It waits no longer than `wait_timeout`.
@@ -28,6 +42,7 @@ pub enum EngineEvent {
     /// The inputs of an admitted build have been read. A dry run needs no admission.
     Planned {
         request: RequestId,
+        build: BuildId,
         plan: Rc<Plan>,
         options: BuildOptions,
     },
@@ -35,12 +50,12 @@ pub enum EngineEvent {
     Cancelled {
         request: RequestId,
     },
-    /// An admitted request, which has no plan or is concluded, has no child left.
+    /// An admitted request, which has no build or has had its `BuildFinished`, has no child left.
     Finished {
         request: RequestId,
     },
 
-    /// The request stands: it is submitted once for each pass, and this is the first.
+    /// The request is a watch: it is submitted once for each pass, and this is the first.
     WatchStarted {
         request: RequestId,
     },
@@ -57,6 +72,7 @@ pub enum EngineEvent {
         changes: InputChanges,
         must_poll: bool,
     },
+    /// The watch makes no more passes.
     WatchEnded {
         request: RequestId,
     },
@@ -110,6 +126,9 @@ pub enum EngineEvent {
     },
 }
 
+/// Something that the daemon must do.
+///
+/// No action names a build, or a step of it, after its [`Action::BuildFinished`].
 #[derive(Debug, PartialEq)]
 pub enum Action {
     TakeLease,
@@ -141,10 +160,9 @@ pub enum Action {
         pause: Option<Duration>,
     },
 
-    /// Compare the step's record with the disk, and answer with `DiskChecked` even if the request has gone.
+    /// Compare the step's record with the disk, and answer with `DiskChecked` even if the build has finished.
     CheckDisk {
-        request: RequestId,
-        step: usize,
+        step: StepId,
     },
     /// Store the record.
     SaveRecord {
@@ -153,57 +171,54 @@ pub enum Action {
     },
     /// Remove the skip file of an unselected step that is out of date, as Rush does.
     RemoveSkipFile {
-        request: RequestId,
-        step: usize,
+        step: StepId,
     },
 
     /// Restore or execute the step. `RunExited`, `RunEnded` and `RunClosed` must follow.
     StartRun {
         run: RunId,
-        request: RequestId,
-        step: usize,
+        step: StepId,
         may_restore: bool,
+        /// Whether to execute the operation's `:incremental` script.
+        is_incremental: bool,
     },
     /// The paused run has a slot again.
     ResumeRun {
         run: RunId,
     },
-    /// Nobody needs the run now that `request` is cancelled.
+    /// Nobody needs the run now that `build` is cancelled.
     StopRun {
         run: RunId,
-        request: RequestId,
+        build: BuildId,
     },
-    /// Write the skip file and cache entry that `keep` allows, and answer with `RunClosed`.
+    /// Write what `policy` asks for, and answer with `RunClosed`.
     CloseRun {
         run: RunId,
-        keep: Keep,
+        policy: CachePolicy,
     },
 
-    /// The request gets the run's output so far, and all that follows until the step is settled.
+    /// The step's build gets the run's output so far, and all that follows until the step has finished.
     Attach {
-        request: RequestId,
-        step: usize,
+        step: StepId,
         run: RunId,
         reason: DirtyReason,
     },
     /// A dry run would have run the step.
     Predict {
-        request: RequestId,
-        step: usize,
+        step: StepId,
         reason: DirtyReason,
     },
     OperationFinished {
-        request: RequestId,
-        step: usize,
+        step: StepId,
         status: StepStatus,
     },
-    /// The request's failure is settled, so its client can leave. Its work goes on until `BuildFinished`.
+    /// The build is certain to fail, so its client can leave. Its other steps go on until `BuildFinished`.
     FailEarly {
-        request: RequestId,
+        build: BuildId,
     },
-    /// Every step is settled and recorded. Answer with `Finished`.
+    /// Every step is finished and recorded. Answer with `Finished`.
     BuildFinished {
-        request: RequestId,
+        build: BuildId,
     },
     /// Send the result. If no other work remains, the lease is released by now.
     Reply {
@@ -213,7 +228,9 @@ pub enum Action {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AdmissionClass {
+    /// Runs beside other requests of this class.
     SharedBuild,
+    /// Runs alone, under the lease.
     Exclusive,
     /// Exclusive, and takes Rush's lock by itself.
     Native,
@@ -239,7 +256,7 @@ pub enum WorkspaceState {
 pub enum DiskCheck {
     /// The disk is as the record says.
     Intact,
-    /// Somebody else's skip file vouches for the step's inputs.
+    /// Somebody else's skip file matches the step's inputs.
     SkipFile { written_ns: i64 },
     /// The record does not hold, for this reason.
     Invalid(RecordState),
@@ -250,19 +267,38 @@ pub struct RunResult {
     pub status: StepStatus,
     /// Whether the inputs of the step and of all its dependencies still are what the plan says.
     pub inputs_unchanged: bool,
-    /// Whether Rush's rules on warnings let the result be reused.
-    pub is_reusable: bool,
+    /// Whether the script ran here. Otherwise the result is from the cache, or from another runner of a cobuild.
+    pub has_executed: bool,
+    /// Whether the run has claimed the operation for its cobuild. A run that ends before its inputs and outputs are
+    /// checked says no, since it has nothing that other runners could rely on.
+    pub holds_cobuild_lock: bool,
+    pub rules: CacheRules,
     pub finished_ns: i64,
     pub duration_ms: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Keep {
-    Nothing,
-    /// The result holds for the dependencies' outputs as they are here.
-    Locally,
-    /// The result holds wherever the inputs are the same.
-    Everywhere,
+/// What the configuration says about keeping the results of one step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CacheRules {
+    /// The build cache is writable, the build is no watch, and the step depends on no unselected operation.
+    pub may_write_cache: bool,
+    /// Rush would reuse a result that has warnings.
+    pub keeps_warnings: bool,
+    /// The cobuild passes the step's result on with a cache entry, and not as a status alone.
+    pub cobuild_needs_entry: bool,
+}
+
+/// What is kept of a run's result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CachePolicy {
+    /// Write Rush's skip file.
+    pub skip_file: bool,
+    /// Write the list of inputs, by which a later build explains what has changed.
+    pub input_manifest: bool,
+    /// Make a cache entry. With `publish`, it gets the id that the cobuild has for a result with this status.
+    pub cache_entry: bool,
+    /// Publish the result to the other runners of the cobuild.
+    pub publish: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -273,7 +309,7 @@ pub enum StepStatus {
     Success,
     SuccessWithWarnings,
     Aborted,
-    /// The step `by` has failed, for this request or, after it had passed here, for another.
+    /// The step with the index `by` has failed, in this build or, after it had passed here, in another.
     Blocked {
         by: usize,
     },
@@ -289,10 +325,14 @@ impl StepStatus {
 /// Why a step is not up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DirtyReason {
+    /// The command runs everything, as `rebuild` does.
     NotIncremental,
+    /// The step has neither a skip file nor a cache entry to go by.
     NeverReused,
+    /// The record is in a state that cannot be reused.
     Record(RecordState),
+    /// Its own files or settings have changed.
     Inputs,
-    /// With the dependency that was built last, behind any no-ops, if one was built after the step.
+    /// With the index of the dependency that was built last, behind any no-ops, if one was built after the step.
     Dependency(Option<usize>),
 }

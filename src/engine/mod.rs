@@ -1,37 +1,40 @@
-//! Decisions, with no I/O and no clock: admission, batches, scheduling, fan-out and the workspace's state.
+//! Decides which requests are admitted, which operations run and when, and what is kept of their results.
 //!
-//! The same events in the same order give the same actions.
+//! The engine does no I/O and reads no clock. The daemon passes each [`EngineEvent`] to [`Engine::handle`], and performs
+//! the [`Action`]s that [`Engine::decide`] returns. The same events in the same order give the same actions.
 
 mod admission;
 mod build;
+mod cache_policy;
+mod dirty;
 mod events;
 mod plan;
 mod records;
+mod run;
 mod scheduler;
 #[cfg(test)]
 mod sim;
 #[cfg(test)]
 mod tests;
 mod watch;
-mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use admission::AdmissionQueue;
-use build::{BuildStage, StepState};
+use build::{ActiveBuild, BuildStage};
 pub use events::*;
 pub use plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, Step, StepKind};
 pub use records::{Record, RecordState};
+use run::RunPhase;
 use scheduler::Scheduler;
-use watch::WatchState;
-use work::RunPhase;
+use watch::{InputCheck, WatchState};
 
 pub struct Engine {
     admission: AdmissionQueue,
     scheduler: Scheduler,
     state: WorkspaceState,
-    /// Admitted requests that are past their last operation.
+    /// Admitted requests whose builds have finished.
     past_build: BTreeSet<RequestId>,
     /// Finished requests whose result may still have to wait for the release of the lease.
     unanswered: Vec<RequestId>,
@@ -53,159 +56,182 @@ impl Engine {
 
     /// Notes what happened. Nothing is admitted or started before [`Self::decide`], so a turn's requests are one batch.
     pub fn handle(&mut self, now: Instant, event: EngineEvent) {
-        let (admission, scheduler, watches) = (&mut self.admission, &mut self.scheduler, &mut self.watches);
         match event {
             EngineEvent::Submitted {
                 request,
                 class,
                 wait_timeout,
             } => {
-                admission.submit(
-                    request,
-                    class,
-                    wait_timeout.and_then(|wait_timeout| now.checked_add(wait_timeout)),
-                );
+                let deadline = wait_timeout.and_then(|timeout| now.checked_add(timeout));
+                self.admission.submit(request, class, deadline);
             }
-            EngineEvent::Planned { request, plan, options } => {
-                watches.values_mut().for_each(|watch| watch.note_plan(now, &plan));
-                let begin_pass = |watch: &mut WatchState| watch.begin_pass(now, plan.clone(), scheduler.run_count);
-                let last_run_before_watch = watches.get_mut(&request).and_then(begin_pass);
-                scheduler.add(request, plan, options);
-                scheduler.work.build(request).last_run_before_watch = last_run_before_watch;
+            EngineEvent::Planned {
+                request,
+                build,
+                plan,
+                options,
+            } => {
+                self.add_build(now, ActiveBuild::new(build, request, plan, options));
             }
-            EngineEvent::Cancelled { request } if admission.withdraw(request) => {
-                scheduler.actions.push_back(Action::Reject {
-                    request,
-                    reason: RejectReason::Cancelled,
-                });
+            EngineEvent::Cancelled { request } => self.cancel(request),
+            EngineEvent::Finished { request } => self.finish(request),
+
+            EngineEvent::WatchStarted { request } => {
+                self.watches.insert(request, WatchState::new(now));
             }
-            EngineEvent::Cancelled { request } => scheduler.cancel(request),
-            EngineEvent::Finished { request } => {
-                admission.finish(request);
-                self.past_build.remove(&request);
-                self.unanswered.push(request);
-            }
-            EngineEvent::WatchStarted { request } => drop(watches.insert(request, WatchState::new(now))),
             EngineEvent::WatchPassEnded { request, debounce } => {
-                watches.entry(request).and_modify(|watch| watch.end_pass(now, debounce));
+                if let Some(watch) = self.watches.get_mut(&request) {
+                    watch.end_pass(now, debounce);
+                }
             }
-            EngineEvent::FilesChanged => watches.values_mut().for_each(|watch| watch.note_files_changed(now)),
+            EngineEvent::FilesChanged => {
+                for watch in self.watches.values_mut() {
+                    watch.note_files_changed(now);
+                }
+            }
             EngineEvent::WatchInputsChecked {
                 request,
                 changes,
                 must_poll,
             } => {
-                let unended = scheduler.work.runs.values().filter(|run| run.phase != RunPhase::Ended);
-                let runs: Vec<_> = unended.map(|run| run.planned().key).collect();
-                watches
-                    .entry(request)
-                    .and_modify(|watch| watch.inputs_checked(now, changes, must_poll, &runs));
-            }
-            EngineEvent::WatchEnded { request } => drop(watches.remove(&request)),
-            EngineEvent::LockTried { was_free } => admission.lock_tried(was_free),
-            EngineEvent::LockMayBeFree => admission.lock_may_be_free(),
-            EngineEvent::LeaseReleased => admission.lease_released(),
-            EngineEvent::RecordFound { key, record } => {
-                scheduler.records.set(key, record, 0);
-                scheduler.records.get_mut(key).is_verified = false;
-            }
-            EngineEvent::OutputsChanged { key } => scheduler.records.get_mut(key).is_verified = false,
-            EngineEvent::DiskChecked { key, result } => scheduler.disk_checked(key, result),
-            EngineEvent::RunInputsChanged { run } => drop(
-                scheduler
-                    .work
-                    .runs
-                    .entry(run)
-                    .and_modify(|run| run.inputs_changed = true),
-            ),
-            EngineEvent::RunPaused { run } => scheduler.set_phase(run, RunPhase::Paused),
-            EngineEvent::RunWantsSlot { run } => scheduler.set_phase(run, RunPhase::WantsSlot),
-            EngineEvent::RunExited { run } => scheduler.set_phase(run, RunPhase::Exited),
-            EngineEvent::RunEnded { run, result } => {
-                if let Some(ended) = scheduler.work.runs.get(&run) {
-                    let (key, has_seen_edit) = (ended.planned().key, ended.inputs_changed || !result.inputs_unchanged);
-                    watches
-                        .values_mut()
-                        .for_each(|watch| watch.note_run(now, key, has_seen_edit));
+                if let Some(watch) = self.watches.get_mut(&request) {
+                    let running = self.scheduler.unended_runs().map(|run| run.step().key);
+                    watch.inputs_checked(now, InputCheck { changes, must_poll }, running);
                 }
-                scheduler.run_ended(run, result);
             }
-            EngineEvent::RunClosed { run } => drop(scheduler.work.runs.remove(&run)),
+            EngineEvent::WatchEnded { request } => {
+                self.watches.remove(&request);
+            }
+
+            EngineEvent::LockTried { was_free: true } => self.admission.lock_was_free(),
+            EngineEvent::LockTried { was_free: false } => self.admission.lock_was_taken(),
+            EngineEvent::LockMayBeFree => self.admission.lock_may_be_free(),
+            EngineEvent::LeaseReleased => self.admission.lease_released(),
+
+            EngineEvent::RecordFound { key, record } => {
+                self.scheduler.records.set(key, record, 0);
+                self.scheduler.records.get_mut(key).is_verified = false;
+            }
+            EngineEvent::OutputsChanged { key } => self.scheduler.records.get_mut(key).is_verified = false,
+            EngineEvent::DiskChecked { key, result } => self.scheduler.disk_checked(key, result),
+
+            EngineEvent::RunInputsChanged { run } => self.scheduler.run_inputs_changed(run),
+            EngineEvent::RunPaused { run } => self.scheduler.set_phase(run, RunPhase::Paused),
+            EngineEvent::RunWantsSlot { run } => self.scheduler.set_phase(run, RunPhase::WantsSlot),
+            EngineEvent::RunExited { run } => self.scheduler.set_phase(run, RunPhase::Exited),
+            EngineEvent::RunEnded { run, result } => self.end_run(now, run, &result),
+            EngineEvent::RunClosed { run } => self.scheduler.run_closed(run),
         }
+    }
+
+    fn add_build(&mut self, now: Instant, mut build: ActiveBuild) {
+        for watch in self.watches.values_mut() {
+            watch.note_plan(now, &build.plan);
+        }
+        if let Some(watch) = self.watches.get_mut(&build.request) {
+            build.last_run_before_watch = watch.last_run_before_first_pass();
+            watch.begin_pass(now, build.plan.clone(), self.scheduler.run_count());
+        }
+        self.scheduler.add(build);
+    }
+
+    fn cancel(&mut self, request: RequestId) {
+        let was_waiting = self.admission.withdraw(request);
+        if was_waiting {
+            let reason = RejectReason::Cancelled;
+            self.scheduler.actions.push(Action::Reject { request, reason });
+        } else if let Some(build) = self.scheduler.build_of(request) {
+            self.scheduler.cancel(build.id);
+        }
+    }
+
+    fn finish(&mut self, request: RequestId) {
+        self.admission.finish(request);
+        self.past_build.remove(&request);
+        self.unanswered.push(request);
+    }
+
+    fn end_run(&mut self, now: Instant, id: RunId, result: &RunResult) {
+        let Some(run) = self.scheduler.run(id) else {
+            return;
+        };
+        let key = run.step().key;
+        let has_seen_edit = run.inputs_changed || !result.inputs_unchanged;
+        for watch in self.watches.values_mut().filter(|watch| watch.includes(key)) {
+            watch.note_run(now);
+            if has_seen_edit {
+                watch.note_edit(now);
+            }
+        }
+        self.scheduler.run_ended(id, result);
     }
 
     /// What to do about the events so far, in order. Performing it may bring new events.
     pub fn decide(&mut self, now: Instant) -> Vec<Action> {
-        let planned: Vec<_> = self
-            .admitted()
-            .iter()
-            .copied()
-            .filter(|it| self.scheduler.work.builds.contains_key(it))
-            .collect();
-        self.scheduler.decide();
-        self.past_build.extend(
-            planned
-                .into_iter()
-                .filter(|request| !self.scheduler.work.builds.contains_key(request)),
-        );
-        self.update_state();
-
-        let is_busy = !self.scheduler.work.runs.is_empty() || !self.scheduler.work.disk_checks.is_empty();
-        self.scheduler.actions.extend(self.admission.release(is_busy));
-        if !self.admission.is_releasing() {
-            self.scheduler
-                .actions
-                .extend(self.unanswered.drain(..).map(|request| Action::Reply { request }));
+        for request in self.scheduler.decide() {
+            if self.admitted().contains(&request) {
+                self.past_build.insert(request);
+            }
         }
-        self.admission.decide(now, &mut self.scheduler.actions);
-        self.update_state();
-        let due = self
-            .watches
-            .iter_mut()
-            .filter_map(|(&request, watch)| watch.decide(now, request));
-        self.scheduler.actions.drain(..).chain(due).collect()
+        let mut actions = std::mem::take(&mut self.scheduler.actions);
+        self.update_state(&mut actions);
+
+        if !self.scheduler.is_using_disk() {
+            self.admission.release_unused_lease(&mut actions);
+        }
+        if !self.admission.is_releasing() {
+            for request in self.unanswered.drain(..) {
+                actions.push(Action::Reply { request });
+            }
+        }
+
+        self.admission.decide(now, &mut actions);
+        self.update_state(&mut actions);
+
+        for (&request, watch) in &mut self.watches {
+            actions.extend(watch.decide(now, request));
+        }
+        actions
     }
 
-    fn update_state(&mut self) {
-        let working = self
-            .admission
-            .admitted()
-            .iter()
-            .filter(|request| !self.past_build.contains(request));
-        let stage = |request| {
-            self.scheduler
-                .work
-                .builds
-                .get(request)
-                .map_or(BuildStage::Foreground, |build| build.stage)
-        };
-        let stages: Vec<_> = working.map(stage).collect();
-        let state = if stages.contains(&BuildStage::Foreground) {
-            WorkspaceState::Executing
-        } else if stages.contains(&BuildStage::Background) {
-            WorkspaceState::Draining
-        } else if self.admission.is_releasing() || (self.admission.holds_lease() && self.state != WorkspaceState::Idle)
-        {
+    fn update_state(&mut self, actions: &mut Vec<Action>) {
+        let state = self.current_state();
+        if state != self.state {
+            self.state = state;
+            actions.push(Action::EnterState(state));
+        }
+    }
+
+    fn current_state(&self) -> WorkspaceState {
+        let mut has_background_build = false;
+        for &request in self.admitted() {
+            if self.past_build.contains(&request) {
+                continue;
+            }
+            match self.scheduler.build_of(request).map(|build| build.stage) {
+                // A request with no build is being planned, or is no build at all.
+                None | Some(BuildStage::Foreground) => return WorkspaceState::Executing,
+                Some(BuildStage::Background) => has_background_build = true,
+                Some(BuildStage::Cancelled) => {}
+            }
+        }
+        if has_background_build {
+            return WorkspaceState::Draining;
+        }
+
+        // A lease that is held while the state is still `Idle` has only just been taken.
+        let holds_used_lease = self.admission.holds_lease() && self.state != WorkspaceState::Idle;
+        if holds_used_lease || self.admission.is_releasing() {
             WorkspaceState::Cleanup
         } else {
             WorkspaceState::Idle
-        };
-        if std::mem::replace(&mut self.state, state) != state {
-            self.scheduler.actions.push_back(Action::EnterState(state));
         }
     }
 
+    /// When [`Self::decide`] has something to do without any further event.
     pub fn deadline(&self) -> Option<Instant> {
-        self.watches
-            .values()
-            .filter_map(WatchState::deadline)
-            .chain(self.admission.deadline())
-            .min()
-    }
-
-    /// Whether the run is to execute the operation's `:incremental` script.
-    pub fn is_incremental(&self, run: RunId) -> bool {
-        self.scheduler.work.runs.get(&run).is_some_and(|run| run.is_incremental)
+        let watch_deadlines = self.watches.values().filter_map(WatchState::deadline);
+        watch_deadlines.chain(self.admission.deadline()).min()
     }
 
     pub fn record(&self, key: OperationKey) -> Record {
@@ -213,19 +239,12 @@ impl Engine {
     }
 
     /// Whether the step's record stands for the plan's inputs, its dependencies' included. The disk may yet differ.
-    pub fn has_record_of(&self, plan: &Plan, step: usize) -> bool {
-        let (planned, record) = (&plan.steps[step], self.record(plan.steps[step].key));
+    pub fn has_record_of(&self, plan: &Plan, index: usize) -> bool {
+        let step = &plan.steps[index];
+        let record = self.record(step.key);
         record.state == RecordState::Reusable
-            && record.inputs == planned.inputs
-            && record.dependencies_hash == plan.expected(step).dependencies_hash
-    }
-
-    /// Whether a run that is not closed has worked on the outputs that a clean build of its plan would have given it.
-    pub fn has_clean_basis(&self, run: RunId) -> bool {
-        let run = self.scheduler.work.runs.get(&run);
-        run.is_some_and(|run| {
-            !run.inputs_changed && run.dependencies_hash == run.plan.expected(run.step).dependencies_hash
-        })
+            && record.inputs == step.inputs
+            && record.dependencies_hash == plan.expected(index).dependencies_hash
     }
 
     /// Whether the disk is known to agree with the operation's record.
@@ -242,31 +261,19 @@ impl Engine {
         self.admission.admitted()
     }
 
+    /// The operations that have started and have no result yet, apart from those that are being stopped.
     pub fn running(&self) -> impl Iterator<Item = OperationKey> {
-        let runs = self.scheduler.work.runs.values();
-        runs.filter(|run| run.phase != RunPhase::Ended && !run.is_stopping)
-            .map(|run| run.planned().key)
+        let runs = self.scheduler.unended_runs();
+        runs.filter(|run| !run.is_stopping).map(|run| run.step().key)
     }
 
     /// The operations that have not started, and that no build has found up to date yet.
     pub fn queued(&self) -> BTreeSet<OperationKey> {
-        let steps = self.scheduler.work.builds.values().flat_map(|build| {
-            let has_not_started = |&step: &usize| !matches!(build.state(step), StepState::Attached(_));
-            build
-                .unfinished_steps()
-                .filter(has_not_started)
-                .map(|step| &build.plan.steps[step])
-        });
-        steps
-            .filter(|step| step.kind == StepKind::Script)
-            .map(|step| step.key)
-            .collect()
+        self.scheduler.unstarted_operations()
     }
 
-    /// The builds that have nothing running because other builds are in their way or hold every slot.
+    /// The requests whose builds have nothing running because other builds are in their way or hold every slot.
     pub fn stalled(&self) -> impl Iterator<Item = RequestId> {
-        let work = &self.scheduler.work;
-        let is_stalled = |request| !work.runs.is_empty() && !work.runs.values().any(|run| run.serves(request));
-        work.builds.keys().copied().filter(move |&request| is_stalled(request))
+        self.scheduler.stalled_builds().map(|build| build.request)
     }
 }

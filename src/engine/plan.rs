@@ -1,4 +1,4 @@
-//! What one build request asks for: its operations, as they stood when its inputs were read.
+//! The plan of one build: its operations, with their inputs as they were when it was planned.
 
 use std::iter::Sum;
 
@@ -77,7 +77,7 @@ pub struct Plan {
     pub steps: Vec<Step>,
     consumers: Vec<Vec<usize>>,
     expected: Vec<ExpectedHashes>,
-    /// By operation key.
+    /// The index of each operation's step, by its key.
     indexes: Vec<Option<usize>>,
 }
 
@@ -102,27 +102,25 @@ pub struct BuildOptions {
 
 impl Plan {
     pub fn new(steps: Vec<Step>) -> Self {
+        let key_count = steps.iter().map(|step| step.key.0 + 1).max().unwrap_or_default();
+        let mut indexes = vec![None; key_count];
         let mut consumers = vec![Vec::new(); steps.len()];
         let mut expected: Vec<ExpectedHashes> = Vec::with_capacity(steps.len());
+
         for (index, step) in steps.iter().enumerate() {
-            step.dependencies
-                .iter()
-                .for_each(|&dependency| consumers[dependency].push(index));
-            let dependencies_hash = step
-                .dependencies
-                .iter()
-                .map(|&dependency| expected[dependency].outputs)
-                .sum();
+            indexes[step.key.0] = Some(index);
+            for &dependency in &step.dependencies {
+                consumers[dependency].push(index);
+            }
+
+            let dependencies = step.dependencies.iter();
+            let dependencies_hash = dependencies.map(|&dependency| expected[dependency].outputs).sum();
             expected.push(ExpectedHashes {
                 dependencies_hash,
                 outputs: step.inputs.combine(dependencies_hash),
             });
         }
-        let mut indexes = vec![None; steps.iter().map(|step| step.key.0 + 1).max().unwrap_or_default()];
-        steps
-            .iter()
-            .enumerate()
-            .for_each(|(index, step)| indexes[step.key.0] = Some(index));
+
         Self {
             steps,
             consumers,
@@ -150,8 +148,11 @@ impl Plan {
 
     /// Whether this plan has the step of another plan with other files.
     pub(super) fn has_edited(&self, theirs: &Step) -> bool {
-        let ours = self.step_of(theirs.key).map(|ours| &self.steps[ours]);
-        ours.is_some_and(|ours| ours.settings == theirs.settings && ours.inputs != theirs.inputs)
+        let Some(index) = self.step_of(theirs.key) else {
+            return false;
+        };
+        let ours = &self.steps[index];
+        ours.settings == theirs.settings && ours.inputs != theirs.inputs
     }
 
     /// The dependencies of `step`, direct or not.
@@ -165,20 +166,24 @@ impl Plan {
     }
 
     pub(super) fn depends_on(&self, step: usize, key: OperationKey) -> bool {
-        self.step_of(key)
-            .is_some_and(|wanted| wanted < step && self.transitive_dependencies(step).any(|found| found == wanted))
+        let Some(wanted) = self.step_of(key) else {
+            return false;
+        };
+        wanted < step && self.transitive_dependencies(step).any(|found| found == wanted)
     }
 
+    /// The steps that `edges` lead to from `start`, which is not among them.
     fn reachable<'a>(&self, start: usize, edges: impl Fn(usize) -> &'a [usize]) -> impl Iterator<Item = usize> {
         let mut seen = vec![false; self.steps.len()];
         let mut stack = vec![start];
         let walk = std::iter::from_fn(move || {
             let step = stack.pop()?;
-            stack.extend(
-                edges(step)
-                    .iter()
-                    .filter(|&&next| !std::mem::replace(&mut seen[next], true)),
-            );
+            for &next in edges(step) {
+                if !seen[next] {
+                    seen[next] = true;
+                    stack.push(next);
+                }
+            }
             Some(step)
         });
         walk.skip(1)

@@ -1,4 +1,4 @@
-//! What each operation's outputs on disk were made from.
+//! The table of records, which say what each operation's outputs on disk were made from.
 
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ pub enum RecordState {
     Unfinished,
     /// The last run wrote to stderr, so Rush would run it again.
     Warned,
-    /// An `:incremental` script made the outputs, or some that went into them, and no skip file vouches for them.
+    /// An `:incremental` script made the outputs, or some that went into them, and they have no skip file.
     /// As in Rush, they serve only the later passes of a watch.
     Provisional,
     /// A build that left it out found it out of date.
@@ -43,10 +43,11 @@ pub enum RecordState {
     ChangedByNativeRush,
 }
 
+/// A record, with what only this daemon knows about it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct RecordEntry {
     pub record: Record,
-    /// Stands for the outputs, in the basis of consumers.
+    /// Stands for the outputs, in the `dependencies_hash` of consumers.
     pub outputs: Fingerprint,
     /// Whether the disk is known to agree with the record.
     pub is_verified: bool,
@@ -81,12 +82,9 @@ impl RecordTable {
 
     pub fn set(&mut self, key: OperationKey, record: Record, run_number: u64) {
         let entry = self.get_mut(key);
-        *entry = RecordEntry {
-            record,
-            outputs: record.inputs.combine(record.dependencies_hash),
-            run_number,
-            ..*entry
-        };
+        entry.record = record;
+        entry.outputs = record.inputs.combine(record.dependencies_hash);
+        entry.run_number = run_number;
     }
 
     /// Notes that the outputs have changed to nobody knows what, so that nothing built on them counts later.
@@ -100,13 +98,16 @@ impl RecordTable {
         record
     }
 
+    /// A fingerprint that equals no other.
     pub fn unique(&mut self) -> Fingerprint {
         self.last_unique = self.last_unique.combine(self.last_unique);
         self.last_unique
     }
 
     pub fn duration(&self, key: OperationKey) -> Option<Duration> {
-        let milliseconds = self.get(key).record.duration_ms;
-        (milliseconds > 0).then(|| Duration::from_millis(milliseconds.into()))
+        match self.get(key).record.duration_ms {
+            0 => None,
+            milliseconds => Some(Duration::from_millis(milliseconds.into())),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! When a standing request must look at its inputs, and when it is due for another pass.
+//! Decides when a watch checks its inputs, and when it is due for another pass.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -13,33 +13,37 @@ const CHECK_DELAY: Duration = Duration::from_millis(30);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Nothing tells a script's write from a person's, except that a person also saves while no script runs. So after this
-/// many passes in a row for one source that changed under scripts, the next waits to give them the chance.
+/// many passes in a row for one input that changed under scripts, the next waits to give them the chance.
 const PROMPT_PASSES_MAX: u32 = 3;
 const PAUSE_MAX: Duration = Duration::from_secs(30);
 
 /// After this many, the build is taken for the writer.
 const PASSES_MAX: u32 = 5;
 
-/// Stands for edits that a plan or a run has met, and that were undone before we looked.
+/// Stands for edits that a plan or a run has met, and that were undone before the inputs were checked.
 const REVERTED_EDIT: Fingerprint = Fingerprint(0);
 
 pub(super) struct WatchState {
     stage: WatchStage,
     /// That of the latest pass that had one.
     plan: Option<Rc<Plan>>,
-    /// The number of the last run before its first pass.
-    last_earlier_run: Option<u64>,
+    /// The number of that run, once the first pass is planned.
+    last_run_before_first_pass: Option<u64>,
     debounce: Duration,
+    /// How long the last pass took.
     pass_time: Duration,
     check_at: Option<Instant>,
+    /// What the last check has found.
     changes: InputChanges,
+    /// When a check last found something new, or the last pass ended.
     changed_at: Instant,
+    /// Whether a plan or a run has met other inputs than those of the last pass.
     has_seen_edit: bool,
-    /// Whether one of its operations has run since the last look began.
+    /// Whether one of its operations has run since the last check began.
     has_seen_run: bool,
-    /// How many passes in a row have followed a change that the source got while scripts ran.
+    /// How many passes in a row have followed a change that the input got while scripts ran.
     streaks: BTreeMap<Fingerprint, u32>,
-    /// The sources that its client has been warned of since the last pass.
+    /// The inputs that its client has been warned of since the last pass.
     warned_inputs: BTreeSet<Fingerprint>,
 }
 
@@ -51,12 +55,19 @@ enum WatchStage {
     Due,
 }
 
+/// What a check of a watch's inputs has found.
+pub(super) struct InputCheck {
+    pub changes: InputChanges,
+    /// Whether a change may come with no file event.
+    pub must_poll: bool,
+}
+
 impl WatchState {
     pub fn new(now: Instant) -> Self {
         Self {
             stage: WatchStage::Building { since: now },
             plan: None,
-            last_earlier_run: None,
+            last_run_before_first_pass: None,
             debounce: Duration::ZERO,
             pass_time: Duration::ZERO,
             check_at: None,
@@ -69,88 +80,107 @@ impl WatchState {
         }
     }
 
-    /// For any pass but the first, returns the number of the last run before the first.
-    pub fn begin_pass(&mut self, now: Instant, plan: Rc<Plan>, run_count: u64) -> Option<u64> {
-        (self.stage, self.plan, self.has_seen_edit) = (WatchStage::Building { since: now }, Some(plan), false);
-        let earlier = self.last_earlier_run;
-        self.last_earlier_run.get_or_insert(run_count);
-        earlier
+    /// `None` until the first pass has begun.
+    pub fn last_run_before_first_pass(&self) -> Option<u64> {
+        self.last_run_before_first_pass
+    }
+
+    pub fn begin_pass(&mut self, now: Instant, plan: Rc<Plan>, last_run: u64) {
+        self.stage = WatchStage::Building { since: now };
+        self.plan = Some(plan);
+        self.has_seen_edit = false;
+        if self.last_run_before_first_pass.is_none() {
+            self.last_run_before_first_pass = Some(last_run);
+        }
     }
 
     pub fn end_pass(&mut self, now: Instant, debounce: Duration) {
         if let WatchStage::Building { since } = self.stage {
             self.pass_time = now - since;
         }
-        (self.stage, self.debounce, self.check_at, self.changed_at) = (WatchStage::Idle, debounce, Some(now), now);
+        self.stage = WatchStage::Idle;
+        self.debounce = debounce;
+        self.check_at = Some(now);
+        self.changed_at = now;
     }
 
-    pub fn note_files_changed(&mut self, now: Instant) {
-        self.check_by(now + CHECK_DELAY);
-    }
-
-    fn check_by(&mut self, time: Instant) {
-        self.check_at = Some(self.check_at.map_or(time, |earlier| earlier.min(time)));
-    }
-
-    pub fn note_plan(&mut self, now: Instant, other: &Plan) {
-        if self
-            .plan
-            .iter()
-            .flat_map(|plan| &plan.steps)
-            .any(|step| other.has_edited(step))
-        {
-            self.has_seen_edit = true;
-            self.note_files_changed(now);
-        }
-    }
-
-    /// The look that follows tells what a run has written from what is saved after it.
-    pub fn note_run(&mut self, now: Instant, key: OperationKey, has_seen_edit: bool) {
-        if self.includes(key) {
-            self.has_seen_run = true;
-            self.has_seen_edit |= has_seen_edit;
-            self.note_files_changed(now);
-        }
-    }
-
-    fn includes(&self, key: OperationKey) -> bool {
+    pub fn includes(&self, key: OperationKey) -> bool {
         self.plan.as_ref().is_some_and(|plan| plan.step_of(key).is_some())
     }
 
-    pub fn inputs_checked(&mut self, now: Instant, mut changes: InputChanges, must_poll: bool, runs: &[OperationKey]) {
+    pub fn note_files_changed(&mut self, now: Instant) {
+        self.check_no_later_than(now + CHECK_DELAY);
+    }
+
+    /// Any build's plan may show an edit of this watch's inputs.
+    pub fn note_plan(&mut self, now: Instant, other: &Plan) {
+        let Some(plan) = &self.plan else {
+            return;
+        };
+        if plan.steps.iter().any(|step| other.has_edited(step)) {
+            self.note_edit(now);
+        }
+    }
+
+    /// The edit brings another pass, even if it is undone before the next check.
+    pub fn note_edit(&mut self, now: Instant) {
+        self.has_seen_edit = true;
+        self.note_files_changed(now);
+    }
+
+    /// One of its operations has run. The check that follows tells what that has written from what is saved later.
+    pub fn note_run(&mut self, now: Instant) {
+        self.has_seen_run = true;
+        self.note_files_changed(now);
+    }
+
+    fn check_no_later_than(&mut self, time: Instant) {
+        if self.check_at.is_none_or(|planned| time < planned) {
+            self.check_at = Some(time);
+        }
+    }
+
+    pub fn inputs_checked(&mut self, now: Instant, check: InputCheck, mut running: impl Iterator<Item = OperationKey>) {
         let WatchStage::CheckingInputs { follows_run } = self.stage else {
             return;
         };
-        let may_be_scripted = follows_run || self.has_seen_run || runs.iter().any(|&key| self.includes(key));
+        let may_be_from_script = follows_run || self.has_seen_run || running.any(|key| self.includes(key));
+
+        let mut changes = check.changes;
         if changes.is_empty() && self.has_seen_edit {
             changes.insert(REVERTED_EDIT, REVERTED_EDIT);
         }
-        for (input, _) in changes
-            .iter()
-            .filter(|&(input, state)| self.changes.get(input) != Some(state))
-        {
+        for (input, state) in &changes {
+            if self.changes.get(input) == Some(state) {
+                continue;
+            }
             self.changed_at = now;
-            if !may_be_scripted {
+            if !may_be_from_script {
                 self.streaks.remove(input);
             }
         }
-        (self.changes, self.stage) = (changes, WatchStage::Idle);
-        match self.changes.keys().filter_map(|input| self.delay(input)).min() {
-            Some(delay) if self.changed_at + delay <= now => self.stage = WatchStage::Due,
-            Some(delay) => self.check_by(self.changed_at + delay),
-            None => {}
+        self.changes = changes;
+
+        self.stage = WatchStage::Idle;
+        if let Some(delay) = self.changes.keys().filter_map(|&input| self.delay(input)).min() {
+            let due_at = self.changed_at + delay;
+            if due_at <= now {
+                self.stage = WatchStage::Due;
+            } else {
+                self.check_no_later_than(due_at);
+            }
         }
-        if must_poll {
-            self.check_by(now + POLL_INTERVAL);
+        if check.must_poll {
+            self.check_no_later_than(now + POLL_INTERVAL);
         }
     }
 
-    fn streak(&self, input: &Fingerprint) -> u32 {
-        self.streaks.get(input).copied().unwrap_or(0)
+    fn streak(&self, input: Fingerprint) -> u32 {
+        self.streaks.get(&input).copied().unwrap_or(0)
     }
 
-    /// How long the inputs must be still before a change of `source` brings a pass, if it brings one.
-    fn delay(&self, input: &Fingerprint) -> Option<Duration> {
+    /// How long the inputs must be still before a change of `input` brings a pass, if it brings one.
+    fn delay(&self, input: Fingerprint) -> Option<Duration> {
         match self.streak(input) {
             ..PROMPT_PASSES_MAX => Some(self.debounce),
             PROMPT_PASSES_MAX..PASSES_MAX => Some(self.debounce + (2 * self.pass_time).min(PAUSE_MAX)),
@@ -159,38 +189,53 @@ impl WatchState {
     }
 
     pub fn decide(&mut self, now: Instant, request: RequestId) -> Option<Action> {
+        let is_check_due = self.check_at.is_some_and(|time| time <= now);
         match self.stage {
             WatchStage::Due => {
-                self.streaks = self
-                    .changes
-                    .keys()
-                    .map(|&input| (input, self.streak(&input) + 1))
-                    .collect();
-                self.changes.clear();
-                self.warned_inputs.clear();
-                (self.stage, self.has_seen_edit) = (WatchStage::Building { since: now }, false);
+                self.start_pass(now);
                 Some(Action::StartWatchPass { request })
             }
-            WatchStage::Idle if self.check_at.take_if(|time| *time <= now).is_some() => {
-                self.stage = WatchStage::CheckingInputs {
-                    follows_run: std::mem::take(&mut self.has_seen_run),
-                };
+            WatchStage::Idle if is_check_due => {
+                self.start_check();
                 Some(Action::CheckWatchInputs { request })
             }
-            WatchStage::Idle => {
-                let &input = self.changes.keys().min_by_key(|input| self.streak(input))?;
-                let is_news = self.streak(&input) >= PROMPT_PASSES_MAX && self.warned_inputs.insert(input);
-                is_news.then(|| Action::WarnOfRebuildLoop {
-                    request,
-                    input,
-                    pause: self.delay(&input),
-                })
-            }
+            WatchStage::Idle => self.warn_of_rebuild_loop(request),
             WatchStage::Building { .. } | WatchStage::CheckingInputs { .. } => None,
         }
     }
 
+    fn start_pass(&mut self, now: Instant) {
+        let changed_inputs = self.changes.keys();
+        self.streaks = changed_inputs.map(|&input| (input, self.streak(input) + 1)).collect();
+        self.changes.clear();
+        self.warned_inputs.clear();
+        self.has_seen_edit = false;
+        self.stage = WatchStage::Building { since: now };
+    }
+
+    fn start_check(&mut self) {
+        self.stage = WatchStage::CheckingInputs {
+            follows_run: self.has_seen_run,
+        };
+        self.has_seen_run = false;
+        self.check_at = None;
+    }
+
+    /// Warns once, if no changed input brings a prompt pass any more.
+    fn warn_of_rebuild_loop(&mut self, request: RequestId) -> Option<Action> {
+        let input = self.changes.keys().copied().min_by_key(|&input| self.streak(input))?;
+        if self.streak(input) < PROMPT_PASSES_MAX || self.warned_inputs.contains(&input) {
+            return None;
+        }
+        self.warned_inputs.insert(input);
+        let pause = self.delay(input);
+        Some(Action::WarnOfRebuildLoop { request, input, pause })
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
-        self.check_at.filter(|_| matches!(self.stage, WatchStage::Idle))
+        match self.stage {
+            WatchStage::Idle => self.check_at,
+            _ => None,
+        }
     }
 }

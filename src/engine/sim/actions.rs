@@ -39,21 +39,28 @@ impl Simulator {
             Action::CheckWatchInputs { request } => self.soon(Timer::CheckWatchInputs(request)),
             Action::StartWatchPass { request } => self.begin_pass(request),
             Action::WarnOfRebuildLoop { .. } => {}
-            Action::CheckDisk { request, step } => {
+            Action::CheckDisk { step } => {
+                let request = self.request_of(step.build);
+                let step = step.index;
                 self.disk_check_count += 1;
-                self.soon(Timer::CheckDisk(request, step));
+                let client = self.client(request);
+                let Step { key, reuse, .. } = *client.step(step);
+                let inputs = self.disk.inputs(key.0, &client.sources, client.command.parameter);
+                self.soon(Timer::CheckDisk(
+                    key,
+                    (reuse == ReuseStrategy::SkipFile).then_some(inputs),
+                ));
             }
             Action::SaveRecord { key, record } => self.disk.save_record(key.0, record),
-            Action::RemoveSkipFile { request, step } => {
+            Action::RemoveSkipFile { step } => {
+                let request = self.request_of(step.build);
+                let step = step.index;
                 let operation = self.client(request).step(step).key.0;
                 self.disk.files[operation].skip_file = None;
             }
             Action::StartRun {
-                run,
-                request,
-                step,
-                may_restore,
-            } => self.start(run, request, step, may_restore),
+                run, step, may_restore, ..
+            } => self.start(run, self.request_of(step.build), step.index, may_restore),
             Action::ResumeRun { run } => self.pause_or_execute(run),
             Action::StopRun { run: id, .. } => {
                 let run = self.runs.get_mut(&id).unwrap();
@@ -62,42 +69,41 @@ impl Simulator {
                     self.schedule(STOP_DELAY_MS, Timer::Exit(id));
                 }
             }
-            Action::CloseRun { run: id, keep } => {
-                let SimRun {
-                    operation,
-                    request,
-                    reuse,
-                    ..
-                } = self.runs[&id];
-                if keep != Keep::Nothing && reuse == ReuseStrategy::SkipFile {
+            Action::CloseRun { run: id, policy } => {
+                let SimRun { operation, request, .. } = self.runs[&id];
+                if policy.skip_file {
                     let client = self.client(request);
                     let inputs = self.disk.inputs(operation, &client.sources, client.command.parameter);
                     self.disk.write_skip_file(operation, inputs);
                 }
-                self.soon(Timer::Close(id, keep));
+                self.soon(Timer::Close(id, policy));
             }
-            Action::Attach {
-                request,
-                step,
-                run,
-                reason,
-            } => {
+            Action::Attach { step, run, reason } => {
+                let request = self.request_of(step.build);
+                let step = step.index;
                 let client = self.client_mut(request);
                 client.attached.insert(client.step(step).key.0, (run, reason));
             }
-            Action::Predict { request, step, reason } => {
+            Action::Predict { step, reason } => {
+                let request = self.request_of(step.build);
+                let step = step.index;
                 let client = self.client_mut(request);
                 client.predicted.insert(client.step(step).key.0, reason);
             }
-            Action::OperationFinished { request, step, status } => {
+            Action::OperationFinished { step, status } => {
+                let request = self.request_of(step.build);
+                let step = step.index;
                 let client = self.client_mut(request);
                 client.finished.insert(client.step(step).key.0, status);
             }
-            Action::FailEarly { request } => {
+            Action::FailEarly { build } => {
+                let request = self.request_of(build);
                 self.client_mut(request).has_failed_early = true;
                 self.answer(request, ClientStage::Planned);
             }
-            Action::BuildFinished { request } => {
+            Action::BuildFinished { build } => {
+                let request = self.request_of(build);
+                self.builds.remove(&build);
                 self.client_mut(request).stage = ClientStage::BuildFinished;
                 self.soon(Timer::Finish(request));
             }
@@ -118,14 +124,12 @@ impl Simulator {
         let client = self.client(request);
         let Step {
             key: OperationKey(operation),
-            reuse,
             weight,
             ..
         } = *client.step(step);
         let run = SimRun {
             operation,
             request,
-            reuse,
             weight: weight.min(client.command.options.parallelism).min(self.slot_count),
             may_restore,
             started_ms: self.now_ms,

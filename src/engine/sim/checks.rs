@@ -38,21 +38,27 @@ impl Simulator {
                     self.is_late(client)
                 });
             }
-            Action::CheckDisk { request, step } | Action::RemoveSkipFile { request, step } => {
+            Action::CheckDisk { step } | Action::RemoveSkipFile { step } => {
+                let request = self.request_of(step.build);
+                let step = step.index;
                 let operation = self.client(request).step(step).key.0;
                 assert!(
                     self.runs.values().all(|run| run.operation != operation),
                     "touched the files of a run"
                 );
             }
-            Action::StartRun { request, step, .. } => self.check_start(request, step),
+            Action::StartRun { step, .. } => self.check_start(self.request_of(step.build), step.index),
             Action::ResumeRun { run } => {
                 let run = &self.runs[&run];
                 assert!(run.is_paused && !run.is_stopped, "resumed a run that wants no slot");
                 let load: u32 = self.active_runs().map(|run| run.weight).sum();
                 assert!(load < self.slot_count, "resumed with no free slot");
             }
-            Action::StopRun { run, .. } => {
+            Action::StopRun { run, build } => {
+                assert!(
+                    self.client(self.request_of(build)).is_cancelled,
+                    "stopped a run with no cancel"
+                );
                 let wants = |client: &SimClient| !client.is_cancelled && client.attached.values().any(|it| it.0 == run);
                 let mut planned = self
                     .clients
@@ -60,7 +66,9 @@ impl Simulator {
                     .filter(|client| client.stage == ClientStage::Planned);
                 assert!(!planned.any(wants), "stopped a run that a live client needs");
             }
-            Action::Attach { request, step, run, .. } => {
+            Action::Attach { step, run, .. } => {
+                let request = self.request_of(step.build);
+                let step = step.index;
                 let (client, run) = (self.client(request), &self.runs[&run]);
                 let terms = |client: &SimClient, operation| {
                     let inputs = self.disk.inputs(operation, &client.sources, client.command.parameter);
@@ -77,10 +85,13 @@ impl Simulator {
                 assert!(!run.is_stopped && !run.has_ended, "adopted a run that is over");
                 self.check_dependencies_first(client, run.operation);
             }
-            Action::OperationFinished { request, step, status } => {
+            Action::OperationFinished { step, status } => {
+                let request = self.request_of(step.build);
+                let step = step.index;
                 self.check_result(self.client(request), step, status)
             }
-            Action::FailEarly { request } => {
+            Action::FailEarly { build } => {
+                let request = self.request_of(build);
                 let client = self.client(request);
                 assert!(
                     client.command.options.fails_early && !client.has_failed_early,
@@ -97,7 +108,8 @@ impl Simulator {
                     "failure is not finished"
                 );
             }
-            Action::BuildFinished { request } => {
+            Action::BuildFinished { build } => {
+                let request = self.request_of(build);
                 let client = self.client(request);
                 assert_eq!(client.stage, ClientStage::Planned, "concluded twice");
                 assert_eq!(unfinished_steps(client).count(), 0, "concluded with steps left");

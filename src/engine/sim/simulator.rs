@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::client::{ClientStage, SimClient};
 use super::command::SimCommand;
-use super::disk::{Disk, SimOutput, SourceVersion};
+use super::disk::{Disk, SimInputs, SimOutput, SourceVersion};
 use super::random::Random;
 use crate::engine::*;
 
@@ -29,6 +29,8 @@ pub struct Simulator {
     /// The least time that a look at files takes.
     pub file_check_ms: u64,
     pub disk_check_count: usize,
+    /// The builds between their plan and their `BuildFinished`.
+    pub builds: BTreeMap<BuildId, RequestId>,
     pub lock: Option<LockHolder>,
     /// The time and operation of every start, and every state entered.
     pub starts: Vec<(u64, usize)>,
@@ -45,7 +47,6 @@ pub enum LockHolder {
 pub struct SimRun {
     pub operation: usize,
     pub request: RequestId,
-    pub reuse: ReuseStrategy,
     pub weight: u32,
     pub may_restore: bool,
     pub started_ms: u64,
@@ -66,12 +67,12 @@ pub enum Timer {
     CheckWatchInputs(RequestId),
     Plan(RequestId),
     Finish(RequestId),
-    CheckDisk(RequestId, usize),
+    CheckDisk(OperationKey, Option<SimInputs>),
     WantSlot(RunId),
     Read(RunId),
     Exit(RunId),
     End(RunId),
-    Close(RunId, Keep),
+    Close(RunId, CachePolicy),
     EndNativeRush(SimCommand),
 }
 
@@ -94,6 +95,7 @@ impl Simulator {
             pauses_ms: BTreeMap::new(),
             file_check_ms: 0,
             disk_check_count: 0,
+            builds: BTreeMap::new(),
             lock: None,
             starts: Vec::new(),
             states: vec![(0, WorkspaceState::Idle)],
@@ -103,6 +105,13 @@ impl Simulator {
 
     pub fn client(&self, request: RequestId) -> &SimClient {
         &self.clients[request.0 as usize]
+    }
+
+    pub fn request_of(&self, build: BuildId) -> RequestId {
+        *self
+            .builds
+            .get(&build)
+            .expect("an action names a build that has finished")
     }
 
     pub fn client_mut(&mut self, request: RequestId) -> &mut SimClient {
@@ -167,6 +176,7 @@ impl Simulator {
         self.engine = Engine::new(self.slot_count, Fingerprint(self.disk.now_ns() as u128));
         self.timers.retain(|_, task| matches!(task, Timer::EndNativeRush(_)));
         self.runs.clear();
+        self.builds.clear();
         self.disk_check_count = 0;
         self.lock.take_if(|holder| *holder == LockHolder::Daemon);
         self.states.push((self.now_ms, WorkspaceState::Idle));

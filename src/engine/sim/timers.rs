@@ -18,13 +18,8 @@ impl Simulator {
                 self.client_mut(request).stage = ClientStage::Finished;
                 self.tell(EngineEvent::Finished { request });
             }
-            Timer::CheckDisk(request, step) => {
-                let client = self.client(request);
-                let Step { key, reuse, .. } = *client.step(step);
-                let inputs = self.disk.inputs(key.0, &client.sources, client.command.parameter);
-                let evidence = self
-                    .disk
-                    .check(key.0, (reuse == ReuseStrategy::SkipFile).then_some(inputs));
+            Timer::CheckDisk(key, adoptable) => {
+                let evidence = self.disk.check(key.0, adoptable);
                 self.disk_check_count -= 1;
                 self.tell(EngineEvent::DiskChecked { key, result: evidence });
             }
@@ -44,19 +39,21 @@ impl Simulator {
                 let result = RunResult {
                     status: run.status.unwrap(),
                     inputs_unchanged: run.inputs_unchanged && self.inputs_hold(run.request, run.operation),
-                    is_reusable: run.status != Some(StepStatus::SuccessWithWarnings),
+                    has_executed: run.status != Some(StepStatus::FromCache),
+                    holds_cobuild_lock: false,
+                    rules: CacheRules {
+                        may_write_cache: !self.client(run.request).command.watches,
+                        ..CacheRules::default()
+                    },
                     duration_ms: (self.now_ms - run.started_ms) as u32,
                     finished_ns: self.disk.now_ns(),
                 };
                 self.runs.get_mut(&id).unwrap().has_ended = true;
                 self.tell(EngineEvent::RunEnded { run: id, result });
             }
-            Timer::Close(id, keep) => {
+            Timer::Close(id, policy) => {
                 let run = self.runs.remove(&id).unwrap();
-                if keep == Keep::Everywhere
-                    && run.reuse == ReuseStrategy::Cache
-                    && !self.client(run.request).command.watches
-                {
+                if policy.cache_entry {
                     self.check_cache_entry(&run);
                     let client = self.client(run.request);
                     let inputs = self
@@ -101,7 +98,14 @@ impl Simulator {
         let client = &mut self.clients[request.0 as usize];
         (client.stage, client.plan, client.sources) =
             (ClientStage::Planned, Some(plan.clone()), self.disk.sources.clone());
-        self.tell(EngineEvent::Planned { request, plan, options });
+        let build = BuildId(request.0 << 32 | client.pass_count as u64);
+        self.builds.insert(build, request);
+        self.tell(EngineEvent::Planned {
+            request,
+            build,
+            plan,
+            options,
+        });
     }
 
     fn exit(&mut self, id: RunId) {

@@ -1,0 +1,171 @@
+//! Decides whether the result of a run is kept, and where.
+
+use super::events::{CachePolicy, RunResult, StepStatus};
+use super::plan::ReuseStrategy;
+use super::records::RecordState;
+
+/// What the engine knows of a run, beside the result that the daemon reports.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RunConditions {
+    pub reuse: ReuseStrategy,
+    /// Whether it has seen other inputs than its plan's, if only for a moment.
+    pub inputs_changed: bool,
+    /// Whether it executed an `:incremental` script, or read the outputs of one.
+    pub is_provisional: bool,
+    /// Whether the outputs of its dependencies were those that a clean build of its plan makes.
+    pub had_expected_dependencies: bool,
+}
+
+/// The state of the operation's new record, and what is written beside it.
+pub(super) fn what_to_keep(result: &RunResult, conditions: RunConditions) -> (RecordState, CachePolicy) {
+    let inputs_held = result.inputs_unchanged && !conditions.inputs_changed;
+    let state = if inputs_held {
+        record_state(result, conditions)
+    } else {
+        RecordState::Unfinished
+    };
+
+    // A skip file speaks only of this checkout. What leaves it must hold wherever the inputs are the same.
+    let holds_everywhere = inputs_held && conditions.had_expected_dependencies;
+
+    // Warnings and failures are never reused, but the other runners of a cobuild wait for them too.
+    let is_script_result = matches!(
+        result.status,
+        StepStatus::Success | StepStatus::SuccessWithWarnings | StepStatus::Failure
+    );
+    let publish = result.holds_cobuild_lock && is_script_result && holds_everywhere;
+
+    let cache_entry = if publish {
+        result.rules.cobuild_needs_entry
+    } else {
+        state == RecordState::Reusable
+            && holds_everywhere
+            && result.has_executed
+            && result.rules.may_write_cache
+            && conditions.reuse == ReuseStrategy::Cache
+    };
+
+    let policy = CachePolicy {
+        skip_file: state == RecordState::Reusable && conditions.reuse == ReuseStrategy::SkipFile,
+        input_manifest: state != RecordState::Unfinished,
+        cache_entry,
+        publish,
+    };
+    (state, policy)
+}
+
+/// For a run whose inputs have not changed under it.
+fn record_state(result: &RunResult, conditions: RunConditions) -> RecordState {
+    if !result.status.lets_consumers_run() {
+        return RecordState::Unfinished;
+    }
+    if result.status == StepStatus::SuccessWithWarnings && !result.rules.keeps_warnings {
+        return RecordState::Warned;
+    }
+    // Rush writes the usual skip file after an `:incremental` script, but no cache entry.
+    if conditions.is_provisional
+        && conditions.reuse != ReuseStrategy::SkipFile
+        && result.status != StepStatus::FromCache
+    {
+        return RecordState::Provisional;
+    }
+    RecordState::Reusable
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::CacheRules;
+
+    /// `differences` are from a script that succeeds in a clean build with a writable cache.
+    fn run_with(differences: &str) -> (RunResult, RunConditions) {
+        let mut result = RunResult {
+            status: StepStatus::Success,
+            inputs_unchanged: true,
+            has_executed: true,
+            holds_cobuild_lock: false,
+            rules: CacheRules {
+                may_write_cache: true,
+                keeps_warnings: false,
+                cobuild_needs_entry: true,
+            },
+            finished_ns: 0,
+            duration_ms: 0,
+        };
+        let mut conditions = RunConditions {
+            reuse: ReuseStrategy::Cache,
+            inputs_changed: false,
+            is_provisional: false,
+            had_expected_dependencies: true,
+        };
+        for word in differences.split_whitespace() {
+            match word {
+                "warned" => result.status = StepStatus::SuccessWithWarnings,
+                "failed" => result.status = StepStatus::Failure,
+                "aborted" => result.status = StepStatus::Aborted,
+                "restored" => result.status = StepStatus::FromCache,
+                "not-executed" => result.has_executed = false,
+                "edited" => result.inputs_unchanged = false,
+                "cobuild" => result.holds_cobuild_lock = true,
+                "status-alone" => result.rules.cobuild_needs_entry = false,
+                "read-only" => result.rules.may_write_cache = false,
+                "keeps-warnings" => result.rules.keeps_warnings = true,
+                "skip-files" => conditions.reuse = ReuseStrategy::SkipFile,
+                "uncacheable" => conditions.reuse = ReuseStrategy::Never,
+                "edit-undone" => conditions.inputs_changed = true,
+                "incremental" => conditions.is_provisional = true,
+                "old-dependencies" => conditions.had_expected_dependencies = false,
+                _ => panic!("unknown word {word}"),
+            }
+        }
+        (result, conditions)
+    }
+
+    #[test]
+    fn each_result_is_kept_where_it_holds() {
+        use RecordState::{Provisional, Reusable, Unfinished, Warned};
+        let table = [
+            ("", Reusable, "manifest entry"),
+            ("read-only", Reusable, "manifest"),
+            ("uncacheable", Reusable, "manifest"),
+            ("old-dependencies", Reusable, "manifest"),
+            ("restored not-executed", Reusable, "manifest"),
+            ("not-executed", Reusable, "manifest"),
+            ("warned", Warned, "manifest"),
+            ("warned keeps-warnings", Reusable, "manifest entry"),
+            ("incremental", Provisional, "manifest"),
+            ("incremental warned", Warned, "manifest"),
+            ("incremental restored not-executed", Reusable, "manifest"),
+            ("failed", Unfinished, ""),
+            ("aborted", Unfinished, ""),
+            ("edited", Unfinished, ""),
+            ("edit-undone", Unfinished, ""),
+            ("skip-files", Reusable, "skip-file manifest"),
+            ("skip-files old-dependencies", Reusable, "skip-file manifest"),
+            ("skip-files incremental", Reusable, "skip-file manifest"),
+            ("skip-files warned", Warned, "manifest"),
+            ("skip-files warned keeps-warnings", Reusable, "skip-file manifest"),
+            ("skip-files failed", Unfinished, ""),
+            ("skip-files edited", Unfinished, ""),
+            ("cobuild", Reusable, "manifest entry publish"),
+            ("cobuild warned", Warned, "manifest entry publish"),
+            ("cobuild failed", Unfinished, "entry publish"),
+            ("cobuild uncacheable", Reusable, "manifest entry publish"),
+            ("cobuild uncacheable status-alone", Reusable, "manifest publish"),
+            ("cobuild old-dependencies", Reusable, "manifest"),
+            ("cobuild aborted", Unfinished, ""),
+            ("cobuild edited", Unfinished, ""),
+            ("cobuild failed edit-undone", Unfinished, ""),
+        ];
+        for (differences, state, kept) in table {
+            let policy = CachePolicy {
+                skip_file: kept.contains("skip-file"),
+                input_manifest: kept.contains("manifest"),
+                cache_entry: kept.contains("entry"),
+                publish: kept.contains("publish"),
+            };
+            let (result, conditions) = run_with(differences);
+            assert_eq!(what_to_keep(&result, conditions), (state, policy), "{differences:?}");
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Examines a step whose dependencies have passed: it is skipped, joins a run, is checked on disk, or is queued.
+
+use super::{Scheduler, active_build};
+use crate::engine::build::{Conflict, StepOutputs, StepState};
+use crate::engine::dirty::dirty_reason;
+use crate::engine::events::{Action, DirtyReason, DiskCheck, RunId, StepId, StepStatus};
+use crate::engine::plan::{OperationKey, ReuseStrategy, Step, StepKind};
+use crate::engine::records::{Record, RecordEntry, RecordState};
+use crate::engine::run::{ActiveRun, RunPhase};
+
+impl Scheduler {
+    pub(super) fn examine_ready_steps(&mut self) {
+        for build in self.build_ids() {
+            while let Some(index) = self.build_mut(build).take_ready() {
+                self.examine(StepId { build, index });
+            }
+        }
+    }
+
+    fn examine(&mut self, step: StepId) {
+        let build = &self.builds[&step.build];
+        let Step { key, kind, .. } = build.plan.steps[step.index];
+        if kind == StepKind::NoOp {
+            self.pass(step, StepStatus::NoOp, StepOutputs::Nothing);
+            return;
+        }
+        if !build.options.is_dry_run
+            && let Some(conflict) = self.older_settings_conflict(build, step.index)
+        {
+            self.defer(step, conflict);
+            return;
+        }
+
+        let entry = self.records.get(key);
+        let reason = dirty_reason(build, step.index, &entry);
+
+        if let Some((run_id, run)) = self.run_of_operation(key) {
+            // A run that is only being archived has left its record and outputs for others to use.
+            let has_usable_result = run.phase == RunPhase::Ended && reason.is_none() && entry.is_verified;
+            if !has_usable_result {
+                let can_join = kind == StepKind::Script && run.can_be_joined_by(build, step.index);
+                match reason {
+                    Some(_) if build.options.is_dry_run => self.skip_or_queue(step, reason),
+                    Some(reason) if can_join => self.attach(step, run_id, reason),
+                    _ => self.defer(step, Conflict::Run(run_id)),
+                }
+                return;
+            }
+        }
+
+        if self.disk_checks.contains_key(&key) {
+            self.defer(step, Conflict::DiskCheck(key));
+        } else if self.needs_disk_check(&build.plan.steps[step.index], &entry, reason) {
+            self.start_disk_check(step, key);
+        } else {
+            self.skip_or_queue(step, reason);
+        }
+    }
+
+    fn run_of_operation(&self, key: OperationKey) -> Option<(RunId, &ActiveRun)> {
+        let (&id, run) = self.runs.iter().find(|(_, run)| run.step().key == key)?;
+        Some((id, run))
+    }
+
+    fn needs_disk_check(&self, step: &Step, entry: &RecordEntry, reason: Option<DirtyReason>) -> bool {
+        if entry.is_verified {
+            return false;
+        }
+        let runs_anyway = step.kind == StepKind::Script
+            && matches!(reason, Some(DirtyReason::NotIncremental | DirtyReason::NeverReused));
+        // Builds that took turns at checking one invalid record would keep each other from ever starting.
+        let is_known_invalid =
+            reason.is_some() && entry.record.state != RecordState::Reusable && self.queued.contains_key(&step.key);
+        !runs_anyway && !is_known_invalid
+    }
+
+    fn start_disk_check(&mut self, step: StepId, key: OperationKey) {
+        self.disk_checks.insert(key, step);
+        self.note_record_may_change(key);
+        self.build_mut(step.build)
+            .set_state(step.index, StepState::CheckingDisk);
+        self.actions.push(Action::CheckDisk { step });
+    }
+
+    pub fn disk_checked(&mut self, key: OperationKey, result: DiskCheck) {
+        let Some(step) = self.disk_checks.remove(&key) else {
+            return;
+        };
+        let build = self.builds.get(&step.build);
+        let is_step_waiting = build.is_some_and(|build| build.state(step.index) == StepState::CheckingDisk);
+
+        match result {
+            DiskCheck::Intact => self.records.get_mut(key).is_verified = true,
+            DiskCheck::SkipFile { written_ns } => {
+                if is_step_waiting {
+                    self.adopt_skip_file(step, written_ns);
+                }
+            }
+            DiskCheck::Invalid(state) => {
+                if self.records.get(key).record.state != state {
+                    let record = self.records.invalidate(key, state);
+                    self.actions.push(Action::SaveRecord { key, record });
+                }
+                // Other inputs may yet match a skip file that these do not.
+                self.records.get_mut(key).is_verified = false;
+            }
+        }
+
+        if is_step_waiting {
+            let reason = dirty_reason(&self.builds[&step.build], step.index, &self.records.get(key));
+            self.skip_or_queue(step, reason);
+        }
+    }
+
+    /// Makes a record of a skip file that somebody else has written for the step's inputs.
+    fn adopt_skip_file(&mut self, step: StepId, written_ns: i64) {
+        let build = &self.builds[&step.build];
+        let Step { key, inputs, .. } = build.plan.steps[step.index];
+
+        // A skip file knows nothing of dependencies, so only its age can tell whether it has seen them.
+        let dependencies = build.dependency_summary(step.index);
+        let dependencies_hash = if written_ns >= dependencies.finished_ns {
+            dependencies.dependencies_hash
+        } else {
+            self.records.unique()
+        };
+
+        let record = Record {
+            inputs,
+            dependencies_hash,
+            state: RecordState::Reusable,
+            finished_ns: written_ns,
+            duration_ms: self.records.get(key).record.duration_ms,
+        };
+        self.records.set(key, record, 0);
+        self.records.get_mut(key).is_verified = true;
+        self.actions.push(Action::SaveRecord { key, record });
+    }
+
+    /// Acts on what `dirty_reason` has said, once the disk has nothing to add.
+    fn skip_or_queue(&mut self, step: StepId, reason: Option<DirtyReason>) {
+        let build = &self.builds[&step.build];
+        let Step { key, kind, .. } = build.plan.steps[step.index];
+        match reason {
+            Some(reason) if kind == StepKind::Script && build.options.is_dry_run => {
+                self.actions.push(Action::Predict { step, reason });
+                self.pass(step, StepStatus::Success, StepOutputs::Predicted);
+            }
+            Some(reason) if kind == StepKind::Script => self.enqueue(step, key, reason),
+            Some(_) => {
+                let entry = self.records.get(key);
+                self.mark_unselected_out_of_date(step, &entry);
+                self.skip(step, key, &entry);
+            }
+            None => self.skip(step, key, &self.records.get(key)),
+        }
+    }
+
+    fn enqueue(&mut self, step: StepId, key: OperationKey, reason: DirtyReason) {
+        active_build(&mut self.builds, step.build).enqueue(step.index, reason, &self.records);
+        let queued = self.queued.entry(key).or_default();
+        if !queued.contains(&step) {
+            queued.push(step);
+        }
+        self.note_record_may_change(key);
+    }
+
+    /// Rush removes the skip file of an operation that is out of date, even if it is not selected.
+    fn mark_unselected_out_of_date(&mut self, step: StepId, entry: &RecordEntry) {
+        let build = &self.builds[&step.build];
+        let Step { key, reuse, .. } = build.plan.steps[step.index];
+        let has_run_since_plan = entry.run_number > build.last_earlier_run;
+        if reuse != ReuseStrategy::SkipFile || build.options.is_dry_run || has_run_since_plan {
+            return;
+        }
+
+        self.actions.push(Action::RemoveSkipFile { step });
+        if entry.record.state == RecordState::Reusable {
+            let record = Record {
+                state: RecordState::OutOfDate,
+                ..entry.record
+            };
+            self.records.set(key, record, entry.run_number);
+            self.actions.push(Action::SaveRecord { key, record });
+        }
+    }
+
+    fn skip(&mut self, step: StepId, key: OperationKey, entry: &RecordEntry) {
+        self.pass(step, StepStatus::Skipped, StepOutputs::Existing(entry));
+        if self.queued.contains_key(&key) {
+            self.build_mut(step.build).may_have_dependency_rebuilt = true;
+        }
+    }
+
+    pub(super) fn pass(&mut self, step: StepId, status: StepStatus, outputs: StepOutputs) {
+        active_build(&mut self.builds, step.build).pass(step.index, status, outputs, &mut self.actions);
+    }
+
+    /// Warns the builds in which the operation has finished that its record may change.
+    fn note_record_may_change(&mut self, key: OperationKey) {
+        for build in self.builds.values_mut() {
+            if build.state_of(key) == Some(StepState::Finished) {
+                build.may_have_dependency_rebuilt = true;
+            }
+        }
+    }
+}

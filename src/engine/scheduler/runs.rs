@@ -1,0 +1,196 @@
+//! Starts and stops runs, records their results, and passes those on to the steps that wait for them.
+
+use super::{Scheduler, active_build};
+use crate::engine::build::{BuildStage, StepOutputs, StepState};
+use crate::engine::cache_policy::what_to_keep;
+use crate::engine::events::{Action, BuildId, DirtyReason, RunId, RunResult, StepId, StepStatus};
+use crate::engine::plan::{OperationKey, ReuseStrategy, StepKind};
+use crate::engine::records::RecordState;
+use crate::engine::run::{ActiveRun, RunPhase};
+
+impl Scheduler {
+    pub(super) fn start_run(&mut self, step: StepId, reason: DirtyReason) {
+        self.run_count += 1;
+        let id = RunId(self.run_count);
+        self.build_mut(step.build).last_started_run = Some(id);
+
+        let build = &self.builds[&step.build];
+        let planned = &build.plan.steps[step.index];
+        let key = planned.key;
+        let dependencies = build.dependency_summary(step.index);
+        // A script reads the files as they are, but an old plan's cache entry would undo a newer build's work.
+        let may_restore =
+            planned.reuse == ReuseStrategy::Cache && build.options.is_incremental && !build.is_outdated(step.index);
+        let is_incremental = planned.has_incremental_script && build.has_run_during_watch(&self.records.get(key));
+        let run = ActiveRun {
+            plan: build.plan.clone(),
+            index: step.index,
+            sequence: build.sequence,
+            environment_hash: build.options.environment_hash,
+            dependencies_hash: dependencies.dependencies_hash,
+            weight: planned.weight.min(self.slot_limit(build)),
+            subscribers: Vec::new(),
+            phase: RunPhase::Active,
+            is_stopping: false,
+            inputs_changed: build.is_dependency_rebuilt(step.index, &self.records),
+            is_provisional: is_incremental || (build.is_later_watch_pass() && dependencies.is_provisional),
+        };
+        self.runs.insert(id, run);
+
+        // A failure, a cancel or a crash must leave no record that could match.
+        let record = self.records.invalidate(key, RecordState::Unfinished);
+        self.records.get_mut(key).is_verified = true;
+        self.actions.push(Action::SaveRecord { key, record });
+
+        self.actions.push(Action::StartRun {
+            run: id,
+            step,
+            may_restore,
+            is_incremental,
+        });
+        self.attach(step, id, reason);
+        self.wake_steps_queued_for(key);
+    }
+
+    /// Whoever else was queued for an operation that has started now joins the run, or waits for it.
+    fn wake_steps_queued_for(&mut self, key: OperationKey) {
+        for step in self.queued.remove(&key).unwrap_or_default() {
+            if let Some(build) = self.builds.get_mut(&step.build)
+                && matches!(build.state(step.index), StepState::Queued(_) | StepState::Deferred(_))
+            {
+                build.examine_again(step.index);
+            }
+        }
+    }
+
+    pub(super) fn attach(&mut self, step: StepId, id: RunId, reason: DirtyReason) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.subscribers.push(step);
+        }
+        self.build_mut(step.build)
+            .set_state(step.index, StepState::Attached(id));
+        self.actions.push(Action::Attach { step, run: id, reason });
+    }
+
+    /// Takes a cancelled build off its runs, and stops those that nobody else needs.
+    pub(super) fn leave_runs(&mut self, build: BuildId) {
+        let mut own_runs = Vec::new();
+        for (&id, run) in &self.runs {
+            if run.phase != RunPhase::Ended && run.serves(build) {
+                own_runs.push((id, self.remaining_subscribers(run)));
+            }
+        }
+
+        for (id, remaining_subscribers) in own_runs {
+            let Some(run) = self.runs.get_mut(&id) else {
+                continue;
+            };
+            if remaining_subscribers.is_empty() {
+                // The build stays subscribed, for the run's last output and until its ports and files are free.
+                run.is_stopping = true;
+                self.actions.push(Action::StopRun { run: id, build });
+            } else {
+                run.subscribers = remaining_subscribers;
+            }
+        }
+    }
+
+    /// Who still needs the run: its live subscribers, or else those who would be left with half-written outputs.
+    fn remaining_subscribers(&self, run: &ActiveRun) -> Vec<StepId> {
+        let mut live = run.subscribers.clone();
+        live.retain(|step| self.builds[&step.build].stage != BuildStage::Cancelled);
+        if live.is_empty() {
+            self.passed_steps_relying_on(run.step().key)
+        } else {
+            live
+        }
+    }
+
+    /// The steps for the operation that have passed, and whose consumers have yet to read its outputs.
+    fn passed_steps_relying_on(&self, key: OperationKey) -> Vec<StepId> {
+        let mut steps = Vec::new();
+        for build in self.builds.values() {
+            if !build.options.is_dry_run
+                && let Some(index) = build.plan.step_of(key)
+                && build.plan.steps[index].kind == StepKind::Script
+                && build.state(index) == StepState::Finished
+                && build.still_needs(index)
+            {
+                steps.push(build.step_id(index));
+            }
+        }
+        steps
+    }
+
+    pub fn set_phase(&mut self, id: RunId, phase: RunPhase) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.phase = phase;
+        }
+    }
+
+    pub fn run_inputs_changed(&mut self, id: RunId) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.inputs_changed = true;
+        }
+    }
+
+    pub fn run_ended(&mut self, id: RunId, result: &RunResult) {
+        let Some(run) = self.runs.get_mut(&id) else {
+            return;
+        };
+        run.phase = RunPhase::Ended;
+        let key = run.step().key;
+        let subscribers = run.subscribers.clone();
+
+        self.record_result(id, result);
+
+        if result.status == StepStatus::Failure {
+            for step in self.passed_steps_relying_on(key) {
+                active_build(&mut self.builds, step.build).block_consumers(step.index, &mut self.actions);
+            }
+        }
+
+        let entry = self.records.get(key);
+        for step in subscribers {
+            if self.builds[&step.build].state(step.index) == StepState::Finished {
+                continue;
+            }
+            if result.status.lets_consumers_run() {
+                self.pass(step, result.status, StepOutputs::MadeBy(id, &entry));
+            } else {
+                self.fail(step, result.status);
+            }
+        }
+    }
+
+    fn record_result(&mut self, id: RunId, result: &RunResult) {
+        let run = &self.runs[&id];
+        let key = run.step().key;
+        let (state, policy) = what_to_keep(result, run.conditions());
+
+        let mut record = self.records.get(key).record;
+        record.state = state;
+        record.finished_ns = result.finished_ns;
+        if state == RecordState::Unfinished {
+            // Native Rush may run an operation that we keep nothing of, and no watch on its files would tell us.
+            self.records.get_mut(key).is_verified = false;
+        } else {
+            record.inputs = run.step().inputs;
+            record.duration_ms = result.duration_ms;
+            // A cache entry was made from clean dependencies, whatever those here are.
+            record.dependencies_hash = if result.status == StepStatus::FromCache {
+                run.expected().dependencies_hash
+            } else {
+                run.dependencies_hash
+            };
+        }
+        self.records.set(key, record, id.0);
+
+        self.actions.push(Action::CloseRun { run: id, policy });
+        self.actions.push(Action::SaveRecord { key, record });
+    }
+
+    pub fn run_closed(&mut self, id: RunId) {
+        self.runs.remove(&id);
+    }
+}
