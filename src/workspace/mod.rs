@@ -25,6 +25,7 @@ pub use config::build_cache::{
 };
 pub use config::cobuild::{CobuildConfiguration, RedisServer};
 pub use config::dotenv::request_environment;
+pub use config::glob::{Glob, GlobPattern, GlobSegment};
 pub use config::projects::{Project, ProjectLoader, Projects};
 pub use config::repository::Repository;
 pub use config::rush_json::{PackageManager, ProjectId};

@@ -9,10 +9,10 @@ use std::rc::Rc;
 use super::ignored_globs::IgnoredGlobs;
 use super::spec::{InputRules, InputSpec, InstalledDependencies};
 use crate::base::{Result, bail, error};
-use crate::inputs::additional::{self, Pattern};
 use crate::inputs::path_map::PathMap;
 use crate::inputs::paths::resolve;
 use crate::inputs::release::{ReleaseOnDrop, ReleaseQueue};
+use crate::workspace::{Glob, GlobPattern};
 
 pub const SHRINKWRAP_DEPS: &str = ".rush/temp/shrinkwrap-deps.json";
 
@@ -59,7 +59,6 @@ pub struct DeclaredLayout {
     pub project_numbers: PathMap<usize>,
     /// Most projects take the same globs from a rig, and compiling them is slow.
     compiled_ignores: HashMap<Vec<String>, Rc<IgnoredGlobs>>,
-    compiled_patterns: HashMap<String, Vec<Pattern>>,
     /// Its handles and its input sets.
     user_count: usize,
 }
@@ -81,7 +80,7 @@ pub struct DeclaredInputSet {
 /// Globs that are matched against the disk, whatever git lists.
 pub struct ExtraInputSpec {
     pub project_folder: Rc<Path>,
-    pub patterns: Vec<Pattern>,
+    pub patterns: Vec<GlobPattern>,
 }
 
 /// Layouts and input sets that name the same globs in the same folder share one search.
@@ -93,7 +92,6 @@ struct DeclaredExtraInputs {
 }
 
 struct DeclaredExtraInput {
-    globs: Rc<[String]>,
     spec: Rc<ExtraInputSpec>,
     user_count: usize,
 }
@@ -137,15 +135,14 @@ impl Declarations {
             InstalledDependencies::Lockfile(path) => Some(resolve(&self.rush_root, path)),
             InstalledDependencies::ShrinkwrapDeps | InstalledDependencies::ShrinkwrapDepsIfPresent => None,
         };
-        let globs: Rc<[String]> = Rc::new([SHRINKWRAP_DEPS.to_owned()]);
-        let patterns = additional::parse(SHRINKWRAP_DEPS).unwrap_or_default();
+        let patterns = patterns_of(Glob::parse(SHRINKWRAP_DEPS).as_slice());
 
         let mut projects = Vec::with_capacity(folders.len());
         let mut project_numbers = PathMap::default();
         for (number, folder) in folders.into_iter().enumerate() {
             let shrinkwrap_deps = match lockfile {
                 Some(_) => None,
-                None => Some(self.extra_inputs.acquire(&folder, globs.clone(), patterns.clone())),
+                None => Some(self.extra_inputs.acquire(&folder, patterns.clone())),
             };
             project_numbers.insert(folder.clone(), number);
             projects.push(DeclaredProject {
@@ -161,7 +158,6 @@ impl Declarations {
             projects,
             project_numbers,
             compiled_ignores: HashMap::new(),
-            compiled_patterns: HashMap::new(),
             user_count: 1,
         }
     }
@@ -185,13 +181,12 @@ impl Declarations {
         }
 
         let ignored_globs = layout.compile_ignores(&spec.ignored_globs)?;
-        let patterns = layout.compile_patterns(&spec.additional_files)?;
+        let patterns = patterns_of(&spec.additional_files);
         let project = &mut layout.projects[spec.project];
         let additional_files = if patterns.is_empty() {
             None
         } else {
-            let globs = spec.additional_files.as_slice().into();
-            Some(self.extra_inputs.acquire(&project.folder, globs, patterns))
+            Some(self.extra_inputs.acquire(&project.folder, patterns))
         };
 
         self.version += 1;
@@ -309,28 +304,21 @@ impl DeclaredLayout {
         self.compiled_ignores.insert(globs.to_vec(), compiled.clone());
         Ok(compiled)
     }
+}
 
-    fn compile_patterns(&mut self, globs: &[String]) -> Result<Vec<Pattern>> {
-        let mut patterns = Vec::new();
-        for glob in globs {
-            if !self.compiled_patterns.contains_key(glob) {
-                self.compiled_patterns.insert(glob.clone(), additional::parse(glob)?);
-            }
-            patterns.extend_from_slice(&self.compiled_patterns[glob]);
-        }
-        Ok(patterns)
-    }
+fn patterns_of(globs: &[Glob]) -> Vec<GlobPattern> {
+    globs.iter().flat_map(Glob::patterns).cloned().collect()
 }
 
 impl DeclaredExtraInputs {
-    /// `patterns` are the compiled `globs`. Each call needs one of [`Self::release`].
-    fn acquire(&mut self, project_folder: &Rc<Path>, globs: Rc<[String]>, patterns: Vec<Pattern>) -> ExtraInputId {
+    /// Each call needs one of [`Self::release`].
+    fn acquire(&mut self, project_folder: &Rc<Path>, patterns: Vec<GlobPattern>) -> ExtraInputId {
         let in_folder = self
             .by_project_folder
             .get_or_insert_with(project_folder.clone(), || Vec::with_capacity(1));
         for &id in in_folder.iter() {
             if let Some(known) = self.entries.get_mut(&id)
-                && known.globs == globs
+                && known.spec.patterns == patterns
             {
                 known.user_count += 1;
                 return id;
@@ -344,11 +332,7 @@ impl DeclaredExtraInputs {
             project_folder: project_folder.clone(),
             patterns,
         });
-        let entry = DeclaredExtraInput {
-            globs,
-            spec,
-            user_count: 1,
-        };
+        let entry = DeclaredExtraInput { spec, user_count: 1 };
         self.entries.insert(id, entry);
         id
     }

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::workspace::Glob;
+
 /// The settings that hold for all projects.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct InputRules {
@@ -30,5 +32,5 @@ pub struct InputSpec {
     /// `incrementalBuildIgnoredGlobs`
     pub ignored_globs: Vec<String>,
     /// `dependsOnAdditionalFiles`
-    pub additional_files: Vec<String>,
+    pub additional_files: Vec<Glob>,
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::fixture::{Fixture, STANDARD};
 use crate::inputs::{GitView, InputRules, InputSet, InputSpec, ProjectLayout};
+use crate::workspace::Glob;
 
 const NO_COMMANDS: [&str; 0] = [];
 
@@ -25,7 +26,7 @@ fn declare(fixture: &mut Fixture, layout: &ProjectLayout, project: usize, additi
     let spec = InputSpec {
         project,
         ignored_globs: vec!["*.json".to_owned(), "src".to_owned()],
-        additional_files: additional_files.iter().map(|&glob| glob.to_owned()).collect(),
+        additional_files: additional_files.iter().map(|glob| Glob::parse(glob).unwrap()).collect(),
     };
     fixture.tracker.declare(layout, spec).unwrap()
 }

@@ -2,6 +2,7 @@
 
 use super::fixture::{Fixture, STANDARD};
 use crate::inputs::{InputRules, InputSet, InputSpec, InstalledDependencies};
+use crate::workspace::Glob;
 
 fn declare(fixture: &mut Fixture, ignored_globs: &[&str], additional_files: &[&str]) -> crate::base::Result<InputSet> {
     let owned = |globs: &[&str]| globs.iter().map(|glob| glob.to_string()).collect();
@@ -10,7 +11,7 @@ fn declare(fixture: &mut Fixture, ignored_globs: &[&str], additional_files: &[&s
         InputSpec {
             project: 2,
             ignored_globs: owned(ignored_globs),
-            additional_files: owned(additional_files),
+            additional_files: additional_files.iter().map(|glob| Glob::parse(glob).unwrap()).collect(),
         },
     )
 }
@@ -105,14 +106,7 @@ fn an_additional_file_of_the_project_is_listed_once_and_first() {
 #[test]
 fn refused_additional_files() {
     let mut fixture = Fixture::new(STANDARD);
-    for glob in ["@(a|b)", "{1..3}", "[z-a]", &"{a,b}".repeat(40)] {
-        assert!(
-            declare(&mut fixture, &[], &[glob])
-                .unwrap_err()
-                .to_string()
-                .contains(glob)
-        );
-    }
+
     let id = declare(&mut fixture, &[], &["../a/src/x"]).unwrap();
     fixture.sync();
     assert!(

@@ -5,6 +5,7 @@ pub mod cobuild;
 pub mod command_line;
 pub mod core_count;
 pub mod dotenv;
+pub mod glob;
 pub mod json;
 pub mod plugins;
 pub mod projects;

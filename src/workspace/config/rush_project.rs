@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::core_count::CoreCount;
+use super::glob::Glob;
 use crate::base::{Result, bail};
 
 #[derive(Debug, Default)]
@@ -26,7 +27,7 @@ pub struct OperationSettings {
     pub output_folder_names: Option<Vec<String>>,
     #[serde(default)]
     pub depends_on_env_vars: Vec<String>,
-    pub depends_on_additional_files: Option<Vec<String>>,
+    pub(in crate::workspace) depends_on_additional_files: Option<Rc<AdditionalFiles>>,
     pub depends_on_node_version: Option<NodeVersionPart>,
     pub allow_cobuild_without_cache: Option<bool>,
     pub(in crate::workspace) disable_build_cache_for_operation: Option<bool>,
@@ -34,6 +35,35 @@ pub struct OperationSettings {
     pub(in crate::workspace) parameter_names_to_ignore: Option<Vec<String>>,
     pub(in crate::workspace) weight: Option<CoreCount>,
     pub(in crate::workspace) sharding: Option<Rc<Sharding>>,
+}
+
+/// The value of `dependsOnAdditionalFiles`.
+#[derive(Debug, Deserialize)]
+#[serde(from = "Vec<String>")]
+pub struct AdditionalFiles {
+    texts: Vec<String>,
+    globs: Vec<Glob>,
+    /// The first text that is not among `globs`, because only Rush knows its meaning.
+    unsupported: Option<String>,
+}
+
+impl From<Vec<String>> for AdditionalFiles {
+    fn from(texts: Vec<String>) -> Self {
+        let mut globs = Vec::new();
+        let mut unsupported = None;
+        for text in &texts {
+            match Glob::parse(text) {
+                Some(glob) => globs.push(glob),
+                None if unsupported.is_none() => unsupported = Some(text.clone()),
+                None => {}
+            }
+        }
+        Self {
+            texts,
+            globs,
+            unsupported,
+        }
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -126,7 +156,7 @@ impl ProjectJson {
             let lists = [
                 ("outputFolderNames", operation.output_folders()),
                 ("dependsOnEnvVars", &operation.depends_on_env_vars),
-                ("dependsOnAdditionalFiles", operation.additional_files()),
+                ("dependsOnAdditionalFiles", operation.additional_file_texts()),
                 ("parameterNamesToIgnore", operation.ignored_parameters()),
             ];
             for (key, list) in lists {
@@ -189,8 +219,21 @@ impl OperationSettings {
         self.output_folder_names.as_deref().unwrap_or_default()
     }
 
-    pub fn additional_files(&self) -> &[String] {
-        self.depends_on_additional_files.as_deref().unwrap_or_default()
+    /// These are all of its globs in any operation of a graph, since a build with an unsupported one is handed over.
+    pub fn additional_files(&self) -> &[Glob] {
+        self.depends_on_additional_files
+            .as_ref()
+            .map_or(&[], |files| &files.globs)
+    }
+
+    pub(in crate::workspace) fn additional_file_texts(&self) -> &[String] {
+        self.depends_on_additional_files
+            .as_ref()
+            .map_or(&[], |files| &files.texts)
+    }
+
+    pub(in crate::workspace) fn unsupported_glob(&self) -> Option<&str> {
+        self.depends_on_additional_files.as_ref()?.unsupported.as_deref()
     }
 
     pub(in crate::workspace) fn ignored_parameters(&self) -> &[String] {

@@ -158,12 +158,7 @@ impl GraphBuilder<'_> {
                     .iter()
                     .any(|consumer| self.selected.contains(consumer)),
         };
-        if let Some(glob) = builder
-            .settings
-            .additional_files()
-            .iter()
-            .find(|glob| is_extended_glob(glob))
-        {
+        if let Some(glob) = builder.settings.unsupported_glob() {
             return Err(HandOverReason::ExtendedGlob {
                 project: &project.name,
                 glob,
@@ -192,17 +187,6 @@ impl GraphBuilder<'_> {
             names.join(" -> ")
         )
     }
-}
-
-/// Groups such as `+(a|b)` and ranges such as `{1..3}` mean something to Rush's glob library and not to ours.
-fn is_extended_glob(glob: &str) -> bool {
-    let has_range = |braced: &str| {
-        braced
-            .split('}')
-            .next()
-            .is_some_and(|inside| inside.contains("..") && !inside.contains(','))
-    };
-    glob.contains('(') || glob.split('{').skip(1).any(has_range)
 }
 
 /// Rush checks the settings of those phases that have work to do, whether or not they are enabled.

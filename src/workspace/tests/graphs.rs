@@ -169,3 +169,24 @@ fn a_long_chain_needs_no_deep_stack() {
         1000
     );
 }
+
+#[test]
+fn a_glob_is_either_parsed_for_the_build_or_handed_over() {
+    let fixture = Fixture::new("a");
+    for (glob, expected) in [
+        ("{x}.txt", "1 glob"),
+        ("[[:alpha:]].txt", "1 glob"),
+        (
+            "*.a|b",
+            "hand over: a has the extended glob \"*.a|b\" in dependsOnAdditionalFiles",
+        ),
+        ("[z-a]", "…hand over: …"),
+    ] {
+        let settings = json!({"operationName": "build", "dependsOnAdditionalFiles": [glob]});
+        fixture.write("p/a/config/rush-project.json", json!({"operationSettings": [settings]}));
+        let outcome = fixture.plan("build", |operation| {
+            format!("{} glob", operation.hashed_settings.additional_files().len())
+        });
+        check(glob, outcome, expected);
+    }
+}

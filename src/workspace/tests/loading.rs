@@ -241,7 +241,7 @@ fn settings_are_laid_over_the_file_that_they_extend() {
             let lists = [
                 settings.output_folders(),
                 &settings.depends_on_env_vars,
-                settings.additional_files(),
+                settings.additional_file_texts(),
             ];
             format!("{:?} {lists:?}", projects[ProjectId(0)].ignored_globs())
         });

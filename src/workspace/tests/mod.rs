@@ -178,7 +178,7 @@ fn check(case: &str, actual: impl AsRef<str>, expected: &str) {
     }
 }
 
-fn seeded() -> proptest::test_runner::Config {
+pub fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
     proptest::test_runner::Config {
         rng_seed,

@@ -266,6 +266,23 @@ fn additional_files_count_wherever_they_are() {
 }
 
 #[test]
+fn literal_braces_and_posix_classes_find_additional_files() {
+    let workspace = Workspace::new("a");
+    let patterns = json!(["../shared/{x}.txt", "../shared/[[:alpha:]].txt"]);
+    workspace.write(
+        "a/config/rush-project.json",
+        build_settings("dependsOnAdditionalFiles", patterns).to_string(),
+    );
+    workspace.check_build(&["a"]);
+    for path in ["shared/{x}.txt", "shared/y.txt"] {
+        workspace.write(path, "created");
+        workspace.check_build(&["a"]);
+    }
+    workspace.write("shared/1.txt", "no match");
+    workspace.check_build(&[]);
+}
+
+#[test]
 fn inherited_and_rig_settings_are_followed() {
     let rig = "b/node_modules/shared-rig/profiles/default/config/rush-project.json";
     let builder = Workspace::builder("a, b")

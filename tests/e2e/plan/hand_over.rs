@@ -106,15 +106,12 @@ fn check_glob_is_handed_over(glob: &str) {
 }
 
 #[test]
-#[ignore = "PENDING"]
-fn a_glob_with_braces_but_no_alternatives_is_handed_over() {
-    check_glob_is_handed_over("{x}.txt");
-}
-
-#[test]
-#[ignore = "PENDING"]
-fn a_glob_with_a_character_class_name_is_handed_over() {
-    check_glob_is_handed_over("[[:alpha:]].txt");
+fn globs_with_literal_braces_or_a_character_class_name_are_served() {
+    for glob in ["{x}.txt", "[[:alpha:]].txt"] {
+        let workspace = with_hook(Workspace::builder("a").rush_project("a", additional_files(glob)));
+        workspace.run("build").success();
+        assert_eq!(workspace.take_ran(), ["hook", "a"], "{glob}");
+    }
 }
 
 #[test]
@@ -124,7 +121,6 @@ fn extended_globs_and_ranges_are_handed_over() {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn no_odd_glob_fails_a_build_that_rush_accepts() {
     for glob in ["a|b.txt", r"\{a,b}.txt", "{}.txt", "[a.txt", "{a,{b}}.txt"] {
         let workspace = with_hook(Workspace::builder("a").rush_project("a", additional_files(glob)));
