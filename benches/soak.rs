@@ -1,4 +1,4 @@
-//! 32 clients mix builds, scripts, edits, cancels and kills against one workspace, and nothing may go wrong or pile up.
+//! Runs 32 clients that mix builds, scripts, edits, cancels and kills, and checks that nothing goes wrong or piles up.
 //!
 //! `cargo bench --bench soak -- [SECONDS]`. The daemon is killed throughout the first half. The second half belongs to
 //! one daemon, so that its memory can be compared.
@@ -18,6 +18,7 @@ use support::{Launch, Output, Random, Workspace};
 
 const CLIENT_COUNT: u64 = 32;
 const DEFAULT_SECONDS: u64 = 600;
+const MEMORY_SAMPLE_COUNT: u32 = 100;
 const MEMORY_GROWTH_PERCENT_MAX: u64 = 10;
 
 /// Each project, and its dependencies.
@@ -34,9 +35,10 @@ struct Soak {
     workspace: Workspace,
     /// The number that each project's source holds. It only grows.
     versions: Mutex<BTreeMap<&'static str, u64>>,
-    /// Odd while the daemon is being killed.
-    kill_marks: AtomicUsize,
-    tally: Mutex<BTreeMap<&'static str, usize>>,
+    /// Goes up before and after each kill, so it is odd while the daemon is being killed.
+    kill_sequence: AtomicUsize,
+    /// How often each kind of thing has happened.
+    counts: Mutex<BTreeMap<&'static str, usize>>,
     is_over: AtomicBool,
 }
 
@@ -52,23 +54,29 @@ fn main() {
     let memory = thread::scope(|scope| {
         for seed in 0..CLIENT_COUNT {
             let soak = &soak;
-            scope.spawn(move || soak.be_a_client(Random::new(seed)));
+            scope.spawn(move || soak.run_client(Random::new(seed)));
         }
-        let _ending = EndOnDrop(&soak.is_over);
+        let _end_on_drop = EndOnDrop(&soak.is_over);
         let half = Duration::from_secs(seconds) / 2;
         soak.kill_daemons(half);
         soak.sample_memory(half)
     });
 
-    for (what, count) in soak.tally.lock().unwrap().iter() {
+    for (what, count) in soak.counts.lock().unwrap().iter() {
         println!("{count:8} {what}");
     }
-    soak.check_what_is_left(&idle_descriptors);
-    // The first two fifths are for a new daemon to meet every kind of request.
-    let [early, late] = [2, 4].map(|fifth| median(&memory[memory.len() * fifth / 5..memory.len() * (fifth + 1) / 5]));
+    soak.check_nothing_is_left(&idle_descriptors);
+    check_memory_growth(&memory);
+    println!("No wrong result, hang, zombie, leaked descriptor or leftover lock in {seconds} s.");
+}
+
+/// Compares the third fifth of the samples with the last. In the first two a new daemon meets every kind of request.
+fn check_memory_growth(samples_kib: &[u64]) {
+    let count = samples_kib.len();
+    let early = median(&samples_kib[count * 2 / 5..count * 3 / 5]);
+    let late = median(&samples_kib[count * 4 / 5..]);
     println!("The daemon's own memory went from {early} KiB to {late} KiB.");
     assert!(late * 100 <= early * (100 + MEMORY_GROWTH_PERCENT_MAX), "memory grows");
-    println!("No wrong result, hang, zombie, leaked descriptor or leftover lock in {seconds} s.");
 }
 
 impl Soak {
@@ -93,20 +101,20 @@ impl Soak {
         Self {
             workspace: builder.scripts("serve", serve).create(),
             versions: Mutex::new(PROJECTS.iter().map(|&(name, _)| (name, 0)).collect()),
-            kill_marks: AtomicUsize::new(0),
-            tally: Mutex::default(),
+            kill_sequence: AtomicUsize::new(0),
+            counts: Mutex::default(),
             is_over: AtomicBool::new(false),
         }
     }
 
     fn count(&self, what: &'static str) {
-        *self.tally.lock().unwrap().entry(what).or_default() += 1;
+        *self.counts.lock().unwrap().entry(what).or_default() += 1;
     }
 
-    fn be_a_client(&self, mut random: Random) {
-        let _ending = EndOnDrop(&self.is_over);
+    fn run_client(&self, mut random: Random) {
+        let _end_on_drop = EndOnDrop(&self.is_over);
         while !self.is_over.load(SeqCst) {
-            let project = random.pick(&PROJECTS).0;
+            let (project, _) = *random.pick(&PROJECTS);
             match random.range(0..100) {
                 0..35 => self.build("build", project),
                 35..36 => self.build("rebuild", project),
@@ -120,10 +128,10 @@ impl Soak {
     }
 
     /// `None` if the daemon was killed under the command, and the client said so.
-    fn unless_lost(&self, run: impl FnOnce() -> Output) -> Option<Output> {
-        let marks = self.kill_marks.load(SeqCst);
+    fn run_unless_daemon_killed(&self, run: impl FnOnce() -> Output) -> Option<Output> {
+        let sequence_before = self.kill_sequence.load(SeqCst);
         let output = run();
-        let was_killed = marks % 2 == 1 || marks != self.kill_marks.load(SeqCst);
+        let was_killed = sequence_before % 2 == 1 || sequence_before != self.kill_sequence.load(SeqCst);
         if was_killed && output.code() == 1 && output.stderr.contains("ended in the middle of this command") {
             self.count("commands that lost their daemon");
             return None;
@@ -134,15 +142,16 @@ impl Soak {
     /// The output must hold every edit that was made before the build was asked for.
     fn build(&self, command: &str, project: &str) {
         let versions = self.versions.lock().unwrap().clone();
-        let Some(output) = self.unless_lost(|| self.workspace.run(&format!("{command} --to {project}"))) else {
+        let Some(output) = self.run_unless_daemon_killed(|| self.workspace.run(&format!("{command} --to {project}")))
+        else {
             return;
         };
         let output = output.success();
         let built = self.workspace.read(format!("{project}/dist/out"));
         let lines: Vec<_> = built.lines().map(|line| line.split_once(' ').unwrap()).collect();
         assert_eq!(
-            lines.iter().map(|line| line.0).collect::<Vec<_>>(),
-            ingredients(project),
+            lines.iter().map(|(name, _)| *name).collect::<Vec<_>>(),
+            sources_in_output(project),
             "{output}"
         );
         for (name, version) in lines {
@@ -163,14 +172,18 @@ impl Soak {
             script.write(input);
             script.finish()
         };
-        let Some(output) = self.unless_lost(run) else { return };
+        let Some(output) = self.run_unless_daemon_killed(run) else {
+            return;
+        };
         assert!(output.exits(3).stdout == input, "a script's output is not its input");
         self.count("scripts");
     }
 
     fn edit(&self, project: &'static str) {
         let mut versions = self.versions.lock().unwrap();
-        let version = versions.entry(project).and_modify(|version| *version += 1).or_default();
+        let version = versions.entry(project).or_default();
+        *version += 1;
+
         let draft = self.workspace.base().join("draft");
         fs::write(&draft, format!("{project} {version}\n")).unwrap();
         fs::rename(draft, self.workspace.path(format!("{project}/src/main.txt"))).unwrap();
@@ -185,28 +198,31 @@ impl Soak {
             client.signal(signal);
             client.finish()
         };
-        let Some(output) = self.unless_lost(run) else { return };
-        assert!(
-            output.code() == 128 + signal as i32 || (output.code() == 0 && arguments.starts_with("build")),
-            "{output}"
-        );
-        self.count(if signal == Signal::SIGKILL {
-            "killed clients"
+        let Some(output) = self.run_unless_daemon_killed(run) else {
+            return;
+        };
+
+        let was_interrupted = output.code() == 128 + signal as i32;
+        let has_finished_first = output.code() == 0 && arguments.starts_with("build");
+        assert!(was_interrupted || has_finished_first, "{output}");
+        if signal == Signal::SIGKILL {
+            self.count("killed clients");
         } else {
-            "cancels"
-        });
+            self.count("cancels");
+        }
     }
 
     fn kill_daemons(&self, time: Duration) {
-        let (end, mut random) = (Instant::now() + time, Random::new(CLIENT_COUNT));
+        let end = Instant::now() + time;
+        let mut random = Random::new(CLIENT_COUNT);
         while Instant::now() < end && !self.is_over.load(SeqCst) {
             pause(&mut random, 6000);
             self.workspace.run("daemon start").success();
             let daemon = self.workspace.daemon_pid();
-            self.kill_marks.fetch_add(1, SeqCst);
+            self.kill_sequence.fetch_add(1, SeqCst);
             kill(daemon, Signal::SIGKILL).unwrap();
             wait_for_death(daemon);
-            self.kill_marks.fetch_add(1, SeqCst);
+            self.kill_sequence.fetch_add(1, SeqCst);
             self.count("killed daemons");
         }
     }
@@ -214,11 +230,15 @@ impl Soak {
     fn sample_memory(&self, time: Duration) -> Vec<u64> {
         self.workspace.run("daemon start").success();
         let daemon = self.workspace.daemon_pid();
-        let samples = (0..100).take_while(|_| !self.is_over.load(SeqCst)).map(|_| {
-            thread::sleep(time / 100);
-            inspection::own_memory_kib(daemon)
-        });
-        samples.collect()
+        let mut samples = Vec::new();
+        for _ in 0..MEMORY_SAMPLE_COUNT {
+            if self.is_over.load(SeqCst) {
+                break;
+            }
+            thread::sleep(time / MEMORY_SAMPLE_COUNT);
+            samples.push(inspection::own_memory_kib(daemon));
+        }
+        samples
     }
 
     fn descriptors_when_idle(&self) -> Vec<String> {
@@ -227,8 +247,10 @@ impl Soak {
         inspection::descriptors(daemon)
     }
 
-    fn check_what_is_left(&self, idle_descriptors: &[String]) {
-        PROJECTS.iter().for_each(|(project, _)| self.build("build", project));
+    fn check_nothing_is_left(&self, idle_descriptors: &[String]) {
+        for (project, _) in PROJECTS {
+            self.build("build", project);
+        }
         self.workspace.run("build").success().stdout_has("nothing to do");
         eventually("no descriptor is leaked", || {
             self.descriptors_when_idle().len() <= idle_descriptors.len()
@@ -250,11 +272,13 @@ impl Drop for EndOnDrop<'_> {
 }
 
 /// The projects whose sources are in that project's output, in order.
-fn ingredients(project: &str) -> Vec<&'static str> {
+fn sources_in_output(project: &str) -> Vec<&'static str> {
     let (name, dependencies) = PROJECTS.into_iter().find(|(name, _)| *name == project).unwrap();
-    std::iter::once(name)
-        .chain(dependencies.iter().flat_map(|name| ingredients(name)))
-        .collect()
+    let mut sources = vec![name];
+    for dependency in dependencies {
+        sources.extend(sources_in_output(dependency));
+    }
+    sources
 }
 
 fn pause(random: &mut Random, milliseconds_max: usize) {

@@ -1,4 +1,4 @@
-//! The chart: a panel of bars for each case, each on a linear scale of its own.
+//! Draws the chart as SVG: a panel of bars for each case, each on a linear scale of its own.
 
 const WIDTH: usize = 720;
 const LABEL_WIDTH: usize = 130;
@@ -21,8 +21,10 @@ pub fn draw(size: usize, panels: &[(&str, Vec<(&str, f64)>)]) -> String {
             } else {
                 "#afb8c1"
             };
-            let decimals = usize::from(*milliseconds < 100.0);
-            let (top, label_end, value_start) = (y - 13, LABEL_WIDTH - 8, LABEL_WIDTH as f64 + width + 6.0);
+            let decimals = if *milliseconds < 100.0 { 1 } else { 0 };
+            let top = y - 13;
+            let label_end = LABEL_WIDTH - 8;
+            let value_start = LABEL_WIDTH as f64 + width + 6.0;
             shapes += &format!(
                 "<text x='{label_end}' y='{y}' text-anchor='end'>{name}</text>\
                  <rect x='{LABEL_WIDTH}' y='{top}' width='{width:.1}' height='16' fill='{colour}'/>\

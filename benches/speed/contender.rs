@@ -1,99 +1,18 @@
-//! rushd and its peers, each with its best ordinary configuration, in a copy of the workload of its own.
+//! Runs, times and checks the builds of one tool, in a copy of the workload of its own.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::options::Options;
-use crate::support::{CLIENT, tools};
+use crate::peer_configuration::{configure_ninja, configure_nx, configure_turborepo};
+use crate::support::tools;
 use crate::timing::{cores, silent, time, time_with_output};
-use crate::workload::{self, SCRIPT, Workload};
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Tool {
-    Rushd { cache: bool },
-    Ninja,
-    Turborepo,
-    Nx,
-    Rush { cache: bool },
-}
-
-impl Tool {
-    pub const ALL: [Self; 7] = [
-        Self::Rushd { cache: false },
-        Self::Rushd { cache: true },
-        Self::Ninja,
-        Self::Nx,
-        Self::Rush { cache: false },
-        Self::Rush { cache: true },
-        Self::Turborepo,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Rushd { cache: false } => "rushd",
-            Self::Rushd { cache: true } => "rushd, cache on",
-            Self::Ninja => "Ninja",
-            Self::Turborepo => "Turborepo",
-            Self::Nx => "Nx",
-            Self::Rush { cache: false } => "Rush",
-            Self::Rush { cache: true } => "Rush, cache on",
-        }
-    }
-
-    pub fn is_slow(self) -> bool {
-        !matches!(self, Self::Rushd { .. } | Self::Ninja)
-    }
-
-    /// Says why, if the tool cannot take part at this size.
-    pub fn program(self, options: &Options, size: usize) -> Option<PathBuf> {
-        let (peer, program) = match self {
-            Self::Rushd { .. } => return Some(CLIENT.into()),
-            Self::Ninja => ("ninja", on_path("ninja")),
-            Self::Turborepo => (
-                "turbo",
-                tools::find("peers", "turbo").and_then(|launcher| turbo_binary(&launcher)),
-            ),
-            Self::Nx => ("nx", tools::find("peers", "nx")),
-            Self::Rush { cache } => (
-                if cache { "rush-cache" } else { "rush" },
-                tools::find(&format!("rush-{}", tools::RUSH_VERSION), "rush"),
-            ),
-        };
-        if !options.peers.iter().any(|name| name == peer) || self.is_slow() && size > options.slow_peers_size_max {
-            println!("  {}: left out", self.name());
-            return None;
-        }
-        if program.is_none() {
-            println!("  {}: MISSING", self.name());
-        }
-        program
-    }
-}
-
-fn on_path(program: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?)
-        .map(|folder| folder.join(program))
-        .find(|path| path.is_file())
-}
-
-/// The executable itself, which spares Turborepo the start of its Node launcher.
-fn turbo_binary(launcher: &Path) -> Option<PathBuf> {
-    let platforms = fs::read_dir(node_modules(launcher).join("@turbo")).ok()?;
-    platforms
-        .flatten()
-        .map(|platform| platform.path().join("bin/turbo"))
-        .find(|path| path.is_file())
-}
-
-fn node_modules(launcher: &Path) -> &Path {
-    launcher.ancestors().nth(2).unwrap()
-}
+use crate::tool::{Tool, node_modules};
+use crate::workload::{SCRIPT, Workload};
 
 pub struct Contender {
     pub tool: Tool,
@@ -120,10 +39,10 @@ impl Contender {
     }
 
     pub fn version(&self) -> String {
-        let output = match self.tool {
-            Tool::Rush { .. } => return tools::RUSH_VERSION.to_owned(),
-            _ => self.time(&mut self.command(&["--version"])).1,
-        };
+        if matches!(self.tool, Tool::Rush { .. }) {
+            return tools::RUSH_VERSION.to_owned();
+        }
+        let (_, output) = self.time(&mut self.command(&["--version"]));
         let version = output.split_whitespace().find(|word| word.contains('.'));
         version.unwrap_or_default().to_owned()
     }
@@ -239,9 +158,10 @@ impl Drop for Contender {
 /// `None` once the process has exited.
 fn memory_mebibytes(pid: impl std::fmt::Display, field: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status
-        .contains(field)
-        .then(|| number_after(&status, field) as f64 / 1024.0)
+    if !status.contains(field) {
+        return None;
+    }
+    Some(number_after(&status, field) as f64 / 1024.0)
 }
 
 /// Zero if the label does not occur.
@@ -249,66 +169,6 @@ fn number_after(text: &str, label: &str) -> usize {
     let Some((_, rest)) = text.rsplit_once(label) else {
         return 0;
     };
-    rest.trim_start()
-        .split(|c: char| !c.is_ascii_digit())
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap_or(0)
-}
-
-fn configure_ninja(workload: &Workload) {
-    let mut text = format!("rule script\n  command = cd $project && {SCRIPT}\n  description = $project\n");
-    for (project, below) in workload.dependencies.iter().enumerate() {
-        let (name, output) = (workload::name(project), workload::output(project));
-        let inputs: Vec<_> = workload::sources(project)
-            .chain(below.iter().copied().map(workload::output))
-            .collect();
-        text += &format!(
-            "build {output}: script {name}/package.json {}\n  project = {name}\n",
-            inputs.join(" ")
-        );
-    }
-    workload.workspace.write("build.ninja", text);
-}
-
-fn configure_turborepo(workload: &Workload) {
-    let workspace = &workload.workspace;
-    let root = json!({ "name": "root", "private": true, "packageManager": "npm@10.0.0", "workspaces": ["p*"] });
-    let mut packages = json!({ "": root });
-    for name in (0..workload.size()).map(workload::name) {
-        packages[format!("node_modules/{name}")] = json!({ "resolved": name, "link": true });
-        packages[name] = json!({ "version": "1.0.0" });
-    }
-    let tasks = json!({ "build": { "dependsOn": ["^build"], "outputs": ["lib/**"] } });
-    workspace.write("package.json", root.to_string());
-    workspace.write(
-        "package-lock.json",
-        json!({ "lockfileVersion": 3, "packages": packages }).to_string(),
-    );
-    workspace.write(
-        "turbo.json",
-        json!({ "noUpdateNotifier": true, "tasks": tasks }).to_string(),
-    );
-    workspace.write("../home/.npmrc", "update-notifier=false\n");
-}
-
-/// A `command` target runs the script with no package manager in between.
-fn configure_nx(workload: &Workload, node_modules: &Path) {
-    let workspace = &workload.workspace;
-    for (project, below) in workload.dependencies.iter().enumerate() {
-        let name = workload::name(project);
-        let build = json!({ "command": SCRIPT, "options": { "cwd": name }, "dependsOn": ["^build"], "cache": true,
-                            "outputs": ["{projectRoot}/lib"] });
-        let below: Value = below.iter().copied().map(workload::name).collect();
-        let content = json!({ "name": name, "implicitDependencies": below, "targets": { "build": build } });
-        workspace.write(format!("{name}/project.json"), content.to_string());
-        workspace.remove(format!("{name}/package.json"));
-    }
-    workspace.write("package.json", json!({ "name": "root", "private": true }).to_string());
-    workspace.write(
-        "nx.json",
-        json!({ "neverConnectToCloud": true, "analytics": false }).to_string(),
-    );
-    symlink(node_modules, workspace.path("node_modules")).unwrap();
+    let digits: String = rest.trim_start().chars().take_while(char::is_ascii_digit).collect();
+    digits.parse().unwrap_or(0)
 }

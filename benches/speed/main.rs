@@ -6,8 +6,10 @@ mod support;
 mod chart;
 mod contender;
 mod options;
+mod peer_configuration;
 mod report;
 mod timing;
+mod tool;
 mod workload;
 
 mod builds;

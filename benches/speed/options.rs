@@ -1,4 +1,4 @@
-//! The benchmark's command line.
+//! Parses the benchmark's command line.
 
 use std::path::PathBuf;
 
@@ -61,7 +61,9 @@ impl Options {
                 Long("bench") => is_benchmark = true,
                 Long("help") | Short('h') => return Ok(None),
                 Long("sizes") => {
-                    options.sizes = parser.value()?.parse_with(|list| list.split(',').map(size).collect())?
+                    options.sizes = parser
+                        .value()?
+                        .parse_with(|list| list.split(',').map(parse_size).collect())?
                 }
                 Long("peers") => {
                     let peers = |list: &str| list.split(',').map(|name| one_of(&PEERS, name)).collect();
@@ -77,7 +79,7 @@ impl Options {
         if options.sections.is_empty() {
             options.sections = SECTIONS.map(str::to_owned).into();
         }
-        Ok(is_benchmark.then_some(options))
+        if is_benchmark { Ok(Some(options)) } else { Ok(None) }
     }
 
     /// The size for the sections that run once.
@@ -86,16 +88,17 @@ impl Options {
     }
 }
 
-fn size(text: &str) -> Result<usize, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|size| size % 10 == 0 && *size >= 30)
-        .ok_or("a size is a multiple of 10, from 30 up")
+fn parse_size(text: &str) -> Result<usize, &'static str> {
+    match text.parse() {
+        Ok(size) if size % 10 == 0 && size >= 30 => Ok(size),
+        _ => Err("a size is a multiple of 10, from 30 up"),
+    }
 }
 
 fn one_of(names: &[&str], name: &str) -> Result<String, String> {
-    names
-        .contains(&name)
-        .then(|| name.to_owned())
-        .ok_or_else(|| format!("choose from {}", names.join(", ")))
+    if names.contains(&name) {
+        Ok(name.to_owned())
+    } else {
+        Err(format!("choose from {}", names.join(", ")))
+    }
 }

@@ -1,4 +1,4 @@
-//! Printing measurements as they are made, and the targets at the end.
+//! Prints measurements as they are made, and the targets at the end.
 
 use crate::timing::Samples;
 
@@ -7,27 +7,52 @@ pub enum Bound {
     AtMost(f64),
 }
 
+impl Bound {
+    fn holds_for(&self, value: f64) -> bool {
+        match *self {
+            Self::AtLeast(least) => value >= least,
+            Self::AtMost(most) => value <= most,
+        }
+    }
+
+    fn describe(&self) -> String {
+        match self {
+            Self::AtLeast(least) => format!("at least {least}"),
+            Self::AtMost(most) => format!("at most {most}"),
+        }
+    }
+}
+
+/// A target, and the figure that was measured for it.
+pub struct SpeedTarget {
+    pub name: String,
+    /// `None` when a peer was left out.
+    pub value: Option<f64>,
+    pub bound: Bound,
+    /// A figure from another number of projects than the target's gets no verdict.
+    pub is_at_stated_size: bool,
+}
+
 #[derive(Default)]
 pub struct Report {
     lines: Vec<String>,
 }
 
 impl Report {
-    /// `value` is `None` when a peer was left out. A figure from another size than the target's gets no verdict.
-    pub fn target(&mut self, name: &str, value: Option<f64>, bound: Bound, at_stated_size: bool) {
-        let (holds, bound) = match bound {
-            Bound::AtLeast(least) => (value.map(|value| value >= least), format!("at least {least}")),
-            Bound::AtMost(most) => (value.map(|value| value <= most), format!("at most {most}")),
-        };
-        let verdict = match holds {
+    pub fn add(&mut self, target: SpeedTarget) {
+        let verdict = match target.value {
             None => "not measured",
-            Some(_) if !at_stated_size => "other size",
-            Some(true) => "holds",
-            Some(false) => "MISSED",
+            Some(_) if !target.is_at_stated_size => "other size",
+            Some(value) if target.bound.holds_for(value) => "holds",
+            Some(_) => "MISSED",
         };
-        let value = value.map_or("-".to_owned(), |value| format!("{value:.2}"));
-        self.lines
-            .push(format!("  {verdict:<12} {value:>8}  {bound:<12} {name}"));
+        let value = match target.value {
+            Some(value) => format!("{value:.2}"),
+            None => "-".to_owned(),
+        };
+        let bound = target.bound.describe();
+        let line = format!("  {verdict:<12} {value:>8}  {bound:<12} {}", target.name);
+        self.lines.push(line);
     }
 
     pub fn print(&self) {

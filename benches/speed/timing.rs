@@ -1,4 +1,4 @@
-//! Timing whole processes. Only the spawn and the wait are between the two readings of the clock.
+//! Times whole processes. Only the spawn and the wait are between the two readings of the clock.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -17,12 +17,10 @@ pub fn milliseconds_since(start: Instant) -> f64 {
 /// Times a command that must succeed, and returns what it printed. That goes to a file, so no reader competes.
 pub fn time_with_output(command: &mut Command, log: &Path) -> (f64, String) {
     let file = File::create(log).unwrap();
-    let (milliseconds, status) = time(
-        command
-            .stdin(Stdio::null())
-            .stdout(file.try_clone().unwrap())
-            .stderr(file),
-    );
+    command.stdin(Stdio::null());
+    command.stdout(file.try_clone().unwrap()).stderr(file);
+    let (milliseconds, status) = time(command);
+
     let output = fs::read_to_string(log).unwrap();
     assert!(status.success(), "{command:?}: {status}\n{output}");
     (milliseconds, output)
@@ -50,8 +48,14 @@ pub fn time_success(command: &mut Command) -> f64 {
 /// From the first start to the last exit. All must succeed.
 pub fn time_together(commands: &mut [Command]) -> f64 {
     let start = Instant::now();
-    let children: Vec<_> = commands.iter_mut().map(|command| command.spawn().unwrap()).collect();
-    let statuses: Vec<_> = children.into_iter().map(|mut child| child.wait().unwrap()).collect();
+    let mut children = Vec::new();
+    for command in commands.iter_mut() {
+        children.push(command.spawn().unwrap());
+    }
+    let mut statuses = Vec::new();
+    for mut child in children {
+        statuses.push(child.wait().unwrap());
+    }
     let milliseconds = milliseconds_since(start);
     assert!(
         statuses.iter().all(ExitStatus::success),

@@ -1,4 +1,4 @@
-//! The workload: ten layers of projects, each with three dependencies in the layer below and 20 source files.
+//! Creates the workload: ten layers of projects, each with three dependencies in the layer below and 20 source files.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -40,14 +40,13 @@ impl Workload {
 
     pub fn uncommitted(size: usize, configure: impl FnOnce(Builder) -> Builder) -> Self {
         let dependencies = graph(size);
-        let chains = dependencies.iter().enumerate().map(|(project, below)| {
-            format!(
-                "{} -> {}",
-                name(project),
-                below.iter().copied().map(name).collect::<Vec<_>>().join(" ")
-            )
-        });
-        let builder = Workspace::builder(&chains.collect::<Vec<_>>().join(",")).scripts("build", SCRIPT);
+        let mut edges = Vec::new();
+        for (project, below) in dependencies.iter().enumerate() {
+            let names_below: Vec<_> = below.iter().copied().map(name).collect();
+            edges.push(format!("{} -> {}", name(project), names_below.join(" ")));
+        }
+
+        let builder = Workspace::builder(&edges.join(",")).scripts("build", SCRIPT);
         let workspace = configure(builder).file(".gitignore", GIT_IGNORE).without_git().create();
         let settings = json!({ "operationSettings": [{ "operationName": "build", "outputFolderNames": ["lib"] }] });
         for project in 0..size {
@@ -101,7 +100,8 @@ impl Workload {
 
     /// Gives one source file a content that no cache has seen.
     pub fn edit(&self, project: usize) {
-        let count = self.edit_count.replace(self.edit_count.get() + 1);
+        let count = self.edit_count.get();
+        self.edit_count.set(count + 1);
         self.workspace.write(
             sources(project).next().unwrap(),
             format!("export const edit = {count};\n"),
@@ -137,13 +137,14 @@ pub fn output(project: usize) -> String {
 fn graph(size: usize) -> Vec<Vec<usize>> {
     let width = size / LAYERS;
     let mut random = Random::new(1);
-    let dependencies = (0..size).map(|project| {
+    let mut dependencies = Vec::new();
+    for project in 0..size {
         let layer_start = project - project % width;
         let mut below = BTreeSet::new();
         while layer_start > 0 && below.len() < 3 {
             below.insert(random.range(layer_start - width..layer_start));
         }
-        Vec::from_iter(below)
-    });
-    dependencies.collect()
+        dependencies.push(Vec::from_iter(below));
+    }
+    dependencies
 }
