@@ -1,4 +1,4 @@
-//! Giving files on disk the ids that `git hash-object` gives them, without git where no conversion can apply.
+//! Gives files on disk the ids that `git hash-object` gives them, without git where no conversion can apply.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -15,13 +15,12 @@ use super::git::blob::{BlobId, ObjectFormat};
 use super::git::{Git, GitProcess, NextRecord};
 use super::paths::bytes_of;
 use crate::base::{Context, Error, FileStamp, Result};
-use crate::reactor::TimeBudget;
-use crate::reactor::{ChildInput, Children};
+use crate::reactor::{ChildInput, Children, TimeBudget};
 
 /// About what can be read and hashed in one slice.
 const IN_PROCESS_BYTES_MAX: u64 = 1024 * 1024;
 
-/// What a stage needs to do one slice of its work.
+/// What a step of a sync needs to do one slice of its work.
 pub struct SyncContext<'a> {
     pub git: &'a mut Git,
     pub children: &'a mut Children,
@@ -46,22 +45,23 @@ pub struct HashSettings {
 
 impl HashSettings {
     pub fn note_attributes(&mut self, file: &Path) {
-        self.may_filter |= match read_small(file) {
-            Ok(Some(text)) => {
-                let text = String::from_utf8_lossy(&text);
-                let rules = text.lines().filter(|line| !line.starts_with('#'));
-                let mut words = rules.flat_map(str::split_whitespace);
-                words.any(|word| {
-                    matches!(
-                        word.split('=').next(),
-                        Some("filter" | "ident" | "working-tree-encoding")
-                    )
-                })
-            }
+        let may_filter = match read_small(file) {
+            Ok(Some(text)) => names_a_filter(&String::from_utf8_lossy(&text)),
+            // It is too large to be read here, so it may say anything.
             Ok(None) => true,
             Err(_) => false,
         };
+        self.may_filter |= may_filter;
     }
+}
+
+fn names_a_filter(attributes: &str) -> bool {
+    attributes
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .flat_map(str::split_whitespace)
+        .filter_map(|word| word.split('=').next())
+        .any(|name| matches!(name, "filter" | "ident" | "working-tree-encoding"))
 }
 
 pub struct HashedFile {
@@ -99,10 +99,15 @@ impl HashedFile {
 #[derive(Default)]
 pub struct FileHasher {
     unread: Vec<Rc<Path>>,
-    /// With the stamp that each had before git looked.
-    for_git: VecDeque<(HashedFile, Option<FileStamp>)>,
-    job: Option<GitProcess>,
+    for_git: VecDeque<FileForGit>,
+    process: Option<GitProcess>,
     pub done: Vec<HashedFile>,
+}
+
+struct FileForGit {
+    hashed: HashedFile,
+    /// From before git looked.
+    stamp: Option<FileStamp>,
 }
 
 impl FileHasher {
@@ -118,13 +123,13 @@ impl FileHasher {
                 continue;
             }
             if self.for_git.is_empty() {
-                self.job = None;
+                self.process = None;
                 return true;
             }
             match self.receive(hash_settings, context) {
                 Ok(true) => {}
                 Ok(false) => break,
-                Err(error) => self.fail(hash_settings, error),
+                Err(error) => self.note_git_failure(hash_settings, error),
             }
         }
         false
@@ -136,71 +141,73 @@ impl FileHasher {
         let is_link = location.is_symlink();
         if is_link {
             let now = SystemTime::now();
-            let stamp = FileStamp::at(&location).filter(|stamp| stamp.was_settled(now));
-            hashed.recheck = stamp.map_or(Recheck::Always, Recheck::Unless);
+            hashed.recheck = match FileStamp::at(&location) {
+                Some(stamp) if stamp.was_settled(now) => Recheck::Unless(stamp),
+                _ => Recheck::Always,
+            };
         }
+
         match read_small(&location) {
-            Err(error) if !is_link && matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
-            Err(error) => hashed.id = Err(error).context(|| format!("cannot hash {}", hashed.path.display())),
-            Ok(content) => {
-                hashed.unconverted = content
-                    .as_ref()
-                    .map(|content| BlobId::of(content, hash_settings.format));
+            Ok(Some(content)) => {
+                let id = BlobId::of(&content, hash_settings.format);
+                hashed.unconverted = Some(id.clone());
+                hashed.id = Ok(Some(id));
                 // Converting line endings only ever removes carriage returns.
-                hashed.was_asked_of_git =
-                    hash_settings.may_filter || content.is_none_or(|content| content.contains(&b'\r'));
-                hashed.id = Ok(hashed.unconverted.clone());
+                hashed.was_asked_of_git = hash_settings.may_filter || content.contains(&b'\r');
+            }
+            Ok(None) => hashed.was_asked_of_git = true,
+            Err(error) => {
+                let is_gone = !is_link && matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+                if !is_gone {
+                    hashed.id = Err(error).context(|| format!("cannot hash {}", hashed.path.display()));
+                }
             }
         }
+
         if hashed.was_asked_of_git {
-            self.for_git.push_back((hashed, FileStamp::at(&location)))
+            let stamp = FileStamp::at(&location);
+            self.for_git.push_back(FileForGit { hashed, stamp });
         } else {
-            self.done.push(hashed)
+            self.done.push(hashed);
         }
     }
 
-    /// Returns whether git had an answer ready.
+    /// Starts git if it is not running. Returns whether it had an answer ready.
     fn receive(&mut self, hash_settings: &HashSettings, context: &mut SyncContext) -> Result<bool> {
-        let Some(job) = &self.job else {
-            let paths = self
-                .for_git
-                .iter()
-                .flat_map(|(hashed, _)| quoted_line(&hashed.path))
-                .collect();
-            self.job = Some(context.start_git(
-                &hash_settings.root,
-                "hash-object --stdin-paths",
-                ChildInput::Bytes(paths),
-            )?);
+        let Some(git) = &self.process else {
+            let paths = self.for_git.iter().flat_map(|file| quoted_line(&file.hashed.path));
+            let input = ChildInput::Bytes(paths.collect());
+            self.process = Some(context.start_git(&hash_settings.root, "hash-object --stdin-paths", input)?);
             return Ok(false);
         };
-        let id = match job.next(b'\n')? {
-            NextRecord::Record(digits) => BlobId::parse(&digits).ok_or_else(|| job.bad_output())?,
+
+        let id = match git.next(b'\n')? {
+            NextRecord::Record(digits) => BlobId::parse(&digits).ok_or_else(|| git.bad_output())?,
             NextRecord::Waiting => return Ok(false),
-            NextRecord::End => return Err(job.bad_output()),
+            NextRecord::End => return Err(git.bad_output()),
         };
-        self.done.extend(self.for_git.pop_front().map(|(hashed, _)| HashedFile {
-            id: Ok(Some(id)),
-            ..hashed
-        }));
+        if let Some(FileForGit { mut hashed, .. }) = self.for_git.pop_front() {
+            hashed.id = Ok(Some(id));
+            self.done.push(hashed);
+        }
         Ok(true)
     }
 
     /// git stops at the first file that it cannot read. If that one was changed under it, it is worth another run.
-    fn fail(&mut self, hash_settings: &HashSettings, error: Error) {
-        self.job = None;
-        let has_changed = |(hashed, stamp): &mut (HashedFile, Option<FileStamp>)| {
-            stamp.is_none() || FileStamp::at(&hash_settings.root.join(&hashed.path)) != *stamp
-        };
-        match self.for_git.pop_front_if(has_changed) {
-            Some((hashed, _)) => self.unread.push(hashed.path),
-            None => {
-                let failed = self.for_git.drain(..).map(|(hashed, _)| HashedFile {
-                    id: Err(error.clone()),
-                    ..hashed
-                });
-                self.done.extend(failed);
+    fn note_git_failure(&mut self, hash_settings: &HashSettings, error: Error) {
+        self.process = None;
+        if let Some(first) = self.for_git.front() {
+            let stamp_now = FileStamp::at(&hash_settings.root.join(&first.hashed.path));
+            if first.stamp.is_none() || first.stamp != stamp_now {
+                self.unread.push(first.hashed.path.clone());
+                self.for_git.pop_front();
+                return;
             }
+        }
+
+        for FileForGit { mut hashed, .. } in self.for_git.drain(..) {
+            hashed.id = Err(error.clone());
+            self.done.push(hashed);
         }
     }
 }
@@ -219,9 +226,14 @@ fn read_small(path: &Path) -> io::Result<Option<Vec<u8>>> {
     if metadata.len() > IN_PROCESS_BYTES_MAX {
         return Ok(None);
     }
+
     let mut content = Vec::with_capacity(metadata.len() as usize + 1);
     file.take(IN_PROCESS_BYTES_MAX + 1).read_to_end(&mut content)?;
-    Ok((content.len() as u64 <= IN_PROCESS_BYTES_MAX).then_some(content))
+    // It may have grown meanwhile.
+    if content.len() as u64 > IN_PROCESS_BYTES_MAX {
+        return Ok(None);
+    }
+    Ok(Some(content))
 }
 
 /// git's C-style quoting, in which a name may hold any byte.

@@ -1,4 +1,4 @@
-//! A summary of output folders, from `stat` alone, that tells whether they are still as a build left them.
+//! Summarizes output folders from `stat` alone, to tell whether they are still as a build left them.
 
 use std::fs::{Metadata, ReadDir};
 use std::os::unix::fs::MetadataExt;
@@ -72,36 +72,35 @@ impl OutputWalk {
 
     fn add(&mut self, path: PathBuf, metadata: &Metadata) {
         let name = path.strip_prefix(&self.project_folder).unwrap_or(&path);
-        let mut facts = metadata.mode().to_le_bytes().to_vec();
-        if !metadata.is_dir() {
-            let FileStamp {
-                inode,
-                size,
-                modified_ns,
-                changed_ns,
-            } = metadata.into();
-            facts.extend(
-                [inode, size, modified_ns as u64, changed_ns as u64]
-                    .map(u64::to_le_bytes)
-                    .as_flattened(),
-            );
-        }
-        // A sum does not depend on the order in which a folder lists its entries.
-        let mut carry = false;
-        for (sum, byte) in self
-            .stat
-            .digest
-            .0
-            .iter_mut()
-            .zip(Digest::of_parts([bytes_of(name), &facts]).0)
-        {
-            (*sum, carry) = sum.carrying_add(byte, carry);
-        }
+        let entry_digest = Digest::of_parts([bytes_of(name), &stat_bytes(metadata)]);
+        add_to_sum(&mut self.stat.digest, entry_digest);
+
         if metadata.is_symlink() && self.stat.first_symlink.as_deref().is_none_or(|first| name < first) {
             self.stat.first_symlink = Some(name.to_owned());
         }
         if metadata.is_dir() {
             self.unlisted.push(path);
         }
+    }
+}
+
+/// What the digest covers of one entry, besides its name.
+fn stat_bytes(metadata: &Metadata) -> Vec<u8> {
+    let mut bytes = metadata.mode().to_le_bytes().to_vec();
+    if !metadata.is_dir() {
+        let stamp = FileStamp::from(metadata);
+        bytes.extend(stamp.inode.to_le_bytes());
+        bytes.extend(stamp.size.to_le_bytes());
+        bytes.extend(stamp.modified_ns.to_le_bytes());
+        bytes.extend(stamp.changed_ns.to_le_bytes());
+    }
+    bytes
+}
+
+/// Adds digests as little-endian numbers. A sum does not depend on the order in which a folder lists its entries.
+fn add_to_sum(sum: &mut Digest, digest: Digest) {
+    let mut carry = false;
+    for (sum_byte, byte) in sum.0.iter_mut().zip(digest.0) {
+        (*sum_byte, carry) = sum_byte.carrying_add(byte, carry);
     }
 }

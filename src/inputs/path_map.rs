@@ -11,24 +11,24 @@ use super::paths::bytes_of;
 
 /// Paths are compared as bytes, which is several times quicker than by component. So each must have one spelling:
 /// no `.`, and no doubled or final slash.
-pub struct PathMap<V>(BTreeMap<Key, V>);
+pub struct PathMap<V>(BTreeMap<PathKey, V>);
 
 #[derive(PartialEq, Eq)]
-struct Key(Rc<Path>);
+struct PathKey(Rc<Path>);
 
-impl Borrow<OsStr> for Key {
+impl Borrow<OsStr> for PathKey {
     fn borrow(&self) -> &OsStr {
         self.0.as_os_str()
     }
 }
 
-impl Ord for Key {
+impl Ord for PathKey {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
         self.0.as_os_str().cmp(other.0.as_os_str())
     }
 }
 
-impl PartialOrd for Key {
+impl PartialOrd for PathKey {
     fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
         Some(self.cmp(other))
     }
@@ -58,11 +58,11 @@ impl<V> PathMap<V> {
     }
 
     pub fn get_or_insert_with(&mut self, path: Rc<Path>, value: impl FnOnce() -> V) -> &mut V {
-        self.0.entry(Key(path)).or_insert_with(value)
+        self.0.entry(PathKey(path)).or_insert_with(value)
     }
 
     pub fn insert(&mut self, path: impl Into<Rc<Path>>, value: V) {
-        self.0.insert(Key(path.into()), value);
+        self.0.insert(PathKey(path.into()), value);
     }
 
     pub fn remove(&mut self, path: &Path) -> Option<V> {
@@ -90,12 +90,17 @@ impl<V> PathMap<V> {
     /// Removes what [`Self::within`] finds, and returns the values.
     pub fn remove_within(&mut self, folder: &Path) -> Vec<V> {
         let paths: Vec<_> = self.within(folder).map(|(path, _)| path.clone()).collect();
-        paths.iter().filter_map(|path| self.remove(path)).collect()
+        let mut values = Vec::with_capacity(paths.len());
+        for path in paths {
+            values.extend(self.remove(&path));
+        }
+        values
     }
 
     /// Takes in the entries of `other`, each under the path that `rename` gives it.
     pub fn merge(&mut self, other: Self, rename: impl Fn(Rc<Path>) -> Rc<Path>) {
-        self.0
-            .extend(other.0.into_iter().map(|(key, value)| (Key(rename(key.0)), value)));
+        for (key, value) in other.0 {
+            self.insert(rename(key.0), value);
+        }
     }
 }

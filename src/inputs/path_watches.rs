@@ -1,4 +1,6 @@
-//! Tripwires on files and folders that are not sources: configuration, skip files, outputs.
+//! Tells when files and folders that git does not cover have changed: configuration, skip files, outputs.
+//!
+//! A path watch has *targets*, each covered by a folder watch or else polled. It is invalidated by the first change.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::Metadata;
@@ -17,163 +19,177 @@ use crate::reactor::TimeBudget;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PathWatchId(u64);
 
-/// A guard, and the index of one of its targets.
-type TargetId = (PathWatchId, usize);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct TargetId {
+    watch: PathWatchId,
+    index: usize,
+}
 
 #[derive(Default)]
 pub struct PathWatches {
-    path_watches: HashMap<PathWatchId, PathWatch>,
+    watches: HashMap<PathWatchId, PathWatch>,
     created_count: u64,
     /// The targets that events are matched against.
-    armed: PathMap<Vec<TargetId>>,
-    /// Targets that no watch covers. They are checked again at each refresh.
+    active: PathMap<Vec<TargetId>>,
+    /// Targets that no folder watch covers. They are checked again at each sync.
     polled: BTreeSet<TargetId>,
     /// Targets to watch, and to compare with their stamps.
     unchecked: VecDeque<TargetId>,
     checked_count: u64,
+    /// Watches on outputs that have no [`OutputStat`] yet.
     unwalked: VecDeque<PathWatchId>,
-    invalidated: BTreeSet<PathWatchId>,
+    /// What [`Self::take_invalidated`] has yet to list.
+    newly_invalidated: BTreeSet<PathWatchId>,
 }
 
-#[derive(Default)]
 struct PathWatch {
-    targets: Vec<Target>,
-    outputs: Option<Box<Outputs>>,
+    /// Empty once the watch is invalidated.
+    targets: Vec<WatchTarget>,
+    outputs: Option<Box<WatchedOutputs>>,
     is_invalidated: bool,
 }
 
-struct Target {
+struct WatchTarget {
     path: Rc<Path>,
     stamp: Option<FileStamp>,
-    detection: Detection,
+    detection: ChangeDetection,
 }
 
-enum Detection {
+enum ChangeDetection {
     /// Not yet looked at, so events mean nothing to it.
-    Unarmed,
+    NotStarted,
     Watched {
         _watch: Rc<FolderWatch>,
     },
     Polled,
-    /// Polled, but so fresh that a further change could leave its stamp equal.
+    /// Polled, but so new that a further change could leave its stamp equal.
     PolledButNew,
 }
 
-struct Outputs {
+struct WatchedOutputs {
     project_folder: PathBuf,
     folders: Vec<String>,
     walk: Option<OutputWalk>,
-    output_stat: Option<OutputStat>,
-    watches: Vec<Rc<FolderWatch>>,
+    stat: Option<OutputStat>,
+    folder_watches: Vec<Rc<FolderWatch>>,
 }
 
 impl PathWatches {
-    fn insert(&mut self, watch: PathWatch) -> PathWatchId {
+    fn insert(&mut self, targets: Vec<WatchTarget>, outputs: Option<Box<WatchedOutputs>>) -> PathWatchId {
         self.created_count += 1;
-        self.path_watches.insert(PathWatchId(self.created_count), watch);
-        PathWatchId(self.created_count)
+        let id = PathWatchId(self.created_count);
+        let watch = PathWatch {
+            targets,
+            outputs,
+            is_invalidated: false,
+        };
+        self.watches.insert(id, watch);
+        id
     }
 
     pub fn watch_files(&mut self, files: Vec<(PathBuf, Option<FileStamp>)>) -> PathWatchId {
         let count = files.len();
         let targets = files
             .into_iter()
-            .map(|(path, stamp)| Target::new(&path, stamp))
+            .map(|(path, stamp)| WatchTarget::new(&path, stamp))
             .collect();
-        let id = self.insert(PathWatch {
-            targets,
-            ..PathWatch::default()
-        });
-        self.unchecked.extend((0..count).map(|index| (id, index)));
-        id
+        let watch = self.insert(targets, None);
+        self.unchecked.extend((0..count).map(|index| TargetId { watch, index }));
+        watch
     }
 
     pub fn watch_outputs(&mut self, project_folder: PathBuf, folders: Vec<String>) -> PathWatchId {
         let targets = folders
             .iter()
-            .map(|folder| Target::new(&resolve(&project_folder, folder), None))
+            .map(|folder| WatchTarget::new(&resolve(&project_folder, folder), None))
             .collect();
-        let outputs = Outputs {
+        let outputs = WatchedOutputs {
             project_folder,
             folders,
             walk: None,
-            output_stat: None,
-            watches: Vec::new(),
+            stat: None,
+            folder_watches: Vec::new(),
         };
-        let id = self.insert(PathWatch {
-            targets,
-            outputs: Some(Box::new(outputs)),
-            is_invalidated: false,
-        });
+        let id = self.insert(targets, Some(Box::new(outputs)));
         self.unwalked.push_back(id);
         id
     }
 
-    /// Adds `path` to a guard as it is now, and returns what is there. Whatever is read afterwards is covered.
+    /// Adds `path` to a watch as it is now, and returns what is there. Whatever is read afterwards is covered.
     pub fn add_and_stat(&mut self, id: PathWatchId, path: &Path, watcher: &mut FolderWatcher) -> Option<Metadata> {
-        let Some(watch) = self.path_watches.get_mut(&id).filter(|watch| !watch.is_invalidated) else {
-            return path.metadata().ok();
+        let watch = match self.watches.get_mut(&id) {
+            Some(watch) if !watch.is_invalidated => watch,
+            _ => return path.metadata().ok(),
         };
-        let index = watch.targets.len();
-        watch.targets.push(Target::new(path, None));
-        let metadata = self.arm((id, index), watcher);
-        self.target((id, index))?.stamp = metadata.as_ref().map(FileStamp::from);
+        let target_id = TargetId {
+            watch: id,
+            index: watch.targets.len(),
+        };
+        watch.targets.push(WatchTarget::new(path, None));
+
+        let metadata = self.activate(target_id, watcher);
+        self.target(target_id)?.stamp = metadata.as_ref().map(FileStamp::from);
         metadata
     }
 
     pub fn output_stat(&self, id: PathWatchId) -> Option<&OutputStat> {
-        self.path_watches.get(&id)?.outputs.as_ref()?.output_stat.as_ref()
+        self.watches.get(&id)?.outputs.as_ref()?.stat.as_ref()
     }
 
-    /// A guard that trips during its walk is held back until the walk ends, so that a survey always comes.
+    /// A watch that is invalidated during its walk is held back until the walk ends, so that its stat always comes.
     pub fn take_invalidated(&mut self) -> Vec<PathWatchId> {
-        self.invalidated
+        self.newly_invalidated
             .extract_if(.., |id| !self.unwalked.contains(id))
             .collect()
     }
 
     pub fn is_invalidated(&self, id: PathWatchId) -> bool {
-        self.path_watches.get(&id).is_some_and(|watch| watch.is_invalidated)
+        self.watches.get(&id).is_some_and(|watch| watch.is_invalidated)
     }
 
     pub fn has_newly_invalidated(&self) -> bool {
-        !self.invalidated.is_empty()
+        !self.newly_invalidated.is_empty()
     }
 
     pub fn close_watch(&mut self, id: PathWatchId) {
-        self.disarm(id);
-        self.path_watches.remove(&id);
-        self.invalidated.remove(&id);
+        self.remove_targets(id);
+        self.watches.remove(&id);
+        self.newly_invalidated.remove(&id);
     }
 
-    fn target(&mut self, (id, index): TargetId) -> Option<&mut Target> {
-        self.path_watches.get_mut(&id)?.targets.get_mut(index)
+    fn target(&mut self, id: TargetId) -> Option<&mut WatchTarget> {
+        self.watches.get_mut(&id.watch)?.targets.get_mut(id.index)
+    }
+
+    fn is_on_outputs(&self, id: PathWatchId) -> bool {
+        self.watches.get(&id).is_some_and(|watch| watch.outputs.is_some())
     }
 
     fn invalidate(&mut self, id: PathWatchId) {
-        if self
-            .path_watches
-            .get_mut(&id)
-            .is_some_and(|watch| !std::mem::replace(&mut watch.is_invalidated, true))
+        if let Some(watch) = self.watches.get_mut(&id)
+            && !watch.is_invalidated
         {
-            self.invalidated.insert(id);
-            self.disarm(id);
+            watch.is_invalidated = true;
+            self.newly_invalidated.insert(id);
+            self.remove_targets(id);
         }
     }
 
-    fn disarm(&mut self, id: PathWatchId) {
-        let Some(watch) = self.path_watches.get_mut(&id) else {
+    fn remove_targets(&mut self, id: PathWatchId) {
+        let Some(watch) = self.watches.get_mut(&id) else {
             return;
         };
         if let Some(outputs) = &mut watch.outputs {
-            outputs.watches = Vec::new();
+            outputs.folder_watches = Vec::new();
         }
-        for (index, target) in std::mem::take(&mut watch.targets).into_iter().enumerate() {
-            self.polled.remove(&(id, index));
-            if let Some(targets) = self.armed.get_mut(&target.path) {
-                targets.retain(|(other, _)| *other != id);
-                if targets.is_empty() {
-                    self.armed.remove(&target.path);
+
+        let targets = std::mem::take(&mut watch.targets);
+        for (index, target) in targets.into_iter().enumerate() {
+            self.polled.remove(&TargetId { watch: id, index });
+            if let Some(at_path) = self.active.get_mut(&target.path) {
+                at_path.retain(|other| other.watch != id);
+                if at_path.is_empty() {
+                    self.active.remove(&target.path);
                 }
             }
         }
@@ -186,29 +202,51 @@ impl PathWatches {
             ..
         } = event
         else {
-            let armed: BTreeSet<PathWatchId> = self.armed.values().flatten().map(|(id, _)| *id).collect();
-            return armed.into_iter().for_each(|id| self.invalidate(id));
+            self.invalidate_all_active();
+            return;
         };
-        let is_outputs = |id: &PathWatchId| self.path_watches.get(id).is_some_and(|watch| watch.outputs.is_some());
-        let mut hit = Vec::new();
-        for (target_path, targets) in self.armed.within(path) {
-            for &(id, index) in targets {
-                if **target_path == **path || (is_outputs(&id) && is_structural) {
-                    hit.push(id);
-                } else if !is_outputs(&id) {
+        let mut affected = Vec::new();
+
+        // The targets at the path, and beneath it.
+        for (target_path, targets) in self.active.within(path) {
+            for &target in targets {
+                if **target_path == **path {
+                    affected.push(target.watch);
+                } else if !self.is_on_outputs(target.watch) {
                     // A new or changed ancestor need not mean a changed file.
-                    self.unchecked.push_back((id, index));
+                    self.unchecked.push_back(target);
+                } else if is_structural {
+                    affected.push(target.watch);
                 }
             }
         }
-        for (height, ancestor) in path.ancestors().enumerate().skip(1) {
-            let ids = self.armed.get(ancestor).into_iter().flatten().map(|(id, _)| *id);
-            hit.extend(ids.filter(|id| is_outputs(id) || (height == 1 && is_structural)));
+
+        // The targets above it. An output folder stands for all its content, and any other for its list of names.
+        for ancestor in path.ancestors().skip(1) {
+            let Some(targets) = self.active.get(ancestor) else {
+                continue;
+            };
+            let are_names_changed = is_structural && path.parent() == Some(ancestor);
+            for target in targets {
+                if are_names_changed || self.is_on_outputs(target.watch) {
+                    affected.push(target.watch);
+                }
+            }
         }
-        hit.into_iter().for_each(|id| self.invalidate(id));
+
+        for id in affected {
+            self.invalidate(id);
+        }
     }
 
-    /// Queues what no watch covers. Once [`Self::has_reached`] the result, the guards know all that happened so far.
+    fn invalidate_all_active(&mut self) {
+        let ids: BTreeSet<PathWatchId> = self.active.values().flatten().map(|target| target.watch).collect();
+        for id in ids {
+            self.invalidate(id);
+        }
+    }
+
+    /// Queues what no folder watch covers. Once [`Self::has_reached`] the result, all that happened so far is known.
     pub fn poll(&mut self) -> u64 {
         self.unchecked.extend(std::mem::take(&mut self.polled));
         self.checked_count + self.unchecked.len() as u64
@@ -226,14 +264,15 @@ impl PathWatches {
         !self.unchecked.is_empty() || !self.unwalked.is_empty()
     }
 
-    /// Events must have been read just before, or older ones would count against the newly armed.
+    /// Events must have been read just before, or older ones would count against the targets that become active.
     pub fn advance(&mut self, watcher: &mut FolderWatcher, budget: TimeBudget) {
         while !budget.is_spent() {
             if let Some(target) = self.unchecked.pop_front() {
                 self.check(target, watcher);
                 self.checked_count += 1;
             } else if let Some(&id) = self.unwalked.front() {
-                if !self.step_output_walk(id, watcher) {
+                let has_more = self.step_output_walk(id, watcher);
+                if !has_more {
                     self.unwalked.pop_front();
                 }
             } else {
@@ -242,119 +281,146 @@ impl PathWatches {
         }
     }
 
-    fn check(&mut self, target_id @ (id, _): TargetId, watcher: &mut FolderWatcher) {
-        let is_outputs = self.path_watches.get(&id).is_some_and(|watch| watch.outputs.is_some());
-        let Some(target) = self.target(target_id) else { return };
+    fn check(&mut self, id: TargetId, watcher: &mut FolderWatcher) {
+        let is_on_outputs = self.is_on_outputs(id.watch);
+        let Some(target) = self.target(id) else {
+            return;
+        };
         let expected = target.stamp;
-        let is_intact = match target.detection {
-            _ if is_outputs => false,
-            Detection::PolledButNew => false,
-            Detection::Polled => {
+
+        let is_unchanged = match target.detection {
+            // No stamp covers a whole output folder, so only another walk could tell.
+            _ if is_on_outputs => false,
+            ChangeDetection::PolledButNew => false,
+            ChangeDetection::Polled => {
                 let stamp = FileStamp::at(&target.path);
-                self.polled.insert(target_id);
+                self.polled.insert(id);
                 stamp == expected
             }
-            Detection::Unarmed | Detection::Watched { .. } => {
-                self.arm(target_id, watcher).as_ref().map(FileStamp::from) == expected
+            ChangeDetection::NotStarted | ChangeDetection::Watched { .. } => {
+                let metadata = self.activate(id, watcher);
+                metadata.as_ref().map(FileStamp::from) == expected
             }
         };
-        if !is_intact {
-            self.invalidate(id);
+        if !is_unchanged {
+            self.invalidate(id.watch);
         }
     }
 
-    /// Covers the target, and then looks at it.
-    fn arm(&mut self, target_id: TargetId, watcher: &mut FolderWatcher) -> Option<Metadata> {
-        let target = self.target(target_id)?;
+    /// Starts to detect the target's changes, and then looks at it.
+    fn activate(&mut self, id: TargetId, watcher: &mut FolderWatcher) -> Option<Metadata> {
+        let target = self.target(id)?;
         let path = target.path.clone();
-        let (detection, metadata) = Detection::of(&path, watcher);
-        let is_polled = !matches!(detection, Detection::Watched { .. });
-        if matches!(std::mem::replace(&mut target.detection, detection), Detection::Unarmed) {
-            self.armed
-                .get_or_insert_with(path, || Vec::with_capacity(1))
-                .push(target_id);
+        let was_active = !matches!(target.detection, ChangeDetection::NotStarted);
+        let (detection, metadata) = ChangeDetection::start(&path, watcher);
+        let is_watched = matches!(detection, ChangeDetection::Watched { .. });
+        target.detection = detection;
+
+        if !was_active {
+            self.active.get_or_insert_with(path, || Vec::with_capacity(1)).push(id);
         }
-        if is_polled {
-            self.polled.insert(target_id);
+        if !is_watched {
+            self.polled.insert(id);
         }
         metadata
     }
 
-    /// Returns whether the survey needs more steps.
+    /// Returns whether the walk needs more steps.
     fn step_output_walk(&mut self, id: PathWatchId, watcher: &mut FolderWatcher) -> bool {
-        let Some(PathWatch {
-            targets,
-            outputs: Some(outputs),
-            ..
-        }) = self.path_watches.get(&id)
-        else {
+        let Some(watch) = self.watches.get_mut(&id) else {
             return false;
         };
-        if outputs.walk.is_none() {
-            for index in 0..targets.len() {
-                self.arm((id, index), watcher);
+        let Some(outputs) = &mut watch.outputs else {
+            return false;
+        };
+        let Some(walk) = &mut outputs.walk else {
+            self.start_output_walk(id, watcher);
+            return true;
+        };
+
+        let has_more = walk.step(|folder| {
+            if watch.is_invalidated {
+                return;
             }
-        }
-        let Some(PathWatch {
-            outputs: Some(outputs),
-            is_invalidated,
-            ..
-        }) = self.path_watches.get_mut(&id)
-        else {
-            return false;
-        };
-        let walk = outputs
-            .walk
-            .get_or_insert_with(|| OutputWalk::new(&outputs.project_folder, &outputs.folders));
-        let has_more = walk.step(|folder| match (!*is_invalidated).then(|| watcher.watch(folder)) {
-            Some(WatchAttempt::Watched(watch) | WatchAttempt::Missing(watch)) => outputs.watches.push(watch),
-            Some(WatchAttempt::Unwatchable) => drop(self.polled.insert((id, 0))),
-            None => {}
+            match watcher.watch(folder) {
+                WatchAttempt::Watched(folder_watch) | WatchAttempt::Missing(folder_watch) => {
+                    outputs.folder_watches.push(folder_watch);
+                }
+                // Polling any one target invalidates the whole watch at the next sync.
+                WatchAttempt::Unwatchable => {
+                    self.polled.insert(TargetId { watch: id, index: 0 });
+                }
+            }
         });
         if !has_more {
-            outputs.output_stat = outputs.walk.take().map(|walk| walk.stat);
+            outputs.stat = outputs.walk.take().map(|walk| walk.stat);
         }
         has_more
     }
+
+    /// The output folders are watched before the walk first looks at them.
+    fn start_output_walk(&mut self, id: PathWatchId, watcher: &mut FolderWatcher) {
+        let target_count = self.watches.get(&id).map_or(0, |watch| watch.targets.len());
+        for index in 0..target_count {
+            self.activate(TargetId { watch: id, index }, watcher);
+        }
+        if let Some(watch) = self.watches.get_mut(&id)
+            && let Some(outputs) = &mut watch.outputs
+        {
+            outputs.walk = Some(OutputWalk::new(&outputs.project_folder, &outputs.folders));
+        }
+    }
 }
 
-impl Target {
+impl WatchTarget {
     fn new(path: &Path, stamp: Option<FileStamp>) -> Self {
         Self {
             path: path.components().collect::<PathBuf>().into(),
             stamp,
-            detection: Detection::Unarmed,
+            detection: ChangeDetection::NotStarted,
         }
     }
 }
 
-impl Detection {
-    fn of(path: &Path, watcher: &mut FolderWatcher) -> (Self, Option<Metadata>) {
-        let is_installed = path.iter().any(|name| name == "node_modules");
-        match path
-            .parent()
-            .filter(|_| !is_installed)
-            .map(|parent| watcher.watch(parent))
-        {
-            Some(WatchAttempt::Missing(_watch)) => return (Self::Watched { _watch }, None),
-            Some(WatchAttempt::Watched(_watch)) => match path.symlink_metadata() {
-                Err(_) => return (Self::Watched { _watch }, None),
-                // A file with a second name can be written through that one, unreported.
-                Ok(file) if file.is_file() && file.nlink() == 1 => return (Self::Watched { _watch }, Some(file)),
-                Ok(folder) if folder.is_dir() => {
-                    if let WatchAttempt::Watched(_watch) = watcher.watch(path) {
-                        return (Self::Watched { _watch }, path.metadata().ok());
-                    }
-                }
-                Ok(_) => {}
-            },
-            Some(WatchAttempt::Unwatchable) | None => {}
+impl ChangeDetection {
+    /// Also returns what is at `path` once its changes are detected.
+    fn start(path: &Path, watcher: &mut FolderWatcher) -> (Self, Option<Metadata>) {
+        if let Some((watch, metadata)) = Self::try_to_watch(path, watcher) {
+            return (Self::Watched { _watch: watch }, metadata);
         }
+
         let now = SystemTime::now();
         let metadata = path.metadata().ok();
-        let is_settled = metadata
-            .as_ref()
-            .is_none_or(|metadata| FileStamp::from(metadata).was_settled(now));
-        (if is_settled { Self::Polled } else { Self::PolledButNew }, metadata)
+        let detection = match &metadata {
+            Some(metadata) if !FileStamp::from(metadata).was_settled(now) => Self::PolledButNew,
+            _ => Self::Polled,
+        };
+        (detection, metadata)
+    }
+
+    /// `None` if events would not report every change of `path`.
+    fn try_to_watch(path: &Path, watcher: &mut FolderWatcher) -> Option<(Rc<FolderWatch>, Option<Metadata>)> {
+        if path.iter().any(|name| name == "node_modules") {
+            return None;
+        }
+        let parent_watch = match watcher.watch(path.parent()?) {
+            WatchAttempt::Watched(watch) => watch,
+            WatchAttempt::Missing(ancestor_watch) => return Some((ancestor_watch, None)),
+            WatchAttempt::Unwatchable => return None,
+        };
+
+        let Ok(metadata) = path.symlink_metadata() else {
+            return Some((parent_watch, None));
+        };
+        // A file with a second name can be written through that one, unreported.
+        if metadata.is_file() && metadata.nlink() == 1 {
+            return Some((parent_watch, Some(metadata)));
+        }
+        if metadata.is_dir()
+            && let WatchAttempt::Watched(own_watch) = watcher.watch(path)
+        {
+            return Some((own_watch, path.metadata().ok()));
+        }
+        None
     }
 }

@@ -1,4 +1,4 @@
-//! Paths as git and Node see them.
+//! Converts, orders and joins paths as git and Node do.
 
 use std::cmp::Ordering;
 use std::ffi::OsStr;
@@ -29,7 +29,9 @@ pub fn resolve(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
     for component in folder.join(path).components() {
         match component {
             Component::CurDir => {}
-            Component::ParentDir => drop(resolved.pop()),
+            Component::ParentDir => {
+                resolved.pop();
+            }
             component => resolved.push(component),
         }
     }

@@ -1,9 +1,9 @@
-//! Comparing what two pnpm lockfiles (formats 5 to 9) install for a project.
+//! Compares what two pnpm lockfiles (formats 5 to 9) install for a project.
 
 use std::collections::HashSet;
 use std::path::Path;
 
-use saphyr_parser::{Event, Parser, StrInput};
+use saphyr_parser::{Event as YamlEvent, Parser, StrInput};
 use serde_json::{Map, Value};
 
 use crate::base::{Context, Result, bail};
@@ -32,15 +32,14 @@ impl Lockfile {
         let Some(Value::Object(mut top)) = read_items(&mut parser, 0)?.pop() else {
             bail!("it is not a pnpm lockfile")
         };
-        let mut take = |key| top.remove(key).unwrap_or_default();
-        let format = take("lockfileVersion")
-            .as_str()
-            .and_then(|version| version.split('.').next()?.parse().ok());
+        let version = top.get("lockfileVersion").and_then(Value::as_str).unwrap_or_default();
+        let major_version = version.split('.').next().unwrap_or_default();
+        let format = major_version.parse().unwrap_or_default();
         Ok(Self {
-            importers: take("importers"),
-            packages: take("packages"),
-            snapshots: take("snapshots"),
-            format: format.unwrap_or_default(),
+            importers: top.remove("importers").unwrap_or_default(),
+            packages: top.remove("packages").unwrap_or_default(),
+            snapshots: top.remove("snapshots").unwrap_or_default(),
+            format,
         })
     }
 
@@ -51,10 +50,12 @@ impl Lockfile {
         if !self.importers.is_object() || !other.importers.is_object() {
             return true;
         }
+
         let mut unvisited = vec![LockfileEntry::Importer(importer.to_owned())];
         let mut seen = HashSet::new();
         while let Some(node) = unvisited.pop() {
-            if !seen.insert(node.clone()) {
+            let is_new = seen.insert(node.clone());
+            if !is_new {
                 continue;
             }
             let entries = self.entries(&node);
@@ -62,6 +63,7 @@ impl Lockfile {
                 return true;
             }
             let [Some(entry), _] = entries else { continue };
+
             let kinds = ["dependencies", "devDependencies", "optionalDependencies"];
             for (name, version) in kinds.iter().filter_map(|kind| entry[*kind].as_object()).flatten() {
                 if let Some(version) = version.as_str().or(version["version"].as_str()) {
@@ -110,18 +112,20 @@ fn read_items<'a>(parser: &mut Parser<'a, StrInput<'a>>, depth: usize) -> Result
     let mut items = Vec::new();
     while let Some((event, span)) = parser.next().transpose().context(|| "bad YAML")? {
         match event {
-            Event::Scalar(text, ..) => items.push(text.into()),
-            Event::SequenceStart(..) => items.push(read_items(parser, depth + 1)?.into()),
-            Event::MappingStart(..) => {
+            YamlEvent::Scalar(text, ..) => items.push(text.into()),
+            YamlEvent::SequenceStart(..) => items.push(read_items(parser, depth + 1)?.into()),
+            YamlEvent::MappingStart(..) => {
                 let mut keys_and_values = read_items(parser, depth + 1)?.into_iter();
                 let mut mapping = Map::new();
-                while let (Some(Value::String(key)), Some(value)) = (keys_and_values.next(), keys_and_values.next()) {
+                while let Some(Value::String(key)) = keys_and_values.next()
+                    && let Some(value) = keys_and_values.next()
+                {
                     mapping.insert(key, value);
                 }
                 items.push(mapping.into());
             }
-            Event::SequenceEnd | Event::MappingEnd => break,
-            Event::Alias(_) => bail!("line {} has a YAML alias, which pnpm does not write", span.start.line()),
+            YamlEvent::SequenceEnd | YamlEvent::MappingEnd => break,
+            YamlEvent::Alias(_) => bail!("line {} has a YAML alias, which pnpm does not write", span.start.line()),
             _ => {}
         }
     }
@@ -139,7 +143,10 @@ fn join_relative(folder: &str, path: &str) -> String {
         .chain(path.split('/'))
         .filter(|name| !matches!(*name, "" | "."))
     {
-        if name != ".." || names.pop_if(|last| *last != "..").is_none() {
+        let can_go_up = names.last().is_some_and(|last| *last != "..");
+        if name == ".." && can_go_up {
+            names.pop();
+        } else {
             names.push(name);
         }
     }

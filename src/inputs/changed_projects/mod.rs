@@ -1,6 +1,6 @@
-//! The `git:` selector: the projects whose indexed files or locked dependencies differ from a base commit.
+//! Answers the `git:` selector: the projects whose indexed files or locked dependencies differ from a base commit.
 //!
-//! This blocks, so the daemon runs it in a worker process.
+//! This blocks, so the daemon runs it in a helper process.
 
 mod lockfile;
 
@@ -16,6 +16,13 @@ use crate::base::{Context, Environment, Result, bail};
 use crate::inputs::git;
 use crate::inputs::input_sets::ignored_globs::IgnoredGlobs;
 use crate::inputs::paths::{path_of, resolve};
+
+const DEPENDENCY_KINDS: [&str; 4] = [
+    "dependencies",
+    "devDependencies",
+    "optionalDependencies",
+    "peerDependencies",
+];
 
 /// Its paths are absolute or relative to the Rush root, which is a real path.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,77 +55,92 @@ pub struct ChangeRequestSubspace {
 
 /// Returns indices into the request's projects, in order.
 pub fn changed_projects(request: &ChangeRequest) -> Result<Vec<usize>> {
-    let comparison = Comparison::new(request)?;
-    let mut changed = comparison.by_files()?;
+    let diff = IndexDiff::new(request)?;
+    let mut changed = diff.projects_with_changed_files()?;
     for (number, subspace) in request.subspaces.iter().enumerate() {
-        let members = request
-            .projects
-            .iter()
-            .enumerate()
-            .filter(|(_, project)| project.subspace == number);
-        let members: Vec<_> = members
-            .map(|(index, project)| (index, comparison.absolute(&project.folder)))
-            .collect();
-        changed.extend(comparison.by_lockfile(subspace, &members)?);
-        changed.extend(comparison.by_catalogs(subspace, &members)?);
+        let members = diff.members_of(number);
+        changed.extend(diff.projects_with_changed_lockfile(subspace, &members)?);
+        changed.extend(diff.projects_with_changed_catalogs(subspace, &members)?);
     }
     Ok(changed.into_iter().collect())
 }
 
-struct Comparison<'a> {
+/// How the index differs from the base commit.
+struct IndexDiff<'a> {
     request: &'a ChangeRequest,
     git_root: PathBuf,
     base: String,
-    /// By absolute path, whether the file was modified rather than added or deleted.
-    changes: HashMap<PathBuf, bool>,
+    /// By absolute path.
+    changes: HashMap<PathBuf, IndexChange>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum IndexChange {
+    Modified,
+    AddedOrDeleted,
+}
+
+struct SubspaceMember {
+    /// An index into the request's projects.
+    project: usize,
+    /// Absolute.
+    folder: PathBuf,
 }
 
 /// The version of each package in each catalog.
 type Catalogs = BTreeMap<String, BTreeMap<String, Value>>;
 
-impl<'a> Comparison<'a> {
+impl<'a> IndexDiff<'a> {
     fn new(request: &'a ChangeRequest) -> Result<Self> {
-        let line = |arguments: &[&str]| run_git(request, arguments).map(|output| output.trim_ascii_end().to_vec());
-        let git_root = path_of(&line(&["rev-parse", "--show-toplevel"])?).to_owned();
-        let reference = request.reference.as_str();
-        let is_full_id = matches!(reference.len(), 40 | 64)
-            && reference.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-        let base = if is_full_id {
-            reference.to_owned()
-        } else {
-            let attempt = || {
-                format!("cannot find a merge base with {reference:?} (a shallow clone may need \"git fetch --deepen\")")
+        let git_root = run_git(request, &["rev-parse", "--show-toplevel"])?;
+        let git_root = path_of(git_root.trim_ascii_end()).to_owned();
+        let base = base_commit(request)?;
+
+        let arguments = [
+            "diff-index",
+            "--cached",
+            "--no-renames",
+            "--name-status",
+            "-z",
+            &base,
+            "--",
+        ];
+        let output = run_git(request, &arguments)?;
+        let mut fields = output.split(|byte| *byte == 0);
+        let mut changes = HashMap::new();
+        while let Some(status) = fields.next()
+            && let Some(path) = fields.next()
+        {
+            let change = match status {
+                b"M" => IndexChange::Modified,
+                _ => IndexChange::AddedOrDeleted,
             };
-            String::from_utf8_lossy(&line(&["merge-base", "--", "HEAD", reference]).context(attempt)?).into_owned()
-        };
-        let diff = run_git(
-            request,
-            &[
-                "diff-index",
-                "--cached",
-                "--no-renames",
-                "--name-status",
-                "-z",
-                &base,
-                "--",
-            ],
-        )?;
-        let fields: Vec<&[u8]> = diff.split(|byte| *byte == 0).collect();
-        let changes = fields
-            .as_chunks()
-            .0
-            .iter()
-            .map(|[status, path]| (git_root.join(path_of(path)), *status == b"M"));
+            changes.insert(git_root.join(path_of(path)), change);
+        }
+
         Ok(Self {
             request,
-            changes: changes.collect(),
             git_root,
             base,
+            changes,
         })
     }
 
     fn absolute(&self, path: &Path) -> PathBuf {
         resolve(&self.request.rush_root, path)
+    }
+
+    fn members_of(&self, subspace: usize) -> Vec<SubspaceMember> {
+        let mut members = Vec::new();
+        for (number, project) in self.request.projects.iter().enumerate() {
+            if project.subspace == subspace {
+                members.push(SubspaceMember {
+                    project: number,
+                    folder: self.absolute(&project.folder),
+                });
+            }
+        }
+        members
     }
 
     fn text_at_base(&self, path: &Path) -> Result<String> {
@@ -128,104 +150,138 @@ impl<'a> Comparison<'a> {
         Ok(String::from_utf8_lossy(&content).into_owned())
     }
 
-    fn by_files(&self) -> Result<BTreeSet<usize>> {
+    fn projects_with_changed_files(&self) -> Result<BTreeSet<usize>> {
         let projects = &self.request.projects;
-        let numbers: HashMap<_, _> = projects
-            .iter()
-            .map(|project| self.absolute(&project.folder))
-            .zip(0..)
-            .collect();
-        let mut files: BTreeMap<usize, Vec<&Path>> = BTreeMap::new();
+        let mut numbers = HashMap::new();
+        for (number, project) in projects.iter().enumerate() {
+            numbers.insert(self.absolute(&project.folder), number);
+        }
+
+        let mut files_by_project: BTreeMap<usize, Vec<&Path>> = BTreeMap::new();
         for path in self.changes.keys() {
-            if let Some((folder, number)) = path.ancestors().find_map(|folder| numbers.get_key_value(folder)) {
-                files.entry(*number).or_default().extend(path.strip_prefix(folder));
+            if let Some((folder, &number)) = path.ancestors().find_map(|folder| numbers.get_key_value(folder))
+                && let Ok(file) = path.strip_prefix(folder)
+            {
+                files_by_project.entry(number).or_default().push(file);
             }
         }
+
         let mut changed = BTreeSet::new();
-        for (number, files) in files {
-            let globs = IgnoredGlobs::new(&projects[number].ignored_globs).context(|| &projects[number].name)?;
-            changed.extend(files.iter().any(|file| !globs.ignores(file)).then_some(number));
+        for (number, files) in files_by_project {
+            let project = &projects[number];
+            let globs = IgnoredGlobs::new(&project.ignored_globs).context(|| &project.name)?;
+            if files.iter().any(|file| !globs.ignores(file)) {
+                changed.insert(number);
+            }
         }
         Ok(changed)
     }
 
-    fn by_lockfile(&self, subspace: &ChangeRequestSubspace, members: &[(usize, PathBuf)]) -> Result<Vec<usize>> {
+    fn projects_with_changed_lockfile(
+        &self,
+        subspace: &ChangeRequestSubspace,
+        members: &[SubspaceMember],
+    ) -> Result<Vec<usize>> {
         let path = self.absolute(&subspace.lockfile);
-        let Some(&is_modified) = self.changes.get(&path) else {
+        let Some(&change) = self.changes.get(&path) else {
             return Ok(Vec::new());
         };
-        if !is_modified || subspace.pnpm_config.is_none() {
-            return Ok(members.iter().map(|(number, _)| *number).collect());
+        if change == IndexChange::AddedOrDeleted || subspace.pnpm_config.is_none() {
+            return Ok(members.iter().map(|member| member.project).collect());
         }
-        let old =
-            Lockfile::parse(&self.text_at_base(&path)?).context(|| format!("{} at {}", path.display(), self.base))?;
-        let new = Lockfile::parse(&read(&path)?).context(|| path.display())?;
+
+        let old_text = self.text_at_base(&path)?;
+        let old = Lockfile::parse(&old_text).context(|| format!("{} at {}", path.display(), self.base))?;
+        let new = Lockfile::parse(&read_text(&path)?).context(|| path.display())?;
         let temp_folder = self.absolute(&subspace.temp_folder);
         let changed = members
             .iter()
-            .filter(|(_, folder)| new.differs_for(&old, &importer_key(&temp_folder, folder)));
-        Ok(changed.map(|(number, _)| *number).collect())
+            .filter(|member| new.differs_for(&old, &importer_key(&temp_folder, &member.folder)));
+        Ok(changed.map(|member| member.project).collect())
     }
 
-    fn by_catalogs(&self, subspace: &ChangeRequestSubspace, members: &[(usize, PathBuf)]) -> Result<Vec<usize>> {
-        let path = subspace.pnpm_config.as_ref().map(|path| self.absolute(path));
-        let Some(path) = path.filter(|path| self.changes.contains_key(path)) else {
+    fn projects_with_changed_catalogs(
+        &self,
+        subspace: &ChangeRequestSubspace,
+        members: &[SubspaceMember],
+    ) -> Result<Vec<usize>> {
+        let Some(pnpm_config) = &subspace.pnpm_config else {
             return Ok(Vec::new());
         };
+        let path = self.absolute(pnpm_config);
+        if !self.changes.contains_key(&path) {
+            return Ok(Vec::new());
+        }
+
         let old = self
             .text_at_base(&path)
-            .and_then(|text| catalogs(&text))
+            .and_then(|text| parse_catalogs(&text))
             .unwrap_or_default();
         let new = if path.exists() {
-            catalogs(&read(&path)?).context(|| path.display())?
+            parse_catalogs(&read_text(&path)?).context(|| path.display())?
         } else {
             Catalogs::new()
         };
-        let is_changed = |(package, specifier): (&String, &Value)| {
-            let Some(name) = specifier.as_str().and_then(|text| text.strip_prefix("catalog:")) else {
-                return false;
-            };
-            let name = if name.is_empty() { "default" } else { name };
-            let [old, new] = [&old, &new].map(|catalogs| catalogs.get(name)?.get(package));
-            old != new
-        };
+        if old == new {
+            return Ok(Vec::new());
+        }
+
         let mut changed = Vec::new();
-        for (number, folder) in members.iter().filter(|_| old != new) {
-            let path = folder.join("package.json");
-            let package = parse_json(&read(&path)?).context(|| path.display())?;
-            let kinds = [
-                "dependencies",
-                "devDependencies",
-                "optionalDependencies",
-                "peerDependencies",
-            ];
-            changed.extend(
-                kinds
-                    .iter()
-                    .filter_map(|kind| package[kind].as_object())
-                    .flatten()
-                    .any(is_changed)
-                    .then_some(*number),
-            );
+        for member in members {
+            let path = member.folder.join("package.json");
+            let package_json = parse_json(&read_text(&path)?).context(|| path.display())?;
+            if uses_changed_catalog_entry(&package_json, &old, &new) {
+                changed.push(member.project);
+            }
         }
         Ok(changed)
     }
+}
+
+/// As in Rush, a full commit id is taken as it is, and anything else stands for its merge base with `HEAD`.
+fn base_commit(request: &ChangeRequest) -> Result<String> {
+    let reference = request.reference.as_str();
+    let is_hex = reference.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    if is_hex && matches!(reference.len(), 40 | 64) {
+        return Ok(reference.to_owned());
+    }
+
+    let output = run_git(request, &["merge-base", "--", "HEAD", reference]).context(|| {
+        format!("cannot find a merge base with {reference:?} (a shallow clone may need \"git fetch --deepen\")")
+    })?;
+    Ok(String::from_utf8_lossy(output.trim_ascii_end()).into_owned())
+}
+
+fn uses_changed_catalog_entry(package_json: &Value, old: &Catalogs, new: &Catalogs) -> bool {
+    let dependencies = DEPENDENCY_KINDS
+        .iter()
+        .filter_map(|kind| package_json[kind].as_object())
+        .flatten();
+    for (package, specifier) in dependencies {
+        let Some(catalog) = specifier.as_str().and_then(|text| text.strip_prefix("catalog:")) else {
+            continue;
+        };
+        let catalog = if catalog.is_empty() { "default" } else { catalog };
+        let old_version = old.get(catalog).and_then(|versions| versions.get(package));
+        let new_version = new.get(catalog).and_then(|versions| versions.get(package));
+        if old_version != new_version {
+            return true;
+        }
+    }
+    false
 }
 
 fn run_git(request: &ChangeRequest, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
     let mut command = git::command(&request.environment, &request.rush_root)?;
     let output = command.args(arguments).output().context(|| "cannot start git")?;
     if !output.status.success() {
-        bail!(
-            "git failed ({}) {}",
-            output.status,
-            String::from_utf8_lossy(&output.stderr).trim()
-        );
+        let reason = String::from_utf8_lossy(&output.stderr);
+        bail!("git failed ({}) {}", output.status, reason.trim());
     }
     Ok(output.stdout)
 }
 
-fn read(path: &Path) -> Result<String> {
+fn read_text(path: &Path) -> Result<String> {
     let content = std::fs::read(path).context(|| format!("cannot read {}", path.display()))?;
     Ok(String::from_utf8_lossy(&content).into_owned())
 }
@@ -234,7 +290,9 @@ fn parse_json(text: &str) -> Result<Value> {
     json5::from_str(text).context(|| "bad JSON")
 }
 
-fn catalogs(pnpm_config: &str) -> Result<Catalogs> {
-    let catalogs = Option::deserialize(&parse_json(pnpm_config)?["globalCatalogs"]);
-    catalogs.map(Option::unwrap_or_default).context(|| "bad globalCatalogs")
+fn parse_catalogs(pnpm_config: &str) -> Result<Catalogs> {
+    let pnpm_config = parse_json(pnpm_config)?;
+    let catalogs: Option<Catalogs> =
+        Option::deserialize(&pnpm_config["globalCatalogs"]).context(|| "bad globalCatalogs")?;
+    Ok(catalogs.unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! git's ids for the content of files.
+//! Computes and parses git's ids for the content of files.
 
 use std::fmt::{self, Display};
 use std::rc::Rc;
@@ -37,9 +37,10 @@ impl BlobId {
     }
 
     pub(in crate::inputs) fn parse(digits: &[u8]) -> Option<Self> {
-        match (digits.len(), last_digits(digits)?) {
-            (40, id) => Some(Self::Short(id)),
-            (64, _) => Some(Self::Long(Rc::new(String::from_utf8_lossy(digits).into_owned()))),
+        let short = last_digits(digits)?;
+        match digits.len() {
+            40 => Some(Self::Short(short)),
+            64 => Some(Self::Long(Rc::new(String::from_utf8_lossy(digits).into_owned()))),
             _ => None,
         }
     }
@@ -53,7 +54,7 @@ impl BlobId {
     }
 
     /// Whether this is the blob that the index knows by `indexed`.
-    pub(in crate::inputs) fn is(&self, indexed: Digest) -> bool {
+    pub(in crate::inputs) fn matches_indexed(&self, indexed: Digest) -> bool {
         match self {
             Self::Short(id) => *id == indexed,
             Self::Long(digits) => digits.as_bytes().ends_with(&indexed.hex()),

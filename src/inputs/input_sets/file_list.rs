@@ -1,4 +1,4 @@
-//! The input files of one operation.
+//! Lists the input files of one operation, with their ids.
 
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};

@@ -1,4 +1,4 @@
-//! `incrementalBuildIgnoredGlobs`: gitignore syntax, but blind to case.
+//! Matches `incrementalBuildIgnoredGlobs`, which have gitignore syntax but ignore case.
 
 use std::path::Path;
 
@@ -21,8 +21,17 @@ impl IgnoredGlobs {
 
     /// `file` is relative to the project. Nothing beneath an ignored folder can be included again.
     pub fn ignores(&self, file: &Path) -> bool {
-        let mut paths = file.ancestors().take_while(|path| path.parent().is_some()).enumerate();
-        !self.0.is_empty() && paths.any(|(height, path)| self.0.matched(path, height > 0).is_ignore())
+        if self.0.is_empty() {
+            return false;
+        }
+        for (height, path) in file.ancestors().enumerate() {
+            let is_project_folder = path.parent().is_none();
+            let is_folder = height > 0;
+            if !is_project_folder && self.0.matched(path, is_folder).is_ignore() {
+                return true;
+            }
+        }
+        false
     }
 }
 

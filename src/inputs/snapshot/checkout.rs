@@ -1,8 +1,9 @@
-//! All that a scan learns about a git checkout, and that updates keep current.
+//! Holds all that a scan learns about a git checkout, and that updates keep current.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::convert::identity;
 use std::ffi::OsStr;
+use std::fs::FileType;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Instant, SystemTime};
@@ -23,8 +24,8 @@ pub struct Checkout {
     pub unsupported: Option<Error>,
     /// Every folder that can hold an input.
     pub folders: PathMap<Rc<FolderWatch>>,
-    /// Paths that git has called ignored, and whether each was a folder then.
-    pub ignored: HashMap<PathBuf, bool>,
+    /// Paths that git has called ignored, and what each was then.
+    pub ignored: HashMap<PathBuf, PathKind>,
     /// The files for which [`is_rule_file`] holds.
     pub rule_files: PathMap<()>,
     /// Folders beneath which only a scan can tell what a change means.
@@ -33,6 +34,19 @@ pub struct Checkout {
     pub git_files: BTreeMap<PathBuf, Option<FileStamp>>,
     /// Some change may go, or may have gone, unreported.
     pub may_miss_changes: bool,
+}
+
+/// Ignore rules tell folders from everything else.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PathKind {
+    File,
+    Folder,
+}
+
+impl PathKind {
+    pub fn of(file_type: FileType) -> Self {
+        if file_type.is_dir() { Self::Folder } else { Self::File }
+    }
 }
 
 /// Whether a file of this name bears on what git makes of other files.
@@ -48,6 +62,7 @@ impl Checkout {
     }
 
     pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        // Comparing bytes is several times quicker than comparing components.
         match bytes_of(path).strip_prefix(bytes_of(self.root())) {
             Some([b'/', rest @ ..]) => path_of(rest),
             _ => path.strip_prefix(self.root()).unwrap_or(path),
@@ -58,6 +73,10 @@ impl Checkout {
         self.may_miss_changes || self.git_files.iter().any(|(path, stamp)| FileStamp::at(path) != *stamp)
     }
 
+    pub fn is_scan_only(&self, path: &Path) -> bool {
+        path.ancestors().any(|folder| self.scan_only_folders.contains(folder))
+    }
+
     /// `path` is relative to the root.
     pub fn note_if_attributes(&mut self, path: &Path) {
         if path.ends_with(".gitattributes") {
@@ -65,7 +84,7 @@ impl Checkout {
         }
     }
 
-    /// Notes a file that git has yet to read.
+    /// Notes a file that git has yet to read, and returns the stamp that it had when it was first noted.
     pub fn note_git_file(&mut self, path: PathBuf) -> Option<FileStamp> {
         *self
             .git_files
@@ -75,7 +94,10 @@ impl Checkout {
 
     /// Notes a file that git has read at some time after `since`.
     pub fn note_git_file_read_since(&mut self, path: PathBuf, since: SystemTime) {
-        self.may_miss_changes |= self.note_git_file(path).is_some_and(|stamp| !stamp.was_settled(since));
+        let stamp = self.note_git_file(path);
+        if stamp.is_some_and(|stamp| !stamp.was_settled(since)) {
+            self.may_miss_changes = true;
+        }
     }
 
     /// Returns since when the folder's events have been reported, if they are. Another view may have watched it first.
@@ -85,21 +107,25 @@ impl Checkout {
                 let since = watch.holds_sources_since.get().unwrap_or_else(Instant::now);
                 watch.holds_sources_since.set(Some(since));
                 self.folders.insert(watch.path.clone(), watch);
-                return Some(since);
+                Some(since)
             }
-            WatchAttempt::Missing(_) => {}
+            WatchAttempt::Missing(_) => None,
             // git finds no untracked files in a folder that cannot be listed, and a change of its mode is reported.
             WatchAttempt::Unwatchable => {
-                self.may_miss_changes |= folder.read_dir().is_ok() || self.table.holds_tracked(self.relative(folder));
+                if folder.read_dir().is_ok() || self.table.holds_tracked(self.relative(folder)) {
+                    self.may_miss_changes = true;
+                }
+                None
             }
         }
-        None
     }
 
     pub fn merge(&mut self, submodule: Self) {
-        self.table
-            .merge(self.relative(&submodule.hash_settings.root), submodule.table);
-        self.unsupported = self.unsupported.take().or(submodule.unsupported);
+        let folder = self.relative(&submodule.hash_settings.root);
+        self.table.merge(folder, submodule.table);
+        if self.unsupported.is_none() {
+            self.unsupported = submodule.unsupported;
+        }
         self.folders.merge(submodule.folders, identity);
         self.ignored.extend(submodule.ignored);
         self.rule_files.merge(submodule.rule_files, identity);

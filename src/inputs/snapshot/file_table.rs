@@ -1,4 +1,4 @@
-//! The files of a checkout and their ids: git's index, overlaid with what differs on disk.
+//! Holds the files of a checkout and their ids: git's index, overlaid with what differs on disk.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -20,6 +20,7 @@ pub struct FileTable {
     unreadable: BTreeMap<Rc<Path>, Error>,
     /// Links and unreadable files, whose ids can change without an event.
     rechecks: BTreeMap<Rc<Path>, Recheck>,
+    /// Whether tracked links are among the files.
     pub symlinks_are_files: bool,
 }
 
@@ -43,7 +44,9 @@ impl IndexEntry {
     pub fn parse(record: &[u8]) -> Option<Self> {
         let mut halves = record.splitn(2, |byte| *byte == b'\t');
         let mut fields = halves.next()?.split(|byte| *byte == b' ');
-        let kind = match (fields.next()?, fields.next()?) {
+        let tag = fields.next()?;
+        let mode = fields.next()?;
+        let kind = match (tag, mode) {
             (_, b"120000") => EntryKind::Symlink,
             (_, b"160000") => EntryKind::Submodule,
             (b"H", _) => EntryKind::File,
@@ -59,18 +62,22 @@ impl IndexEntry {
 
 impl FileTable {
     pub fn indexed(&self, path: &Path) -> Option<&IndexEntry> {
-        self.index.get(
-            self.index
-                .binary_search_by(|entry| bytes_of(&entry.path).cmp(bytes_of(path)))
-                .ok()?,
-        )
+        let position = self
+            .index
+            .binary_search_by(|entry| bytes_of(&entry.path).cmp(bytes_of(path)))
+            .ok()?;
+        self.index.get(position)
+    }
+
+    /// Where the entries that start with `prefix` begin, or would.
+    fn position_of(&self, prefix: &Path) -> usize {
+        self.index
+            .partition_point(|entry| bytes_of(&entry.path) < bytes_of(prefix))
     }
 
     fn indexed_beneath(&self, folder: &Path) -> impl Iterator<Item = &IndexEntry> {
         let prefix = folder.join("");
-        let start = self
-            .index
-            .partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix));
+        let start = self.position_of(&prefix);
         self.index[start..]
             .iter()
             .take_while(move |entry| bytes_of(&entry.path).starts_with(bytes_of(&prefix)))
@@ -81,8 +88,12 @@ impl FileTable {
     }
 
     /// Whether Rush takes the entry for a file.
-    pub fn counts(&self, entry: &IndexEntry) -> bool {
-        entry.kind != EntryKind::Submodule && (entry.kind != EntryKind::Symlink || self.symlinks_are_files)
+    pub fn counts_as_file(&self, entry: &IndexEntry) -> bool {
+        match entry.kind {
+            EntryKind::File | EntryKind::Flagged => true,
+            EntryKind::Symlink => self.symlinks_are_files,
+            EntryKind::Submodule => false,
+        }
     }
 
     pub fn id(&self, path: &Path) -> Option<BlobId> {
@@ -90,26 +101,25 @@ impl FileTable {
             Some(id) => id.clone(),
             None => self
                 .indexed(path)
-                .filter(|entry| self.counts(entry))
+                .filter(|entry| self.counts_as_file(entry))
                 .map(|entry| BlobId::Short(entry.id)),
         }
     }
 
     /// In no particular order.
     pub fn files_beneath(&self, folder: &Path) -> Vec<(Rc<Path>, BlobId)> {
-        let is_unchanged = |entry: &&IndexEntry| !self.changes.contains(&entry.path);
-        let unchanged = self
-            .indexed_beneath(folder)
-            .filter(|entry| self.counts(entry))
-            .filter(is_unchanged);
-        let changed = self
-            .changes
-            .within(folder)
-            .filter_map(|(path, id)| Some((path.clone(), id.clone()?)));
-        unchanged
-            .map(|entry| (entry.path.clone(), BlobId::Short(entry.id)))
-            .chain(changed)
-            .collect()
+        let mut files = Vec::new();
+        for entry in self.indexed_beneath(folder) {
+            if self.counts_as_file(entry) && !self.changes.contains(&entry.path) {
+                files.push((entry.path.clone(), BlobId::Short(entry.id)));
+            }
+        }
+        for (path, id) in self.changes.within(folder) {
+            if let Some(id) = id {
+                files.push((path.clone(), id.clone()));
+            }
+        }
+        files
     }
 
     /// The paths that are untracked or differ from the index.
@@ -130,56 +140,68 @@ impl FileTable {
     }
 
     /// The absolute paths of the files that must be hashed again although no event names them.
-    pub fn due_rechecks<'a>(&'a self, root: &'a Path) -> impl Iterator<Item = PathBuf> {
-        self.rechecks.iter().filter_map(|(path, recheck)| {
+    pub fn due_rechecks(&self, root: &Path) -> Vec<PathBuf> {
+        let mut due = Vec::new();
+        for (path, recheck) in &self.rechecks {
             let location = root.join(path);
-            (FileStamp::at(&location).map(Recheck::Unless) != Some(*recheck)).then_some(location)
-        })
+            let is_due = match *recheck {
+                Recheck::Never => false,
+                Recheck::Unless(stamp) => FileStamp::at(&location) != Some(stamp),
+                Recheck::Always => true,
+            };
+            if is_due {
+                due.push(location);
+            }
+        }
+        due
     }
 
     /// Returns whether that changed anything.
     pub fn record(&mut self, hashed: HashedFile) -> bool {
         let HashedFile { path, id, recheck, .. } = hashed;
-        let before = (self.id(&path), self.unreadable.remove(&path));
-        let after = (id.clone().unwrap_or_default(), id.err());
+        let old_id = self.id(&path);
+        let old_error = self.unreadable.remove(&path);
         self.changes.remove(&path);
         self.rechecks.remove(&path);
-        if after.1.is_some() || after.0 != self.id(&path) {
-            self.changes.insert(path.clone(), after.0.clone());
+
+        match id {
+            Ok(id) => {
+                let has_changed = id != old_id || old_error.is_some();
+                let id_in_index = self.id(&path);
+                if id != id_in_index {
+                    self.changes.insert(path.clone(), id);
+                }
+                if recheck != Recheck::Never {
+                    self.rechecks.insert(path, recheck);
+                }
+                has_changed
+            }
+            Err(error) => {
+                let has_changed = old_error.as_ref() != Some(&error);
+                self.changes.insert(path.clone(), None);
+                self.unreadable.insert(path.clone(), error);
+                self.rechecks.insert(path, Recheck::Always);
+                has_changed
+            }
         }
-        if let Some(error) = &after.1 {
-            self.unreadable.insert(path.clone(), error.clone());
-            self.rechecks.insert(path, Recheck::Always);
-        } else if recheck != Recheck::Never {
-            self.rechecks.insert(path, recheck);
-        }
-        before != after
     }
 
     /// Takes in the files of the submodule at `folder`.
     pub fn merge(&mut self, folder: &Path, submodule: Self) {
-        let moved = |path: Rc<Path>| Rc::from(folder.join(path));
-        let prefix = folder.join("");
-        let position = self
-            .index
-            .partition_point(|entry| bytes_of(&entry.path) < bytes_of(&prefix));
+        let in_folder = |path: Rc<Path>| Rc::from(folder.join(path));
+        let position = self.position_of(&folder.join(""));
         let entries = submodule.index.into_iter().map(|entry| IndexEntry {
-            path: moved(entry.path),
+            path: in_folder(entry.path),
             ..entry
         });
         self.index.splice(position..position, entries);
-        self.changes.merge(submodule.changes, moved);
-        self.unreadable.extend(
-            submodule
-                .unreadable
-                .into_iter()
-                .map(|(path, error)| (moved(path), error)),
-        );
-        self.rechecks.extend(
-            submodule
-                .rechecks
-                .into_iter()
-                .map(|(path, recheck)| (moved(path), recheck)),
-        );
+
+        self.changes.merge(submodule.changes, in_folder);
+        for (path, error) in submodule.unreadable {
+            self.unreadable.insert(in_folder(path), error);
+        }
+        for (path, recheck) in submodule.rechecks {
+            self.rechecks.insert(in_folder(path), recheck);
+        }
     }
 }

@@ -1,11 +1,11 @@
-//! Bringing a checkout up to date with the paths that events have named, without `git status`.
+//! Brings a checkout up to date with the paths that events have named, without `git status`.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fs::ReadDir;
+use std::fs::{FileType, ReadDir};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::checkout::{Checkout, is_rule_file};
+use super::checkout::{Checkout, PathKind, is_rule_file};
 use super::file_table::EntryKind;
 use crate::base::Error;
 use crate::inputs::git::blob::BlobId;
@@ -14,7 +14,9 @@ use crate::inputs::hasher::{FileHasher, HashedFile, SyncContext};
 use crate::inputs::paths::bytes_of;
 use crate::reactor::ChildInput;
 
-/// Forgetting a verdict costs only a question, and a tool that keeps inventing names must not fill the memory.
+const CHECK_IGNORE: &str = "check-ignore --stdin -z --verbose --non-matching --no-index";
+
+/// Forgetting an answer costs only a question, and a tool that keeps inventing names must not fill the memory.
 const IGNORED_PATHS_MAX: usize = 100_000;
 
 /// Only `git status` can tell what the changes mean.
@@ -30,11 +32,14 @@ impl From<Error> for NeedsScan {
 pub struct Update {
     /// Absolute paths. A folder comes before its content, and its visit covers that.
     unvisited: BTreeSet<PathBuf>,
+    /// New folders that are not ignored.
     unlisted: Vec<PathBuf>,
     listing: Option<ReadDir>,
-    /// New paths that `git check-ignore` has been asked about, and whether each is a folder.
-    asked: VecDeque<(PathBuf, bool)>,
+    /// New paths that `git check-ignore` has yet to answer for.
+    asked: VecDeque<(PathBuf, PathKind)>,
+    /// Input for `git check-ignore`.
     unsent: Vec<u8>,
+    /// The fields of the answer that is being read.
     answer: Vec<Vec<u8>>,
     hasher: FileHasher,
     /// Every file that was looked for. Those that are not hashed in the end are gone.
@@ -64,39 +69,44 @@ impl Update {
         ignore_check: &mut Option<GitProcess>,
         context: &mut SyncContext,
     ) -> Result<Option<Vec<Rc<Path>>>, NeedsScan> {
-        let is_explored = self.explore(checkout, ignore_check.as_ref(), context)?;
+        let has_found_all = self.find_files(checkout, ignore_check.as_ref(), context)?;
         if !self.unsent.is_empty() {
-            let arguments = "check-ignore --stdin -z --verbose --non-matching --no-index";
-            let job = match ignore_check {
-                Some(job) => job,
-                None => ignore_check.insert(context.start_git(checkout.root(), arguments, ChildInput::Open)?),
+            let git = match ignore_check {
+                Some(git) => git,
+                None => ignore_check.insert(context.start_git(checkout.root(), CHECK_IGNORE, ChildInput::Open)?),
             };
-            context
-                .children
-                .write_input(job.child(), std::mem::take(&mut self.unsent));
+            let questions = std::mem::take(&mut self.unsent);
+            context.children.write_input(git.child(), questions);
         }
-        if !is_explored || !self.hasher.advance(&checkout.hash_settings, context) {
+
+        if !has_found_all || !self.hasher.advance(&checkout.hash_settings, context) {
             return Ok(None);
         }
+        self.apply(checkout).map(Some)
+    }
+
+    /// Returns the paths that changed in the table.
+    fn apply(&mut self, checkout: &mut Checkout) -> Result<Vec<Rc<Path>>, NeedsScan> {
         for hashed in self.hasher.done.drain(..) {
             if is_ambiguous(&hashed, checkout) {
                 return Err(NeedsScan);
             }
             self.results.insert(hashed.path.clone(), Some(hashed));
         }
-        let changed = std::mem::take(&mut self.results)
-            .into_iter()
-            .filter_map(|(path, hashed)| {
-                checkout
-                    .table
-                    .record(hashed.unwrap_or_else(|| HashedFile::absent(path.clone())))
-                    .then_some(path)
-            });
-        Ok(Some(changed.collect()))
+
+        let mut changed = Vec::new();
+        for (path, hashed) in std::mem::take(&mut self.results) {
+            let hashed = hashed.unwrap_or_else(|| HashedFile::absent(path.clone()));
+            let has_changed = checkout.table.record(hashed);
+            if has_changed {
+                changed.push(path);
+            }
+        }
+        Ok(changed)
     }
 
     /// Returns whether every file to hash has been found.
-    fn explore(
+    fn find_files(
         &mut self,
         checkout: &mut Checkout,
         ignore_check: Option<&GitProcess>,
@@ -108,7 +118,8 @@ impl Update {
                     self.visit(path, checkout)?;
                 }
             } else if let Some(entry) = self.listing.as_mut().and_then(Iterator::next) {
-                self.visit(entry.map_err(|_| NeedsScan)?.path(), checkout)?;
+                let entry = entry.map_err(|_| NeedsScan)?;
+                self.visit(entry.path(), checkout)?;
             } else if let Some(folder) = self.unlisted.pop() {
                 checkout.watch(&folder, context.watcher);
                 self.listing = folder.read_dir().ok();
@@ -118,7 +129,10 @@ impl Update {
             } else if self.asked.is_empty() {
                 return Ok(true);
             } else {
-                match ignore_check.map_or(Ok(NextRecord::Waiting), |job| job.next(0))? {
+                let Some(git) = ignore_check else {
+                    break;
+                };
+                match git.next(0)? {
                     NextRecord::Record(field) => self.note_answer(field, checkout),
                     NextRecord::Waiting => break,
                     NextRecord::End => return Err(NeedsScan),
@@ -131,43 +145,41 @@ impl Update {
     fn visit(&mut self, path: PathBuf, checkout: &mut Checkout) -> Result<(), NeedsScan> {
         let name = checkout.relative(&path);
         let indexed = checkout.table.indexed(name);
-        let kind = path.symlink_metadata().ok().map(|metadata| metadata.file_type());
-        let is_folder = kind.is_some_and(|kind| kind.is_dir());
-        if path.file_name().is_some_and(is_rule_file)
-            || checkout.rule_files.within(&path).next().is_some()
-            || checkout.table.holds_tracked(name)
-            || indexed.is_some_and(|entry| entry.kind != EntryKind::File || is_folder)
-        {
-            return Err(NeedsScan);
-        }
-        let was_untracked = checkout
-            .table
-            .changed_within(name)
-            .next()
-            .is_some_and(|first| **first == *name);
-        let was_known = indexed.is_some() || checkout.table.changed_within(name).next().is_some();
-        // git passes over sockets, pipes and devices.
-        let is_candidate = kind.is_some_and(|kind| kind.is_dir() || kind.is_file() || kind.is_symlink())
-            && checkout.ignored.get(&path) != Some(&is_folder);
-        if (was_known || is_candidate)
-            && path
-                .ancestors()
-                .any(|folder| checkout.scan_only_folders.contains(folder))
-        {
+        let file_type = path.symlink_metadata().ok().map(|metadata| metadata.file_type());
+        let kind = match file_type {
+            Some(file_type) => PathKind::of(file_type),
+            None => PathKind::File,
+        };
+
+        let affects_rules =
+            path.file_name().is_some_and(is_rule_file) || checkout.rule_files.within(&path).next().is_some();
+        let is_unusual_entry = indexed.is_some_and(|entry| entry.kind != EntryKind::File || kind == PathKind::Folder);
+        if affects_rules || is_unusual_entry || checkout.table.holds_tracked(name) {
             return Err(NeedsScan);
         }
 
+        let first_changed = checkout.table.changed_within(name).next();
+        let was_known = indexed.is_some() || first_changed.is_some();
+        let was_untracked_file = first_changed.is_some_and(|first| **first == *name);
+        let may_be_input = file_type.is_some_and(is_listed_by_git) && checkout.ignored.get(&path) != Some(&kind);
+        if (was_known || may_be_input) && checkout.is_scan_only(&path) {
+            return Err(NeedsScan);
+        }
+
+        // Whatever was there before counts as gone, unless it is found again.
         checkout.folders.remove_within(&path);
-        self.results
-            .extend(checkout.table.changed_within(name).map(|known| (known.clone(), None)));
+        for known in checkout.table.changed_within(name) {
+            self.results.insert(known.clone(), None);
+        }
+
         if let Some(entry) = indexed {
             self.hasher.push(entry.path.clone());
-        } else if is_candidate && was_untracked && !is_folder {
+        } else if may_be_input && was_untracked_file && kind == PathKind::File {
             self.hasher.push(name.into());
-        } else if is_candidate {
+        } else if may_be_input {
             // The prefix keeps a name that starts with a colon from being read as pathspec magic.
             self.unsent.extend([b"./", bytes_of(name), b"\0"].concat());
-            self.asked.push_back((path, is_folder));
+            self.asked.push_back((path, kind));
         }
         Ok(())
     }
@@ -178,24 +190,26 @@ impl Update {
         let [_, _, rule, _] = self.answer.as_slice() else {
             return;
         };
-        let is_ignored = rule.first().is_some_and(|first| *first != b'!');
+        let is_ignored = !rule.is_empty() && !rule.starts_with(b"!");
         self.answer.clear();
-        let Some((path, is_folder)) = self.asked.pop_front() else {
+        let Some((path, kind)) = self.asked.pop_front() else {
             return;
         };
+
         // git looked at the path itself. If it is of another kind by now, an event will bring us back to it.
-        if !path
+        let kind_now = path
             .symlink_metadata()
-            .is_ok_and(|metadata| metadata.is_dir() == is_folder)
-        {
+            .map(|metadata| PathKind::of(metadata.file_type()));
+        if kind_now.ok() != Some(kind) {
             return;
         }
+
         if is_ignored {
             if checkout.ignored.len() >= IGNORED_PATHS_MAX {
                 checkout.ignored.clear();
             }
-            checkout.ignored.insert(path, is_folder);
-        } else if is_folder {
+            checkout.ignored.insert(path, kind);
+        } else if kind == PathKind::Folder {
             self.unlisted.push(path);
         } else {
             self.hasher.push(checkout.relative(&path).into());
@@ -203,19 +217,27 @@ impl Update {
     }
 }
 
+/// git passes over sockets, pipes and devices.
+fn is_listed_by_git(file_type: FileType) -> bool {
+    file_type.is_dir() || file_type.is_file() || file_type.is_symlink()
+}
+
 /// Whether the id in Rush's snapshot turns on whether `git status` lists the file.
 fn is_ambiguous(hashed: &HashedFile, checkout: &Checkout) -> bool {
-    let (Some(entry), Ok(Some(id))) = (checkout.table.indexed(&hashed.path), &hashed.id) else {
+    let Some(entry) = checkout.table.indexed(&hashed.path) else {
         return false;
     };
-    if id.is(entry.id) {
+    let Ok(Some(id)) = &hashed.id else {
+        return false;
+    };
+
+    if id.matches_indexed(entry.id) {
         // A SHA-256 id is cut only if the file is not listed.
-        matches!(id, BlobId::Long(_))
-    } else {
-        // A file that was committed with CRLF is clean to `git status`, although `hash-object` converts it.
-        hashed
-            .unconverted
-            .as_ref()
-            .is_none_or(|unconverted| unconverted.is(entry.id))
+        return matches!(id, BlobId::Long(_));
+    }
+    // A file that was committed with CRLF is clean to `git status`, although `hash-object` converts it.
+    match &hashed.unconverted {
+        Some(unconverted) => unconverted.matches_indexed(entry.id),
+        None => true,
     }
 }

@@ -1,14 +1,14 @@
-//! Watching the folders of a checkout while `git status` reads them, and afterwards.
+//! Watches the folders of a checkout while `git status` reads them, and afterwards.
 //!
 //! git may have passed a folder before its watch is in place. File times tell whether anything changed in between.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::{DirEntry, Metadata, ReadDir};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
-use super::checkout::{Checkout, is_rule_file};
+use super::checkout::{Checkout, PathKind, is_rule_file};
 use super::file_table::EntryKind;
 use crate::base::FileStamp;
 use crate::inputs::hasher::SyncContext;
@@ -25,6 +25,7 @@ pub struct WatchWalk {
     /// Folders with no tracked file. They wait until git has said which are ignored.
     untracked: Vec<PathBuf>,
     listing: Option<ReadDir>,
+    /// Whether the folder of `listing` got its watch only after git began to look.
     is_newly_watched: bool,
 }
 
@@ -53,40 +54,47 @@ impl WatchWalk {
             if let Some(entry) = self.listing.as_mut().and_then(Iterator::next) {
                 match entry {
                     Ok(entry) => self.visit(&entry, checkout, dirty),
-                    Err(_) => (self.listing, checkout.may_miss_changes) = (None, true),
+                    Err(_) => {
+                        self.listing = None;
+                        checkout.may_miss_changes = true;
+                    }
                 }
             } else if let Some(folder) = self.tracked.pop_front() {
-                self.enter(folder, checkout, context);
-            } else if let Some(folder) = self.untracked.pop_if(|_| self.knows_ignored) {
-                let is_submodule = checkout
-                    .table
-                    .indexed(checkout.relative(&folder))
-                    .is_some_and(|entry| entry.kind == EntryKind::Submodule);
-                if !is_submodule && checkout.ignored.get(&folder) != Some(&true) {
-                    self.enter(folder, checkout, context);
+                self.enter(&folder, checkout, context);
+            } else if !self.knows_ignored {
+                return false;
+            } else if let Some(folder) = self.untracked.pop() {
+                if can_hold_inputs(&folder, checkout) {
+                    self.enter(&folder, checkout, context);
                 }
             } else {
-                return self.knows_ignored;
+                return true;
             }
         }
         false
     }
 
-    fn enter(&mut self, folder: PathBuf, checkout: &mut Checkout, context: &mut SyncContext) {
-        let watched_since = checkout.watch(&folder, context.watcher);
+    fn enter(&mut self, folder: &Path, checkout: &mut Checkout, context: &mut SyncContext) {
+        let watched_since = checkout.watch(folder, context.watcher);
         self.is_newly_watched = watched_since.is_some_and(|since| since >= self.started_at);
-        checkout.may_miss_changes |= self.may_have_changed(|| folder.metadata());
-        let listing = folder.read_dir();
+        if self.is_newly_watched && self.may_have_changed(folder.metadata()) {
+            checkout.may_miss_changes = true;
+        }
+
+        self.listing = folder.read_dir().ok();
         // Running out of descriptors, unlike a folder that is gone or closed, will not be followed by an event.
-        checkout.may_miss_changes |= listing.is_err() && checkout.folders.contains(&folder);
-        self.listing = listing.ok();
+        if self.listing.is_none() && checkout.folders.contains(folder) {
+            checkout.may_miss_changes = true;
+        }
     }
 
     fn visit(&mut self, entry: &DirEntry, checkout: &mut Checkout, dirty: &mut BTreeSet<PathBuf>) {
-        let (name, path) = (entry.file_name(), entry.path());
+        let name = entry.file_name();
+        let path = entry.path();
         if is_rule_file(&name) {
             checkout.rule_files.insert(path.clone(), ());
         }
+
         if name == ".git" {
             if path.parent() != Some(checkout.root()) {
                 // Whether this makes its folder a repository depends on what is inside.
@@ -94,18 +102,27 @@ impl WatchWalk {
                 checkout.note_git_file_read_since(path, self.since);
             }
         } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            let holds_tracked = checkout.table.holds_tracked(checkout.relative(&path));
-            if holds_tracked {
-                self.tracked.push_back(path)
+            if checkout.table.holds_tracked(checkout.relative(&path)) {
+                self.tracked.push_back(path);
             } else {
-                self.untracked.push(path)
+                self.untracked.push(path);
             }
-        } else if self.may_have_changed(|| entry.metadata()) {
+        } else if self.is_newly_watched && self.may_have_changed(entry.metadata()) {
             dirty.insert(path);
         }
     }
 
-    fn may_have_changed(&self, look: impl FnOnce() -> io::Result<Metadata>) -> bool {
-        self.is_newly_watched && !look().is_ok_and(|metadata| FileStamp::from(&metadata).was_settled(self.since))
+    fn may_have_changed(&self, metadata: io::Result<Metadata>) -> bool {
+        match metadata {
+            Ok(metadata) => !FileStamp::from(&metadata).was_settled(self.since),
+            Err(_) => true,
+        }
     }
+}
+
+/// For a folder with no tracked file. A submodule has a walk of its own.
+fn can_hold_inputs(folder: &Path, checkout: &Checkout) -> bool {
+    let entry = checkout.table.indexed(checkout.relative(folder));
+    let is_submodule = entry.is_some_and(|entry| entry.kind == EntryKind::Submodule);
+    !is_submodule && checkout.ignored.get(folder) != Some(&PathKind::Folder)
 }
