@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
 
-use super::oracle::{Files, Oracle};
+use super::fresh_snapshot::{FreshSnapshot, PathsAndIds};
 use crate::base::{Environment, FileStamp};
 use crate::inputs::{GitView, InputRules, InputSet, InputSpec, NoSnapshot, ProjectLayout, SyncToken, Tracker};
 use crate::reactor::{EventSource, Reactor, Turn};
@@ -163,7 +163,7 @@ impl Fixture {
         self.run_until(|fixture| fixture.tracker.is_synced(token));
     }
 
-    /// Refreshes until the tracker no longer doubts files for being brand new.
+    /// Syncs until the tracker no longer doubts files for being brand new.
     pub fn settle(&mut self) {
         let give_up_at = SystemTime::now() + HANG_TIMEOUT;
         loop {
@@ -184,7 +184,7 @@ impl Fixture {
         }
     }
 
-    /// The git commands that a refresh starts, in alphabetical order.
+    /// The git commands that a sync starts, in alphabetical order.
     pub fn commands_of_sync(&mut self) -> Vec<String> {
         let trace = self.folder.path().join("trace");
         std::fs::write(&trace, "").unwrap();
@@ -198,7 +198,7 @@ impl Fixture {
         commands
     }
 
-    pub fn files(&self, input_set: &InputSet) -> Result<Files, NoSnapshot> {
+    pub fn files(&self, input_set: &InputSet) -> Result<PathsAndIds, NoSnapshot> {
         Ok(self
             .tracker
             .files(&self.view, input_set)?
@@ -207,7 +207,7 @@ impl Fixture {
             .collect())
     }
 
-    /// Refreshes and compares with the oracle. Returns whether there is a snapshot.
+    /// Syncs and compares with a fresh snapshot. Returns whether there is a snapshot.
     #[track_caller]
     pub fn check(&mut self, context: &str) -> bool {
         self.sync();
@@ -218,11 +218,11 @@ impl Fixture {
             .find(|folder| folder.join(".git").exists())
             .unwrap_or(&self.rush_root);
         let projects = PROJECTS.map(|project| self.rush_root.strip_prefix(git_root).unwrap().join(project));
-        let oracle = Oracle {
+        let fresh_snapshot = FreshSnapshot {
             environment: &self.environment,
             symlinks_are_files: self.symlinks_are_files,
         };
-        let fresh = oracle.lists(git_root, &projects);
+        let fresh = fresh_snapshot.lists(git_root, &projects);
         assert_eq!(
             warm.as_ref().ok(),
             fresh.as_ref(),

@@ -2,9 +2,9 @@
 
 mod changed_projects;
 mod fixture;
+mod fresh_snapshot;
 mod handles;
 mod input_sets;
-mod oracle;
 mod path_watches;
 mod property;
 mod snapshots;

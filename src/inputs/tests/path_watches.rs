@@ -1,4 +1,4 @@
-//! Guards on files and on output folders.
+//! Path watches on files and on output folders.
 
 use std::path::PathBuf;
 
@@ -20,7 +20,7 @@ fn is_invalidated(fixture: &mut Fixture, watch: PathWatchId) -> bool {
     fixture.tracker.take_invalidated().contains(&watch)
 }
 
-/// A brand new file that must be polled trips its guard, so this tries until one holds.
+/// A brand new file that must be polled invalidates its watch, so this tries until one holds.
 fn watch_file(fixture: &mut Fixture, path: &str) -> PathWatchId {
     let path = fixture.rush_root.join(path);
     loop {
@@ -33,7 +33,7 @@ fn watch_file(fixture: &mut Fixture, path: &str) -> PathWatchId {
 }
 
 #[test]
-fn file_guards_trip_on_their_own_paths_only() {
+fn only_its_own_paths_invalidate_a_watch_on_files() {
     let cases = [
         ("temp/file", "put temp/file 2", true),
         ("temp/file", "rm temp/file", true),
@@ -50,15 +50,15 @@ fn file_guards_trip_on_their_own_paths_only() {
     ];
     for watches_max in [usize::MAX, 0] {
         let mut fixture = new_fixture(watches_max);
-        for (path, change, trips) in cases {
+        for (path, change, invalidates) in cases {
             fixture.sh(&format!("rm -rf temp ~/old; {SETUP}"));
             let watch = watch_file(&mut fixture, path);
             fixture.sh(change);
-            assert_eq!(is_invalidated(&mut fixture, watch), trips, "{path}: {change}");
+            assert_eq!(is_invalidated(&mut fixture, watch), invalidates, "{path}: {change}");
             fixture.sh("rm -rf temp; put temp/absent/deep/file 1");
             assert_eq!(
                 is_invalidated(&mut fixture, watch),
-                !trips,
+                !invalidates,
                 "{path}: {change}, then all is replaced"
             );
             fixture.tracker.close_watch(watch);
@@ -67,7 +67,7 @@ fn file_guards_trip_on_their_own_paths_only() {
 }
 
 #[test]
-fn a_change_before_the_watch_trips() {
+fn a_change_before_the_watch_invalidates_it() {
     let mut fixture = new_fixture(usize::MAX);
     let path = fixture.rush_root.join("a/package.json");
     let stamp = FileStamp::at(&path);
@@ -77,7 +77,7 @@ fn a_change_before_the_watch_trips() {
 }
 
 #[test]
-fn a_write_that_leaves_an_equal_stamp_trips() {
+fn a_write_that_leaves_an_equal_stamp_invalidates_the_watch() {
     let mut fixture = new_fixture(usize::MAX);
     let watch = watch_file(&mut fixture, "a/package.json");
     fixture.sh(": >> a/package.json");
@@ -93,7 +93,7 @@ fn watch_outputs(fixture: &mut Fixture) -> PathWatchId {
 }
 
 #[test]
-fn output_guards_trip_when_their_survey_changes() {
+fn a_watch_on_outputs_is_invalidated_when_their_stat_changes() {
     let cases = [
         ("put a/src/x edited; put a/library 1; touch a", false),
         ("put a/lib/deep/out 22", true),
@@ -106,7 +106,7 @@ fn output_guards_trip_when_their_survey_changes() {
     let mut fixture = new_fixture(usize::MAX);
     fixture.settle();
     let watch_count = fixture.tracker.watch_count();
-    for (change, trips) in cases {
+    for (change, invalidates) in cases {
         fixture.sh("rm -rf a/lib b/lib; put a/lib/deep/out 1");
         let watch = watch_outputs(&mut fixture);
         let blocking = |fixture: &Fixture| {
@@ -124,7 +124,7 @@ fn output_guards_trip_when_their_survey_changes() {
         fixture.sh(change);
         assert_eq!(
             (is_invalidated(&mut fixture, watch), blocking(&fixture) != before),
-            (trips, trips),
+            (invalidates, invalidates),
             "{change}"
         );
         fixture.tracker.close_watch(watch);
@@ -133,7 +133,7 @@ fn output_guards_trip_when_their_survey_changes() {
 }
 
 #[test]
-fn outputs_that_cannot_be_watched_trip_at_each_refresh() {
+fn outputs_that_cannot_be_watched_are_invalidated_at_each_sync() {
     let mut fixture = new_fixture(2);
     fixture.sh("put a/lib/out 1; ln -s out a/lib/z; ln -s out a/lib/link");
     let watch = watch_outputs(&mut fixture);
@@ -145,7 +145,7 @@ fn outputs_that_cannot_be_watched_trip_at_each_refresh() {
 }
 
 #[test]
-fn lost_events_trip_every_guard() {
+fn lost_events_invalidate_every_watch() {
     let mut fixture = new_fixture(usize::MAX);
     let path_watches = [watch_file(&mut fixture, "a/package.json"), watch_outputs(&mut fixture)];
     fixture.tracker.watcher.events_per_read_max = 0;

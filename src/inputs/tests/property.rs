@@ -64,9 +64,9 @@ const IGNORES: &[&str] = &["x", "deep/", "new", "!lib/", "!*.log", "/src", "*", 
 const ATTRIBUTES: &[&str] = &["* text=auto", "x text", "* -text", "y ident", "x filter=up"];
 
 /// SplitMix64.
-struct Random(u64);
+struct ChangeGenerator(u64);
 
-impl Random {
+impl ChangeGenerator {
     fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -104,7 +104,7 @@ impl Random {
 }
 
 fn run_one_checkout(seed: u64, step_count: u64) {
-    let mut random = Random(seed);
+    let mut random = ChangeGenerator(seed);
     let format = if random.below(8) == 0 { "sha256" } else { "sha1" };
     let mut fixture = Fixture::new(&format!(
         "export GIT_DEFAULT_HASH={format}; {STANDARD}; git branch other; git config filter.up.clean 'tr a-z A-Z'; \

@@ -347,7 +347,7 @@ fn unchanged_lists_keep_their_identity() {
 }
 
 #[test]
-fn tickets_become_fresh_while_files_keep_changing() {
+fn syncs_complete_while_files_keep_changing() {
     let mut fixture = Fixture::new(STANDARD);
     let (folder, is_over) = (fixture.rush_root.join("b/churn"), AtomicBool::new(false));
     std::thread::scope(|scope| {
@@ -379,9 +379,9 @@ fn tickets_become_fresh_while_files_keep_changing() {
 
 /// A folder with no tracked file waits for git's status, so a first scan always leaves it to the rest of the walk.
 #[test]
-fn an_unfinished_walk_is_a_blind_spot() {
+fn an_unfinished_walk_leaves_inputs_unwatched() {
     let mut fixture = Fixture::new(&format!("{STANDARD}; put a/untracked/z old"));
-    // A brand new folder would be doubted, which is a blind spot too.
+    // A brand new folder would be doubted, which counts as unwatched too.
     fixture.wait_until_settled("a/untracked/z");
     fixture.sync();
     fixture.sh("put a/untracked/z new");

@@ -8,22 +8,22 @@ use std::path::{Path, PathBuf};
 use crate::base::Environment;
 
 /// Paths from the git root, and blob ids.
-pub type Files = Vec<(String, String)>;
+pub type PathsAndIds = Vec<(String, String)>;
 
-pub struct Oracle<'a> {
+pub struct FreshSnapshot<'a> {
     pub environment: &'a Environment,
     pub symlinks_are_files: bool,
 }
 
-impl Oracle<'_> {
+impl FreshSnapshot<'_> {
     /// The files of each project, whose folders are relative to the git root. `None` if Rush has no snapshot.
-    pub fn lists(&self, root: &Path, projects: &[PathBuf]) -> Option<Vec<Files>> {
+    pub fn lists(&self, root: &Path, projects: &[PathBuf]) -> Option<Vec<PathsAndIds>> {
         let mut files = self.snapshot(root)?;
         let installed = projects
             .iter()
             .map(|project| project.join(".rush/temp/shrinkwrap-deps.json"));
         files.extend(self.hash(root, installed.collect())?);
-        let mut lists = vec![Files::new(); projects.len()];
+        let mut lists = vec![PathsAndIds::new(); projects.len()];
         for (path, id) in files {
             let owners = (0..projects.len()).filter(|number| path.starts_with(&projects[*number]));
             if let Some(owner) = owners.max_by_key(|number| projects[*number].as_os_str().len()) {
