@@ -24,6 +24,9 @@ projects() { for p in a a/nested b; do put $p/package.json $p; put $p/src/x "x $
 ignores() { put .gitignore 'lib/\ntemp/\nnode_modules\n*.log\n'; }
 "#;
 
+pub const NO_COMMANDS: [&str; 0] = [];
+
+/// Three installed projects, all committed.
 pub const STANDARD: &str = "git init -q; ignores; projects; commit";
 
 pub struct Fixture {
@@ -45,14 +48,7 @@ impl Fixture {
     pub fn new(setup: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let home = folder.path().canonicalize().unwrap();
-        let mut environment = Environment::default();
-        environment.set("PATH", std::env::var("PATH").unwrap());
-        environment.set("HOME", home.to_str().unwrap());
-        environment.set("GIT_CONFIG_NOSYSTEM", "1");
-        environment.set("GIT_TRACE", home.join("trace").to_str().unwrap());
-        let settings = "[user]\nname=t\nemail=t@example.com\n[init]\ndefaultBranch=main\n\
-                        [protocol \"file\"]\nallow=always\n[maintenance]\nauto=false\n";
-        std::fs::write(home.join(".gitconfig"), settings).unwrap();
+        let environment = environment_in(&home);
 
         let output = run(
             &environment,
@@ -65,6 +61,7 @@ impl Fixture {
             String::from_utf8_lossy(&output.stderr)
         );
         let rush_root = PathBuf::from(String::from_utf8(output.stdout).unwrap().lines().last().unwrap());
+
         let mut tracker = Tracker::new(&rush_root);
         let reactor = Reactor::new().unwrap();
         reactor
@@ -88,18 +85,14 @@ impl Fixture {
     pub fn configure(&mut self, rules: InputRules) {
         self.symlinks_are_files = rules.symlinks_are_files;
         self.layout = self.tracker.layout(PROJECTS.map(PathBuf::from).into(), rules);
-        let declare = |project| {
-            self.tracker
-                .declare(
-                    &self.layout,
-                    InputSpec {
-                        project,
-                        ..InputSpec::default()
-                    },
-                )
-                .unwrap()
-        };
-        self.input_sets = (0..PROJECTS.len()).map(declare).collect();
+        self.input_sets.clear();
+        for project in 0..PROJECTS.len() {
+            let spec = InputSpec {
+                project,
+                ..InputSpec::default()
+            };
+            self.input_sets.push(self.tracker.declare(&self.layout, spec).unwrap());
+        }
     }
 
     pub fn try_sh(&self, script: &str) -> Output {
@@ -142,16 +135,13 @@ impl Fixture {
             if is_done(self) {
                 return;
             }
-            let ready = self
-                .reactor
-                .poll(Some(if has_more { Instant::now() } else { give_up_at }))
-                .unwrap();
+
+            let deadline = if has_more { Instant::now() } else { give_up_at };
+            let ready = self.reactor.poll(Some(deadline)).unwrap();
             assert!(Instant::now() < give_up_at, "the tracker hangs");
-            self.reactor
-                .children
-                .gather(Instant::now())
-                .iter()
-                .for_each(|event| self.tracker.handle(event));
+            for event in self.reactor.children.gather(Instant::now()) {
+                self.tracker.handle(&event);
+            }
             if !ready.is_empty() {
                 self.tracker.read_events();
             }
@@ -199,12 +189,9 @@ impl Fixture {
     }
 
     pub fn files(&self, input_set: &InputSet) -> Result<PathsAndIds, NoSnapshot> {
-        Ok(self
-            .tracker
-            .files(&self.view, input_set)?
-            .entries()
-            .map(|(path, id)| (path.into_owned(), id.to_string()))
-            .collect())
+        let files = self.tracker.files(&self.view, input_set)?;
+        let entries = files.entries().map(|(path, id)| (path.into_owned(), id.to_string()));
+        Ok(entries.collect())
     }
 
     /// Syncs and compares with a fresh snapshot. Returns whether there is a snapshot.
@@ -212,6 +199,7 @@ impl Fixture {
     pub fn check(&mut self, context: &str) -> bool {
         self.sync();
         let warm: Result<Vec<_>, _> = self.input_sets.iter().map(|set| self.files(set)).collect();
+
         let git_root = self
             .rush_root
             .ancestors()
@@ -240,6 +228,20 @@ impl Drop for Fixture {
             self.run_until(|fixture| fixture.reactor.children.is_empty());
         }
     }
+}
+
+/// Gives git a configuration of its own in `home`, and has it trace its commands there.
+fn environment_in(home: &Path) -> Environment {
+    let settings = "[user]\nname=t\nemail=t@example.com\n[init]\ndefaultBranch=main\n\
+                    [protocol \"file\"]\nallow=always\n[maintenance]\nauto=false\n";
+    std::fs::write(home.join(".gitconfig"), settings).unwrap();
+
+    let mut environment = Environment::default();
+    environment.set("PATH", std::env::var("PATH").unwrap());
+    environment.set("HOME", home.to_str().unwrap());
+    environment.set("GIT_CONFIG_NOSYSTEM", "1");
+    environment.set("GIT_TRACE", home.join("trace").to_str().unwrap());
+    environment
 }
 
 fn run(environment: &Environment, folder: &Path, script: &str) -> Output {

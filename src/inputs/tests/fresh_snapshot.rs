@@ -1,4 +1,4 @@
-//! Rush's snapshot, computed from nothing with Rush's own git commands.
+//! Computes Rush's snapshot from nothing, with Rush's own git commands.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -23,6 +23,7 @@ impl FreshSnapshot<'_> {
             .iter()
             .map(|project| project.join(".rush/temp/shrinkwrap-deps.json"));
         files.extend(self.hash(root, installed.collect())?);
+
         let mut lists = vec![PathsAndIds::new(); projects.len()];
         for (path, id) in files {
             let owners = (0..projects.len()).filter(|number| path.starts_with(&projects[*number]));
@@ -30,25 +31,32 @@ impl FreshSnapshot<'_> {
                 lists[owner].push((path.to_string_lossy().into_owned(), id));
             }
         }
-        lists
-            .iter_mut()
-            .for_each(|list| list.sort_by_key(|(path, _)| path.encode_utf16().collect::<Vec<_>>()));
+        for list in &mut lists {
+            list.sort_by_key(|(path, _)| path.encode_utf16().collect::<Vec<_>>());
+        }
         Some(lists)
     }
 
     fn snapshot(&self, root: &Path) -> Option<BTreeMap<PathBuf, String>> {
         let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
-        let (mut files, mut symlinks, mut submodules) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        let mut files = BTreeMap::new();
+        let mut symlinks = BTreeSet::new();
+        let mut submodules = Vec::new();
         for record in self.git(root, "ls-files --cached -z --full-name --stage", &[], 0)? {
             let tab = record.iter().position(|byte| *byte == b'\t').unwrap();
             let id = String::from_utf8(record[tab - 42..tab - 2].to_vec()).unwrap();
             let name = path(&record[tab + 1..]);
             match &record[..6] {
-                b"120000" if !self.symlinks_are_files => symlinks.extend([name]),
+                b"120000" if !self.symlinks_are_files => {
+                    symlinks.insert(name);
+                }
                 b"160000" => submodules.push(name),
-                _ => files.extend([(name, id)]),
+                _ => {
+                    files.insert(name, id);
+                }
             }
         }
+
         let status = self.git(
             root,
             "status -z -u --no-renames --ignore-submodules --no-ahead-behind",
@@ -65,6 +73,7 @@ impl FreshSnapshot<'_> {
             .into_iter()
             .filter(|(name, is_deleted)| !is_deleted && !symlinks.contains(name));
         files.extend(self.hash(root, changed.map(|(name, _)| name).collect())?);
+
         for submodule in submodules {
             if root.join(".gitmodules").exists() && root.join(&submodule).join(".git").exists() {
                 let inner = self.snapshot(&root.join(&submodule))?;
@@ -95,10 +104,14 @@ impl FreshSnapshot<'_> {
             .args(arguments.split(' '))
             .args(paths);
         let output = git.output().unwrap();
+        if !output.status.success() {
+            return None;
+        }
+
         let records = output
             .stdout
             .split(|byte| *byte == terminator)
             .filter(|record| !record.is_empty());
-        output.status.success().then(|| records.map(<[u8]>::to_vec).collect())
+        Some(records.map(<[u8]>::to_vec).collect())
     }
 }

@@ -2,11 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::fixture::{Fixture, STANDARD};
+use super::fixture::{Fixture, NO_COMMANDS, STANDARD};
 use crate::inputs::{GitView, InputRules, InputSet, InputSpec, ProjectLayout};
 use crate::workspace::Glob;
-
-const NO_COMMANDS: [&str; 0] = [];
 
 /// The paths of the files, with spaces between them.
 #[track_caller]
@@ -98,23 +96,21 @@ fn environments_that_git_cannot_tell_apart_share_a_view() {
 #[test]
 fn of_the_views_without_a_handle_only_the_last_used_stays_warm() {
     let mut fixture = Fixture::new(STANDARD);
-    let mut views = Vec::new();
-    for home in ["/first", "/second"] {
-        fixture
-            .environment
-            .set("XDG_CONFIG_HOME", fixture.sh(&format!("echo ~{home}")));
+    // The fixture holds a handle only on the view that it synced last.
+    let mut sync_with_configuration_in = |folder: &str| {
+        let folder = fixture.sh(&format!("echo ~/{folder}"));
+        fixture.environment.set("XDG_CONFIG_HOME", folder);
         fixture.settle();
-        views.push(fixture.environment.clone());
-    }
-    fixture.environment.set("XDG_CONFIG_HOME", fixture.sh("echo ~/third"));
-    fixture.settle();
+        fixture.environment.clone()
+    };
+    let first = sync_with_configuration_in("first");
+    let second = sync_with_configuration_in("second");
+    sync_with_configuration_in("third");
 
-    let [is_first_warm, is_second_warm] = [&views[0], &views[1]].map(|environment| {
-        let view = fixture.tracker.view(environment);
-        fixture.tracker.files(&view, &fixture.input_sets[0]).is_ok()
-    });
-    assert!(!is_first_warm);
-    assert!(is_second_warm);
+    let first_view = fixture.tracker.view(&first);
+    let second_view = fixture.tracker.view(&second);
+    assert!(fixture.tracker.files(&first_view, &fixture.input_sets[0]).is_err());
+    assert!(fixture.tracker.files(&second_view, &fixture.input_sets[0]).is_ok());
 }
 
 #[test]

@@ -15,7 +15,8 @@ fn new_fixture(watches_max: usize) -> Fixture {
     fixture
 }
 
-fn is_invalidated(fixture: &mut Fixture, watch: PathWatchId) -> bool {
+/// Whether the watch is newly listed as invalidated after a sync.
+fn sync_invalidates(fixture: &mut Fixture, watch: PathWatchId) -> bool {
     fixture.sync();
     fixture.tracker.take_invalidated().contains(&watch)
 }
@@ -25,7 +26,8 @@ fn watch_file(fixture: &mut Fixture, path: &str) -> PathWatchId {
     let path = fixture.rush_root.join(path);
     loop {
         let watch = fixture.tracker.watch_files(vec![(path.clone(), FileStamp::at(&path))]);
-        if !is_invalidated(fixture, watch) && !is_invalidated(fixture, watch) {
+        // The first sync starts to poll the file, and only the second finds it too new.
+        if !sync_invalidates(fixture, watch) && !sync_invalidates(fixture, watch) {
             return watch;
         }
         fixture.tracker.close_watch(watch);
@@ -54,10 +56,10 @@ fn only_its_own_paths_invalidate_a_watch_on_files() {
             fixture.sh(&format!("rm -rf temp ~/old; {SETUP}"));
             let watch = watch_file(&mut fixture, path);
             fixture.sh(change);
-            assert_eq!(is_invalidated(&mut fixture, watch), invalidates, "{path}: {change}");
+            assert_eq!(sync_invalidates(&mut fixture, watch), invalidates, "{path}: {change}");
             fixture.sh("rm -rf temp; put temp/absent/deep/file 1");
             assert_eq!(
-                is_invalidated(&mut fixture, watch),
+                sync_invalidates(&mut fixture, watch),
                 !invalidates,
                 "{path}: {change}, then all is replaced"
             );
@@ -73,7 +75,7 @@ fn a_change_before_the_watch_invalidates_it() {
     let stamp = FileStamp::at(&path);
     fixture.sh("put a/package.json edited");
     let watch = fixture.tracker.watch_files(vec![(path, stamp)]);
-    assert!(is_invalidated(&mut fixture, watch));
+    assert!(sync_invalidates(&mut fixture, watch));
 }
 
 #[test]
@@ -81,7 +83,24 @@ fn a_write_that_leaves_an_equal_stamp_invalidates_the_watch() {
     let mut fixture = new_fixture(usize::MAX);
     let watch = watch_file(&mut fixture, "a/package.json");
     fixture.sh(": >> a/package.json");
-    assert!(is_invalidated(&mut fixture, watch));
+    assert!(sync_invalidates(&mut fixture, watch));
+}
+
+#[test]
+fn a_watch_is_listed_once_and_stays_invalidated_until_it_is_closed() {
+    let mut fixture = new_fixture(usize::MAX);
+    let watch = watch_file(&mut fixture, "a/package.json");
+    assert!(!fixture.tracker.is_invalidated(watch));
+
+    fixture.sh("put a/package.json edited");
+    fixture.sync();
+    assert!(fixture.tracker.is_invalidated(watch));
+    assert_eq!(fixture.tracker.take_invalidated(), [watch]);
+    assert_eq!(fixture.tracker.take_invalidated(), []);
+    assert!(fixture.tracker.is_invalidated(watch));
+
+    fixture.tracker.close_watch(watch);
+    assert!(!fixture.tracker.is_invalidated(watch));
 }
 
 fn watch_outputs(fixture: &mut Fixture) -> PathWatchId {
@@ -109,24 +128,19 @@ fn a_watch_on_outputs_is_invalidated_when_their_stat_changes() {
     for (change, invalidates) in cases {
         fixture.sh("rm -rf a/lib b/lib; put a/lib/deep/out 1");
         let watch = watch_outputs(&mut fixture);
-        let blocking = |fixture: &Fixture| {
+        let stat_now = |fixture: &Fixture| {
             stat_outputs(
                 &fixture.rush_root.join("a"),
                 &["lib".to_owned(), "temp/dist".to_owned()],
             )
         };
-        let before = blocking(&fixture);
-        assert_eq!(
-            (fixture.tracker.output_stat(watch), before.present.as_slice()),
-            (Some(&before), [true, false].as_slice())
-        );
-        assert!(!is_invalidated(&mut fixture, watch), "{change}");
+        let before = stat_now(&fixture);
+        assert_eq!(fixture.tracker.output_stat(watch), Some(&before));
+        assert_eq!(before.present, [true, false]);
+        assert!(!sync_invalidates(&mut fixture, watch), "{change}");
         fixture.sh(change);
-        assert_eq!(
-            (is_invalidated(&mut fixture, watch), blocking(&fixture) != before),
-            (invalidates, invalidates),
-            "{change}"
-        );
+        assert_eq!(sync_invalidates(&mut fixture, watch), invalidates, "{change}");
+        assert_eq!(stat_now(&fixture) != before, invalidates, "{change}");
         fixture.tracker.close_watch(watch);
         assert_eq!(fixture.tracker.watch_count(), watch_count, "{change}");
     }
@@ -141,7 +155,7 @@ fn outputs_that_cannot_be_watched_are_invalidated_at_each_sync() {
         fixture.tracker.output_stat(watch).unwrap().first_symlink,
         Some(PathBuf::from("lib/link"))
     );
-    assert!(is_invalidated(&mut fixture, watch));
+    assert!(sync_invalidates(&mut fixture, watch));
 }
 
 #[test]

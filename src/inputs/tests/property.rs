@@ -1,7 +1,8 @@
 //! Random changes to a checkout. `RUSHD_TEST_STEPS` makes the run longer, and `RUSHD_TEST_SEED` picks another.
 
 use super::fixture::{Fixture, STANDARD};
-use crate::inputs::InputRules;
+use crate::base::Environment;
+use crate::inputs::{GitView, InputRules, ProjectLayout};
 
 /// A checkout that is changed at random decays, so a long run starts afresh this often.
 const STEPS_PER_CHECKOUT: u64 = 60;
@@ -63,7 +64,7 @@ const TEXTS: &[&str] = &["y", "x a", "one", "two", r"one\r\n", r"one\n", "$Id: 1
 const IGNORES: &[&str] = &["x", "deep/", "new", "!lib/", "!*.log", "/src", "*", "!y"];
 const ATTRIBUTES: &[&str] = &["* text=auto", "x text", "* -text", "y ident", "x filter=up"];
 
-/// SplitMix64.
+/// Its state is that of SplitMix64.
 struct ChangeGenerator(u64);
 
 impl ChangeGenerator {
@@ -72,6 +73,10 @@ impl ChangeGenerator {
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         (mixed ^ mixed >> 31) as usize % bound
+    }
+
+    fn one_in(&mut self, count: usize) -> bool {
+        self.below(count) == 0
     }
 
     fn pick<'a>(&mut self, choices: &[&'a str]) -> &'a str {
@@ -84,6 +89,8 @@ impl ChangeGenerator {
             .flat_map(|(weight, change)| vec![*change; *weight])
             .collect();
         let mut script = self.pick(&weighted).to_owned();
+
+        // Each variable of the script gets one choice from each of its lists, joined by slashes.
         let values: [(&str, &[&[&str]]); 7] = [
             ("f", &[PROJECTS, FOLDERS, NAMES]),
             ("g", &[PROJECTS, FOLDERS, NAMES]),
@@ -103,43 +110,94 @@ impl ChangeGenerator {
     }
 }
 
-fn run_one_checkout(seed: u64, step_count: u64) {
-    let mut random = ChangeGenerator(seed);
-    let format = if random.below(8) == 0 { "sha256" } else { "sha1" };
+fn new_fixture(generator: &mut ChangeGenerator) -> Fixture {
+    let format = if generator.one_in(8) { "sha256" } else { "sha1" };
     let mut fixture = Fixture::new(&format!(
         "export GIT_DEFAULT_HASH={format}; {STANDARD}; git branch other; git config filter.up.clean 'tr a-z A-Z'; \
-         put ~/target target; touch -d 2099-01-01 ~/later"
+         put ~/target target; touch -d 2099-01-01 ~/later; put ~/other/git/ignore 'y\\ner/'"
     ));
     fixture.configure(InputRules {
-        symlinks_are_files: random.below(4) == 0,
+        symlinks_are_files: generator.one_in(4),
         ..InputRules::default()
     });
-    match random.below(8) {
-        0 => fixture.tracker.watcher.events_per_read_max = 1 + random.below(8),
-        1 => fixture.tracker.watcher.watches_max = random.below(24),
+    match generator.below(8) {
+        0 => fixture.tracker.watcher.events_per_read_max = 1 + generator.below(8),
+        1 => fixture.tracker.watcher.watches_max = generator.below(24),
         _ => {}
     }
+    fixture
+}
+
+/// A second client, whose git ignores other files and whose Rush takes links for files.
+struct OtherClient {
+    /// Whichever of the two environments the fixture does not have at present.
+    spare_environment: Environment,
+    _views: [GitView; 2],
+    _layout: ProjectLayout,
+}
+
+impl OtherClient {
+    fn new(fixture: &mut Fixture) -> Self {
+        let mut environment = fixture.environment.clone();
+        environment.set("XDG_CONFIG_HOME", fixture.sh("echo ~/other"));
+        let rules = InputRules {
+            symlinks_are_files: true,
+            ..InputRules::default()
+        };
+        Self {
+            _views: [fixture.view.clone(), fixture.tracker.view(&environment)],
+            _layout: fixture.tracker.layout(vec!["a".into()], rules),
+            spare_environment: environment,
+        }
+    }
+}
+
+/// Starts a sync and leaves it unfinished, so that the next change lands in the middle of the tracker's work.
+fn sync_partly(fixture: &mut Fixture, mut turn_count: usize) {
+    let token = fixture.start_sync();
+    fixture.run_until(|fixture| {
+        if turn_count == 0 {
+            return true;
+        }
+        turn_count -= 1;
+        fixture.tracker.is_synced(token)
+    });
+}
+
+fn run_one_checkout(seed: u64, step_count: u64) {
+    let mut generator = ChangeGenerator(seed);
+    let mut fixture = new_fixture(&mut generator);
+    let mut other_client = None;
+    if seed.is_multiple_of(3) {
+        other_client = Some(OtherClient::new(&mut fixture));
+    }
+
     let mut history = format!("RUSHD_TEST_SEED={seed}");
     let mut has_snapshot = true;
     for _ in 0..step_count {
-        for _ in 0..=random.below(4) / 3 * 2 {
+        let change_count = if generator.below(4) == 3 { 3 } else { 1 };
+        for _ in 0..change_count {
             let change = if has_snapshot {
-                random.change()
+                generator.change()
             } else {
                 REPAIR.to_owned()
             };
             fixture.try_sh(&change);
             history += &format!("\n{change}");
-            // The next change then lands in the middle of the tracker's work.
-            if random.below(4) == 0 {
-                let token = fixture.start_sync();
-                let mut turns = 0..random.below(12);
-                fixture.run_until(|fixture| turns.next().is_none() || fixture.tracker.is_synced(token));
+            if generator.one_in(4) {
+                sync_partly(&mut fixture, generator.below(12));
+            }
+            if let Some(other_client) = &mut other_client
+                && generator.one_in(2)
+            {
+                std::mem::swap(&mut fixture.environment, &mut other_client.spare_environment);
+                history += " # switched environments";
             }
         }
+
         has_snapshot = fixture.check(&history);
         history += " # checked";
-        if random.below(8) == 0 {
+        if generator.one_in(8) {
             fixture.go_idle();
         }
     }
@@ -147,12 +205,11 @@ fn run_one_checkout(seed: u64, step_count: u64) {
 
 #[test]
 fn the_warm_snapshot_equals_a_fresh_one() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (seed, step_count): (u64, u64) = (setting("RUSHD_TEST_SEED", 1), setting("RUSHD_TEST_STEPS", 180));
+    let setting = |name, default: u64| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let seed = setting("RUSHD_TEST_SEED", 1);
+    let step_count = setting("RUSHD_TEST_STEPS", 180);
     for checkout in 0..step_count.div_ceil(STEPS_PER_CHECKOUT) {
-        run_one_checkout(
-            seed + checkout,
-            STEPS_PER_CHECKOUT.min(step_count - checkout * STEPS_PER_CHECKOUT),
-        );
+        let steps_left = step_count - checkout * STEPS_PER_CHECKOUT;
+        run_one_checkout(seed + checkout, steps_left.min(STEPS_PER_CHECKOUT));
     }
 }

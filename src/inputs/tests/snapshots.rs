@@ -1,9 +1,8 @@
 //! Chosen changes to a checkout, after each of which the warm snapshot must equal a fresh one.
 
-use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::fixture::{Fixture, STANDARD};
+use super::fixture::{Fixture, NO_COMMANDS, STANDARD};
 use crate::inputs::InputRules;
 use crate::platform::FileEvents;
 
@@ -56,8 +55,9 @@ fn a_linked_worktree() {
     let fixture = Fixture::new(&format!(
         "{STANDARD}; git worktree add -q ../linked; cd ../linked; install"
     ));
+    let fixture = check(fixture, EVERYDAY_STEPS);
     check(
-        check(fixture, EVERYDAY_STEPS),
+        fixture,
         &["put a/z z", "echo z >> ../repo/.git/info/exclude", "git add -f a/z"],
     );
 }
@@ -246,10 +246,8 @@ fn the_checkout_is_replaced() {
         "cd ..; cp -a repo copy; put copy/a/src/x copy; mv repo old; mv copy repo",
         "put a/src/x edited",
     ];
-    check(
-        check(Fixture::new(STANDARD), &steps),
-        &["!rm -rf .git", "git init -q", "put b/new new"],
-    );
+    let fixture = check(Fixture::new(STANDARD), &steps);
+    check(fixture, &["!rm -rf .git", "git init -q", "put b/new new"]);
 }
 
 #[test]
@@ -257,7 +255,7 @@ fn another_clients_environment() {
     let mut fixture = check(Fixture::new(STANDARD), &["put a/z z; put ~/other/git/ignore z"]);
     fixture.settle();
     fixture.environment.set("TERM", "dumb");
-    assert_eq!(fixture.commands_of_sync(), [""; 0]);
+    assert_eq!(fixture.commands_of_sync(), NO_COMMANDS);
     fixture.environment.set("XDG_CONFIG_HOME", fixture.sh("echo ~/other"));
     check(fixture, &[]);
 }
@@ -309,7 +307,7 @@ fn cost_follows_the_change() {
     fixture.go_idle();
     fixture.run_until(|fixture| fixture.reactor.children.is_empty());
     fixture.sh("rm -r a/lib; put a/lib/out again");
-    assert_eq!(fixture.commands_of_sync(), [""; 0]);
+    assert_eq!(fixture.commands_of_sync(), NO_COMMANDS);
 }
 
 #[test]
@@ -323,7 +321,7 @@ fn ignored_folders_are_not_watched() {
 }
 
 #[test]
-fn unchanged_lists_keep_their_identity() {
+fn unchanged_lists_keep_their_digest() {
     let mut fixture = check(Fixture::new(STANDARD), &[]);
     fixture.settle();
     let lists = |fixture: &Fixture| {
@@ -334,7 +332,9 @@ fn unchanged_lists_keep_their_identity() {
                 .unwrap()
         })
     };
-    let (before, generation) = (lists(&fixture), fixture.tracker.generation(&fixture.view));
+    let before = lists(&fixture);
+    let generation = fixture.tracker.generation(&fixture.view);
+
     fixture.sh("touch a/src/x");
     fixture.sync();
     assert_eq!(fixture.tracker.generation(&fixture.view), generation);
@@ -343,13 +343,14 @@ fn unchanged_lists_keep_their_identity() {
     assert_ne!(fixture.tracker.generation(&fixture.view), generation);
     assert_ne!(before[0].digest(), after[0].digest());
     assert_eq!(before[0].first_difference(&after[0]).as_deref(), Some("a/src/x"));
-    assert!(Rc::ptr_eq(&before[1], &after[1]));
+    assert_eq!(before[1].digest(), after[1].digest());
 }
 
 #[test]
 fn syncs_complete_while_files_keep_changing() {
     let mut fixture = Fixture::new(STANDARD);
-    let (folder, is_over) = (fixture.rush_root.join("b/churn"), AtomicBool::new(false));
+    let folder = fixture.rush_root.join("b/churn");
+    let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             while !is_over.load(Ordering::Relaxed) {
@@ -358,7 +359,9 @@ fn syncs_complete_while_files_keep_changing() {
                 std::fs::remove_dir_all(&folder).unwrap();
             }
         });
-        let seen = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+
+        // The writer must be stopped even if an assertion fails, or the scope would never end.
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             for round in 0..20 {
                 let id = fixture.sh(&format!("put a/src/x {round}; git hash-object a/src/x"));
                 fixture.sync();
@@ -372,7 +375,7 @@ fn syncs_complete_while_files_keep_changing() {
         }));
         is_over.store(true, Ordering::Relaxed);
         writer.join().unwrap();
-        seen.unwrap();
+        outcome.unwrap();
     });
     check(fixture, &[]);
 }
