@@ -31,7 +31,6 @@ const LINUX_WORDS: [&str; 4] = ["inotify", "pidfd", "cgroup", "unsafe_code"];
 const WIRE_NAMES: [&str; 1] = ["inotifyWatches"];
 
 #[test]
-#[ignore = "PENDING"]
 fn only_platform_names_the_interfaces_of_linux() {
     let mut offences = Vec::new();
     for file in source_files() {

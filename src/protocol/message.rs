@@ -186,3 +186,39 @@ pub struct NativeLockHolder {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::protocol::{Fallback, OperationStatus, Prediction};
+
+    #[test]
+    fn names_that_differ_in_the_code_keep_their_spelling_on_the_wire() {
+        assert_eq!(
+            json!([Fallback::PrivateEngine, Fallback::NextDaemon]),
+            json!(["alone", "successor"])
+        );
+        assert_eq!(json!(Progress::OperationsFinished {}), json!({ "concluded": {} }));
+
+        let skipped = Progress::FinishedWithoutRun {
+            status: OperationStatus::Skipped,
+            operation_ids: Vec::new(),
+        };
+        assert_eq!(
+            json!(skipped),
+            json!({ "passed": { "status": "SKIPPED", "operationIds": [] } })
+        );
+
+        let predicted = Progress::Predicted {
+            operation_id: "a".into(),
+            cause: "b".into(),
+            prediction: Prediction::Run,
+        };
+        assert_eq!(
+            json!(predicted),
+            json!({ "predicted": { "operationId": "a", "cause": "b", "prospect": "run" } })
+        );
+    }
+}

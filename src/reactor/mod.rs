@@ -9,9 +9,7 @@ mod signals;
 mod socket;
 mod spawn;
 mod spill_buffer;
-#[allow(dead_code)]
 mod table;
-#[allow(dead_code)]
 mod turn;
 
 #[cfg(test)]
@@ -32,7 +30,6 @@ pub use socket::Socket;
 pub use spawn::{ChildEvent, ChildInput, Completion, Spawn};
 pub use spill_buffer::SpillBuffer;
 pub use table::Table;
-#[allow(unused_imports)]
 pub use turn::{TimeBudget, Turn};
 
 /// Sources past this many stay with the kernel until the next turn.

@@ -1,4 +1,4 @@
-//! Stores what each operation was last built from. It is read only to explain a run, so a lost or torn one does no harm.
+//! Stores what each operation was last built from. It only explains a run, so a lost or torn file does no harm.
 
 use std::fs;
 use std::io::Write;

@@ -57,7 +57,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         }
     }
 
-    /// Up to `count` changes that this value has neither read nor written, oldest first. `None` is a record that is lost.
+    /// Up to `count` changes that this value has neither read nor written, oldest first. `None` is a lost record.
     pub fn catch_up(&mut self, count: usize) -> Vec<(String, Option<T>)> {
         let on_disk = self.path.metadata().ok();
         self.close_if_replaced(on_disk.as_ref());

@@ -179,7 +179,8 @@ fn a_wiped_temp_folder_comes_back_but_a_deleted_workspace_does_not() {
     assert!(!root.exists());
 }
 
-/// Leaves the lease file as a daemon would that died while all but the first of `groups` ran. `edit` changes its fields.
+/// Leaves the lease file as a daemon would that died while all but the first of `groups` ran.
+/// `edit` changes its fields.
 fn abandon(temp_folder: &Path, groups: &[u32], edit: impl Fn(&mut Vec<&str>)) {
     let mut lease = acquire(temp_folder).ok().unwrap();
     for &group in groups {
