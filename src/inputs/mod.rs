@@ -4,7 +4,6 @@
 //! [`Tracker`] *scans* the checkout with git, then *updates* single paths as events name them. Whenever it cannot be
 //! sure what git would say about a path, it scans again.
 
-mod additional;
 mod changed_projects;
 mod folder_watcher;
 mod git;

@@ -8,8 +8,8 @@ use std::rc::Rc;
 
 use super::declarations::{Declarations, ExtraInputId, ExtraInputSpec};
 use super::file_list::FileEntry;
+use super::glob_search::GlobSearch;
 use crate::base::{Result, bail};
-use crate::inputs::additional::Search;
 use crate::inputs::folder_watcher::{FileEvent, FolderWatcher};
 use crate::inputs::hasher::{FileHasher, HashSettings, HashedFile, SyncContext};
 use crate::inputs::path_watches::{PathWatchId, PathWatches};
@@ -47,7 +47,7 @@ struct SearchBatch {
 struct ActiveSearch {
     id: ExtraInputId,
     watch: PathWatchId,
-    search: Search,
+    search: GlobSearch,
 }
 
 struct MatchedFile {
@@ -191,7 +191,7 @@ impl ExtraInputs {
             self.batch.active = Some(ActiveSearch {
                 id,
                 watch: self.path_watches.watch_files(Vec::new()),
-                search: Search::new(&spec.project_folder, &spec.patterns),
+                search: GlobSearch::new(&spec.project_folder, &spec.patterns),
             });
         }
     }

@@ -3,6 +3,7 @@
 pub mod declarations;
 mod extra_inputs;
 pub mod file_list;
+mod glob_search;
 pub mod ignored_globs;
 mod list_builder;
 pub mod lists;

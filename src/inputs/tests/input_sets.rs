@@ -18,9 +18,9 @@ fn declare(fixture: &mut Fixture, ignored_globs: &[&str], additional_files: &[&s
 
 /// `expected` are paths with spaces between them. Their ids must be git's.
 #[track_caller]
-fn check(fixture: &mut Fixture, id: &InputSet, expected: &str) {
+fn check(fixture: &mut Fixture, input_set: &InputSet, expected: &str) {
     fixture.sync();
-    let (paths, ids): (Vec<_>, Vec<_>) = fixture.files(id).unwrap().into_iter().unzip();
+    let (paths, ids): (Vec<_>, Vec<_>) = fixture.files(input_set).unwrap().into_iter().unzip();
     assert_eq!(paths.join(" "), expected);
     let locations: Vec<_> = paths
         .iter()
@@ -43,10 +43,10 @@ fn ignored_globs() {
     ];
     let mut fixture = Fixture::new(&format!("{STANDARD}; put 'b/{{x,y}}' 1"));
     for (globs, expected) in cases {
-        let id = declare(&mut fixture, globs, &[]).unwrap();
-        check(&mut fixture, &id, expected);
-        assert_eq!(declare(&mut fixture, globs, &[]), Ok(id.clone()));
-        let files = fixture.tracker.files(&fixture.view, &id).unwrap();
+        let input_set = declare(&mut fixture, globs, &[]).unwrap();
+        check(&mut fixture, &input_set, expected);
+        assert_eq!(declare(&mut fixture, globs, &[]), Ok(input_set.clone()));
+        let files = fixture.tracker.files(&fixture.view, &input_set).unwrap();
         assert_eq!(
             (files.first_under("src/deep/").as_deref(), files.first_under("sr")),
             (Some("b/src/deep/y"), None)
@@ -83,11 +83,11 @@ fn additional_files_follow_the_disk() {
     ];
     let mut fixture = Fixture::new(STANDARD);
     for (globs, change, expected) in cases {
-        let id = declare(&mut fixture, &["*", "!package.json"], globs).unwrap();
-        check(&mut fixture, &id, "b/package.json");
+        let input_set = declare(&mut fixture, &["*", "!package.json"], globs).unwrap();
+        check(&mut fixture, &input_set, "b/package.json");
         for change in [change, &change.replace('1', "2")] {
             fixture.sh(change);
-            check(&mut fixture, &id, &format!("{expected} b/package.json"));
+            check(&mut fixture, &input_set, &format!("{expected} b/package.json"));
         }
     }
 }
@@ -95,10 +95,10 @@ fn additional_files_follow_the_disk() {
 #[test]
 fn an_additional_file_of_the_project_is_listed_once_and_first() {
     let mut fixture = Fixture::new(STANDARD);
-    let id = declare(&mut fixture, &[], &["src/x"]).unwrap();
+    let input_set = declare(&mut fixture, &[], &["src/x"]).unwrap();
     check(
         &mut fixture,
-        &id,
+        &input_set,
         "b/src/x b/.rush/temp/shrinkwrap-deps.json b/package.json b/src/deep/y",
     );
 }
@@ -107,11 +107,11 @@ fn an_additional_file_of_the_project_is_listed_once_and_first() {
 fn refused_additional_files() {
     let mut fixture = Fixture::new(STANDARD);
 
-    let id = declare(&mut fixture, &[], &["../a/src/x"]).unwrap();
+    let input_set = declare(&mut fixture, &[], &["../a/src/x"]).unwrap();
     fixture.sync();
     assert!(
         fixture
-            .files(&id)
+            .files(&input_set)
             .unwrap_err()
             .to_string()
             .contains("a/src/x of another project")
@@ -141,10 +141,10 @@ fn installed_dependencies() {
             installed_dependencies,
             ..InputRules::default()
         });
-        let id = fixture.input_sets[2].clone();
-        check(&mut fixture, &id, expected);
+        let input_set = fixture.input_sets[2].clone();
+        check(&mut fixture, &input_set, expected);
         fixture.settle();
         fixture.sh("echo more >> a-lock.json");
-        check(&mut fixture, &id, expected);
+        check(&mut fixture, &input_set, expected);
     }
 }

@@ -4,31 +4,31 @@ use std::collections::BTreeMap;
 use std::fs::{Metadata, ReadDir};
 use std::path::{Path, PathBuf};
 
-use super::paths::{bytes_of, resolve};
 use crate::base::{Context, Result, bail};
+use crate::inputs::paths::{bytes_of, resolve};
 use crate::workspace::{GlobPattern, GlobSegment};
 
 /// `**` follows links, so through `node_modules` it may practically never end.
 const STEPS_MAX: usize = 500_000;
 
 /// The search for the files that some patterns match.
-pub struct Search {
+pub struct GlobSearch {
     project_folder: PathBuf,
-    unvisited: Vec<Position>,
-    listing: Option<(ReadDir, Position)>,
+    unvisited: Vec<SearchPosition>,
+    listing: Option<(ReadDir, SearchPosition)>,
     step_count: usize,
     /// Each file's absolute path, and the path as the glob spells it.
     pub matches: BTreeMap<PathBuf, PathBuf>,
 }
 
 #[derive(Clone)]
-struct Position {
+struct SearchPosition {
     spelled: PathBuf,
     pattern: GlobPattern,
     matched_count: usize,
 }
 
-impl Position {
+impl SearchPosition {
     fn after(&self, name: impl AsRef<Path>, segment_count: usize) -> Self {
         let matched_count = self.matched_count + segment_count;
         Self {
@@ -39,9 +39,9 @@ impl Position {
     }
 }
 
-impl Search {
+impl GlobSearch {
     pub fn new(project_folder: &Path, patterns: &[GlobPattern]) -> Self {
-        let start = |pattern: &GlobPattern| Position {
+        let start = |pattern: &GlobPattern| SearchPosition {
             spelled: PathBuf::new(),
             pattern: pattern.clone(),
             matched_count: 0,
@@ -94,7 +94,7 @@ impl Search {
             Some(segment) => {
                 if look(&path).is_some_and(|metadata| metadata.is_dir()) {
                     if matches!(segment, GlobSegment::AnyFolders) {
-                        self.unvisited.push(Position {
+                        self.unvisited.push(SearchPosition {
                             matched_count: position.matched_count + 1,
                             ..position.clone()
                         });
