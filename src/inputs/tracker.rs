@@ -90,7 +90,7 @@ impl Tracker {
         self.declarations.layout(folders, rules)
     }
 
-    /// Equal specs give equal handles. The files are known once a later sync is complete. Fails on an unsupported glob.
+    /// Equal specs give equal handles. The files are known once a later sync is complete. Fails on a bad ignored glob.
     pub fn declare(&mut self, layout: &ProjectLayout, spec: InputSpec) -> Result<InputSet> {
         self.declarations.declare(layout, spec)
     }
@@ -262,6 +262,9 @@ impl Tracker {
 
     fn release_dropped_handles(&mut self, children: &mut Children) {
         self.declarations.release_dropped_handles();
+        for view in self.views.values_mut() {
+            view.state.follow_declarations(&self.declarations);
+        }
 
         let released = self.released_views.take();
         if released.is_empty() {

@@ -111,7 +111,8 @@ impl ViewState {
         sync_number <= self.completed_sync
     }
 
-    fn follow_declarations(&mut self, declarations: &Declarations) {
+    /// Takes on what has been declared since the last call, and drops what has been released.
+    pub fn follow_declarations(&mut self, declarations: &Declarations) {
         if self.declarations_version == declarations.version() {
             return;
         }
@@ -151,8 +152,6 @@ impl ViewState {
         children: &mut Children,
         watcher: &mut FolderWatcher,
     ) -> bool {
-        self.follow_declarations(declarations);
-
         let budget = TimeBudget::start();
         while let Some(mut sync) = self.active_sync.take() {
             self.advance_steps(&mut sync, declarations, children, watcher, budget);

@@ -1,4 +1,4 @@
-//! Finds and hashes the inputs that count even where git does not list them: `shrinkwrap-deps.json` and additional files.
+//! Finds and hashes the inputs that count even if git does not list them: `shrinkwrap-deps.json` and additional files.
 //!
 //! Each extra input is the result of a search. A path watch on all that the search looked at says when to repeat it.
 

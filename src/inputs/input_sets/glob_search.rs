@@ -1,7 +1,7 @@
-//! `dependsOnAdditionalFiles`: globs that are matched against the disk, one folder at a time.
+//! Matches the globs of `dependsOnAdditionalFiles` against the disk, one folder entry at a time.
 
 use std::collections::BTreeMap;
-use std::fs::{Metadata, ReadDir};
+use std::fs::{DirEntry, Metadata, ReadDir};
 use std::path::{Path, PathBuf};
 
 use crate::base::{Context, Result, bail};
@@ -21,6 +21,7 @@ pub struct GlobSearch {
     pub matches: BTreeMap<PathBuf, PathBuf>,
 }
 
+/// A path that matches the first segments of a pattern.
 #[derive(Clone)]
 struct SearchPosition {
     spelled: PathBuf,
@@ -29,12 +30,39 @@ struct SearchPosition {
 }
 
 impl SearchPosition {
-    fn after(&self, name: impl AsRef<Path>, segment_count: usize) -> Self {
-        let matched_count = self.matched_count + segment_count;
+    fn next_segment(&self) -> Option<&GlobSegment> {
+        self.pattern.get(self.matched_count)
+    }
+
+    /// Goes down to `name`, and stays at the same segment.
+    fn enter(&self, name: impl AsRef<Path>) -> Self {
         Self {
             spelled: self.spelled.join(name),
             pattern: self.pattern.clone(),
-            matched_count,
+            matched_count: self.matched_count,
+        }
+    }
+
+    fn past_segment(mut self) -> Self {
+        self.matched_count += 1;
+        self
+    }
+
+    /// Where the search goes on, if this entry of the folder matches the next segment.
+    fn match_entry(&self, entry: &DirEntry) -> Option<Self> {
+        let name = PathBuf::from(entry.file_name());
+        match self.next_segment()? {
+            GlobSegment::AnyFolders => {
+                let is_hidden = bytes_of(&name).starts_with(b".");
+                if is_hidden || entry.file_type().is_ok_and(|kind| kind.is_file()) {
+                    return None;
+                }
+                Some(self.enter(name))
+            }
+            GlobSegment::Wildcard(wildcard) if wildcard.matches(name.as_os_str()) => {
+                Some(self.enter(name).past_segment())
+            }
+            GlobSegment::Wildcard(_) | GlobSegment::Literal(_) => None,
         }
     }
 }
@@ -56,8 +84,8 @@ impl GlobSearch {
         }
     }
 
-    /// Returns false once the search is over. It learns of every path that the result depends on from `look`.
-    pub fn step(&mut self, look: impl FnOnce(&Path) -> Option<Metadata>) -> Result<bool> {
+    /// Returns false once the search is over. It asks `stat` about every path that the result depends on.
+    pub fn step(&mut self, stat: impl FnOnce(&Path) -> Option<Metadata>) -> Result<bool> {
         self.step_count += 1;
         if self.step_count > STEPS_MAX {
             bail!(
@@ -65,50 +93,46 @@ impl GlobSearch {
                 self.project_folder.display()
             );
         }
+
         if let Some((listing, position)) = &mut self.listing
             && let Some(entry) = listing.next()
         {
             let entry = entry.context(|| format!("cannot list {}", position.spelled.display()))?;
-            let name = PathBuf::from(entry.file_name());
-            let is_dot_file = bytes_of(&name).starts_with(b".");
-            match position.pattern.get(position.matched_count) {
-                Some(GlobSegment::AnyFolders)
-                    if !is_dot_file && !entry.file_type().is_ok_and(|kind| kind.is_file()) =>
-                {
-                    self.unvisited.push(position.after(name, 0));
-                }
-                Some(GlobSegment::Wildcard(wildcard)) if wildcard.matches(name.as_os_str()) => {
-                    self.unvisited.push(position.after(name, 1));
-                }
-                _ => {}
+            if let Some(next) = position.match_entry(&entry) {
+                self.unvisited.push(next);
             }
             return Ok(true);
         }
         self.listing = None;
+
         let Some(position) = self.unvisited.pop() else {
             return Ok(false);
         };
+        self.visit(position, stat)?;
+        Ok(true)
+    }
+
+    fn visit(&mut self, position: SearchPosition, stat: impl FnOnce(&Path) -> Option<Metadata>) -> Result<()> {
         let path = resolve(&self.project_folder, &position.spelled);
-        match position.pattern.get(position.matched_count) {
-            Some(GlobSegment::Literal(name)) => self.unvisited.push(position.after(name, 1)),
+        match position.next_segment() {
+            Some(GlobSegment::Literal(name)) => self.unvisited.push(position.enter(name).past_segment()),
             Some(segment) => {
-                if look(&path).is_some_and(|metadata| metadata.is_dir()) {
-                    if matches!(segment, GlobSegment::AnyFolders) {
-                        self.unvisited.push(SearchPosition {
-                            matched_count: position.matched_count + 1,
-                            ..position.clone()
-                        });
-                    }
-                    let listing = path.read_dir().context(|| format!("cannot list {}", path.display()))?;
-                    self.listing = Some((listing, position));
+                if !stat(&path).is_some_and(|metadata| metadata.is_dir()) {
+                    return Ok(());
                 }
+                // `**` also stands for no folder at all.
+                if matches!(segment, GlobSegment::AnyFolders) {
+                    self.unvisited.push(position.clone().past_segment());
+                }
+                let listing = path.read_dir().context(|| format!("cannot list {}", path.display()))?;
+                self.listing = Some((listing, position));
             }
             None => {
-                if look(&path).is_some_and(|metadata| metadata.is_file()) {
+                if stat(&path).is_some_and(|metadata| metadata.is_file()) {
                     self.matches.insert(path, position.spelled);
                 }
             }
         }
-        Ok(true)
+        Ok(())
     }
 }
