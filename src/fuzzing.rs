@@ -21,7 +21,9 @@ const FILES: [&str; 5] = [
     "lib/package.json\n{\"name\": \"@scope/lib\", \"version\": \"1.2.3\", \"scripts\": {\"_phase:build\": \"true\"}}",
 ];
 
-pub struct Fuzzer(SeedRepository);
+pub struct Fuzzer {
+    seed: SeedRepository,
+}
 
 struct SeedRepository {
     repository: Repository,
@@ -36,7 +38,9 @@ impl Fuzzer {
             fs::create_dir_all(scratch.join(path).with_file_name("")).unwrap();
             fs::write(scratch.join(path), contents).unwrap();
         }
-        Self(SeedRepository::from(scratch).unwrap())
+        Self {
+            seed: SeedRepository::load(scratch).unwrap(),
+        }
     }
 
     /// Returns whether the reader accepted the input.
@@ -44,46 +48,37 @@ impl Fuzzer {
         match target {
             "frames" => frames(input),
             "messages" => message(input),
-            "configuration" => self.configuration(input).is_some(),
-            "arguments" => self.0.resolve(String::from_utf8_lossy(input).lines()).is_ok(),
+            "configuration" => self.configuration(input),
+            "arguments" => self.seed.resolve(String::from_utf8_lossy(input).lines()).is_ok(),
             "dotenv" => self.dotenv(input),
             _ => panic!("there is no target {target:?}"),
         }
     }
 
     fn path(&self, path: &str) -> PathBuf {
-        self.0.repository.root.join(path)
+        self.seed.repository.root.join(path)
     }
 
     /// Replaces the file that the input's first line names.
-    fn configuration(&self, input: &[u8]) -> Option<()> {
+    fn configuration(&self, input: &[u8]) -> bool {
         let mut files = FILES.iter().filter_map(|file| file.split_once('\n'));
-        let (path, original) = files.find(|(path, _)| input.starts_with(path.as_bytes()))?;
-        fs::write(self.path(path), input.get(path.len() + 1..)?).unwrap();
-        let outcome = SeedRepository::from(&self.0.repository.root).and_then(|loaded| {
-            command_overview(&loaded.commands);
-            loaded.repository.check_node("v20.1.0", &Environment::default())?;
-            let lines = [
-                "build -x",
-                "build -h",
-                "lint --count 1",
-                "format -x",
-                "rushx",
-                "rushx lint",
-            ];
-            lines
-                .map(|line| loaded.resolve(line.split(' ')))
-                .into_iter()
-                .collect::<Result<()>>()
-        });
+        let Some((path, original)) = files.find(|(path, _)| input.starts_with(path.as_bytes())) else {
+            return false;
+        };
+        let Some(contents) = input.get(path.len() + 1..) else {
+            return false;
+        };
+
+        fs::write(self.path(path), contents).unwrap();
+        let outcome = SeedRepository::load(&self.seed.repository.root).and_then(|changed| changed.exercise());
         fs::write(self.path(path), original).unwrap();
-        outcome.ok()
+        outcome.is_ok()
     }
 
     fn dotenv(&self, input: &[u8]) -> bool {
         fs::write(self.path(".env"), input).unwrap();
         let Ok(environment) = request_environment(
-            Some(&self.0.repository),
+            Some(&self.seed.repository),
             Environment::default(),
             &mut ReadSet::default(),
         ) else {
@@ -95,7 +90,7 @@ impl Fuzzer {
 }
 
 impl SeedRepository {
-    fn from(root: &Path) -> Result<Self> {
+    fn load(root: &Path) -> Result<Self> {
         let read_set = &mut ReadSet::default();
         let repository = Repository::load(root, read_set)?;
         let commands = Commands::load(&repository, read_set)?;
@@ -111,43 +106,74 @@ impl SeedRepository {
         }
     }
 
+    /// Uses every part of the configuration, going on after a command line that fails.
+    fn exercise(&self) -> Result<()> {
+        command_overview(&self.commands);
+        self.repository.check_node("v20.1.0", &Environment::default())?;
+
+        let mut outcome = Ok(());
+        for line in [
+            "build -x",
+            "build -h",
+            "lint --count 1",
+            "format -x",
+            "rushx",
+            "rushx lint",
+        ] {
+            if let Err(error) = self.resolve(line.split(' ')) {
+                outcome = Err(error);
+            }
+        }
+        outcome
+    }
+
     /// Takes a command line as far as it goes without starting a process.
     fn resolve<'a>(&self, arguments: impl Iterator<Item = &'a str>) -> Result<()> {
-        let Self {
-            repository,
-            commands,
-            projects,
-        } = self;
-        let (cwd, environment) = (repository.root.join("app"), Environment::default());
-        match ClientArguments::parse(arguments.map(str::to_owned).collect())?.command {
-            ClientCommand::Run {
-                kind: InvocationKind::Rushx,
-                argv,
-            } => {
-                RushxArguments::parse(&argv).resolve(Some(repository), &cwd, &environment, &mut ReadSet::default())?;
+        let command = ClientArguments::parse(arguments.map(str::to_owned).collect())?.command;
+        let ClientCommand::Run { kind, argv } = command else {
+            return Ok(());
+        };
+        let cwd = self.repository.root.join("app");
+        let outcome = match kind {
+            InvocationKind::Rush => self.resolve_rush(&argv, &cwd),
+            InvocationKind::Rushx => self.resolve_rushx(&argv, &cwd),
+        };
+
+        if let Err(Refusal::Usage(error)) = &outcome {
+            assert!(matches!(error.exit_code, 1 | 2) && !error.message.is_empty());
+        }
+        match outcome {
+            Ok(()) | Err(Refusal::HandOver(_)) => Ok(()),
+            Err(refusal) => Err(refusal.into()),
+        }
+    }
+
+    fn resolve_rushx(&self, argv: &[String], cwd: &Path) -> Result<(), Refusal> {
+        let arguments = RushxArguments::parse(argv);
+        arguments.resolve(
+            Some(&self.repository),
+            cwd,
+            &Environment::default(),
+            &mut ReadSet::default(),
+        )?;
+        Ok(())
+    }
+
+    fn resolve_rush(&self, argv: &[String], cwd: &Path) -> Result<(), Refusal> {
+        let environment = Environment::default();
+        match self.commands.parse(&self.repository, argv, &environment)? {
+            ParsedCommand::Help(_) => {}
+            ParsedCommand::Global(command) => {
+                command.script(&self.repository, &environment, cwd)?;
             }
-            ClientCommand::Run {
-                kind: InvocationKind::Rush,
-                argv,
-            } => match commands.parse(repository, &argv, &environment) {
-                Ok(ParsedCommand::Global(command)) => drop(command.script(repository, &environment, &cwd)?),
-                Ok(ParsedCommand::Build(build)) => {
-                    let changed: HashMap<_, _> = build
-                        .git_references()
-                        .into_iter()
-                        .map(|name| (name.to_owned(), Vec::new()))
-                        .collect();
-                    assert!(build.parallelism(8) <= 8);
-                    OperationGraph::new(repository, projects, &build, &cwd, &changed)?;
+            ParsedCommand::Build(build) => {
+                assert!(build.parallelism(8) <= 8);
+                let mut changed = HashMap::new();
+                for reference in build.git_references() {
+                    changed.insert(reference.to_owned(), Vec::new());
                 }
-                Ok(ParsedCommand::Help(_)) | Err(Refusal::HandOver(_)) => {}
-                Err(Refusal::Invalid(error)) => return Err(error),
-                Err(Refusal::Usage(error)) => {
-                    assert!(matches!(error.exit_code, 1 | 2) && !error.message.is_empty());
-                    crate::base::bail!("{}", error.message);
-                }
-            },
-            _ => {}
+                OperationGraph::new(&self.repository, &self.projects, &build, cwd, &changed)?;
+            }
         }
         Ok(())
     }
@@ -155,15 +181,27 @@ impl SeedRepository {
 
 /// However the input is cut, its frames are exactly the bytes that they came from.
 fn frames(input: &[u8]) -> bool {
-    let (mut inbox, mut encoded) = (FrameDecoder::default(), Vec::new());
-    let piece_bytes = input.last().map_or(1, |&byte| usize::from(byte) + 1);
-    let is_valid = input.chunks(piece_bytes).all(|piece| {
-        inbox.buffer().extend(piece);
-        std::iter::from_fn(|| inbox.next_frame().map(|frame| frame.map(Frame::encode)).transpose())
-            .all(|frame| frame.map(|frame| encoded.extend(frame)).is_ok())
-    });
+    let mut encoded = Vec::new();
+    let is_valid = decode_and_encode_frames(input, &mut encoded);
     assert!(input.starts_with(&encoded));
     is_valid
+}
+
+/// Returns whether the input is valid. Its last byte chooses the size of the pieces in which it arrives.
+fn decode_and_encode_frames(input: &[u8], encoded: &mut Vec<u8>) -> bool {
+    let mut decoder = FrameDecoder::default();
+    let piece_bytes = input.last().map_or(1, |&byte| usize::from(byte) + 1);
+    for piece in input.chunks(piece_bytes) {
+        decoder.buffer().extend(piece);
+        loop {
+            match decoder.next_frame() {
+                Ok(Some(frame)) => encoded.extend(frame.encode()),
+                Ok(None) => break,
+                Err(_) => return false,
+            }
+        }
+    }
+    true
 }
 
 /// What was understood can be sent on, and is then understood in the same way.
@@ -171,9 +209,9 @@ fn message(input: &[u8]) -> bool {
     let Ok(message) = Message::decode(input) else {
         return false;
     };
-    let mut inbox = FrameDecoder::default();
-    inbox.buffer().extend(message.encode());
-    let Ok(Some(Frame::Control(json))) = inbox.next_frame() else {
+    let mut decoder = FrameDecoder::default();
+    decoder.buffer().extend(message.encode());
+    let Ok(Some(Frame::Control(json))) = decoder.next_frame() else {
         panic!("{message:?} is no control frame")
     };
     assert_eq!(Message::decode(json).unwrap().encode(), message.encode());
@@ -222,8 +260,8 @@ mod tests {
 
     #[test]
     fn every_reader_survives_damaged_input() {
-        ["frames", "messages", "configuration", "arguments", "dotenv"]
-            .into_iter()
-            .for_each(check);
+        for target in ["frames", "messages", "configuration", "arguments", "dotenv"] {
+            check(target);
+        }
     }
 }

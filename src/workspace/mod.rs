@@ -1,6 +1,7 @@
-//! Rush's configuration as plain data: projects, commands, selection, the operation graph and script environments.
+//! Reads Rush's configuration into plain data: projects, commands, selection, the operation graph and scripts.
 //!
-//! This module reads files, but starts no process and never looks at the environment of its own process.
+//! It starts no process and never looks at the environment of its own process. Every file that it reads is noted in
+//! the caller's [`ReadSet`]. Only the searches for the root and for installed programs are not, as nobody keeps them.
 
 mod command;
 mod config;

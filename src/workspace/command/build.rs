@@ -1,4 +1,4 @@
-//! One use of a bulk or phased command.
+//! Holds what the command line says about one use of a bulk or phased command.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -37,7 +37,9 @@ pub struct GraphKey {
     selection: Selection,
     cwd: Option<PathBuf>,
     parameters: Vec<Vec<String>>,
-    switches: [bool; 3],
+    include_phase_deps: bool,
+    watch: bool,
+    allow_warnings: bool,
 }
 
 impl BuildArguments {
@@ -48,22 +50,8 @@ impl BuildArguments {
         flags: &Flags,
         environment: &Environment,
     ) -> Result<Self, FlagError> {
-        let requested = flags
-            .built_in("--parallelism")
-            .or_else(|| environment.get("RUSH_PARALLELISM"));
-        let requested = if command.enable_parallelism {
-            requested.filter(|text| !text.is_empty())
-        } else {
-            Some("1")
-        };
-        let requested = requested.unwrap_or("max");
-        let parallelism = CoreCount::parse_parallelism(requested).ok_or_else(|| {
-            FlagError::new(
-                format!("The parallelism must be a number, a percentage or \"max\", not {requested:?}."),
-                1,
-            )
-        })?;
-        let is_on = |name| variables::switch(environment, name) == Some(true);
+        let custom_words = |parameter: &Rc<Parameter>| (parameter.clone(), flags.words(parameter));
+        let node_diagnostic_dir = flags.built_in("--node-diagnostic-dir").filter(|path| !path.is_empty());
         Ok(Self {
             command: command.clone(),
             verbose: flags.has("--verbose"),
@@ -73,17 +61,11 @@ impl BuildArguments {
             debug: leading.has("--debug"),
             watch: command.always_watch || flags.has("--watch"),
             selection: Selection::of(flags),
-            parameters: parameters
-                .iter()
-                .map(|parameter| (parameter.clone(), flags.words(parameter)))
-                .collect(),
+            parameters: parameters.iter().map(custom_words).collect(),
             include_phase_deps: flags.has("--include-phase-deps"),
-            allow_warnings: is_on("RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD"),
-            parallelism,
-            node_diagnostic_dir: flags
-                .built_in("--node-diagnostic-dir")
-                .filter(|path| !path.is_empty())
-                .map(str::to_owned),
+            allow_warnings: variables::is_on(environment, "RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD"),
+            parallelism: requested_parallelism(command, flags, environment)?,
+            node_diagnostic_dir: node_diagnostic_dir.map(str::to_owned),
         })
     }
 
@@ -105,9 +87,15 @@ impl BuildArguments {
         GraphKey {
             command: self.command.name.clone(),
             selection: self.selection.clone(),
-            cwd: self.selection.depends_on_cwd().then(|| cwd.to_owned()),
+            cwd: if self.selection.depends_on_cwd() {
+                Some(cwd.to_owned())
+            } else {
+                None
+            },
             parameters: self.parameters.iter().map(|(_, words)| words.clone()).collect(),
-            switches: [self.include_phase_deps, self.watch, self.allow_warnings],
+            include_phase_deps: self.include_phase_deps,
+            watch: self.watch,
+            allow_warnings: self.allow_warnings,
         }
     }
 
@@ -121,4 +109,23 @@ impl BuildArguments {
             self.command.phase_closure()
         }
     }
+}
+
+fn requested_parallelism(
+    command: &BuildCommand,
+    flags: &Flags,
+    environment: &Environment,
+) -> Result<CoreCount, FlagError> {
+    if !command.enable_parallelism {
+        return Ok(CoreCount::Count(1));
+    }
+    let requested = flags
+        .built_in("--parallelism")
+        .or_else(|| environment.get("RUSH_PARALLELISM"));
+    let requested = requested.filter(|text| !text.is_empty()).unwrap_or("max");
+    CoreCount::parse_parallelism(requested).ok_or_else(|| {
+        FlagError::rejected(format!(
+            "The parallelism must be a number, a percentage or \"max\", not {requested:?}."
+        ))
+    })
 }

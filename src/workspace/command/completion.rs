@@ -1,4 +1,4 @@
-//! What the repository offers for the word that a person is typing.
+//! Lists what the repository offers for the word that a person is typing.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -8,6 +8,7 @@ use super::registry::{BUILT_IN_ACTIONS, Commands};
 use crate::workspace::config::projects::unscoped;
 use crate::workspace::config::repository::Repository;
 use crate::workspace::read_set::ReadSet;
+use crate::workspace::script::package_scripts::nearest_package;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CompletionCandidate {
@@ -43,35 +44,31 @@ impl CommandDefinition {
 
     /// `None` unless `name` is a parameter that takes a value. A value may be anything if there is no candidate.
     pub fn value_candidates(&self, repository: &Repository, name: &str) -> Option<Vec<CompletionCandidate>> {
-        let is_named = |other: &Rc<Parameter>| other.long_name == name || other.short_name.as_deref() == Some(name);
-        let parameter = self
-            .all_parameters()
-            .find(is_named)
-            .filter(|found| found.kind != ParameterKind::Flag)?;
-        let is_built_in = parameter.associated_commands.is_empty();
-        Some(match parameter.argument_name.as_deref().filter(|_| is_built_in) {
-            Some("PROJECT") => selectors(repository),
-            Some("POLICY") => repository
-                .version_policy_names
-                .iter()
-                .map(|name| CompletionCandidate::new(name, ""))
-                .collect(),
+        let parameter = self.all_parameters().find(|parameter| parameter.is_named(name))?;
+        if parameter.kind == ParameterKind::Flag {
+            return None;
+        }
+        if !parameter.is_built_in() {
+            return Some(plain_candidates(parameter.choices()));
+        }
+        Some(match parameter.argument_name.as_deref() {
+            Some("PROJECT") => selector_candidates(repository),
+            Some("POLICY") => plain_candidates(&repository.version_policy_names),
             Some("COUNT") => vec![CompletionCandidate::new("max", "One script for each core")],
-            _ => parameter
-                .choices()
-                .map(|choice| CompletionCandidate::new(choice, ""))
-                .collect(),
+            _ => Vec::new(),
         })
     }
 
     /// The shortest command line that it accepts, with any value for each required parameter.
     pub fn minimal_argv(&self) -> Vec<String> {
-        let words = |parameter: &Rc<Parameter>| match parameter.kind {
-            ParameterKind::Flag => parameter.long_name.clone(),
-            _ => format!("{}={}", parameter.long_name, parameter.choices().next().unwrap_or("1")),
-        };
-        let required = self.parameters.iter().filter(|parameter| parameter.required);
-        std::iter::once(self.name.clone()).chain(required.map(words)).collect()
+        let mut argv = vec![self.name.clone()];
+        for parameter in self.parameters.iter().filter(|parameter| parameter.required) {
+            argv.push(match parameter.kind {
+                ParameterKind::Flag => parameter.long_name.clone(),
+                _ => format!("{}={}", parameter.long_name, parameter.choices().next().unwrap_or("1")),
+            });
+        }
+        argv
     }
 
     fn all_parameters(&self) -> impl Iterator<Item = Rc<Parameter>> {
@@ -82,30 +79,36 @@ impl CommandDefinition {
     }
 }
 
-fn selectors(repository: &Repository) -> Vec<CompletionCandidate> {
-    let projects = || repository.projects.iter();
-    let names = projects()
-        .flat_map(|entry| [&entry.name, unscoped(&entry.name)].map(|it| CompletionCandidate::new(it, &entry.folder)));
-    let tags = projects().flat_map(|entry| &entry.tags).map(|tag| ("tag", tag));
-    let policies = repository
-        .version_policy_names
-        .iter()
-        .map(|name| ("version-policy", name));
-    let subspaces = repository
-        .subspace_names
-        .iter()
-        .filter(|_| repository.subspaces_enabled)
-        .map(|name| ("subspace", name));
-    let groups = tags
-        .chain(policies)
-        .chain(subspaces)
-        .map(|(scope, name)| CompletionCandidate::new(format!("{scope}:{name}"), ""));
-    names.chain(groups).collect()
+fn plain_candidates(words: impl IntoIterator<Item = impl Into<String>>) -> Vec<CompletionCandidate> {
+    words
+        .into_iter()
+        .map(|word| CompletionCandidate::new(word, ""))
+        .collect()
+}
+
+fn selector_candidates(repository: &Repository) -> Vec<CompletionCandidate> {
+    let mut candidates = Vec::new();
+    for entry in &repository.projects {
+        candidates.push(CompletionCandidate::new(&entry.name, &entry.folder));
+        candidates.push(CompletionCandidate::new(unscoped(&entry.name), &entry.folder));
+    }
+
+    let mut add_group = |scope: &str, names: &[String]| {
+        candidates.extend(plain_candidates(names.iter().map(|name| format!("{scope}:{name}"))));
+    };
+    for entry in &repository.projects {
+        add_group("tag", &entry.tags);
+    }
+    add_group("version-policy", &repository.version_policy_names);
+    if repository.subspaces_enabled {
+        add_group("subspace", &repository.subspace_names);
+    }
+    candidates
 }
 
 /// The scripts of the nearest package.json.
 pub fn script_candidates(cwd: &Path) -> Vec<CompletionCandidate> {
-    let Ok((_, package)) = crate::workspace::script::rushx::nearest_package(None, cwd, &mut ReadSet::default()) else {
+    let Ok((_, package)) = nearest_package(None, cwd, &mut ReadSet::default()) else {
         return Vec::new();
     };
     package

@@ -1,5 +1,6 @@
-//! A command of the repository, with its phases and parameters.
+//! Describes a command of the repository, with its phases and parameters.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -120,11 +121,21 @@ impl Parameter {
         self.alternatives.iter().map(|alternative| alternative.name.as_str())
     }
 
+    pub(in crate::workspace) fn is_named(&self, name: &str) -> bool {
+        self.long_name == name || self.short_name.as_deref() == Some(name)
+    }
+
+    /// A parameter of the repository must be associated with a command.
+    pub(in crate::workspace) fn is_built_in(&self) -> bool {
+        self.associated_commands.is_empty()
+    }
+
     /// One of Rush's own parameters. `names` is the long name, with the short one before it if there is one.
     pub(in crate::workspace) fn built_in(names: &str, argument_name: Option<&str>, description: &str) -> Rc<Self> {
-        let (short_name, long_name) = names
-            .split_once(' ')
-            .map_or((None, names), |(short, long)| (Some(short), long));
+        let (short_name, long_name) = match names.split_once(' ') {
+            Some((short_name, long_name)) => (Some(short_name), long_name),
+            None => (None, names),
+        };
         Rc::new(Self {
             kind: if argument_name.is_some() {
                 ParameterKind::StringList
@@ -151,8 +162,10 @@ impl CommandDefinition {
         let CommandKind::Build(command) = &self.kind else {
             return vec![help];
         };
-        let (project, policy) = (Some("PROJECT"), Some("POLICY"));
+        let project = Some("PROJECT");
+        let policy = Some("POLICY");
         let watches = !command.watch_phases.is_empty();
+        // Whether the command has it, its names, the name of its value, and its description.
         #[rustfmt::skip]
         let table = [
             (true, "-t --to", project, "Select the project and all that it depends on."),
@@ -177,9 +190,14 @@ impl CommandDefinition {
             (true, "--log-cobuild-plan", None, "Show the cobuild plan. Native Rush runs the command."),
             (true, "--debug-build-cache-ids", None, "Show the parts of cache ids. Native Rush runs the command."),
         ];
-        let offered = table.into_iter().filter(|(offered, ..)| *offered);
-        let offered = offered.map(|(_, names, argument, text)| Parameter::built_in(names, argument, text));
-        std::iter::once(help).chain(offered).collect()
+
+        let mut parameters = vec![help];
+        for (is_offered, names, argument_name, description) in table {
+            if is_offered {
+                parameters.push(Parameter::built_in(names, argument_name, description));
+            }
+        }
+        parameters
     }
 
     /// Our `--watch`, for an incremental command to which neither Rush nor the repository gives one.
@@ -187,28 +205,31 @@ impl CommandDefinition {
         let CommandKind::Build(command) = &self.kind else {
             return None;
         };
-        let is_taken = !command.watch_phases.is_empty() && !command.always_watch
-            || self.parameters.iter().any(|parameter| parameter.long_name == "--watch");
-        (command.incremental && !is_taken)
-            .then(|| Parameter::built_in("--watch", None, "Run again whenever a file changes."))
+        let has_rush_watch = !command.watch_phases.is_empty() && !command.always_watch;
+        let has_custom_watch = self.parameters.iter().any(|parameter| parameter.long_name == "--watch");
+        if !command.incremental || has_rush_watch || has_custom_watch {
+            return None;
+        }
+        Some(Parameter::built_in(
+            "--watch",
+            None,
+            "Run again whenever a file changes.",
+        ))
     }
 }
 
 impl BuildCommand {
     /// The listed phases and all that they depend on.
     pub(in crate::workspace) fn phase_closure(&self) -> Vec<usize> {
-        let mut included = vec![false; self.phases.len()];
+        let mut included = BTreeSet::new();
         let mut pending = self.listed_phases.clone();
         while let Some(index) = pending.pop() {
-            if !std::mem::replace(&mut included[index], true) {
-                pending.extend(
-                    self.phases[index]
-                        .self_dependencies
-                        .iter()
-                        .chain(&self.phases[index].upstream_dependencies),
-                );
+            if included.insert(index) {
+                let phase = &self.phases[index];
+                pending.extend(&phase.self_dependencies);
+                pending.extend(&phase.upstream_dependencies);
             }
         }
-        (0..included.len()).filter(|&index| included[index]).collect()
+        included.into_iter().collect()
     }
 }

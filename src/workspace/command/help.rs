@@ -1,4 +1,4 @@
-//! Usage lines and help pages.
+//! Writes usage lines and help pages.
 
 use super::definition::{CommandDefinition, Parameter, ParameterKind};
 use super::registry::{BUILT_IN_ACTIONS, Commands};
@@ -9,11 +9,10 @@ pub const USAGE: &str = "usage: rushd-client [OPTIONS] <command> [its parameters
 
 pub fn command_overview(commands: &Commands) -> String {
     let mut page = "Commands of this repository:\n".to_owned();
-    page += &table(
-        commands
-            .iter()
-            .map(|command| (command.name.clone(), command.summary.clone())),
-    );
+    let rows = commands
+        .iter()
+        .map(|command| (command.name.clone(), command.summary.clone()));
+    page += &table(rows);
     page += "\nHanded over to native Rush:\n";
     page += &wrap("  ", &BUILT_IN_ACTIONS.join(", "), 2);
     page + "\nRun \"rushd-client <command> --help\" for the parameters of a command.\n"
@@ -28,10 +27,12 @@ pub fn usage(command: &CommandDefinition) -> String {
 pub fn page(command: &CommandDefinition) -> String {
     let mut page = format!("{}\n\n", usage(command));
     page += &wrap("", command.description.as_ref().unwrap_or(&command.summary), 0);
+
     if !command.parameters.is_empty() {
         page += "\nParameters of this repository:\n";
         page += &table(command.parameters.iter().map(|parameter| row(parameter)));
     }
+
     let built_in = command
         .built_in_parameters()
         .into_iter()
@@ -51,18 +52,15 @@ fn synopsis(parameter: &Parameter) -> String {
 }
 
 fn row(parameter: &Parameter) -> (String, String) {
-    let short = parameter
-        .short_name
-        .as_ref()
-        .map_or_else(|| "    ".to_owned(), |short| format!("{short}, "));
-    let default = parameter
-        .default_value
-        .as_ref()
-        .map(|value| format!(" The default is {value:?}."));
-    (
-        short + &synopsis(parameter),
-        parameter.description.clone() + &default.unwrap_or_default(),
-    )
+    let names = match &parameter.short_name {
+        Some(short_name) => format!("{short_name}, {}", synopsis(parameter)),
+        None => format!("    {}", synopsis(parameter)),
+    };
+    let description = match &parameter.default_value {
+        Some(value) => format!("{} The default is {value:?}.", parameter.description),
+        None => parameter.description.clone(),
+    };
+    (names, description)
 }
 
 fn table(rows: impl Iterator<Item = (String, String)>) -> String {
@@ -77,7 +75,8 @@ fn table(rows: impl Iterator<Item = (String, String)>) -> String {
 
 /// Fills lines with the words of `text`. The first line starts with `lead`, and the others are indented.
 fn wrap(lead: &str, text: &str, indent: usize) -> String {
-    let (mut lines, mut line) = (String::new(), lead.to_owned());
+    let mut lines = String::new();
+    let mut line = lead.to_owned();
     for word in text.split_whitespace() {
         let used = line.chars().count();
         if used > indent && used + word.chars().count() > COLUMNS {

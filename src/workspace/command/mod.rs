@@ -1,4 +1,4 @@
-//! The commands of a repository, and the parsing of a command line.
+//! Defines the commands of a repository, and parses a command line.
 
 pub mod build;
 pub mod completion;

@@ -43,7 +43,7 @@ pub const BUILT_IN_ACTIONS: [&str; 27] = [
     "version",
 ];
 
-pub fn is_built_in_action(name: &str) -> bool {
+fn is_built_in_action(name: &str) -> bool {
     BUILT_IN_ACTIONS.contains(&name)
 }
 
@@ -83,17 +83,25 @@ impl Commands {
 
     fn load_understood(repository: &Repository, read_set: &mut ReadSet) -> Result<Self, Refusal> {
         let mut loaded = Self::default();
-        for plugin in Plugin::load_all(repository, read_set)?.into_iter().map(Rc::new) {
+        for plugin in Plugin::load_all(repository, read_set)? {
+            let plugin = Rc::new(plugin);
             let path = plugin.command_line_file(repository);
-            if let Some(file) = json::load::<CommandLineJson>(&path, read_set)? {
-                let needs_build = file.defines("rebuild");
-                loaded.add(&path, file.into_commands(needs_build, Some(&plugin)))?;
+            if let Some(mut file) = json::load::<CommandLineJson>(&path, read_set)? {
+                if file.defines("rebuild") {
+                    file.add_default_build();
+                }
+                loaded.add(&path, file, Some(&plugin))?;
             }
             loaded.plugins.push(plugin);
         }
+
         let path = repository.configuration_file("command-line.json");
-        let file: CommandLineJson = json::load(&path, read_set)?.unwrap_or_default();
-        loaded.add(&path, file.into_commands(loaded.find("build").is_none(), None))?;
+        let mut file: CommandLineJson = json::load(&path, read_set)?.unwrap_or_default();
+        if loaded.find("build").is_none() {
+            file.add_default_build();
+        }
+        loaded.add(&path, file, None)?;
+
         loaded.commands.sort_by(|left, right| left.name.cmp(&right.name));
         loaded.load_autoinstallers(repository, read_set);
         Ok(loaded)
@@ -114,8 +122,8 @@ impl Commands {
         }
     }
 
-    fn add(&mut self, path: &Path, commands: Result<Vec<CommandDefinition>>) -> Result<()> {
-        for command in commands.context(|| path.display())? {
+    fn add(&mut self, path: &Path, file: CommandLineJson, plugin: Option<&Rc<Plugin>>) -> Result<()> {
+        for command in file.into_commands(plugin).context(|| path.display())? {
             if is_built_in_action(&command.name) || self.find(&command.name).is_some() {
                 bail!(
                     "{}: there already is a command named {:?}",

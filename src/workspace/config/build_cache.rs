@@ -1,4 +1,4 @@
-//! The configuration of the build cache, as one request sees it.
+//! Loads the configuration of the build cache, as one request sees it.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::cache_entry_name::EntryNamePattern;
 use super::cobuild::CobuildConfiguration;
 use super::json::{self, Dialect};
 use super::repository::Repository;
 use super::variables;
-use crate::base::{Context, Environment, Result, bail, error};
+use crate::base::{Context, Environment, Result, bail};
 use crate::workspace::paths;
 use crate::workspace::read_set::ReadSet;
 use crate::workspace::support::{HandOverReason, Refusal};
@@ -28,7 +29,7 @@ pub struct CacheConfiguration {
     pub remote_write_allowed: bool,
     pub provider: CacheProvider,
     pub cobuild: Option<CobuildConfiguration>,
-    name_pattern: Vec<NamePart>,
+    name_pattern: EntryNamePattern,
     hotlinked_subspaces: Vec<String>,
 }
 
@@ -149,18 +150,17 @@ impl CacheConfiguration {
         if !variables::switch(environment, "RUSH_BUILD_CACHE_ENABLED").unwrap_or(file.build_cache_enabled) {
             return Ok(None);
         }
+
         let provider = CacheProvider::parse(&file.cache_provider, &path, &text)?;
-        let pattern = file
-            .cache_entry_name_pattern
-            .as_deref()
-            .filter(|pattern| !pattern.is_empty())
-            .unwrap_or("[hash]");
-        let name_pattern = parse_name_pattern(pattern.trim())
+        let pattern = match file.cache_entry_name_pattern.as_deref() {
+            None | Some("") => "[hash]",
+            Some(pattern) => pattern,
+        };
+        let name_pattern = EntryNamePattern::parse(pattern.trim())
             .context(|| format!("{}: the cacheEntryNamePattern {pattern:?}", path.display()))?;
 
         let temp_folder = repository.temp_folder(environment);
-        let hotlinks: Option<HotlinkStateJson> = json::load(&temp_folder.join("rush-hotlink-state.json"), read_set)?;
-        let hotlinks = hotlinks.into_iter().flat_map(|state| state.links_by_subspace);
+        let hotlinked_subspaces = hotlinked_subspaces(&temp_folder, read_set)?;
         let write_allowed = variables::switch(environment, "RUSH_BUILD_CACHE_WRITE_ALLOWED");
         Ok(Some(Self {
             folder: user_cache_folder(environment, read_set)?.unwrap_or_else(|| temp_folder.join("build-cache")),
@@ -170,10 +170,7 @@ impl CacheConfiguration {
             provider,
             cobuild: CobuildConfiguration::load(repository, environment, read_set)?,
             name_pattern,
-            hotlinked_subspaces: hotlinks
-                .filter(|(_, links)| !links.is_empty())
-                .map(|(name, _)| name)
-                .collect(),
+            hotlinked_subspaces,
         }))
     }
 
@@ -184,15 +181,7 @@ impl CacheConfiguration {
 
     /// The id of an entry, which is also its path below `folder`. `hash` is salted already.
     pub fn entry_name(&self, hash: impl Display, project_name: &str, phase_name: &str) -> String {
-        let expand = |part: &NamePart| match part {
-            NamePart::Text(text) => text.clone(),
-            NamePart::Hash => hash.to_string(),
-            NamePart::Project => project_name.to_owned(),
-            NamePart::NormalizedProject => project_name.replacen('@', "", 1).replace('+', "++").replace('/', "+"),
-            NamePart::NormalizedPhase => phase_name.replace(':', "_"),
-            NamePart::TrimmedPhase => phase_name.strip_prefix("_phase:").unwrap_or(phase_name).to_owned(),
-        };
-        self.name_pattern.iter().map(expand).collect()
+        self.name_pattern.expand(hash, project_name, phase_name)
     }
 }
 
@@ -239,9 +228,9 @@ fn configuration_text(
         return Ok(Some(("RUSH_BUILD_CACHE_OVERRIDE_JSON".into(), text.to_owned())));
     }
     if let Some(path) = environment.non_empty("RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH") {
-        let text = read_set.read(&repository.root.join(path))?;
-        let text =
-            text.ok_or_else(|| error!("RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH names {path}, which is missing"))?;
+        let Some(text) = read_set.read(&repository.root.join(path))? else {
+            bail!("RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH names {path}, which is missing");
+        };
         return Ok(Some((path.into(), text)));
     }
     let path = repository.configuration_file("build-cache.json");
@@ -262,57 +251,11 @@ fn user_cache_folder(environment: &Environment, read_set: &mut ReadSet) -> Resul
     Ok(folder)
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum NamePart {
-    Text(String),
-    Hash,
-    Project,
-    NormalizedProject,
-    NormalizedPhase,
-    TrimmedPhase,
-}
-
-fn parse_name_pattern(pattern: &str) -> Result<Vec<NamePart>> {
-    let literal = |text: &str| -> Result<NamePart> {
-        if !text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_/".contains(&byte))
-        {
-            bail!("outside its tokens it may hold only letters, digits, \"-\", \"_\" and \"/\"");
-        }
-        Ok(NamePart::Text(text.to_owned()))
+fn hotlinked_subspaces(temp_folder: &Path, read_set: &mut ReadSet) -> Result<Vec<String>, Refusal> {
+    let state: Option<HotlinkStateJson> = json::load(&temp_folder.join("rush-hotlink-state.json"), read_set)?;
+    let Some(mut state) = state else {
+        return Ok(Vec::new());
     };
-    let (mut parts, mut rest) = (Vec::new(), pattern);
-    while let Some((text, opened)) = rest.split_once('[') {
-        let (token, after) = opened.split_once(']').ok_or_else(|| error!("a \"[\" is not closed"))?;
-        parts.push(literal(text)?);
-        parts.push(match token {
-            "hash" => NamePart::Hash,
-            "projectName" => NamePart::Project,
-            "projectName:normalize" => NamePart::NormalizedProject,
-            "phaseName:normalize" => NamePart::NormalizedPhase,
-            "phaseName:trimPrefix" => NamePart::TrimmedPhase,
-            "os" => literal(std::env::consts::OS)?,
-            "arch" => literal(node_architecture())?,
-            _ => bail!("[{token}] is not a token"),
-        });
-        rest = after;
-    }
-    parts.push(literal(rest)?);
-    if pattern.starts_with('/') || !parts.contains(&NamePart::Hash) {
-        bail!("it must contain [hash] and must not start with \"/\"");
-    }
-    Ok(parts)
-}
-
-/// The name that Node's `process.arch` has for this machine.
-fn node_architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "x64",
-        "x86" => "ia32",
-        "aarch64" => "arm64",
-        "powerpc64" => "ppc64",
-        "loongarch64" => "loong64",
-        same => same,
-    }
+    state.links_by_subspace.retain(|_, links| !links.is_empty());
+    Ok(state.links_by_subspace.into_keys().collect())
 }

@@ -1,4 +1,4 @@
-//! The configuration of a cobuild: cobuild.json, its variables, and the options of Rush's Redis plugin.
+//! Loads the configuration of a cobuild: cobuild.json, its variables, and the options of Rush's Redis plugin.
 
 use std::fmt::{self, Debug, Display};
 
@@ -10,7 +10,7 @@ use super::json;
 use super::plugins::Plugin;
 use super::repository::Repository;
 use super::variables;
-use crate::base::{Context, Environment, Result, error};
+use crate::base::{Context, Environment, Result, bail};
 use crate::workspace::read_set::ReadSet;
 use crate::workspace::support::{HandOverReason, Refusal};
 
@@ -26,7 +26,7 @@ pub struct CobuildConfiguration {
     pub redis: RedisServer,
 }
 
-/// Its serialised form holds the password, and is only for a worker's stdin.
+/// Its serialised form holds the password, and is only for a helper's stdin.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RedisServer {
     pub is_secure: bool,
@@ -77,27 +77,26 @@ impl CobuildConfiguration {
         let Some(file) = file.filter(|file| file.cobuild_feature_enabled) else {
             return Ok(None);
         };
+
         let provider = file.cobuild_lock_provider;
         let plugins = Plugin::load_all(repository, read_set)?;
-        let Some(plugin) = plugins
-            .iter()
-            .find(|plugin| plugin.is_redis_lock_provider() && provider == "redis")
-        else {
-            return Err(HandOverReason::PluginLockProvider { name: &provider }.into());
+        let plugin = match plugins.iter().find(|plugin| plugin.is_redis_lock_provider()) {
+            Some(plugin) if provider == "redis" => plugin,
+            _ => return Err(HandOverReason::PluginLockProvider { name: &provider }.into()),
         };
-        let path = repository
-            .root
-            .join(format!("common/config/rush-plugins/{}.json", plugin.plugin_name));
+
+        let options_file = format!("common/config/rush-plugins/{}.json", plugin.plugin_name);
+        let path = repository.root.join(options_file);
         let options: RedisOptionsJson = json::load(&path, read_set)?.unwrap_or_default();
         let redis = RedisServer::new(options, environment).context(|| path.display())?;
         if redis.is_secure && !cfg!(feature = "redis-tls") {
             return Err(HandOverReason::RedisWithoutTls.into());
         }
-        let log_only = variables::switch(environment, "RUSH_COBUILD_LEAF_PROJECT_LOG_ONLY_ALLOWED");
+
         Ok(Some(Self {
             context_id: context_id.to_owned(),
             runner_id: environment.non_empty("RUSH_COBUILD_RUNNER_ID").map(str::to_owned),
-            allows_log_only_leaves: log_only == Some(true),
+            allows_log_only_leaves: variables::is_on(environment, "RUSH_COBUILD_LEAF_PROJECT_LOG_ONLY_ALLOWED"),
             redis,
         }))
     }
@@ -106,18 +105,16 @@ impl CobuildConfiguration {
 impl RedisServer {
     /// What the URL gives wins over the other options.
     fn new(options: RedisOptionsJson, environment: &Environment) -> Result<Self> {
-        let from_variable = |name: String| {
-            let value = environment.get(&name).map(str::to_owned);
-            value.ok_or_else(|| error!("passwordEnvironmentVariable names {name}, which is not set"))
+        let password = match options.password_environment_variable {
+            None => options.password,
+            Some(name) => match environment.get(&name) {
+                Some(value) => Some(value.to_owned()),
+                None => bail!("passwordEnvironmentVariable names {name}, which is not set"),
+            },
         };
-        let password = options
-            .password_environment_variable
-            .map(from_variable)
-            .transpose()?
-            .or(options.password);
-        let server = Self::parse(options.url.as_deref().unwrap_or("redis://")).ok_or_else(|| {
-            error!("the url must have the form redis[s]://[[user][:password]@][host][:port][/database]")
-        })?;
+        let Some(server) = Self::parse(options.url.as_deref().unwrap_or("redis://")) else {
+            bail!("the url must have the form redis[s]://[[user][:password]@][host][:port][/database]");
+        };
         Ok(Self {
             username: server.username.or(options.username),
             password: server.password.or(password).filter(|password| !password.is_empty()),
@@ -128,37 +125,45 @@ impl RedisServer {
     }
 
     fn parse(url: &str) -> Option<Self> {
-        let (scheme, rest) = url
-            .trim()
-            .split_once("://")
-            .filter(|(scheme, _)| matches!(*scheme, "redis" | "rediss"))?;
+        let (scheme, rest) = url.trim().split_once("://")?;
+        if !matches!(scheme, "redis" | "rediss") {
+            return None;
+        }
         let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
         let (credentials, address) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (username, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-        let (host, port) = address
-            .rsplit_once(':')
-            .filter(|_| !address.ends_with(']'))
-            .unwrap_or((address, ""));
-        let decoded =
-            |text: &str| (!text.is_empty()).then(|| percent_decode_str(text).decode_utf8_lossy().into_owned());
+        // The colons of an IPv6 address are within brackets.
+        let (host, port) = match address.rsplit_once(':') {
+            Some(host_and_port) if !address.ends_with(']') => host_and_port,
+            _ => (address, ""),
+        };
+
+        let port = match port {
+            "" => DEFAULT_PORT,
+            digits => digits.parse().ok()?,
+        };
+        let database = match database {
+            "" => None,
+            digits => Some(digits.parse().ok()?),
+        };
         Some(Self {
             is_secure: scheme == "rediss",
-            host: decoded(host.trim_matches(['[', ']'])).unwrap_or_else(|| DEFAULT_HOST.to_owned()),
-            port: if port.is_empty() {
-                DEFAULT_PORT
-            } else {
-                port.parse().ok()?
-            },
-            username: decoded(username),
-            password: decoded(password),
-            database: if database.is_empty() {
-                None
-            } else {
-                Some(database.parse().ok()?)
-            },
+            host: decode_url_part(host.trim_matches(['[', ']'])).unwrap_or_else(|| DEFAULT_HOST.to_owned()),
+            port,
+            username: decode_url_part(username),
+            password: decode_url_part(password),
+            database,
             client_name: None,
         })
     }
+}
+
+/// `None` for a part that is left out.
+fn decode_url_part(text: &str) -> Option<String> {
+    if text.is_empty() {
+        return None;
+    }
+    Some(percent_decode_str(text).decode_utf8_lossy().into_owned())
 }
 
 impl Display for RedisServer {

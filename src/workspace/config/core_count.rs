@@ -1,4 +1,4 @@
-//! An amount of the machine, as `--parallelism` and an operation's `weight` state it.
+//! Parses a number of cores or a percentage of them, as `--parallelism` and an operation's `weight` state it.
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
@@ -22,35 +22,34 @@ impl CoreCount {
             "max" => Some(Self::Percent(100.0)),
             text if text.ends_with('%') => Self::parse_percent(text),
             // Rush starts work while less than the limit is in use, so 1.5 allows two processes.
-            text => text
-                .parse::<f64>()
-                .ok()
-                .filter(|count| count.is_finite())
-                .map(|count| Self::Count(count.ceil() as u32)),
+            text => match text.parse::<f64>() {
+                Ok(count) if count.is_finite() => Some(Self::Count(count.ceil() as u32)),
+                _ => None,
+            },
         }
     }
 
     fn parse_percent(text: &str) -> Option<Self> {
         let number = text.strip_suffix('%')?;
-        let plain = number
-            .split('.')
-            .all(|part| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit()));
-        number
-            .parse()
-            .ok()
-            .filter(|&percent| plain && percent > 0.0 && percent <= 100.0)
-            .map(Self::Percent)
+        let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+        if !number.split('.').all(is_digits) {
+            return None;
+        }
+        match number.parse() {
+            Ok(percent) if percent > 0.0 && percent <= 100.0 => Some(Self::Percent(percent)),
+            _ => None,
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for CoreCount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let share = match Value::deserialize(deserializer)? {
+        let weight = match Value::deserialize(deserializer)? {
             Value::String(text) => Self::parse_percent(&text),
             other => other
                 .as_u64()
                 .map(|count| Self::Count(count.try_into().unwrap_or(u32::MAX))),
         };
-        share.ok_or_else(|| de::Error::custom("a weight is a whole number, or a percentage up to \"100%\""))
+        weight.ok_or_else(|| de::Error::custom("a weight is a whole number, or a percentage up to \"100%\""))
     }
 }

@@ -74,10 +74,14 @@ fn skip_space(text: &str) -> &str {
 fn split_name(text: &str) -> Option<(&str, &str)> {
     let length = text.find(|character: char| !character.is_ascii_alphanumeric() && !"_.-".contains(character))?;
     let (name, after) = text.split_at(length);
-    let value = skip_space(after)
-        .strip_prefix('=')
-        .or_else(|| after.strip_prefix(':')?.strip_prefix(is_space))?;
-    (!name.is_empty()).then_some((name, value))
+    if name.is_empty() {
+        return None;
+    }
+    let value = match skip_space(after).strip_prefix('=') {
+        Some(value) => value,
+        None => after.strip_prefix(':')?.strip_prefix(is_space)?,
+    };
+    Some((name, value))
 }
 
 /// A quoted value may span lines. It ends at the last possible quote that only space or a comment follows.

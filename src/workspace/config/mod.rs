@@ -1,12 +1,14 @@
 //! Reads Rush's configuration files and environment variables.
 
 pub mod build_cache;
+mod cache_entry_name;
 pub mod cobuild;
 pub mod command_line;
 pub mod core_count;
 pub mod dotenv;
 pub mod glob;
 pub mod json;
+mod package_json;
 pub mod plugins;
 pub mod projects;
 pub mod repository;

@@ -1,4 +1,4 @@
-//! The shape of rush.json, and the rules for its list of projects.
+//! Describes rush.json, and checks its list of projects.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -144,7 +144,8 @@ impl RushJson {
         let mut projects = std::mem::take(&mut self.projects);
         for (index, entry) in projects.iter_mut().enumerate() {
             entry.index_in_file = index;
-            self.check(entry).context(|| location_of(entry))?;
+            self.check_folder(entry).context(|| location_of(entry))?;
+            self.check_tags(entry).context(|| location_of(entry))?;
             entry.other = OtherKeys::new();
         }
         projects.sort_by(|left, right| collate(&left.name, &right.name));
@@ -152,37 +153,36 @@ impl RushJson {
         Ok(projects)
     }
 
-    fn check(&self, entry: &ProjectEntry) -> Result<()> {
+    fn check_folder(&self, entry: &ProjectEntry) -> Result<()> {
         let ProjectEntry { name, folder, .. } = entry;
         let parts = || folder.split('/');
-        let is_plain = parts()
-            .skip_while(|&part| part == "..")
-            .all(|part| !matches!(part, "" | "." | ".."));
-        if !is_plain && folder != "." || folder.contains('\\') {
+        let mut inner_parts = parts().skip_while(|&part| part == "..");
+        let is_normalized = folder == "." || inner_parts.all(|part| !matches!(part, "" | "." | ".."));
+        if !is_normalized || folder.contains('\\') {
             bail!("the projectFolder {folder:?} of {name:?} must be a normalized relative path with forward slashes");
         }
-        let depths = self.project_folder_min_depth.unwrap_or(1)..=self.project_folder_max_depth.unwrap_or(2);
-        if !depths.contains(&parts().count()) {
-            let (least, most) = depths.into_inner();
+
+        let least = self.project_folder_min_depth.unwrap_or(1);
+        let most = self.project_folder_max_depth.unwrap_or(2);
+        if !(least..=most).contains(&parts().count()) {
             bail!(
                 "the projectFolder {folder:?} of {name:?} must be {least} to {most} levels deep; \
                  see projectFolderMinDepth and projectFolderMaxDepth"
             );
         }
+        Ok(())
+    }
+
+    fn check_tags(&self, entry: &ProjectEntry) -> Result<()> {
+        let name = &entry.name;
+        let is_allowed_byte = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'@');
+        let is_word = |word: &str| !word.is_empty() && word.bytes().all(is_allowed_byte);
         for tag in &entry.tags {
-            let is_word = |word: &str| {
-                !word.is_empty()
-                    && word
-                        .bytes()
-                        .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'@'))
-            };
             if !tag.split(['-', '/']).all(is_word) {
                 bail!("the tag {tag:?} of {name:?} must be lower-case words joined by \"-\" or \"/\"");
             }
-            if self
-                .allowed_project_tags
-                .as_ref()
-                .is_some_and(|allowed| !allowed.contains(tag))
+            if let Some(allowed) = &self.allowed_project_tags
+                && !allowed.contains(tag)
             {
                 bail!("the tag {tag:?} of {name:?} is not in allowedProjectTags");
             }

@@ -1,4 +1,4 @@
-//! The contents of config/rush-project.json, and how a file is laid over the one that it extends.
+//! Describes config/rush-project.json, and lays one file over the one that it extends.
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -79,19 +79,21 @@ pub struct Sharding {
 /// How much of Node's version an operation depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeVersionPart {
-    Major = 1,
-    Minor = 2,
-    Patch = 3,
+    Major,
+    Minor,
+    Patch,
 }
 
 impl NodeVersionPart {
     /// Cuts what `node --version` prints down to this part: `v20.20.2` has the minor version `20.20`.
     pub fn of(self, version: &str) -> String {
         let version = version.trim().trim_start_matches('v');
-        match self {
-            Self::Patch => version.to_owned(),
-            _ => version.split('.').take(self as usize).collect::<Vec<_>>().join("."),
-        }
+        let part_count = match self {
+            Self::Major => 1,
+            Self::Minor => 2,
+            Self::Patch => return version.to_owned(),
+        };
+        version.split('.').take(part_count).collect::<Vec<_>>().join(".")
     }
 }
 
@@ -134,6 +136,7 @@ enum Inheritance {
     Replace,
 }
 
+/// Tells a `null` from a missing key.
 fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
 }
@@ -145,6 +148,7 @@ impl ProjectJson {
             (Some(Some(own)), Some(Inheritance::Append)) => [parent.ignored_globs.as_slice(), own].concat(),
             (Some(own), _) => own.clone().unwrap_or_default(),
         };
+
         let operations = match (&self.operation_settings, self.operations_inheritance) {
             (None, _) => parent.operations.clone(),
             (Some(Some(own)), None) => merge_operations(&parent.operations, own)?,
@@ -153,27 +157,16 @@ impl ProjectJson {
         };
         check_operation_names(&operations)?;
         for operation in &operations {
-            let lists = [
-                ("outputFolderNames", operation.output_folders()),
-                ("dependsOnEnvVars", &operation.depends_on_env_vars),
-                ("dependsOnAdditionalFiles", operation.additional_file_texts()),
-                ("parameterNamesToIgnore", operation.ignored_parameters()),
-            ];
-            for (key, list) in lists {
-                if let Some(item) = first_repeated(list) {
-                    bail!(
-                        "{item:?} is twice in the {key} of {:?}, counting inherited ones",
-                        operation.operation_name
-                    );
-                }
-            }
+            operation.check_no_repeats()?;
         }
-        let disable_build_cache = self
-            .disable_build_cache_for_project
-            .unwrap_or(Some(parent.disable_build_cache));
+
+        let disable_build_cache = match self.disable_build_cache_for_project {
+            None => parent.disable_build_cache,
+            Some(own) => own == Some(true),
+        };
         Ok(ProjectSettings {
             ignored_globs,
-            disable_build_cache: disable_build_cache == Some(true),
+            disable_build_cache,
             operations,
         })
     }
@@ -181,7 +174,13 @@ impl ProjectJson {
 
 fn first_repeated<'a>(items: impl IntoIterator<Item = &'a String>) -> Option<&'a String> {
     let mut seen = HashSet::new();
-    items.into_iter().find(|item| !seen.insert(*item))
+    for item in items {
+        if seen.contains(item) {
+            return Some(item);
+        }
+        seen.insert(item);
+    }
+    None
 }
 
 fn check_operation_names(operations: &[Rc<OperationSettings>]) -> Result<()> {
@@ -201,12 +200,11 @@ fn merge_operations(
     check_operation_names(own)?;
     let mut merged = parent.to_vec();
     for entry in own {
-        match parent
-            .iter()
-            .position(|inherited| inherited.operation_name == entry.operation_name)
-        {
+        let name = &entry.operation_name;
+        match parent.iter().position(|inherited| inherited.operation_name == *name) {
             Some(index) => {
-                merged[index] = Rc::new(OperationSettings::clone(entry).over(OperationSettings::clone(&parent[index])))
+                let inherited = OperationSettings::clone(&parent[index]);
+                merged[index] = Rc::new(OperationSettings::clone(entry).over(inherited));
             }
             None => merged.push(entry.clone()),
         }
@@ -240,6 +238,23 @@ impl OperationSettings {
         self.parameter_names_to_ignore.as_deref().unwrap_or_default()
     }
 
+    fn check_no_repeats(&self) -> Result<()> {
+        let lists = [
+            ("outputFolderNames", self.output_folders()),
+            ("dependsOnEnvVars", &self.depends_on_env_vars),
+            ("dependsOnAdditionalFiles", self.additional_file_texts()),
+            ("parameterNamesToIgnore", self.ignored_parameters()),
+        ];
+        for (key, list) in lists {
+            if let Some(item) = first_repeated(list) {
+                let name = &self.operation_name;
+                bail!("{item:?} is twice in the {key} of {name:?}, counting inherited ones");
+            }
+        }
+        Ok(())
+    }
+
+    /// Output folders and variables add to the inherited ones, and everything else replaces them.
     fn over(self, parent: Self) -> Self {
         Self {
             operation_name: self.operation_name,

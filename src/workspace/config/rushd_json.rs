@@ -1,4 +1,4 @@
-//! Our own optional settings, in common/config/rushd.json.
+//! Loads our own optional settings from common/config/rushd.json.
 
 use std::path::Path;
 

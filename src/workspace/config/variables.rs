@@ -1,4 +1,4 @@
-//! The `RUSH_*` environment variables.
+//! Lists the `RUSH_*` environment variables, and checks their values.
 
 use crate::base::{Environment, Result, bail};
 use crate::workspace::rush_version::RushVersion;
@@ -12,7 +12,7 @@ const SWITCHES: [&str; 5] = [
 ];
 
 /// These take `true` and `false` as well as `1` and `0`.
-const WORDY_SWITCHES: [&str; 2] = ["RUSH_ALLOW_UNSUPPORTED_NODEJS", "RUSH_QUIET_MODE"];
+const TRUE_FALSE_SWITCHES: [&str; 2] = ["RUSH_ALLOW_UNSUPPORTED_NODEJS", "RUSH_QUIET_MODE"];
 
 const TEXTS: [&str; 17] = [
     "RUSH_BUILD_CACHE_CREDENTIAL",
@@ -47,7 +47,7 @@ pub fn is_on(environment: &Environment, name: &str) -> bool {
 }
 
 pub fn known() -> impl Iterator<Item = &'static str> {
-    SWITCHES.into_iter().chain(WORDY_SWITCHES).chain(TEXTS)
+    SWITCHES.into_iter().chain(TRUE_FALSE_SWITCHES).chain(TEXTS)
 }
 
 pub fn has_rush_prefix(name: &str) -> bool {
@@ -63,13 +63,14 @@ pub fn first_unknown(environment: &Environment) -> Option<&str> {
 }
 
 pub fn check_values(environment: &Environment) -> Result<()> {
-    for name in SWITCHES.into_iter().chain(WORDY_SWITCHES) {
+    for name in SWITCHES.into_iter().chain(TRUE_FALSE_SWITCHES) {
         match environment.non_empty(name) {
             None | Some("0" | "1") => {}
-            Some("true" | "false") if WORDY_SWITCHES.contains(&name) => {}
+            Some("true" | "false") if TRUE_FALSE_SWITCHES.contains(&name) => {}
             Some(value) => bail!("The environment variable {name} is {value:?}, but must be 0 or 1."),
         }
     }
+
     let overrides = [
         "RUSH_BUILD_CACHE_OVERRIDE_JSON",
         "RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH",
@@ -77,6 +78,7 @@ pub fn check_values(environment: &Environment) -> Result<()> {
     if overrides.iter().all(|name| environment.non_empty(name).is_some()) {
         bail!("Set only one of the environment variables {}.", overrides.join(" and "));
     }
+
     if let Some(version) = environment.non_empty("RUSH_PREVIEW_VERSION")
         && RushVersion::parse(version).is_none()
     {

@@ -1,13 +1,17 @@
-//! The operations that one build consists of, in an order in which they could run.
+//! Makes the graph of the operations that one build consists of.
 
 pub mod operation;
+mod operation_builder;
+mod order;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::rc::Rc;
 
-use self::operation::{Operation, OperationBuilder};
-use crate::base::{Error, Result, bail, error};
+use self::operation::Operation;
+use self::operation_builder::OperationBuilder;
+use self::order::{OrderedPhase, ProjectPhase, dependency_order};
+use crate::base::{Result, bail};
 use crate::workspace::command::build::BuildArguments;
 use crate::workspace::config::projects::Projects;
 use crate::workspace::config::repository::Repository;
@@ -23,7 +27,7 @@ pub struct OperationGraph {
 }
 
 impl OperationGraph {
-    /// `changed` holds the changed projects for each of the build's `git_references`.
+    /// `changed` holds the changed projects for each of the build's `git_references`. This reads no file.
     pub fn new(
         repository: &Repository,
         projects: &Projects,
@@ -31,200 +35,152 @@ impl OperationGraph {
         cwd: &Path,
         changed: &HashMap<String, Vec<ProjectId>>,
     ) -> Result<Self, Refusal> {
-        let selected = build.selection.resolve(repository, projects, cwd, changed)?;
-        let phases = build.selected_phases();
-        let mut builder = GraphBuilder {
-            projects,
-            build,
-            selected: &selected,
-            phases: &phases,
-            no_settings: Rc::default(),
-            visits: HashMap::new(),
-            operations: Vec::new(),
-        };
-        for &project in &selected {
-            for &phase in &phases {
-                builder
-                    .visit(ProjectPhase { project, phase })
-                    .map_err(|refusal| refusal.with_takes_lock(build.command.takes_lock))?;
+        let selected_projects = build.selection.resolve(repository, projects, cwd, changed)?;
+        let selected_phases = build.selected_phases();
+        let mut roots = Vec::new();
+        for &project in &selected_projects {
+            for &phase in &selected_phases {
+                roots.push(ProjectPhase { project, phase });
             }
         }
-        let mut operations = builder.operations;
-        check_settings(&operations, projects, build)?;
-        operations.shrink_to_fit();
+        let order = dependency_order(projects, &build.command.phases, &roots)?;
+
+        // This comes first, so that an error that `preRushBuild` goes on to mend does not hide a hand-over.
+        check_support(&order, projects, build).map_err(|refusal| refusal.with_takes_lock(build.command.takes_lock))?;
+
+        let operations = make_operations(order, projects, build, &selected_projects, &selected_phases)?;
+        check_ignored_parameters(&operations, projects, build)?;
+        check_output_folders(&operations, projects)?;
         Ok(Self {
             operations,
-            selected_projects: selected.len(),
+            selected_projects: selected_projects.len(),
         })
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct ProjectPhase {
-    project: ProjectId,
-    phase: usize,
-}
-
-enum Visit {
-    /// On the path being walked, so meeting it again closes a cycle.
-    Open,
-    /// Holds the index of the operation that consumers wait for.
-    Done(u32),
-}
-
-/// A node on the path being walked.
-struct OpenVisit {
-    node: ProjectPhase,
-    unvisited: Vec<ProjectPhase>,
-    dependencies: Vec<u32>,
-}
-
-struct GraphBuilder<'a> {
-    projects: &'a Projects,
-    build: &'a BuildArguments,
-    selected: &'a BTreeSet<ProjectId>,
-    phases: &'a [usize],
-    no_settings: Rc<OperationSettings>,
-    visits: HashMap<ProjectPhase, Visit>,
-    operations: Vec<Operation>,
-}
-
-impl GraphBuilder<'_> {
-    /// Walks depth first with a stack of its own, since a chain of projects can be longer than ours allows.
-    fn visit(&mut self, start: ProjectPhase) -> Result<(), Refusal> {
-        if self.visits.contains_key(&start) {
-            return Ok(());
+fn check_support(order: &[OrderedPhase], projects: &Projects, build: &BuildArguments) -> Result<(), Refusal> {
+    for OrderedPhase { id, .. } in order {
+        let project = &projects[id.project];
+        if let Err(refusal @ Refusal::HandOver(_)) = &project.settings {
+            return Err(refusal.clone());
         }
-        let mut path = vec![self.open(start)];
-        while let Some(mut visit) = path.pop() {
-            let Some(&next) = visit.unvisited.last() else {
-                self.close(visit)?;
-                continue;
-            };
-            match self.visits.get(&next) {
-                Some(&Visit::Done(index)) => {
-                    visit.unvisited.pop();
-                    visit.dependencies.push(index);
-                    path.push(visit);
-                }
-                Some(Visit::Open) => {
-                    path.push(visit);
-                    return Err(self.cycle(&path, next).into());
-                }
-                None => path.extend([visit, self.open(next)]),
-            }
+        if let Some(settings) = project.operation_settings(&build.command.phases[id.phase].name)
+            && let Some(glob) = settings.unsupported_glob()
+        {
+            let project = &project.name;
+            return Err(HandOverReason::ExtendedGlob { project, glob }.into());
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    fn open(&mut self, node: ProjectPhase) -> OpenVisit {
-        self.visits.insert(node, Visit::Open);
-        let (phase, dependencies) = (
-            &self.build.command.phases[node.phase],
-            &self.projects[node.project].dependencies,
-        );
-        let own = phase
-            .self_dependencies
+fn make_operations(
+    order: Vec<OrderedPhase>,
+    projects: &Projects,
+    build: &BuildArguments,
+    selected_projects: &BTreeSet<ProjectId>,
+    selected_phases: &[usize],
+) -> Result<Vec<Operation>, Refusal> {
+    let no_settings = Rc::<OperationSettings>::default();
+    let mut operations = Vec::with_capacity(order.len());
+    // For each place in the order, the operation that consumers wait for. Shards make the two indexes differ.
+    let mut last_operations: Vec<u32> = Vec::with_capacity(order.len());
+
+    for OrderedPhase { id, mut dependencies } in order {
+        let project = &projects[id.project];
+        if let Err(refusal) = &project.settings {
+            return Err(refusal.clone());
+        }
+        for dependency in &mut dependencies {
+            *dependency = last_operations[*dependency as usize];
+        }
+
+        let phase = &build.command.phases[id.phase];
+        let is_selected = selected_projects.contains(&id.project);
+        let has_selected_consumer = project
+            .consumers
             .iter()
-            .map(|&phase| ProjectPhase { phase, ..node });
-        let in_each_dependency = |&phase| dependencies.iter().map(move |&project| ProjectPhase { project, phase });
-        let unvisited: Vec<ProjectPhase> = own
-            .chain(phase.upstream_dependencies.iter().flat_map(in_each_dependency))
-            .rev()
-            .collect();
-        OpenVisit {
-            node,
-            dependencies: Vec::with_capacity(unvisited.len()),
-            unvisited,
-        }
-    }
-
-    fn close(&mut self, OpenVisit { node, dependencies, .. }: OpenVisit) -> Result<(), Refusal> {
-        let (project, phase) = (&self.projects[node.project], &self.build.command.phases[node.phase]);
-        let settings = project.settings.as_ref().map_err(Refusal::clone)?.as_ref();
-        let is_selected = self.selected.contains(&node.project);
+            .any(|consumer| selected_projects.contains(consumer));
         let builder = OperationBuilder {
-            build: self.build,
+            build,
             phase,
-            id: node.project,
+            id: id.project,
             project,
-            settings: settings
-                .and_then(|settings| settings.operation(&phase.name))
-                .unwrap_or(&self.no_settings),
-            enabled: self.build.include_phase_deps || is_selected && self.phases.contains(&node.phase),
-            is_target: is_selected
-                && !project
-                    .consumers
-                    .iter()
-                    .any(|consumer| self.selected.contains(consumer)),
+            settings: project.operation_settings(&phase.name).unwrap_or(&no_settings),
+            enabled: build.include_phase_deps || (is_selected && selected_phases.contains(&id.phase)),
+            is_target: is_selected && !has_selected_consumer,
         };
-        if let Some(glob) = builder.settings.unsupported_glob() {
-            return Err(HandOverReason::ExtendedGlob {
-                project: &project.name,
-                glob,
-            }
-            .into());
-        }
-        builder.append_to(&mut self.operations, dependencies)?;
-        self.visits.insert(node, Visit::Done(self.operations.len() as u32 - 1));
-        Ok(())
+        builder.append_to(&mut operations, dependencies)?;
+        last_operations.push(operations.len() as u32 - 1);
     }
-
-    fn cycle(&self, path: &[OpenVisit], repeated: ProjectPhase) -> Error {
-        let nodes = path
-            .iter()
-            .map(|visit| visit.node)
-            .skip_while(|&node| node != repeated)
-            .chain([repeated]);
-        let mut names: Vec<&str> = nodes.map(|node| self.projects[node.project].name.as_str()).collect();
-        names.dedup();
-        if let [only] = names[..] {
-            names.push(only);
-        }
-        error!(
-            "Projects depend on each other in a cycle: {}\n\
-             Remove one of these dependencies, or list it in decoupledLocalDependencies in rush.json.",
-            names.join(" -> ")
-        )
-    }
+    operations.shrink_to_fit();
+    Ok(operations)
 }
 
 /// Rush checks the settings of those phases that have work to do, whether or not they are enabled.
-fn check_settings(operations: &[Operation], projects: &Projects, build: &BuildArguments) -> Result<()> {
-    let mut outputs = Vec::new();
-    for operation in operations.iter().filter(|operation| operation.command.is_some()) {
-        let Operation {
-            project,
-            phase_name,
-            hashed_settings,
-            ..
-        } = operation;
-        for name in hashed_settings.ignored_parameters() {
-            let mut parameters = build.parameters.iter().map(|(parameter, _)| parameter);
-            if !parameters
-                .any(|parameter| parameter.long_name == *name && parameter.associated_phases.contains(phase_name))
-            {
+fn with_commands(operations: &[Operation]) -> impl Iterator<Item = &Operation> {
+    operations.iter().filter(|operation| operation.command.is_some())
+}
+
+fn check_ignored_parameters(operations: &[Operation], projects: &Projects, build: &BuildArguments) -> Result<()> {
+    for operation in with_commands(operations) {
+        let phase_name = &operation.phase_name;
+        for name in operation.hashed_settings.ignored_parameters() {
+            let is_passed = build
+                .parameters
+                .iter()
+                .any(|(parameter, _)| parameter.long_name == *name && parameter.associated_phases.contains(phase_name));
+            if !is_passed {
                 bail!(
                     "The project {:?} has {name} in the parameterNamesToIgnore of {phase_name:?}, \
                      but \"{}\" passes no such parameter to it.",
-                    projects[*project].name,
+                    projects[operation.project].name,
                     build.command.name
                 );
             }
         }
-        let folders = hashed_settings.output_folders().iter().enumerate();
-        outputs.extend(folders.map(|(index, folder)| (*project, Path::new(folder), phase_name, index)));
     }
-    // Paths sort by component, so a folder comes right before what lies in it. Shards repeat their phase's folders.
+    Ok(())
+}
+
+/// One of the `outputFolderNames` of a phase. Paths sort by component, so a folder comes right before what lies in it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct DeclaredOutput<'a> {
+    project: ProjectId,
+    folder: &'a Path,
+    phase_name: &'a str,
+    index_in_phase: usize,
+}
+
+fn check_output_folders(operations: &[Operation], projects: &Projects) -> Result<()> {
+    let mut outputs = Vec::new();
+    for operation in with_commands(operations) {
+        for (index_in_phase, folder) in operation.hashed_settings.output_folders().iter().enumerate() {
+            outputs.push(DeclaredOutput {
+                project: operation.project,
+                folder: Path::new(folder),
+                phase_name: &operation.phase_name,
+                index_in_phase,
+            });
+        }
+    }
     outputs.sort_unstable();
+    // Shards repeat their phase's folders.
     outputs.dedup();
+
     for pair in outputs.windows(2) {
-        if let [(project, outer, first, _), (other, inner, second, _)] = pair
-            && project == other
-            && inner.starts_with(outer)
+        if let [outer, inner] = pair
+            && outer.project == inner.project
+            && inner.folder.starts_with(outer.folder)
         {
-            let name = &projects[*project].name;
-            bail!("The outputFolderNames of {name:?} overlap: {outer:?} of {first:?} and {inner:?} of {second:?}.");
+            bail!(
+                "The outputFolderNames of {:?} overlap: {:?} of {:?} and {:?} of {:?}.",
+                projects[outer.project].name,
+                outer.folder,
+                outer.phase_name,
+                inner.folder,
+                inner.phase_name
+            );
         }
     }
     Ok(())

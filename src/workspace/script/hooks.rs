@@ -1,4 +1,4 @@
-//! The `eventHooks` of rush.json.
+//! Makes the scripts for the `eventHooks` of rush.json.
 
 use std::path::Path;
 
@@ -36,9 +36,11 @@ impl HookEvent {
 
 impl Repository {
     pub fn has_hooks(&self, event: HookEvent) -> bool {
-        self.event_hooks
-            .get(event.name())
-            .is_some_and(|hooks| !hooks.is_empty())
+        !self.hook_texts(event).is_empty()
+    }
+
+    fn hook_texts(&self, event: HookEvent) -> &[String] {
+        self.event_hooks.get(event.name()).map_or(&[], Vec::as_slice)
     }
 
     pub fn shows_hook_output(&self, debug: bool) -> bool {
@@ -54,23 +56,22 @@ impl Repository {
         argv: &[String],
     ) -> Vec<Script> {
         let is_rushx = matches!(event, HookEvent::PreRushx | HookEvent::PostRushx);
-        let script = |text: &String| {
+        // Hooks expect Node's `process.argv`, where the arguments start at the third place.
+        let launcher = ["node", if is_rushx { "rushx" } else { "rush" }];
+        let arguments: Value = launcher.into_iter().chain(argv.iter().map(String::as_str)).collect();
+        let temp_folder = self.temp_folder(environment);
+
+        let mut scripts = Vec::new();
+        for text in self.hook_texts(event) {
             let mut script = Script::new(text.clone(), self.root.clone(), Some(self), environment, invoked_from);
-            // Hooks expect Node's `process.argv`, where the arguments start at the third place.
-            let launcher = ["node", if is_rushx { "rushx" } else { "rush" }];
-            let arguments: Value = launcher.into_iter().chain(argv.iter().map(String::as_str)).collect();
             script.environment.set("RUSH_INVOKED_ARGS", arguments.to_string());
+            script.prefer_programs_of(&temp_folder);
             // `rush` has this folder on its own `PATH` already, and `rushx` does not.
-            for _ in 0..if is_rushx { 1 } else { 2 } {
-                script.prefer_programs_of(&self.temp_folder(environment));
+            if !is_rushx {
+                script.prefer_programs_of(&temp_folder);
             }
-            script
-        };
-        self.event_hooks
-            .get(event.name())
-            .into_iter()
-            .flatten()
-            .map(script)
-            .collect()
+            scripts.push(script);
+        }
+        scripts
     }
 }

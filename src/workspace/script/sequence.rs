@@ -1,4 +1,4 @@
-//! The order of hooks, messages and the script in one command. The daemon and the client both follow it.
+//! Orders the hooks, messages and script of one command. The daemon and the client both follow this order.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -110,22 +110,31 @@ impl ScriptSequence {
                     format!("\nEvent hooks finished. ({:.2} seconds)\n", time.as_secs_f64()),
                 )
             }
-            Some(SequenceItem::Run(script, kind)) => match *self.running.insert(kind) {
-                ScriptKind::Hook { shows_output, .. } => ScriptAction::Hook { script, shows_output },
-                ScriptKind::Rushx { .. } | ScriptKind::Global => ScriptAction::Main(script),
-            },
+            Some(SequenceItem::Run(script, kind)) => {
+                let action = match kind {
+                    ScriptKind::Hook { shows_output, .. } => ScriptAction::Hook { script, shows_output },
+                    ScriptKind::Rushx { .. } | ScriptKind::Global => ScriptAction::Main(script),
+                };
+                self.running = Some(kind);
+                action
+            }
         }
     }
 
     pub fn script_ended(&mut self, exit: Exit) {
-        let Some(kind) = self.running.take().filter(|_| !exit.is_success()) else {
+        let Some(kind) = self.running.take() else {
             return;
         };
+        if exit.is_success() {
+            return;
+        }
+
         let (exit_code, how) = match exit {
             Exit::Code(code) => (code as u8, format!("Exit code: {code}")),
             Exit::Signal(_) => (1, exit.to_string()),
         };
-        let message = match kind {
+        match kind {
+            // A hook that fails does not end the command.
             ScriptKind::Hook { text, shows_output } => {
                 let hint = if shows_output {
                     ""
@@ -133,16 +142,23 @@ impl ScriptSequence {
                     " Run with --debug before the command to see its output."
                 };
                 let warning = format!("\nEvent hook {text:?} failed. {how}.{hint}\n");
-                return self.items.push_front(SequenceItem::Print(Stream::Stderr, warning));
+                self.items.push_front(SequenceItem::Print(Stream::Stderr, warning));
             }
             ScriptKind::Rushx { text } => {
-                SequenceItem::Print(Stream::Stderr, format!("Error: Failed calling {text}.  {how}\n"))
+                let message = format!("Error: Failed calling {text}.  {how}\n");
+                self.fail(exit_code, Stream::Stderr, message);
             }
-            ScriptKind::Global => SequenceItem::Print(
-                Stream::Stdout,
-                format!("\nThe script failed with exit code {exit_code}\n"),
-            ),
-        };
-        (self.items, self.exit_code) = ([message].into(), exit_code);
+            ScriptKind::Global => {
+                let message = format!("\nThe script failed with exit code {exit_code}\n");
+                self.fail(exit_code, Stream::Stdout, message);
+            }
+        }
+    }
+
+    /// Replaces all that was still to come with a message.
+    fn fail(&mut self, exit_code: u8, stream: Stream, message: String) {
+        self.items.clear();
+        self.items.push_back(SequenceItem::Print(stream, message));
+        self.exit_code = exit_code;
     }
 }

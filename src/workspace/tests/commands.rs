@@ -1,4 +1,4 @@
-//! command-line.json, plugins and the reading of arguments.
+//! Tests command-line.json, plugins and the reading of arguments.
 
 use proptest::prelude::*;
 
@@ -146,6 +146,7 @@ fn definitions_decide_what_runs() {
             "…\"lint\", which this file does not define…",
         ),
         (flag("longName: '--to'"), "build", "…has the parameter --to already…"),
+        (flag("longName: '--debug', shortName: '-x'"), "build -x", "make --debug"),
         (flag("longName: '--watch'"), "build --watch", "make --watch"),
         (phased("") + "," + &flag(""), "build --x", "compile "),
         (
@@ -259,4 +260,41 @@ fn any_arguments_are_read_or_refused() {
         let values = build.parameters.iter().flat_map(|(_, words)| words.iter().skip(1).step_by(2));
         prop_assert!(values.eq(&items));
     });
+}
+
+#[test]
+fn a_hand_over_says_whether_native_rush_takes_the_lock() {
+    let fixture = Fixture::new("a");
+    fixture.write(
+        COMMAND_LINE,
+        "{commands: [{commandKind: 'bulk', name: 'lint', summary: '', enableParallelism: true, shellCommand: 'tidy',
+                      safeForSimultaneousRushProcesses: true}]}",
+    );
+    fixture.write("p/a/config/rush-project.json", "{novel: 1}");
+    let LoadedFixture {
+        repository,
+        commands,
+        projects,
+        ..
+    } = fixture.load().unwrap();
+    let refusal = |line: &str| match commands.parse(&repository, &words(line), &Environment::default()) {
+        Ok(ParsedCommand::Build(build)) => {
+            OperationGraph::new(&repository, &projects, &build, &fixture.root, &HashMap::new()).unwrap_err()
+        }
+        other => other.unwrap_err(),
+    };
+
+    for (line, takes_lock) in [
+        ("install", true),
+        ("list", false),
+        ("build --log-cobuild-plan", true),
+        ("lint --log-cobuild-plan", false),
+        ("build", true),
+        ("lint", false),
+    ] {
+        let Refusal::HandOver(hand_over) = refusal(line) else {
+            panic!("{line} is not handed over");
+        };
+        assert_eq!(hand_over.takes_lock, takes_lock, "{line}");
+    }
 }

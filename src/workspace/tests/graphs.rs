@@ -1,4 +1,4 @@
-//! Selections, phases and shards.
+//! Tests selections, phases and shards.
 
 use super::*;
 
@@ -141,8 +141,8 @@ fn shards_run_between_a_hidden_start_and_a_collator() {
             .as_ref()
             .unwrap()
             .ends_with(": --x")
-            && operations[1].silent
     );
+    assert!(operations[1].silent);
     assert_eq!(operations[2].settings.output_folders(), [format!("{shards}1")]);
     assert_eq!(operations[2].hashed_settings.output_folders(), ["out"]);
 }
@@ -159,15 +159,8 @@ fn a_cycle_is_printed_as_a_path_if_the_graph_contains_it() {
 fn a_long_chain_needs_no_deep_stack() {
     let layout: String = (0..1000).map(|index| format!("p{index}:p{} ", index + 1)).collect();
     let count = move || Fixture::new(&layout).graph("build -o p0").unwrap().operations.len();
-    assert_eq!(
-        std::thread::Builder::new()
-            .stack_size(128 * 1024)
-            .spawn(count)
-            .unwrap()
-            .join()
-            .unwrap(),
-        1000
-    );
+    let thread = std::thread::Builder::new().stack_size(128 * 1024).spawn(count).unwrap();
+    assert_eq!(thread.join().unwrap(), 1000);
 }
 
 #[test]
@@ -189,4 +182,38 @@ fn a_glob_is_either_parsed_for_the_build_or_handed_over() {
         });
         check(glob, outcome, expected);
     }
+}
+
+#[test]
+fn an_error_in_one_project_does_not_hide_the_hand_over_of_another() {
+    let fixture = Fixture::new("a b:a");
+    fixture.write("p/a/config/rig.json", "{rigPackageName: 'missing-rig'}");
+    check("alone", names(&fixture, "build"), "…is not installed…");
+    fixture.write("p/b/config/rush-project.json", "{novel: 1}");
+    check(
+        "both",
+        names(&fixture, "build"),
+        "…hand over: p/b/config/rush-project.json…",
+    );
+}
+
+#[test]
+fn the_consumer_of_a_sharded_phase_waits_for_its_collator() {
+    let fixture = phased("a b:a");
+    fixture.set("p/a/package.json", "/scripts/_phase:build:shard", json!("part"));
+    fixture.write(
+        "p/a/config/rush-project.json",
+        "{operationSettings: [{operationName: '_phase:build', sharding: {count: 2}}]}",
+    );
+    let operations = fixture.graph("test").unwrap().operations;
+    let consumer = operations
+        .iter()
+        .find(|operation| operation.name == "b (build)")
+        .unwrap();
+    let dependencies: Vec<&str> = consumer
+        .dependencies
+        .iter()
+        .map(|&index| operations[index as usize].name.as_str())
+        .collect();
+    assert_eq!(dependencies, ["a (build) - collate"]);
 }

@@ -120,7 +120,7 @@ fn a_wrong_value_names_its_file_and_cause() {
 }
 
 #[test]
-fn a_fault_of_meaning_in_rush_json_has_a_position() {
+fn an_error_of_meaning_in_rush_json_has_a_position() {
     for (second_entry, more, expected) in [
         (
             "packageName: 'b', projectFolder: 'p/a'",
@@ -292,7 +292,10 @@ fn a_rig_is_shared_and_extends_from_its_real_folder() {
         projects, mut read_set, ..
     } = fixture.load().unwrap();
     let [a, b] = [0, 1].map(|index| projects[ProjectId(index)].valid_settings().unwrap());
-    assert!(Rc::ptr_eq(a, b) && a.ignored_globs == ["*.old"] && read_set.is_unchanged());
+    assert_eq!(a.ignored_globs, ["*.old"]);
+    // One allocation for all projects of a rig keeps a large repository small in memory.
+    assert_eq!(Rc::as_ptr(a), Rc::as_ptr(b));
+    assert!(read_set.is_unchanged());
 
     link("b", "new");
     assert!(!read_set.is_unchanged());
@@ -330,7 +333,8 @@ fn node_and_the_install_are_checked() {
         "/nodeSupportedVersionRange",
         json!(">=18.15.0 <19.0.0 || >=20.9.0"),
     );
-    let (repository, plain) = (fixture.load().unwrap().repository, Environment::default());
+    let repository = fixture.load().unwrap().repository;
+    let plain = Environment::default();
     assert_eq!(repository.check_node("v20.20.2\n", &plain), Ok(None));
     assert!(repository.check_node("v19.1.0", &plain).is_err());
     assert!(

@@ -1,4 +1,4 @@
-//! Tests of the whole module, on small repositories in temporary folders.
+//! Tests the whole module on small repositories in temporary folders.
 
 mod commands;
 mod graphs;
@@ -118,14 +118,13 @@ impl Fixture {
     }
 
     /// Describes each enabled operation of a command line.
-    fn plan(&self, line: &str, describe: impl Fn(&Operation) -> String) -> String {
-        self.graph(line).map_or_else(
-            |outcome| outcome,
-            |graph| {
-                let enabled = graph.operations.iter().filter(|operation| operation.enabled);
-                enabled.map(describe).collect::<Vec<_>>().join(", ")
-            },
-        )
+    fn plan(&self, line: &str, describe_operation: impl Fn(&Operation) -> String) -> String {
+        let graph = match self.graph(line) {
+            Ok(graph) => graph,
+            Err(outcome) => return outcome,
+        };
+        let enabled = graph.operations.iter().filter(|operation| operation.enabled);
+        enabled.map(describe_operation).collect::<Vec<_>>().join(", ")
     }
 
     fn relative(&self, text: impl ToString) -> String {

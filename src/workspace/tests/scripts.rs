@@ -1,4 +1,4 @@
-//! The text, folder and variables of each kind of script.
+//! Tests the text, folder and variables of each kind of script.
 
 use super::*;
 
@@ -45,14 +45,11 @@ fn an_operation_gets_the_variables_of_rush() {
     let rush_lib = "common/temp/install-run/@microsoft+rush@5.179.0/node_modules/@microsoft/rush-lib/lib/index.js";
     fixture.write(rush_lib, "");
     let script = || {
-        let (loaded, request) = (
-            fixture.load().unwrap(),
-            environment("PATH=/none NPM_CONFIG_A=1 npm_config_a=2"),
-        );
+        let loaded = fixture.load().unwrap();
+        let request = environment("PATH=/none NPM_CONFIG_A=1 npm_config_a=2");
         let project = &loaded.projects[ProjectId(0)];
         let graph = fixture.graph("build").unwrap();
-        let shared =
-            crate::workspace::Operation::shared_environment(&loaded.repository, &request, &fixture.root.join("p"));
+        let shared = Operation::shared_environment(&loaded.repository, &request, &fixture.root.join("p"));
         graph.operations[0].script(&loaded.repository, project, &shared)
     };
     assert_eq!(
@@ -81,7 +78,8 @@ fn a_global_command_quotes_spaces_and_needs_a_current_autoinstaller() {
         "{commands: [{commandKind: 'global', name: 'greet', summary: '', shellCommand: 'hi', autoinstallerName: 'tools'}],
           parameters: [{parameterKind: 'string', longName: '--to', associatedCommands: ['greet']}]}",
     );
-    let (tools, package) = ("common/autoinstallers/tools", json!({"name": "tools"}));
+    let tools = "common/autoinstallers/tools";
+    let package = json!({"name": "tools"});
     let flag = json!({
         "node": "20.1.0", "packageManager": "pnpm", "packageManagerVersion": "9.15.9",
         "packageJson": package, "rushJsonFolder": fixture.root,
@@ -90,7 +88,8 @@ fn a_global_command_quotes_spaces_and_needs_a_current_autoinstaller() {
         .write(&format!("{tools}/package.json"), package)
         .write(&format!("{tools}/.rush/temp/last-install.flag"), flag);
     fixture.write(&format!("{tools}/node_modules/rush-autoinstaller.flag"), "");
-    let (loaded, request) = (fixture.load().unwrap(), environment("PATH=/none"));
+    let loaded = fixture.load().unwrap();
+    let request = environment("PATH=/none");
     let global = |line: &str| match loaded.commands.parse(&loaded.repository, &words(line), &request) {
         Ok(ParsedCommand::Global(global)) => global,
         other => panic!("{other:?}"),
@@ -198,10 +197,8 @@ fn what_follows_a_rushx_script_depends_on_its_exit() {
     let fixture = Fixture::new("a");
     fixture.set("rush.json", "/eventHooks", json!({"postRushx": ["after"]}));
     let repository = fixture.load().unwrap().repository;
-    let (skipped, failed) = (
-        HookEvent::PostRushx.skipped_line(),
-        "<make>Error: Failed calling make.  Exit code: 3\n3",
-    );
+    let skipped = HookEvent::PostRushx.skipped_line();
+    let failed = "<make>Error: Failed calling make.  Exit code: 3\n3";
     for (line, code, expected) in [
         ("-q build", 0, "…<make>\nExecuting event hooks for postRushx\n<after>…"),
         ("-q build", 3, failed),
@@ -214,17 +211,18 @@ fn what_follows_a_rushx_script_depends_on_its_exit() {
             &environment(""),
             &mut ReadSet::default(),
         );
-        let (mut sequence, mut account) = (ScriptSequence::rushx(run.unwrap()), String::new());
+        let mut sequence = ScriptSequence::rushx(run.unwrap());
+        let mut transcript = String::new();
         let exit_code = loop {
             match sequence.next_action() {
-                ScriptAction::Print(_, text) => account += &text,
+                ScriptAction::Print(_, text) => transcript += &text,
                 ScriptAction::Hook { script, .. } | ScriptAction::Main(script) => {
-                    account += &format!("<{}>", script.text);
+                    transcript += &format!("<{}>", script.text);
                     sequence.script_ended(crate::base::Exit::Code(code));
                 }
                 ScriptAction::End { exit_code } => break exit_code,
             }
         };
-        check(line, format!("{account}{exit_code}"), expected);
+        check(line, format!("{transcript}{exit_code}"), expected);
     }
 }

@@ -1,4 +1,4 @@
-//! The JSON dialects and the `.env` grammar.
+//! Tests the JSON dialects, the `.env` grammar and counts of cores.
 
 use std::path::Path;
 
@@ -88,7 +88,7 @@ fn dotenv_files_read_like_the_npm_package() {
 }
 
 #[test]
-fn parallelism_is_a_share_of_eight_cores() {
+fn parallelism_is_a_count_or_a_percentage_of_eight_cores() {
     let valid = [
         ("max", 8),
         ("3", 3),
@@ -101,7 +101,7 @@ fn parallelism_is_a_share_of_eight_cores() {
     ];
     for (text, expected) in valid {
         assert_eq!(
-            CoreCount::parse_parallelism(text).map(|share| share.of(8)),
+            CoreCount::parse_parallelism(text).map(|count| count.of(8)),
             Some(expected),
             "{text}"
         );

@@ -109,7 +109,7 @@ fn parse_alternative(text: &str) -> Option<Vec<GlobPattern>> {
     Some(patterns)
 }
 
-/// Where a glob has a POSIX class, fast-glob loses plain text that punctuation follows: `[[:alpha:]]x.txt` loses its `x`.
+/// Beside a POSIX class, fast-glob loses plain text that punctuation follows: `[[:alpha:]]x.txt` loses its `x`.
 fn is_safe_beside_posix_class(text: &str) -> bool {
     let is_safe = |piece: &str| {
         let is_plain = piece
