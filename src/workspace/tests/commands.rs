@@ -4,8 +4,8 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn with_parameters() -> Fixture {
-    let fixture = Fixture::new("a");
+fn with_parameters() -> WorkspaceFixture {
+    let fixture = WorkspaceFixture::new("a");
     let parameter =
         |kind: &str, name: &str| json!({"parameterKind": kind, "longName": name, "associatedCommands": ["build"]});
     let kinds = [
@@ -29,7 +29,7 @@ fn with_parameters() -> Fixture {
     fixture
 }
 
-fn commands_of(fixture: &Fixture, line: &str) -> String {
+fn commands_of(fixture: &WorkspaceFixture, line: &str) -> String {
     fixture.plan(line, |operation| {
         operation.command.clone().unwrap_or_else(|| "no-op".to_owned())
     })
@@ -93,7 +93,7 @@ fn arguments_become_words_of_the_command() {
 
 #[test]
 fn definitions_decide_what_runs() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     let bulk = |keys: &str| {
         format!("commands: [{{commandKind: 'bulk', name: 'lint', summary: '', enableParallelism: true, {keys}}}]")
     };
@@ -173,7 +173,7 @@ fn definitions_decide_what_runs() {
 
 #[test]
 fn a_plugin_causes_a_hand_over_only_where_its_code_would_run() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     let copied = "common/autoinstallers/tools/rush-plugins/@s/kit";
     fixture.write(
         "common/config/rush/rush-plugins.json",
@@ -264,7 +264,7 @@ fn any_arguments_are_read_or_refused() {
 
 #[test]
 fn a_hand_over_says_whether_native_rush_takes_the_lock() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     fixture.write(
         COMMAND_LINE,
         "{commands: [{commandKind: 'bulk', name: 'lint', summary: '', enableParallelism: true, shellCommand: 'tidy',

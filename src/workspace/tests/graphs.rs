@@ -2,12 +2,12 @@
 
 use super::*;
 
-fn names(fixture: &Fixture, line: &str) -> String {
+fn names(fixture: &WorkspaceFixture, line: &str) -> String {
     fixture.plan(line, |operation| operation.name.clone())
 }
 
-fn phased(layout: &str) -> Fixture {
-    let fixture = Fixture::new(layout);
+fn phased(layout: &str) -> WorkspaceFixture {
+    let fixture = WorkspaceFixture::new(layout);
     fixture.write(
         COMMAND_LINE,
         "{phases: [{name: '_phase:build', dependencies: {upstream: ['_phase:build']}},
@@ -23,7 +23,7 @@ fn phased(layout: &str) -> Fixture {
 #[test]
 fn selection_flags_add_up() {
     // In Rush's order, `@s/e` comes first, so the one project changed since `main` is `a`.
-    let fixture = Fixture::new("a b:a c:b,d d @s/e");
+    let fixture = WorkspaceFixture::new("a b:a c:b,d d @s/e");
     fixture.set("rush.json", "/projects/3/tags", json!(["web"]));
     fixture.set("rush.json", "/projects/1/versionPolicyName", json!("main"));
     fixture.write(
@@ -63,7 +63,7 @@ fn selection_flags_add_up() {
 
 #[test]
 fn unselected_operations_stay_between_selected_ones() {
-    let graph = Fixture::new("a b:a c:b").graph("build -o a -o c").unwrap();
+    let graph = WorkspaceFixture::new("a b:a c:b").graph("build -o a -o c").unwrap();
     let rows = graph
         .operations
         .iter()
@@ -74,7 +74,7 @@ fn unselected_operations_stay_between_selected_ones() {
 
 #[test]
 fn targets_are_selected_projects_without_a_selected_consumer() {
-    let outcome = Fixture::new("a b:a c:b").plan("build -t b", |operation| operation.is_target.to_string());
+    let outcome = WorkspaceFixture::new("a b:a c:b").plan("build -t b", |operation| operation.is_target.to_string());
     assert_eq!(outcome, "false, true");
 }
 
@@ -149,7 +149,7 @@ fn shards_run_between_a_hidden_start_and_a_collator() {
 
 #[test]
 fn a_cycle_is_printed_as_a_path_if_the_graph_contains_it() {
-    let fixture = Fixture::new("a:b b:c c:b d e:e");
+    let fixture = WorkspaceFixture::new("a:b b:c c:b d e:e");
     check("inside", names(&fixture, "build -t a"), "…in a cycle: b -> c -> b\n…");
     check("itself", names(&fixture, "build -t e"), "…in a cycle: e -> e\n…");
     check("outside", names(&fixture, "build -t d"), "d");
@@ -158,14 +158,20 @@ fn a_cycle_is_printed_as_a_path_if_the_graph_contains_it() {
 #[test]
 fn a_long_chain_needs_no_deep_stack() {
     let layout: String = (0..1000).map(|index| format!("p{index}:p{} ", index + 1)).collect();
-    let count = move || Fixture::new(&layout).graph("build -o p0").unwrap().operations.len();
+    let count = move || {
+        WorkspaceFixture::new(&layout)
+            .graph("build -o p0")
+            .unwrap()
+            .operations
+            .len()
+    };
     let thread = std::thread::Builder::new().stack_size(128 * 1024).spawn(count).unwrap();
     assert_eq!(thread.join().unwrap(), 1000);
 }
 
 #[test]
 fn a_glob_is_either_parsed_for_the_build_or_handed_over() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     for (glob, expected) in [
         ("{x}.txt", "1 glob"),
         ("[[:alpha:]].txt", "1 glob"),
@@ -186,7 +192,7 @@ fn a_glob_is_either_parsed_for_the_build_or_handed_over() {
 
 #[test]
 fn an_error_in_one_project_does_not_hide_the_hand_over_of_another() {
-    let fixture = Fixture::new("a b:a");
+    let fixture = WorkspaceFixture::new("a b:a");
     fixture.write("p/a/config/rig.json", "{rigPackageName: 'missing-rig'}");
     check("alone", names(&fixture, "build"), "…is not installed…");
     fixture.write("p/b/config/rush-project.json", "{novel: 1}");

@@ -8,14 +8,17 @@ const SETTINGS: &str = "p/a/config/rush-project.json";
 
 #[test]
 fn projects_are_in_locale_order() {
-    let projects = Fixture::new("b ab2 a1 a.d a-b a_c @z/q B").load().unwrap().projects;
+    let projects = WorkspaceFixture::new("b ab2 a1 a.d a-b a_c @z/q B")
+        .load()
+        .unwrap()
+        .projects;
     let names: Vec<_> = projects.iter().map(|project| project.name.as_str()).collect();
     assert_eq!(names.join(" "), "@z/q a_c a-b a.d a1 ab2 b B");
 }
 
 #[test]
 fn local_edges_follow_the_specifier() {
-    let fixture = Fixture::new("a b");
+    let fixture = WorkspaceFixture::new("a b");
     let has_edge = |key: &str, specifier: &str| {
         fixture.set("p/b/package.json", "/devDependencies", json!({key: specifier}));
         !fixture.load().unwrap().projects[ProjectId(1)].dependencies.is_empty()
@@ -110,7 +113,7 @@ fn a_wrong_value_names_its_file_and_cause() {
     ] {
         check(
             pointer,
-            Fixture::new("a b:a")
+            WorkspaceFixture::new("a b:a")
                 .set(file, pointer, value)
                 .graph("build")
                 .unwrap_err(),
@@ -144,7 +147,10 @@ fn an_error_of_meaning_in_rush_json_has_a_position() {
         );
         check(
             second_entry,
-            Fixture::new("").write("rush.json", text).graph("build").unwrap_err(),
+            WorkspaceFixture::new("")
+                .write("rush.json", text)
+                .graph("build")
+                .unwrap_err(),
             expected,
         );
     }
@@ -152,7 +158,7 @@ fn an_error_of_meaning_in_rush_json_has_a_position() {
 
 #[test]
 fn what_is_unknown_is_an_error_unless_rush_is_newer() {
-    type Change = fn(&Fixture) -> &Fixture;
+    type Change = fn(&WorkspaceFixture) -> &WorkspaceFixture;
     let changes: [(Change, &str); 4] = [
         (
             |fixture| fixture.set("rush.json", "/novel", json!(1)),
@@ -172,7 +178,7 @@ fn what_is_unknown_is_an_error_unless_rush_is_newer() {
         ),
     ];
     for (change, expected) in changes {
-        let fixture = Fixture::new("a");
+        let fixture = WorkspaceFixture::new("a");
         fixture
             .write("common/config/rush/notes.md", "")
             .write("common/config/rush/more/novel.json", "");
@@ -188,7 +194,7 @@ fn what_is_unknown_is_an_error_unless_rush_is_newer() {
 
 #[test]
 fn settings_are_laid_over_the_file_that_they_extend() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     fixture.write(
         "base.json",
         "{incrementalBuildIgnoredGlobs: ['*.md'], operationSettings: [{operationName: 'build',
@@ -251,7 +257,7 @@ fn settings_are_laid_over_the_file_that_they_extend() {
 
 #[test]
 fn broken_settings_fail_only_graphs_that_contain_them() {
-    let fixture = Fixture::new("a b:a c");
+    let fixture = WorkspaceFixture::new("a b:a c");
     fixture.write(SETTINGS, "{,}");
     check(
         "inside",
@@ -267,7 +273,7 @@ fn broken_settings_fail_only_graphs_that_contain_them() {
 
 #[test]
 fn a_rig_is_shared_and_extends_from_its_real_folder() {
-    let fixture = Fixture::new("a b");
+    let fixture = WorkspaceFixture::new("a b");
     for (rig, glob) in [("old", "*.old"), ("new", "*.new")] {
         fixture.write(&format!("rigs/{rig}/package.json"), "{}");
         fixture.write(
@@ -313,7 +319,7 @@ fn a_rig_is_shared_and_extends_from_its_real_folder() {
 
 #[test]
 fn a_file_past_the_size_limit_is_refused_unread() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     fs::File::create(fixture.root.join("rush.json"))
         .unwrap()
         .set_len(1 << 32)
@@ -327,7 +333,7 @@ fn a_file_past_the_size_limit_is_refused_unread() {
 
 #[test]
 fn node_and_the_install_are_checked() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     fixture.set(
         "rush.json",
         "/nodeSupportedVersionRange",
@@ -351,7 +357,7 @@ fn node_and_the_install_are_checked() {
 
 #[test]
 fn the_cache_follows_its_file_and_variables() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     fixture.write(
         "common/config/rush/cobuild.json",
         "{cobuildFeatureEnabled: true, cobuildLockProvider: 'redis'}",

@@ -20,7 +20,7 @@ use crate::base::{Environment, Result};
 
 const COMMAND_LINE: &str = "common/config/rush/command-line.json";
 
-struct Fixture {
+struct WorkspaceFixture {
     root: PathBuf,
     _folder: TempDir,
 }
@@ -32,7 +32,7 @@ struct LoadedFixture {
     read_set: ReadSet,
 }
 
-impl Fixture {
+impl WorkspaceFixture {
     /// `layout` lists projects with their dependencies, as in `a b:a c:a,b`. Each lives in `p/<unscoped name>`.
     fn new(layout: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();

@@ -20,7 +20,7 @@ fn assert_noticed(case: &str, mut read_set: ReadSet, change: impl FnOnce()) {
 }
 
 /// Two versions of a package, as pnpm installs them: `shared_file` is one inode, and extends a file that differs.
-fn write_two_versions(fixture: &Fixture, shared_file: &str, extends: &str, base_file: &str) {
+fn write_two_versions(fixture: &WorkspaceFixture, shared_file: &str, extends: &str, base_file: &str) {
     for version in ["v1", "v2"] {
         let settings = json!({"incrementalBuildIgnoredGlobs": [version]});
         fixture.write(&format!("store/{version}/{base_file}"), settings);
@@ -42,7 +42,7 @@ fn files_that_change_or_appear_are_noticed() {
         COMMAND_LINE,
         "common/config/rushd.json",
     ] {
-        let fixture = Fixture::new("a");
+        let fixture = WorkspaceFixture::new("a");
         let read_set = fixture.load().unwrap().read_set;
         fixture.write("p/a/index.ts", "");
         assert_noticed(path, read_set, || {
@@ -97,7 +97,7 @@ fn a_repointed_link_is_noticed_though_the_file_behind_it_is_the_same() {
         for (extends, base_file) in parents {
             // The second project finds what the first has loaded already.
             for (index, repointed) in ["a", "b"].into_iter().enumerate() {
-                let fixture = Fixture::new("a b");
+                let fixture = WorkspaceFixture::new("a b");
                 write_two_versions(&fixture, shared_file, extends, base_file);
                 for project in ["a", "b"] {
                     fixture.write(&format!("p/{project}/{file}"), text);
@@ -119,7 +119,7 @@ fn a_repointed_link_is_noticed_though_the_file_behind_it_is_the_same() {
 
 #[test]
 fn another_file_beside_one_that_extends_is_no_change() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     write_two_versions(&fixture, "top.json", "./base.json", "preset/base.json");
     fixture.write("p/a/config/rush-project.json", "{extends: 'preset/top.json'}");
     fixture.link("p/a/node_modules/preset", "store/v1/preset");
@@ -134,7 +134,7 @@ fn another_file_beside_one_that_extends_is_no_change() {
 #[test]
 fn the_files_of_plugins_and_autoinstallers_are_noted() {
     let tools = "common/autoinstallers/tools";
-    let install_flag = |fixture: &Fixture| {
+    let install_flag = |fixture: &WorkspaceFixture| {
         json!({
             "node": "20.1.0", "packageManager": "pnpm", "packageManagerVersion": "9.15.9",
             "packageJson": {}, "rushJsonFolder": fixture.root,
@@ -147,7 +147,7 @@ fn the_files_of_plugins_and_autoinstallers_are_noted() {
         ".rush/temp/last-install.flag",
         "node_modules/rush-autoinstaller.flag",
     ] {
-        let fixture = Fixture::new("a");
+        let fixture = WorkspaceFixture::new("a");
         fixture
             .write(
                 "common/config/rush/rush-plugins.json",
@@ -176,7 +176,7 @@ fn the_files_of_plugins_and_autoinstallers_are_noted() {
 #[test]
 fn a_load_that_fails_has_noted_its_files() {
     for path in ["rush.json", COMMAND_LINE, "p/a/package.json"] {
-        let fixture = Fixture::new("a");
+        let fixture = WorkspaceFixture::new("a");
         fixture.write(path, "broken");
         let mut read_set = ReadSet::default();
         let outcome = Repository::load(&fixture.root, &mut read_set).and_then(|repository| {
@@ -192,7 +192,7 @@ fn a_load_that_fails_has_noted_its_files() {
 
 #[test]
 fn a_rig_that_gets_installed_is_noticed() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     fixture.write("p/a/config/rig.json", "{rigPackageName: 'web-rig'}");
     fixture.write("rig/package.json", "{}");
     let loaded = fixture.load().unwrap();

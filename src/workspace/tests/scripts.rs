@@ -4,7 +4,7 @@ use super::*;
 
 const TEMP_PROGRAMS: &str = "common/temp/node_modules/.bin";
 
-fn variables(fixture: &Fixture, script: &Script, names: &str) -> String {
+fn variables(fixture: &WorkspaceFixture, script: &Script, names: &str) -> String {
     let values: Vec<_> = names
         .split(' ')
         .map(|name| script.environment.get(name).unwrap_or("-"))
@@ -14,7 +14,7 @@ fn variables(fixture: &Fixture, script: &Script, names: &str) -> String {
 
 #[test]
 fn the_request_environment_adds_files_and_refuses_what_rush_refuses() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     fixture
         .write(".env", "A=repository\nB=repository")
         .write("home/.rush-user/.env", "B=user\nC=user");
@@ -41,7 +41,7 @@ fn the_request_environment_adds_files_and_refuses_what_rush_refuses() {
 
 #[test]
 fn an_operation_gets_the_variables_of_rush() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     let rush_lib = "common/temp/install-run/@microsoft+rush@5.179.0/node_modules/@microsoft/rush-lib/lib/index.js";
     fixture.write(rush_lib, "");
     let script = || {
@@ -72,7 +72,7 @@ fn an_operation_gets_the_variables_of_rush() {
 
 #[test]
 fn a_global_command_quotes_spaces_and_needs_a_current_autoinstaller() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     fixture.write(
         COMMAND_LINE,
         "{commands: [{commandKind: 'global', name: 'greet', summary: '', shellCommand: 'hi', autoinstallerName: 'tools'}],
@@ -123,7 +123,7 @@ fn a_global_command_quotes_spaces_and_needs_a_current_autoinstaller() {
 
 #[test]
 fn rushx_resolves_a_script_from_the_nearest_package() {
-    let fixture = Fixture::new("a b");
+    let fixture = WorkspaceFixture::new("a b");
     fixture.set(
         "rush.json",
         "/eventHooks",
@@ -194,7 +194,7 @@ fn rushx_resolves_a_script_from_the_nearest_package() {
 
 #[test]
 fn what_follows_a_rushx_script_depends_on_its_exit() {
-    let fixture = Fixture::new("a");
+    let fixture = WorkspaceFixture::new("a");
     fixture.set("rush.json", "/eventHooks", json!({"postRushx": ["after"]}));
     let repository = fixture.load().unwrap().repository;
     let skipped = HookEvent::PostRushx.skipped_line();
