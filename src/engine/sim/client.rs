@@ -1,10 +1,10 @@
-//! All that one client has been told so far.
+//! One simulated client, with all that it has been told so far. Each pass of a watch starts afresh.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::command::SimCommand;
-use super::disk::SourceVersion;
+use super::disk::{Disk, SimCacheKey, SimInputs, SourceVersion};
 use crate::engine::*;
 
 pub struct SimClient {
@@ -18,10 +18,13 @@ pub struct SimClient {
     pub is_cancelled: bool,
     pub has_failed_early: bool,
     pub plan: Option<Rc<Plan>>,
-    /// The sources as its plan saw them, and each edit since.
+    /// The graph and the sources as its plan saw them.
+    pub graph_version: u32,
+    pub selected_operations: BTreeSet<usize>,
     pub sources: Vec<SourceVersion>,
+    /// Each project that was edited since, with its new sources.
     pub edits: Vec<(usize, SourceVersion)>,
-    /// By operation.
+    // These three are by operation.
     pub attached: BTreeMap<usize, (RunId, DirtyReason)>,
     pub predicted: BTreeMap<usize, DirtyReason>,
     pub finished: BTreeMap<usize, StepStatus>,
@@ -54,6 +57,8 @@ impl SimClient {
             is_cancelled: false,
             has_failed_early: false,
             plan: None,
+            graph_version: 0,
+            selected_operations: BTreeSet::new(),
             sources: Vec::new(),
             edits: Vec::new(),
             attached: BTreeMap::new(),
@@ -62,11 +67,37 @@ impl SimClient {
         }
     }
 
-    pub fn step(&self, step: usize) -> &Step {
-        &self
+    pub fn step(&self, index: usize) -> &Step {
+        let plan = self
             .plan
             .as_ref()
-            .expect("an action names a step of a request with no plan")
-            .steps[step]
+            .expect("an action names a step of a request with no plan");
+        &plan.steps[index]
+    }
+
+    pub fn has_planned(&self, operation: usize) -> bool {
+        self.plan
+            .as_ref()
+            .is_some_and(|plan| plan.step_of(OperationKey(operation)).is_some())
+    }
+
+    /// The steps whose result it has yet to hear.
+    pub fn unfinished_steps(&self) -> impl Iterator<Item = &Step> {
+        let steps = self.plan.iter().flat_map(|plan| &plan.steps);
+        steps.filter(|step| step.kind != StepKind::Unselected && !self.finished.contains_key(&step.key.0))
+    }
+
+    /// The operation's inputs as the client's plan saw them.
+    pub fn planned_inputs(&self, disk: &Disk, operation: usize) -> SimInputs {
+        disk.inputs(operation, &self.sources, self.command.parameter)
+    }
+
+    pub fn cache_key(&self, disk: &Disk, operation: usize) -> SimCacheKey {
+        disk.cache_key(operation, &self.sources, self.command.parameter)
+    }
+
+    pub fn has_timed_out(&self, now_ms: u64) -> bool {
+        let timeout_ms = self.command.wait_timeout_ms;
+        timeout_ms.is_some_and(|timeout_ms| self.submitted_ms + timeout_ms <= now_ms)
     }
 }

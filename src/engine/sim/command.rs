@@ -1,8 +1,9 @@
-//! A client's command, and what the daemon and native Rush each make of it.
+//! A client's command, and the plan that the daemon makes of it.
 
-use std::rc::Rc;
+use std::collections::BTreeSet;
 
-use super::disk::{BROKEN, Disk, SimInputs, SimPhase, WARNING};
+use super::disk::Disk;
+use super::graph::{SimGraph, SimOperation, SimPhase};
 use crate::engine::{AdmissionClass, BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, Step, StepKind};
 
 #[derive(Clone, Debug)]
@@ -19,13 +20,23 @@ pub struct SimCommand {
     pub options: BuildOptions,
 }
 
+/// What git says when a build is planned.
+#[derive(Clone, Copy)]
+pub enum SimSnapshot {
+    Known,
+    /// It gives no snapshot, so a number that occurs nowhere else stands for all files.
+    Unknown {
+        unique: u64,
+    },
+}
+
 impl SimCommand {
     /// Builds everything.
-    pub fn new(disk: &Disk) -> Self {
+    pub fn new(graph: &SimGraph) -> Self {
         Self {
             class: AdmissionClass::SharedBuild,
             phase: SimPhase::Build,
-            selection: vec![true; disk.sources.len()],
+            selection: vec![true; graph.projects.len()],
             parameter: 0,
             uses_cache: false,
             ignores_dependency_changes: false,
@@ -42,114 +53,100 @@ impl SimCommand {
         }
     }
 
-    pub fn select_dependencies(&mut self, disk: &Disk) {
-        for operation in disk.operations.iter().rev() {
+    pub fn select_dependencies(&mut self, graph: &SimGraph) {
+        for (index, operation) in graph.operations.iter().enumerate().rev() {
             if self.selection[operation.project] {
-                operation
-                    .transitive_dependencies
-                    .iter()
-                    .for_each(|&transitive_dependencies| {
-                        self.selection[disk.operations[transitive_dependencies].project] = true
-                    });
+                for project in graph.projects_read_by(index) {
+                    self.selection[project] = true;
+                }
             }
         }
     }
 
-    pub fn selects(&self, disk: &Disk, operation: usize) -> bool {
-        let operation = &disk.operations[operation];
-        self.selection[operation.project]
-            && (operation.phase == self.phase || (operation.phase, self.phase) == (SimPhase::Build, SimPhase::Test))
-    }
-
-    /// The selected operations and all below them, in order.
-    fn operations(&self, disk: &Disk) -> Vec<usize> {
-        let mut is_included = vec![false; disk.operations.len()];
-        for selected in (0..disk.operations.len()).filter(|&it| self.selects(disk, it)) {
-            disk.operations[selected]
-                .transitive_dependencies
-                .iter()
-                .chain([&selected])
-                .for_each(|&it| is_included[it] = true);
-        }
-        (0..disk.operations.len()).filter(|&it| is_included[it]).collect()
-    }
-
-    /// `unreadable` is a unique number that stands for the inputs when git gives no snapshot.
-    pub fn plan(&self, disk: &Disk, unreadable: Option<u64>) -> Rc<Plan> {
-        let operations = self.operations(disk);
-        let mut is_target = self.selection.clone();
-        for &selected in operations.iter().filter(|&&it| self.selects(disk, it)) {
-            let consumer = &disk.operations[selected];
-            for &dependency in &consumer.dependencies {
-                is_target[disk.operations[dependency].project] &=
-                    disk.operations[dependency].project == consumer.project;
+    pub fn selected_operations(&self, graph: &SimGraph) -> BTreeSet<usize> {
+        let mut selected = BTreeSet::new();
+        for (index, operation) in graph.operations.iter().enumerate() {
+            let has_phase =
+                operation.phase == self.phase || (operation.phase == SimPhase::Build && self.phase == SimPhase::Test);
+            if has_phase && self.selection[operation.project] && graph.projects[operation.project].is_listed {
+                selected.insert(index);
             }
         }
-        let step = |&key: &usize| {
-            let operation = &disk.operations[key];
-            let SimInputs { source, parameter } = disk.inputs(key, &disk.sources, self.parameter);
-            let settings = (key as u128) << 32 | u128::from(parameter);
-            let files = unreadable.map_or(source.into(), |unique| unique << 32);
-            Step {
+        selected
+    }
+
+    /// The selected operations and all that they depend on, in order.
+    pub fn planned_operations(&self, graph: &SimGraph) -> Vec<usize> {
+        let mut planned = BTreeSet::new();
+        for selected in self.selected_operations(graph) {
+            planned.extend(graph.closure(selected));
+        }
+        planned.into_iter().collect()
+    }
+
+    pub fn plan(&self, disk: &Disk, snapshot: SimSnapshot) -> Plan {
+        let selected = self.selected_operations(&disk.graph);
+        let planned = self.planned_operations(&disk.graph);
+        let is_target = self.targets(&disk.graph);
+
+        let mut steps = Vec::new();
+        for &key in &planned {
+            let operation = &disk.graph.operations[key];
+            let kind = if operation.is_no_op {
+                StepKind::NoOp
+            } else if selected.contains(&key) {
+                StepKind::Script
+            } else {
+                StepKind::Unselected
+            };
+
+            let inputs = disk.inputs(key, &disk.sources, self.parameter);
+            let settings = (key as u128) << 32 | u128::from(inputs.parameter);
+            let (files, reuse) = match snapshot {
+                SimSnapshot::Known => (u64::from(inputs.source), self.reuse_strategy(operation)),
+                SimSnapshot::Unknown { unique } => (unique << 32, ReuseStrategy::Never),
+            };
+
+            let index_in_plan = |dependency: &usize| planned.binary_search(dependency).unwrap();
+            steps.push(Step {
                 key: OperationKey(key),
                 project: operation.project,
-                dependencies: operation
-                    .dependencies
-                    .iter()
-                    .map(|it| operations.binary_search(it).unwrap())
-                    .collect(),
-                kind: match (operation.is_no_op, self.selects(disk, key)) {
-                    (true, _) => StepKind::NoOp,
-                    (false, true) => StepKind::Script,
-                    (false, false) => StepKind::Unselected,
-                },
-                reuse: match self.uses_cache {
-                    _ if unreadable.is_some() => ReuseStrategy::Never,
-                    true if operation.is_cacheable => ReuseStrategy::Cache,
-                    true => ReuseStrategy::Never,
-                    false => ReuseStrategy::SkipFile,
-                },
+                dependencies: operation.dependencies.iter().map(index_in_plan).collect(),
+                kind,
+                reuse,
                 settings: Fingerprint(settings),
                 inputs: Fingerprint(u128::from(files) << 64 | settings),
                 weight: operation.weight,
                 ignores_dependency_changes: self.ignores_dependency_changes,
                 is_target: is_target[operation.project],
                 has_incremental_script: self.watches && operation.has_incremental_script,
-            }
-        };
-        Rc::new(Plan::new(operations.iter().map(step).collect()))
+            });
+        }
+        Plan::new(steps)
     }
 
-    /// Builds as native Rush does, and returns the operations whose files it changed.
-    pub fn run_natively(&self, disk: &mut Disk) -> Vec<usize> {
-        let (mut changed, mut ran, mut failed) = (Vec::new(), Vec::new(), Vec::new());
-        disk.was_built_natively = true;
-        for operation in self.operations(disk) {
-            let is_above = |others: &[usize]| {
-                others
-                    .iter()
-                    .any(|it| disk.operations[operation].transitive_dependencies.contains(it))
-            };
-            let inputs = disk.inputs(operation, &disk.sources, self.parameter);
-            let is_skipped = self.options.is_incremental
-                && (self.ignores_dependency_changes || !is_above(&ran))
-                && disk.files[operation]
-                    .skip_file
-                    .is_some_and(|file| file.inputs == inputs);
-            if is_skipped || is_above(&failed) || disk.operations[operation].is_no_op {
-                continue;
-            }
-            changed.push(operation);
-            disk.files[operation].skip_file = None;
-            if self.selects(disk, operation) {
-                let output = (inputs.source != BROKEN).then(|| disk.execute(operation, self.parameter));
-                if output.is_some() { &mut ran } else { &mut failed }.push(operation);
-                disk.write_output(operation, output);
-                if !self.uses_cache && ![BROKEN, WARNING].contains(&inputs.source) {
-                    disk.write_skip_file(operation, inputs);
+    /// For each project, whether it is selected and has no selected consumer.
+    fn targets(&self, graph: &SimGraph) -> Vec<bool> {
+        let mut is_target = self.selection.clone();
+        for selected in self.selected_operations(graph) {
+            let consumer = &graph.operations[selected];
+            for &dependency in &consumer.dependencies {
+                let project = graph.operations[dependency].project;
+                if project != consumer.project {
+                    is_target[project] = false;
                 }
             }
         }
-        changed
+        is_target
+    }
+
+    fn reuse_strategy(&self, operation: &SimOperation) -> ReuseStrategy {
+        if !self.uses_cache {
+            ReuseStrategy::SkipFile
+        } else if operation.is_cacheable {
+            ReuseStrategy::Cache
+        } else {
+            ReuseStrategy::Never
+        }
     }
 }

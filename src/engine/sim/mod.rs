@@ -1,15 +1,22 @@
 //! Runs the real engine on a virtual clock, inside a model of the daemon and of the disk.
 //!
-//! Every rule in `checks` is enforced throughout, in scripted scenarios as in random ones.
+//! The rules in `action_checks` and `state_checks` are enforced throughout, in scripted scenarios as in random ones.
 
+mod action_checks;
 mod actions;
-mod checks;
 pub mod client;
 pub mod command;
 pub mod disk;
+pub mod generator;
+pub mod graph;
+mod native;
 #[path = "../../../tests/support/random.rs"]
-pub mod random;
+mod random;
+mod runs;
 pub mod scenario;
 pub mod simulator;
+mod state_checks;
 mod timers;
 mod watch;
+
+pub use runs::STOP_DELAY_MS;

@@ -1,8 +1,11 @@
-//! The words in which scenarios are told. A script takes 10 ms unless told otherwise, and all else takes no time.
+//! Sets up scripted scenarios from short strings, and sums up what happened in others.
+//!
+//! A script takes 10 ms unless told otherwise, and all else takes no time.
 
 use super::client::ClientStage;
 use super::command::SimCommand;
-use super::disk::{Disk, SimOperation, SimPhase, SourceVersion};
+use super::disk::SourceVersion;
+use super::graph::{SimGraph, SimOperation, SimPhase};
 use super::simulator::Simulator;
 use crate::engine::*;
 
@@ -11,18 +14,21 @@ pub const EDITED: SourceVersion = 4;
 
 /// `"lib, app: lib, slow=100"` is three projects: one has a dependency, and one builds for 100 ms.
 pub fn workspace(slot_count: u32, projects: &str) -> Simulator {
-    let (mut disk, mut names) = (Disk::default(), Vec::new());
+    let mut graph = SimGraph::default();
+    let mut names = Vec::new();
     for project in projects.split(", ") {
         let (head, upstream) = project.split_once(':').unwrap_or((project, ""));
         let (name, duration_ms) = head.split_once('=').unwrap_or((head, "10"));
-        let index = |name| names.iter().position(|&known| known == name).unwrap();
-        let upstream: Vec<_> = upstream.split_whitespace().map(index).collect();
-        let build = disk.operations.len();
-        disk.add_project(name, &upstream, &[SimPhase::Build, SimPhase::Test, SimPhase::Lint]);
-        disk.operations[build].duration_ms = duration_ms.parse().unwrap();
+        let index_of = |name| names.iter().position(|&known| known == name).unwrap();
+        let upstream = upstream.split_whitespace().map(index_of).collect();
+
+        let build_operation = graph.operations.len();
+        graph.push_project(name, upstream, &[SimPhase::Build, SimPhase::Test, SimPhase::Lint]);
+        graph.operations[build_operation].duration_ms = duration_ms.parse().unwrap();
         names.push(name);
     }
-    let mut sim = Simulator::new(disk, slot_count);
+
+    let mut sim = Simulator::new(graph, slot_count);
     sim.trace = Some(Vec::new());
     sim
 }
@@ -36,9 +42,12 @@ impl Simulator {
     /// Runs one command to its end, on a clock that starts at 0 for `starts`.
     pub fn run(&mut self, line: &str) -> RequestId {
         self.starts.clear();
-        let (request, start_ms) = (self.request(line), self.now_ms);
+        let start_ms = self.now_ms;
+        let request = self.request(line);
         self.finish();
-        self.starts.iter_mut().for_each(|(at_ms, _)| *at_ms -= start_ms);
+        for (at_ms, _) in &mut self.starts {
+            *at_ms -= start_ms;
+        }
         request
     }
 
@@ -47,25 +56,27 @@ impl Simulator {
         self.finish();
     }
 
+    /// A word that starts with `+` stands for a setting or a variable, and not for an argument.
     pub fn parse(&self, line: &str) -> SimCommand {
-        let mut command = SimCommand::new(&self.disk);
-        let (mut to, mut only) = (Vec::new(), Vec::new());
+        let mut command = SimCommand::new(&self.disk.graph);
+        let mut to = Vec::new();
+        let mut only = Vec::new();
         for word in line.split(' ') {
             let (name, value) = word.split_once('=').unwrap_or((word, ""));
-            let projects = value
-                .split(',')
-                .map(|name| self.disk.operations[self.index(name)].project);
             match name {
                 "build" => {}
                 "test" => command.phase = SimPhase::Test,
                 "lint" => command.phase = SimPhase::Lint,
-                "rebuild" => (command.class, command.options.is_incremental) = (AdmissionClass::Exclusive, false),
+                "rebuild" => {
+                    command.class = AdmissionClass::Exclusive;
+                    command.options.is_incremental = false;
+                }
                 "install" => {
                     command.class = AdmissionClass::Native;
                     command.selection.fill(false);
                 }
-                "--to" => to.extend(projects),
-                "--only" => only.extend(projects),
+                "--to" => to.extend(value.split(',').map(|name| self.project(name))),
+                "--only" => only.extend(value.split(',').map(|name| self.project(name))),
                 "--production" => command.parameter = 1,
                 "--changed-projects-only" => command.ignores_dependency_changes = true,
                 "--no-wait" => command.wait_timeout_ms = Some(0),
@@ -80,65 +91,67 @@ impl Simulator {
                 _ => panic!("unknown word {word}"),
             }
         }
+
         if !to.is_empty() || !only.is_empty() {
-            command.selection = (0..command.selection.len())
-                .map(|project| to.contains(&project))
-                .collect();
-            command.select_dependencies(&self.disk);
-            only.iter().for_each(|&project| command.selection[project] = true);
+            command.selection.fill(false);
+            for project in to {
+                command.selection[project] = true;
+            }
+            command.select_dependencies(&self.disk.graph);
+            for project in only {
+                command.selection[project] = true;
+            }
         }
         command
     }
 
+    /// The number of an operation. A project's name stands for its build.
     pub fn index(&self, name: &str) -> usize {
-        self.disk
-            .operations
-            .iter()
-            .position(|operation| operation.name == name)
-            .expect(name)
+        let mut operations = self.disk.graph.operations.iter();
+        operations.position(|operation| operation.name == name).expect(name)
+    }
+
+    pub fn project(&self, name: &str) -> usize {
+        self.disk.graph.operations[self.index(name)].project
+    }
+
+    fn name(&self, operation: usize) -> &str {
+        &self.disk.graph.operations[operation].name
     }
 
     pub fn operation(&mut self, name: &str) -> &mut SimOperation {
         let index = self.index(name);
-        &mut self.disk.operations[index]
+        &mut self.disk.graph.operations[index]
     }
 
     pub fn save(&mut self, name: &str, source: SourceVersion) {
-        self.edit(self.disk.operations[self.index(name)].project, source);
+        self.edit(self.project(name), source);
     }
 
     /// `"lib@0 app@10"`
     pub fn starts(&self) -> String {
-        join(
-            self.starts
-                .iter()
-                .map(|&(at_ms, operation)| format!("{}@{at_ms}", self.disk.operations[operation].name)),
-        )
+        let starts = self.starts.iter();
+        join(starts.map(|&(at_ms, operation)| format!("{}@{at_ms}", self.name(operation))))
     }
 
     /// `"Executing@0 Cleanup@10 Idle@10"`
     pub fn states(&self) -> String {
-        join(
-            self.states[1..]
-                .iter()
-                .map(|(at_ms, state)| format!("{state:?}@{at_ms}")),
-        )
+        let entered = self.states[1..].iter();
+        join(entered.map(|(at_ms, state)| format!("{state:?}@{at_ms}")))
     }
 
     /// `"lib:Failure app:Blocked"`
     pub fn results(&self, request: RequestId) -> String {
-        join(self.client(request).finished.iter().map(|(&operation, status)| {
-            let status = if let StepStatus::Blocked { .. } = status {
-                "Blocked".into()
-            } else {
-                format!("{status:?}")
-            };
-            format!("{}:{status}", self.disk.operations[operation].name)
+        let finished = self.client(request).finished.iter();
+        join(finished.map(|(&operation, status)| match status {
+            StepStatus::Blocked { .. } => format!("{}:Blocked", self.name(operation)),
+            _ => format!("{}:{status:?}", self.name(operation)),
         }))
     }
 
     pub fn reason(&self, request: RequestId, name: &str) -> DirtyReason {
-        self.client(request).attached[&self.index(name)].1
+        let (_, reason) = self.client(request).attached[&self.index(name)];
+        reason
     }
 
     /// When the client got its result.
@@ -146,6 +159,7 @@ impl Simulator {
         self.client(request).answered_ms.expect("no result yet")
     }
 
+    /// Why and when the request was rejected, if it was.
     pub fn rejection(&self, request: RequestId) -> Option<(RejectReason, u64)> {
         let ClientStage::Rejected(reason) = self.client(request).stage else {
             return None;
@@ -153,14 +167,11 @@ impl Simulator {
         Some((reason, self.answered_at(request)))
     }
 
+    /// The operation of each cache entry: `"lib lib app"`
     pub fn cached(&self) -> String {
-        let mut operations: Vec<_> = self.disk.cache.keys().map(|&(operation, _)| operation).collect();
+        let mut operations: Vec<_> = self.disk.cache.keys().map(|key| key.operation).collect();
         operations.sort();
-        join(
-            operations
-                .into_iter()
-                .map(|operation| self.disk.operations[operation].name.clone()),
-        )
+        join(operations.into_iter().map(|operation| self.name(operation).to_owned()))
     }
 
     /// How many lines of the trace hold the text.

@@ -6,8 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::client::{ClientStage, SimClient};
 use super::command::SimCommand;
-use super::disk::{Disk, SimInputs, SimOutput, SourceVersion};
+use super::disk::{Disk, SourceVersion};
+use super::graph::{GraphChange, SimGraph};
 use super::random::Random;
+use super::runs::SimRun;
+use super::timers::SimTimer;
 use crate::engine::*;
 
 pub struct Simulator {
@@ -16,73 +19,44 @@ pub struct Simulator {
     pub slot_count: u32,
     pub now_ms: u64,
     epoch: Instant,
-    timers: BTreeMap<(u64, u64), Timer>,
+    /// By the time when each is due, and then in the order in which they were set.
+    timers: BTreeMap<(u64, u64), SimTimer>,
     timer_count: u64,
     /// Makes delays vary and scripts flaky. Without it only scripts and the death of a stopped one take time.
     pub chaos: Option<Random>,
+    /// By request id.
     pub clients: Vec<SimClient>,
     submission_count: usize,
+    /// The builds between their plan and their `BuildFinished`.
+    pub builds: BTreeMap<BuildId, RequestId>,
     /// The runs that are not closed yet.
     pub runs: BTreeMap<RunId, SimRun>,
     /// How long the next run of an operation waits for another machine before its script starts.
     pub pauses_ms: BTreeMap<usize, u64>,
-    /// The least time that a look at files takes.
+    /// The least time that a check of files takes.
     pub file_check_ms: u64,
+    /// How many checks of the disk are unanswered.
     pub disk_check_count: usize,
-    /// The builds between their plan and their `BuildFinished`.
-    pub builds: BTreeMap<BuildId, RequestId>,
-    pub lock: Option<LockHolder>,
-    /// The time and operation of every start, and every state entered.
+    pub lock: Option<SimLockHolder>,
+    /// The time and operation of every start.
     pub starts: Vec<(u64, usize)>,
+    /// Every state entered, with its time.
     pub states: Vec<(u64, WorkspaceState)>,
+    /// A line for each event and action, printed if the test fails.
     pub trace: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum LockHolder {
+pub enum SimLockHolder {
     Daemon,
     NativeRush,
 }
 
-pub struct SimRun {
-    pub operation: usize,
-    pub request: RequestId,
-    pub weight: u32,
-    pub may_restore: bool,
-    pub started_ms: u64,
-    pub inputs_unchanged: bool,
-    /// Whether a plan has seen other inputs than the run's.
-    pub plan_saw_edit: bool,
-    /// What the script makes of what it has read.
-    pub product: SimOutput,
-    pub is_stopped: bool,
-    pub is_paused: bool,
-    /// Known once it has exited.
-    pub status: Option<StepStatus>,
-    pub has_ended: bool,
-}
-
-#[derive(Debug)]
-pub enum Timer {
-    CheckWatchInputs(RequestId),
-    Plan(RequestId),
-    Finish(RequestId),
-    CheckDisk(OperationKey, Option<SimInputs>),
-    WantSlot(RunId),
-    Read(RunId),
-    Exit(RunId),
-    End(RunId),
-    Close(RunId, CachePolicy),
-    EndNativeRush(SimCommand),
-}
-
-pub const STOP_DELAY_MS: u64 = 3;
-
 impl Simulator {
-    pub fn new(disk: Disk, slot_count: u32) -> Self {
+    pub fn new(graph: SimGraph, slot_count: u32) -> Self {
         Self {
             engine: Engine::new(slot_count, Fingerprint(u128::MAX)),
-            disk,
+            disk: Disk::new(graph),
             slot_count,
             now_ms: 0,
             epoch: Instant::now(),
@@ -91,11 +65,11 @@ impl Simulator {
             chaos: None,
             clients: Vec::new(),
             submission_count: 0,
+            builds: BTreeMap::new(),
             runs: BTreeMap::new(),
             pauses_ms: BTreeMap::new(),
             file_check_ms: 0,
             disk_check_count: 0,
-            builds: BTreeMap::new(),
             lock: None,
             starts: Vec::new(),
             states: vec![(0, WorkspaceState::Idle)],
@@ -103,19 +77,39 @@ impl Simulator {
         }
     }
 
+    pub fn requests(&self) -> impl Iterator<Item = RequestId> + use<> {
+        (0..self.clients.len() as u64).map(RequestId)
+    }
+
     pub fn client(&self, request: RequestId) -> &SimClient {
         &self.clients[request.0 as usize]
     }
 
-    pub fn request_of(&self, build: BuildId) -> RequestId {
-        *self
-            .builds
-            .get(&build)
-            .expect("an action names a build that has finished")
-    }
-
     pub fn client_mut(&mut self, request: RequestId) -> &mut SimClient {
         &mut self.clients[request.0 as usize]
+    }
+
+    pub fn clients_in(&self, stage: ClientStage) -> impl Iterator<Item = &SimClient> {
+        self.clients.iter().filter(move |client| client.stage == stage)
+    }
+
+    pub fn admitted(&self) -> impl Iterator<Item = &SimClient> {
+        let stages = [ClientStage::Admitted, ClientStage::Planned, ClientStage::BuildFinished];
+        self.clients.iter().filter(move |client| stages.contains(&client.stage))
+    }
+
+    /// Every action that names a build comes through here.
+    pub fn request_of(&self, build: BuildId) -> RequestId {
+        let request = self.builds.get(&build);
+        *request.expect("an action names a build after its BuildFinished")
+    }
+
+    pub fn client_of(&self, build: BuildId) -> &SimClient {
+        self.client(self.request_of(build))
+    }
+
+    pub fn operation_of(&self, step: StepId) -> usize {
+        self.client_of(step.build).step(step.index).key.0
     }
 
     pub fn submit(&mut self, command: SimCommand) -> RequestId {
@@ -127,11 +121,10 @@ impl Simulator {
 
     pub fn submit_as(&mut self, request: RequestId, command: SimCommand) -> SimClient {
         self.note(&command);
-        let wait_timeout = command.wait_timeout_ms.map(Duration::from_millis);
         self.tell(EngineEvent::Submitted {
             request,
             class: command.class,
-            wait_timeout,
+            wait_timeout: command.wait_timeout_ms.map(Duration::from_millis),
         });
         self.submission_count += 1;
         SimClient::new(command, self.now_ms, self.submission_count)
@@ -148,44 +141,61 @@ impl Simulator {
     pub fn edit(&mut self, project: usize, source: SourceVersion) {
         self.note(&format_args!("project {project} is edited to {source}"));
         self.disk.sources[project] = source;
-        let planned = self
-            .clients
-            .iter_mut()
-            .filter(|client| client.stage == ClientStage::Planned);
-        planned.for_each(|client| client.edits.push((project, source)));
+        for client in &mut self.clients {
+            if client.stage == ClientStage::Planned {
+                client.edits.push((project, source));
+            }
+        }
+        self.tell(EngineEvent::FilesChanged);
+    }
+
+    /// The checks know only one graph, so no build or run under way may have an operation whose edges change.
+    pub fn change_graph(&mut self, change: GraphChange) {
+        self.note(&change);
+        self.disk.graph.apply(change);
         self.tell(EngineEvent::FilesChanged);
     }
 
     pub fn damage(&mut self, operation: usize) {
         self.disk.write_output(operation, None);
-        self.tell(EngineEvent::OutputsChanged {
-            key: OperationKey(operation),
-        });
+        self.report_outputs_changed(operation);
+    }
+
+    pub fn report_outputs_changed(&mut self, operation: usize) {
+        let key = OperationKey(operation);
+        self.tell(EngineEvent::OutputsChanged { key });
     }
 
     pub fn start_native_rush(&mut self, command: SimCommand, duration_ms: u64) {
         if self.lock.is_none() {
-            self.lock = Some(LockHolder::NativeRush);
-            self.schedule(duration_ms, Timer::EndNativeRush(command));
+            self.lock = Some(SimLockHolder::NativeRush);
+            self.schedule(duration_ms, SimTimer::EndNativeRush(command));
         }
+    }
+
+    pub fn holds_lease(&self) -> bool {
+        self.lock == Some(SimLockHolder::Daemon)
     }
 
     /// Kills the daemon and its children, and starts another on the records that are on disk.
     pub fn restart(&mut self) {
         self.note(&"restart");
-        self.engine = Engine::new(self.slot_count, Fingerprint(self.disk.now_ns() as u128));
-        self.timers.retain(|_, task| matches!(task, Timer::EndNativeRush(_)));
-        self.runs.clear();
+        self.timers
+            .retain(|_, timer| matches!(timer, SimTimer::EndNativeRush(_)));
         self.builds.clear();
+        self.runs.clear();
         self.disk_check_count = 0;
-        self.lock.take_if(|holder| *holder == LockHolder::Daemon);
+        if self.holds_lease() {
+            self.lock = None;
+        }
+        for client in &mut self.clients {
+            if !matches!(client.stage, ClientStage::Replied | ClientStage::Rejected(_)) {
+                client.stage = ClientStage::Lost;
+            }
+        }
+
+        self.engine = Engine::new(self.slot_count, Fingerprint(self.disk.now_ns() as u128));
         self.states.push((self.now_ms, WorkspaceState::Idle));
-        let unanswered =
-            |client: &&mut SimClient| !matches!(client.stage, ClientStage::Replied | ClientStage::Rejected(_));
-        self.clients
-            .iter_mut()
-            .filter(unanswered)
-            .for_each(|client| client.stage = ClientStage::Lost);
         for operation in 0..self.disk.files.len() {
             if let Some(stored) = self.disk.files[operation].record {
                 self.tell(EngineEvent::RecordFound {
@@ -200,7 +210,9 @@ impl Simulator {
     pub fn advance(&mut self, duration_ms: u64) {
         let end_ms = self.now_ms + duration_ms;
         self.turn();
-        while let Some(next_ms) = self.next_turn_ms().filter(|&next_ms| next_ms <= end_ms) {
+        while let Some(next_ms) = self.next_turn_ms()
+            && next_ms <= end_ms
+        {
             self.now_ms = next_ms;
             self.turn();
         }
@@ -209,13 +221,13 @@ impl Simulator {
 
     /// Takes turns until nothing more will happen.
     pub fn finish(&mut self) {
-        self.turn();
         for _ in 0..10_000 {
+            self.turn();
             let Some(next_ms) = self.next_turn_ms() else {
-                return self.check_everything_ended();
+                self.check_everything_ended();
+                return;
             };
             self.now_ms = next_ms;
-            self.turn();
         }
         panic!("livelock: the turns never end");
     }
@@ -225,23 +237,25 @@ impl Simulator {
             .engine
             .deadline()
             .map(|deadline| (deadline - self.epoch).as_millis() as u64);
-        let timer_ms = self.timers.keys().next().map(|&(due_ms, _)| due_ms);
-        deadline_ms
-            .into_iter()
-            .chain(timer_ms)
-            .min()
-            .map(|next_ms| next_ms.max(self.now_ms))
+        let next_ms = deadline_ms.into_iter().chain(self.next_timer_ms()).min()?;
+        Some(next_ms.max(self.now_ms))
+    }
+
+    fn next_timer_ms(&self) -> Option<u64> {
+        self.timers.keys().next().map(|&(due_ms, _)| due_ms)
     }
 
     fn turn(&mut self) {
-        while let Some(timer) = self.timers.first_entry().filter(|timer| timer.key().0 <= self.now_ms) {
-            let task = timer.remove();
-            self.complete(task);
+        while self.next_timer_ms().is_some_and(|due_ms| due_ms <= self.now_ms) {
+            let (_, timer) = self.timers.pop_first().unwrap();
+            self.fire(timer);
         }
+
         for _ in 0..1000 {
             let actions = self.engine.decide(self.now());
             if actions.is_empty() {
-                return self.check_turn();
+                self.check_turn();
+                return;
             }
             for action in actions {
                 self.note(&action);
@@ -252,34 +266,26 @@ impl Simulator {
         panic!("livelock: one turn never ends");
     }
 
-    pub fn inputs_hold(&self, request: RequestId, operation: usize) -> bool {
-        let mut projects = self.projects_read_by(operation);
-        projects.all(|project| self.client(request).sources[project] == self.disk.sources[project])
-    }
-
-    pub fn projects_read_by(&self, operation: usize) -> impl Iterator<Item = usize> {
-        let transitive_dependencies = self.disk.operations[operation].transitive_dependencies.iter().copied();
-        transitive_dependencies
-            .chain([operation])
-            .map(|it| self.disk.operations[it].project)
-    }
-
+    /// Never without `chaos`.
     pub fn happens(&mut self, percent: usize) -> bool {
         self.chaos.as_mut().is_some_and(|random| random.chance(percent))
     }
 
-    pub fn soon(&mut self, task: Timer) {
-        let delay_ms = self
-            .chaos
-            .as_mut()
-            .map_or(0, |random| *random.pick(&[0, 0, 0, 0, 1, 2, 5, 20]));
-        let is_look = matches!(task, Timer::CheckDisk(..) | Timer::End(_));
-        self.schedule(delay_ms + if is_look { self.file_check_ms } else { 0 }, task);
+    /// Sets a timer for something that takes no time, or under `chaos` a little.
+    pub fn soon(&mut self, timer: SimTimer) {
+        let mut delay_ms = match &mut self.chaos {
+            Some(random) => *random.pick(&[0, 0, 0, 0, 1, 2, 5, 20]),
+            None => 0,
+        };
+        if matches!(timer, SimTimer::CheckDisk { .. } | SimTimer::EndRun(_)) {
+            delay_ms += self.file_check_ms;
+        }
+        self.schedule(delay_ms, timer);
     }
 
-    pub fn schedule(&mut self, delay_ms: u64, task: Timer) {
+    pub fn schedule(&mut self, delay_ms: u64, timer: SimTimer) {
         self.timer_count += 1;
-        self.timers.insert((self.now_ms + delay_ms, self.timer_count), task);
+        self.timers.insert((self.now_ms + delay_ms, self.timer_count), timer);
     }
 
     fn now(&self) -> Instant {
@@ -287,12 +293,19 @@ impl Simulator {
     }
 
     pub fn tell(&mut self, event: EngineEvent) {
-        match &event {
-            EngineEvent::Planned { request, plan, .. } => {
-                let steps = plan.steps.iter().map(|step| (step.key.0, step.kind, step.reuse));
-                self.note(&("Planned", request, steps.collect::<Vec<_>>()));
-            }
-            _ => self.note(&event),
+        if let EngineEvent::Planned {
+            request, build, plan, ..
+        } = &event
+        {
+            // A whole plan would drown the trace.
+            let steps: Vec<_> = plan
+                .steps
+                .iter()
+                .map(|step| (step.key.0, step.kind, step.reuse))
+                .collect();
+            self.note(&("Planned", request, build, steps));
+        } else {
+            self.note(&event);
         }
         self.engine.handle(self.now(), event);
     }
@@ -307,7 +320,9 @@ impl Simulator {
 impl Drop for Simulator {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.trace.iter().flatten().for_each(|line| eprintln!("{line}"));
+            for line in self.trace.iter().flatten() {
+                eprintln!("{line}");
+            }
         }
     }
 }

@@ -1,30 +1,25 @@
-//! Plays the daemon's part in a watch, and checks what a watch has achieved once everything rests.
+//! Plays the daemon's part in a watch: submits its passes, and compares its inputs between them.
 
 use std::time::Duration;
 
 use super::client::{ClientStage, SimClient};
-use super::command::SimCommand;
 use super::simulator::Simulator;
 use crate::engine::*;
 
-pub const DEBOUNCE_MS: u64 = 50;
+const DEBOUNCE: Duration = Duration::from_millis(50);
+
+/// The input that stands for a pass with no plan. The others are the projects, from 1, and the versions of the graph.
+const PLANNING_FAILED: Fingerprint = Fingerprint(u128::MAX);
 
 impl Simulator {
     pub fn begin_pass(&mut self, request: RequestId) {
-        let SimClient {
-            command, pass_count, ..
-        } = self.client(request);
-        let (command, pass_count) = (
-            SimCommand {
-                wait_timeout_ms: None,
-                ..command.clone()
-            },
-            pass_count + 1,
-        );
-        *self.client_mut(request) = SimClient {
-            pass_count,
-            ..self.submit_as(request, command)
-        };
+        let pass_count = self.client(request).pass_count + 1;
+        let mut command = self.client(request).command.clone();
+        command.wait_timeout_ms = None;
+
+        let mut client = self.submit_as(request, command);
+        client.pass_count = pass_count;
+        *self.client_mut(request) = client;
     }
 
     pub fn end_pass(&mut self, request: RequestId) {
@@ -33,7 +28,7 @@ impl Simulator {
             client.stage = ClientStage::WatchIdle;
             self.tell(EngineEvent::WatchPassEnded {
                 request,
-                debounce: Duration::from_millis(DEBOUNCE_MS),
+                debounce: DEBOUNCE,
             });
         }
     }
@@ -50,64 +45,29 @@ impl Simulator {
         if self.client(request).stage == ClientStage::WatchIdle {
             self.tell(EngineEvent::WatchInputsChecked {
                 request,
-                changes: self.changes(self.client(request)),
+                changes: self.changes_since_last_pass(self.client(request)),
                 must_poll: false,
             });
         }
     }
 
-    fn changes(&self, client: &SimClient) -> InputChanges {
+    pub fn changes_since_last_pass(&self, client: &SimClient) -> InputChanges {
+        let mut changes = InputChanges::new();
         let Some(plan) = &client.plan else {
-            return [(Fingerprint(u128::MAX), Fingerprint(0))].into();
+            changes.insert(PLANNING_FAILED, Fingerprint(0));
+            return changes;
         };
-        let edited = plan
-            .steps
-            .iter()
-            .map(|step| step.project)
-            .filter(|&it| client.sources[it] != self.disk.sources[it]);
-        edited
-            .map(|project| {
-                (
-                    Fingerprint(project as u128 + 1),
-                    Fingerprint(self.disk.sources[project].into()),
-                )
-            })
-            .collect()
-    }
 
-    pub fn apply_own_edit(&mut self, operation: usize) {
-        let operation = &self.disk.operations[operation];
-        if operation.edits_sources {
-            self.edit(operation.project, self.disk.sources[operation.project] + 10);
+        if client.graph_version != self.disk.graph.version {
+            let input = Fingerprint(u128::from(self.disk.graph.version) << 64);
+            changes.insert(input, Fingerprint(0));
         }
-    }
-
-    /// Every watch has built the sources as they are. Unless somebody built otherwise, its outputs are still there.
-    pub fn check_watches(&self) {
-        if self.disk.operations.iter().any(|operation| operation.edits_sources) {
-            return;
-        }
-        for client in self
-            .clients
-            .iter()
-            .filter(|client| client.stage == ClientStage::WatchIdle)
-        {
-            assert_eq!(self.changes(client), InputChanges::new(), "a watch has missed an edit");
-            let agrees = |other: &SimClient| other.command.parameter == client.command.parameter;
-            if !self.clients.iter().all(agrees) || self.disk.was_built_natively {
-                continue;
-            }
-            for (&operation, status) in client.finished.iter().filter(|it| it.1.lets_consumers_run()) {
-                let made = self.disk.files[operation]
-                    .output
-                    .as_ref()
-                    .map(|product| product.inputs.source);
-                let source = self.disk.sources[self.disk.operations[operation].project];
-                assert!(
-                    made.is_none_or(|made| made == source),
-                    "a watch rests on stale {operation}: {status:?}"
-                );
+        for step in &plan.steps {
+            let source = self.disk.sources[step.project];
+            if source != client.sources[step.project] {
+                changes.insert(Fingerprint(step.project as u128 + 1), Fingerprint(source.into()));
             }
         }
+        changes
     }
 }

@@ -1,7 +1,7 @@
-//! Who gets the workspace when, the lease, and the workspace's state.
+//! Tests admission, the lease and the workspace's state.
 
 use crate::engine::sim::scenario::workspace;
-use crate::engine::sim::simulator::LockHolder;
+use crate::engine::sim::simulator::SimLockHolder;
 use crate::engine::*;
 
 #[test]
@@ -11,7 +11,8 @@ fn requests_of_one_turn_are_one_batch_under_one_lease() {
     sim.request("build --to=tool");
     sim.finish();
     assert_eq!(sim.starts(), "lib@0 tool@10 app@10");
-    assert_eq!((sim.count("Admit"), sim.count("TakeLease")), (1, 1));
+    assert_eq!(sim.count("Admit"), 1);
+    assert_eq!(sim.count("TakeLease"), 1);
 }
 
 #[test]
@@ -33,16 +34,14 @@ fn a_native_command_waits_for_the_drain_and_gets_the_workspace_without_the_lease
     let install = sim.request("install");
     sim.request("build --to=b");
     sim.advance(15);
-    assert_eq!(
-        (sim.engine.admitted(), sim.lock),
-        (&[install][..], Some(LockHolder::NativeRush))
-    );
+    assert_eq!(sim.engine.admitted(), [install]);
+    assert_eq!(sim.lock, Some(SimLockHolder::NativeRush));
     sim.finish();
     assert_eq!(sim.starts(), "a@0 b@20");
 }
 
 #[test]
-fn patience_runs_out_on_time_and_only_for_those_who_must_wait() {
+fn a_wait_timeout_ends_on_time_and_only_for_those_who_must_wait() {
     let mut sim = workspace(4, "a=100");
     let lines = [
         "rebuild --no-wait",
@@ -74,8 +73,10 @@ fn no_wait_joins_a_running_build() {
 fn builds_go_ahead_when_the_exclusive_request_before_them_leaves() {
     let mut sim = workspace(4, "a=100, b, c");
     sim.request("build --to=a");
-    let [impatient, _, cancelled, _] =
-        ["rebuild --wait-timeout=20", "build --to=b", "rebuild", "build --to=c"].map(|line| sim.request(line));
+    let impatient = sim.request("rebuild --wait-timeout=20");
+    sim.request("build --to=b");
+    let cancelled = sim.request("rebuild");
+    sim.request("build --to=c");
     sim.advance(40);
     sim.cancel(cancelled);
     sim.finish();
@@ -88,11 +89,13 @@ fn builds_go_ahead_when_the_exclusive_request_before_them_leaves() {
 fn a_foreign_lock_is_waited_for_without_polling() {
     let mut sim = workspace(4, "a, b");
     sim.start_native_rush(sim.parse("build --to=a"), 50);
-    let (impatient, patient) = (sim.request("build --no-wait"), sim.request("build"));
+    let impatient = sim.request("build --no-wait");
+    let patient = sim.request("build");
     sim.finish();
     assert_eq!(sim.rejection(impatient), Some((RejectReason::TimedOut, 0)));
     assert_eq!(sim.results(patient), "a:Skipped b:Success");
-    assert_eq!((sim.starts().as_str(), sim.count("TakeLease")), ("b@50", 2));
+    assert_eq!(sim.starts(), "b@50");
+    assert_eq!(sim.count("TakeLease"), 2);
 }
 
 #[test]
@@ -100,10 +103,8 @@ fn a_native_command_waits_for_a_foreign_lock_too() {
     let mut sim = workspace(4, "a");
     sim.start_native_rush(sim.parse("build"), 50);
     sim.run("install");
-    assert_eq!(
-        (sim.states().as_str(), sim.count("TakeLease")),
-        ("Executing@50 Idle@60", 0)
-    );
+    assert_eq!(sim.states(), "Executing@50 Idle@60");
+    assert_eq!(sim.count("TakeLease"), 0);
 }
 
 #[test]
@@ -112,9 +113,6 @@ fn the_last_result_follows_cleanup_and_the_release() {
     sim.run("build");
     assert_eq!(sim.states(), "Executing@0 Cleanup@10 Idle@10");
     let position = |text| sim.trace.iter().flatten().position(|line| line.contains(text)).unwrap();
-    assert!(
-        ["RunClosed", "BuildFinished", "Cleanup", "ReleaseLease", "Idle", "Reply"]
-            .map(position)
-            .is_sorted()
-    );
+    let order = ["RunClosed", "BuildFinished", "Cleanup", "ReleaseLease", "Idle", "Reply"];
+    assert!(order.map(position).is_sorted());
 }

@@ -1,11 +1,12 @@
-//! Early failure, and the work that continues after it.
+//! Tests early failure, and the work that continues after it.
 
+use crate::engine::sim::STOP_DELAY_MS;
 use crate::engine::sim::disk::BROKEN;
 use crate::engine::sim::scenario::{FIXED, workspace};
-use crate::engine::sim::simulator::{LockHolder, STOP_DELAY_MS, Simulator};
+use crate::engine::sim::simulator::{SimLockHolder, Simulator};
 use crate::engine::*;
 
-/// `bad` fails at 10 ms, which settles the only target while `slow` runs and `next` waits for it.
+/// `bad` fails at 10 ms, which blocks the only target while `slow` runs and `next` waits for it.
 fn failing(slot_count: u32, line: &str) -> (Simulator, RequestId) {
     let mut sim = workspace(slot_count, "bad, slow=100, next: slow, app: bad next");
     sim.save("bad", BROKEN);
@@ -15,9 +16,10 @@ fn failing(slot_count: u32, line: &str) -> (Simulator, RequestId) {
 }
 
 #[test]
-fn the_client_leaves_when_failure_is_settled_and_the_work_drains_under_the_lease() {
+fn the_client_leaves_when_failure_is_certain_and_the_work_drains_under_the_lease() {
     let (mut sim, request) = failing(4, "build --fail-early");
-    assert_eq!((sim.answered_at(request), sim.lock), (10, Some(LockHolder::Daemon)));
+    assert_eq!(sim.answered_at(request), 10);
+    assert_eq!(sim.lock, Some(SimLockHolder::Daemon));
     assert_eq!(
         sim.engine.running().collect::<Vec<_>>(),
         [OperationKey(sim.index("slow"))]
@@ -33,10 +35,8 @@ fn the_client_leaves_when_failure_is_settled_and_the_work_drains_under_the_lease
 fn the_client_stays_unless_it_asks_to_leave() {
     let (mut sim, request) = failing(4, "build");
     sim.finish();
-    assert_eq!(
-        (sim.answered_at(request), sim.states().as_str()),
-        (110, "Executing@0 Cleanup@110 Idle@110")
-    );
+    assert_eq!(sim.answered_at(request), 110);
+    assert_eq!(sim.states(), "Executing@0 Cleanup@110 Idle@110");
 }
 
 #[test]
@@ -66,10 +66,8 @@ fn a_failure_that_ended_before_the_request_runs_again_with_no_edit() {
     let (mut sim, _) = failing(4, "build --fail-early");
     let retry = sim.request("build --to=bad");
     sim.finish();
-    assert_eq!(
-        (sim.results(retry).as_str(), sim.answered_at(retry)),
-        ("bad:Failure", 30)
-    );
+    assert_eq!(sim.results(retry), "bad:Failure");
+    assert_eq!(sim.answered_at(retry), 30);
     assert_eq!(
         sim.states(),
         "Executing@0 Draining@10 Executing@20 Draining@30 Cleanup@110 Idle@110"
@@ -100,8 +98,9 @@ fn cancelled_continuing_work_is_cleanup_until_its_child_is_dead() {
     let (mut sim, request) = failing(4, "build --fail-early");
     sim.cancel(request);
     sim.advance(STOP_DELAY_MS - 1);
-    assert_eq!((sim.engine.running().count(), sim.engine.queued().len()), (0, 0));
-    assert_eq!(sim.lock, Some(LockHolder::Daemon));
+    assert_eq!(sim.engine.running().count(), 0);
+    assert_eq!(sim.engine.queued().len(), 0);
+    assert_eq!(sim.lock, Some(SimLockHolder::Daemon));
     sim.finish();
     assert_eq!(
         sim.states(),

@@ -1,4 +1,4 @@
-//! What is up to date: records, skip files, the cache, and dry runs.
+//! Tests what is up to date: records, skip files, the cache, and dry runs.
 
 use crate::engine::sim::disk::{BROKEN, WARNING};
 use crate::engine::sim::scenario::{EDITED, workspace};
@@ -67,7 +67,7 @@ fn consumers_that_only_left_out_run_in_the_next_build() {
 }
 
 #[test]
-fn only_revokes_the_skip_file_of_a_changed_dependency() {
+fn only_removes_the_skip_file_of_a_changed_dependency() {
     let mut sim = after("build");
     sim.save("lib", EDITED);
     check(&mut sim, "build --only=app", "app:Skipped");
@@ -178,7 +178,9 @@ fn lost_records_cost_nothing_with_skip_files_and_a_restore_with_the_cache() {
         ("build +cache", "lib:FromCache mid:FromCache app:FromCache"),
     ] {
         let mut sim = after(line);
-        sim.disk.files.iter_mut().for_each(|files| files.record = None);
+        for files in &mut sim.disk.files {
+            files.record = None;
+        }
         sim.restart();
         check(&mut sim, line, results);
     }

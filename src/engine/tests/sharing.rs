@@ -1,8 +1,8 @@
-//! When builds share a run, when they keep out of each other's way, and what a cancel ends.
+//! Tests when builds share a run, when they keep out of each other's way, and what a cancel ends.
 
+use crate::engine::sim::STOP_DELAY_MS;
 use crate::engine::sim::disk::BROKEN;
 use crate::engine::sim::scenario::{EDITED, workspace};
-use crate::engine::sim::simulator::STOP_DELAY_MS;
 
 /// `second` arrives 5 ms after `first`.
 #[track_caller]
@@ -12,14 +12,12 @@ fn check(projects: &str, first: &str, second: &str, starts: &str, second_results
     sim.advance(5);
     let second = sim.request(second);
     sim.finish();
-    assert_eq!(
-        (sim.starts().as_str(), sim.results(second).as_str()),
-        (starts, second_results)
-    );
+    assert_eq!(sim.starts(), starts);
+    assert_eq!(sim.results(second), second_results);
 }
 
 #[test]
-fn a_late_arrival_adopts_running_and_queued_operations() {
+fn a_late_arrival_joins_running_and_queued_operations() {
     check(
         "lib, app: lib",
         "build",
@@ -103,7 +101,7 @@ fn unrelated_commands_take_turns_in_a_project() {
 }
 
 #[test]
-fn a_run_is_not_adopted_while_its_dependency_must_still_run() {
+fn a_run_is_not_joined_while_its_dependency_must_still_run() {
     check(
         "lib, app: lib",
         "build --only=app",
@@ -121,11 +119,12 @@ fn a_request_after_an_edit_gets_a_run_after_the_edit() {
     sim.save("a", EDITED);
     let second = sim.request("build");
     sim.finish();
-    assert_eq!((sim.starts().as_str(), sim.answered_at(second)), ("a@0 a@10", 20));
+    assert_eq!(sim.starts(), "a@0 a@10");
+    assert_eq!(sim.answered_at(second), 20);
 }
 
 #[test]
-fn a_run_that_began_on_an_edit_is_not_adopted_once_that_is_undone() {
+fn a_run_that_began_on_an_edit_is_not_joined_once_that_is_undone() {
     let mut sim = workspace(4, "lib, app: lib");
     sim.request("build");
     sim.advance(5);
@@ -145,49 +144,42 @@ fn a_long_build_makes_way_for_a_newer_run_of_a_dependency_and_shares_what_follow
     sim.save("lib", EDITED);
     let second = sim.request("build --to=lib");
     sim.finish();
-    assert_eq!(
-        (sim.starts().as_str(), sim.answered_at(second)),
-        ("lib@0 a@10 lib@30 b@40 c@50", 40)
-    );
+    assert_eq!(sim.starts(), "lib@0 a@10 lib@30 b@40 c@50");
+    assert_eq!(sim.answered_at(second), 40);
 }
 
 #[test]
 fn each_client_gets_the_result_of_its_own_subset_as_soon_as_that_ends() {
     let mut sim = workspace(4, "lib, good: lib, bad=30: lib, top: bad");
     sim.save("bad", BROKEN);
-    let (good, top) = (sim.request("build --to=good"), sim.request("build --to=top"));
+    let good = sim.request("build --to=good");
+    let top = sim.request("build --to=top");
     sim.finish();
-    assert_eq!(
-        (sim.results(good).as_str(), sim.answered_at(good)),
-        ("lib:Success good:Success", 20)
-    );
-    assert_eq!(
-        (sim.results(top).as_str(), sim.answered_at(top)),
-        ("lib:Success bad:Failure top:Blocked", 40)
-    );
+    assert_eq!(sim.results(good), "lib:Success good:Success");
+    assert_eq!(sim.answered_at(good), 20);
+    assert_eq!(sim.results(top), "lib:Success bad:Failure top:Blocked");
+    assert_eq!(sim.answered_at(top), 40);
 }
 
 #[test]
 fn shared_work_outlives_a_cancelled_client_and_the_rest_never_starts() {
     let mut sim = workspace(4, "lib, app: lib");
-    let (first, second) = (sim.request("build"), sim.request("build --to=lib"));
+    let first = sim.request("build");
+    let second = sim.request("build --to=lib");
     sim.advance(5);
     sim.cancel(first);
     sim.finish();
-    assert_eq!(
-        (sim.results(first).as_str(), sim.answered_at(first)),
-        ("lib:Aborted app:Aborted", 5)
-    );
-    assert_eq!(
-        (sim.results(second).as_str(), sim.starts().as_str()),
-        ("lib:Success", "lib@0")
-    );
+    assert_eq!(sim.results(first), "lib:Aborted app:Aborted");
+    assert_eq!(sim.answered_at(first), 5);
+    assert_eq!(sim.results(second), "lib:Success");
+    assert_eq!(sim.starts(), "lib@0");
 }
 
 #[test]
 fn the_last_client_to_cancel_stops_the_run_and_stays_until_it_is_dead() {
     let mut sim = workspace(4, "a");
-    let (first, second) = (sim.request("build"), sim.request("build"));
+    let first = sim.request("build");
+    let second = sim.request("build");
     sim.advance(2);
     sim.cancel(first);
     sim.advance(2);
@@ -196,15 +188,14 @@ fn the_last_client_to_cancel_stops_the_run_and_stays_until_it_is_dead() {
     sim.advance(1);
     sim.cancel(second);
     sim.finish();
-    assert_eq!((sim.count("StopRun {"), sim.count("CloseRun {")), (2, 1));
-    assert_eq!(
-        (sim.answered_at(first), sim.answered_at(second)),
-        (2, 4 + STOP_DELAY_MS)
-    );
+    assert_eq!(sim.count("StopRun {"), 2);
+    assert_eq!(sim.count("CloseRun {"), 1);
+    assert_eq!(sim.answered_at(first), 2);
+    assert_eq!(sim.answered_at(second), 4 + STOP_DELAY_MS);
 }
 
 #[test]
-fn the_build_after_a_cancel_keeps_finished_work_and_does_not_adopt_the_dying_run() {
+fn the_build_after_a_cancel_keeps_finished_work_and_does_not_join_the_dying_run() {
     let mut sim = workspace(4, "lib, app: lib");
     let first = sim.request("build");
     sim.advance(12);
@@ -226,7 +217,8 @@ fn a_cancel_does_not_leave_half_written_outputs_to_a_build_that_is_past_them() {
     sim.advance(5);
     sim.cancel(second);
     sim.finish();
-    assert_eq!((sim.count("StopRun {"), sim.answered_at(second)), (0, 20));
+    assert_eq!(sim.count("StopRun {"), 0);
+    assert_eq!(sim.answered_at(second), 20);
     assert_eq!(sim.results(first), "lib:Success slow:Success app:Success");
 }
 

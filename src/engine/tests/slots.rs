@@ -1,4 +1,4 @@
-//! Which operation gets the next slot.
+//! Tests which operation gets the next slot.
 
 use crate::engine::sim::scenario::workspace;
 
@@ -6,9 +6,9 @@ use crate::engine::sim::scenario::workspace;
 #[track_caller]
 fn check(projects: &str, weights: &[(&str, u32)], requests: &[&str], starts: &str) {
     let mut sim = workspace(3, projects);
-    weights
-        .iter()
-        .for_each(|&(name, weight)| sim.operation(name).weight = weight);
+    for &(name, weight) in weights {
+        sim.operation(name).weight = weight;
+    }
     for line in requests {
         sim.request(line);
     }
@@ -72,7 +72,7 @@ fn the_longest_remaining_path_goes_first_by_count_and_then_by_recorded_durations
 }
 
 #[test]
-fn a_slot_stays_empty_for_the_critical_path_while_files_are_looked_at() {
+fn a_slot_stays_empty_for_the_critical_path_while_files_are_checked() {
     let mut sim = workspace(2, "lib=100, app=300: lib, top: app, a=200, b=200");
     sim.file_check_ms = 1;
     sim.run("build");
@@ -93,7 +93,8 @@ fn a_paused_run_lends_its_slot_and_gets_the_next_free_one() {
 fn a_run_that_is_stopped_while_it_wants_a_slot_gets_none() {
     let mut sim = workspace(1, "a, b");
     sim.pauses_ms.insert(sim.index("a"), 5);
-    let (first, second) = (sim.request("build --to=a"), sim.request("build --to=b"));
+    let first = sim.request("build --to=a");
+    let second = sim.request("build --to=b");
     sim.advance(9);
     sim.cancel(first);
     sim.finish();

@@ -1,6 +1,7 @@
-//! RecordState requests: when a pass comes, and what it repeats.
+//! Tests when a watch makes a pass, and what the pass repeats.
 
 use crate::engine::sim::disk::BROKEN;
+use crate::engine::sim::graph::GraphChange;
 use crate::engine::sim::scenario::{EDITED, FIXED, workspace};
 use crate::engine::*;
 
@@ -51,7 +52,10 @@ fn a_build_that_always_edits_its_input_comes_to_rest() {
     for watch_count in 1..=3 {
         let mut sim = workspace(2, "lib, app: lib");
         sim.operation("lib").edits_sources = true;
-        let watches: Vec<_> = (0..watch_count).map(|_| sim.run("build --watch")).collect();
+        let mut watches = Vec::new();
+        for _ in 0..watch_count {
+            watches.push(sim.run("build --watch"));
+        }
         assert!(watches.iter().all(|&watch| sim.client(watch).pass_count <= 6));
 
         let before = sim.client(watches[0]).pass_count;
@@ -77,10 +81,9 @@ fn a_person_who_keeps_saving_is_not_taken_for_the_build() {
 fn later_passes_repeat_only_what_changed_where_a_build_would_run_everything() {
     for line in ["rebuild --watch", "build --watch +cache"] {
         let mut sim = workspace(2, "lib, mid: lib, app: mid");
-        sim.disk
-            .operations
-            .iter_mut()
-            .for_each(|operation| operation.is_cacheable = false);
+        for operation in &mut sim.disk.graph.operations {
+            operation.is_cacheable = false;
+        }
         let watch = sim.run(line);
         sim.save("mid", EDITED);
         sim.finish();
@@ -102,6 +105,47 @@ fn an_incremental_result_serves_a_build_only_through_a_skip_file() {
 
         let build = sim.run(&format!("build{cache}"));
         assert_eq!(sim.results(build), expected);
-        assert!(cache.is_empty() || sim.reason(build, "app") == DirtyReason::Record(RecordState::Provisional));
+        if !cache.is_empty() {
+            assert_eq!(sim.reason(build, "app"), DirtyReason::Record(RecordState::Provisional));
+        }
     }
+}
+
+#[test]
+fn a_step_that_a_pass_left_queued_is_not_looked_up_in_the_smaller_graph_of_the_next() {
+    let mut sim = workspace(2, "long=1000, short=100, lib, extra, app: lib");
+    sim.run("build --to=lib,extra");
+    sim.request("build --to=long");
+    sim.request("build --to=short");
+    sim.advance(5);
+
+    // `app` is queued behind the two busy slots, until `lib` fails in another build.
+    let watch = sim.request("build --watch --to=extra,app");
+    sim.advance(5);
+    sim.save("lib", BROKEN);
+    sim.request("build --to=lib");
+    sim.advance(110);
+    assert_eq!(sim.results(watch), "lib:Skipped extra:Skipped app:Blocked");
+
+    sim.save("lib", FIXED);
+    sim.change_graph(GraphChange::RemoveProject(sim.project("extra")));
+    sim.finish();
+    assert_eq!(sim.results(watch), "lib:Success app:Success");
+}
+
+#[test]
+fn a_pass_follows_new_and_removed_edges() {
+    let mut sim = workspace(2, "lib, app");
+    let watch = sim.run("build --watch");
+    let project = sim.project("app");
+    let upstream = sim.project("lib");
+    for change in [
+        GraphChange::AddEdge { project, upstream },
+        GraphChange::RemoveEdge { project, upstream },
+    ] {
+        sim.change_graph(change);
+        sim.finish();
+        assert_eq!(sim.results(watch), "lib:Skipped app:Success", "{change:?}");
+    }
+    assert_eq!(sim.client(watch).pass_count, 3);
 }

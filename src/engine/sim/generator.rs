@@ -1,0 +1,323 @@
+//! Makes a random repository from a seed, and plays random commands, edits and accidents in it.
+
+use super::client::ClientStage;
+use super::command::SimCommand;
+use super::disk::{BROKEN, SourceVersion, WARNING};
+use super::graph::{GraphChange, SimGraph, SimPhase};
+use super::random::Random;
+use super::simulator::Simulator;
+use crate::engine::*;
+
+pub struct RandomScenario {
+    pub sim: Simulator,
+    pub random: Random,
+    /// Multiplies the pauses between acts.
+    pace: u64,
+    phases: &'static [SimPhase],
+    uses_cache: bool,
+    /// Whether native Rush builds here and records get lost, so that skip files have to be taken at their word.
+    adopts_skip_files: bool,
+    /// How often a command has each unusual option, in percent. Rare ones leave room for deep races.
+    pub unusual_percent: usize,
+    /// How many of the commands are watches, in percent.
+    watch_percent: usize,
+    /// How many of the acts change the graph, in percent.
+    graph_change_percent: usize,
+}
+
+impl RandomScenario {
+    pub fn new(seed: u64) -> Self {
+        let mut random = Random::new(seed);
+        let phase_count = *random.pick(&[1, 1, 2, 3]);
+        let phases = &[SimPhase::Build, SimPhase::Test, SimPhase::Lint][..phase_count];
+
+        let graph = random_graph(&mut random, phases);
+        let mut sim = Simulator::new(graph, random.range(1..5) as u32);
+        sim.chaos = Some(Random::new(random.next_u64()));
+
+        Self {
+            sim,
+            pace: *random.pick(&[1, 1, 4]),
+            phases,
+            uses_cache: random.chance(40),
+            adopts_skip_files: random.chance(50),
+            unusual_percent: *random.pick(&[3, 10, 30]),
+            watch_percent: *random.pick(&[20, 20, 60]),
+            graph_change_percent: *random.pick(&[0, 5, 25]),
+            random,
+        }
+    }
+
+    pub fn start_trace(&mut self) {
+        self.sim.trace = Some(Vec::new());
+        for operation in self.sim.disk.graph.operations.clone() {
+            self.sim.note(&operation);
+        }
+    }
+
+    /// Panics if the engine breaks a rule.
+    pub fn play(&mut self) {
+        for _ in 0..self.random.range(5..40) {
+            self.act();
+            self.pause();
+        }
+        self.sim.finish();
+        self.check_recovery();
+    }
+
+    fn pause(&mut self) {
+        let pause_ms = *self.random.pick(&[0, 0, 1, 2, 5, 10, 30]) * self.pace;
+        match self.random.range(0..10) {
+            // The next act falls into the same turn, at once or after the loop has stalled.
+            0..3 => {}
+            3 => self.sim.now_ms += pause_ms,
+            _ => self.sim.advance(pause_ms),
+        }
+    }
+
+    fn act(&mut self) {
+        if self.random.chance(self.graph_change_percent) {
+            self.change_graph();
+            return;
+        }
+
+        let operation = self.random.range(0..self.sim.disk.graph.operations.len());
+        match self.random.range(0..100) {
+            0..45 => self.submit(),
+            45..70 => {
+                let source = *self.random.pick(&[0, 0, 0, BROKEN, WARNING, 3, 3, 4]);
+                self.edit(self.sim.disk.graph.operations[operation].project, source);
+            }
+            70..82 => self.cancel_recent_request(),
+            82..87 => self.damage(operation),
+            87..90 => self.sim.report_outputs_changed(operation),
+            90..97 => self.start_native_rush(),
+            _ => self.restart(),
+        }
+    }
+
+    fn submit(&mut self) {
+        let mut command = self.command();
+        let can_watch = command.class != AdmissionClass::Native && !command.options.is_dry_run;
+        if can_watch && self.random.chance(self.watch_percent) {
+            command.watches = true;
+            command.options.fails_early = false;
+        }
+        self.sim.submit(command);
+    }
+
+    pub fn command(&mut self) -> SimCommand {
+        let mut command = SimCommand::new(&self.sim.disk.graph);
+        command.phase = *self.random.pick(self.phases);
+
+        if self.random.chance(60) {
+            command.selection.fill_with(|| self.random.chance(40));
+            if !self.random.chance(self.unusual_percent * 2) {
+                command.select_dependencies(&self.sim.disk.graph);
+            }
+        }
+
+        if self.random.chance(self.unusual_percent / 2) {
+            command.class = if self.adopts_skip_files && self.random.chance(50) {
+                AdmissionClass::Native
+            } else {
+                AdmissionClass::Exclusive
+            };
+            command.options.is_incremental = self.random.chance(30);
+        }
+
+        command.uses_cache = self.uses_cache;
+        // With the cache on, native Rush leaves old skip files beside new outputs, which nobody can see through.
+        if !self.adopts_skip_files && self.is_unusual() {
+            command.uses_cache = !self.uses_cache;
+        }
+        if self.is_unusual() {
+            command.parameter = 1;
+        }
+        if self.is_unusual() {
+            command.wait_timeout_ms = Some(*self.random.pick(&[0, 5, 50]));
+        }
+        if self.is_unusual() {
+            command.options.environment_hash = Fingerprint(1);
+        }
+        command.ignores_dependency_changes = self.is_unusual();
+        command.options.parallelism = *self.random.pick(&[1, 2, 8, 8]);
+        command.options.allows_oversubscription = self.random.chance(70);
+        command.options.fails_early = self.random.chance(70);
+        command.options.is_dry_run = self.random.chance(self.unusual_percent / 3);
+        command
+    }
+
+    fn is_unusual(&mut self) -> bool {
+        self.random.chance(self.unusual_percent)
+    }
+
+    fn cancel_recent_request(&mut self) {
+        let count = self.sim.clients.len();
+        if count > 0 {
+            let request = self.random.range(count.saturating_sub(4)..count);
+            self.sim.cancel(RequestId(request as u64));
+        }
+    }
+
+    fn start_native_rush(&mut self) {
+        if self.adopts_skip_files {
+            let command = self.command();
+            self.sim.start_native_rush(command, self.random.range(0..20) as u64);
+        }
+    }
+
+    fn edit(&mut self, project: usize, source: SourceVersion) {
+        let graph = &self.sim.disk.graph;
+        // An edit that is undone within one run cannot be seen, unless a plan has met it.
+        let hides_an_edit = self.sim.runs.values().any(|run| {
+            !run.has_ended
+                && !run.plan_saw_edit
+                && run.inputs_unchanged
+                && self.sim.client(run.request).sources[project] == source
+                && graph.projects_read_by(run.operation).any(|read| read == project)
+        });
+        // No skip file says anything about the sources of a dependency that has no script.
+        let has_no_op = graph
+            .operations
+            .iter()
+            .any(|operation| operation.project == project && operation.is_no_op);
+        let evades_skip_files = self.adopts_skip_files && has_no_op;
+
+        if !hides_an_edit && !evades_skip_files {
+            self.sim.edit(project, source);
+        }
+    }
+
+    fn change_graph(&mut self) {
+        let change = self.random_graph_change();
+        let before = &self.sim.disk.graph;
+        let mut after = before.clone();
+        after.apply(change);
+
+        for (index, operation) in before.operations.iter().enumerate() {
+            let has_other_edges = operation.dependencies != after.operations[index].dependencies;
+            // No skip file says which dependencies its operation had.
+            if has_other_edges && (self.adopts_skip_files || self.is_in_use(index)) {
+                return;
+            }
+        }
+        self.sim.change_graph(change);
+    }
+
+    fn random_graph_change(&mut self) -> GraphChange {
+        let projects = &self.sim.disk.graph.projects;
+        let project = self.random.range(0..projects.len());
+        if !projects[project].is_listed {
+            return GraphChange::AddProject(project);
+        }
+        if project == 0 || self.random.chance(50) {
+            return GraphChange::RemoveProject(project);
+        }
+
+        let upstream = self.random.range(0..project);
+        if projects[project].upstream.contains(&upstream) {
+            GraphChange::RemoveEdge { project, upstream }
+        } else {
+            GraphChange::AddEdge { project, upstream }
+        }
+    }
+
+    /// Whether a build under way has the operation in its plan, or a run reads or writes its outputs.
+    fn is_in_use(&self, operation: usize) -> bool {
+        let graph = &self.sim.disk.graph;
+        let mut runs = self.sim.runs.values();
+        self.sim.admitted().any(|client| client.has_planned(operation))
+            || runs.any(|run| run.operation == operation || graph.depends_on(run.operation, operation))
+    }
+
+    /// Damage cannot be seen before we have adopted the outputs, or by a build that is already past them.
+    fn damage(&mut self, operation: usize) {
+        if !self.is_in_use(operation) && !self.sim.disk.has_foreign_skip_file(operation) {
+            self.sim.damage(operation);
+        }
+    }
+
+    fn restart(&mut self) {
+        if self.adopts_skip_files {
+            let loss_percent = *self.random.pick(&[0, 50, 100]);
+            for files in &mut self.sim.disk.files {
+                if files.output.is_some() && self.random.chance(loss_percent) {
+                    files.record = None;
+                }
+            }
+        }
+        self.sim.restart();
+    }
+
+    /// Whatever has happened, one build of mended sources equals a clean build, and the next has nothing to do.
+    fn check_recovery(&mut self) {
+        self.sim.chaos = None;
+        for request in self.sim.requests() {
+            self.sim.cancel(request);
+        }
+        for project in 0..self.sim.disk.sources.len() {
+            if matches!(self.sim.disk.sources[project], BROKEN | WARNING) {
+                self.sim.edit(project, 0);
+            }
+        }
+
+        let mut command = SimCommand::new(&self.sim.disk.graph);
+        command.phase = *self.random.pick(self.phases);
+        command.uses_cache = self.uses_cache;
+        self.run_to_end(command.clone());
+        let second = self.run_to_end(command);
+
+        let disk = &self.sim.disk;
+        for (&operation, &status) in &self.sim.client(second).finished {
+            if status == StepStatus::NoOp {
+                continue;
+            }
+            let clean = disk.clean_build(operation, &disk.sources, 0);
+            assert_eq!(disk.files[operation].output, clean, "no clean build");
+
+            let always_runs = self.uses_cache && !disk.graph.operations[operation].is_cacheable;
+            assert!(
+                always_runs || status == StepStatus::Skipped,
+                "a build with nothing to do ran {operation}"
+            );
+        }
+    }
+
+    fn run_to_end(&mut self, command: SimCommand) -> RequestId {
+        let request = self.sim.submit(command);
+        self.sim.finish();
+        assert_eq!(self.sim.client(request).stage, ClientStage::Replied);
+        request
+    }
+}
+
+fn random_graph(random: &mut Random, phases: &[SimPhase]) -> SimGraph {
+    let mut graph = SimGraph::default();
+    let edge_percent = random.range(20..80);
+    for project in 0..random.range(2..8 - phases.len()) {
+        let mut upstream = Vec::new();
+        for earlier in 0..project {
+            if random.chance(edge_percent) {
+                upstream.push(earlier);
+            }
+        }
+        graph.push_project(&project.to_string(), upstream, phases);
+    }
+
+    for operation in &mut graph.operations {
+        operation.is_no_op = random.chance(12);
+        operation.is_cacheable = random.chance(85);
+        operation.takes_parameter = random.chance(60);
+        operation.has_incremental_script = random.chance(40);
+        operation.weight = *random.pick(&[0, 1, 1, 1, 1, 1, 2, 5]);
+        operation.duration_ms = *random.pick(&[1, 3, 10, 10, 40]);
+    }
+
+    // One long script keeps its build going through several passes of a watch.
+    if random.chance(30) {
+        let slow = random.range(0..graph.operations.len());
+        graph.operations[slow].duration_ms = 500;
+    }
+    graph
+}

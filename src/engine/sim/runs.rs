@@ -1,0 +1,212 @@
+//! Plays each run from its start to its close: a pause, the script or a restore, and what is kept.
+
+use super::disk::{BROKEN, SimOutput, WARNING};
+use super::simulator::Simulator;
+use super::timers::SimTimer;
+use crate::engine::*;
+
+/// How long a stopped script takes to die.
+pub const STOP_DELAY_MS: u64 = 3;
+
+pub struct SimRun {
+    pub operation: usize,
+    /// The request that started it.
+    pub request: RequestId,
+    pub weight: u32,
+    pub may_restore: bool,
+    pub started_ms: u64,
+    /// Whether the sources were those of its plan when it started.
+    pub inputs_unchanged: bool,
+    /// Whether a plan has seen other inputs than the run's.
+    pub plan_saw_edit: bool,
+    /// What the script makes of what it has read.
+    pub product: SimOutput,
+    pub is_stopped: bool,
+    pub is_paused: bool,
+    /// Known once it has exited.
+    pub status: Option<StepStatus>,
+    pub has_ended: bool,
+}
+
+impl SimRun {
+    pub fn has_exited(&self) -> bool {
+        self.status.is_some()
+    }
+
+    pub fn holds_slot(&self) -> bool {
+        !self.has_exited() && !self.is_paused
+    }
+}
+
+impl Simulator {
+    fn run_mut(&mut self, id: RunId) -> &mut SimRun {
+        self.runs.get_mut(&id).unwrap()
+    }
+
+    /// A timer can outlast its run, if that is stopped.
+    fn is_alive(&self, id: RunId) -> bool {
+        self.runs.get(&id).is_some_and(|run| !run.has_exited())
+    }
+
+    /// Whether the sources that go into the operation are still those of the request's plan.
+    fn inputs_hold(&self, request: RequestId, operation: usize) -> bool {
+        let mut projects = self.disk.graph.projects_read_by(operation);
+        projects.all(|project| self.client(request).sources[project] == self.disk.sources[project])
+    }
+
+    pub fn add_run(&mut self, id: RunId, step: StepId) -> &mut SimRun {
+        let request = self.request_of(step.build);
+        let operation = self.operation_of(step);
+        let limit = self.client(request).command.options.parallelism.min(self.slot_count);
+        let run = SimRun {
+            operation,
+            request,
+            weight: self.disk.graph.operations[operation].weight.min(limit),
+            may_restore: false,
+            started_ms: self.now_ms,
+            inputs_unchanged: self.inputs_hold(request, operation),
+            plan_saw_edit: false,
+            product: None,
+            is_stopped: false,
+            is_paused: false,
+            status: None,
+            has_ended: false,
+        };
+        if !run.inputs_unchanged {
+            self.tell(EngineEvent::RunInputsChanged { run: id });
+        }
+
+        self.disk.files[operation].skip_file = None;
+        self.disk.write_output(operation, None);
+        self.runs.insert(id, run);
+        self.run_mut(id)
+    }
+
+    pub fn pause_or_execute(&mut self, id: RunId) {
+        let operation = self.runs[&id].operation;
+        let mut pause_ms = self.pauses_ms.remove(&operation);
+        if self.happens(15) {
+            pause_ms = Some(id.0 % 4 * 7);
+        }
+        self.run_mut(id).is_paused = pause_ms.is_some();
+        if let Some(pause_ms) = pause_ms {
+            self.tell(EngineEvent::RunPaused { run: id });
+            self.schedule(pause_ms, SimTimer::WantSlot(id));
+            return;
+        }
+
+        self.starts.push((self.now_ms, operation));
+        let duration_ms = self.disk.graph.operations[operation].duration_ms;
+        let read_after_ms = match &mut self.chaos {
+            Some(random) => random.next_u64() % duration_ms,
+            None => 0,
+        };
+        self.schedule(read_after_ms, SimTimer::ReadInputs(id));
+        self.schedule(duration_ms, SimTimer::ExitRun(id));
+    }
+
+    pub fn want_slot(&mut self, id: RunId) {
+        if self.is_alive(id) {
+            self.tell(EngineEvent::RunWantsSlot { run: id });
+        }
+    }
+
+    pub fn read_inputs(&mut self, id: RunId) {
+        let Some(run) = self.runs.get(&id) else {
+            return;
+        };
+        let parameter = self.client(run.request).command.parameter;
+        let product = self.disk.execute(run.operation, parameter);
+        self.run_mut(id).product = Some(product);
+    }
+
+    pub fn stop_run(&mut self, id: RunId) {
+        if !self.runs[&id].has_exited() {
+            self.run_mut(id).is_stopped = true;
+            self.schedule(STOP_DELAY_MS, SimTimer::ExitRun(id));
+        }
+    }
+
+    pub fn exit_run(&mut self, id: RunId) {
+        if !self.is_alive(id) {
+            return;
+        }
+        let (mut status, mut output) = self.outcome(&self.runs[&id]);
+        let is_flaky = self.happens(3);
+        if is_flaky && status == StepStatus::Success {
+            status = StepStatus::Failure;
+            output = None;
+        }
+
+        let operation = self.runs[&id].operation;
+        self.disk.write_output(operation, output);
+        self.run_mut(id).status = Some(status);
+        self.apply_own_edit(operation);
+        self.tell(EngineEvent::RunExited { run: id });
+        self.soon(SimTimer::EndRun(id));
+    }
+
+    fn outcome(&self, run: &SimRun) -> (StepStatus, SimOutput) {
+        if run.is_stopped {
+            return (StepStatus::Aborted, None);
+        }
+        if run.may_restore {
+            let key = self.client(run.request).cache_key(&self.disk, run.operation);
+            if let Some(entry) = self.disk.cache.get(&key) {
+                return (StepStatus::FromCache, entry.clone());
+            }
+        }
+        match run.product.as_ref().map(|product| product.inputs.source) {
+            None | Some(BROKEN) => (StepStatus::Failure, None),
+            Some(WARNING) => (StepStatus::SuccessWithWarnings, run.product.clone()),
+            Some(_) => (StepStatus::Success, run.product.clone()),
+        }
+    }
+
+    fn apply_own_edit(&mut self, operation: usize) {
+        let operation = &self.disk.graph.operations[operation];
+        if operation.edits_sources {
+            self.edit(operation.project, self.disk.sources[operation.project] + 10);
+        }
+    }
+
+    pub fn end_run(&mut self, id: RunId) {
+        let run = &self.runs[&id];
+        let status = run.status.unwrap();
+        let result = RunResult {
+            status,
+            inputs_unchanged: run.inputs_unchanged && self.inputs_hold(run.request, run.operation),
+            has_executed: status != StepStatus::FromCache,
+            holds_cobuild_lock: false,
+            rules: CacheRules {
+                may_write_cache: !self.client(run.request).command.watches,
+                ..CacheRules::default()
+            },
+            duration_ms: (self.now_ms - run.started_ms) as u32,
+            finished_ns: self.disk.now_ns(),
+        };
+        self.run_mut(id).has_ended = true;
+        self.tell(EngineEvent::RunEnded { run: id, result });
+    }
+
+    /// The skip file is written at once, and the cache entry takes a while.
+    pub fn start_closing_run(&mut self, id: RunId, policy: CachePolicy) {
+        if policy.skip_file {
+            let run = &self.runs[&id];
+            let inputs = self.client(run.request).planned_inputs(&self.disk, run.operation);
+            self.disk.write_skip_file(run.operation, inputs);
+        }
+        self.soon(SimTimer::CloseRun(id, policy));
+    }
+
+    pub fn close_run(&mut self, id: RunId, policy: CachePolicy) {
+        let run = self.runs.remove(&id).unwrap();
+        if policy.cache_entry {
+            self.check_cache_entry(&run);
+            let key = self.client(run.request).cache_key(&self.disk, run.operation);
+            let output = self.disk.files[run.operation].output.clone();
+            self.disk.cache.insert(key, output);
+        }
+        self.tell(EngineEvent::RunClosed { run: id });
+    }
+}
