@@ -1,7 +1,7 @@
 //! Checks each action against the model before it is performed. No check trusts a fingerprint.
 
 use super::client::{ClientStage, SimClient};
-use super::disk::SimOutput;
+use super::disk::Product;
 use super::graph::SimPhase;
 use super::runs::SimRun;
 use super::simulator::{SimLockHolder, Simulator};
@@ -215,7 +215,7 @@ impl Simulator {
             }
             StepStatus::Failure => {
                 let (run, _) = client.attached.get(&operation).expect("somebody else's failure");
-                let product = &self.runs[run].product;
+                let product = self.runs[run].product.as_deref();
                 assert!(
                     self.is_fresh(client, operation, product),
                     "stale failure for {operation}"
@@ -227,7 +227,7 @@ impl Simulator {
                     return;
                 }
                 self.check_dependencies_first(client, operation);
-                let output = &self.disk.files[operation].output;
+                let output = self.disk.files[operation].output.as_deref();
                 assert!(
                     self.is_fresh(client, operation, output),
                     "stale result for {operation}: {output:?}"
@@ -238,7 +238,7 @@ impl Simulator {
 
     /// Whether the output, and all selected ones that went into it, come from the client's parameter and from
     /// sources that were on disk at some time since it read its inputs.
-    fn is_fresh(&self, client: &SimClient, operation: usize, output: &SimOutput) -> bool {
+    fn is_fresh(&self, client: &SimClient, operation: usize, output: Option<&Product>) -> bool {
         let Some(product) = output else {
             return false;
         };
@@ -259,7 +259,7 @@ impl Simulator {
         }
         self.selected_dependencies(client, operation).all(|dependency| {
             let read = product.read.get(&dependency);
-            read.is_some_and(|output| self.is_fresh(client, dependency, output))
+            read.is_some_and(|read| self.is_fresh(client, dependency, Some(read)))
         })
     }
 
@@ -276,7 +276,8 @@ impl Simulator {
             .disk
             .clean_build(run.operation, &client.sources, client.command.parameter);
         assert_eq!(
-            self.disk.files[run.operation].output, clean,
+            self.disk.files[run.operation].output,
+            Some(clean),
             "a cache entry differs from a clean build"
         );
     }

@@ -40,7 +40,9 @@ impl Simulator {
 
             Action::CheckWatchInputs { request } => self.soon(SimTimer::CheckWatchInputs(request)),
             Action::StartWatchPass { request } => self.begin_pass(request),
-            Action::WarnOfRebuildLoop { .. } => {}
+            Action::WarnOfRebuildLoop { request, pause, .. } => {
+                self.client_mut(request).has_stopped_rebuild_loop = pause.is_none();
+            }
 
             Action::CheckDisk { step } => self.start_disk_check(step),
             Action::SaveRecord { key, record } => self.disk.save_record(key.0, record),

@@ -17,6 +17,8 @@ pub struct SimClient {
     pub answered_ms: Option<u64>,
     pub is_cancelled: bool,
     pub has_failed_early: bool,
+    /// Whether it was told that its watch takes the build for the writer of an input, and makes no pass for that.
+    pub has_stopped_rebuild_loop: bool,
     pub plan: Option<Rc<Plan>>,
     /// The graph and the sources as its plan saw them.
     pub graph_version: u32,
@@ -56,6 +58,7 @@ impl SimClient {
             answered_ms: None,
             is_cancelled: false,
             has_failed_early: false,
+            has_stopped_rebuild_loop: false,
             plan: None,
             graph_version: 0,
             selected_operations: BTreeSet::new(),

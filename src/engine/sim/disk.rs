@@ -27,8 +27,8 @@ pub type SimOutput = Option<Rc<Product>>;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Product {
     pub inputs: SimInputs,
-    /// What the script found for each of its dependencies, direct or not.
-    pub read: BTreeMap<usize, SimOutput>,
+    /// The outputs that the script found of its dependencies, direct or not. It does not see the edges themselves.
+    pub read: BTreeMap<usize, Rc<Product>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,18 +112,20 @@ impl Disk {
         let mut read = BTreeMap::new();
         for &dependency in &self.graph.operations[operation].transitive_dependencies {
             let output = if self.graph.operations[dependency].is_no_op {
-                self.clean_build(dependency, &self.sources, parameter)
+                Some(self.clean_build(dependency, &self.sources, parameter))
             } else {
                 self.files[dependency].output.clone()
             };
-            read.insert(dependency, output);
+            if let Some(product) = output {
+                read.insert(dependency, product);
+            }
         }
         let inputs = self.inputs(operation, &self.sources, parameter);
         Rc::new(Product { inputs, read })
     }
 
     /// What a build of these sources in a fresh checkout makes.
-    pub fn clean_build(&self, operation: usize, sources: &[SourceVersion], parameter: u32) -> SimOutput {
+    pub fn clean_build(&self, operation: usize, sources: &[SourceVersion], parameter: u32) -> Rc<Product> {
         let mut read = BTreeMap::new();
         if !self.graph.operations[operation].is_no_op {
             for &dependency in &self.graph.operations[operation].transitive_dependencies {
@@ -131,7 +133,7 @@ impl Disk {
             }
         }
         let inputs = self.inputs(operation, sources, parameter);
-        Some(Rc::new(Product { inputs, read }))
+        Rc::new(Product { inputs, read })
     }
 
     pub fn write_output(&mut self, operation: usize, output: SimOutput) {

@@ -19,8 +19,8 @@ pub struct RandomScenario {
     adopts_skip_files: bool,
     /// How often a command has each unusual option, in percent. Rare ones leave room for deep races.
     pub unusual_percent: usize,
-    /// How many of the commands are watches, in percent.
-    watch_percent: usize,
+    /// Whether most commands are watches, which go through many passes beside one long build.
+    has_many_watches: bool,
     /// How many of the acts change the graph, in percent.
     graph_change_percent: usize,
 }
@@ -31,7 +31,15 @@ impl RandomScenario {
         let phase_count = *random.pick(&[1, 1, 2, 3]);
         let phases = &[SimPhase::Build, SimPhase::Test, SimPhase::Lint][..phase_count];
 
-        let graph = random_graph(&mut random, phases);
+        let mut graph = random_graph(&mut random, phases);
+        let has_many_watches = random.chance(25);
+        if has_many_watches {
+            graph.push_project("long", Vec::new(), &[SimPhase::Build]);
+            let long = graph.operations.last_mut().unwrap();
+            long.duration_ms = 2000;
+            long.weight = 0;
+        }
+
         let mut sim = Simulator::new(graph, random.range(1..5) as u32);
         sim.chaos = Some(Random::new(random.next_u64()));
 
@@ -42,8 +50,8 @@ impl RandomScenario {
             uses_cache: random.chance(40),
             adopts_skip_files: random.chance(50),
             unusual_percent: *random.pick(&[3, 10, 30]),
-            watch_percent: *random.pick(&[20, 20, 60]),
-            graph_change_percent: *random.pick(&[0, 5, 25]),
+            has_many_watches,
+            graph_change_percent: if has_many_watches { 25 } else { *random.pick(&[0, 5]) },
             random,
         }
     }
@@ -57,7 +65,13 @@ impl RandomScenario {
 
     /// Panics if the engine breaks a rule.
     pub fn play(&mut self) {
-        for _ in 0..self.random.range(5..40) {
+        let mut act_count = self.random.range(5..40);
+        if self.has_many_watches {
+            self.start_long_build();
+            act_count *= 2;
+        }
+
+        for _ in 0..act_count {
             self.act();
             self.pause();
         }
@@ -84,6 +98,7 @@ impl RandomScenario {
         let operation = self.random.range(0..self.sim.disk.graph.operations.len());
         match self.random.range(0..100) {
             0..45 => self.submit(),
+            45..55 if self.has_many_watches => self.break_and_build(operation),
             45..70 => {
                 let source = *self.random.pick(&[0, 0, 0, BROKEN, WARNING, 3, 3, 4]);
                 self.edit(self.sim.disk.graph.operations[operation].project, source);
@@ -91,6 +106,7 @@ impl RandomScenario {
             70..82 => self.cancel_recent_request(),
             82..87 => self.damage(operation),
             87..90 => self.sim.report_outputs_changed(operation),
+            90.. if self.has_many_watches => self.break_and_build(operation),
             90..97 => self.start_native_rush(),
             _ => self.restart(),
         }
@@ -99,10 +115,34 @@ impl RandomScenario {
     fn submit(&mut self) {
         let mut command = self.command();
         let can_watch = command.class != AdmissionClass::Native && !command.options.is_dry_run;
-        if can_watch && self.random.chance(self.watch_percent) {
+        let watch_percent = if self.has_many_watches { 60 } else { 20 };
+        if can_watch && self.random.chance(watch_percent) {
             command.watches = true;
             command.options.fails_early = false;
         }
+        self.sim.submit(command);
+    }
+
+    /// Builds the last project, which takes so long that the engine is never without a build.
+    fn start_long_build(&mut self) {
+        let graph = &mut self.sim.disk.graph;
+        let mut command = SimCommand::new(graph);
+        command.selection.fill(false);
+        command.selection[graph.projects.len() - 1] = true;
+        self.sim.submit(command);
+    }
+
+    /// Makes the operation fail in a build of its own, perhaps after it has passed in others.
+    fn break_and_build(&mut self, operation: usize) {
+        let graph = &self.sim.disk.graph;
+        let project = graph.operations[operation].project;
+        let mut command = SimCommand::new(graph);
+        command.phase = graph.operations[operation].phase;
+        command.uses_cache = self.uses_cache;
+        command.selection.fill(false);
+        command.selection[project] = true;
+
+        self.edit(project, BROKEN);
         self.sim.submit(command);
     }
 
@@ -117,7 +157,11 @@ impl RandomScenario {
             }
         }
 
-        if self.random.chance(self.unusual_percent / 2) {
+        if self.has_many_watches {
+            // Nobody else waits for the long build, or for the workspace that it holds.
+            let long_project = command.selection.len() - 1;
+            command.selection[long_project] = false;
+        } else if self.random.chance(self.unusual_percent / 2) {
             command.class = if self.adopts_skip_files && self.random.chance(50) {
                 AdmissionClass::Native
             } else {
@@ -274,7 +318,7 @@ impl RandomScenario {
                 continue;
             }
             let clean = disk.clean_build(operation, &disk.sources, 0);
-            assert_eq!(disk.files[operation].output, clean, "no clean build");
+            assert_eq!(disk.files[operation].output, Some(clean), "no clean build");
 
             let always_runs = self.uses_cache && !disk.graph.operations[operation].is_cacheable;
             assert!(
@@ -312,12 +356,6 @@ fn random_graph(random: &mut Random, phases: &[SimPhase]) -> SimGraph {
         operation.has_incremental_script = random.chance(40);
         operation.weight = *random.pick(&[0, 1, 1, 1, 1, 1, 2, 5]);
         operation.duration_ms = *random.pick(&[1, 3, 10, 10, 40]);
-    }
-
-    // One long script keeps its build going through several passes of a watch.
-    if random.chance(30) {
-        let slow = random.range(0..graph.operations.len());
-        graph.operations[slow].duration_ms = 500;
     }
     graph
 }

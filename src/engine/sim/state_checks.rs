@@ -75,15 +75,8 @@ impl Simulator {
             assert!(is_answered, "deadlock of request {request}");
         }
 
-        // A watch gives up on a build that keeps editing its own inputs.
-        if !self
-            .disk
-            .graph
-            .operations
-            .iter()
-            .any(|operation| operation.edits_sources)
-        {
-            for client in self.clients_in(ClientStage::WatchIdle) {
+        for client in self.clients_in(ClientStage::WatchIdle) {
+            if !client.has_stopped_rebuild_loop {
                 self.check_idle_watch(client);
             }
         }

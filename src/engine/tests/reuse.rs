@@ -220,7 +220,7 @@ fn an_old_plan_does_not_restore_over_the_result_of_a_newer_one() {
     let app = sim.index("app");
     assert_eq!(
         sim.disk.files[app].output,
-        sim.disk.clean_build(app, &sim.disk.sources, 0)
+        Some(sim.disk.clean_build(app, &sim.disk.sources, 0))
     );
 }
 
