@@ -24,7 +24,7 @@ pub(super) struct Scheduler {
     runs: BTreeMap<RunId, ActiveRun>,
     /// The step that asked for each check under way. Its build may have finished since.
     disk_checks: HashMap<OperationKey, StepId>,
-    /// The steps that have been queued for each operation. Some may have moved on since.
+    /// The steps that have been queued for each operation. Some may have moved on, but their builds have not finished.
     queued: HashMap<OperationKey, Vec<StepId>>,
     slot_count: u32,
     build_count: u64,
@@ -112,9 +112,10 @@ impl Scheduler {
 
     fn remove_build(&mut self, id: BuildId) {
         self.builds.remove(&id);
-        if self.builds.is_empty() {
-            self.queued.clear();
+        for steps in self.queued.values_mut() {
+            steps.retain(|step| step.build != id);
         }
+        self.queued.retain(|_, steps| !steps.is_empty());
     }
 
     /// Whether a run of the build has exited, and is yet to be recorded.
