@@ -1,7 +1,7 @@
 //! Decides which requests are admitted, which operations run and when, and what is kept of their results.
 //!
-//! The engine does no I/O and reads no clock. The daemon passes each [`EngineEvent`] to [`Engine::handle`], and performs
-//! the [`Action`]s that [`Engine::decide`] returns. The same events in the same order give the same actions.
+//! The engine does no I/O and reads no clock. The daemon passes each [`EngineEvent`] to [`Engine::handle`], and
+//! performs the [`Action`]s that [`Engine::decide`] returns. The same events in the same order give the same actions.
 
 mod admission;
 mod build;

@@ -81,7 +81,7 @@ pub struct Plan {
     indexes: Vec<Option<usize>>,
 }
 
-/// The fingerprints that a step has when it and everything below it is built from the plan's inputs.
+/// The fingerprints that a step has when it and all its dependencies are built from the plan's inputs.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ExpectedHashes {
     pub dependencies_hash: Fingerprint,
@@ -129,7 +129,7 @@ impl Plan {
         }
     }
 
-    /// Stands for the inputs of the step and of all below it.
+    /// Stands for the inputs of the step and of all its dependencies.
     pub fn transitive_inputs(&self, step: usize) -> Fingerprint {
         self.expected[step].outputs
     }
