@@ -3,14 +3,19 @@
 mod base;
 mod cache;
 mod client;
-mod daemon;
 mod engine;
+mod exec;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod helpers;
+mod history;
 mod inputs;
+mod plan;
 mod platform;
 mod protocol;
 mod reactor;
+mod report;
+mod server;
 #[cfg(test)]
 mod source_rules;
 mod store;
@@ -31,7 +36,7 @@ pub fn client_main() -> ExitCode {
 
 /// The `rushd` program.
 pub fn daemon_main() -> ExitCode {
-    finish("rushd", daemon::main())
+    finish("rushd", server::main())
 }
 
 fn finish(label: &str, result: base::Result<u8>) -> ExitCode {

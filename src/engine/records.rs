@@ -43,6 +43,16 @@ pub enum RecordState {
     ChangedByNativeRush,
 }
 
+impl RecordState {
+    /// Whether a run has left outputs that the record speaks of, reusable or not.
+    pub fn describes_outputs(self) -> bool {
+        matches!(
+            self,
+            Self::Reusable | Self::Provisional | Self::Warned | Self::OutOfDate
+        )
+    }
+}
+
 /// A record, with what only this daemon knows about it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct RecordEntry {

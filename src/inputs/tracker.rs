@@ -302,6 +302,11 @@ impl Tracker {
         self.path_watches.watch_outputs(project_folder.into(), folders.into())
     }
 
+    /// Whether [`Self::advance`] has work to do for a path watch.
+    pub fn has_unchecked_paths(&self) -> bool {
+        self.path_watches.has_work()
+    }
+
     /// `None` until [`Self::advance`] has walked the folders. It stays until the watch is closed.
     pub fn output_stat(&self, watch: PathWatchId) -> Option<&OutputStat> {
         self.path_watches.output_stat(watch)

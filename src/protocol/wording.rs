@@ -23,7 +23,7 @@ pub enum Color {
 }
 
 /// Colours text, or leaves it plain.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Palette {
     pub has_color: bool,
 }

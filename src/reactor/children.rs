@@ -67,6 +67,12 @@ impl Children {
         self.table.get(child).map(Child::pid)
     }
 
+    /// The child that has this process id.
+    pub fn with_pid(&self, pid: u32) -> Option<ChildId> {
+        let (id, _) = self.table.iter().find(|(_, child)| child.pid() == pid)?;
+        Some(id)
+    }
+
     /// Queues input. [`ChildEvent::InputWritten`] follows when none is left to write.
     pub fn write_input(&mut self, child: ChildId, bytes: Vec<u8>) {
         if let Some(child) = self.table.get_mut(child) {

@@ -45,18 +45,7 @@ impl<Id: TableId, T> Table<Id, T> {
         Self::default()
     }
 
-    pub fn insert(&mut self, value: T) -> Id {
-        self.insert_with(|_| value)
-    }
-
-    /// Inserts a value that must know its own id.
-    pub fn insert_with(&mut self, create: impl FnOnce(Id) -> T) -> Id {
-        let id = self.next_id();
-        self.fill_slot(id, create(id));
-        id
-    }
-
-    /// The same for a value whose creation can fail. The id of a failure is not given out again.
+    /// Inserts a value that must know its own id. The id of a failure is not given out again.
     pub fn try_insert_with<E>(&mut self, create: impl FnOnce(Id) -> Result<T, E>) -> Result<Id, E> {
         let id = self.next_id();
         self.fill_slot(id, create(id)?);
@@ -96,13 +85,6 @@ impl<Id: TableId, T> Table<Id, T> {
         let slot = self.slots.remove(id.key().index as usize);
         self.shrink_if_empty();
         Some(slot.value)
-    }
-
-    /// Removes the values for which `keep` returns false.
-    pub fn retain(&mut self, mut keep: impl FnMut(Id, &mut T) -> bool) {
-        self.slots
-            .retain(|index, slot| keep(id_of(index, slot.generation), &mut slot.value));
-        self.shrink_if_empty();
     }
 
     /// Otherwise one burst would cost memory, and time in every iteration, for the rest of the daemon's life.
@@ -160,6 +142,12 @@ mod tests {
     use super::*;
     use crate::reactor::ConnectionId;
 
+    impl<Id: TableId, T> Table<Id, T> {
+        fn insert(&mut self, value: T) -> Id {
+            self.try_insert_with(|_| Ok::<_, ()>(value)).unwrap()
+        }
+    }
+
     #[test]
     fn a_reused_slot_does_not_answer_to_the_old_id() {
         let mut table = Table::<ConnectionId, &str>::new();
@@ -191,7 +179,7 @@ mod tests {
     fn a_value_learns_its_id_and_a_failed_one_leaves_no_trace() {
         let mut table = Table::<ConnectionId, ConnectionId>::new();
         let failed = table.try_insert_with(Err).unwrap_err();
-        let id = table.insert_with(|id| id);
+        let id = table.try_insert_with(Ok::<_, ()>).unwrap();
 
         assert_eq!(table.get(failed), None);
         assert!(table.iter().eq([(id, &id)]));

@@ -14,5 +14,5 @@ pub use chunk_log::ChunkReader;
 pub use journal::Journal;
 pub use lease::{Lease, LeaseError, LeaseHolder, LeaseHolderKind};
 pub use log_excerpt::LogExcerpt;
-pub use operation_log::{LogPaths, LogSummary, OperationLog};
+pub use operation_log::{LogPaths, OperationLog};
 pub use spawner::Spawner;

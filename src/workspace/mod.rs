@@ -40,4 +40,4 @@ pub use script::Script;
 pub use script::hooks::HookEvent;
 pub use script::rushx::{ResolvedRushx, RushxArguments};
 pub use script::sequence::{ScriptAction, ScriptSequence};
-pub use support::{HandOver, HandOverReason, Refusal, UsageError, check_build};
+pub use support::{HandOver, HandOverReason, Refusal, check_build};

@@ -96,19 +96,6 @@ impl ReadSet {
         true
     }
 
-    pub fn append(&mut self, other: Self) {
-        let offset = self.entries.len();
-        self.entries.extend(other.entries);
-        for entry in other.unsettled {
-            let index = offset + entry.index;
-            self.unsettled.push(UnsettledEntry { index, ..entry });
-        }
-        for folder in other.resolved_folders {
-            let index = offset + folder.index;
-            self.resolved_folders.push(ResolvedFolder { index, ..folder });
-        }
-    }
-
     /// The path of a folder with all links resolved.
     pub(super) fn real_folder(&mut self, folder: &Path) -> io::Result<PathBuf> {
         let index = self.entries.len();
@@ -282,9 +269,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("file");
         fs::write(&path, "one").unwrap();
-        let mut read_set = ReadSet::default();
+        let mut read_set = read_while_fresh(&path, ReadKind::File);
         read_set.exists(&folder.path().join("missing"));
-        read_set.append(read_while_fresh(&path, ReadKind::File));
         assert!(!read_set.is_settled());
         assert!(read_set.clone().is_unchanged());
 

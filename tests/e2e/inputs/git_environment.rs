@@ -46,7 +46,6 @@ fn check_admitted_together(clients: impl Fn(&Workspace) -> [Command; 2]) {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_build_sees_a_file_that_a_later_build_of_its_batch_ignores() {
     check_admitted_together(|workspace| {
         [
@@ -57,7 +56,6 @@ fn a_build_sees_a_file_that_a_later_build_of_its_batch_ignores() {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_build_ignores_a_file_that_a_later_build_of_its_batch_sees() {
     check_admitted_together(|workspace| {
         [

@@ -68,13 +68,11 @@ fn check_build_runs_an_added_phase(builder: Builder, path: &str) {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_build_runs_a_phase_that_was_added_in_place() {
     check_build_runs_an_added_phase(with_own_commands("a"), COMMAND_LINE);
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_build_runs_a_phase_that_a_plugin_added_in_place() {
     check_build_runs_an_added_phase(with_commands_of_a_plugin("a"), PLUGIN_COMMAND_LINE);
 }
@@ -92,19 +90,16 @@ fn check_watch_runs_an_added_phase(builder: Builder, path: &str) {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_watch_runs_a_phase_that_was_added_in_place() {
     check_watch_runs_an_added_phase(with_own_commands("a"), COMMAND_LINE);
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_watch_runs_a_phase_that_a_plugin_added_in_place() {
     check_watch_runs_an_added_phase(with_commands_of_a_plugin("a"), PLUGIN_COMMAND_LINE);
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_build_follows_phase_dependencies_that_changed_in_place() {
     let workspace = warm(with_own_commands("app -> lib"));
 

@@ -29,13 +29,11 @@ fn check_results_are_kept(change: impl Fn(&Workspace)) {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_build_keeps_its_results_when_a_project_is_added() {
     check_results_are_kept(|workspace| workspace.add_project("added"));
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_build_keeps_its_results_when_another_project_is_removed() {
     check_results_are_kept(|workspace| {
         workspace.edit_json("rush.json", |rush| {
@@ -55,7 +53,6 @@ fn a_build_keeps_its_results_when_the_settings_of_another_project_change() {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_build_still_notices_an_edit_after_a_project_is_added() {
     let workspace = Workspace::new("lib");
     let mut lib = workspace.gate("lib");

@@ -51,7 +51,6 @@ fn check_repointed_link_is_followed(workspace: &Workspace, package: &str) {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_repointed_link_is_followed_where_the_extended_file_is_the_same_inode() {
     let workspace = Workspace::builder("a, b")
         .rush_project("a", json!({ "extends": "preset/top.json" }))
@@ -73,7 +72,6 @@ fn with_rig(builder: Builder, project: &str) -> Builder {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_repointed_rig_is_followed_where_its_settings_are_the_same_inode() {
     let workspace = with_rig(with_rig(Workspace::builder("a, b"), "a"), "b").create();
     let common_files = [
@@ -88,7 +86,6 @@ fn a_repointed_rig_is_followed_where_its_settings_are_the_same_inode() {
 const PROJECTS_WITH_A_RIG: usize = 1000;
 
 #[test]
-#[ignore = "PENDING"]
 fn a_mended_rig_works_at_the_first_try() {
     let others: Vec<_> = (0..PROJECTS_WITH_A_RIG)
         .map(|number| format!("other{number}"))
@@ -159,7 +156,6 @@ fn remove_the_glob(workspace: &Workspace) {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn the_folders_of_a_removed_glob_are_no_longer_watched() {
     let workspace = built_with_a_glob();
     let watch_count = || workspace.status()["inotifyWatches"].as_u64().unwrap();
@@ -170,7 +166,6 @@ fn the_folders_of_a_removed_glob_are_no_longer_watched() {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn the_folders_of_a_removed_glob_are_no_longer_searched() {
     let workspace = built_with_a_glob();
     remove_the_glob(&workspace);

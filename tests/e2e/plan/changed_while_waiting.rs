@@ -30,7 +30,6 @@ fn require_node_20_while_a_build_waits(workspace: &Workspace, variables: &[(&str
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_queued_build_checks_node_against_the_range_that_it_finds_after_the_wait() {
     for first_range in ["", ">=18"] {
         let workspace = with_node_18(first_range);
@@ -42,7 +41,6 @@ fn a_queued_build_checks_node_against_the_range_that_it_finds_after_the_wait() {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_queued_build_warns_once_of_an_unsupported_node_that_is_allowed() {
     for first_range in [">=20", ">=18"] {
         let workspace = with_node_18(first_range);
@@ -54,7 +52,6 @@ fn a_queued_build_warns_once_of_an_unsupported_node_that_is_allowed() {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_watch_checks_node_against_a_changed_range() {
     let workspace = with_node_18(">=18");
     let mut watch = workspace.start("build --watch");

@@ -146,7 +146,6 @@ fn check_hook_runs_once(workspace: &Workspace) {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_hook_that_brings_a_reason_to_hand_over_runs_only_once() {
     let unknown_key = r#"{ "novelty": 1 }"#;
     for (path, content) in [
@@ -172,7 +171,6 @@ fn a_hook_that_brings_a_reason_to_hand_over_runs_only_once() {
 }
 
 #[test]
-#[ignore = "PENDING"]
 fn a_hook_that_mends_an_error_in_front_of_a_reason_to_hand_over_runs_only_once() {
     let builder = Workspace::builder("a, b")
         .file("a/config/rush-project.json", "{ broken")

@@ -263,7 +263,6 @@ fn a_watch_that_begins_before_all_folders_are_watched_misses_no_edit() {
 
 /// The step that the watch had queued has an index that its next, smaller graph lacks.
 #[test]
-#[ignore = "PENDING"]
 fn a_watch_whose_graph_shrinks_after_a_blocked_pass_disturbs_no_other_build() {
     require_two_cores();
     let slot_count = thread::available_parallelism().unwrap().get();

@@ -1,0 +1,117 @@
+//! Passes a run's result on: into the local cache, then the remote one, and only then to the runners of its cobuild.
+
+use std::rc::Rc;
+use std::task::{Poll, ready};
+
+use super::remote::{Publication, QueryId, RemoteSession, TransferId};
+use crate::base::{Digest, Result};
+use crate::cache::cobuild::CobuildQuery;
+use crate::cache::local::OperationMetadata;
+use crate::helpers::{Helpers, PendingJob};
+use crate::plan::BuildContext;
+
+/// Hundreds can wait behind quick scripts, so it holds little until its turn comes.
+pub struct CacheSave {
+    context: Rc<BuildContext>,
+    step: usize,
+    duration_ms: u32,
+    /// The entry is made only if the output folders still have this digest.
+    outputs: Digest,
+    publication: Option<Box<Publication>>,
+    stage: SaveStage,
+}
+
+enum SaveStage {
+    /// The entry with this id waits for [`CacheSave::start_archiving`].
+    Queued(String),
+    Archiving(String, PendingJob<bool>),
+    Uploading(TransferId),
+    Stored,
+    Publishing(QueryId),
+}
+
+impl CacheSave {
+    /// It does nothing without [`Self::store_as`] or [`Self::publish`], of which it may get both.
+    pub fn new(context: Rc<BuildContext>, step: usize, duration_ms: u32, outputs: Digest) -> Self {
+        Self {
+            context,
+            step,
+            duration_ms,
+            outputs,
+            publication: None,
+            stage: SaveStage::Stored,
+        }
+    }
+
+    pub fn store_as(&mut self, id: String) {
+        self.stage = SaveStage::Queued(id);
+    }
+
+    pub fn publish(&mut self, publication: Publication) {
+        self.publication = Some(Box::new(publication));
+    }
+
+    /// Returns whether it was waiting to.
+    pub fn start_archiving(&mut self, session: Option<&RemoteSession>, helpers: &mut Helpers) -> bool {
+        let SaveStage::Queued(id) = &self.stage else {
+            return false;
+        };
+        // An id comes only from a build with the cache on.
+        let Some(entry) = self.context.cache_entry(self.step, id.clone()) else {
+            return false;
+        };
+        let cobuild = session.and_then(|session| session.cobuild.as_ref());
+        let metadata = OperationMetadata {
+            non_cached_duration_ms: self.duration_ms.into(),
+            cobuild_context_id: cobuild.map(|cobuild| cobuild.context_id.clone()),
+            cobuild_runner_id: cobuild.and_then(|cobuild| cobuild.runner_id.clone()),
+        };
+        let job = helpers.save_entry(entry, metadata, self.outputs);
+        self.stage = SaveStage::Archiving(id.clone(), job);
+        true
+    }
+
+    pub fn is_archiving(&self) -> bool {
+        matches!(self.stage, SaveStage::Archiving(..))
+    }
+
+    /// It waits for the upload only if a publication follows.
+    pub fn poll(&mut self, mut session: Option<&mut RemoteSession>, helpers: &mut Helpers) -> Poll<Result<()>> {
+        loop {
+            self.stage = match (&self.stage, session.as_deref_mut()) {
+                (SaveStage::Queued(_), _) => return Poll::Pending,
+                (SaveStage::Archiving(id, job), session) => {
+                    let is_stored = ready!(job.poll_reply(helpers))?;
+                    if !is_stored {
+                        break;
+                    }
+                    match session.and_then(|session| session.upload(id)) {
+                        Some(upload) if self.publication.is_some() => SaveStage::Uploading(upload),
+                        _ => SaveStage::Stored,
+                    }
+                }
+                (_, None) => break,
+                (SaveStage::Uploading(upload), Some(session)) => {
+                    let has_arrived = ready!(session.poll_upload(*upload));
+                    if !has_arrived {
+                        break;
+                    }
+                    SaveStage::Stored
+                }
+                (SaveStage::Stored, Some(session)) => {
+                    let (Some(publication), Some(cobuild)) = (self.publication.take(), &mut session.cobuild) else {
+                        break;
+                    };
+                    SaveStage::Publishing(
+                        cobuild.ask(&publication.step, CobuildQuery::SetCompletedState(publication.state)),
+                    )
+                }
+                (SaveStage::Publishing(query), Some(session)) => {
+                    ready!(session.poll_cobuild_reply(*query))?;
+                    break;
+                }
+            };
+        }
+        Poll::Ready(Ok(()))
+    }
+}

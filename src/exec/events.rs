@@ -1,0 +1,92 @@
+//! What a run tells the rest of the daemon.
+
+use std::fmt::Display;
+
+use crate::base::{Stream, TextNormalizer};
+use crate::engine::RunResult;
+
+pub enum RunEvent {
+    /// Text of its script, or of the log in its cache entry. It ends between characters.
+    Output(Stream, String),
+    /// A line of our own, which is no part of its output or its logs.
+    Notice(String),
+    /// It starts on other inputs than those that were hashed.
+    InputsChanged,
+    /// It waits for another machine, and needs no slot meanwhile.
+    Paused,
+    WantsSlot,
+    /// Its processes are gone.
+    Exited,
+    Ended(RunResult, RunOutcome),
+    /// The last event: all that is kept of it has been written.
+    Closed,
+}
+
+/// What a report shows of a run that has ended.
+#[derive(Clone, Default)]
+pub struct RunOutcome {
+    pub duration_ms: u32,
+    /// When it gave up its slot.
+    pub exited_us: Option<u64>,
+    pub error_message: Option<String>,
+    /// The part of its output that the summary repeats.
+    pub excerpt: String,
+    pub log_path: Option<String>,
+}
+
+impl RunOutcome {
+    pub(super) fn add_error(&mut self, error: &impl Display) {
+        self.error_message = Some(error.to_string());
+        self.excerpt += &format!("{error}\n");
+    }
+}
+
+/// The events of one run that nobody has taken yet.
+#[derive(Default)]
+pub(super) struct RunEvents {
+    events: Vec<RunEvent>,
+    stdout: TextNormalizer,
+    stderr: TextNormalizer,
+}
+
+impl RunEvents {
+    pub fn push(&mut self, event: RunEvent) {
+        self.events.push(event);
+    }
+
+    pub fn notice(&mut self, text: String) {
+        self.push(RunEvent::Notice(text));
+    }
+
+    /// The start of a character that is not yet complete is held back.
+    pub fn output(&mut self, stream: Stream, bytes: &[u8]) {
+        let mut text = String::with_capacity(bytes.len());
+        self.normalizer(stream).push(bytes, &mut text);
+        self.push_text(stream, text);
+    }
+
+    pub fn finish_output(&mut self) {
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            let mut rest = String::new();
+            self.normalizer(stream).finish(&mut rest);
+            self.push_text(stream, rest);
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<RunEvent> {
+        std::mem::take(&mut self.events)
+    }
+
+    fn normalizer(&mut self, stream: Stream) -> &mut TextNormalizer {
+        match stream {
+            Stream::Stdout => &mut self.stdout,
+            Stream::Stderr => &mut self.stderr,
+        }
+    }
+
+    fn push_text(&mut self, stream: Stream, text: String) {
+        if !text.is_empty() {
+            self.push(RunEvent::Output(stream, text));
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Holds the runs, and takes each through its stages.
+//!
+//! The stages need different things, so each has its own method. The server calls them all in every turn.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+
+use super::events::RunEvent;
+use super::remote::RemoteSessions;
+use super::run::Run;
+use super::run_spec::RunSpec;
+use crate::engine::{BuildId, CachePolicy, Engine, RequestId, RunId};
+use crate::helpers::Helpers;
+use crate::history::History;
+use crate::inputs::Tracker;
+use crate::reactor::{ChildEvent, ChildId, Children, Turn};
+use crate::store::{Lease, Spawner};
+
+pub struct Executor {
+    runs: BTreeMap<RunId, Run>,
+    pub remote: RemoteSessions,
+    /// Archiving takes no slot, so it has a limit of its own.
+    saves_max: usize,
+}
+
+impl Executor {
+    pub fn new(cores: u32) -> Self {
+        Self {
+            runs: BTreeMap::new(),
+            remote: RemoteSessions::default(),
+            saves_max: cores as usize,
+        }
+    }
+
+    /// Nothing on disk is touched before [`Self::prepare_runs`].
+    pub fn add_run(&mut self, id: RunId, spec: RunSpec, request: RequestId, helpers: &mut Helpers) {
+        self.remote.open(spec.step.build, request, &spec.context, helpers);
+        self.runs.insert(id, Run::new(spec));
+    }
+
+    /// Checks the inputs of new runs, and removes their skip files.
+    pub fn prepare_runs(&mut self, history: &mut History, tracker: &mut Tracker, turn: &Turn) {
+        for run in self.runs.values_mut() {
+            run.prepare(self.remote.session(run.build()), history, tracker, turn);
+        }
+    }
+
+    /// Looks in the caches, starts and follows the runners, and saves entries.
+    pub fn advance_runs(&mut self, helpers: &mut Helpers, spawner: &mut Spawner<'_>, turn: &Turn) {
+        self.remote.receive(helpers);
+        let mut save_count = 0;
+        for run in self.runs.values_mut() {
+            run.look_up(self.remote.session(run.build()), helpers, spawner, turn);
+            run.poll_runner(helpers, spawner, turn);
+            run.poll_save(self.remote.session(run.build()), helpers);
+            if run.is_archiving() {
+                save_count += 1;
+            }
+        }
+        for run in self.runs.values_mut() {
+            if save_count < self.saves_max && run.start_archiving(self.remote.session(run.build()), helpers) {
+                save_count += 1;
+            }
+        }
+    }
+
+    /// Has the tracker look at the inputs and outputs of the runs that have exited.
+    pub fn start_checks(&mut self, history: &mut History, tracker: &mut Tracker) {
+        for run in self.runs.values_mut() {
+            run.start_check(history, tracker);
+        }
+    }
+
+    /// Ends the runs whose checks are complete. The engine must have heard of all that the tracker has seen.
+    pub fn finish_checks(&mut self, engine: &Engine, history: &History, tracker: &mut Tracker, turn: &Turn) {
+        for run in self.runs.values_mut() {
+            run.poll_check(engine, history, tracker, turn);
+        }
+    }
+
+    /// Writes what `policy` allows to be kept of a run that has ended.
+    pub fn close_run(
+        &mut self,
+        id: RunId,
+        policy: CachePolicy,
+        history: &mut History,
+        tracker: &mut Tracker,
+        lease: Option<&Lease>,
+    ) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.keep_result(policy, self.remote.session(run.build()), history, tracker, lease);
+        }
+    }
+
+    pub fn resume_run(&mut self, id: RunId, tracker: &Tracker) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.resume(tracker);
+        }
+    }
+
+    pub fn stop_run(&mut self, id: RunId, signal: Signal, children: &mut Children, helpers: &mut Helpers, turn: &Turn) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.stop(signal, children, helpers, turn);
+        }
+    }
+
+    /// The build starts no further run. Its remote session closes with the last of those that it has started.
+    pub fn finish_build(&mut self, build: BuildId) {
+        if let Some(session) = self.remote.session(build) {
+            session.note_build_finished();
+        }
+    }
+
+    /// Sends what the runs have asked of other machines, and starts transfers.
+    pub fn advance_remote(&mut self, engine: &Engine, helpers: &mut Helpers, turn: &Turn) {
+        let has_runs = |build| self.runs.values().any(|run| run.build() == build);
+        self.remote.close_unused(has_runs, helpers);
+        self.remote.send(engine, helpers, turn);
+    }
+
+    pub fn owns(&self, child: ChildId) -> bool {
+        self.runs.values().any(|run| run.child() == Some(child))
+    }
+
+    pub fn handle(&mut self, event: ChildEvent, turn: &Turn) {
+        let child = Some(event.child());
+        if let Some(run) = self.runs.values_mut().find(|run| run.child() == child) {
+            run.handle(event, turn);
+        }
+    }
+
+    /// A run is forgotten once its `Closed` has been taken.
+    pub fn take_events(&mut self) -> Vec<(RunId, RunEvent)> {
+        let mut events = Vec::new();
+        for (&id, run) in &mut self.runs {
+            events.extend(run.take_events().into_iter().map(|event| (id, event)));
+        }
+        self.runs.retain(|_, run| !run.is_closed());
+        events
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.runs.is_empty() || self.remote.has_sessions()
+    }
+
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        let runs = self.runs.values().filter_map(|run| run.deadline(now));
+        runs.chain(self.remote.deadline()).min()
+    }
+}

@@ -1,0 +1,180 @@
+//! Finds out whether a run has worked on the files that were hashed for it, and on its dependencies' recorded outputs.
+
+use std::rc::Rc;
+use std::task::{Poll, ready};
+
+use super::events::{RunEvent, RunEvents};
+use crate::base::Digest;
+use crate::engine::{Engine, RecordState, StepKind};
+use crate::history::{History, PendingOutputStat};
+use crate::inputs::{OutputStat, PathWatchId, SyncToken, Tracker};
+use crate::plan::BuildContext;
+use crate::reactor::Turn;
+
+pub struct InputCheck {
+    context: Rc<BuildContext>,
+    step: usize,
+    /// The step, this one or one below it, whose files were seen to have changed, before the run or after it.
+    changed_step: Option<usize>,
+    /// The step below it whose outputs were changed after the build had accepted them.
+    damaged_step: Option<usize>,
+}
+
+/// The check of a run that has exited.
+pub struct FinalCheck {
+    sync: SyncToken,
+    outputs: PendingOutputStat,
+    /// `None` until the sync is complete.
+    dependencies: Option<Vec<DependencyWalk>>,
+}
+
+/// A watch is also invalidated when events are lost or a folder cannot be watched, so the outputs are walked again.
+struct DependencyWalk {
+    step: usize,
+    recorded: Digest,
+    watch: PathWatchId,
+}
+
+impl InputCheck {
+    pub fn new(context: Rc<BuildContext>, step: usize) -> Self {
+        Self {
+            context,
+            step,
+            changed_step: None,
+            damaged_step: None,
+        }
+    }
+
+    pub fn are_inputs_unchanged(&self) -> bool {
+        self.changed_step.is_none() && self.damaged_step.is_none()
+    }
+
+    /// For each time that the run gets a slot.
+    pub fn check_before(&mut self, tracker: &Tracker, events: &mut RunEvents) {
+        if self.changed_step.is_none() {
+            self.changed_step = self.context.changed_step(self.step, tracker);
+        }
+        if self.changed_step.is_some() && self.context.hashed.files.is_ok() {
+            events.push(RunEvent::InputsChanged);
+        }
+    }
+
+    pub fn start_final_check(&self, history: &mut History, tracker: &mut Tracker) -> FinalCheck {
+        let files = self.context.operation_files(self.step);
+        FinalCheck {
+            sync: tracker.sync(&self.context.git_view),
+            outputs: history.watches.watch_outputs(&files, tracker),
+            dependencies: None,
+        }
+    }
+
+    /// Gives what is in the run's output folders.
+    pub fn poll_final_check(
+        &mut self,
+        check: &mut FinalCheck,
+        engine: &Engine,
+        history: &History,
+        tracker: &mut Tracker,
+        turn: &Turn,
+    ) -> Poll<OutputStat> {
+        if !tracker.is_synced(check.sync) {
+            return Poll::Pending;
+        }
+        let outputs = ready!(check.outputs.poll(tracker));
+
+        let walks = check
+            .dependencies
+            .get_or_insert_with(|| self.walk_dependencies(engine, history, tracker, turn));
+        for walk in walks {
+            let Some(stat) = tracker.output_stat(walk.watch) else {
+                return Poll::Pending;
+            };
+            if stat.digest != walk.recorded {
+                self.damaged_step = Some(walk.step);
+                break;
+            }
+        }
+        check.cancel(tracker);
+
+        if let Some(changed) = self.context.changed_step(self.step, tracker) {
+            self.changed_step = Some(changed);
+        }
+        Poll::Ready(outputs)
+    }
+
+    fn walk_dependencies(
+        &self,
+        engine: &Engine,
+        history: &History,
+        tracker: &mut Tracker,
+        turn: &Turn,
+    ) -> Vec<DependencyWalk> {
+        let mut walks = Vec::new();
+        for step in self.context.plan().transitive_dependencies(self.step) {
+            if !self.may_have_been_damaged(step, engine) {
+                continue;
+            }
+            let files = self.context.operation_files(step);
+            if let Some(stamp) = history.log.stamp(files.key)
+                && !files.output_folders.is_empty()
+            {
+                walks.push(DependencyWalk {
+                    step,
+                    recorded: stamp.outputs,
+                    watch: tracker.watch_outputs(files.project_folder, files.output_folders),
+                });
+                turn.request_another();
+            }
+        }
+        walks
+    }
+
+    /// Whether the build has accepted the dependency's outputs, and something may have touched them since.
+    fn may_have_been_damaged(&self, dependency: usize, engine: &Engine) -> bool {
+        let steps = &self.context.plan().steps;
+        let planned = &steps[dependency];
+        // A later phase may write among the outputs of an earlier one, and would then never be recorded.
+        if engine.is_verified(planned.key) || planned.project == steps[self.step].project {
+            return false;
+        }
+        let state = engine.record(planned.key).state;
+        match planned.kind {
+            StepKind::NoOp => false,
+            StepKind::Script => state != RecordState::Unfinished,
+            StepKind::Unselected => state.describes_outputs(),
+        }
+    }
+
+    /// Says why the result will not be kept.
+    pub fn report_changes(&self, tracker: &Tracker, events: &mut RunEvents) {
+        let graph = self.context.graph();
+        let name = graph.name(self.step);
+        if self.changed_step == Some(self.step) && self.context.hashed.files.is_ok() {
+            let file = self.context.changed_file(self.step, tracker);
+            let file = file.as_deref().unwrap_or("an input");
+            events.notice(format!(
+                "{file} changed during the build, so {name} and its consumers will run again next time. If the build \
+                 writes that file, list it in incrementalBuildIgnoredGlobs."
+            ));
+        }
+        if let Some(damaged) = self.damaged_step {
+            events.notice(format!(
+                "the outputs of {} changed during the build, so {name} will run again next time",
+                graph.name(damaged)
+            ));
+        }
+    }
+}
+
+impl FinalCheck {
+    /// For a result that no script has made from the dependencies' outputs.
+    pub fn skip_dependencies(&mut self) {
+        self.dependencies = Some(Vec::new());
+    }
+
+    pub fn cancel(&mut self, tracker: &mut Tracker) {
+        for walk in self.dependencies.take().unwrap_or_default() {
+            tracker.close_watch(walk.watch);
+        }
+    }
+}

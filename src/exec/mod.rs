@@ -1,0 +1,22 @@
+//! Carries out runs and scripts. It knows no client: what happens is given back as events.
+//!
+//! A run is one execution or restore of an operation. It checks its inputs, looks in the cache, gets its result from a
+//! `Runner`, checks its inputs again, and saves what the engine allows. [`ScriptRunner`] is for what is not an
+//! operation: `rushx`, global commands and event hooks.
+
+mod cache_lookup;
+mod cache_save;
+mod events;
+mod executor;
+mod input_check;
+mod remote;
+mod run;
+mod run_spec;
+mod runner;
+mod script_runner;
+
+pub use events::{RunEvent, RunOutcome};
+pub use executor::Executor;
+pub use remote::{RemoteEvent, Upload};
+pub use run_spec::RunSpec;
+pub use script_runner::{ScriptEvent, ScriptOptions, ScriptRunner};

@@ -1,0 +1,153 @@
+//! One build's transfers in one direction between the local cache and the remote one.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::task::Poll;
+
+use crate::base::{Result, Umask};
+use crate::cache::{RemoteCache, RemoteCacheError};
+use crate::helpers::{Direction, Helpers, PendingJob, TransferJob};
+use crate::reactor::Turn;
+
+/// Whether the entry has arrived.
+type TransferResult = Result<bool, RemoteCacheError>;
+
+#[derive(Clone, Copy)]
+pub struct TransferId(usize);
+
+pub struct TransferQueue {
+    direction: Direction,
+    /// An error if its address or credential is unusable.
+    remote: Result<RemoteCache>,
+    cache_folder: PathBuf,
+    umask: Umask,
+    /// With the id of each one's entry.
+    queued: VecDeque<(TransferId, String)>,
+    active: Vec<(TransferId, PendingJob<TransferResult>)>,
+    /// By transfer: whether its entry has arrived, once that is known.
+    arrivals: Vec<Poll<bool>>,
+    /// Whether the build has given up on this direction.
+    is_closed: bool,
+    has_warned_of_entry: bool,
+    warnings: Vec<String>,
+}
+
+impl TransferQueue {
+    pub fn new(direction: Direction, remote: Result<RemoteCache>, cache_folder: PathBuf, umask: Umask) -> Self {
+        Self {
+            direction,
+            remote,
+            cache_folder,
+            umask,
+            queued: VecDeque::new(),
+            active: Vec::new(),
+            arrivals: Vec::new(),
+            is_closed: false,
+            has_warned_of_entry: false,
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, entry_id: &str) -> TransferId {
+        let transfer = TransferId(self.arrivals.len());
+        if self.is_closed {
+            self.arrivals.push(Poll::Ready(false));
+        } else {
+            self.arrivals.push(Poll::Pending);
+            self.queued.push_back((transfer, entry_id.to_owned()));
+        }
+        transfer
+    }
+
+    /// Whether the entry has arrived.
+    pub fn poll(&self, transfer: TransferId) -> Poll<bool> {
+        self.arrivals[transfer.0]
+    }
+
+    pub fn is_usable(&self) -> bool {
+        !self.is_closed && self.remote.is_ok()
+    }
+
+    pub fn active_count(&self) -> usize {
+        self.active.len()
+    }
+
+    pub fn unfinished(&self) -> impl Iterator<Item = TransferId> {
+        let active = self.active.iter().map(|(transfer, _)| *transfer);
+        active.chain(self.queued.iter().map(|(transfer, _)| *transfer))
+    }
+
+    /// Returns whether one was queued.
+    pub fn start_next(&mut self, helpers: &mut Helpers, turn: &Turn) -> bool {
+        let Some((transfer, id)) = self.queued.pop_front() else {
+            return false;
+        };
+        match self.remote.clone() {
+            Ok(remote) => {
+                let job = TransferJob {
+                    direction: self.direction,
+                    remote,
+                    id,
+                    cache_folder: self.cache_folder.clone(),
+                    umask: self.umask,
+                };
+                self.active.push((transfer, helpers.transfer_entry(job)));
+            }
+            Err(error) => {
+                self.finish(transfer, Err(RemoteCacheError::Unavailable(error)), helpers);
+                turn.request_another();
+            }
+        }
+        true
+    }
+
+    pub fn receive(&mut self, helpers: &mut Helpers) {
+        let mut finished = Vec::new();
+        for (transfer, job) in std::mem::take(&mut self.active) {
+            match job.poll_reply(helpers) {
+                Poll::Ready(Ok(result)) => finished.push((transfer, result)),
+                Poll::Ready(Err(error)) => finished.push((transfer, Err(RemoteCacheError::Entry(error)))),
+                Poll::Pending => self.active.push((transfer, job)),
+            }
+        }
+        for (transfer, result) in finished {
+            self.finish(transfer, result, helpers);
+        }
+    }
+
+    fn finish(&mut self, transfer: TransferId, result: TransferResult, helpers: &mut Helpers) {
+        self.arrivals[transfer.0] = Poll::Ready(result == Ok(true));
+        let verb = match self.direction {
+            Direction::Download => "download",
+            Direction::Upload => "upload",
+        };
+        match result {
+            Ok(_) => {}
+            Err(RemoteCacheError::Unavailable(error)) if !self.is_closed => {
+                self.warnings.push(format!("no more {verb}s for this build: {error}"));
+                self.close(helpers);
+            }
+            Err(RemoteCacheError::Entry(error)) if !self.has_warned_of_entry => {
+                self.has_warned_of_entry = true;
+                self.warnings.push(format!("cannot {verb} a cache entry: {error}"));
+            }
+            Err(error) => log::info!("cannot {verb} a cache entry: {error}"),
+        }
+    }
+
+    /// Ends all that is unfinished, and starts no more.
+    pub fn close(&mut self, helpers: &mut Helpers) {
+        self.is_closed = true;
+        for (transfer, _) in self.queued.drain(..) {
+            self.arrivals[transfer.0] = Poll::Ready(false);
+        }
+        for (transfer, job) in self.active.drain(..) {
+            self.arrivals[transfer.0] = Poll::Ready(false);
+            job.cancel(helpers);
+        }
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+}

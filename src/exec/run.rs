@@ -1,0 +1,393 @@
+//! One run, from the engine's `StartRun` until it is closed. The methods are in the order of its stages.
+
+use std::task::Poll;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use nix::sys::signal::Signal;
+
+use super::cache_lookup::{CacheLookup, ResultSource};
+use super::cache_save::CacheSave;
+use super::events::{RunEvent, RunEvents, RunOutcome};
+use super::input_check::{FinalCheck, InputCheck};
+use super::remote::RemoteSession;
+use super::run_spec::RunSpec;
+use super::runner::{CacheRestore, Replay, Runner, RunnerResult, ShellRunner};
+use crate::base::{Error, Result, Stream, now_us};
+use crate::engine::{BuildId, CachePolicy, CacheRules, Engine, RunResult, StepStatus};
+use crate::helpers::Helpers;
+use crate::history::History;
+use crate::inputs::{OutputStat, Tracker};
+use crate::plan::input_manifest;
+use crate::reactor::{ChildEvent, ChildId, Children, GRACE_PERIOD, Turn};
+use crate::store::{Lease, Spawner};
+
+pub(super) struct Run {
+    spec: RunSpec,
+    stage: RunStage,
+    lookup: CacheLookup,
+    input_check: InputCheck,
+    has_executed: bool,
+    /// Whether its runner was told to stop.
+    is_stopping: bool,
+    /// When a run that was stopped after its exit ceases to be checked.
+    give_up_at: Option<Instant>,
+    /// Filled in as the run goes.
+    outcome: RunOutcome,
+    events: RunEvents,
+}
+
+enum RunStage {
+    New,
+    LookingUp,
+    Running(Box<Runner>),
+    /// It has a result that may be kept, once its inputs and outputs are checked.
+    Exited(StepStatus),
+    Checking(StepStatus, FinalCheck),
+    /// The engine has the result, and will say what may be kept.
+    Ended {
+        status: StepStatus,
+        outputs: Option<OutputStat>,
+    },
+    Saving(CacheSave),
+    Closed,
+}
+
+impl Run {
+    pub fn new(spec: RunSpec) -> Self {
+        Self {
+            stage: RunStage::New,
+            lookup: CacheLookup::new(spec.context.clone(), spec.step.index),
+            input_check: InputCheck::new(spec.context.clone(), spec.step.index),
+            has_executed: false,
+            is_stopping: false,
+            give_up_at: None,
+            outcome: RunOutcome::default(),
+            events: RunEvents::default(),
+            spec,
+        }
+    }
+
+    pub fn prepare(
+        &mut self,
+        session: Option<&mut RemoteSession>,
+        history: &mut History,
+        tracker: &mut Tracker,
+        turn: &Turn,
+    ) {
+        if !matches!(self.stage, RunStage::New) {
+            return;
+        }
+        log::debug!("starting {}", self.name());
+        self.input_check.check_before(tracker, &mut self.events);
+
+        let files = self.spec.context.operation_files(self.spec.step.index);
+        history.watches.close(files.key, tracker);
+        if let Err(error) = history.remove_skip_file(&files) {
+            self.fail(&error);
+            return;
+        }
+
+        if self.spec.may_restore {
+            self.lookup.allow_restore();
+        }
+        // With other inputs than those that were hashed, it would give a cobuild a result under the wrong id.
+        if let Some(session) = &session
+            && self.input_check.are_inputs_unchanged()
+        {
+            self.lookup.join_cobuild(session);
+        }
+        self.lookup.start(session, turn.now());
+        self.stage = RunStage::LookingUp;
+    }
+
+    /// It has a slot again, after it has waited for another machine.
+    pub fn resume(&mut self, tracker: &Tracker) {
+        self.lookup.resume();
+        self.input_check.check_before(tracker, &mut self.events);
+    }
+
+    pub fn look_up(
+        &mut self,
+        session: Option<&mut RemoteSession>,
+        helpers: &mut Helpers,
+        spawner: &mut Spawner<'_>,
+        turn: &Turn,
+    ) {
+        if !matches!(self.stage, RunStage::LookingUp) {
+            return;
+        }
+        let Poll::Ready(source) = self.lookup.poll(session, &mut self.events, turn.now()) else {
+            return;
+        };
+        let context = &self.spec.context;
+        match source {
+            Ok(ResultSource::Script) => self.execute(spawner, turn),
+            Ok(ResultSource::CacheEntry { id, status }) => match context.cache_entry(self.spec.step.index, id) {
+                Some(entry) => {
+                    let restore = CacheRestore::start(entry, status, helpers);
+                    self.start(Runner::Restore(restore));
+                }
+                None => self.execute(spawner, turn),
+            },
+            Ok(ResultSource::OtherRunner(status)) => self.start(Runner::Replay(Replay::without_output(status))),
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    fn execute(&mut self, spawner: &mut Spawner<'_>, turn: &Turn) {
+        self.has_executed = true;
+        match ShellRunner::start(&self.spec, spawner, &mut self.events, turn.now()) {
+            Ok(shell) => self.start(Runner::Shell(shell)),
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    fn start(&mut self, runner: Runner) {
+        self.stage = RunStage::Running(Box::new(runner));
+    }
+
+    pub fn handle(&mut self, event: ChildEvent, turn: &Turn) {
+        if let RunStage::Running(runner) = &mut self.stage {
+            runner.handle(event, &mut self.events, turn.now());
+        }
+    }
+
+    pub fn poll_runner(&mut self, helpers: &mut Helpers, spawner: &mut Spawner<'_>, turn: &Turn) {
+        while let RunStage::Running(runner) = &mut self.stage
+            && let Poll::Ready(result) = runner.poll(helpers, &mut self.events, turn)
+        {
+            match result {
+                RunnerResult::Finished(status, outcome) => {
+                    self.outcome = outcome;
+                    self.exit(status);
+                }
+                RunnerResult::NotRestored(_) if self.is_stopping => self.end(StepStatus::Aborted, None),
+                RunnerResult::NotRestored(error) => {
+                    if let Some(error) = error {
+                        self.events.notice(format!("{error}; running the script"));
+                    }
+                    self.execute(spawner, turn);
+                }
+            }
+        }
+    }
+
+    fn exit(&mut self, status: StepStatus) {
+        self.events.finish_output();
+        if self.is_stopping {
+            self.outcome.error_message = None;
+            self.end(StepStatus::Aborted, None);
+        } else if status == StepStatus::Failure && !self.lookup.holds_cobuild_lock() {
+            // Only the other runners of a cobuild have a use for a failure.
+            self.end(status, None);
+        } else {
+            self.give_up_slot();
+            self.stage = RunStage::Exited(status);
+        }
+    }
+
+    fn give_up_slot(&mut self) {
+        if self.outcome.exited_us.is_none() {
+            self.outcome.exited_us = Some(now_us());
+            self.events.push(RunEvent::Exited);
+        }
+    }
+
+    pub fn start_check(&mut self, history: &mut History, tracker: &mut Tracker) {
+        if let RunStage::Exited(status) = self.stage {
+            let mut check = self.input_check.start_final_check(history, tracker);
+            if !self.has_executed {
+                check.skip_dependencies();
+            }
+            self.stage = RunStage::Checking(status, check);
+        }
+    }
+
+    pub fn poll_check(&mut self, engine: &Engine, history: &History, tracker: &mut Tracker, turn: &Turn) {
+        let RunStage::Checking(status, check) = &mut self.stage else {
+            return;
+        };
+        let status = *status;
+        if self.give_up_at.is_some_and(|time| time <= turn.now()) {
+            check.cancel(tracker);
+            self.end(StepStatus::Aborted, None);
+        } else if let Poll::Ready(outputs) = self.input_check.poll_final_check(check, engine, history, tracker, turn) {
+            self.input_check.report_changes(tracker, &mut self.events);
+            let status = self.warn_of_symlink(status, &outputs);
+            self.end(status, Some(outputs));
+        }
+    }
+
+    /// As in Rush, an output that the cache cannot hold turns a success into a warning.
+    fn warn_of_symlink(&mut self, status: StepStatus, outputs: &OutputStat) -> StepStatus {
+        if let Some(link) = &outputs.first_symlink
+            && status == StepStatus::Success
+            && self.spec.context.may_write_cache(self.spec.step.index)
+            && self.spec.context.graph().operation(self.spec.step.index).cacheable
+        {
+            let warning = format!("The output {link:?} is a symbolic link, which the build cache cannot hold.\n");
+            self.events.output(Stream::Stderr, warning.as_bytes());
+            self.outcome.excerpt = warning;
+            return StepStatus::SuccessWithWarnings;
+        }
+        status
+    }
+
+    fn fail(&mut self, error: &Error) {
+        self.outcome.add_error(error);
+        self.end(StepStatus::Failure, None);
+    }
+
+    fn end(&mut self, status: StepStatus, outputs: Option<OutputStat>) {
+        log::debug!("{}: {status:?}", self.name());
+        self.events.finish_output();
+        self.give_up_slot();
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let context = &self.spec.context;
+        let step = self.spec.step.index;
+        let result = RunResult {
+            status,
+            inputs_unchanged: self.input_check.are_inputs_unchanged(),
+            has_executed: self.has_executed,
+            // A result that was never checked is not for the other runners either.
+            holds_cobuild_lock: self.lookup.holds_cobuild_lock() && outputs.is_some(),
+            rules: CacheRules {
+                may_write_cache: context.may_write_cache(step),
+                keeps_warnings: context.keeps_warnings(step),
+                cobuild_needs_entry: self.lookup.cobuild_needs_entry(),
+            },
+            finished_ns: now.as_nanos() as i64,
+            duration_ms: self.outcome.duration_ms,
+        };
+        self.events.push(RunEvent::Ended(result, self.outcome.clone()));
+        self.stage = RunStage::Ended { status, outputs };
+    }
+
+    pub fn keep_result(
+        &mut self,
+        policy: CachePolicy,
+        session: Option<&mut RemoteSession>,
+        history: &mut History,
+        tracker: &mut Tracker,
+        lease: Option<&Lease>,
+    ) {
+        let RunStage::Ended {
+            status,
+            outputs: Some(outputs),
+        } = &self.stage
+        else {
+            self.close(Ok(()), session);
+            return;
+        };
+        let context = &self.spec.context;
+        let step = self.spec.step.index;
+
+        let files = context.operation_files(step);
+        let skip_file = if policy.skip_file {
+            context.skip_file_content(step)
+        } else {
+            None
+        };
+        let noted = history.note_run(&files, outputs, skip_file.as_ref(), context.umask(), tracker);
+        if policy.input_manifest && lease.is_some() {
+            history.write_manifest(files.key, &input_manifest(&context.hashed, step), context.umask());
+        }
+
+        if !policy.cache_entry && !policy.publish {
+            self.close(noted, session);
+            return;
+        }
+        let mut save = CacheSave::new(context.clone(), step, self.outcome.duration_ms, outputs.digest);
+        let mut entry_id = context.entry_id(step);
+        if policy.publish
+            && let Some(publication) = self.lookup.publication(*status, session.as_deref())
+        {
+            entry_id = Some(publication.state.entry_id.clone());
+            save.publish(publication);
+        }
+        if policy.cache_entry
+            && let Some(id) = entry_id
+        {
+            save.store_as(id);
+        }
+        self.stage = RunStage::Saving(save);
+    }
+
+    /// Returns whether it was waiting to.
+    pub fn start_archiving(&mut self, session: Option<&mut RemoteSession>, helpers: &mut Helpers) -> bool {
+        match &mut self.stage {
+            RunStage::Saving(save) => save.start_archiving(session.as_deref(), helpers),
+            _ => false,
+        }
+    }
+
+    pub fn poll_save(&mut self, mut session: Option<&mut RemoteSession>, helpers: &mut Helpers) {
+        if let RunStage::Saving(save) = &mut self.stage
+            && let Poll::Ready(saved) = save.poll(session.as_deref_mut(), helpers)
+        {
+            self.close(saved, session);
+        }
+    }
+
+    fn close(&mut self, stored: Result<()>, session: Option<&mut RemoteSession>) {
+        if let Err(error) = stored {
+            let notice = format!("the result of {} is not stored: {error}", self.name());
+            self.events.notice(notice);
+        }
+        self.lookup.release_cobuild_lock(session);
+        self.events.push(RunEvent::Closed);
+        self.stage = RunStage::Closed;
+    }
+
+    /// A run whose processes have already exited ends as it would have, if it is checked within the grace period.
+    pub fn stop(&mut self, signal: Signal, children: &mut Children, helpers: &mut Helpers, turn: &Turn) {
+        match &mut self.stage {
+            RunStage::New | RunStage::LookingUp => self.end(StepStatus::Aborted, None),
+            RunStage::Running(runner) => self.is_stopping |= runner.stop(signal, children, helpers),
+            RunStage::Exited(_) | RunStage::Checking(..) => {
+                let is_second_stop = self.give_up_at.is_some();
+                let grace = if is_second_stop { Duration::ZERO } else { GRACE_PERIOD };
+                self.give_up_at = Some(turn.now() + grace);
+            }
+            RunStage::Ended { .. } | RunStage::Saving(_) | RunStage::Closed => {}
+        }
+    }
+
+    fn name(&self) -> &str {
+        self.spec.context.graph().name(self.spec.step.index)
+    }
+
+    pub fn build(&self) -> BuildId {
+        self.spec.step.build
+    }
+
+    /// The process of its script.
+    pub fn child(&self) -> Option<ChildId> {
+        match &self.stage {
+            RunStage::Running(runner) => runner.child(),
+            _ => None,
+        }
+    }
+
+    pub fn is_archiving(&self) -> bool {
+        matches!(&self.stage, RunStage::Saving(save) if save.is_archiving())
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.stage, RunStage::Closed)
+    }
+
+    pub fn take_events(&mut self) -> Vec<RunEvent> {
+        self.events.take()
+    }
+
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        match &self.stage {
+            RunStage::New | RunStage::Exited(_) => Some(now),
+            RunStage::LookingUp => self.lookup.deadline(),
+            RunStage::Running(runner) => runner.deadline(),
+            RunStage::Checking(..) => self.give_up_at,
+            RunStage::Ended { .. } | RunStage::Saving(_) | RunStage::Closed => None,
+        }
+    }
+}

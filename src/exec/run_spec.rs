@@ -1,0 +1,15 @@
+//! What the engine has asked a run to do.
+
+use std::rc::Rc;
+
+use crate::engine::StepId;
+use crate::plan::BuildContext;
+
+pub struct RunSpec {
+    /// Of the build that has started the run. Others may join it.
+    pub context: Rc<BuildContext>,
+    pub step: StepId,
+    pub may_restore: bool,
+    /// Whether to execute the operation's `:incremental` script.
+    pub is_incremental: bool,
+}

@@ -1,0 +1,82 @@
+//! The ways in which a run produces its result.
+
+mod cache_restore;
+mod replay;
+mod shell;
+
+use std::task::{Poll, ready};
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+
+pub(super) use self::cache_restore::CacheRestore;
+pub(super) use self::replay::Replay;
+pub(super) use self::shell::ShellRunner;
+use super::events::{RunEvents, RunOutcome};
+use crate::base::Error;
+use crate::engine::StepStatus;
+use crate::helpers::Helpers;
+use crate::reactor::{ChildEvent, ChildId, Children, Turn};
+
+pub(super) enum Runner {
+    /// Executes the operation's script.
+    Shell(ShellRunner),
+    /// Unpacks a cache entry, and then becomes a `Replay` of its log.
+    Restore(CacheRestore),
+    /// Repeats the output and status of a run that happened earlier or elsewhere.
+    Replay(Replay),
+}
+
+pub(super) enum RunnerResult {
+    Finished(StepStatus, RunOutcome),
+    /// The cache entry has gone, or is unusable for this reason. The script must run.
+    NotRestored(Option<Error>),
+}
+
+impl Runner {
+    pub fn handle(&mut self, event: ChildEvent, events: &mut RunEvents, now: Instant) {
+        if let Self::Shell(shell) = self {
+            shell.handle(event, events, now);
+        }
+    }
+
+    pub fn poll(&mut self, helpers: &mut Helpers, events: &mut RunEvents, turn: &Turn) -> Poll<RunnerResult> {
+        let (status, outcome) = match self {
+            Self::Shell(shell) => ready!(shell.poll(events, turn.now())),
+            Self::Replay(replay) => ready!(replay.poll(events, turn)),
+            Self::Restore(restore) => match ready!(restore.poll(helpers)) {
+                Ok(Some(replay)) => {
+                    *self = Self::Replay(replay);
+                    return self.poll(helpers, events, turn);
+                }
+                Ok(None) => return Poll::Ready(RunnerResult::NotRestored(None)),
+                Err(error) => return Poll::Ready(RunnerResult::NotRestored(Some(error))),
+            },
+        };
+        Poll::Ready(RunnerResult::Finished(status, outcome))
+    }
+
+    /// Returns whether there was a process to stop. Without one, it comes to its end by itself.
+    pub fn stop(&mut self, signal: Signal, children: &mut Children, helpers: &mut Helpers) -> bool {
+        match self {
+            Self::Shell(shell) => shell.stop(signal, children),
+            Self::Restore(restore) => restore.stop(signal, helpers),
+            Self::Replay(_) => return false,
+        }
+        true
+    }
+
+    pub fn child(&self) -> Option<ChildId> {
+        match self {
+            Self::Shell(shell) => Some(shell.child()),
+            Self::Restore(_) | Self::Replay(_) => None,
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        match self {
+            Self::Shell(shell) => shell.deadline(),
+            Self::Restore(_) | Self::Replay(_) => None,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Repeats the output and the status of a run that happened earlier, or on another machine.
+
+use std::path::Path;
+use std::task::Poll;
+
+use crate::engine::StepStatus;
+use crate::exec::events::{RunEvents, RunOutcome};
+use crate::reactor::Turn;
+use crate::store::{ChunkReader, LogExcerpt};
+
+const CHUNKS_PER_TURN: usize = 500;
+
+pub struct Replay {
+    status: StepStatus,
+    duration_ms: u32,
+    chunks: Option<ChunkReader>,
+    excerpt: LogExcerpt,
+}
+
+impl Replay {
+    pub fn new(status: StepStatus, duration_ms: u32, chunk_log: Option<&Path>) -> Self {
+        Self {
+            status,
+            duration_ms,
+            chunks: chunk_log.and_then(|path| ChunkReader::open(path).ok()),
+            excerpt: LogExcerpt::default(),
+        }
+    }
+
+    pub fn without_output(status: StepStatus) -> Self {
+        Self::new(status, 0, None)
+    }
+
+    pub fn poll(&mut self, events: &mut RunEvents, turn: &Turn) -> Poll<(StepStatus, RunOutcome)> {
+        for _ in 0..CHUNKS_PER_TURN {
+            let Some(chunk) = self.chunks.as_mut().and_then(Iterator::next) else {
+                return Poll::Ready((self.status, self.outcome()));
+            };
+            events.output(chunk.stream, chunk.text.as_bytes());
+            for line in chunk.text.split_inclusive('\n') {
+                self.excerpt.add_line(chunk.stream, line);
+            }
+        }
+        turn.request_another();
+        Poll::Pending
+    }
+
+    fn outcome(&mut self) -> RunOutcome {
+        let mut outcome = RunOutcome {
+            duration_ms: self.duration_ms,
+            excerpt: std::mem::take(&mut self.excerpt).render(),
+            ..RunOutcome::default()
+        };
+        if self.status == StepStatus::Failure {
+            outcome.add_error(&"It has failed on a runner of the cobuild");
+        }
+        outcome
+    }
+}

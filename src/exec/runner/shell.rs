@@ -1,0 +1,179 @@
+//! Executes an operation's script in a shell, and writes its log files.
+
+use std::fs;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use crate::base::{Context, Exit, Result, Stream};
+use crate::engine::StepStatus;
+use crate::exec::events::{RunEvents, RunOutcome};
+use crate::exec::run_spec::RunSpec;
+use crate::platform::umask::with_umask;
+use crate::reactor::{ChildEvent, ChildId, Children, Spawn};
+use crate::store::{OperationLog, Spawner};
+use crate::workspace::Script;
+
+/// How long an operation may be held open by its background processes before its clients are told.
+const HELD_OPEN_NOTICE_DELAY: Duration = Duration::from_secs(3);
+
+/// How far the log files may lag behind, for someone who follows them.
+const LOG_FLUSH_DELAY: Duration = Duration::from_millis(500);
+
+pub struct ShellRunner {
+    name: Rc<str>,
+    child: ChildId,
+    /// `None` once it is finished.
+    log: Option<OperationLog>,
+    started_at: Instant,
+    exit: Option<Exit>,
+    is_stopping: bool,
+    flush_at: Option<Instant>,
+    held_open_notice_at: Option<Instant>,
+}
+
+impl ShellRunner {
+    pub fn start(spec: &RunSpec, spawner: &mut Spawner<'_>, events: &mut RunEvents, now: Instant) -> Result<Self> {
+        let started_at = Instant::now();
+        let context = &spec.context;
+        let operation = context.graph().operation(spec.step.index);
+
+        let mut script = context.script(spec.step.index);
+        let mut label = " (initial)";
+        if spec.is_incremental
+            && let Some(command) = &operation.incremental_command
+        {
+            script.text = command.clone();
+            label = " (incremental)";
+        }
+        let rush_version = context.graph().repository.rush_version(context.environment());
+        if !rush_version.labels_script_kind() {
+            label = "";
+        }
+        direct_node_diagnostics(spec, &mut script)?;
+
+        let mut opening = String::new();
+        if let Some(line) = &operation.ignored_parameters_line {
+            opening += &format!("{line}\n");
+        }
+        opening += &format!("Invoking{label}: {}\n", script.text);
+        let mut log = OperationLog::create(&script.folder, &operation.log_base, context.umask())?;
+        for line in opening.split_inclusive('\n') {
+            log.write(Stream::Stdout, line.as_bytes());
+        }
+        events.output(Stream::Stdout, opening.as_bytes());
+
+        let child = spawner.spawn(Spawn {
+            umask: Some(context.umask()),
+            ..Spawn::new(script.command()?)
+        })?;
+        Ok(Self {
+            name: context.graph().name(spec.step.index).clone(),
+            child,
+            log: Some(log),
+            started_at,
+            exit: None,
+            is_stopping: false,
+            flush_at: Some(now + LOG_FLUSH_DELAY),
+            held_open_notice_at: None,
+        })
+    }
+
+    pub fn child(&self) -> ChildId {
+        self.child
+    }
+
+    pub fn handle(&mut self, event: ChildEvent, events: &mut RunEvents, now: Instant) {
+        match event {
+            ChildEvent::Output { stream, bytes, .. } => {
+                if let Some(log) = &mut self.log {
+                    log.write(stream, &bytes);
+                }
+                events.output(stream, &bytes);
+                self.flush_at.get_or_insert(now + LOG_FLUSH_DELAY);
+            }
+            ChildEvent::HeldOpen { .. } => self.held_open_notice_at = Some(now + HELD_OPEN_NOTICE_DELAY),
+            ChildEvent::Completed { exit, .. } => self.exit = Some(exit),
+            ChildEvent::InputWritten { .. } => {}
+        }
+    }
+
+    pub fn poll(&mut self, events: &mut RunEvents, now: Instant) -> Poll<(StepStatus, RunOutcome)> {
+        if let Some(exit) = self.exit
+            && let Some(log) = self.log.take()
+        {
+            return Poll::Ready(self.finish(exit, log));
+        }
+
+        if self.flush_at.is_some_and(|time| time <= now) {
+            self.flush_at = None;
+            if let Some(log) = &mut self.log {
+                log.flush();
+            }
+        }
+        if self.held_open_notice_at.is_some_and(|time| time <= now) {
+            self.held_open_notice_at = None;
+            if !self.is_stopping {
+                events.notice(format!(
+                    "the script of {} has exited, but a process that it started holds its output open",
+                    self.name
+                ));
+            }
+        }
+        Poll::Pending
+    }
+
+    fn finish(&self, exit: Exit, mut log: OperationLog) -> (StepStatus, RunOutcome) {
+        let mut outcome = RunOutcome {
+            duration_ms: (self.started_at.elapsed().as_millis() as u32).max(1),
+            log_path: Some(log.path().to_string_lossy().into_owned()),
+            ..RunOutcome::default()
+        };
+        if !exit.is_success() {
+            log.failure_line = Some(format!("{exit}\n"));
+        }
+        let summary = match log.finish() {
+            Ok(summary) => summary,
+            Err(error) => {
+                outcome.add_error(&error);
+                return (StepStatus::Failure, outcome);
+            }
+        };
+        outcome.excerpt = summary.excerpt;
+
+        let status = if !exit.is_success() {
+            outcome.error_message = Some(exit.to_string());
+            StepStatus::Failure
+        } else if summary.wrote_stderr {
+            StepStatus::SuccessWithWarnings
+        } else {
+            StepStatus::Success
+        };
+        (status, outcome)
+    }
+
+    pub fn stop(&mut self, signal: Signal, children: &mut Children) {
+        self.is_stopping = true;
+        children.cancel(self.child, signal);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.flush_at.into_iter().chain(self.held_open_notice_at).min()
+    }
+}
+
+/// For `--node-diagnostic-dir`. Some releases of Node.js expect the folder to exist.
+fn direct_node_diagnostics(spec: &RunSpec, script: &mut Script) -> Result<()> {
+    let context = &spec.context;
+    let Some(mut folder) = context.arguments().diagnostics_folder(&context.resolved.invocation.cwd) else {
+        return Ok(());
+    };
+    folder.push(&context.graph().project(spec.step.index).name);
+    folder.push(&context.graph().operation(spec.step.index).log_id);
+    with_umask(context.umask(), || fs::create_dir_all(&folder))
+        .context(|| format!("Cannot create {}", folder.display()))?;
+    script.direct_node_diagnostics_to(&folder);
+    Ok(())
+}

@@ -1,0 +1,13 @@
+//! Helper processes, which do the work that would block the daemon: archives, transfers, Redis, `git diff`.
+
+mod cobuild;
+mod job;
+mod node_version;
+mod table;
+mod worker;
+
+pub use cobuild::CobuildHelper;
+pub use job::{Direction, PendingJob, TransferJob};
+pub use node_version::{NodeVersionCache, NodeVersionQuery};
+pub use table::Helpers;
+pub use worker::worker_main;

@@ -1,0 +1,247 @@
+//! A planned build: all that its runs and its report need to know about each step.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use super::build_graph::BuildGraph;
+use super::hash_parameters::IncrementalStrategy;
+use super::hashed_graph::HashedGraph;
+use super::resolve::ResolvedBuild;
+use crate::base::{Digest, Environment, Umask};
+use crate::cache::local::CacheEntry;
+use crate::engine::{Fingerprint, Plan, ReuseStrategy};
+use crate::history::{OperationFiles, SkipFileContent};
+use crate::inputs::{GitView, Tracker};
+use crate::workspace::{BuildArguments, CacheConfiguration, Operation, Script};
+
+/// These differ between terminals and between commands of one user, and do not keep builds from sharing a run.
+const PER_TERMINAL_VARIABLES: [&str; 27] = [
+    "_",
+    "COLORTERM",
+    "COLUMNS",
+    "GPG_TTY",
+    "ITERM_SESSION_ID",
+    "KITTY_WINDOW_ID",
+    "LINES",
+    "OLDPWD",
+    "PWD",
+    "SHLVL",
+    "SSH_AUTH_SOCK",
+    "SSH_CLIENT",
+    "SSH_CONNECTION",
+    "SSH_TTY",
+    "STY",
+    "TERM",
+    "TERM_PROGRAM",
+    "TERM_PROGRAM_VERSION",
+    "TERM_SESSION_ID",
+    "TMUX",
+    "TMUX_PANE",
+    "VSCODE_GIT_IPC_HANDLE",
+    "VSCODE_IPC_HOOK_CLI",
+    "WEZTERM_PANE",
+    "WINDOWID",
+    "WT_SESSION",
+    "XDG_SESSION_ID",
+];
+
+/// It outlives its build for as long as a run that the build started serves others.
+pub struct BuildContext {
+    pub resolved: Rc<ResolvedBuild>,
+    pub hashed: Rc<HashedGraph>,
+    pub git_view: GitView,
+    /// What its scripts have in common, once the first of them starts.
+    script_environment: OnceCell<Environment>,
+    changes: RefCell<ChangedSteps>,
+}
+
+/// What has changed since the build was planned, as of one generation of the tracker.
+struct ChangedSteps {
+    inputs_generation: u64,
+    /// For each step, the one at or below it whose files have changed. Empty if nothing can have.
+    by_step: Vec<Option<usize>>,
+}
+
+impl BuildContext {
+    pub(super) fn new(resolved: Rc<ResolvedBuild>, hashed: Rc<HashedGraph>, git_view: GitView) -> Self {
+        let changes = ChangedSteps {
+            inputs_generation: hashed.inputs_generation,
+            by_step: Vec::new(),
+        };
+        Self {
+            resolved,
+            hashed,
+            git_view,
+            script_environment: OnceCell::new(),
+            changes: RefCell::new(changes),
+        }
+    }
+
+    pub fn graph(&self) -> &BuildGraph {
+        &self.hashed.graph
+    }
+
+    pub fn plan(&self) -> &Rc<Plan> {
+        &self.hashed.plan
+    }
+
+    pub fn arguments(&self) -> &BuildArguments {
+        &self.resolved.arguments
+    }
+
+    pub fn environment(&self) -> &Environment {
+        &self.resolved.environment
+    }
+
+    pub fn umask(&self) -> Umask {
+        self.resolved.invocation.umask
+    }
+
+    pub fn parallelism(&self) -> u32 {
+        self.arguments().parallelism(self.hashed.parameters.cores)
+    }
+
+    /// Equal for builds whose scripts would behave alike.
+    pub fn environment_hash(&self) -> Fingerprint {
+        let mut words: Vec<&[u8]> = Vec::new();
+        for (name, value) in &self.environment().0 {
+            if !PER_TERMINAL_VARIABLES.contains(&name.as_str()) {
+                words.extend([name.as_bytes(), value.as_bytes()]);
+            }
+        }
+        let umask = self.umask().bits().to_le_bytes();
+        let diagnostics_folder = self.arguments().diagnostics_folder(&self.resolved.invocation.cwd);
+        let diagnostics_folder = diagnostics_folder.unwrap_or_default();
+        words.extend([&umask, diagnostics_folder.as_os_str().as_encoded_bytes()]);
+        Digest::of_parts(words).into()
+    }
+
+    pub fn script(&self, step: usize) -> Script {
+        let graph = self.graph();
+        let shared = self.script_environment.get_or_init(|| {
+            Operation::shared_environment(&graph.repository, self.environment(), &self.resolved.invocation.cwd)
+        });
+        graph
+            .operation(step)
+            .script(&graph.repository, graph.project(step), shared)
+    }
+
+    pub fn operation_files(&self, step: usize) -> OperationFiles {
+        let graph = self.graph();
+        let operation = graph.operation(step);
+        OperationFiles {
+            key: graph.key(step),
+            inputs: self.plan().steps[step].inputs,
+            project_folder: graph.project_folder(step),
+            output_folders: operation.settings.output_folders().to_vec(),
+            log_id: operation.log_id.clone(),
+        }
+    }
+
+    /// `None` for a step that uses no skip file.
+    pub fn skip_file_content(&self, step: usize) -> Option<SkipFileContent> {
+        if self.plan().steps[step].reuse != ReuseStrategy::SkipFile {
+            return None;
+        }
+        let operation = self.graph().operation(step);
+        Some(SkipFileContent {
+            files: self.hashed.files_of(step)?.clone(),
+            command: operation.command.clone()?,
+            variables: self.hashed.parameters.variables_digest(operation),
+        })
+    }
+
+    /// `None` with the build cache off.
+    pub fn cache(&self) -> Option<&CacheConfiguration> {
+        match &self.hashed.parameters.strategy {
+            IncrementalStrategy::Cache(cache, _) => Some(cache),
+            IncrementalStrategy::AlwaysRun | IncrementalStrategy::SkipFiles => None,
+        }
+    }
+
+    /// Whether the cache is on, but Rush would give the entries other ids than we do.
+    pub fn has_private_cache_ids(&self) -> bool {
+        matches!(&self.hashed.parameters.strategy, IncrementalStrategy::Cache(_, version) if !version.is_shared())
+    }
+
+    /// Why a build that would use skip files cannot.
+    pub fn unknown_inputs_reason(&self) -> Option<String> {
+        match (&self.hashed.files, &self.hashed.parameters.strategy) {
+            (Err(reason), IncrementalStrategy::SkipFiles) => Some(reason.to_string()),
+            _ => None,
+        }
+    }
+
+    /// `None` for a step that does not use the cache.
+    pub fn entry_id(&self, step: usize) -> Option<String> {
+        if self.plan().steps[step].reuse == ReuseStrategy::Cache {
+            self.hashed.cache_id(step)
+        } else {
+            None
+        }
+    }
+
+    /// The step's outputs and logs, as the entry `id`.
+    pub fn cache_entry(&self, step: usize, id: String) -> Option<CacheEntry> {
+        let operation = self.graph().operation(step);
+        Some(CacheEntry {
+            cache_folder: self.cache()?.folder.clone(),
+            id,
+            project_folder: self.graph().project_folder(step),
+            output_folders: operation.settings.output_folders().to_vec(),
+            log_id: operation.log_id.clone(),
+            log_base: operation.log_base.clone(),
+            environment: self.environment().clone(),
+            umask: self.umask(),
+        })
+    }
+
+    /// Whether the build may make an entry for the step. A cobuild can want one even if the step is not cacheable.
+    pub fn may_write_cache(&self, step: usize) -> bool {
+        self.cache().is_some_and(|cache| cache.write_allowed)
+            && !self.arguments().watch
+            && !self.graph().operation_infos[step].depends_on_unselected
+    }
+
+    /// Whether Rush would reuse a run of the step that wrote to stderr.
+    pub fn keeps_warnings(&self, step: usize) -> bool {
+        let experiments = &self.graph().repository.experiments;
+        let is_enabled = if self.cache().is_some() {
+            experiments.build_cache_with_allow_warnings_in_successful_build
+        } else {
+            experiments.build_skip_with_allow_warnings_in_successful_build
+        };
+        is_enabled && self.graph().operation(step).allow_warnings
+    }
+
+    /// The step, this one or one below it, whose files are no longer those that were hashed.
+    pub fn changed_step(&self, step: usize, tracker: &Tracker) -> Option<usize> {
+        let Ok(files) = &self.hashed.files else {
+            return Some(step);
+        };
+        let mut changes = self.changes.borrow_mut();
+        let generation = tracker.generation(&self.git_view);
+        if changes.inputs_generation != generation {
+            changes.inputs_generation = generation;
+            changes.by_step.clear();
+            for (index, info) in self.graph().operation_infos.iter().enumerate() {
+                let now = tracker.files(&self.git_view, &info.inputs);
+                let changed = if now.is_ok_and(|now| now.digest() == files[index].digest()) {
+                    let mut dependencies = self.plan().steps[index].dependencies.iter();
+                    dependencies.find_map(|&dependency| changes.by_step[dependency])
+                } else {
+                    Some(index)
+                };
+                changes.by_step.push(changed);
+            }
+        }
+        *changes.by_step.get(step)?
+    }
+
+    /// One of the step's own files that has changed since it was hashed.
+    pub fn changed_file(&self, step: usize, tracker: &Tracker) -> Option<String> {
+        let inputs = &self.graph().operation_infos[step].inputs;
+        let now = tracker.files(&self.git_view, inputs).ok()?;
+        now.first_difference(self.hashed.files_of(step)?)
+    }
+}

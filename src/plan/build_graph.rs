@@ -1,0 +1,136 @@
+//! The operations of a build, with the keys by which the engine knows them and their input sets in the tracker.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::config::Config;
+use super::resolve::ResolvedBuild;
+use crate::base::Result;
+use crate::engine::OperationKey;
+use crate::history::OperationKeys;
+use crate::inputs::{InputSet, InputSpec, Tracker};
+use crate::workspace::{
+    CacheConfiguration, Operation, OperationGraph, Project, Projects, ReadSet, Refusal, Repository, check_build,
+};
+
+/// An operation's index here is also the index of its step in the engine's plan.
+pub struct BuildGraph {
+    pub repository: Rc<Repository>,
+    projects: Rc<Projects>,
+    graph: OperationGraph,
+    /// One for each operation.
+    pub operation_infos: Vec<OperationInfo>,
+    pub selected_project_count: usize,
+    /// The operations that a report shows, in the order of their names.
+    pub visible: Vec<usize>,
+    /// Every name in a `dependsOnEnvVars`.
+    pub(super) variable_names: BTreeSet<String>,
+    pub(super) needs_node_version: bool,
+}
+
+pub struct OperationInfo {
+    pub name: Rc<str>,
+    pub key: OperationKey,
+    pub(super) project_number: usize,
+    pub(super) inputs: InputSet,
+    /// Rush writes no cache entry for such an operation, whose id would claim that its dependencies were built.
+    pub(super) depends_on_unselected: bool,
+}
+
+impl BuildGraph {
+    pub(super) fn new(
+        config: &Config,
+        projects: Rc<Projects>,
+        graph: OperationGraph,
+        keys: &mut OperationKeys,
+        tracker: &mut Tracker,
+    ) -> Result<Self> {
+        let layout = config.layout(tracker);
+        let operations = &graph.operations;
+        let mut operation_infos: Vec<OperationInfo> = Vec::with_capacity(operations.len());
+        let mut variable_names = BTreeSet::new();
+        let mut needs_node_version = false;
+        for operation in operations {
+            let project = &projects[operation.project];
+            let settings = &operation.hashed_settings;
+            variable_names.extend(settings.depends_on_env_vars.iter().cloned());
+            needs_node_version |= settings.depends_on_node_version.is_some();
+
+            let key = keys.key_of(&project.folder, &operation.log_id, &operation.name);
+            let spec = InputSpec {
+                project: operation.project.index(),
+                ignored_globs: project.ignored_globs().to_vec(),
+                additional_files: settings.additional_files().to_vec(),
+            };
+            let depends_on_unselected = operation.dependencies.iter().any(|&index| {
+                let dependency = &operations[index as usize];
+                let is_unselected = !dependency.enabled && dependency.command.is_some();
+                is_unselected || operation_infos[index as usize].depends_on_unselected
+            });
+            operation_infos.push(OperationInfo {
+                name: keys.name(key).clone(),
+                key,
+                project_number: keys.project_number(&project.folder),
+                inputs: tracker.declare(layout, spec)?,
+                depends_on_unselected,
+            });
+        }
+
+        let mut visible: Vec<_> = (0..operations.len())
+            .filter(|&index| !operations[index].silent)
+            .collect();
+        visible.sort_unstable_by_key(|&index| &operations[index].name);
+        Ok(Self {
+            repository: config.repository.clone(),
+            projects,
+            selected_project_count: graph.selected_projects,
+            graph,
+            operation_infos,
+            visible,
+            variable_names,
+            needs_node_version,
+        })
+    }
+
+    /// Returns the build cache that the build uses. An install or a variable can change the answer without changing the
+    /// graph, so each build asks.
+    pub(super) fn check_support(&self, build: &ResolvedBuild) -> Result<Option<CacheConfiguration>, Refusal> {
+        let files = &mut ReadSet::default();
+        check_build(
+            &self.repository,
+            &self.projects,
+            &build.arguments,
+            &self.graph,
+            &build.environment,
+            files,
+        )
+    }
+
+    pub(super) fn has_additional_files(&self) -> bool {
+        let mut operations = self.graph.operations.iter();
+        operations.any(|operation| !operation.hashed_settings.additional_files().is_empty())
+    }
+
+    pub fn name(&self, step: usize) -> &Rc<str> {
+        &self.operation_infos[step].name
+    }
+
+    pub fn key(&self, step: usize) -> OperationKey {
+        self.operation_infos[step].key
+    }
+
+    pub fn operation(&self, step: usize) -> &Operation {
+        &self.graph.operations[step]
+    }
+
+    pub fn project(&self, step: usize) -> &Project {
+        &self.projects[self.operation(step).project]
+    }
+
+    pub fn project_folder(&self, step: usize) -> PathBuf {
+        let folder = self.repository.root.join(&self.project(step).folder);
+        // Collecting the components drops a trailing slash and any `.`.
+        folder.components().collect()
+    }
+}

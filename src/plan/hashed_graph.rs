@@ -1,0 +1,159 @@
+//! A build graph with the hashes of its inputs at one moment. This is where the engine's plan is made.
+
+use std::rc::Rc;
+use std::time::SystemTime;
+
+use super::build_graph::BuildGraph;
+use super::cache_ids::CacheIds;
+use super::hash_parameters::{HashParameters, IncrementalStrategy};
+use crate::base::{Digest, Result, bail};
+use crate::engine::{Fingerprint, Plan, ReuseStrategy, Step, StepKind};
+use crate::inputs::{FileList, GitView, NoSnapshot, Tracker};
+
+pub struct HashedGraph {
+    pub graph: Rc<BuildGraph>,
+    pub parameters: HashParameters,
+    pub plan: Rc<Plan>,
+    /// One list for each operation.
+    pub files: Result<Vec<Rc<FileList>>, NoSnapshot>,
+    /// The tracker's, when the files were listed.
+    pub(super) inputs_generation: u64,
+    cache_ids: CacheIds,
+}
+
+impl HashedGraph {
+    /// `earlier` has the same graph. Its hashes are kept where they still hold.
+    pub(super) fn new(
+        graph: Rc<BuildGraph>,
+        parameters: HashParameters,
+        view: &GitView,
+        tracker: &Tracker,
+        earlier: Option<&Self>,
+    ) -> Result<Self> {
+        let infos = graph.operation_infos.iter();
+        let files: Result<Vec<_>, NoSnapshot> = infos.map(|info| tracker.files(view, &info.inputs)).collect();
+        if let Err(reason) = &files
+            && matches!(parameters.strategy, IncrementalStrategy::Cache(..))
+        {
+            bail!("Build cache is only supported if running in a Git repository, and the inputs are unknown: {reason}");
+        }
+
+        let earlier = earlier.filter(|earlier| earlier.parameters == parameters);
+        let step_count = graph.operation_infos.len();
+        let mut steps = Vec::with_capacity(step_count);
+        let mut cache_ids = CacheIds::new(step_count);
+        for index in 0..step_count {
+            let own_files = files.as_ref().ok().map(|files| &*files[index]);
+            match earlier {
+                Some(earlier) if earlier.has_same_files(index, own_files) => {
+                    cache_ids.copy_local_hash(index, &earlier.cache_ids);
+                    steps.push(earlier.plan.steps[index].clone());
+                }
+                _ => {
+                    if let Some(own_files) = own_files {
+                        check_outputs_are_untracked(&graph, index, own_files)?;
+                    }
+                    steps.push(plan_step(&graph, &parameters, index, own_files));
+                }
+            }
+        }
+        Ok(Self {
+            graph,
+            parameters,
+            plan: Rc::new(Plan::new(steps)),
+            files,
+            inputs_generation: tracker.generation(view),
+            cache_ids,
+        })
+    }
+
+    pub(super) fn is_current(&self, parameters: &HashParameters, view: &GitView, tracker: &Tracker) -> bool {
+        self.inputs_generation == tracker.generation(view) && self.files.is_ok() && self.parameters == *parameters
+    }
+
+    fn has_same_files(&self, step: usize, files: Option<&FileList>) -> bool {
+        match (self.files_of(step), files) {
+            (Some(then), Some(now)) => then.digest() == now.digest(),
+            _ => false,
+        }
+    }
+
+    /// `None` if git could not tell.
+    pub fn files_of(&self, step: usize) -> Option<&Rc<FileList>> {
+        Some(&self.files.as_ref().ok()?[step])
+    }
+
+    /// The id that Rush gives the operation's cache entry, whether or not it is cacheable. `None` with the cache off.
+    pub fn cache_id(&self, step: usize) -> Option<String> {
+        self.derived_cache_id(step, |state_hash| state_hash)
+    }
+
+    /// The same, for what `derive` makes of the operation's state hash.
+    pub fn derived_cache_id(&self, step: usize, derive: impl FnOnce(Digest) -> Digest) -> Option<String> {
+        let files = self.files.as_ref().ok()?;
+        self.cache_ids.id(step, &self.graph, &self.parameters, files, derive)
+    }
+}
+
+fn check_outputs_are_untracked(graph: &BuildGraph, step: usize, files: &FileList) -> Result<()> {
+    let operation = graph.operation(step);
+    for folder in operation.hashed_settings.output_folders() {
+        if let Some(file) = files.first_under(folder) {
+            bail!(
+                "Configured output folder {folder:?} of {:?} contains tracked input file {file:?}. Have git ignore it.",
+                operation.name
+            );
+        }
+    }
+    Ok(())
+}
+
+fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, files: Option<&FileList>) -> Step {
+    let operation = graph.operation(index);
+    let kind = if operation.command.is_none() {
+        StepKind::NoOp
+    } else if operation.enabled {
+        StepKind::Script
+    } else {
+        StepKind::Unselected
+    };
+
+    let (reuse, strategy_text) = match &parameters.strategy {
+        IncrementalStrategy::SkipFiles if files.is_some() => (ReuseStrategy::SkipFile, "skip files".to_owned()),
+        IncrementalStrategy::SkipFiles | IncrementalStrategy::AlwaysRun => (ReuseStrategy::Never, String::new()),
+        strategy @ IncrementalStrategy::Cache(cache, _) => {
+            let text = strategy.cache_settings().unwrap_or_default();
+            if operation.cacheable && !cache.is_hotlinked(&graph.project(index).subspace) {
+                (ReuseStrategy::Cache, text)
+            } else {
+                (ReuseStrategy::Never, text)
+            }
+        }
+    };
+
+    // Records on disk hold these fingerprints, so a change to what goes into them makes everything run once.
+    let command = operation.command.as_deref().unwrap_or_default();
+    let variables = parameters.variables_digest(operation).unwrap_or_default();
+    let mut words = vec![command.as_bytes(), strategy_text.as_bytes(), variables.as_ref()];
+    words.extend(operation.settings.output_folders().iter().map(String::as_bytes));
+    let settings = Fingerprint::from(Digest::of_parts(words));
+    let files_digest = match files {
+        Some(files) => files.digest(),
+        // This matches nothing earlier or later.
+        None => Digest::of(format!("{:?}", SystemTime::now())),
+    };
+
+    Step {
+        key: graph.key(index),
+        project: graph.operation_infos[index].project_number,
+        dependencies: operation.dependencies.iter().map(|&step| step as usize).collect(),
+        kind,
+        reuse,
+        settings,
+        inputs: settings.combine(files_digest.into()),
+        weight: operation.weight(parameters.cores),
+        ignores_dependency_changes: parameters.changed_projects_only && !operation.ignores_changed_projects_only,
+        is_target: operation.is_target,
+        has_incremental_script: operation.incremental_command.is_some(),
+    }
+}

@@ -1,0 +1,18 @@
+//! A command line with the folder, variables and umask of the process that gave it.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use crate::base::{Environment, Umask};
+use crate::protocol::InvocationKind;
+
+pub struct Invocation {
+    pub kind: InvocationKind,
+    pub argv: Vec<String>,
+    /// A real path.
+    pub cwd: PathBuf,
+    /// As the client has it, before any `.env` file.
+    pub environment: Rc<Environment>,
+    pub umask: Umask,
+    pub is_dry_run: bool,
+}

@@ -1,0 +1,30 @@
+//! Turns a command line into a build that the engine can schedule. It starts no script.
+//!
+//! [`Resolver`] says what an [`Invocation`] means under the current [`Config`]. For a build, a [`PlanJob`] then makes
+//! the [`BuildGraph`], hashes its inputs into a [`HashedGraph`], and gives both as a [`BuildContext`].
+
+mod build_context;
+mod build_graph;
+mod cache_ids;
+mod changed_projects;
+mod config;
+mod config_loader;
+mod explain;
+mod graph_cache;
+mod hash_parameters;
+mod hashed_graph;
+mod invocation;
+mod manifest;
+mod plan_job;
+mod planner;
+mod resolve;
+mod watched_inputs;
+
+pub use build_context::BuildContext;
+pub use explain::Explainer;
+pub use invocation::Invocation;
+pub use manifest::input_manifest;
+pub use plan_job::PlanJob;
+pub use planner::Planner;
+pub use resolve::{AdmissionKey, Resolved, ResolvedBuild, Resolver, Task};
+pub use watched_inputs::{WatchChanges, WatchedInputs};

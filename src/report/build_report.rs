@@ -1,0 +1,320 @@
+//! Reports one build to its client: progress as it happens, then the summary and the result.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::estimate::{Outstanding, remaining_ms};
+use super::operations::ReportedOperations;
+use super::summary::{DryRunCounts, last_line, summary, verdict};
+use super::timeline::timeline;
+use crate::base::{Stream, now_us};
+use crate::cache::local;
+use crate::engine::{Engine, StepStatus};
+use crate::exec::RunOutcome;
+use crate::plan::BuildContext;
+use crate::protocol::wording::{Palette, counted, printable};
+use crate::protocol::{
+    FinishedOperation, NameList, OperationStatus, Prediction, Progress, RequestOutcome, RequestResult,
+};
+use crate::workspace::CacheProvider;
+
+/// Keeps one message far below the frame limit.
+const OPERATIONS_PER_MESSAGE_MAX: usize = 2000;
+
+const NAMES_SHOWN_MAX: usize = 3;
+
+pub struct BuildReport {
+    operations: ReportedOperations,
+    options: ReportOptions,
+    /// Operations that needed no run, kept to be sent in one message. All have the same status.
+    batch: Vec<usize>,
+    has_started_a_run: bool,
+    dry_run_counts: DryRunCounts,
+    messages: Vec<ReportMessage>,
+}
+
+/// What the client's terminal is like.
+#[derive(Clone, Copy)]
+pub struct ReportOptions {
+    pub palette: Palette,
+    pub columns: Option<u32>,
+}
+
+#[derive(Debug)]
+pub enum ReportMessage {
+    /// The first message, with the names of the visible operations in order.
+    Planned {
+        names: Vec<Rc<str>>,
+        is_verbose: bool,
+    },
+    Progress(Progress),
+    Text(Stream, String),
+}
+
+impl BuildReport {
+    pub fn new(context: Rc<BuildContext>, options: ReportOptions) -> Self {
+        let mut report = Self {
+            operations: ReportedOperations::new(context),
+            options,
+            batch: Vec::new(),
+            has_started_a_run: false,
+            dry_run_counts: DryRunCounts::default(),
+            messages: Vec::new(),
+        };
+        report.open();
+        report
+    }
+
+    fn open(&mut self) {
+        let context = &self.operations.context;
+        let is_verbose = context.arguments().verbose;
+        let visible = self.operations.visible().iter();
+        let names: Vec<_> = visible.map(|&step| self.operations.name(step).clone()).collect();
+
+        let mut text = String::new();
+        if is_verbose {
+            text += &format!("Selected {}:\n", counted(names.len(), "operation"));
+            for name in &names {
+                text += &format!("  {}\n", printable(name));
+            }
+            text.push('\n');
+        }
+        if !names.is_empty() && !self.is_dry_run() {
+            let count = names.len().min(context.parallelism() as usize);
+            text += &format!("Executing a maximum of {count} simultaneous processes...\n");
+        }
+        self.messages.push(ReportMessage::Planned { names, is_verbose });
+        self.print(Stream::Stdout, text);
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.operations.context.resolved.invocation.is_dry_run
+    }
+
+    /// What is to be sent, in order. Operations that needed no run are held back until [`Self::flush`].
+    pub fn take_messages(&mut self) -> Vec<ReportMessage> {
+        std::mem::take(&mut self.messages)
+    }
+
+    pub fn flush(&mut self) {
+        let Some(&first) = self.batch.first() else { return };
+        let names = self.batch.drain(..).map(|step| self.operations.name(step).clone());
+        let progress = Progress::FinishedWithoutRun {
+            status: self.operations.statuses[first],
+            operation_ids: names.collect(),
+        };
+        self.messages.push(ReportMessage::Progress(progress));
+    }
+
+    fn send(&mut self, progress: Progress) {
+        self.flush();
+        self.messages.push(ReportMessage::Progress(progress));
+    }
+
+    fn print(&mut self, stream: Stream, text: String) {
+        self.messages.push(ReportMessage::Text(stream, text));
+    }
+
+    /// The step has started a run, or has joined one. `cause` says why, if the client has asked.
+    pub fn run_started(&mut self, step: usize, cause: Option<String>) {
+        self.has_started_a_run = true;
+        self.operations.statuses[step] = OperationStatus::Executing;
+        self.operations.outcomes.remove(&step);
+        self.operations.started_us.insert(step, now_us());
+        let operation_id = self.operations.name(step).clone();
+        self.send(Progress::Started { operation_id, cause });
+    }
+
+    pub fn run_ended(&mut self, step: usize, outcome: RunOutcome) {
+        self.operations.outcomes.insert(step, outcome);
+    }
+
+    /// A dry run would have run the step.
+    pub fn run_predicted(&mut self, step: usize, cause: String) {
+        let prediction = predict(&self.operations.context, step);
+        self.dry_run_counts.add(prediction);
+        self.send(Progress::Predicted {
+            operation_id: self.operations.name(step).clone(),
+            cause,
+            prediction,
+        });
+    }
+
+    pub fn operation_finished(&mut self, step: usize, status: StepStatus) {
+        self.operations.statuses[step] = operation_status(status);
+        if self.operations.operation(step).silent || self.is_dry_run() {
+            return;
+        }
+        if matches!(status, StepStatus::Skipped | StepStatus::NoOp) {
+            self.add_to_batch(step);
+        } else {
+            self.send(Progress::Finished(self.finished_operation(step, status)));
+        }
+    }
+
+    fn add_to_batch(&mut self, step: usize) {
+        let statuses = &self.operations.statuses;
+        let has_other_status = self
+            .batch
+            .first()
+            .is_some_and(|&first| statuses[first] != statuses[step]);
+        if has_other_status || self.batch.len() == OPERATIONS_PER_MESSAGE_MAX {
+            self.flush();
+        }
+        if self.operations.context.arguments().timeline {
+            self.operations.started_us.insert(step, now_us());
+        }
+        self.batch.push(step);
+    }
+
+    fn finished_operation(&self, step: usize, status: StepStatus) -> FinishedOperation {
+        let operations = &self.operations;
+        let mut finished = FinishedOperation::without_run(operations.name(step).clone(), operation_status(status));
+        if let Some(outcome) = operations.outcomes.get(&step) {
+            finished.duration_ms = outcome.duration_ms.into();
+            finished.exited_us = outcome.exited_us;
+            finished.error_message = outcome.error_message.clone();
+            finished.log_file_path = outcome.log_path.clone();
+        }
+        if let StepStatus::Blocked { by } = status {
+            let name = operations.name(by);
+            finished.blocked_by = Some(name.clone());
+            if operations.statuses[by] != OperationStatus::Failure {
+                let message = format!("\"{name}\" had passed, but failed when another build ran it again.");
+                finished.error_message = Some(message);
+            }
+        }
+        finished
+    }
+
+    pub fn log_path(&self, step: usize) -> Option<&str> {
+        self.operations.outcomes.get(&step)?.log_path.as_deref()
+    }
+
+    /// Prints the summary. `time` is how long the request has had the workspace.
+    pub fn finish(&mut self, time: Duration) -> RequestResult {
+        self.send(Progress::OperationsFinished {});
+        let result = self.result();
+        if self.is_dry_run() {
+            let line = self.dry_run_counts.line(self.operations.visible().len());
+            self.print(Stream::Stdout, line);
+            return result;
+        }
+
+        let palette = self.options.palette;
+        if self.operations.context.arguments().timeline {
+            self.print(
+                Stream::Stdout,
+                timeline(&self.operations, self.options.columns, palette),
+            );
+        }
+        self.print(Stream::Stdout, summary(&self.operations, palette));
+        if let Some(verdict) = verdict(result.outcome, palette) {
+            self.print(Stream::Stderr, verdict);
+        }
+        let remark = if result.aborted {
+            ": cancelled"
+        } else if !self.has_started_a_run && result.exit_code == 0 {
+            ": nothing to do"
+        } else {
+            ""
+        };
+        let command = &self.operations.context.arguments().command.name;
+        self.print(Stream::Stdout, last_line(command, time, remark, &result, palette));
+        result
+    }
+
+    /// The same for a client that leaves once its build has failed, while the rest of the work goes on.
+    pub fn finish_early(&mut self, time: Duration) -> RequestResult {
+        let result = self.finish(time);
+        let unfinished = self.unfinished_scripts();
+        let names = unfinished.list(usize::MAX);
+        let names = printable(&names);
+        let (what, them) = match unfinished.count {
+            0 => return result,
+            1 => ("1 operation continues and holds".to_owned(), "it"),
+            count => (format!("{count} operations continue and hold"), "them"),
+        };
+        let text = format!(
+            "rushd: {what} the repository lock: {names}.\n\
+             rushd: follow {them} with: rushd-client daemon status --watch\n"
+        );
+        self.print(Stream::Stderr, text);
+        result
+    }
+
+    fn unfinished_scripts(&self) -> NameList {
+        let operations = &self.operations;
+        let executing = operations.visible_with(OperationStatus::Executing);
+        let unfinished = executing.chain(operations.visible_with(OperationStatus::Waiting));
+        let scripts = unfinished.filter(|&step| operations.operation(step).command.is_some());
+        NameList::first(NAMES_SHOWN_MAX, scripts.map(|step| operations.name(step)))
+    }
+
+    fn result(&self) -> RequestResult {
+        let operations = &self.operations;
+        let aborted = operations.has(OperationStatus::Aborted);
+        let mut warned = operations.visible_with(OperationStatus::SuccessWithWarnings);
+        if operations.has(OperationStatus::Failure) || operations.has(OperationStatus::Blocked) {
+            RequestResult {
+                aborted,
+                ..RequestResult::exit(1)
+            }
+        } else if aborted {
+            RequestResult::aborted()
+        } else if warned.any(|step| !operations.operation(step).allow_warnings) {
+            RequestResult {
+                outcome: RequestOutcome::SuccessWithWarning,
+                ..RequestResult::exit(1)
+            }
+        } else {
+            RequestResult::exit(0)
+        }
+    }
+
+    /// Going by the durations in the engine's records.
+    pub fn remaining_ms(&self, engine: &Engine) -> Option<u64> {
+        let operations = &self.operations;
+        let context = &operations.context;
+        let now_us = now_us();
+        remaining_ms(context.plan(), context.parallelism(), |step| {
+            let status = operations.statuses[step];
+            if status != OperationStatus::Waiting && status != OperationStatus::Executing {
+                return None;
+            }
+            let started_us = operations.started_us.get(&step).copied().unwrap_or(now_us);
+            Some(Outstanding {
+                recorded_ms: engine.record(context.graph().key(step)).duration_ms,
+                spent_ms: now_us.saturating_sub(started_us) / 1000,
+            })
+        })
+    }
+}
+
+fn predict(context: &BuildContext, step: usize) -> Prediction {
+    if context.arguments().command.incremental
+        && let Some(cache) = context.cache()
+        && let Some(id) = context.entry_id(step)
+    {
+        if local::contains(&cache.folder, &id) {
+            return Prediction::Restore;
+        }
+        if cache.provider != CacheProvider::LocalOnly {
+            return Prediction::RunOrDownload;
+        }
+    }
+    Prediction::Run
+}
+
+fn operation_status(status: StepStatus) -> OperationStatus {
+    match status {
+        StepStatus::Skipped => OperationStatus::Skipped,
+        StepStatus::NoOp => OperationStatus::NoOp,
+        StepStatus::FromCache => OperationStatus::FromCache,
+        StepStatus::Success => OperationStatus::Success,
+        StepStatus::SuccessWithWarnings => OperationStatus::SuccessWithWarnings,
+        StepStatus::Aborted => OperationStatus::Aborted,
+        StepStatus::Blocked { .. } => OperationStatus::Blocked,
+        StepStatus::Failure => OperationStatus::Failure,
+    }
+}

@@ -1,0 +1,13 @@
+//! Turns what happens in a build, and in the workspace, into messages and text for clients. It sends nothing itself.
+
+mod build_report;
+mod estimate;
+mod operations;
+mod plain_protocol;
+mod status;
+mod summary;
+mod timeline;
+
+pub use build_report::{BuildReport, ReportMessage, ReportOptions};
+pub use plain_protocol::PlainReporter;
+pub use status::{StatusReport, WorkspaceView};

@@ -1,0 +1,51 @@
+//! What one build has learned so far of each of its operations.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use crate::exec::RunOutcome;
+use crate::plan::BuildContext;
+use crate::protocol::OperationStatus;
+use crate::workspace::Operation;
+
+/// Each operation is known by the index of its step.
+pub struct ReportedOperations {
+    pub context: Rc<BuildContext>,
+    pub statuses: Vec<OperationStatus>,
+    pub outcomes: HashMap<usize, RunOutcome>,
+    /// When each run began for this build. For a timeline, also when a step was found to need none.
+    pub started_us: HashMap<usize, u64>,
+}
+
+impl ReportedOperations {
+    pub fn new(context: Rc<BuildContext>) -> Self {
+        Self {
+            statuses: vec![OperationStatus::Waiting; context.plan().steps.len()],
+            outcomes: HashMap::new(),
+            started_us: HashMap::new(),
+            context,
+        }
+    }
+
+    pub fn name(&self, step: usize) -> &Rc<str> {
+        self.context.graph().name(step)
+    }
+
+    pub fn operation(&self, step: usize) -> &Operation {
+        self.context.graph().operation(step)
+    }
+
+    /// In the order of their names.
+    pub fn visible(&self) -> &[usize] {
+        &self.context.graph().visible
+    }
+
+    pub fn visible_with(&self, status: OperationStatus) -> impl Iterator<Item = usize> {
+        let steps = self.visible().iter().copied();
+        steps.filter(move |&step| self.statuses[step] == status)
+    }
+
+    pub fn has(&self, status: OperationStatus) -> bool {
+        self.visible_with(status).next().is_some()
+    }
+}

@@ -1,0 +1,138 @@
+//! The text at the end of a build, in Rush's layout.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use super::operations::ReportedOperations;
+use crate::exec::RunOutcome;
+use crate::protocol::wording::{Color, Palette, counted, elapsed, printable, status_color};
+use crate::protocol::{OperationStatus, Prediction, RequestOutcome, RequestResult};
+
+enum SectionBody {
+    /// This sentence, and then a line for each operation.
+    List(&'static str),
+    /// The output of each operation, under this label.
+    Excerpts(&'static str),
+}
+
+/// In Rush's order.
+#[rustfmt::skip]
+const SECTIONS: [(OperationStatus, SectionBody); 8] = [
+    (OperationStatus::Skipped, SectionBody::List("These operations were already up to date:")),
+    (OperationStatus::NoOp, SectionBody::List("These operations did not define any work:")),
+    (OperationStatus::FromCache, SectionBody::List("These operations were restored from the build cache:")),
+    (OperationStatus::Success, SectionBody::List("These operations completed successfully:")),
+    (OperationStatus::SuccessWithWarnings, SectionBody::Excerpts("WARNING")),
+    (OperationStatus::Aborted, SectionBody::List("These operations were aborted:")),
+    (OperationStatus::Blocked, SectionBody::List("These operations were blocked by dependencies that failed:")),
+    (OperationStatus::Failure, SectionBody::Excerpts("FAILURE")),
+];
+
+/// A section for each status that occurs.
+pub fn summary(operations: &ReportedOperations, palette: Palette) -> String {
+    let mut text = String::new();
+    for (status, body) in SECTIONS {
+        let steps: Vec<_> = operations.visible_with(status).collect();
+        if steps.is_empty() {
+            continue;
+        }
+        let color = status_color(status);
+        let title = format!("{status}: {}", counted(steps.len(), "operation"));
+        let _ = writeln!(text, "{}\n", palette.rule('=', color, &title, None));
+        match body {
+            SectionBody::List(sentence) => {
+                let _ = writeln!(text, "{sentence}");
+                write_list(&mut text, operations, &steps);
+            }
+            SectionBody::Excerpts(label) => {
+                for step in steps {
+                    let Some(outcome) = operations.outcomes.get(&step) else {
+                        continue;
+                    };
+                    let title = format!("{label}: {}", operations.name(step));
+                    let _ = writeln!(text, "{}\n", palette.rule('-', color, &title, Some(&duration(outcome))));
+                    palette.text_normalizer().push(outcome.excerpt.as_bytes(), &mut text);
+                    text.push('\n');
+                }
+            }
+        }
+    }
+    if text.is_empty() {
+        text
+    } else {
+        format!("\n\n\n{text}\n")
+    }
+}
+
+fn write_list(text: &mut String, operations: &ReportedOperations, steps: &[usize]) {
+    let longest_name = steps.iter().map(|&step| operations.name(step).len()).max();
+    // A wider field makes the formatting panic.
+    let width = longest_name.unwrap_or(0).min(u16::MAX.into());
+    for &step in steps {
+        let name = printable(operations.name(step));
+        let _ = match operations.outcomes.get(&step) {
+            Some(outcome) if outcome.duration_ms > 0 => writeln!(text, "  {name:width$}    {}", duration(outcome)),
+            _ => writeln!(text, "  {name}"),
+        };
+    }
+    text.push('\n');
+}
+
+fn duration(outcome: &RunOutcome) -> String {
+    elapsed(Duration::from_millis(outcome.duration_ms.into()))
+}
+
+pub fn verdict(outcome: RequestOutcome, palette: Palette) -> Option<String> {
+    let sentence = match outcome {
+        RequestOutcome::Failure => palette.paint(Color::Red, "Operations failed."),
+        RequestOutcome::SuccessWithWarning => palette.paint(Color::Yellow, "Operations succeeded with warnings."),
+        RequestOutcome::Success | RequestOutcome::Aborted => return None,
+    };
+    Some(format!("{sentence}\n\n"))
+}
+
+pub fn last_line(command: &str, time: Duration, remark: &str, result: &RequestResult, palette: Palette) -> String {
+    let line = format!("rush {} ({}){remark}", printable(command), elapsed(time));
+    let color = if result.exit_code == 0 {
+        Color::Green
+    } else {
+        Color::White
+    };
+    format!("{}\n", palette.paint(color, line))
+}
+
+/// What a dry run has predicted so far.
+#[derive(Default)]
+pub struct DryRunCounts {
+    run_count: usize,
+    restore_count: usize,
+    may_download: bool,
+}
+
+impl DryRunCounts {
+    pub fn add(&mut self, prediction: Prediction) {
+        match prediction {
+            Prediction::Run => self.run_count += 1,
+            Prediction::Restore => self.restore_count += 1,
+            Prediction::RunOrDownload => {
+                self.run_count += 1;
+                self.may_download = true;
+            }
+        }
+    }
+
+    pub fn line(&self, operation_count: usize) -> String {
+        let mut line = format!(
+            "{} of {} would run",
+            self.run_count,
+            counted(operation_count, "operation")
+        );
+        if self.restore_count > 0 {
+            line += &format!(", and {} would be restored", self.restore_count);
+        }
+        if self.may_download {
+            line += ". The remote cache was not asked";
+        }
+        line + ".\n"
+    }
+}

@@ -1,0 +1,83 @@
+//! Checks that this daemon would run a client's command as the client itself would: same program, same limits.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nodejs_semver::Version;
+
+use super::options::DaemonMode;
+use crate::base::{FileStamp, Umask};
+use crate::platform::process_attributes::ProcessAttributes;
+use crate::platform::this_process;
+use crate::protocol::{ClientDetails, Executable};
+
+pub struct ClientCheck {
+    executable: Executable,
+    /// Where our executable was when we started.
+    installed_at: PathBuf,
+    attributes: ProcessAttributes,
+    /// A supervisor has chosen our executable and our limits.
+    is_supervised: bool,
+}
+
+pub struct ClientMismatch {
+    pub reason: String,
+    /// Whether this daemon should exit for one of the client's. Two clients that take turns are never both told so.
+    pub should_yield: bool,
+}
+
+impl ClientCheck {
+    pub fn of_this_process(mode: DaemonMode) -> io::Result<Self> {
+        Ok(Self {
+            executable: Executable::of_this_process(),
+            installed_at: std::env::current_exe()?,
+            attributes: ProcessAttributes::of(std::process::id())?,
+            is_supervised: mode == DaemonMode::Foreground,
+        })
+    }
+
+    /// Returns the client's umask, which is the one attribute that the daemon can take on for it.
+    pub fn check(&self, pid: u32, details: Option<&ClientDetails>) -> Result<Umask, ClientMismatch> {
+        let executable = details.and_then(|details| details.executable.as_ref());
+        if let Some(executable) = executable {
+            self.check_executable(executable)?;
+        }
+
+        let attributes = ProcessAttributes::of(pid).map_err(|cause| ClientMismatch {
+            reason: match pid {
+                0 => "this process is in another PID namespace than the daemon".to_owned(),
+                _ => format!("the daemon cannot look at this process: {cause}"),
+            },
+            should_yield: false,
+        })?;
+        let runs_native_rush = details.is_some_and(|details| details.runs_native_rush);
+        if !runs_native_rush && let Some(difference) = attributes.difference_from(&self.attributes) {
+            return Err(ClientMismatch {
+                reason: format!("this process has another {} than the daemon", difference.name),
+                should_yield: difference.is_less_restricted && executable.is_some() && !self.is_supervised,
+            });
+        }
+        Ok(attributes.umask)
+    }
+
+    fn check_executable(&self, client: &Executable) -> Result<(), ClientMismatch> {
+        let own = &self.executable;
+        if own == client {
+            return Ok(());
+        }
+        let inode = |path: &Path| FileStamp::at(path).map(|stamp| stamp.inode);
+        let is_replaced = inode(&self.installed_at) != inode(this_process::executable());
+        // The program `rushd` is another file than the client, so only its version can be compared.
+        if self.is_supervised && !is_replaced && own.version == client.version {
+            return Ok(());
+        }
+        let is_older = Version::parse(&own.version).ok() < Version::parse(&client.version).ok();
+        Err(ClientMismatch {
+            reason: format!(
+                "the daemon is another build of rushd ({}); \"daemon restart\" replaces it",
+                own.version
+            ),
+            should_yield: is_replaced || (is_older && !self.is_supervised),
+        })
+    }
+}

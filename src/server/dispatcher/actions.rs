@@ -1,0 +1,67 @@
+//! Performs each of the engine's actions, or passes it to the method that does.
+
+use super::Dispatcher;
+use crate::engine::{Action, EngineEvent};
+use crate::exec::RunSpec;
+
+impl Dispatcher {
+    pub(super) fn perform(&mut self, action: Action) {
+        match action {
+            Action::TakeLease => self.take_lease(),
+            Action::ProbeLock => self.probe_lock(),
+            Action::ReleaseLease => {
+                self.lock.lease = None;
+                self.tell_engine(EngineEvent::LeaseReleased);
+            }
+            Action::EnterState(state) => self.enter_state(state),
+            Action::Admit(requests) => {
+                for request in requests {
+                    self.update_request(request, Self::admit);
+                }
+            }
+            Action::Reject { request, reason } => self.reject(request, reason),
+
+            Action::CheckWatchInputs { request } => self.update_request(request, Self::start_checking_for_changes),
+            Action::StartWatchPass { request } => self.update_request(request, Self::start_watch_pass),
+            Action::WarnOfRebuildLoop { request, input, pause } => self.warn_of_rebuild_loop(request, input, pause),
+
+            Action::CheckDisk { step } => self.check_disk(step),
+            Action::SaveRecord { key, record } => {
+                let history = &mut self.history;
+                history.log.save(key, record, &history.keys, self.lock.lease.as_ref());
+            }
+            Action::RemoveSkipFile { step } => self.remove_skip_file(step),
+
+            Action::StartRun {
+                run,
+                step,
+                may_restore,
+                is_incremental,
+            } => {
+                if let Some(build) = self.builds.get(&step.build) {
+                    let spec = RunSpec {
+                        context: build.context.clone(),
+                        step,
+                        may_restore,
+                        is_incremental,
+                    };
+                    self.start_run(run, spec, build.request);
+                }
+            }
+            Action::ResumeRun { run } => self.executor.resume_run(run, &self.tracker),
+            Action::StopRun { run, build } => self.stop_run(run, build),
+            Action::CloseRun { run, policy } => {
+                let lease = self.lock.lease.as_ref();
+                self.executor
+                    .close_run(run, policy, &mut self.history, &mut self.tracker, lease);
+            }
+
+            Action::Attach { step, run, reason } => self.attach(step, run, reason),
+            Action::Predict { step, reason } => self.predict(step, reason),
+            Action::OperationFinished { step, status } => self.finish_operation(step, status),
+            Action::FailEarly { build } => self.fail_early(build),
+            Action::BuildFinished { build } => self.finish_build(build),
+            Action::Reply { request } => self.update_request(request, Self::reply_after_uploads),
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Takes a build through its hooks and its planning, gives it to the engine, and reports its end.
+
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+
+use super::Dispatcher;
+use crate::base::{Stream, error};
+use crate::engine::{BuildId, BuildOptions, EngineEvent, RequestId};
+use crate::exec::ScriptRunner;
+use crate::plan::{BuildContext, Explainer, PlanJob, ResolvedBuild};
+use crate::protocol::{Message, RequestResult};
+use crate::reactor::Completion;
+use crate::report::BuildReport;
+use crate::server::request::{Request, RequestState};
+use crate::workspace::{HookEvent, Refusal};
+
+/// A build that the engine has. Each pass of a watch is one.
+pub(super) struct ActiveBuild {
+    pub request: RequestId,
+    pub context: Rc<BuildContext>,
+    pub report: BuildReport,
+    /// Only for a client that has asked why operations run.
+    pub explainer: Option<Explainer>,
+}
+
+/// `None` if no project is selected.
+pub(super) type PlanResult = Result<Option<BuildContext>, Refusal>;
+
+impl Dispatcher {
+    pub(super) fn start_build_task(&mut self, request: &mut Request, build: Rc<ResolvedBuild>) {
+        if build.arguments.watch && !build.invocation.is_dry_run {
+            self.start_watch(request);
+        }
+        let has_hooks = build.has_hooks(HookEvent::PreRushBuild) && !request.is_later_watch_pass();
+        let job = PlanJob::new(build);
+        request.state = if has_hooks {
+            RequestState::CheckingSupport(job)
+        } else {
+            RequestState::Planning {
+                job,
+                has_run_hooks: false,
+            }
+        };
+    }
+
+    pub(super) fn start_pre_build_hooks(&mut self, request: &mut Request, build: Rc<ResolvedBuild>) {
+        if build.arguments.ignore_hooks {
+            let line = HookEvent::PreRushBuild.skipped_line();
+            self.clients.print(request.context.id, Stream::Stdout, line);
+        }
+        let runner = hook_runner(request, &build, HookEvent::PreRushBuild);
+        request.state = RequestState::RunningPreBuildHooks(runner, build);
+    }
+
+    pub(super) fn finish_pre_build_hooks(
+        &mut self,
+        request: &mut Request,
+        build: Rc<ResolvedBuild>,
+        result: RequestResult,
+    ) {
+        if result.exit_code != 0 {
+            self.end(request, result.into());
+            return;
+        }
+        request.state = RequestState::Planning {
+            has_run_hooks: build.runs_hooks(HookEvent::PreRushBuild),
+            job: PlanJob::new(build),
+        };
+    }
+
+    /// The build log is read meanwhile, since a plan is of no use without the records.
+    pub(super) fn poll_plan(&mut self, job: &mut PlanJob) -> Poll<PlanResult> {
+        let keys = &mut self.history.keys;
+        let planned = job.poll(
+            &mut self.planner,
+            &mut self.tracker,
+            &mut self.helpers,
+            keys,
+            &self.turn,
+        );
+        let has_all_records = self.read_build_log();
+        match planned {
+            Poll::Ready(Ok(Some(_))) if !has_all_records => Poll::Pending,
+            planned => planned,
+        }
+    }
+
+    /// Returns whether it has come to the end.
+    fn read_build_log(&mut self) -> bool {
+        for (key, record) in self.history.log.read_records(&mut self.history.keys) {
+            self.tell_engine(EngineEvent::RecordFound { key, record });
+        }
+        if self.history.log.has_unread_records() {
+            self.turn.request_another();
+            return false;
+        }
+        if let Some(lease) = &self.lock.lease {
+            self.history.log.write_pending(&self.engine, &self.history.keys, lease);
+        }
+        true
+    }
+
+    pub(super) fn finish_planning(&mut self, request: &mut Request, planned: PlanResult) {
+        match planned {
+            Ok(Some(context)) => self.start_build(request, Rc::new(context)),
+            Ok(None) => {
+                let line = "The command line selection parameters did not match any projects.\n";
+                self.clients.print(request.context.id, Stream::Stdout, line);
+                self.end(request, RequestResult::exit(0).into());
+            }
+            Err(refusal) => self.end(request, refusal.into()),
+        }
+    }
+
+    fn start_build(&mut self, request: &mut Request, context: Rc<BuildContext>) {
+        let id = request.context.id;
+        self.build_count += 1;
+        let build = BuildId(self.build_count);
+        self.tell_engine(EngineEvent::Planned {
+            request: id,
+            build,
+            plan: context.plan().clone(),
+            options: build_options(request, &context),
+        });
+        request.state = RequestState::Building(build);
+        request.build = Some(context.resolved.clone());
+        self.note_watch_pass_planned(request, &context);
+
+        let mut report = BuildReport::new(context.clone(), request.context.report_options);
+        self.clients.send_report(id, report.take_messages());
+        for notice in self.take_planning_notices(&context) {
+            log::info!("{notice}");
+            self.clients.notify(id, &notice);
+        }
+
+        let details = &request.context.details;
+        let is_asked_why = details.explain || details.dry_run;
+        let active = ActiveBuild {
+            request: id,
+            explainer: is_asked_why.then(|| Explainer::new(context.clone())),
+            context,
+            report,
+        };
+        self.builds.insert(build, active);
+    }
+
+    fn take_planning_notices(&mut self, context: &BuildContext) -> Vec<String> {
+        let mut notices = self.tracker.take_notices();
+        if let Some(reason) = context.unknown_inputs_reason() {
+            notices.push(format!("everything runs, because the inputs are unknown: {reason}"));
+        }
+        if context.has_private_cache_ids() && !self.has_warned_of_private_cache_ids {
+            self.has_warned_of_private_cache_ids = true;
+            let version = context.graph().repository.rush_version(context.environment());
+            notices.push(format!(
+                "the cache ids of Rush {version} are unknown here, so the two share no entries"
+            ));
+        }
+        notices
+    }
+
+    /// Sends what the reports have held back, at the end of a turn.
+    pub(super) fn flush_reports(&mut self) {
+        for build in self.builds.values_mut() {
+            build.report.flush();
+            self.clients.send_report(build.request, build.report.take_messages());
+        }
+    }
+
+    pub fn send_estimate(&mut self, id: RequestId) {
+        let mut remaining_ms = None;
+        // Nothing here tells how long the operations of other builds will take.
+        if !self.engine.stalled().any(|stalled| stalled == id)
+            && let Some(request) = self.requests.get(&id)
+            && let RequestState::Building(build) = request.state
+            && let Some(build) = self.builds.get(&build)
+        {
+            remaining_ms = build.report.remaining_ms(&self.engine);
+        }
+        self.clients.send(id, |request_id| Message::Estimate {
+            request_id,
+            remaining_ms,
+        });
+    }
+
+    /// The client gets its result and leaves, while the rest of the build goes on.
+    pub(super) fn fail_early(&mut self, id: BuildId) {
+        let Some(request) = self.builds.get(&id).map(|build| build.request) else {
+            return;
+        };
+        self.update_request(request, |dispatcher, request| {
+            if dispatcher.is_private {
+                // Nothing may stay behind a private engine's client.
+                dispatcher.cancel(request, Signal::SIGTERM);
+            } else if let Some(build) = dispatcher.builds.get_mut(&id) {
+                let result = build.report.finish_early(request.clock.since_start(Instant::now()));
+                dispatcher
+                    .clients
+                    .send_report(build.request, build.report.take_messages());
+                dispatcher.send_response(request, result.into());
+            }
+        });
+    }
+
+    pub(super) fn finish_build(&mut self, id: BuildId) {
+        self.executor.finish_build(id);
+        let Some(mut build) = self.builds.remove(&id) else {
+            return;
+        };
+        self.update_request(build.request, |dispatcher, request| {
+            let result = build.report.finish(request.clock.since_start(Instant::now()));
+            dispatcher
+                .clients
+                .send_report(build.request, build.report.take_messages());
+            if result.aborted || !dispatcher.clients.has_client(build.request) {
+                dispatcher.end(request, result.into());
+            } else {
+                let runner = hook_runner(request, &build.context.resolved, HookEvent::PostRushBuild);
+                request.state = RequestState::RunningPostBuildHooks(runner, result);
+                dispatcher.ready_requests.push(build.request);
+            }
+        });
+    }
+}
+
+fn build_options(request: &Request, context: &BuildContext) -> BuildOptions {
+    let arguments = context.arguments();
+    // The hooks come after the last operation, and their output needs the client.
+    let has_post_build_hooks = context.resolved.runs_hooks(HookEvent::PostRushBuild);
+    BuildOptions {
+        environment_hash: context.environment_hash(),
+        parallelism: context.parallelism(),
+        allows_oversubscription: arguments.command.allow_oversubscription,
+        is_incremental: arguments.command.incremental,
+        fails_early: request.context.fails_early && !has_post_build_hooks && !arguments.watch,
+        is_dry_run: request.context.details.dry_run,
+    }
+}
+
+fn hook_runner(request: &Request, build: &ResolvedBuild, event: HookEvent) -> ScriptRunner {
+    ScriptRunner::new(build.hooks(event), request.context.script_options(Completion::OnClose))
+}
+
+/// For a build whose `preRushBuild` hooks have run. Native Rush would run them a second time.
+pub(super) fn forbid_hand_over(planned: PlanResult) -> PlanResult {
+    let Err(Refusal::HandOver(hand_over)) = planned else {
+        return planned;
+    };
+    Err(error!(
+        "Since the preRushBuild hooks ran, only native Rush can do this build: {}. Run the command again.",
+        hand_over.reason
+    )
+    .into())
+}

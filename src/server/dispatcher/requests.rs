@@ -1,0 +1,269 @@
+//! Takes a request from its arrival to its task, and from the end of that to its response.
+
+use std::task::{Poll, ready};
+use std::time::Instant;
+
+use super::Dispatcher;
+use super::builds::forbid_hand_over;
+use crate::base::{Result, Stream};
+use crate::engine::{AdmissionClass, EngineEvent};
+use crate::exec::ScriptRunner;
+use crate::helpers::NodeVersionQuery;
+use crate::plan::{Resolved, Resolver, Task};
+use crate::protocol::{Fallback, Message, RequestOutcome, RequestResult, RequestStart};
+use crate::server::request::{Request, RequestState};
+use crate::server::request_context::RequestContext;
+use crate::server::response::Response;
+use crate::workspace::{ScriptSequence, find_root};
+
+impl Dispatcher {
+    pub fn add_request(&mut self, context: RequestContext) {
+        let name = RequestStart::command_name_of(&context.invocation.argv);
+        log::debug!(
+            "request {} from pid {}: {}",
+            context.id.0,
+            context.peer.pid,
+            name.escape_debug()
+        );
+        let request = Request::new(context, self.turn.now());
+        self.requests.insert(request.context.id, Box::new(request));
+    }
+
+    pub(super) fn advance_ready_requests(&mut self) {
+        for id in std::mem::take(&mut self.ready_requests) {
+            self.update_request(
+                id,
+                |dispatcher, request| while dispatcher.poll_state(request).is_ready() {},
+            );
+        }
+    }
+
+    /// Ready when the request has gone on to another state.
+    fn poll_state(&mut self, request: &mut Request) -> Poll<()> {
+        match &mut request.state {
+            // Native Rush may be what mends a broken configuration, so nothing is resolved for it.
+            RequestState::New if request.context.details.runs_native_rush => {
+                self.submit(request, AdmissionClass::Native, NodeVersionQuery::default());
+            }
+            RequestState::New => self.start_resolving(request, NodeVersionQuery::default()),
+            RequestState::Resolving(resolver) => match ready!(resolver.poll(&mut self.planner, &mut self.helpers)) {
+                Ok(resolved) => self.follow_resolution(request, resolved),
+                Err(refusal) => self.end(request, refusal.into()),
+            },
+            RequestState::RunningScripts(runner) => {
+                let result = ready!(self.poll_scripts(request.context.id, runner));
+                self.end(request, result.into());
+            }
+
+            RequestState::CheckingSupport(job) => {
+                let checked = ready!(job.poll_support(
+                    &mut self.planner,
+                    &mut self.tracker,
+                    &mut self.helpers,
+                    &mut self.history.keys,
+                    &self.turn
+                ));
+                match checked {
+                    Ok(build) => self.start_pre_build_hooks(request, build),
+                    Err(refusal) => self.end(request, refusal.into()),
+                }
+            }
+            RequestState::RunningPreBuildHooks(runner, build) => {
+                let result = ready!(self.poll_scripts(request.context.id, runner));
+                let build = build.clone();
+                self.finish_pre_build_hooks(request, build, result);
+            }
+            RequestState::Planning { job, has_run_hooks } => {
+                let planned = ready!(self.poll_plan(job));
+                let planned = if *has_run_hooks {
+                    forbid_hand_over(planned)
+                } else {
+                    planned
+                };
+                self.finish_planning(request, planned);
+            }
+            RequestState::RunningPostBuildHooks(runner, build_result) => {
+                let hooks_result = ready!(self.poll_scripts(request.context.id, runner));
+                let result = if hooks_result.aborted {
+                    hooks_result
+                } else {
+                    std::mem::take(build_result)
+                };
+                self.end(request, result.into());
+            }
+            RequestState::CheckingForChanges(job) => {
+                let planned = ready!(self.poll_plan(job));
+                self.finish_checking_for_changes(request, planned);
+            }
+
+            RequestState::AwaitingUploads(_, uploads) => {
+                if !uploads.iter().all(|&upload| self.executor.remote.is_finished(upload)) {
+                    return Poll::Pending;
+                }
+                self.reply(request);
+            }
+
+            // These wait for the engine or for the client.
+            RequestState::Queued { .. }
+            | RequestState::RunningInClient
+            | RequestState::Building(_)
+            | RequestState::Ended(_)
+            | RequestState::WaitingForChanges
+            | RequestState::Answered => return Poll::Pending,
+        }
+        Poll::Ready(())
+    }
+
+    /// `node_version` is kept if it is already answered.
+    pub(super) fn start_resolving(&mut self, request: &mut Request, node_version: NodeVersionQuery) {
+        match self.new_resolver(request) {
+            Ok(resolver) => request.state = RequestState::Resolving(resolver.with_node_version(node_version)),
+            Err(error) => self.end(request, error.into()),
+        }
+    }
+
+    fn new_resolver(&mut self, request: &Request) -> Result<Resolver> {
+        // Only a private engine can be outside a repository, for `rushx`.
+        let config = if self.is_private && find_root(self.root()).is_none() {
+            None
+        } else {
+            Some(self.planner.config_loader.current(&mut self.tracker)?)
+        };
+        let invocation = request.context.invocation.clone();
+        Ok(Resolver::new(invocation, config, request.admission.clone()))
+    }
+
+    /// Queues the request, or starts its task if it is admitted or needs no admission.
+    fn follow_resolution(&mut self, request: &mut Request, resolved: Resolved) {
+        request.environment = resolved.environment.clone();
+        if let Task::Build(build) = &resolved.task {
+            request.build = Some(build.clone());
+        }
+        if let Some(warning) = &resolved.warning
+            && request.node_warning != resolved.warning
+        {
+            self.clients
+                .print(request.context.id, Stream::Stderr, format!("{warning}\n"));
+            request.node_warning = resolved.warning.clone();
+        }
+
+        if request.is_submitted {
+            self.start_task(request, resolved);
+            return;
+        }
+        if let Some(admission) = &resolved.admission {
+            if !admission.takes_lock && !self.is_private {
+                // It must neither wait for the slots and operations of others, nor hold them up.
+                let reason = "the command is safe beside others, and takes no lock".to_owned();
+                self.end(request, Response::Rejected(Fallback::PrivateEngine, reason));
+                return;
+            }
+            self.lock.is_waived = !admission.takes_lock;
+            // A dry run only reads, but it takes admission to move the build log to another temp folder.
+            if !request.context.details.dry_run || admission.temp_folder != self.lock.temp_folder {
+                request.admission = Some(admission.clone());
+                self.submit(request, admission.class, resolved.node_version);
+                return;
+            }
+        }
+        if !matches!(resolved.task, Task::Help(_)) {
+            self.announce_start(request);
+        }
+        self.start_task(request, resolved);
+    }
+
+    pub(super) fn announce_start(&mut self, request: &mut Request) {
+        request.clock.start(self.turn.now());
+        self.clients
+            .send(request.context.id, |request_id| Message::RequestStarted { request_id });
+    }
+
+    fn start_task(&mut self, request: &mut Request, resolved: Resolved) {
+        let id = request.context.id;
+        let options = request.context.script_options(resolved.completion);
+        match resolved.task {
+            Task::Help(text) => {
+                self.clients.print(id, Stream::Stdout, text);
+                self.end(request, RequestResult::exit(0).into());
+            }
+            Task::Rushx(rushx) => {
+                request.state = RequestState::RunningScripts(ScriptRunner::new(ScriptSequence::rushx(*rushx), options));
+            }
+            Task::GlobalCommand(script) if request.context.details.runs_scripts => {
+                self.clients.send(id, |request_id| Message::RunScript {
+                    request_id,
+                    text: script.text,
+                    folder: script.folder.to_string_lossy().into_owned(),
+                    environment: script.environment,
+                });
+                request.state = RequestState::RunningInClient;
+            }
+            Task::GlobalCommand(script) => {
+                request.state =
+                    RequestState::RunningScripts(ScriptRunner::new(ScriptSequence::global(script), options));
+            }
+            Task::Build(build) => self.start_build_task(request, build),
+        }
+    }
+
+    /// The response of a request that the engine knows waits for the release of the lease.
+    pub(super) fn end(&mut self, request: &mut Request, response: Response) {
+        request.state = RequestState::Ended(response);
+        if request.is_submitted {
+            let request = request.context.id;
+            self.tell_engine(EngineEvent::Finished { request });
+        } else {
+            self.reply(request);
+        }
+    }
+
+    /// Sends the response of a request that has ended, or lets a watch go on.
+    pub(super) fn reply(&mut self, request: &mut Request) {
+        let Some(response) = request.take_response() else {
+            return;
+        };
+        // What keeps the first pass from being planned is most likely a mistake on the command line.
+        if let Some(watch) = &request.watch
+            && (watch.last_pass.is_some() || watch.current_pass.is_some())
+        {
+            self.end_watch_pass(request, response);
+        } else {
+            self.end_watch(request);
+            self.send_response(request, response);
+        }
+    }
+
+    pub(super) fn send_response(&mut self, request: &Request, mut response: Response) {
+        if let Response::Result(result) = &mut response {
+            self.complete_result(request, result);
+        }
+        self.clients
+            .send_last(request.context.id, |wire_id| response.into_message(wire_id));
+    }
+
+    /// Adds why the request was cancelled, and how long it has waited.
+    fn complete_result(&mut self, request: &Request, result: &mut RequestResult) {
+        let id = request.context.id;
+        let now = Instant::now();
+        let total_time = request.clock.since_arrival(now);
+        log::debug!("request {}: {:?} after {total_time:?}", id.0, result.outcome);
+
+        if result.aborted
+            && let Some(cancellation) = &request.cancellation
+        {
+            if let Some(error) = &cancellation.error {
+                result.outcome = RequestOutcome::Failure;
+                result.error_message = Some(error.to_string());
+            } else if cancellation.needs_last_line {
+                let command = RequestStart::command_name_of(&request.context.invocation.argv);
+                self.clients.print_cancelled(id, command);
+            }
+        }
+        if request.has_waited
+            && let Some(waited) = request.clock.waited(now)
+        {
+            result.waited_ms = Some(waited.as_millis() as u64);
+            result.executed_ms = Some(total_time.saturating_sub(waited).as_millis() as u64);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Passes the engine's actions on steps and runs to the executor, and the runs' events to the engine and the clients.
+
+use nix::sys::signal::Signal;
+
+use super::Dispatcher;
+use super::transcript::Transcript;
+use crate::base::Stream;
+use crate::engine::{BuildId, DirtyReason, EngineEvent, RequestId, RunId, StepId, StepStatus};
+use crate::exec::{RunEvent, RunOutcome, RunSpec};
+use crate::protocol::FailedOperation;
+use crate::store::Spawner;
+
+impl Dispatcher {
+    pub(super) fn check_disk(&mut self, step: StepId) {
+        if let Some(build) = self.builds.get(&step.build) {
+            let context = &build.context;
+            self.disk_checks.push(
+                context.operation_files(step.index),
+                context.skip_file_content(step.index),
+            );
+        }
+    }
+
+    pub(super) fn remove_skip_file(&mut self, step: StepId) {
+        if let Some(build) = self.builds.get(&step.build)
+            && let Err(error) = self
+                .history
+                .remove_skip_file(&build.context.operation_files(step.index))
+        {
+            log::warn!("{error}");
+        }
+    }
+
+    pub(super) fn start_run(&mut self, run: RunId, spec: RunSpec, request: RequestId) {
+        let graph = spec.context.graph();
+        self.status.report.unseen_failures.remove(&graph.key(spec.step.index));
+        let name = graph.name(spec.step.index).clone();
+        let transcript = Transcript::new(name, spec.step.build, &self.lock.temp_folder);
+        self.transcripts.insert(run, transcript);
+        self.executor.add_run(run, spec, request, &mut self.helpers);
+    }
+
+    /// With the signal that the client of `build` has asked for.
+    pub(super) fn stop_run(&mut self, run: RunId, build: BuildId) {
+        let mut signal = Signal::SIGTERM;
+        if let Some(build) = self.builds.get(&build)
+            && let Some(request) = self.requests.get(&build.request)
+            && let Some(cancellation) = &request.cancellation
+        {
+            signal = cancellation.signal;
+        }
+        self.executor
+            .stop_run(run, signal, &mut self.reactor.children, &mut self.helpers, &self.turn);
+    }
+
+    /// The step gets the run's output so far, and all that follows.
+    pub(super) fn attach(&mut self, step: StepId, run: RunId, reason: DirtyReason) {
+        let Some(build) = self.builds.get_mut(&step.build) else {
+            return;
+        };
+        let Some(transcript) = self.transcripts.get_mut(&run) else {
+            return;
+        };
+
+        let cause = match &mut build.explainer {
+            Some(explainer) if transcript.started_by == step.build => {
+                Some(explainer.explain(step.index, reason, &self.history))
+            }
+            Some(explainer) => Some(explainer.explain_shared_run(step.index, reason, &self.history)),
+            None => None,
+        };
+        build.report.run_started(step.index, cause);
+        self.clients.send_report(build.request, build.report.take_messages());
+
+        transcript.subscribe(step, build.request, &mut self.clients);
+        if let Some(outcome) = &transcript.outcome {
+            build.report.run_ended(step.index, outcome.clone());
+        }
+    }
+
+    pub(super) fn predict(&mut self, step: StepId, reason: DirtyReason) {
+        if let Some(build) = self.builds.get_mut(&step.build)
+            && let Some(explainer) = &mut build.explainer
+        {
+            let key = build.context.graph().key(step.index);
+            let cause = if self.engine.running().any(|running| running == key) {
+                explainer.explain_shared_run(step.index, reason, &self.history)
+            } else {
+                explainer.explain(step.index, reason, &self.history)
+            };
+            build.report.run_predicted(step.index, cause);
+        }
+    }
+
+    pub(super) fn finish_operation(&mut self, step: StepId, status: StepStatus) {
+        let Some(build) = self.builds.get_mut(&step.build) else {
+            return;
+        };
+        build.report.operation_finished(step.index, status);
+        self.clients.send_report(build.request, build.report.take_messages());
+
+        let graph = build.context.graph();
+        let failures = &mut self.status.report.unseen_failures;
+        if status == StepStatus::Skipped {
+            // Native Rush may have built it since it failed here.
+            failures.remove(&graph.key(step.index));
+        } else if status == StepStatus::Failure && !self.clients.has_client(build.request) {
+            let failure = FailedOperation {
+                name: graph.name(step.index).clone(),
+                log_path: build.report.log_path(step.index).unwrap_or_default().to_owned(),
+            };
+            failures.insert(graph.key(step.index), failure);
+        }
+    }
+
+    /// The engine hears of each run's events before any plan that is made later.
+    pub(super) fn advance_runs(&mut self) {
+        self.executor
+            .prepare_runs(&mut self.history, &mut self.tracker, &self.turn);
+        let mut spawner = Spawner {
+            children: &mut self.reactor.children,
+            lease: self.lock.lease.as_mut(),
+        };
+        self.executor.advance_runs(&mut self.helpers, &mut spawner, &self.turn);
+        self.handle_remote_events();
+        for (run, event) in self.executor.take_events() {
+            self.handle_run_event(run, event);
+        }
+    }
+
+    fn handle_run_event(&mut self, run: RunId, event: RunEvent) {
+        match event {
+            RunEvent::Output(stream, text) => self.send_run_output(run, stream, &text),
+            RunEvent::Notice(notice) => {
+                log::info!("{notice}");
+                if let Some(transcript) = self.transcripts.get(&run) {
+                    transcript.notify(&notice, &mut self.clients);
+                }
+            }
+            RunEvent::InputsChanged => self.tell_engine(EngineEvent::RunInputsChanged { run }),
+            RunEvent::Paused => self.tell_engine(EngineEvent::RunPaused { run }),
+            RunEvent::WantsSlot => self.tell_engine(EngineEvent::RunWantsSlot { run }),
+            RunEvent::Exited => self.tell_engine(EngineEvent::RunExited { run }),
+            RunEvent::Ended(result, outcome) => {
+                self.report_outcome(run, outcome);
+                self.tell_engine(EngineEvent::RunEnded { run, result });
+            }
+            RunEvent::Closed => {
+                self.transcripts.remove(&run);
+                self.tell_engine(EngineEvent::RunClosed { run });
+            }
+        }
+    }
+
+    fn send_run_output(&mut self, run: RunId, stream: Stream, text: &str) {
+        if let Some(transcript) = self.transcripts.get_mut(&run) {
+            transcript.write(stream, text, &mut self.clients);
+        }
+    }
+
+    fn report_outcome(&mut self, run: RunId, outcome: RunOutcome) {
+        let Some(transcript) = self.transcripts.get_mut(&run) else {
+            return;
+        };
+        for step in transcript.subscribed_steps() {
+            if let Some(build) = self.builds.get_mut(&step.build) {
+                build.report.run_ended(step.index, outcome.clone());
+            }
+        }
+        transcript.outcome = Some(outcome);
+    }
+}

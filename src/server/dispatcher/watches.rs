@@ -1,0 +1,147 @@
+//! Takes a watch from one pass to the next. The engine says when to look for changes, and when a pass is due.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Dispatcher;
+use super::builds::PlanResult;
+use crate::engine::{EngineEvent, Fingerprint, RequestId};
+use crate::helpers::NodeVersionQuery;
+use crate::plan::{BuildContext, PlanJob, WatchChanges, WatchedInputs};
+use crate::protocol::wording::elapsed;
+use crate::protocol::{Progress, WatchProgress};
+use crate::server::request::{Request, RequestState, Watch};
+use crate::server::request_clock::RequestClock;
+use crate::server::response::Response;
+
+const NOTHING_SELECTED: &str = "No project is selected.";
+
+impl Dispatcher {
+    /// Does nothing for a later pass.
+    pub(super) fn start_watch(&mut self, request: &mut Request) {
+        if request.watch.is_none() {
+            request.watch = Some(Watch::default());
+            let request = request.context.id;
+            self.tell_engine(EngineEvent::WatchStarted { request });
+        }
+    }
+
+    /// Does nothing for a request that is no watch.
+    pub(super) fn end_watch(&mut self, request: &mut Request) {
+        if request.watch.take().is_some() {
+            let request = request.context.id;
+            self.tell_engine(EngineEvent::WatchEnded { request });
+        }
+    }
+
+    pub(super) fn note_watch_pass_planned(&mut self, request: &mut Request, context: &Rc<BuildContext>) {
+        let Some(watch) = &mut request.watch else { return };
+        watch.current_pass = Some(context.clone());
+        // Only a plan makes a watch certain. A later pass is announced as soon as it is due.
+        if watch.last_pass.is_none() {
+            self.send_watch_progress(request.context.id, WatchProgress::PassStarted { cause: None });
+        }
+    }
+
+    pub(super) fn end_watch_pass(&mut self, request: &mut Request, response: Response) {
+        let (Some(watch), Some(build)) = (&mut request.watch, &request.build) else {
+            return;
+        };
+        let id = request.context.id;
+        if let Some(context) = watch.current_pass.take() {
+            let progress = WatchProgress::PassEnded {
+                has_succeeded: matches!(&response, Response::Result(result) if result.exit_code == 0),
+                project_count: context.graph().selected_project_count,
+            };
+            self.send_watch_progress(id, progress);
+            watch.last_pass = Some(WatchedInputs::Planned(context));
+        } else {
+            let error = unplanned_reason(response);
+            watch.last_pass = Some(WatchedInputs::Unplanned(error.clone()));
+            self.send_watch_progress(id, WatchProgress::PassUnplanned { error });
+        }
+        watch.changes = WatchChanges::default();
+
+        self.tell_engine(EngineEvent::WatchPassEnded {
+            request: id,
+            debounce: build.arguments.command.watch_debounce,
+        });
+        request.state = RequestState::WaitingForChanges;
+        request.is_submitted = false;
+        request.has_waited = false;
+    }
+
+    /// The check plans the build that a pass would now have, and compares that with the last pass.
+    pub(super) fn start_checking_for_changes(&mut self, request: &mut Request) {
+        if let RequestState::WaitingForChanges = request.state
+            && let Some(build) = &request.build
+        {
+            request.state = RequestState::CheckingForChanges(PlanJob::new(build.clone()));
+            self.ready_requests.push(request.context.id);
+        }
+    }
+
+    pub(super) fn finish_checking_for_changes(&mut self, request: &mut Request, planned: PlanResult) {
+        request.state = RequestState::WaitingForChanges;
+        // What mends a broken workspace, such as an install, may touch no watched folder.
+        let mut must_poll = true;
+        let inputs = match planned {
+            Ok(Some(context)) => {
+                must_poll = self.tracker.has_unwatched_inputs(&context.git_view);
+                request.build = Some(context.resolved.clone());
+                WatchedInputs::Planned(Rc::new(context))
+            }
+            Ok(None) => WatchedInputs::Unplanned(NOTHING_SELECTED.to_owned()),
+            Err(refusal) => WatchedInputs::Unplanned(unplanned_reason(refusal.into())),
+        };
+
+        let Some(watch) = &mut request.watch else { return };
+        if let Some(last_pass) = &watch.last_pass {
+            watch.changes = inputs.changes_since(last_pass);
+        }
+        self.tell_engine(EngineEvent::WatchInputsChecked {
+            request: request.context.id,
+            changes: watch.changes.for_engine(),
+            must_poll,
+        });
+    }
+
+    pub(super) fn start_watch_pass(&mut self, request: &mut Request) {
+        let (Some(watch), Some(admission)) = (&request.watch, &request.admission) else {
+            return;
+        };
+        let cause = watch.changes.describe_all();
+        let cause = cause.unwrap_or_else(|| "files changed under the last build".to_owned());
+        self.send_watch_progress(request.context.id, WatchProgress::PassStarted { cause: Some(cause) });
+
+        let class = admission.class;
+        request.clock = RequestClock::new(self.turn.now());
+        self.submit(request, class, NodeVersionQuery::default());
+    }
+
+    pub(super) fn warn_of_rebuild_loop(&mut self, id: RequestId, input: Fingerprint, pause: Option<Duration>) {
+        let Some(watch) = self.requests.get(&id).and_then(|request| request.watch.as_ref()) else {
+            return;
+        };
+        let change = watch.changes.describe(input).unwrap_or("an input changed");
+        let consequence = match pause {
+            Some(pause) => format!("the next waits for {}", elapsed(pause)),
+            None => "that starts no further one. If you made the change, save the file with another edit. If the \
+                     build did, list it in incrementalBuildIgnoredGlobs"
+                .to_owned(),
+        };
+        let message = format!("{change} during each of the last passes, so {consequence}.");
+        self.send_watch_progress(id, WatchProgress::Notice { message });
+    }
+
+    fn send_watch_progress(&mut self, request: RequestId, progress: WatchProgress) {
+        self.clients.send_progress(request, Progress::Watch(progress));
+    }
+}
+
+fn unplanned_reason(response: Response) -> String {
+    match response {
+        Response::Result(result) => result.error_message.unwrap_or_else(|| NOTHING_SELECTED.to_owned()),
+        Response::Rejected(_, reason) => format!("This watch cannot build, because {reason}."),
+    }
+}

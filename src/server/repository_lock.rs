@@ -1,0 +1,129 @@
+//! Takes and releases the repository lock, and waits for whoever else has it.
+
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use crate::base::{Environment, Result, Umask};
+use crate::platform::process::ProcessExitWatch;
+use crate::protocol::{LockHolder, LockStatus};
+use crate::reactor::{EventSource, Reactor};
+use crate::store::{Lease, LeaseError, LeaseHolder, LeaseHolderKind};
+
+/// A holder can let go without exiting, as our other daemons do.
+pub const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct RepositoryLock {
+    /// Where the lock's files are.
+    pub temp_folder: PathBuf,
+    /// Set for a command that is `safeForSimultaneousRushProcesses`. Its private engine takes no lease.
+    pub is_waived: bool,
+    /// Our hold on the lock.
+    pub lease: Option<Lease>,
+    other_holder: Option<OtherHolder>,
+}
+
+struct OtherHolder {
+    holder: LeaseHolder,
+    /// Wakes the loop when the holder exits.
+    _exit_watch: Option<ProcessExitWatch>,
+    retry_at: Instant,
+}
+
+impl RepositoryLock {
+    pub fn new(temp_folder: PathBuf) -> Self {
+        Self {
+            temp_folder,
+            is_waived: false,
+            lease: None,
+            other_holder: None,
+        }
+    }
+
+    /// Returns whether work may begin.
+    pub fn take(&mut self, environment: &Environment, umask: Umask, reactor: &Reactor) -> Result<bool> {
+        if self.is_waived {
+            return Ok(true);
+        }
+        self.other_holder = None;
+        match Lease::acquire(&self.temp_folder, environment, umask) {
+            Ok(lease) => self.lease = Some(lease),
+            Err(LeaseError::Busy(holder)) => self.wait_for(holder, reactor),
+            Err(LeaseError::Failed(error)) => return Err(error),
+        }
+        Ok(self.lease.is_some())
+    }
+
+    /// Returns whether the lock is free, without taking it.
+    pub fn probe(&mut self, reactor: &Reactor) -> bool {
+        self.other_holder = None;
+        if let Some(holder) = Lease::holder(&self.temp_folder) {
+            self.wait_for(holder, reactor);
+        }
+        self.other_holder.is_none()
+    }
+
+    fn wait_for(&mut self, holder: LeaseHolder, reactor: &Reactor) {
+        let mut exit_watch = None;
+        if let Some(pid) = holder.pid
+            && let Ok(watch) = ProcessExitWatch::open(pid)
+            && reactor.register(watch.as_fd(), EventSource::ForeignExit).is_ok()
+        {
+            exit_watch = Some(watch);
+        }
+        self.other_holder = Some(OtherHolder {
+            holder,
+            _exit_watch: exit_watch,
+            retry_at: Instant::now() + RETRY_INTERVAL,
+        });
+    }
+
+    /// Who had the lock at the last attempt.
+    pub fn other_holder(&self) -> Option<&LeaseHolder> {
+        Some(&self.other_holder.as_ref()?.holder)
+    }
+
+    pub fn note_holder_exited(&mut self, now: Instant) {
+        if let Some(other) = &mut self.other_holder {
+            other.retry_at = now;
+        }
+    }
+
+    /// Says once that it is time for another attempt.
+    pub fn take_retry(&mut self, now: Instant) -> bool {
+        let is_due = self.deadline().is_some_and(|time| time <= now);
+        if is_due {
+            self.other_holder = None;
+        }
+        is_due
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        Some(self.other_holder.as_ref()?.retry_at)
+    }
+
+    pub fn status(&self) -> LockStatus {
+        if self.lease.is_some() {
+            return LockStatus {
+                held: true,
+                holder: Some(LockHolder::Daemon),
+                pid: Some(std::process::id()),
+                command: None,
+            };
+        }
+        let Some(other) = Lease::holder(&self.temp_folder) else {
+            return LockStatus::default();
+        };
+        let holder = if other.kind == LeaseHolderKind::Native {
+            LockHolder::Native
+        } else {
+            LockHolder::Daemon
+        };
+        LockStatus {
+            held: true,
+            holder: Some(holder),
+            pid: other.pid,
+            command: Some(other.command.unwrap_or("unknown".into())),
+        }
+    }
+}

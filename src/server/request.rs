@@ -1,0 +1,170 @@
+//! The state of one request. The dispatcher moves it from state to state.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+
+use super::request_clock::RequestClock;
+use super::request_context::RequestContext;
+use super::response::Response;
+use crate::base::{Environment, Error};
+use crate::engine::BuildId;
+use crate::exec::{ScriptRunner, Upload};
+use crate::helpers::NodeVersionQuery;
+use crate::plan::{AdmissionKey, BuildContext, PlanJob, ResolvedBuild, Resolver, WatchChanges, WatchedInputs};
+use crate::protocol::RequestResult;
+
+pub struct Request {
+    pub context: RequestContext,
+    pub state: RequestState,
+    /// With the `.env` files applied, once it is resolved.
+    pub environment: Rc<Environment>,
+    /// What it has queued as.
+    pub admission: Option<AdmissionKey>,
+    /// How it was last resolved, if it is a build.
+    pub build: Option<Rc<ResolvedBuild>>,
+    /// Set for a watch, from its first pass until it is cancelled.
+    pub watch: Option<Watch>,
+    /// Whether the engine knows it, and so decides when it is answered.
+    pub is_submitted: bool,
+    pub clock: RequestClock,
+    /// Whether it was told that it waits.
+    pub has_waited: bool,
+    /// The warning about Node.js that it was given last.
+    pub node_warning: Option<String>,
+    pub cancellation: Option<Cancellation>,
+}
+
+/// In the order in which a request goes through them. Each request has only some.
+pub enum RequestState {
+    New,
+    /// At its arrival, and again once it is admitted.
+    Resolving(Resolver),
+    Queued {
+        since: Instant,
+        /// As of `since`.
+        node_version: NodeVersionQuery,
+    },
+
+    /// `rushx` or a global command.
+    RunningScripts(ScriptRunner),
+    /// The client runs native Rush, or a script on its terminal, and cancels the request when that is done.
+    RunningInClient,
+
+    /// A hand-over must be found before a hook has had an effect.
+    CheckingSupport(PlanJob),
+    RunningPreBuildHooks(ScriptRunner, Rc<ResolvedBuild>),
+    Planning {
+        job: PlanJob,
+        has_run_hooks: bool,
+    },
+    Building(BuildId),
+    RunningPostBuildHooks(ScriptRunner, RequestResult),
+
+    /// The engine says when the response is sent.
+    Ended(Response),
+    AwaitingUploads(Response, Vec<Upload>),
+
+    /// A watch between two passes, which holds no lock.
+    WaitingForChanges,
+    CheckingForChanges(PlanJob),
+
+    Answered,
+}
+
+/// What a watch takes from one pass to the next.
+#[derive(Default)]
+pub struct Watch {
+    /// The pass that is under way, once it is planned.
+    pub current_pass: Option<Rc<BuildContext>>,
+    /// `None` during the first pass.
+    pub last_pass: Option<WatchedInputs>,
+    /// What the latest check has found to differ from the last pass.
+    pub changes: WatchChanges,
+}
+
+pub struct Cancellation {
+    /// For the processes that it stops.
+    pub signal: Signal,
+    /// Why, if it is the daemon that has cancelled it.
+    pub error: Option<Error>,
+    /// Whether the request's own client has cancelled it, or has left.
+    pub is_by_client: bool,
+    /// Whether there was no report open, whose last line would have said so.
+    pub needs_last_line: bool,
+}
+
+impl Request {
+    pub fn new(context: RequestContext, now: Instant) -> Self {
+        Self {
+            environment: context.invocation.environment.clone(),
+            context,
+            state: RequestState::New,
+            admission: None,
+            build: None,
+            watch: None,
+            is_submitted: false,
+            clock: RequestClock::new(now),
+            has_waited: false,
+            node_warning: None,
+            cancellation: None,
+        }
+    }
+
+    pub fn is_later_watch_pass(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| watch.last_pass.is_some())
+    }
+
+    pub fn script_runner(&self) -> Option<&ScriptRunner> {
+        match &self.state {
+            RequestState::RunningScripts(runner)
+            | RequestState::RunningPreBuildHooks(runner, _)
+            | RequestState::RunningPostBuildHooks(runner, _) => Some(runner),
+            _ => None,
+        }
+    }
+
+    pub fn script_runner_mut(&mut self) -> Option<&mut ScriptRunner> {
+        match &mut self.state {
+            RequestState::RunningScripts(runner)
+            | RequestState::RunningPreBuildHooks(runner, _)
+            | RequestState::RunningPostBuildHooks(runner, _) => Some(runner),
+            _ => None,
+        }
+    }
+
+    /// Whether it runs a script that needs no lock.
+    pub fn is_lone_script(&self) -> bool {
+        !self.is_submitted && matches!(self.state, RequestState::RunningScripts(_))
+    }
+
+    pub fn is_between_passes(&self) -> bool {
+        matches!(
+            self.state,
+            RequestState::WaitingForChanges | RequestState::CheckingForChanges(_)
+        )
+    }
+
+    /// Takes the response out of a request that has ended.
+    pub fn take_response(&mut self) -> Option<Response> {
+        match std::mem::replace(&mut self.state, RequestState::Answered) {
+            RequestState::Ended(response) | RequestState::AwaitingUploads(response, _) => Some(response),
+            other => {
+                self.state = other;
+                None
+            }
+        }
+    }
+}
+
+impl Default for Cancellation {
+    fn default() -> Self {
+        Self {
+            signal: Signal::SIGTERM,
+            error: None,
+            is_by_client: false,
+            needs_last_line: false,
+        }
+    }
+}
