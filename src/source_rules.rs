@@ -64,7 +64,6 @@ fn a_module_uses_only_those_before_it() {
 }
 
 fn place_of(module: &str) -> Option<usize> {
-    let module = if module == "daemon" { "server" } else { module };
     MODULE_ORDER.iter().position(|&name| name == module)
 }
 

@@ -25,7 +25,7 @@ pub struct StepId {
 
 /// One execution or restoration of an operation, for any number of builds. Ids count up from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RunId(pub(super) u64);
+pub struct RunId(pub u64);
 
 /// How a watch's inputs differ from those of its last pass: the present state of each input, such as a file.
 pub type InputChanges = BTreeMap<Fingerprint, Fingerprint>;

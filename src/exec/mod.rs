@@ -14,6 +14,8 @@ mod run;
 mod run_spec;
 mod runner;
 mod script_runner;
+#[cfg(test)]
+mod tests;
 
 pub use events::{RunEvent, RunOutcome};
 pub use executor::Executor;

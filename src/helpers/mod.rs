@@ -4,6 +4,8 @@ mod cobuild;
 mod job;
 mod node_version;
 mod table;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 pub use cobuild::CobuildHelper;

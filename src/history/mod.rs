@@ -8,6 +8,8 @@ mod input_manifest;
 mod keys;
 mod operation_files;
 mod output_watches;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

@@ -18,6 +18,8 @@ mod manifest;
 mod plan_job;
 mod planner;
 mod resolve;
+#[cfg(test)]
+pub mod tests;
 mod watched_inputs;
 
 pub use build_context::BuildContext;

@@ -6,6 +6,8 @@ mod operations;
 mod plain_protocol;
 mod status;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod timeline;
 
 pub use build_report::{BuildReport, ReportMessage, ReportOptions};
