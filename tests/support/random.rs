@@ -28,6 +28,17 @@ impl Random {
         &items[self.range(0..items.len())]
     }
 
+    pub fn pick_weighted<'a, T>(&mut self, items: &'a [T], weight_of: impl Fn(&T) -> usize) -> &'a T {
+        let mut position = self.range(0..items.iter().map(&weight_of).sum());
+        for item in items {
+            if position < weight_of(item) {
+                return item;
+            }
+            position -= weight_of(item);
+        }
+        unreachable!("the position is below the sum of the weights")
+    }
+
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
         for index in (1..items.len()).rev() {
             items.swap(index, self.range(0..index + 1));

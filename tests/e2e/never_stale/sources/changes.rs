@@ -55,11 +55,8 @@ const CHANGES: [(usize, Change); 18] = [
 
 impl World {
     pub fn change(&mut self) {
-        let weighted: Vec<_> = CHANGES
-            .iter()
-            .flat_map(|&(weight, change)| vec![change; weight])
-            .collect();
-        self.random.pick(&weighted)(self);
+        let &(_, change) = self.random.pick_weighted(&CHANGES, |&(weight, _)| weight);
+        change(self);
     }
 
     fn project(&mut self) -> &'static str {
@@ -88,7 +85,7 @@ impl World {
     }
 
     fn write(&mut self, path: &str, content: &str) {
-        self.history.push(format!("write {content:?} to {path}"));
+        self.trace.push(format!("write {content:?} to {path}"));
         self.prepare_undo(path);
         if self.workspace.exists(path) && self.random.chance(30) {
             self.workspace.write(format!("{path}~"), content);
@@ -100,7 +97,7 @@ impl World {
 
     fn remove(&mut self, path: &str) {
         if self.workspace.exists(path) {
-            self.history.push(format!("remove {path}"));
+            self.trace.push(format!("remove {path}"));
             self.workspace.remove(path);
         }
     }
@@ -123,7 +120,7 @@ impl World {
         let path = self.path_among(&SOURCES);
         let mut file = File::options().write(true).open(self.workspace.path(&path)).ok()?;
         let modified = file.metadata().unwrap().modified().unwrap();
-        self.history.push(format!("edit {path} in disguise"));
+        self.trace.push(format!("edit {path} in disguise"));
         file.write_all(self.content().as_bytes()).unwrap();
         file.set_modified(modified).unwrap();
         Some(path)
@@ -142,7 +139,7 @@ impl World {
         let names: &[&str] = if self.random.chance(50) { &SOURCES } else { &FOLDERS };
         let (from, to) = (self.path_among(names), self.path_among(names));
         if fs::rename(self.workspace.path(&from), self.workspace.path(&to)).is_ok() {
-            self.history.push(format!("rename {from} to {to}"));
+            self.trace.push(format!("rename {from} to {to}"));
             // As after an edit in disguise, git needs the file's two times to agree.
             let _ = File::open(self.workspace.path(&to))
                 .unwrap()
@@ -180,7 +177,7 @@ impl World {
     fn run_git(&mut self) {
         for arguments in self.random.pick(&GIT_COMMANDS).split(';') {
             let output = self.workspace.command("git").args(arguments.split_whitespace()).run();
-            self.history.push(format!("git {arguments}: {}", output.status));
+            self.trace.push(format!("git {arguments}: {}", output.status));
         }
     }
 
@@ -200,7 +197,7 @@ impl World {
         }
         let path = self.path_among(&["dist", "dist/out"]);
         if path.ends_with("out") && self.random.chance(60) {
-            self.history.push(format!("damage {path}"));
+            self.trace.push(format!("damage {path}"));
             self.workspace.write(path, "damaged\n");
         } else {
             self.remove(&path);
@@ -214,7 +211,7 @@ impl World {
         let reasons: Vec<_> = lines
             .filter(|line| line.contains("because") || line.starts_with("rushd:"))
             .collect();
-        self.history.push(format!("{arguments}: {} {reasons:?}", output.status));
+        self.trace.push(format!("{arguments}: {} {reasons:?}", output.status));
     }
 
     fn build_part(&mut self) {
@@ -237,7 +234,7 @@ impl World {
     fn build_with_hook(&mut self, project: &str, hook: &str, arguments: &str) {
         let name = format!("{}-{project}", self.random.pick(&["before", "after"]));
         let path = self.workspace.base().join(&name);
-        self.history.push(format!("hook {name}: {hook}"));
+        self.trace.push(format!("hook {name}: {hook}"));
         fs::write(&path, hook).unwrap();
         let command = if self.random.chance(30) { "rebuild" } else { "build" };
         self.build(&format!("{command} {arguments}"));
@@ -284,13 +281,13 @@ impl World {
     fn build_natively(&mut self) {
         if self.may_bypass_records() {
             let only = self.random.chance(50).then(|| self.project());
-            self.history.push(format!("native build of {only:?}"));
+            self.trace.push(format!("native build of {only:?}"));
             reference::build_natively(&self.workspace, self.has_cache, only);
         }
     }
 
     pub fn stop_daemon(&mut self) {
-        self.history.push("daemon stop".into());
+        self.trace.push("daemon stop");
         self.workspace.run("daemon stop");
     }
 
@@ -309,7 +306,7 @@ impl World {
         let Some(pid) = self.workspace.status()["pid"].as_i64() else {
             return;
         };
-        self.history.push("overflow".into());
+        self.trace.push("overflow");
         let daemon = Pid::from_raw(pid as i32);
         kill(daemon, Signal::SIGSTOP).unwrap();
         self.workspace.overflow_event_queue();

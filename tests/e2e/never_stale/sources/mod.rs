@@ -1,13 +1,13 @@
-//! Random days in a real checkout. After each step, a build must give what a clean one would, from git's inputs.
-//!
-//! `RUSHD_TEST_STEPS` makes the runs longer, and `RUSHD_TEST_SEED` picks others.
+//! Changes sources, outputs and records at random. After each step, a build must give what a clean one would, from
+//! the inputs that git lists.
 
 mod changes;
 mod reference;
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::{env, fs, thread};
 
+use super::trace::Trace;
 use crate::support::{Random, Workspace};
 use reference::{PROJECTS, Project, SCRIPT};
 
@@ -22,11 +22,9 @@ fn with_the_build_cache() {
 }
 
 fn check(has_cache: bool) {
-    let setting = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
-    let seed = setting("RUSHD_TEST_SEED", 1);
-    let mut world = World::new(seed, has_cache);
-    for step in 0..setting("RUSHD_TEST_STEPS", 60) {
-        world.history.push(format!("step {step} of RUSHD_TEST_SEED={seed}"));
+    let mut world = World::new(super::seed(), has_cache);
+    for step in 0..super::step_count(60) {
+        world.trace.begin_step(step);
         world.step();
     }
 }
@@ -35,7 +33,7 @@ struct World {
     workspace: Workspace,
     random: Random,
     has_cache: bool,
-    history: Vec<String>,
+    trace: Trace,
     /// The file that was edited last, and what it held before.
     last_edit: Option<(String, Option<String>)>,
     /// The cache id of each project at the last check.
@@ -64,7 +62,7 @@ impl World {
             workspace: builder.create(),
             random: Random::new(seed << 1 | u64::from(has_cache)),
             has_cache,
-            history: Vec::new(),
+            trace: Trace::default(),
             last_edit: None,
             cache_ids: Vec::new(),
             since_check: SinceCheck::default(),
@@ -138,13 +136,5 @@ impl World {
         let before = stamps();
         let output = self.workspace.run("--explain build").success();
         assert_eq!(stamps(), before, "needless work: {output}");
-    }
-}
-
-impl Drop for World {
-    fn drop(&mut self) {
-        if thread::panicking() {
-            eprintln!("{}", self.history[self.history.len().saturating_sub(30)..].join("\n"));
-        }
     }
 }
