@@ -9,7 +9,8 @@ const GRAPH: &str = "app -> @s/mid -> lib, other";
 #[track_caller]
 fn check(builder: Builder, command: &str, scripts_per_project: usize) {
     let workspace = builder.create();
-    let (mut first, mut second) = (workspace.native_rush(command), workspace.client(command));
+    let mut first = workspace.native_rush(command);
+    let mut second = workspace.client(command);
     for (edited, project_count) in [("other", 4), ("mid", 2), ("lib", 3), ("app", 1)] {
         workspace.edit(edited);
         let output = first.run().success();

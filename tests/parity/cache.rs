@@ -48,7 +48,9 @@ fn check_both_directions(builder: Builder, command: &str, operation: &str, outpu
         );
         let read_outputs = || outputs.each_ref().map(|folder| workspace.read(format!("{folder}/out")));
         let built = read_outputs();
-        outputs.iter().for_each(|folder| workspace.remove(folder));
+        for folder in &outputs {
+            workspace.remove(folder);
+        }
         let output = reader.run().success().stdout_has("FROM CACHE");
         assert_eq!(workspace.take_ran(), [""; 0], "{output}");
         assert_eq!(read_outputs(), built);
@@ -98,7 +100,9 @@ fn the_same_entries_are_read_and_written() {
     twins.expect("rush rebuild", 0, "app lib");
     twins.both(|workspace| workspace.edit("lib"));
     twins.expect("rush build", 0, "app lib");
-    twins.both(|workspace| drop(workspace.git("checkout lib")));
+    twins.both(|workspace| {
+        workspace.git("checkout lib");
+    });
     twins.expect("rush build", 0, "");
     twins.both(|workspace| workspace.edit("app"));
     twins.expect("RUSH_BUILD_CACHE_ENABLED=0 rush rebuild", 0, "app lib");

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::configuration::{bulk, every_parameter, parameter, phased};
+use crate::configuration::{bulk, every_parameter, not_incremental, parameter, phased};
 use crate::support::Workspace;
 use crate::twins::Twins;
 
@@ -135,9 +135,9 @@ fn phased_commands() {
             .script("lib", "_phase:lint", "step lib:lint")
             .command_line(json!({
                 "commands": [
-                    phased("build", &["_phase:build"], true),
-                    phased("test", &["_phase:test", "_phase:lint"], true),
-                    phased("retest", &["_phase:test"], false),
+                    phased("build", &["_phase:build"]),
+                    phased("test", &["_phase:test", "_phase:lint"]),
+                    not_incremental(phased("retest", &["_phase:test"])),
                 ],
                 "phases": [
                     { "name": "_phase:build", "dependencies": { "upstream": ["_phase:build"] } },

@@ -9,9 +9,13 @@ pub fn bulk(name: &str, more: Value) -> Value {
     )
 }
 
-pub fn phased(name: &str, phases: &[&str], incremental: bool) -> Value {
+pub fn phased(name: &str, phases: &[&str]) -> Value {
     json!({ "commandKind": "phased", "name": name, "summary": name, "enableParallelism": true,
-            "phases": phases, "incremental": incremental })
+            "phases": phases, "incremental": true })
+}
+
+pub fn not_incremental(command: Value) -> Value {
+    with(command, json!({ "incremental": false }))
 }
 
 pub fn global(name: &str, script: &str) -> Value {

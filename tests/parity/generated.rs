@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde_json::json;
 
 use crate::configuration::{every_parameter, phased};
-use crate::support::{Builder, Random, Workspace};
+use crate::support::{Builder, Random, Reuse, Workspace};
 use crate::twins::Twins;
 
 /// Byte order, UTF-16 order and the locale's order all disagree about these.
@@ -15,13 +15,17 @@ const NAMES: [&str; 9] = ["a", "a-b", "a.c", "a_d", "a1", "@s/b", "@s/b-c", "@t/
 #[test]
 #[ignore = "needs native Rush"]
 fn with_skip_files() {
-    seeds(0..10).for_each(|seed| check(seed, false));
+    for seed in seeds(0..10) {
+        check(seed, Reuse::SkipFiles);
+    }
 }
 
 #[test]
 #[ignore = "needs native Rush"]
 fn with_the_cache() {
-    seeds(10..15).for_each(|seed| check(seed, true));
+    for seed in seeds(10..15) {
+        check(seed, Reuse::BuildCache);
+    }
 }
 
 fn seeds(default: Range<u64>) -> Range<u64> {
@@ -35,9 +39,9 @@ fn seeds(default: Range<u64>) -> Range<u64> {
 }
 
 /// A selection comes only first and last. Anywhere else it could leave a consumer stale, which we rebuild on purpose.
-fn check(seed: u64, has_cache: bool) {
+fn check(seed: u64, reuse: Reuse) {
     let mut case = Case::new(seed);
-    let twins = Twins::new(case.workspace(has_cache));
+    let twins = Twins::new(case.workspace(reuse));
     let run = |line: String| {
         println!("seed {seed}: {line}");
         twins.check(&line)
@@ -68,7 +72,7 @@ fn check(seed: u64, has_cache: bool) {
     case.edit(&twins);
     let last = match case.random.range(0..3) {
         0 => case.command_line(),
-        1 if !has_cache => format!("{whole} --changed-projects-only"),
+        1 if reuse == Reuse::SkipFiles => format!("{whole} --changed-projects-only"),
         _ => whole,
     };
     run(format!("{last} {}", case.selection())).output.success();
@@ -106,13 +110,9 @@ impl Case {
         self.projects[self.random.range(0..self.projects.len())]
     }
 
-    fn workspace(&mut self, has_cache: bool) -> Builder {
+    fn workspace(&mut self, reuse: Reuse) -> Builder {
         let chains = self.projects.iter().enumerate().map(|(index, name)| {
-            let below: Vec<_> = self.projects[..index]
-                .iter()
-                .copied()
-                .filter(|_| self.random.chance(35))
-                .collect();
+            let below = self.random.some_of(&self.projects[..index], 35);
             format!("{name} -> {}", below.join(" "))
         });
         let graph = chains.collect::<Vec<_>>().join(", ");
@@ -129,20 +129,18 @@ impl Case {
         };
         for project in &self.projects {
             // Rush's skip files let no change through a no-op, and we do on purpose.
-            if self.random.chance(15) && has_cache {
+            if self.random.chance(15) && reuse == Reuse::BuildCache {
                 builder = builder.script(project, if self.is_phased { "_phase:build" } else { "build" }, "");
             }
         }
-        builder.cache(has_cache)
+        builder.cache(reuse == Reuse::BuildCache)
     }
 
     fn with_phases(&mut self, builder: Builder) -> Builder {
         let mut parameters = every_parameter(&["build", "test"], json!({}));
         for parameter in &mut parameters {
-            let phases = ["_phase:build", "_phase:test"]
-                .into_iter()
-                .filter(|_| self.random.chance(60));
-            parameter["associatedPhases"] = phases.collect();
+            let phases = self.random.some_of(&["_phase:build", "_phase:test"], 60);
+            parameter["associatedPhases"] = phases.into();
         }
         let upstream: &[&str] = self.random.pick::<&[&str]>(&[&[], &["_phase:build"], &["_phase:test"]]);
         let untested = self.project();
@@ -151,7 +149,7 @@ impl Case {
             .phase_scripts("test")
             .without_script(untested, "_phase:test")
             .command_line(json!({
-                "commands": [phased("build", &["_phase:build"], true), phased("test", &["_phase:test"], true)],
+                "commands": [phased("build", &["_phase:build"]), phased("test", &["_phase:test"])],
                 "phases": [
                     { "name": "_phase:build", "dependencies": { "upstream": ["_phase:build"] } },
                     { "name": "_phase:test", "dependencies": { "self": ["_phase:build"], "upstream": upstream },
@@ -175,7 +173,7 @@ impl Case {
             "--verbose",
             "-p 1",
         ];
-        let mut chosen: Vec<_> = forms.into_iter().filter(|_| self.random.chance(25)).collect();
+        let mut chosen = self.random.some_of(&forms, 25);
         self.random.shuffle(&mut chosen);
         format!("rush {} {}", self.command, chosen.join(" "))
     }

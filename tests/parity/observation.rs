@@ -29,9 +29,9 @@ impl Observation {
         runs.sort();
         let mut files = BTreeMap::new();
         collect_files(workspace.root(), "", &mut files);
-        files
-            .values_mut()
-            .for_each(|text| *text = text.replace(&base, "<base>"));
+        for text in files.values_mut() {
+            *text = text.replace(&base, "<base>");
+        }
         Self {
             summary: summary(&output.stdout.replace(&base, "<base>")),
             output,
@@ -92,7 +92,10 @@ impl Observation {
 }
 
 fn difference<T: PartialEq + Debug>(what: &str, native: T, ours: T) -> Option<String> {
-    (native != ours).then(|| format!("{what}\n  native: {native:?}\n  ours:   {ours:?}"))
+    if native == ours {
+        return None;
+    }
+    Some(format!("{what}\n  native: {native:?}\n  ours:   {ours:?}"))
 }
 
 fn map_differences<T>(what: &str, native: &BTreeMap<String, T>, ours: &BTreeMap<String, T>) -> Vec<String>

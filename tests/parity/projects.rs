@@ -109,9 +109,9 @@ fn rigs_and_extends() {
     let arguments: Vec<_> = native.runs.iter().map(|run| run.arguments.join(" ")).collect();
     assert_eq!(arguments, ["--colour red", "--production --colour red", "--production"]);
     twins.both(|workspace| {
-        projects
-            .iter()
-            .for_each(|project| workspace.write(format!("{project}/notes.md"), ""))
+        for project in projects {
+            workspace.write(format!("{project}/notes.md"), "");
+        }
     });
     twins.expect("rush build --production", 0, "overriding");
     twins.both(|workspace| workspace.write("rigs/base.json", "{}"));

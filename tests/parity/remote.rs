@@ -55,7 +55,8 @@ fn check_entries(server: Server) {
     assert_eq!((theirs.take_ran().len(), ours.take_ran().len()), (2, 0));
     assert_eq!(ours.read("app/dist/out"), theirs.read("app/dist/out"));
 
-    [&theirs, &ours].iter().for_each(|workspace| workspace.edit("lib"));
+    theirs.edit("lib");
+    ours.edit("lib");
     run(ours.client("build"));
     run(theirs.native_rush("build")).stdout_has("FROM CACHE");
     assert_eq!((theirs.take_ran().len(), ours.take_ran().len()), (0, 2));
@@ -98,9 +99,10 @@ fn check_cobuild(builder: Builder, arguments: &str, exit_code: i32, run_everywhe
             let workspace = cobuild.checkout(&builder);
             workspace.set_behaviour("broken", "exit 3");
             workspace.set_behaviour("noisy", "echo take care >&2");
-            let command = match is_native {
-                true => native_runner(&cobuild, &workspace, arguments),
-                false => workspace.client(&format!("--no-daemon {arguments}")),
+            let command = if is_native {
+                native_runner(&cobuild, &workspace, arguments)
+            } else {
+                workspace.client(&format!("--no-daemon {arguments}"))
             };
             let mut command = cobuild.join(command);
             command.env("RUSH_COBUILD_RUNNER_ID", if is_native { "theirs" } else { "ours" });

@@ -69,10 +69,8 @@ impl Twins {
             line,
         )
         .run();
-        let (native, ours) = (
-            Observation::new(&self.native, native.finish()),
-            Observation::new(&self.ours, ours),
-        );
+        let native = Observation::new(&self.native, native.finish());
+        let ours = Observation::new(&self.ours, ours);
         assert!(
             !ours.ran().contains(&"native-rush"),
             "{line}: handed over: {}",

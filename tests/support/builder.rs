@@ -32,6 +32,13 @@ struct Project {
     package_json: Value,
 }
 
+/// How a build reuses the results of earlier ones.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reuse {
+    SkipFiles,
+    BuildCache,
+}
+
 impl Workspace {
     /// The default workspace for a graph; see [`Self::builder`].
     pub fn new(graph: &str) -> Self {
@@ -77,7 +84,7 @@ impl Builder {
 
     pub fn without_script(self, project: &str, name: &str) -> Self {
         self.package_json(project, |package| {
-            drop(package["scripts"].as_object_mut().unwrap().remove(name))
+            package["scripts"].as_object_mut().unwrap().remove(name);
         })
     }
 
@@ -190,7 +197,10 @@ impl Builder {
         workspace.write("common/config/rush/pnpm-config.json", "{ \"useWorkspaces\": true }\n");
         workspace.write("common/temp/last-link.flag", "{}\n");
         for project in &self.projects {
-            project.write(&workspace, self.declares_outputs);
+            project.write(&workspace);
+            if self.declares_outputs {
+                project.declare_outputs(&workspace);
+            }
         }
         for (path, content) in &self.files {
             workspace.write(path, content);
@@ -233,22 +243,24 @@ impl Project {
         format!("compile {label} {output}{inputs} --")
     }
 
-    fn write(&self, workspace: &Workspace, declares_outputs: bool) {
+    fn write(&self, workspace: &Workspace) {
         let folder = self.entry["projectFolder"].as_str().unwrap();
         workspace.write(format!("{folder}/package.json"), format!("{:#}\n", self.package_json));
         workspace.write(format!("{folder}/src/main.txt"), format!("{}\n", self.name));
         workspace.write(format!("{folder}/.rush/temp/shrinkwrap-deps.json"), "{}\n");
-        if declares_outputs {
-            let scripts = self.package_json["scripts"].as_object().unwrap();
-            let phases = scripts
-                .keys()
-                .filter_map(|name| Some((name.as_str(), format!("dist-{}", name.strip_prefix("_phase:")?))));
-            let settings = std::iter::once(("build", "dist".to_owned()))
-                .chain(phases)
-                .map(|(name, output)| json!({ "operationName": name, "outputFolderNames": [output] }));
-            let content = json!({ "operationSettings": settings.collect::<Value>() });
-            workspace.write(format!("{folder}/config/rush-project.json"), format!("{content:#}\n"));
-        }
+    }
+
+    fn declare_outputs(&self, workspace: &Workspace) {
+        let folder = self.entry["projectFolder"].as_str().unwrap();
+        let scripts = self.package_json["scripts"].as_object().unwrap();
+        let phases = scripts
+            .keys()
+            .filter_map(|name| Some((name.as_str(), format!("dist-{}", name.strip_prefix("_phase:")?))));
+        let settings = std::iter::once(("build", "dist".to_owned()))
+            .chain(phases)
+            .map(|(name, output)| json!({ "operationName": name, "outputFolderNames": [output] }));
+        let content = json!({ "operationSettings": settings.collect::<Value>() });
+        workspace.write(format!("{folder}/config/rush-project.json"), format!("{content:#}\n"));
     }
 }
 

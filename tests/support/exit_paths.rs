@@ -22,10 +22,8 @@ pub fn on_both_exit_paths(create: impl Fn() -> Workspace + Sync, test: impl Fn(&
 }
 
 fn forbid_pidfd_open() {
-    let (rules, refusal) = (
-        [(SYS_pidfd_open, Vec::new())].into(),
-        SeccompAction::Errno(EPERM.cast_unsigned()),
-    );
+    let rules = [(SYS_pidfd_open, Vec::new())].into();
+    let refusal = SeccompAction::Errno(EPERM.cast_unsigned());
     let filter = SeccompFilter::new(
         rules,
         SeccompAction::Allow,

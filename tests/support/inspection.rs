@@ -59,7 +59,7 @@ pub fn children(parent: Pid) -> Vec<Pid> {
 pub fn engines(base: &Path) -> Vec<Pid> {
     let start = format!("rushd\0-C\0{}/", base.display());
     all()
-        .filter(|pid| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.starts_with(start.as_bytes())))
+        .filter(|pid| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.starts_with(start.as_bytes())))
         .collect()
 }
 

@@ -36,7 +36,7 @@ mod terminal;
 pub mod tools;
 mod workspace;
 
-pub use builder::Builder;
+pub use builder::{Builder, Reuse};
 pub use exit_paths::on_both_exit_paths;
 pub use gate::Gate;
 pub use mount::Mount;

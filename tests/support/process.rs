@@ -150,7 +150,10 @@ impl Process {
     /// Waits for the exit alone, for a command whose descendants may keep its streams open.
     #[track_caller]
     pub fn wait_for_exit(&mut self) {
-        self.wait_for("its exit", |process| process.exit.has_ended().then_some(()));
+        self.wait_for(
+            "its exit",
+            |process| if process.exit.has_ended() { Some(()) } else { None },
+        );
     }
 
     /// Waits for the exit and for the end of both streams.
@@ -161,9 +164,9 @@ impl Process {
     }
 
     /// The error holds the output of a command that had to be killed.
-    pub fn finish_within(mut self, patience: Duration) -> Result<Output, Box<Output>> {
+    pub fn finish_within(mut self, timeout: Duration) -> Result<Output, Box<Output>> {
         drop(self.child.stdin.take());
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         while self.read(deadline) {}
         let finished = self.exit.has_ended() && self.stdout.has_ended() && self.stderr.has_ended();
         let output = Output {
@@ -189,7 +192,8 @@ impl Process {
                 return found;
             }
             if !self.read(deadline) {
-                let (stdout, stderr) = (self.stdout.text(), self.stderr.text());
+                let stdout = self.stdout.text();
+                let stderr = self.stderr.text();
                 panic!(
                     "waited in vain for {what}: {}\n--- stdout\n{stdout}--- stderr\n{stderr}",
                     self.description

@@ -28,6 +28,17 @@ impl Random {
         &items[self.range(0..items.len())]
     }
 
+    /// Takes each item with that chance.
+    pub fn some_of<T: Clone>(&mut self, items: &[T], percent: usize) -> Vec<T> {
+        let mut chosen = Vec::new();
+        for item in items {
+            if self.chance(percent) {
+                chosen.push(item.clone());
+            }
+        }
+        chosen
+    }
+
     pub fn pick_weighted<'a, T>(&mut self, items: &'a [T], weight_of: impl Fn(&T) -> usize) -> &'a T {
         let mut position = self.range(0..items.iter().map(&weight_of).sum());
         for item in items {

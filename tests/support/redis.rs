@@ -35,9 +35,17 @@ pub struct Cobuild {
     pub cache: Server,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Transport {
+    Plain,
+    Tls,
+}
+
 impl Redis {
-    pub fn new(is_secure: bool) -> Self {
-        let (folder, port, tls_port) = (TempDir::new().unwrap(), Port::reserve(), Port::reserve());
+    pub fn new(transport: Transport) -> Self {
+        let folder = TempDir::new().unwrap();
+        let port = Port::reserve();
+        let tls_port = Port::reserve();
         let mut server = Command::new("redis-server");
         server.args([
             "--bind",
@@ -49,7 +57,7 @@ impl Redis {
             "--requirepass",
             PASSWORD,
         ]);
-        if is_secure {
+        if transport == Transport::Tls {
             let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key.pem \
                            -out certificate.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
             Command::new("openssl")
@@ -60,7 +68,7 @@ impl Redis {
             server.args(["--tls-port", &tls_port.to_string(), "--tls-auth-clients", "no"]);
             server.args(["--tls-cert-file", "certificate.pem", "--tls-key-file", "key.pem"]);
         }
-        let url = if is_secure {
+        let url = if transport == Transport::Tls {
             format!("rediss://127.0.0.1:{tls_port}")
         } else {
             format!("redis://127.0.0.1:{port}")
@@ -133,7 +141,7 @@ impl Drop for Redis {
 impl Cobuild {
     pub fn new() -> Self {
         Self {
-            redis: Redis::new(false),
+            redis: Redis::new(Transport::Plain),
             cache: Server::http(""),
         }
     }

@@ -29,7 +29,7 @@ pub struct Server {
     process: Child,
     folder: TempDir,
     /// What it leaves outside its folder.
-    litter: Vec<PathBuf>,
+    leftover_files: Vec<PathBuf>,
     _ports: Vec<Port>,
 }
 
@@ -62,7 +62,8 @@ impl fmt::Display for Port {
 impl Server {
     /// nginx with WebDAV. `locations` is more configuration for its `server` block.
     pub fn http(locations: &str) -> Self {
-        let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
+        let folder = TempDir::new().unwrap();
+        let port = Port::reserve();
         let temp_paths =
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
         let nginx_conf = format!(
@@ -103,7 +104,7 @@ impl Server {
             origin,
             process,
             folder,
-            litter: Vec::new(),
+            leftover_files: Vec::new(),
             _ports: vec![port],
         };
         server.request_until_accepted("/ready", &[]);
@@ -112,7 +113,8 @@ impl Server {
 
     /// SeaweedFS, which checks signatures.
     pub fn s3() -> Self {
-        let (folder, ports) = (TempDir::new().unwrap(), [(); 8].map(|()| Port::reserve()));
+        let folder = TempDir::new().unwrap();
+        let ports = [(); 8].map(|()| Port::reserve());
         let key = json!({ "accessKey": "builder", "secretKey": "open-sesame" });
         let identities = json!({ "identities": [{ "name": "builder", "credentials": [key], "actions": ["Admin"] }] });
         fs::write(folder.path().join("s3.json"), identities.to_string()).unwrap();
@@ -132,14 +134,14 @@ impl Server {
         ])
         .args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"])
         .args(["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]);
-        let mut litter = Vec::new();
+        let mut leftover_files = Vec::new();
         for (service, ports) in ["s3", "master", "volume", "filer"].into_iter().zip(ports.chunks(2)) {
             weed.args([
                 format!("-{service}.port={}", ports[0]),
                 format!("-{service}.port.grpc={}", ports[1]),
             ]);
             // No option moves these.
-            litter.push(format!("/tmp/seaweedfs-{service}-grpc-{}.sock", ports[1]).into());
+            leftover_files.push(format!("/tmp/seaweedfs-{service}-grpc-{}.sock", ports[1]).into());
         }
         let process = start(&mut weed, &folder);
         let origin = format!("http://127.0.0.1:{}", ports[0]);
@@ -152,7 +154,7 @@ impl Server {
             origin,
             process,
             folder,
-            litter,
+            leftover_files,
             _ports: ports.into(),
         };
         let put = [
@@ -172,7 +174,8 @@ impl Server {
 
     /// Azurite, with a private container.
     pub fn azure() -> Self {
-        let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
+        let folder = TempDir::new().unwrap();
+        let port = Port::reserve();
         let mut azurite = Command::new("azurite-blob");
         azurite.args([
             "--blobHost",
@@ -200,7 +203,7 @@ impl Server {
             origin,
             process,
             folder,
-            litter: Vec::new(),
+            leftover_files: Vec::new(),
             _ports: vec![port],
         };
         let create_container = format!("/builds/cache?restype=container&{}", server.credential);
@@ -264,7 +267,9 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.stop();
-        self.litter.iter().for_each(|path| drop(fs::remove_file(path)));
+        for path in &self.leftover_files {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 

@@ -47,9 +47,10 @@ pub struct Workspace {
 impl Workspace {
     pub(super) fn empty(root: &str, rush_version: &str) -> Self {
         // TMPDIR can be too long for a socket's path.
-        let parent = Some(env::temp_dir())
-            .filter(|path| path.as_os_str().len() <= 16)
-            .unwrap_or("/tmp".into());
+        let mut parent = env::temp_dir();
+        if parent.as_os_str().len() > 16 {
+            parent = "/tmp".into();
+        }
         let folder = tempfile::Builder::new().prefix("rushd-t").tempdir_in(parent).unwrap();
         let base = folder.path().canonicalize().unwrap();
         for name in [root, "behaviours", "bin", "gates", "home", "run", "runs"] {

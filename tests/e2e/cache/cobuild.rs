@@ -4,7 +4,7 @@ use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
 
 use crate::support::inspection::{children, wait_for_death};
-use crate::support::redis::{Cobuild, PASSWORD, Redis, configure};
+use crate::support::redis::{Cobuild, PASSWORD, Redis, Transport, configure};
 use crate::support::servers::Server;
 use crate::support::{Builder, Launch, Output, Process, Workspace};
 
@@ -35,22 +35,25 @@ fn ran_anywhere(workspaces: &[Workspace]) -> Vec<String> {
 #[test]
 #[ignore = "needs Redis and nginx"]
 fn three_checkouts_run_each_operation_once_and_end_alike() {
-    let (cobuild, projects) = (Cobuild::new(), ["a", "app", "b", "c", "d", "e", "f", "lib"]);
+    let cobuild = Cobuild::new();
+    let projects = ["a", "app", "b", "c", "d", "e", "f", "lib"];
     let workspaces = [(); 3].map(|()| cobuild.checkout(&cacheable("app -> d e f -> a b c -> lib")));
     for workspace in &workspaces {
-        projects
-            .iter()
-            .for_each(|project| workspace.set_behaviour(project, "sleep 0.3"));
+        for project in projects {
+            workspace.set_behaviour(project, "sleep 0.3");
+        }
     }
     let builds = workspaces
         .each_ref()
-        .map(|it| cobuild.join(it.client("build --parallelism 1")).start());
-    drop(builds.map(|build| build.finish().success().lacks(PASSWORD)));
+        .map(|workspace| cobuild.join(workspace.client("build --parallelism 1")).start());
+    for build in builds {
+        build.finish().success().lacks(PASSWORD);
+    }
     assert_eq!(ran_anywhere(&workspaces), projects);
     let outputs = workspaces
         .each_ref()
-        .map(|it| projects.map(|project| it.read(format!("{project}/dist/out"))));
-    assert!(outputs.iter().all(|it| *it == outputs[0]), "{outputs:?}");
+        .map(|workspace| projects.map(|project| workspace.read(format!("{project}/dist/out"))));
+    assert!(outputs.iter().all(|output| *output == outputs[0]), "{outputs:?}");
 
     cobuild.redis.call("FLUSHALL");
     run(&cobuild, &workspaces[0], "build")
@@ -89,10 +92,14 @@ fn a_lock_is_renewed_while_its_runner_lives_and_taken_over_once_it_is_killed() {
     let daemon = doomed.daemon_pid();
     let workers = children(daemon);
     kill(daemon, Signal::SIGKILL).unwrap();
-    workers.into_iter().for_each(wait_for_death);
+    for worker in workers {
+        wait_for_death(worker);
+    }
     // Nothing is left that could renew it, so the rest of its time need not be waited out.
     cobuild.redis.call(&format!("EXPIRE {lock} 1"));
-    drop(builds.map(|build| build.finish().success()));
+    for build in builds {
+        build.finish().success();
+    }
     assert_eq!(ran_anywhere(&survivors), ["app", "lib"]);
     assert_eq!(survivors[0].read("app/dist/out"), survivors[1].read("app/dist/out"));
 }
@@ -232,7 +239,7 @@ fn a_wrong_or_missing_password_is_named_but_not_shown() {
 #[ignore = "needs Redis, nginx and openssl"]
 fn tls_checks_the_certificate_or_is_left_to_native_rush() {
     let cobuild = Cobuild {
-        redis: Redis::new(true),
+        redis: Redis::new(Transport::Tls),
         cache: Server::http(""),
     };
     let workspace = cobuild.checkout(&cacheable("lib"));

@@ -145,7 +145,8 @@ fn two_checkouts_can_write_one_entry_at_once() {
             settings.to_string(),
         );
         workspace.install_program("tar", r#"PATH=${PATH#*:} tar "$@" && gate tar"#);
-        let (mut tar, build) = (workspace.gate("tar"), workspace.start("build"));
+        let mut tar = workspace.gate("tar");
+        let build = workspace.start("build");
         tar.wait_for_arrival();
         (tar, build)
     });
@@ -168,11 +169,13 @@ fn two_checkouts_can_write_one_entry_at_once() {
 fn archiving_holds_up_no_consumer() {
     let workspace = Workspace::builder("app -> lib").cache(true).create();
     workspace.install_program("tar", r#"gate tar && PATH=${PATH#*:} exec tar "$@""#);
-    let (mut tar, mut app) = (workspace.gate("tar"), workspace.gate("app"));
+    let mut tar = workspace.gate("tar");
+    let mut app = workspace.gate("app");
     let build = workspace.start("build");
     tar.wait_for_arrival();
     app.wait_for_arrival();
-    drop((tar, app));
+    tar.release();
+    app.release();
     build.finish().success();
     assert_eq!(entries(&workspace, CACHE).len(), 2);
 }

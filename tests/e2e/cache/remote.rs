@@ -21,7 +21,7 @@ fn checkout(server: &Server, graph: &str) -> Workspace {
         .create();
     let curl = env::split_paths(&env::var_os("PATH").unwrap())
         .map(|folder| folder.join("curl"))
-        .find(|it| it.exists());
+        .find(|program| program.exists());
     let script = format!(
         "cat /proc/$$/cmdline /proc/$PPID/cmdline >> \"${{0%/*}}/../arguments\"\n\
          case \"$*\" in *--upload-file*) gate upload ;; *) gate download ;; esac\nexec {} \"$@\"",
@@ -158,13 +158,15 @@ fn downloads_go_ahead_together_and_hold_no_slot() {
     let server = Server::http("");
     let workspace = checkout(&server, "app -> ui -> lib, uncached");
     workspace.remove("uncached/config");
-    let (mut downloads, mut uncached) = (workspace.gate("download"), workspace.gate("uncached"));
+    let mut downloads = workspace.gate("download");
+    let mut uncached = workspace.gate("uncached");
     let build = client(&workspace, &server, "build --parallelism 1").start();
     for _ in ["lib", "ui", "app"] {
         downloads.wait_for_arrival();
     }
     uncached.wait_for_arrival();
-    drop((downloads, uncached));
+    downloads.release();
+    uncached.release();
     build.finish().success();
     assert_eq!(workspace.take_ran(), ["uncached", "lib", "ui", "app"]);
 }
@@ -235,7 +237,8 @@ fn a_cancelled_command_does_not_wait_for_its_uploads() {
     for (arguments, has_daemon) in [("build", true), ("--no-daemon build", false)] {
         for is_building in [true, false] {
             let workspace = checkout(&server, &format!("app -> lib-{has_daemon}-{is_building}"));
-            let (mut upload, mut app) = (workspace.gate("upload"), workspace.gate("app"));
+            let mut upload = workspace.gate("upload");
+            let mut app = workspace.gate("app");
             let mut build = client(&workspace, &server, arguments).env("CI", "true").start();
             let uploader = upload.wait_for_arrival();
             app.wait_for_arrival();

@@ -74,7 +74,8 @@ fn the_estimate_comes_from_the_last_run_until_that_is_overrun_and_ctrl_c_erases_
         RECORDS,
         workspace.read(RECORDS).lines().map(lengthen).collect::<String>(),
     );
-    let (lib, _mid) = (workspace.gate("lib"), workspace.gate("mid"));
+    let lib = workspace.gate("lib");
+    let _mid = workspace.gate("mid");
     let mut terminal = start(&workspace, "rebuild");
     terminal.wait_for(", about 10m ");
     lib.release();

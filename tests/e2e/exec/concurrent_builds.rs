@@ -17,8 +17,10 @@ fn join(workspace: &Workspace, arguments: &str) -> Process {
 fn shared_work_runs_once_and_each_client_gets_its_own_result() {
     require_two_cores();
     let workspace = Workspace::new("web -> lib, cli -> lib");
-    let (mut lib, mut cli) = (workspace.gate("lib"), workspace.gate("cli"));
-    let (web_build, cli_build) = (join(&workspace, "build --to web"), join(&workspace, "build --to cli"));
+    let mut lib = workspace.gate("lib");
+    let mut cli = workspace.gate("cli");
+    let web_build = join(&workspace, "build --to web");
+    let cli_build = join(&workspace, "build --to cli");
     lib.wait_for_arrival();
     lib.release();
     cli.wait_for_arrival();
@@ -41,8 +43,11 @@ fn shared_work_runs_once_and_each_client_gets_its_own_result() {
 #[test]
 fn clients_that_start_together_run_everything_once() {
     let workspace = Workspace::new("a b -> c d -> e");
-    let clients = ["a", "b", "c", "d", "e", "a", "b", "c"].map(|it| workspace.start(&format!("build --to {it}")));
-    clients.into_iter().for_each(|client| drop(client.finish().success()));
+    let clients =
+        ["a", "b", "c", "d", "e", "a", "b", "c"].map(|project| workspace.start(&format!("build --to {project}")));
+    for client in clients {
+        client.finish().success();
+    }
     assert_eq!(workspace.take_ran_sorted(), ["a", "b", "c", "d", "e"]);
 }
 
@@ -69,8 +74,10 @@ fn a_late_arrival_gets_the_output_so_far_at_its_own_verbosity() {
 #[test]
 fn build_and_a_phased_test_share_the_build_phase() {
     let workspace = Workspace::builder("a").phased().create();
-    let (build_phase, mut test_phase) = (workspace.gate("a:build"), workspace.gate("a:test"));
-    let (test, build) = (join(&workspace, "test"), join(&workspace, "build"));
+    let build_phase = workspace.gate("a:build");
+    let mut test_phase = workspace.gate("a:test");
+    let test = join(&workspace, "test");
+    let build = join(&workspace, "build");
     build_phase.release();
     test_phase.wait_for_arrival();
     build.finish().success().lacks("a (test)");
@@ -94,15 +101,18 @@ fn a_small_build_finishes_before_a_long_one() {
 fn a_cancel_stops_only_what_nobody_else_needs() {
     require_two_cores();
     let workspace = Workspace::new("app -> shared own");
-    let (mut shared, mut own) = (workspace.gate("shared"), workspace.gate("own"));
+    let mut shared = workspace.gate("shared");
+    let mut own = workspace.gate("own");
     let leaver = workspace.start("build");
-    let (shared_script, own_script) = (shared.wait_for_arrival(), own.wait_for_arrival());
+    let shared_script = shared.wait_for_arrival();
+    let own_script = own.wait_for_arrival();
     let stayer = join(&workspace, "build --to shared");
     leaver.signal(Signal::SIGINT);
     leaver.finish().exits(130).stdout_has(": cancelled");
     assert!(is_alive(shared_script) && !is_alive(own_script));
 
-    drop((shared, own));
+    shared.release();
+    own.release();
     stayer.finish().success();
     workspace.take_ran();
     workspace.run("build").success();
@@ -202,7 +212,8 @@ fn a_stopped_reader_holds_up_nothing_and_loses_nothing() {
     let workspace = Workspace::new("a");
     workspace.set_behaviour("a", &format!("seq -f %01000g {LINE_COUNT}"));
     let gate = workspace.gate("a");
-    let (stopped, other) = (join(&workspace, "build"), join(&workspace, "build"));
+    let stopped = join(&workspace, "build");
+    let other = join(&workspace, "build");
     let memory_bytes = || workspace.status()["residentMemoryBytes"].as_u64().unwrap() as usize;
     let memory_bytes_before = memory_bytes();
     stopped.signal(Signal::SIGSTOP);
@@ -213,7 +224,7 @@ fn a_stopped_reader_holds_up_nothing_and_loses_nothing() {
     workspace.command("hold-lock").arg("true").run().success();
     assert!(
         memory_bytes() < memory_bytes_before + LINE_COUNT * 1000 / 2,
-        "the backlog is in memory"
+        "the unread output is in memory"
     );
     stopped.signal(Signal::SIGCONT);
     for output in [other, stopped.finish().success()] {

@@ -28,7 +28,7 @@ fn the_daemon_keeps_nothing_of_the_client_that_started_it() {
     assert!(
         !descriptors(daemon)
             .iter()
-            .any(|it| it.starts_with("pipe:") || it.ends_with("package.json"))
+            .any(|target| target.starts_with("pipe:") || target.ends_with("package.json"))
     );
     assert_eq!(
         fs::read_link(format!("/proc/{daemon}/cwd")).unwrap().to_str(),
@@ -49,10 +49,12 @@ fn the_daemon_keeps_nothing_of_the_client_that_started_it() {
 fn the_daemon_and_the_work_of_others_outlive_the_first_clients_terminal() {
     for hangs_up in [false, true] {
         let workspace = Workspace::builder("lib").script("lib", "serve", "gate serve").create();
-        let (mut build_gate, mut script_gate) = (workspace.gate("lib"), workspace.gate("serve"));
+        let mut build_gate = workspace.gate("lib");
+        let mut script_gate = workspace.gate("serve");
         let mut terminal = Terminal::start(&workspace.client("build"));
         build_gate.wait_for_arrival();
-        let (daemon, other) = (workspace.daemon_pid(), workspace.start("-C lib rushx serve"));
+        let daemon = workspace.daemon_pid();
+        let other = workspace.start("-C lib rushx serve");
         script_gate.wait_for_arrival();
         if hangs_up {
             terminal.hang_up().finish();
@@ -134,12 +136,16 @@ fn a_script_gets_its_clients_umask_limits_and_confinement() {
         ("ulimit -Ss 4000;", Some("stack limit")),
         (
             "setpriv --no-new-privs",
-            (status_field(daemon, "NoNewPrivs") == "0").then_some("confinement"),
+            if status_field(daemon, "NoNewPrivs") == "0" {
+                Some("confinement")
+            } else {
+                None
+            },
         ),
     ];
     for (prefix, difference) in cases
         .into_iter()
-        .chain(pinned.as_deref().map(|it| (it, Some("CPU affinity"))))
+        .chain(pinned.as_deref().map(|prefix| (prefix, Some("CPU affinity"))))
     {
         let direct = workspace
             .command("sh")

@@ -231,7 +231,8 @@ fn a_build_that_is_cancelled_in_its_hook_says_so() {
 fn the_configuration_reloads_in_place() {
     let workspace = Workspace::new("a b");
     workspace.run("build").success();
-    let (daemon, _) = (workspace.daemon_pid(), workspace.take_ran());
+    let daemon = workspace.daemon_pid();
+    workspace.take_ran();
 
     workspace.edit_json("a/package.json", |package| {
         package["dependencies"]["b"] = "workspace:*".into()

@@ -96,10 +96,12 @@ fn a_phase_that_writes_among_earlier_outputs_is_still_cached() {
         if is_archived_first {
             workspace.run("build").success();
         }
-        let (tar, mut written) = (workspace.gate("tar"), workspace.gate("written"));
+        let tar = workspace.gate("tar");
+        let mut written = workspace.gate("written");
         let test = workspace.start("test");
         written.wait_for_arrival();
-        drop((tar, written));
+        tar.release();
+        written.release();
         test.finish().success();
         assert_eq!(workspace.take_ran(), ["a:build", "a:test"]);
         workspace.check_ran(&mut workspace.client("test"), runs_again);

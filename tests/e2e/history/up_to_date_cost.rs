@@ -26,7 +26,8 @@ fn check_no_process_starts(workspace: &Workspace, daemon: Pid) {
     take_git_calls();
     let before = (children(daemon), page_faults_of_children(daemon));
     workspace.run("build").success().stdout_has("nothing to do");
-    let (faults, now) = (page_faults_of_children(daemon), children(daemon));
+    let faults = page_faults_of_children(daemon);
+    let now = children(daemon);
     assert_eq!(take_git_calls(), "");
     assert!(
         now.split(' ')
@@ -67,11 +68,14 @@ fn system_calls_do_not_grow_with_the_sources() {
     for has_cache in [false, true] {
         let [few, many] = [1, 2000].map(|file_count| {
             let workspace = Workspace::builder("app -> lib").cache(has_cache).create();
-            (0..file_count).for_each(|number| workspace.write(format!("lib/src/{}/{number}", number / 10), ""));
+            for number in 0..file_count {
+                workspace.write(format!("lib/src/{}/{number}", number / 10), "");
+            }
             workspace.commit();
             workspace.check_build(&["app", "lib"]);
             workspace.check_build(&[]);
-            let (trace, daemon) = (workspace.base().join("trace"), workspace.daemon_pid().to_string());
+            let trace = workspace.base().join("trace");
+            let daemon = workspace.daemon_pid().to_string();
             let mut strace = workspace
                 .command("strace")
                 .args(["-p", &daemon, "-o"])

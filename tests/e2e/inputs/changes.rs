@@ -189,7 +189,11 @@ fn changes_that_a_fuse_file_system_does_not_report_are_found() {
         (|workspace| workspace.write("app/dist/out", "damaged"), &["app"]),
         (|workspace| workspace.remove("lib/dist"), &["app", "lib"]),
         (
-            |workspace| workspace.edit_json("app/package.json", |it| it["scripts"]["build"] = "step other".into()),
+            |workspace| {
+                workspace.edit_json("app/package.json", |package| {
+                    package["scripts"]["build"] = "step other".into()
+                })
+            },
             &["other"],
         ),
     ];
@@ -358,10 +362,8 @@ fn an_install_and_a_skip_file_of_native_rush_are_noticed() {
     // As `rush build --only lib` leaves it.
     workspace.edit("lib");
     workspace.write("lib/dist/out", "native\n");
-    let (skip_file, id) = (
-        "lib/.rush/temp/package-deps_build.json",
-        workspace.git("hash-object lib/src/main.txt"),
-    );
+    let skip_file = "lib/.rush/temp/package-deps_build.json";
+    let id = workspace.git("hash-object lib/src/main.txt");
     workspace.edit_json(skip_file, |skip_file| {
         skip_file["files"]["lib/src/main.txt"] = id.into()
     });

@@ -54,7 +54,9 @@ fn files_dependencies_and_outputs_are_named() {
         workspace.write("app/dist/out", "damaged");
         check(&workspace, "build", &["its outputs in dist were changed"]);
 
-        (1..=5).for_each(|number| workspace.write(format!("app/{number}"), ""));
+        for number in 1..=5 {
+            workspace.write(format!("app/{number}"), "");
+        }
         check(
             &workspace,
             "build",
@@ -200,7 +202,10 @@ fn damaged_outputs_do_not_hide_a_change_even_without_an_input_manifest() {
     for (has_cache, change) in [(false, "lib/src/main.txt changed"), (true, "its inputs changed")] {
         let workspace = Workspace::builder("lib").cache(has_cache).create();
         workspace.run("build").success();
-        let damage = || ["common/temp/rushd/origins", "lib/dist"].map(|folder| workspace.remove(folder));
+        let damage = || {
+            workspace.remove("common/temp/rushd/origins");
+            workspace.remove("lib/dist");
+        };
         damage();
         check(&workspace, "build", &["its output folder dist is missing"]);
         damage();

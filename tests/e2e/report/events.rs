@@ -187,7 +187,7 @@ fn a_trace_has_one_slice_for_each_operation_and_none_overlap() {
     assert_eq!(names, ["a", "app", "b", "c", "d", "lib"]);
     let mut spans: Vec<_> = slices
         .iter()
-        .map(|it| ["tid", "ts", "dur"].map(|key| it[key].as_u64().unwrap()))
+        .map(|slice| ["tid", "ts", "dur"].map(|key| slice[key].as_u64().unwrap()))
         .collect();
     spans.sort_unstable();
     assert!(
@@ -250,7 +250,7 @@ fn the_passes_of_a_watch_are_in_the_events_and_the_trace() {
     let all = events(&output);
     let kinds: Vec<_> = all
         .iter()
-        .map(|it| it["type"].as_str().unwrap())
+        .map(|event| event["type"].as_str().unwrap())
         .filter(|&kind| kind != "output")
         .collect();
     let pass = "passStart plan operationStart operationEnd planEnd passEnd";
@@ -275,7 +275,7 @@ fn the_passes_of_a_watch_are_in_the_events_and_the_trace() {
     );
     let statuses: Vec<_> = slices(&workspace, "operation")
         .iter()
-        .map(|it| it["args"]["status"].clone())
+        .map(|slice| slice["args"]["status"].clone())
         .collect();
     assert_eq!(statuses, ["success", "failure", "aborted"]);
 }

@@ -6,7 +6,8 @@ use crate::support::{Launch, Terminal, Workspace};
 fn no_state_is_skipped_however_brief() {
     let workspace = Workspace::new("a");
     workspace.run("build").success();
-    let (mut json, mut text) = (workspace.watch_status(), workspace.start("daemon status --watch"));
+    let mut json = workspace.watch_status();
+    let mut text = workspace.start("daemon status --watch");
     text.wait_for_stdout("Workspace: idle");
     for _ in 0..3 {
         workspace.run("build").success().stdout_has("nothing to do");

@@ -109,7 +109,8 @@ fn a_build_that_would_wait_for_its_own_ancestor_is_refused() {
     let workspace = workspace
         .script("b", "nested", &format!("{CLIENT} build --only b"))
         .create();
-    let (build, outcome) = (format!("{CLIENT} build --only b"), workspace.base().join("outcome"));
+    let build = format!("{CLIENT} build --only b");
+    let outcome = workspace.base().join("outcome");
     let through_rushx = format!("{CLIENT} -C {}/b rushx nested", workspace.root().display());
     for (outer, label, inner) in [
         ("rebuild --only a", "a", build.clone()),

@@ -68,7 +68,8 @@ fn a_breach_of_the_protocol_closes_only_its_connection() {
 #[test]
 fn memory_follows_the_bytes_received_and_not_a_declared_length() {
     let workspace = Workspace::new("lib");
-    let (path, daemon) = (wire::socket_path(&workspace), workspace.daemon_pid());
+    let path = wire::socket_path(&workspace);
+    let daemon = workspace.daemon_pid();
     let size_kib = || {
         status_field(daemon, "VmSize")
             .trim_end_matches(" kB")
@@ -77,7 +78,9 @@ fn memory_follows_the_bytes_received_and_not_a_declared_length() {
     };
     let before = size_kib();
     let mut peers: Vec<_> = (0..50).map(|_| Wire::open(&path)).collect();
-    peers.iter_mut().for_each(|peer| peer.send(b"\0\0\0\x01\x01{"));
+    for peer in &mut peers {
+        peer.send(b"\0\0\0\x01\x01{");
+    }
     workspace.run("build").success();
     assert!(
         size_kib() < before + 8 * 1024,
@@ -105,7 +108,8 @@ fn a_connection_past_the_limit_is_told_so_and_harms_no_other() {
     assert!(hard_limit > 5000, "this test needs more than {hard_limit} descriptors");
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit).unwrap();
     let workspace = Workspace::new("lib");
-    let (path, daemon) = (wire::socket_path(&workspace), workspace.daemon_pid());
+    let path = wire::socket_path(&workspace);
+    let daemon = workspace.daemon_pid();
     wait_until_asleep(daemon);
     let greet = |_| {
         let mut peer = Wire::connect(&path);
@@ -113,7 +117,9 @@ fn a_connection_past_the_limit_is_told_so_and_harms_no_other() {
         peer
     };
     let mut crowd: Vec<_> = (0..4096).map(greet).collect();
-    crowd.iter_mut().for_each(|peer| drop(peer.expect("helloAck")));
+    for peer in &mut crowd {
+        peer.expect("helloAck");
+    }
     assert_eq!(Wire::connect(&path).expect("error")["code"], "tooManyConnections");
     workspace.run("build").exits(1).stderr_has("limit of 4096 connections");
 
@@ -174,7 +180,8 @@ fn a_peer_that_closes_its_sending_half_gets_its_answers_but_loses_its_request() 
     asker.expect("pong");
     assert!(asker.receive().is_none());
 
-    let (mut gate, mut builder) = (workspace.gate("lib"), Wire::open(&path));
+    let mut gate = workspace.gate("lib");
+    let mut builder = Wire::open(&path);
     builder.start(wire::rush(&workspace, "build"));
     gate.wait_for_arrival();
     builder.stream.shutdown(Shutdown::Write).unwrap();
@@ -223,7 +230,8 @@ fn check_that_nothing_piles_up(round_count: usize) {
         .script("lib", "quick", "sleep 100 & true")
         .create();
     workspace.run("build").success();
-    let (path, daemon) = (wire::socket_path(&workspace), workspace.daemon_pid());
+    let path = wire::socket_path(&workspace);
+    let daemon = workspace.daemon_pid();
     let mut too_big = wire::rushx(&workspace, "lib", "quick");
     too_big["environment"]["BIG"] = "x".repeat(128 * 1024).into();
     let requests = [
@@ -246,7 +254,8 @@ fn check_that_nothing_piles_up(round_count: usize) {
             .stdout;
         (own_memory_kib(daemon), descriptors(daemon).len(), temporary_files)
     };
-    let (early, late) = (serve(10), serve(round_count));
+    let early = serve(10);
+    let late = serve(round_count);
     assert!(late.0 <= early.0 + 512, "from {} KiB to {} KiB", early.0, late.0);
     assert_eq!((early.1, early.2), (late.1, late.2));
 }

@@ -29,14 +29,15 @@ fn fifty_clients_at_once_get_one_daemon_though_the_first_is_killed() {
 fn what_a_crash_leaves_behind_is_replaced() {
     let workspace = Workspace::new("lib");
     for damages_files in [false, true] {
-        let (socket, daemon) = (wire::socket_path(&workspace), workspace.daemon_pid());
+        let socket = wire::socket_path(&workspace);
+        let daemon = workspace.daemon_pid();
         kill(daemon, Signal::SIGKILL).unwrap();
         wait_for_death(daemon);
         if damages_files {
             fs::remove_file(&socket).unwrap();
             let records = fs::read_dir(workspace.path("common/temp/rushd"))
                 .unwrap()
-                .map(|it| it.unwrap().path());
+                .map(|entry| entry.unwrap().path());
             for path in records
                 .filter(|path| path.is_file())
                 .chain([socket.replace(".sock", ".lock").into(), socket.into()])
@@ -52,7 +53,8 @@ fn what_a_crash_leaves_behind_is_replaced() {
 #[test]
 fn a_deleted_socket_is_put_back() {
     let workspace = Workspace::new("lib");
-    let (socket, daemon) = (wire::socket_path(&workspace), workspace.daemon_pid());
+    let socket = wire::socket_path(&workspace);
+    let daemon = workspace.daemon_pid();
     for doomed in [
         Path::new(&socket),
         Path::new(&socket).parent().unwrap(),
@@ -174,7 +176,11 @@ fn the_daemon_of_a_deleted_workspace_exits_and_makes_nothing_again() {
         let mut gate = workspace.gate("lib");
         workspace.run("daemon start").success();
         let daemon = workspace.daemon_pid();
-        let build = is_busy.then(|| (workspace.start("build"), gate.wait_for_arrival()));
+        let mut build = None;
+        if is_busy {
+            let client = workspace.start("build");
+            build = Some((client, gate.wait_for_arrival()));
+        }
         eventually("the workspace is deleted", || {
             fs::remove_dir_all(workspace.root()).is_ok()
         });
@@ -199,7 +205,11 @@ fn the_daemon_of_a_moved_workspace_exits_whichever_folder_has_moved() {
         workspace.run("-C ../a/b/repo build").success();
         let daemon = engines(workspace.base())[0];
         let mut gate = workspace.gate("lib");
-        let build = is_busy.then(|| (workspace.start("-C ../a/b/repo rebuild"), gate.wait_for_arrival()));
+        let mut build = None;
+        if is_busy {
+            let client = workspace.start("-C ../a/b/repo rebuild");
+            build = Some((client, gate.wait_for_arrival()));
+        }
         let moved = workspace.base().join(moved);
         fs::rename(&moved, workspace.base().join("away")).unwrap();
         wait_for_death(daemon);
@@ -310,7 +320,8 @@ fn status_and_stop_are_answered_while_a_build_is_loading_or_hashing() {
         workspace.install_program(program, &script);
         let mut held = workspace.gate("held");
         let build = workspace.start("build");
-        let (helper, daemon) = (held.wait_for_arrival(), workspace.daemon_pid());
+        let helper = held.wait_for_arrival();
+        let daemon = workspace.daemon_pid();
         assert!(is_alive(helper) && build.is_running());
 
         workspace.run("daemon stop").success().stdout_has("cancelled 1 request");
@@ -381,10 +392,8 @@ fn a_killed_daemon_takes_its_scripts_with_it_and_its_clients_say_so() {
     let mut gates = ["lib", "serve"].map(|name| workspace.gate(name));
     let clients = [workspace.start("build"), workspace.start("-C lib rushx serve")];
     let scripts = gates.each_mut().map(|gate| gate.wait_for_arrival());
-    let (log, daemon) = (
-        wire::socket_path(&workspace).replace(".sock", ".log"),
-        workspace.daemon_pid(),
-    );
+    let log = wire::socket_path(&workspace).replace(".sock", ".log");
+    let daemon = workspace.daemon_pid();
     kill(daemon, Signal::SIGKILL).unwrap();
     for client in clients {
         client
@@ -394,7 +403,9 @@ fn a_killed_daemon_takes_its_scripts_with_it_and_its_clients_say_so() {
             .stderr_has(&log)
             .stderr_has("run the command again");
     }
-    scripts.into_iter().for_each(wait_for_death);
+    for script in scripts {
+        wait_for_death(script);
+    }
     assert_eq!(workspace.take_ran_sorted(), ["lib", "serve"]);
 
     drop(gates);
@@ -411,7 +422,8 @@ fn a_signal_to_the_daemon_ends_its_work_releases_the_lock_and_is_named() {
     let mut gate = workspace.gate("lib");
     for signal in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP] {
         let build = workspace.start("build");
-        let (script, daemon) = (gate.wait_for_arrival(), workspace.daemon_pid());
+        let script = gate.wait_for_arrival();
+        let daemon = workspace.daemon_pid();
         kill(daemon, signal).unwrap();
         build
             .finish()

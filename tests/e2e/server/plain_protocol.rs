@@ -20,13 +20,14 @@ fn outline(frames: &[Frame]) -> Vec<String> {
         Frame::Control(kind, _) => kind.clone(),
         Frame::Log { id, .. } => format!("{id} log"),
         Frame::Event(event) => {
-            let (payload, data) = (&event["payload"], &event["payload"]["data"]);
+            let payload = &event["payload"];
+            let data = &event["payload"]["data"];
             match event["type"].as_str().unwrap() {
                 "operationRegistered" => format!("{} registered", text(&payload["operationId"])),
                 "operationStatusChanged" => format!("{} {}", text(&payload["operationId"]), text(&payload["status"])),
                 "activityChanged" => event
                     .get("scope")
-                    .map_or("text".into(), |it| text(&it["operationId"]) + " text"),
+                    .map_or("text".into(), |scope| text(&scope["operationId"]) + " text"),
                 _ if payload["name"] == "rushd.operation-stream-closed" => text(&data["operationId"]) + " closed",
                 _ => format!(
                     "{} {} of {}",
@@ -93,7 +94,8 @@ fn a_failure_names_the_blocked_and_output_is_cut_between_characters() {
 #[test]
 fn a_script_gets_its_input_one_credit_at_a_time() {
     let workspace = Workspace::builder("app").script("app", "echo", "cat; exit 7").create();
-    let (mut wire, mut request) = (open(&workspace), wire::rushx(&workspace, "app", "echo"));
+    let mut wire = open(&workspace);
+    let mut request = wire::rushx(&workspace, "app", "echo");
     request["terminal"]["acceptsStdin"] = true.into();
     wire.start(request);
     let (mut frames, _) = wire.until("stdinReady");
@@ -129,7 +131,8 @@ fn a_script_learns_of_a_terminal_from_variables() {
             "[:]\n",
         ),
     ] {
-        let (mut wire, mut request) = (open(&workspace), wire::rushx(&workspace, "app", "show"));
+        let mut wire = open(&workspace);
+        let mut request = wire::rushx(&workspace, "app", "show");
         request["terminal"] = terminal;
         wire.start(request);
         let output = String::from_utf8(stdout_of(&wire.until("requestResult").0)).unwrap();
@@ -144,7 +147,8 @@ fn a_queued_request_waits_gives_up_or_is_cancelled() {
     let holder = workspace.start("rebuild");
     gate.wait_for_arrival();
     let queue = |admission: Value| {
-        let (mut wire, mut request) = (open(&workspace), wire::rush(&workspace, "build"));
+        let mut wire = open(&workspace);
+        let mut request = wire::rush(&workspace, "build");
         request["admission"] = admission;
         wire.start(request);
         wire
@@ -200,7 +204,8 @@ fn what_the_daemon_cannot_serve_is_rejected_in_the_words_of_the_protocol() {
         ("build", "cwd", json!("/"), "invalidRequest"),
         ("build", "environment", json!({ "A": "\0" }), "invalidRequest"),
     ] {
-        let (mut wire, mut request) = (open(&workspace), wire::rush(&workspace, arguments));
+        let mut wire = open(&workspace);
+        let mut request = wire::rush(&workspace, arguments);
         request[field] = value;
         wire.start(request);
         let (frames, rejection) = wire.until("requestRejected");

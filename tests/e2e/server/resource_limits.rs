@@ -28,7 +28,8 @@ fn limit_descriptors(workspace: &Workspace, daemon: Pid, count: usize) {
 #[test]
 fn a_client_is_told_when_no_descriptor_is_left_to_accept_it() {
     let workspace = Workspace::new("lib");
-    let (path, daemon) = (wire::socket_path(&workspace), workspace.daemon_pid());
+    let path = wire::socket_path(&workspace);
+    let daemon = workspace.daemon_pid();
     wait_until_asleep(daemon);
     limit_descriptors(&workspace, daemon, descriptors(daemon).len() + 4);
     let crowd: Vec<_> = (0..8).map(|_| Wire::connect(&path)).collect();
@@ -133,7 +134,7 @@ fn nothing_half_written_is_reused_wherever_the_disk_runs_out() {
             "mount -t tmpfs -o size=2m none mounted && cp -a repo/. mounted",
         );
         let [source, output, ballast] =
-            ["lib/src/main.txt", "lib/dist/out", "common/temp/ballast"].map(|it| mount.path(it));
+            ["lib/src/main.txt", "lib/dist/out", "common/temp/ballast"].map(|path| mount.path(path));
         let build = |text: &str, room_pages: Option<u64>| {
             fs::write(&source, text).unwrap();
             let mut file = File::create(&ballast).unwrap();
@@ -159,7 +160,8 @@ fn nothing_half_written_is_reused_wherever_the_disk_runs_out() {
             }
         };
         build("good", None);
-        let (mut shown, mut random) = (String::new(), Random::new(0));
+        let mut shown = String::new();
+        let mut random = Random::new(0);
         for room_pages in 0..20 {
             // Four pages, and at least two in an archive.
             let text: String = (0..PAGE_BYTES / 4)

@@ -154,10 +154,8 @@ fn a_secret_reaches_only_its_own_scripts() {
     build.finish().success();
     assert_eq!(workspace.take_runs()[0].environment["TOKEN"], SECRET);
 
-    let (mut wire, mut invalid) = (
-        Wire::open(&wire::socket_path(&workspace)),
-        wire::rush(&workspace, "build"),
-    );
+    let mut wire = Wire::open(&wire::socket_path(&workspace));
+    let mut invalid = wire::rush(&workspace, "build");
     invalid["environment"] = SECRET.into();
     wire.start(invalid);
     assert!(!wire.expect("error").to_string().contains(SECRET));

@@ -74,7 +74,8 @@ pub fn input(bytes: &[u8]) -> Vec<u8> {
 
 /// The payload of `requestStart` for a Rush command.
 pub fn rush(workspace: &Workspace, arguments: &str) -> Value {
-    let (argv, command) = (Vec::from_iter(arguments.split(' ')), workspace.command("sh"));
+    let argv = Vec::from_iter(arguments.split(' '));
+    let command = workspace.command("sh");
     let environment: Value = command
         .get_envs()
         .map(|(name, value)| (name.to_str().unwrap(), value.unwrap().to_str()))
@@ -173,7 +174,8 @@ impl Wire {
 
     fn check_control(&mut self, message: Value) -> Frame {
         check_fields(&message, "kind payload");
-        let (kind, payload) = (message["kind"].as_str().unwrap(), &message["payload"]);
+        let kind = message["kind"].as_str().unwrap();
+        let payload = &message["payload"];
         check_fields(
             payload,
             FIELDS
@@ -220,7 +222,8 @@ impl Wire {
             event["eventId"].is_string() && event["timestamp"].is_string(),
             "{event}"
         );
-        let (payload, is_required) = (&event["payload"], event["required"].as_bool().unwrap());
+        let payload = &event["payload"];
+        let is_required = event["required"].as_bool().unwrap();
         match (event["type"].as_str().unwrap(), payload["name"].as_str(), is_required) {
             ("operationRegistered", _, false) => check_fields(payload, "operationId silent?"),
             ("operationStatusChanged", _, false) if is_among(&payload["status"], "FAILURE,SUCCESS WITH WARNINGS") => {

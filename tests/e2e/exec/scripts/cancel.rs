@@ -9,7 +9,8 @@ use crate::support::{Launch, is_alive, on_both_exit_paths};
 fn the_clients_signal_reaches_the_group_and_the_traps_output_is_shown() {
     on_both_exit_paths(workspace, |workspace| {
         workspace.run("daemon start").success();
-        let (daemon, mut running) = (workspace.daemon_pid(), workspace.gate("running"));
+        let daemon = workspace.daemon_pid();
+        let mut running = workspace.gate("running");
         let script = r#"for name in INT TERM HUP; do trap "echo got SIG$name; exit" $name; done; gate running"#;
         for command in [rushx, exclusive] {
             for (signal, code) in [(SIGINT, 130), (SIGTERM, 143), (SIGHUP, 129)] {
@@ -68,7 +69,9 @@ fn a_script_that_ignores_the_signal_is_killed_before_the_client_returns() {
             let pid = stubborn.wait_for_arrival();
             client.signal(SIGINT);
             client.wait_for_stdout("ignored");
-            (1..signal_count).for_each(|_| client.signal(SIGINT));
+            for _ in 1..signal_count {
+                client.signal(SIGINT);
+            }
             client.finish().exits(130);
             assert!(!is_alive(pid));
         }

@@ -18,7 +18,8 @@ fn drain_timer_count(workspace: &Workspace) -> usize {
 #[test]
 fn scripts_overlap_while_an_exclusive_command_holds_the_workspace() {
     on_both_exit_paths(workspace, |workspace| {
-        let (mut holding, mut both) = (workspace.gate("holding"), workspace.gate("both"));
+        let mut holding = workspace.gate("holding");
+        let mut both = workspace.gate("both");
         let holder = exclusive(workspace, "gate holding").start();
         holding.wait_for_arrival();
         let scripts = ["rushx eval --no-wait", "rushd-client --wait-timeout 0 rushx eval"]
@@ -115,7 +116,8 @@ fn kept_background_processes_may_write_on_even_after_the_daemon() {
             ("rushd-client exclusive", 3),
             ("rushx --no-daemon -q eval", 0),
         ] {
-            let (mut before, mut after) = (workspace.gate("before"), workspace.gate("after"));
+            let mut before = workspace.gate("before");
+            let mut after = workspace.gate("after");
             let script = format!("(gate before; seq 100000 && seq 100000 >&2 && gate after) & echo $!; exit {code}");
             let pid = pid_in(&shell(workspace, line, &script).run().exits(code).stdout);
             before.wait_for_arrival();

@@ -28,7 +28,8 @@ fn peak_memory_kib(pid: Pid) -> u64 {
 #[test]
 fn a_large_block_of_any_bytes_arrives_whole_on_its_own_stream() {
     on_both_exit_paths(workspace, |workspace| {
-        let (out, error) = (binary(3_000_000), binary(700_000));
+        let out = binary(3_000_000);
+        let error = binary(700_000);
         workspace.write("a/out", &out);
         workspace.write("a/error", &error);
         let output = rushx(workspace, "cat error >&2 & cat out; wait; exit 3").run().exits(3);

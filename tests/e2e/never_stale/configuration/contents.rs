@@ -37,9 +37,7 @@ impl Choices<'_> {
     }
 
     fn some_of<'a>(&mut self, items: &[&'a str], percent: usize) -> Vec<&'a str> {
-        let mut chosen = items.to_vec();
-        chosen.retain(|_| self.random.chance(percent));
-        chosen
+        self.random.some_of(items, percent)
     }
 
     fn present(&mut self, percent: usize, content: Value) -> Option<String> {

@@ -11,11 +11,11 @@ use super::reference::{self, PROJECTS, SOURCES};
 use crate::support::Launch;
 
 /// Whether these are inputs depends on the ignore rules and the index.
-const BYSTANDERS: [&str; 3] = ["src/notes.log", "src/x/keep.log", "extra/new é.md"];
+const MAYBE_INPUTS: [&str; 3] = ["src/notes.log", "src/x/keep.log", "extra/new é.md"];
 const IGNORE_RULES: [&str; 4] = ["", "*.log\n", "*.log\n!keep.log\n", "extra/\nnotes.log\n"];
 const FOLDERS: [&str; 3] = ["src/x", "src/y", "extra"];
 
-/// Some of them fail at times, which is part of a day.
+/// Some of them fail at times, as they do for people.
 const GIT_COMMANDS: [&str; 10] = [
     "add --all",
     "add --all; commit --message change",
@@ -71,7 +71,7 @@ impl World {
         if self.random.chance(70) {
             self.path_among(&SOURCES)
         } else {
-            self.path_among(&BYSTANDERS)
+            self.path_among(&MAYBE_INPUTS)
         }
     }
 
@@ -103,7 +103,8 @@ impl World {
     }
 
     fn edit(&mut self) {
-        let (path, content) = (self.any_file(), self.content());
+        let path = self.any_file();
+        let content = self.content();
         self.write(&path, &content);
     }
 
@@ -116,11 +117,11 @@ impl World {
     }
 
     /// Keeps the file's size and modification time, and returns its path.
-    pub fn edit_in_disguise(&mut self) -> Option<String> {
+    pub fn edit_keeping_times(&mut self) -> Option<String> {
         let path = self.path_among(&SOURCES);
         let mut file = File::options().write(true).open(self.workspace.path(&path)).ok()?;
         let modified = file.metadata().unwrap().modified().unwrap();
-        self.trace.push(format!("edit {path} in disguise"));
+        self.trace.push(format!("edit {path}, keeping its times"));
         file.write_all(self.content().as_bytes()).unwrap();
         file.set_modified(modified).unwrap();
         Some(path)
@@ -137,10 +138,11 @@ impl World {
 
     fn rename(&mut self) {
         let names: &[&str] = if self.random.chance(50) { &SOURCES } else { &FOLDERS };
-        let (from, to) = (self.path_among(names), self.path_among(names));
+        let from = self.path_among(names);
+        let to = self.path_among(names);
         if fs::rename(self.workspace.path(&from), self.workspace.path(&to)).is_ok() {
             self.trace.push(format!("rename {from} to {to}"));
-            // As after an edit in disguise, git needs the file's two times to agree.
+            // As after an edit that keeps the times, git needs the file's two times to agree.
             let _ = File::open(self.workspace.path(&to))
                 .unwrap()
                 .set_modified(std::time::SystemTime::now());
@@ -160,17 +162,14 @@ impl World {
 
     fn change_package(&mut self) {
         let index = self.random.range(0..PROJECTS.len());
-        let dependencies: Vec<_> = PROJECTS[..index]
-            .iter()
-            .copied()
-            .filter(|_| self.random.chance(60))
-            .collect();
+        let dependencies = self.random.some_of(&PROJECTS[..index], 60);
         let package = reference::package_json(PROJECTS[index], self.random.range(0..2), &dependencies);
         self.write(&format!("{}/package.json", PROJECTS[index]), &package);
     }
 
     fn install(&mut self) {
-        let (path, content) = (self.path_among(&[".rush/temp/shrinkwrap-deps.json"]), self.content());
+        let path = self.path_among(&[".rush/temp/shrinkwrap-deps.json"]);
+        let content = self.content();
         self.write(&path, &content);
     }
 
@@ -181,18 +180,24 @@ impl World {
         }
     }
 
-    fn may_damage_outputs(&mut self) -> bool {
-        self.since_check.has_damaged_outputs |= !self.since_check.has_bypassed_records;
-        self.since_check.has_damaged_outputs
+    fn begin_damaging_outputs(&mut self) -> bool {
+        if self.since_check.has_bypassed_records {
+            return false;
+        }
+        self.since_check.has_damaged_outputs = true;
+        true
     }
 
-    fn may_bypass_records(&mut self) -> bool {
-        self.since_check.has_bypassed_records |= !self.since_check.has_damaged_outputs;
-        self.since_check.has_bypassed_records
+    fn begin_bypassing_records(&mut self) -> bool {
+        if self.since_check.has_damaged_outputs {
+            return false;
+        }
+        self.since_check.has_bypassed_records = true;
+        true
     }
 
     fn damage_outputs(&mut self) {
-        if !self.may_damage_outputs() {
+        if !self.begin_damaging_outputs() {
             return;
         }
         let path = self.path_among(&["dist", "dist/out"]);
@@ -223,9 +228,10 @@ impl World {
             "rebuild --only",
             "build -c --impacted-by",
         ];
-        let arguments = match self.random.chance(20) {
-            true => "build --changed-projects-only".to_owned(),
-            false => format!("{} {project}", self.random.pick(&selections)),
+        let arguments = if self.random.chance(20) {
+            "build --changed-projects-only".to_owned()
+        } else {
+            format!("{} {project}", self.random.pick(&selections))
         };
         self.build(&arguments);
     }
@@ -247,7 +253,9 @@ impl World {
     }
 
     fn edit_during_build(&mut self) {
-        let (project, path, content) = (self.project(), self.path_among(&SOURCES[..2]), self.content());
+        let project = self.project();
+        let path = self.path_among(&SOURCES[..2]);
+        let content = self.content();
         self.prepare_undo(&path);
         self.build_with_hook(project, &format!("echo {} >../{path}", content.trim()), "");
     }
@@ -255,7 +263,7 @@ impl World {
     fn damage_during_build(&mut self) {
         let project = self.project();
         let dependencies = reference::dependencies(&self.workspace, project);
-        if !dependencies.is_empty() && self.may_damage_outputs() {
+        if !dependencies.is_empty() && self.begin_damaging_outputs() {
             let hook = format!(
                 "echo damaged >../{}/dist/out",
                 PROJECTS[*self.random.pick(&dependencies)]
@@ -279,10 +287,14 @@ impl World {
     }
 
     fn build_natively(&mut self) {
-        if self.may_bypass_records() {
-            let only = self.random.chance(50).then(|| self.project());
+        if self.begin_bypassing_records() {
+            let only = if self.random.chance(50) {
+                Some(self.project())
+            } else {
+                None
+            };
             self.trace.push(format!("native build of {only:?}"));
-            reference::build_natively(&self.workspace, self.has_cache, only);
+            reference::build_natively(&self.workspace, self.reuse, only);
         }
     }
 
@@ -292,7 +304,7 @@ impl World {
     }
 
     fn wipe_temp_folder(&mut self) {
-        if self.may_bypass_records() {
+        if self.begin_bypassing_records() {
             if self.random.chance(50) {
                 self.stop_daemon();
             }

@@ -8,21 +8,21 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use super::trace::Trace;
-use crate::support::{Random, Workspace};
+use crate::support::{Random, Reuse, Workspace};
 use reference::{PROJECTS, Project, SCRIPT};
 
 #[test]
 fn with_skip_files() {
-    check(false);
+    check(Reuse::SkipFiles);
 }
 
 #[test]
 fn with_the_build_cache() {
-    check(true);
+    check(Reuse::BuildCache);
 }
 
-fn check(has_cache: bool) {
-    let mut world = World::new(super::seed(), has_cache);
+fn check(reuse: Reuse) {
+    let mut world = World::new(super::seed(), reuse);
     for step in 0..super::step_count(60) {
         world.trace.begin_step(step);
         world.step();
@@ -32,7 +32,7 @@ fn check(has_cache: bool) {
 struct World {
     workspace: Workspace,
     random: Random,
-    has_cache: bool,
+    reuse: Reuse,
     trace: Trace,
     /// The file that was edited last, and what it held before.
     last_edit: Option<(String, Option<String>)>,
@@ -50,9 +50,9 @@ struct SinceCheck {
 }
 
 impl World {
-    fn new(seed: u64, has_cache: bool) -> Self {
+    fn new(seed: u64, reuse: Reuse) -> Self {
         let mut builder = Workspace::builder(&PROJECTS.join(","))
-            .cache(has_cache)
+            .cache(reuse == Reuse::BuildCache)
             .file("compile.sh", SCRIPT);
         for (index, name) in PROJECTS.into_iter().enumerate() {
             let package = reference::package_json(name, 0, &PROJECTS[index.saturating_sub(1)..index]);
@@ -60,8 +60,11 @@ impl World {
         }
         Self {
             workspace: builder.create(),
-            random: Random::new(seed << 1 | u64::from(has_cache)),
-            has_cache,
+            random: Random::new(match reuse {
+                Reuse::SkipFiles => 2 * seed,
+                Reuse::BuildCache => 2 * seed + 1,
+            }),
+            reuse,
             trace: Trace::default(),
             last_edit: None,
             cache_ids: Vec::new(),
@@ -73,28 +76,30 @@ impl World {
         for _ in 0..self.random.range(1..5) {
             self.change();
         }
-        let disguised = self.random.chance(10).then(|| self.edit_in_disguise()).flatten();
+        let edited_with_old_times = if self.random.chance(10) {
+            self.edit_keeping_times()
+        } else {
+            None
+        };
         self.check_build();
         if self.random.chance(5) {
             self.check_that_nothing_is_left_to_do();
         }
         // git compares times in whole seconds, and would itself miss a second such edit once it had staged this one.
-        disguised
-            .into_iter()
-            .for_each(|path| self.workspace.write(&path, self.workspace.read(&path)));
+        if let Some(path) = edited_with_old_times {
+            self.workspace.write(&path, self.workspace.read(&path));
+        }
     }
 
     fn check_build(&mut self) {
         let cache_log = |name: &str| self.workspace.path(format!("{name}/rush-logs/{name}.build.cache.log"));
-        PROJECTS
-            .into_iter()
-            .for_each(|name| drop(fs::remove_file(cache_log(name))));
+        for name in PROJECTS {
+            let _ = fs::remove_file(cache_log(name));
+        }
         let output = self.workspace.run("build").success();
         let projects = Project::read_all(&self.workspace);
-        let (outputs, cache_ids) = (
-            reference::clean_outputs(&self.workspace),
-            reference::cache_ids(&projects),
-        );
+        let outputs = reference::clean_outputs(&self.workspace);
+        let cache_ids = reference::cache_ids(&projects);
         for (index, project) in projects.iter().enumerate() {
             let name = project.name;
             assert_eq!(
@@ -102,7 +107,7 @@ impl World {
                 outputs[index],
                 "stale: {output}"
             );
-            if !self.has_cache {
+            if self.reuse == Reuse::SkipFiles {
                 assert_eq!(
                     project.read_skip_file(&self.workspace),
                     Some(project.skip_file()),
@@ -122,7 +127,8 @@ impl World {
                 );
             }
         }
-        (self.cache_ids, self.since_check) = (cache_ids, SinceCheck::default());
+        self.cache_ids = cache_ids;
+        self.since_check = SinceCheck::default();
     }
 
     fn check_that_nothing_is_left_to_do(&mut self) {

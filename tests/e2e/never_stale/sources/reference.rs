@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 use sha1::{Digest, Sha1};
 
-use crate::support::Workspace;
+use crate::support::{Reuse, Workspace};
 
 /// A project depends only on earlier ones.
 pub const PROJECTS: [&str; 4] = ["a", "b", "c", "d"];
@@ -118,17 +118,18 @@ pub fn cache_ids(projects: &[Project]) -> Vec<String> {
             .dependencies
             .iter()
             .map(|&index| format!("|{}={}", PROJECTS[index], states[index]));
-        let (below, local) = (below.collect::<String>(), sha1(format!("|[\"dist\"]{files}")));
+        let below = below.collect::<String>();
+        let local = sha1(format!("|[\"dist\"]{files}"));
         states.push(sha1(format!("{below}|local={local}|config={}", project.arguments)));
     }
     states.iter().map(|state| sha1(format!("1{state}"))).collect()
 }
 
 /// Builds as native Rush does: it trusts a matching skip file, unless a dependency ran in this very build.
-pub fn build_natively(workspace: &Workspace, has_cache: bool, only: Option<&str>) {
+pub fn build_natively(workspace: &Workspace, reuse: Reuse, only: Option<&str>) {
     let mut has_run = Vec::new();
     for project in Project::read_all(workspace) {
-        let is_current = !has_cache
+        let is_current = reuse == Reuse::SkipFiles
             && project.read_skip_file(workspace) == Some(project.skip_file())
             && !project.dependencies.iter().any(|&index| has_run[index]);
         let runs = !is_current && only.is_none_or(|only| only == project.name);
@@ -141,7 +142,7 @@ pub fn build_natively(workspace: &Workspace, has_cache: bool, only: Option<&str>
             format!("{}/dist/out", project.name),
             compile(workspace, project.name, output_of),
         );
-        if !has_cache {
+        if reuse == Reuse::SkipFiles {
             let path = workspace.path(project.skip_file_path());
             let _ = fs::remove_file(&path);
             fs::write(&path, project.skip_file().to_string()).unwrap();
