@@ -1,4 +1,4 @@
-//! Taking turns in one checkout, where neither tool may redo the other's work.
+//! Tests that rushd and native Rush can take turns in one checkout without redoing each other's work.
 
 use std::mem;
 

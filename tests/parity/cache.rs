@@ -1,4 +1,4 @@
-//! Each tool restores the other's cache entries, under each of Rush's four formulas for an id.
+//! Tests that each tool restores the other's cache entries, for each of Rush's four cache key versions.
 
 use std::process::Command;
 

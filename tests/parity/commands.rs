@@ -1,4 +1,4 @@
-//! Bulk and phased commands, their parameters, and the forms that arguments take.
+//! Compares bulk and phased commands, their parameters, and the forms that arguments take.
 
 use serde_json::json;
 

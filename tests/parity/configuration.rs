@@ -1,4 +1,4 @@
-//! Short ways to write entries of command-line.json.
+//! Makes entries of command-line.json.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! The cases in which native Rush gives a stale result, and we do not.
+//! Tests the cases in which native Rush gives a stale result, and rushd does not.
 
 use serde_json::json;
 

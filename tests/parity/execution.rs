@@ -1,4 +1,4 @@
-//! The environment of operations, their statuses and logs, and the hooks around a build.
+//! Compares the environment of operations, their statuses and logs, and the hooks around a build.
 
 use serde_json::json;
 

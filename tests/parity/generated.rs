@@ -1,4 +1,4 @@
-//! Workspaces, commands and edits drawn from a seed.
+//! Compares the two tools on workspaces, commands and edits that are generated from a seed.
 
 use std::env;
 use std::ops::Range;

@@ -1,4 +1,4 @@
-//! The repository lock, in both directions.
+//! Tests that each tool respects the other's repository lock.
 
 use std::os::unix::fs::symlink;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! What a command did, in a form that is equal for equal work in two folders at two times.
+//! Records what a command did, in a form that is equal for equal work in two folders at two times.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;

@@ -1,4 +1,4 @@
-//! What a project depends on, which files are its inputs, and where its settings come from.
+//! Compares what a project depends on, which files are its inputs, and where its settings come from.
 
 use std::os::unix::fs::symlink;
 

@@ -1,4 +1,4 @@
-//! Each tool restores the other's entries from a remote cache, and takes over the other's operations in a cobuild.
+//! Tests that the two tools share a remote cache, and take over each other's operations in a cobuild.
 
 use std::process::Command;
 use std::time::Duration;

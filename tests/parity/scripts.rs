@@ -1,4 +1,4 @@
-//! `rushx` and global commands.
+//! Compares `rushx` and global commands.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! Selection flags and selectors.
+//! Compares selection flags and selectors.
 
 use serde_json::json;
 

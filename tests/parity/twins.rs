@@ -1,4 +1,4 @@
-//! Two copies of one workspace: native Rush builds the one and rushd the other.
+//! Runs a command in two copies of one workspace, with native Rush and with rushd, and compares the results.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! Describing a workspace that native Rush accepts with no install.
+//! Creates a workspace that native Rush accepts with no install.
 
 use std::collections::BTreeMap;
 

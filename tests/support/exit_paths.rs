@@ -1,4 +1,4 @@
-//! Running a test once for each way in which the daemon can learn of a child's exit.
+//! Runs a test once for each way in which the daemon can learn of a child's exit.
 
 use std::thread;
 

@@ -1,4 +1,4 @@
-//! Holding a script at a known point, through a pair of FIFOs.
+//! Holds a script at a known point, through a pair of FIFOs.
 
 use std::fs::{self, File};
 use std::io::Write;

@@ -1,4 +1,4 @@
-//! What `/proc` says about the processes of a test, and waiting for changes that send no event.
+//! Reads from `/proc` about the processes of a test, and waits for changes that send no event.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! A workspace's checkout on another file system, which is mounted in namespaces of its own.
+//! Puts a workspace's checkout on another file system, which is mounted in namespaces of its own.
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! Running a command to its end or in the background.
+//! Runs a command to its end or in the background.
 
 use std::fmt;
 use std::fs;

@@ -1,4 +1,4 @@
-//! A seeded generator (SplitMix64), so that a failure replays from its seed.
+//! Makes random choices from a seed (SplitMix64), so that a failure can be replayed.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! A real Redis on loopback, and checkouts that cobuild through it.
+//! Starts a real Redis on loopback, and makes checkouts that cobuild through it.
 //!
 //! `redis-server` and `redis-cli` are looked up on `PATH`, and `openssl` for TLS. A test that needs one fails without it.
 

@@ -1,4 +1,4 @@
-//! The record that `bin/step` keeps of the scripts that ran.
+//! Reads the record that `bin/step` keeps of the scripts that ran.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,4 +1,4 @@
-//! Real cache servers on loopback, each with its data in a temporary folder. It needs nothing else from this fixture.
+//! Starts real cache servers on loopback, with their data in temporary folders. It uses no other fixture.
 //!
 //! `nginx`, `weed` (SeaweedFS) and `azurite-blob` are looked up on `PATH`, and a test that needs one fails without it.
 

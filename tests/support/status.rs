@@ -1,4 +1,4 @@
-//! Following `daemon status --json --watch`.
+//! Follows `daemon status --json --watch`.
 
 use serde_json::Value;
 

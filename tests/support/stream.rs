@@ -1,4 +1,4 @@
-//! Reading pipes, FIFOs and terminals as their bytes arrive, up to a deadline.
+//! Reads pipes, FIFOs and terminals as their bytes arrive, up to a deadline.
 
 use std::fs::File;
 use std::io::Read;

@@ -1,4 +1,4 @@
-//! Running a command on a real pseudo-terminal.
+//! Runs a command on a real pseudo-terminal.
 
 use std::fs::File;
 use std::io::Write;

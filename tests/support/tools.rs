@@ -1,4 +1,4 @@
-//! The programs from npm that `.ci/install-tools` puts in the folder that `RUSHD_TEST_TOOLS` names.
+//! Finds the programs from npm that `.ci/install-tools` puts in the folder that `RUSHD_TEST_TOOLS` names.
 
 use std::env;
 use std::path::{self, PathBuf};

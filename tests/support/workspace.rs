@@ -1,4 +1,4 @@
-//! A temporary Rush workspace with a home, an environment and a daemon of its own.
+//! Provides a temporary Rush workspace with a home, an environment and a daemon of its own.
 
 use std::env;
 use std::ffi::OsStr;

@@ -1,4 +1,4 @@
-//! Checkouts that divide one build through a real Redis and a real cache server on loopback.
+//! Tests cobuilds, in which checkouts divide one build through a real Redis and cache server on loopback.
 
 use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! When entries of the local build cache are written and read, and under which names.
+//! Tests when entries of the local build cache are written and read, and under which names.
 
 use std::fs;
 

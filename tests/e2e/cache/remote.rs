@@ -1,4 +1,4 @@
-//! Builds that share their results through a real cache server on loopback.
+//! Tests builds that share their results through a real cache server on loopback.
 
 use std::env;
 use std::fs;

@@ -1,4 +1,4 @@
-//! Shell completion: the candidates, and what real shells make of them.
+//! Tests shell completion: the candidates, and what real shells make of them.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! Starting, asking and stopping the daemon.
+//! Tests the commands that start, query and stop the daemon.
 
 use std::fs;
 

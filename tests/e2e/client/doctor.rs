@@ -1,4 +1,4 @@
-//! `daemon doctor`, and the other questions that start no daemon.
+//! Tests `daemon doctor`, and the other commands that start no daemon.
 
 use serde_json::json;
 

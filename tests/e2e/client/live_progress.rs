@@ -1,4 +1,4 @@
-//! The panel under a build's output, and colour.
+//! Tests the progress panel under a build's output, and colour.
 
 use std::time::Instant;
 

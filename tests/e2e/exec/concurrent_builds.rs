@@ -1,4 +1,4 @@
-//! Several clients that build at once.
+//! Tests several clients that build at once.
 
 use nix::sys::signal::Signal;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! A build that returns at its failure, and the work that continues behind it.
+//! Tests a build that returns at its first failure, and the operations that continue after it.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! What a script inherits comes from its own client, and nothing of the first client sticks to the daemon.
+//! Tests that a script inherits from its own client, and that the daemon keeps nothing of its first client.
 
 use std::fs;
 use std::process::Command;

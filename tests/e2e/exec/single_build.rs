@@ -1,4 +1,4 @@
-//! One client's build: what it selects, what it runs around it, what it prints and how it ends.
+//! Tests one client's build: its selection, its hooks, its output and its exit code.
 
 use nix::sys::signal::Signal;
 use serde_json::json;

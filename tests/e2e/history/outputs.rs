@@ -1,4 +1,4 @@
-//! Outputs count only while they are as a successful run left them.
+//! Tests that outputs are reused only while they are as a successful run left them.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

@@ -1,4 +1,4 @@
-//! What a warm daemon does not do.
+//! Tests that a warm daemon skips what is up to date.
 
 use crate::support::Workspace;
 

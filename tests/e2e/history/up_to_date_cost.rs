@@ -1,4 +1,4 @@
-//! What a build with nothing to do costs, in counts that do not depend on the machine.
+//! Tests the cost of a build with nothing to do, in counts that do not depend on the machine.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Every kind of change to an operation's inputs reaches the very next build of a warm daemon.
+//! Tests that the next build of a warm daemon sees every kind of change to an operation's inputs.
 
 use std::fs::{self, File};
 use std::time::SystemTime;

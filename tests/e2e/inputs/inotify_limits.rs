@@ -1,4 +1,4 @@
-//! What is watched, and what happens where nothing can be.
+//! Tests which folders are watched, and that builds stay correct where inotify cannot watch.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -1,4 +1,4 @@
-//! `--explain` and `--dry-run`.
+//! Tests `--explain` and `--dry-run`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

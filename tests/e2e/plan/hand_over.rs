@@ -1,4 +1,4 @@
-//! What goes to native Rush, and how that is found.
+//! Tests which commands are handed over to native Rush, and how native Rush is found.
 
 use std::os::unix::fs::symlink;
 

@@ -1,4 +1,4 @@
-//! Configuration that is broken, odd or misnamed.
+//! Tests configuration that is broken or unusual, and names that are mistyped.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! `--json`, `--trace` and `--timeline`.
+//! Tests `--json`, `--trace` and `--timeline`.
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};

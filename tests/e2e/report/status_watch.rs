@@ -1,4 +1,4 @@
-//! Following the workspace's state: in JSON, on a pipe and on a terminal.
+//! Tests `daemon status --watch`: in JSON, on a pipe and on a terminal.
 
 use crate::support::{Launch, Terminal, Workspace};
 

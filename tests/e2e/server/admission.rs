@@ -1,4 +1,4 @@
-//! Who waits for the workspace, in what order, and who must not.
+//! Tests which requests wait for the workspace, in what order, and which must not wait.
 
 use nix::sys::signal::Signal;
 use serde_json::json;

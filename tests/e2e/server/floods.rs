@@ -1,4 +1,4 @@
-//! Peers that break the protocol, and loads that go on for long.
+//! Tests peers that break the protocol, and the daemon under long or heavy load.
 
 use std::fs;
 use std::io::Write;

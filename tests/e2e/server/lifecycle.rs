@@ -1,4 +1,4 @@
-//! How a daemon is found, starts and ends, and what mends itself after it has been killed.
+//! Tests how a daemon is found, starts and ends, and how the next one recovers after it was killed.
 
 use std::fs;
 use std::os::unix::fs::symlink;

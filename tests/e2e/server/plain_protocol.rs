@@ -1,4 +1,4 @@
-//! Tools that were written for the Rush project's own daemon, and negotiate no extension.
+//! Tests clients that were written for the Rush project's own daemon, and negotiate no extension.
 
 use serde_json::{Value, json};
 

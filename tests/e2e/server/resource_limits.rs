@@ -1,4 +1,4 @@
-//! Small hosts: a request fails with the cause when something runs out, and the next one works.
+//! Tests that a request names the cause when a resource runs out, and that the next one works.
 
 #[allow(dead_code, reason = "the benchmarks use the rest")]
 #[path = "../../../benches/speed/workload.rs"]

@@ -1,4 +1,4 @@
-//! Nobody else gets in, no secret gets out, and no command crosses a sandbox's wall.
+//! Tests that other users are refused, secrets stay private, and a sandboxed command stays in its sandbox.
 
 use std::fs::{self, Permissions};
 use std::io::Write;

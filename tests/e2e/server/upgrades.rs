@@ -1,4 +1,4 @@
-//! The executable is replaced under a daemon, or two builds of it take turns.
+//! Tests replacing the executable under a running daemon, and two builds of it that take turns.
 
 use std::fs::File;
 use std::io::Read;

@@ -1,4 +1,4 @@
-//! Watch mode.
+//! Tests watch mode.
 
 use std::thread;
 

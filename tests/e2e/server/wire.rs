@@ -1,4 +1,4 @@
-//! A client of plain protocol 0.14 that shares no code with the product, and checks every frame against its rules.
+//! Speaks plain protocol 0.14 without any code of the product, and checks every frame against its rules.
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;

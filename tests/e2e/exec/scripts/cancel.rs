@@ -1,4 +1,4 @@
-//! Signals to the client of a piped script.
+//! Tests signals to the client of a piped script.
 
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 

@@ -1,4 +1,4 @@
-//! When a script starts, when it is complete, and what becomes of its background processes.
+//! Tests when a script starts, when it is complete, and what becomes of its background processes.
 
 use nix::sys::signal::Signal;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! The admission of global commands, and their autoinstallers.
+//! Tests the admission of global commands, and their autoinstallers.
 
 use super::*;
 use crate::support::{Launch, Terminal};

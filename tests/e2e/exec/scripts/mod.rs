@@ -1,4 +1,4 @@
-//! `rushx` scripts and global commands.
+//! Tests `rushx` scripts and global commands.
 
 mod cancel;
 mod completion;

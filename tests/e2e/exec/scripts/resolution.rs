@@ -1,4 +1,4 @@
-//! What `rushx` runs, with which arguments, and what it says.
+//! Tests which script `rushx` runs, with which arguments, and what it prints.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

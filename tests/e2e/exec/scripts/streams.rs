@@ -1,4 +1,4 @@
-//! The input and output of a piped script.
+//! Tests the input and output of a piped script.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Scripts on a real pseudo-terminal.
+//! Tests scripts on a real pseudo-terminal.
 
 use nix::sys::signal::Signal;
 

@@ -1,4 +1,4 @@
-//! Everything that can happen to the checkout between two checks.
+//! Changes sources, outputs, records and git's state between two checks.
 
 use std::fs::{self, File};
 use std::io::Write;

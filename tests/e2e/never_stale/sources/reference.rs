@@ -1,4 +1,4 @@
-//! What git, a clean build and native Rush make of the checkout, worked out without the daemon.
+//! Works out, without the daemon, what git, a clean build and native Rush make of the checkout.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
