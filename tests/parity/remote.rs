@@ -11,7 +11,7 @@ use crate::support::tools::{self, RUSH_VERSION};
 use crate::support::{Builder, Launch, Workspace};
 
 /// The launcher starts a process for each command to Redis.
-const COBUILD_PATIENCE: Duration = Duration::from_secs(600);
+const COBUILD_WAIT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Starts native Rush with a lock provider that leaves the keys, the cluster ids and the states to Rush itself.
 const LAUNCHER: &str = r#"
@@ -112,7 +112,7 @@ fn check_cobuild(builder: Builder, arguments: &str, exit_code: i32, run_everywhe
             monitor.wait_for_stdout("OK");
             command
                 .start()
-                .finish_within(COBUILD_PATIENCE)
+                .finish_within(COBUILD_WAIT_TIMEOUT)
                 .unwrap_or_else(|output| panic!("{output}"))
                 .exits(exit_code);
             cobuild.redis.call("ECHO the-end");

@@ -8,7 +8,7 @@ use std::time::Instant;
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, mkfifo};
 
-use super::stream::{PATIENCE, Stream, read_any};
+use super::stream::{Stream, WAIT_TIMEOUT, read_any};
 
 /// While this exists, every script that reaches it waits. Dropping it lets all through, now and later.
 pub struct Gate {
@@ -38,7 +38,7 @@ impl Gate {
     /// Waits for the next script to arrive, and returns the pid of a process that waits in that script's group.
     #[track_caller]
     pub fn wait_for_arrival(&mut self) -> Pid {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         loop {
             if let Some(line) = self.arrivals.take_line() {
                 return Pid::from_raw(line.parse().unwrap());

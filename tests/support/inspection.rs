@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::process::is_alive;
-use super::stream::PATIENCE;
+use super::stream::WAIT_TIMEOUT;
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     while !holds() {
         assert!(Instant::now() < deadline, "waited in vain until {what}");
         thread::sleep(Duration::from_millis(10));

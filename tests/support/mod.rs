@@ -44,7 +44,7 @@ pub use process::{Launch, Output, Process, is_alive};
 pub use random::Random;
 pub use runs::Run;
 pub use status::StatusWatch;
-pub use stream::PATIENCE;
+pub use stream::WAIT_TIMEOUT;
 pub use terminal::Terminal;
 pub use workspace::{CLIENT, DAEMON, Workspace};
 

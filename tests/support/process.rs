@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
-use super::stream::{PATIENCE, Stream, read_any};
+use super::stream::{Stream, WAIT_TIMEOUT, read_any};
 
 /// Starts a command in a process group of its own, with stdout and stderr captured.
 pub trait Launch {
@@ -159,7 +159,7 @@ impl Process {
     /// Waits for the exit and for the end of both streams.
     #[track_caller]
     pub fn finish(self) -> Output {
-        self.finish_within(PATIENCE)
+        self.finish_within(WAIT_TIMEOUT)
             .unwrap_or_else(|output| panic!("did not finish in time: {output}"))
     }
 
@@ -186,7 +186,7 @@ impl Process {
 
     #[track_caller]
     pub(super) fn wait_for<T>(&mut self, what: &str, mut find: impl FnMut(&mut Self) -> Option<T>) -> T {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         loop {
             if let Some(found) = find(self) {
                 return found;

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use super::builder::Builder;
 use super::process::Launch;
 use super::servers::{Port, Server, start};
-use super::stream::PATIENCE;
+use super::stream::WAIT_TIMEOUT;
 use super::workspace::Workspace;
 
 pub const PASSWORD: &str = "open-sesame";
@@ -104,7 +104,7 @@ impl Redis {
 
     #[track_caller]
     pub fn wait_until(&self, words: &str, fits: impl Fn(&str) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         while !fits(&self.call(words)) {
             assert!(
                 Instant::now() < deadline,

@@ -28,7 +28,7 @@ pub const CLIENT: &str = env!("CARGO_BIN_EXE_rushd-client");
 pub const DAEMON: &str = env!("CARGO_BIN_EXE_rushd");
 
 /// Above the time that a daemon gives its scripts before it kills them.
-const STOP_PATIENCE: Duration = Duration::from_secs(15);
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The two ages of `FileStamp::was_settled`.
 const SETTLED_AGE: Duration = Duration::from_millis(20);
@@ -357,7 +357,7 @@ impl Drop for Workspace {
     fn drop(&mut self) {
         let daemons = listeners(&self.base.join("run"));
         if !daemons.is_empty() && self.root.is_dir() {
-            let _ = self.start("daemon stop").finish_within(STOP_PATIENCE);
+            let _ = self.start("daemon stop").finish_within(STOP_TIMEOUT);
         }
         for daemon in daemons.into_iter().filter(|&daemon| is_alive(daemon)) {
             let _ = kill(daemon, Signal::SIGKILL);

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::support::{Launch, PATIENCE, Terminal, Workspace};
+use crate::support::{Launch, Terminal, WAIT_TIMEOUT, Workspace};
 
 const RECORDS: &str = "common/temp/rushd/records";
 
@@ -80,7 +80,7 @@ fn the_estimate_comes_from_the_last_run_until_that_is_overrun_and_ctrl_c_erases_
     terminal.wait_for(", about 10m ");
     lib.release();
     terminal.wait_for("s mid");
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     while next_panel(&mut terminal)[0].ends_with("left") {
         assert!(Instant::now() < deadline, "the estimate stays");
     }

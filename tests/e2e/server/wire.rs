@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::{Value, json};
 
-use crate::support::{PATIENCE, Workspace};
+use crate::support::{WAIT_TIMEOUT, Workspace};
 
 pub const REQUEST_ID: &str = "r1";
 
@@ -99,8 +99,8 @@ pub fn socket_path(workspace: &Workspace) -> String {
 impl Wire {
     pub fn connect(path: &str) -> Self {
         let stream = UnixStream::connect(path).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(WAIT_TIMEOUT)).unwrap();
         Self {
             stream,
             session_id: Value::Null,
