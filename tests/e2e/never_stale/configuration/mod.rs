@@ -30,7 +30,6 @@ compile() {
 "#;
 
 #[test]
-#[ignore = "PENDING"]
 fn a_warm_daemon_agrees_with_no_daemon() {
     let mut world = World::new(super::seed());
     world.workspace.run("daemon start").success();
