@@ -152,7 +152,7 @@ fn the_journal_keeps_the_spelling_of_its_first_version() {
     let line: Value = serde_json::from_str(text.lines().last().unwrap()).unwrap();
     assert_eq!(line[0], 1);
     assert_eq!(line[1], "a//build");
-    assert_eq!(line[2]["record"]["state"], "reusable");
+    assert_eq!(line[2]["record"]["standing"], "reusable");
     let fields: Vec<_> = line[2]["proof"].as_object().unwrap().keys().collect();
     assert_eq!(fields, ["folders", "inputs", "outputs", "skipFile"]);
 }
