@@ -28,7 +28,7 @@ pub use plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, Ste
 pub use records::{Record, RecordState};
 use run::RunPhase;
 use scheduler::Scheduler;
-use watch::{InputCheck, WatchState};
+use watch::{WatchCheck, WatchState};
 
 pub struct Engine {
     admission: AdmissionQueue,
@@ -96,7 +96,7 @@ impl Engine {
             } => {
                 if let Some(watch) = self.watches.get_mut(&request) {
                     let running = self.scheduler.unended_runs().map(|run| run.step().key);
-                    watch.inputs_checked(now, InputCheck { changes, must_poll }, running);
+                    watch.inputs_checked(now, WatchCheck { changes, must_poll }, running);
                 }
             }
             EngineEvent::WatchEnded { request } => {

@@ -56,7 +56,7 @@ enum WatchStage {
 }
 
 /// What a check of a watch's inputs has found.
-pub(super) struct InputCheck {
+pub(super) struct WatchCheck {
     pub changes: InputChanges,
     /// Whether a change may come with no file event.
     pub must_poll: bool,
@@ -140,7 +140,7 @@ impl WatchState {
         }
     }
 
-    pub fn inputs_checked(&mut self, now: Instant, check: InputCheck, mut running: impl Iterator<Item = OperationKey>) {
+    pub fn inputs_checked(&mut self, now: Instant, check: WatchCheck, mut running: impl Iterator<Item = OperationKey>) {
         let WatchStage::CheckingInputs { follows_run } = self.stage else {
             return;
         };

@@ -25,11 +25,11 @@ pub struct FinalCheck {
     sync: SyncToken,
     outputs: PendingOutputStat,
     /// `None` until the sync is complete.
-    dependencies: Option<Vec<DependencyWalk>>,
+    dependencies: Option<Vec<DependencyOutputs>>,
 }
 
 /// A watch is also invalidated when events are lost or a folder cannot be watched, so the outputs are walked again.
-struct DependencyWalk {
+struct DependencyOutputs {
     step: usize,
     recorded: Digest,
     watch: PathWatchId,
@@ -108,7 +108,7 @@ impl InputCheck {
         history: &History,
         tracker: &mut Tracker,
         turn: &Turn,
-    ) -> Vec<DependencyWalk> {
+    ) -> Vec<DependencyOutputs> {
         let mut walks = Vec::new();
         for step in self.context.plan().transitive_dependencies(self.step) {
             if !self.may_have_been_damaged(step, engine) {
@@ -118,7 +118,7 @@ impl InputCheck {
             if let Some(stamp) = history.log.stamp(files.key)
                 && !files.output_folders.is_empty()
             {
-                walks.push(DependencyWalk {
+                walks.push(DependencyOutputs {
                     step,
                     recorded: stamp.outputs,
                     watch: tracker.watch_outputs(files.project_folder, files.output_folders),

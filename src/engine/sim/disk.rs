@@ -38,7 +38,7 @@ pub struct SimSkipFile {
 }
 
 #[derive(Clone, Default)]
-pub struct OperationFiles {
+pub struct SimulatedFiles {
     pub output: SimOutput,
     output_written_ns: i64,
     pub skip_file: Option<SimSkipFile>,
@@ -65,7 +65,7 @@ pub struct Disk {
     /// By project.
     pub sources: Vec<SourceVersion>,
     /// By operation.
-    pub files: Vec<OperationFiles>,
+    pub files: Vec<SimulatedFiles>,
     pub cache: HashMap<SimCacheKey, SimOutput>,
     pub was_built_natively: bool,
     wall_clock_ns: i64,
@@ -75,7 +75,7 @@ impl Disk {
     pub fn new(graph: SimGraph) -> Self {
         Self {
             sources: vec![0; graph.projects.len()],
-            files: vec![OperationFiles::default(); graph.operations.len()],
+            files: vec![SimulatedFiles::default(); graph.operations.len()],
             graph,
             cache: HashMap::new(),
             was_built_natively: false,

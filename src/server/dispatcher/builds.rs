@@ -18,7 +18,7 @@ use crate::server::request::{Request, RequestState};
 use crate::workspace::{HookEvent, Refusal};
 
 /// A build that the engine has. Each pass of a watch is one.
-pub(super) struct ActiveBuild {
+pub(super) struct ClientBuild {
     pub request: RequestId,
     pub context: Rc<BuildContext>,
     pub report: BuildReport,
@@ -138,7 +138,7 @@ impl Dispatcher {
 
         let details = &request.context.details;
         let is_asked_why = details.explain || details.dry_run;
-        let active = ActiveBuild {
+        let active = ClientBuild {
             request: id,
             explainer: is_asked_why.then(|| Explainer::new(context.clone())),
             context,

@@ -21,7 +21,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use self::builds::ActiveBuild;
+use self::builds::ClientBuild;
 use self::status::StatusPublisher;
 use self::transcript::Transcript;
 use self::uploads::UploadState;
@@ -56,7 +56,7 @@ pub struct Dispatcher {
     requests: BTreeMap<RequestId, Box<Request>>,
     /// Those that can go on in this turn.
     ready_requests: Vec<RequestId>,
-    builds: BTreeMap<BuildId, ActiveBuild>,
+    builds: BTreeMap<BuildId, ClientBuild>,
     build_count: u64,
     transcripts: HashMap<RunId, Transcript>,
     status: StatusPublisher,
