@@ -137,7 +137,7 @@ impl Run {
     fn execute(&mut self, spawner: &mut Spawner<'_>, turn: &Turn) {
         self.has_executed = true;
         match ShellRunner::start(&self.spec, spawner, &mut self.events, turn.now()) {
-            Ok(shell) => self.start(Runner::Shell(shell)),
+            Ok(shell) => self.start(Runner::Shell(Box::new(shell))),
             Err(error) => self.fail(&error),
         }
     }

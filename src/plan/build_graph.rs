@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::config::Config;
-use super::resolve::ResolvedBuild;
-use crate::base::Result;
+use crate::base::{Environment, Result};
 use crate::engine::OperationKey;
 use crate::history::OperationKeys;
-use crate::inputs::{InputSet, InputSpec, Tracker};
+use crate::inputs::{InputSet, InputSpec, ProjectLayout, Tracker};
 use crate::workspace::{
-    CacheConfiguration, Operation, OperationGraph, Project, Projects, ReadSet, Refusal, Repository, check_build,
+    BuildArguments, CacheConfiguration, Operation, OperationGraph, Project, Projects, ReadSet, Refusal, Repository,
+    check_build,
 };
 
 /// An operation's index here is also the index of its step in the engine's plan.
@@ -40,13 +39,13 @@ pub struct OperationInfo {
 
 impl BuildGraph {
     pub(super) fn new(
-        config: &Config,
+        repository: Rc<Repository>,
+        layout: &ProjectLayout,
         projects: Rc<Projects>,
         graph: OperationGraph,
         keys: &mut OperationKeys,
         tracker: &mut Tracker,
     ) -> Result<Self> {
-        let layout = config.layout(tracker);
         let operations = &graph.operations;
         let mut operation_infos: Vec<OperationInfo> = Vec::with_capacity(operations.len());
         let mut variable_names = BTreeSet::new();
@@ -82,7 +81,7 @@ impl BuildGraph {
             .collect();
         visible.sort_unstable_by_key(|&index| &operations[index].name);
         Ok(Self {
-            repository: config.repository.clone(),
+            repository,
             projects,
             selected_project_count: graph.selected_projects,
             graph,
@@ -95,14 +94,18 @@ impl BuildGraph {
 
     /// Returns the build cache that the build uses. An install or a variable can change the answer without changing the
     /// graph, so each build asks.
-    pub(super) fn check_support(&self, build: &ResolvedBuild) -> Result<Option<CacheConfiguration>, Refusal> {
+    pub(super) fn check_support(
+        &self,
+        arguments: &BuildArguments,
+        environment: &Environment,
+    ) -> Result<Option<CacheConfiguration>, Refusal> {
         let files = &mut ReadSet::default();
         check_build(
             &self.repository,
             &self.projects,
-            &build.arguments,
+            arguments,
             &self.graph,
-            &build.environment,
+            environment,
             files,
         )
     }

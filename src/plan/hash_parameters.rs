@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::build_graph::BuildGraph;
-use super::resolve::ResolvedBuild;
-use crate::base::Digest;
-use crate::workspace::{CacheConfiguration, CacheKeyVersion, Operation};
+use crate::base::{Digest, Environment};
+use crate::workspace::{BuildArguments, CacheConfiguration, CacheKeyVersion, Operation};
 
 #[derive(PartialEq)]
 pub struct HashParameters {
@@ -27,17 +26,6 @@ pub enum IncrementalStrategy {
 }
 
 impl IncrementalStrategy {
-    fn new(build: &ResolvedBuild, cache: Option<CacheConfiguration>) -> Self {
-        if build.arguments.command.disable_build_cache {
-            return Self::AlwaysRun;
-        }
-        let Some(cache) = cache else {
-            return Self::SkipFiles;
-        };
-        let rush_version = build.config.repository.rush_version(&build.environment);
-        Self::Cache(Box::new(cache), rush_version.cache_key_version())
-    }
-
     /// The settings that change every cache id, or `None` with the cache off.
     pub(super) fn cache_settings(&self) -> Option<String> {
         match self {
@@ -49,23 +37,32 @@ impl IncrementalStrategy {
 
 impl HashParameters {
     pub(super) fn new(
-        build: &ResolvedBuild,
         graph: &BuildGraph,
+        arguments: &BuildArguments,
+        environment: &Environment,
         cache: Option<CacheConfiguration>,
         node_version: Option<String>,
         cores: u32,
     ) -> Self {
         let mut variables = BTreeMap::new();
         for name in &graph.variable_names {
-            if let Some(value) = build.environment.get(name) {
+            if let Some(value) = environment.get(name) {
                 variables.insert(name.clone(), value.to_owned());
             }
         }
+        let strategy = if arguments.command.disable_build_cache {
+            IncrementalStrategy::AlwaysRun
+        } else if let Some(cache) = cache {
+            let key_version = graph.repository.rush_version(environment).cache_key_version();
+            IncrementalStrategy::Cache(Box::new(cache), key_version)
+        } else {
+            IncrementalStrategy::SkipFiles
+        };
         Self {
-            strategy: IncrementalStrategy::new(build, cache),
+            strategy,
             variables,
             node_version,
-            changed_projects_only: build.arguments.changed_projects_only,
+            changed_projects_only: arguments.changed_projects_only,
             cores,
         }
     }

@@ -85,7 +85,7 @@ impl PlanJob {
         let build = ready!(self.poll_resolved(planner, tracker, helpers, turn))?;
         match ready!(self.poll_graph(&build, planner, tracker, helpers, keys, turn)) {
             Ok(graph) => {
-                graph.check_support(&build)?;
+                graph.check_support(&build.arguments, &build.environment)?;
             }
             Err(refusal @ Refusal::HandOver(_)) => return Poll::Ready(Err(refusal)),
             // A hook may yet mend a project, but not the cache's provider.
@@ -119,8 +119,15 @@ impl PlanJob {
             let versions = &mut planner.node_versions;
             node_version = ready!(self.node_version.poll(&build.environment, cwd, versions, helpers))?;
         }
-        let cache = graph.check_support(&build)?;
-        let parameters = HashParameters::new(&build, &graph, cache, node_version, planner.cores);
+        let cache = graph.check_support(&build.arguments, &build.environment)?;
+        let parameters = HashParameters::new(
+            &graph,
+            &build.arguments,
+            &build.environment,
+            cache,
+            node_version,
+            planner.cores,
+        );
         let hashed = ready!(self.poll_hashes(graph, parameters, &view, tracker, turn))?;
 
         // What a `git:` selector selects can change while the configuration does not.
@@ -236,7 +243,8 @@ impl PlanJob {
             let projects = ready!(planner.config_loader.poll_projects(config, tracker, turn))?;
             let changed = ready!(self.changed_projects.poll(build, &projects, helpers))?;
             let operations = OperationGraph::new(&config.repository, &projects, &build.arguments, cwd, changed)?;
-            let graph = BuildGraph::new(config, projects, operations, keys, tracker)?;
+            let layout = config.layout(tracker);
+            let graph = BuildGraph::new(config.repository.clone(), layout, projects, operations, keys, tracker)?;
             if graph.has_additional_files() {
                 // The tracker has only just been told to look for them.
                 self.sync = None;

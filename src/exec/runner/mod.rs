@@ -20,7 +20,7 @@ use crate::reactor::{ChildEvent, ChildId, Children, Turn};
 
 pub(super) enum Runner {
     /// Executes the operation's script.
-    Shell(ShellRunner),
+    Shell(Box<ShellRunner>),
     /// Unpacks a cache entry, and then becomes a `Replay` of its log.
     Restore(CacheRestore),
     /// Repeats the output and status of a run that happened earlier or elsewhere.
