@@ -3,6 +3,7 @@
 //! It starts no process and never looks at the environment of its own process. Every file that it reads is noted in
 //! the caller's [`ReadSet`]. Only the searches for the root and for installed programs are not, as nobody keeps them.
 
+mod build_check;
 mod command;
 mod config;
 mod graph;
@@ -16,6 +17,7 @@ mod support;
 #[cfg(test)]
 mod tests;
 
+pub use build_check::check_build;
 pub use command::build::{BuildArguments, GraphKey};
 pub use command::completion::{CompletionCandidate, script_candidates};
 pub use command::help::command_overview;
@@ -40,4 +42,4 @@ pub use script::Script;
 pub use script::hooks::HookEvent;
 pub use script::rushx::{ResolvedRushx, RushxArguments};
 pub use script::sequence::{ScriptAction, ScriptSequence};
-pub use support::{HandOver, HandOverReason, Refusal, check_build};
+pub use support::{HandOver, HandOverReason, Refusal};

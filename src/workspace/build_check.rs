@@ -1,0 +1,49 @@
+//! Looks for the reasons to hand a build over that its graph does not settle.
+
+use std::path::Path;
+
+use super::command::build::BuildArguments;
+use super::config::build_cache::CacheConfiguration;
+use super::config::projects::Projects;
+use super::config::repository::Repository;
+use super::graph::OperationGraph;
+use super::read_set::ReadSet;
+use super::support::{HandOverReason, Refusal};
+use crate::base::Environment;
+
+/// The last of the checks of a build. It reads what an install or the request's environment can change while the graph
+/// stays the same, so its answer must not be kept with the graph.
+///
+/// Returns the build cache that the build uses, if any.
+pub fn check_build(
+    repository: &Repository,
+    projects: &Projects,
+    build: &BuildArguments,
+    graph: &OperationGraph,
+    environment: &Environment,
+    read_set: &mut ReadSet,
+) -> Result<Option<CacheConfiguration>, Refusal> {
+    let for_this_command = |refusal: Refusal| refusal.with_takes_lock(build.command.takes_lock);
+
+    check_pnpm_sync(repository, projects, graph, read_set).map_err(for_this_command)?;
+    if build.command.disable_build_cache {
+        return Ok(None);
+    }
+    CacheConfiguration::load(repository, environment, read_set).map_err(for_this_command)
+}
+
+fn check_pnpm_sync(
+    repository: &Repository,
+    projects: &Projects,
+    graph: &OperationGraph,
+    read_set: &mut ReadSet,
+) -> Result<(), Refusal> {
+    for operation in &graph.operations {
+        let project = &projects[operation.project];
+        let runs_script = operation.enabled && operation.command.is_some();
+        if runs_script && repository.needs_pnpm_sync(Path::new(&project.folder), read_set) {
+            return Err(HandOverReason::PnpmSyncAfterOperation { project: &project.name }.into());
+        }
+    }
+    Ok(())
+}
