@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// A module may use only those that come before it.
-const MODULE_ORDER: [&str; 17] = [
+const MODULE_ORDER: [&str; 16] = [
     "base",
     "platform",
     "reactor",
@@ -12,7 +12,6 @@ const MODULE_ORDER: [&str; 17] = [
     "workspace",
     "engine",
     "inputs",
-    "observe",
     "store",
     "cache",
     "helpers",

@@ -62,6 +62,7 @@ impl AdmissionQueue {
         self.lock = match self.lock {
             LockState::Taking => LockState::Held,
             LockState::Probing => LockState::Free,
+            // An answer that nobody has asked for proves nothing.
             _ => LockState::Foreign,
         };
     }
@@ -105,12 +106,13 @@ impl AdmissionQueue {
         if self.lock != LockState::Held || !self.admitted.is_empty() {
             return;
         }
-        // With no class, the lease has just been taken for whoever is first in line.
+        // The lease may have just been taken for whoever is first in line.
+        let is_lease_unused = self.class.is_none();
         let first_needs_lease = self
             .waiting
             .front()
             .is_some_and(|first| first.class != AdmissionClass::Native);
-        if self.class.is_none() && first_needs_lease {
+        if is_lease_unused && first_needs_lease {
             return;
         }
         self.lock = LockState::Releasing;

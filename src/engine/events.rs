@@ -265,7 +265,8 @@ pub enum DiskCheck {
 #[derive(Clone, Copy, Debug)]
 pub struct RunResult {
     pub status: StepStatus,
-    /// Whether the inputs of the step and of all its dependencies still are what the plan says.
+    /// Whether the inputs of the step and of all its dependencies still are what the plan says, and nothing has touched
+    /// those dependencies' outputs.
     pub inputs_unchanged: bool,
     /// Whether the script ran here. Otherwise the result is from the cache, or from another runner of a cobuild.
     pub has_executed: bool,
@@ -288,7 +289,7 @@ pub struct CacheRules {
     pub cobuild_needs_entry: bool,
 }
 
-/// What is kept of a run's result.
+/// What is to be written for one run's result, in the cache and elsewhere. [`CacheRules`] are among its causes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CachePolicy {
     /// Write Rush's skip file.

@@ -43,7 +43,8 @@ pub struct Step {
     pub dependencies: Vec<usize>,
     pub kind: StepKind,
     pub reuse: ReuseStrategy,
-    /// The command and the declared variables: what two requests can disagree on without any edit.
+    /// The command, the declared variables, the output folders and the cache's salt: what two requests can disagree on
+    /// without any edit.
     pub settings: Fingerprint,
     /// The settings and the operation's own files.
     pub inputs: Fingerprint,

@@ -1,4 +1,6 @@
 //! Decides where a run's result comes from: a cache entry, another runner of its cobuild, or its script.
+//!
+//! With only a local cache there is no session, and `find_entry` answers at once. The rest is for other machines.
 
 use std::rc::Rc;
 use std::task::{Poll, ready};
@@ -204,7 +206,7 @@ impl CacheLookup {
         let Some(session) = session else {
             return LookupStage::Found(ResultSource::Script);
         };
-        let transfer = if status == StepStatus::FromCache {
+        let transfer = if is_own_entry(status) {
             session.download_once(&id)
         } else {
             // An earlier miss says nothing about an entry that has been published since.
@@ -218,7 +220,7 @@ impl CacheLookup {
 
     /// Without the entry of an operation that another runner has completed, waiting for its lock would gain nothing.
     fn after_miss(&self, status: StepStatus, session: Option<&RemoteSession>) -> LookupStage {
-        if status == StepStatus::FromCache && session.is_some_and(|session| self.may_lock(session)) {
+        if is_own_entry(status) && session.is_some_and(|session| self.may_lock(session)) {
             LookupStage::AboutToLock
         } else {
             LookupStage::Found(ResultSource::Script)
@@ -293,4 +295,9 @@ impl CacheLookup {
             LookupStage::AskingCobuild(_) | LookupStage::AboutToLock | LookupStage::Found(_) => None,
         }
     }
+}
+
+/// An entry that a cobuild has published stands for a run with its own status. The operation's usual entry does not.
+fn is_own_entry(status: StepStatus) -> bool {
+    status == StepStatus::FromCache
 }

@@ -51,7 +51,7 @@ impl CacheSave {
         self.publication = Some(Box::new(publication));
     }
 
-    /// Returns whether it was waiting to.
+    /// Returns whether it had an entry queued, which is now being made.
     pub fn start_archiving(&mut self, session: Option<&RemoteSession>, helpers: &mut Helpers) -> bool {
         let SaveStage::Queued(id) = &self.stage else {
             return false;

@@ -14,9 +14,9 @@ use crate::reactor::Turn;
 pub struct InputCheck {
     context: Rc<BuildContext>,
     step: usize,
-    /// The step, this one or one below it, whose files were seen to have changed, before the run or after it.
+    /// This step, or a dependency direct or not, whose files were seen to have changed, before the run or after it.
     changed_step: Option<usize>,
-    /// The step below it whose outputs were changed after the build had accepted them.
+    /// A dependency whose outputs were changed after the build had accepted them.
     damaged_step: Option<usize>,
 }
 

@@ -313,7 +313,7 @@ impl Run {
         self.stage = RunStage::Saving(save);
     }
 
-    /// Returns whether it was waiting to.
+    /// Returns whether it had an entry queued, which is now being made.
     pub fn start_archiving(&mut self, session: Option<&mut RemoteSession>, helpers: &mut Helpers) -> bool {
         match &mut self.stage {
             RunStage::Saving(save) => save.start_archiving(session.as_deref(), helpers),

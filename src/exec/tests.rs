@@ -210,6 +210,19 @@ fn a_log_that_cannot_be_written_fails_the_run_before_its_script() {
     assert!(!fixture.plan.root.join("ran").exists());
 }
 
+#[test]
+fn a_script_that_cannot_be_started_fails_with_a_log() {
+    let mut fixture = RunFixture::new("true");
+    // No argument or variable of a process can be this long.
+    fixture.plan.environment.set("HUGE", "x".repeat(1 << 20));
+    fixture.context = fixture.plan.plan("rush build");
+    fixture.start();
+    let (result, outcome) = fixture.finish();
+    assert_eq!(result.status, StepStatus::Failure);
+    assert!(outcome.error_message.unwrap().starts_with("cannot start"));
+    assert!(outcome.log_path.unwrap().ends_with("a.build.log"));
+}
+
 /// Runs `rushx build` in the project `a`, and writes `input` when it is wanted. Returns its stdout too.
 fn run_rushx(script: &str, input: &str) -> (RequestResult, String) {
     let mut plan = PlanFixture::new("a");

@@ -51,8 +51,7 @@ pub enum Direction {
 
 /// A job under way, whose reply is a `T`. It must be polled until it is ready, or cancelled.
 pub struct PendingJob<T> {
-    /// The error says why the job could not be put into JSON.
-    helper: Result<HelperId>,
+    helper: HelperId,
     reply: PhantomData<T>,
 }
 
@@ -83,8 +82,8 @@ impl Helpers {
 
     fn start_job<T>(&mut self, job: &Job) -> PendingJob<T> {
         let helper = match json_line(job) {
-            Ok(line) => Ok(self.start(worker_command(), ChildInput::Bytes(line))),
-            Err(error) => Err(error),
+            Ok(line) => self.start(worker_command(), ChildInput::Bytes(line)),
+            Err(error) => self.fail_to_start(error),
         };
         PendingJob {
             helper,
@@ -95,21 +94,17 @@ impl Helpers {
 
 impl<T: DeserializeOwned> PendingJob<T> {
     pub fn poll_reply(&self, helpers: &mut Helpers) -> Poll<Result<T>> {
-        let output = ready!(helpers.poll_output(self.helper.clone()?)).context(|| "a worker process failed")?;
+        let output = ready!(helpers.poll_output(self.helper)).context(|| "a worker process failed")?;
         Poll::Ready(parse_reply(&output))
     }
 
     /// Asks the worker to stop. [`Self::poll_reply`] then tells when it has.
     pub fn signal(&self, helpers: &mut Helpers, signal: Signal) {
-        if let Ok(helper) = self.helper {
-            helpers.signal(helper, signal);
-        }
+        helpers.signal(self.helper, signal);
     }
 
     pub fn cancel(self, helpers: &mut Helpers) {
-        if let Ok(helper) = self.helper {
-            helpers.cancel(helper);
-        }
+        helpers.cancel(self.helper);
     }
 }
 

@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use nix::sys::signal::Signal;
 
-use crate::base::{Exit, Result, Stream, error};
+use crate::base::{Error, Exit, Result, Stream, error};
 use crate::reactor::{ChildEvent, ChildId, ChildInput, Spawn, Turn};
 use crate::store::Spawner;
 
@@ -36,6 +36,7 @@ struct Helper {
 
 enum Call {
     Start(Box<Spawn>),
+    FailToStart(Error),
     Write(Vec<u8>),
     Signal(Signal),
     /// Kill it, and forget its output.
@@ -44,14 +45,23 @@ enum Call {
 
 impl Helpers {
     pub(super) fn start(&mut self, command: Command, input: ChildInput) -> HelperId {
-        self.started_count += 1;
-        let id = HelperId(self.started_count);
         let spawn = Spawn {
             input,
             ..Spawn::new(command)
         };
+        self.add(Call::Start(Box::new(spawn)))
+    }
+
+    /// For a helper whose input cannot be made. It fails as one that cannot be started does.
+    pub(super) fn fail_to_start(&mut self, error: Error) -> HelperId {
+        self.add(Call::FailToStart(error))
+    }
+
+    fn add(&mut self, first_call: Call) -> HelperId {
+        self.started_count += 1;
+        let id = HelperId(self.started_count);
         self.helpers.insert(id, Helper::default());
-        self.pending_calls.push((id, Call::Start(Box::new(spawn))));
+        self.pending_calls.push((id, first_call));
         id
     }
 
@@ -80,11 +90,9 @@ impl Helpers {
                         helper.child = Some(child);
                         self.by_child.insert(child, id);
                     }
-                    Err(error) => {
-                        helper.exit = Some(Err(error));
-                        turn.request_another();
-                    }
+                    Err(error) => helper.fail(error, turn),
                 },
+                (Call::FailToStart(error), _) => helper.fail(error, turn),
                 (Call::Write(bytes), Some(child)) => spawner.children.write_input(child, bytes),
                 (Call::Signal(signal), Some(child)) => spawner.children.cancel(child, signal),
                 (Call::Write(_) | Call::Signal(_), None) => {}
@@ -143,6 +151,11 @@ impl Helpers {
 }
 
 impl Helper {
+    fn fail(&mut self, error: Error, turn: &Turn) {
+        self.exit = Some(Err(error));
+        turn.request_another();
+    }
+
     fn collect(&mut self, stream: Stream, bytes: &[u8]) {
         let output = match stream {
             Stream::Stdout => &mut self.stdout,

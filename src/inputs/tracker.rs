@@ -238,7 +238,7 @@ impl Tracker {
         }
     }
 
-    /// Ends helper processes, now or when the work under way is complete. The next sync may start them again.
+    /// Ends the git processes that stay, now or when the work under way is complete. The next sync may start them again.
     ///
     /// Until then, [`Self::advance`] adds the folder watches that a first scan has put off.
     pub fn go_idle(&mut self, children: &mut Children, turn: &Turn) {

@@ -58,7 +58,7 @@ pub struct BuildContext {
 /// What has changed since the build was planned, as of one generation of the tracker.
 struct ChangedSteps {
     inputs_generation: u64,
-    /// For each step, the one at or below it whose files have changed. Empty if nothing can have.
+    /// For each step, itself or a dependency whose files have changed. Empty if nothing can have.
     by_step: Vec<Option<usize>>,
 }
 
@@ -214,7 +214,7 @@ impl BuildContext {
         is_enabled && self.graph().operation(step).allow_warnings
     }
 
-    /// The step, this one or one below it, whose files are no longer those that were hashed.
+    /// This step, or a dependency direct or not, whose files are no longer those that were hashed.
     pub fn changed_step(&self, step: usize, tracker: &Tracker) -> Option<usize> {
         let Ok(files) = &self.hashed.files else {
             return Some(step);

@@ -1,6 +1,6 @@
 //! One version of the repository's configuration, with all that is worked out from it.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -25,6 +25,8 @@ pub struct Config {
     project_load: RefCell<Option<ProjectLoad>>,
     layout: OnceCell<ProjectLayout>,
     pub(super) graphs: RefCell<GraphCache>,
+    /// How many graphs have been made from it.
+    pub(super) graph_count: Cell<u64>,
 }
 
 struct ProjectLoad {
@@ -44,6 +46,7 @@ impl Config {
             project_load: RefCell::default(),
             layout: OnceCell::new(),
             graphs: RefCell::default(),
+            graph_count: Cell::new(0),
         })
     }
 

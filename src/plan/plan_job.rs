@@ -24,6 +24,8 @@ use crate::workspace::{CacheConfiguration, OperationGraph, ReadSet, Refusal};
 pub struct PlanJob {
     /// How the request was last resolved.
     previous: Rc<ResolvedBuild>,
+    /// For `nodeSupportedVersionRange`.
+    checked_node_version: NodeVersionQuery,
     config: ConfigCheck,
     resolver: Option<Resolver>,
     /// For `dependsOnNodeVersion`.
@@ -54,12 +56,15 @@ struct InputSync {
     view: GitView,
     token: SyncToken,
     config_generation: u64,
+    /// How many graphs that configuration had declared to the tracker.
+    graph_count: u64,
     environment: Rc<Environment>,
 }
 
 impl PlanJob {
     pub fn new(previous: Rc<ResolvedBuild>) -> Self {
         Self {
+            checked_node_version: previous.node_version.clone(),
             previous,
             config: ConfigCheck::NotStarted,
             resolver: None,
@@ -70,6 +75,14 @@ impl PlanJob {
             graph: None,
             earlier_hashes: None,
             listed_count: 0,
+        }
+    }
+
+    /// Asks for the version of Node.js again, where [`Self::new`] takes the answer that the request last got.
+    pub fn with_new_node_check(previous: Rc<ResolvedBuild>) -> Self {
+        Self {
+            checked_node_version: NodeVersionQuery::default(),
+            ..Self::new(previous)
         }
     }
 
@@ -195,7 +208,7 @@ impl PlanJob {
         let resolver = self.resolver.get_or_insert_with(|| {
             let invocation = self.previous.invocation.clone();
             Resolver::new(invocation, Some(config), Some(self.previous.admission_key()))
-                .with_node_version(self.previous.node_version.clone())
+                .with_node_version(self.checked_node_version.clone())
         });
         let Task::Build(build) = ready!(resolver.poll(planner, helpers))?.task else {
             return Poll::Ready(Err(redefined_error().into()));
@@ -245,12 +258,18 @@ impl PlanJob {
             let operations = OperationGraph::new(&config.repository, &projects, &build.arguments, cwd, changed)?;
             let layout = config.layout(tracker);
             let graph = BuildGraph::new(config.repository.clone(), layout, projects, operations, keys, tracker)?;
-            if graph.has_additional_files() {
-                // The tracker has only just been told to look for them.
-                self.sync = None;
-            }
+            config.graph_count.update(|count| count + 1);
             Rc::new(graph)
         };
+        planner.last_graph = Some(graph.clone());
+
+        // A sync looks only for the additional files that were declared before it began, by this job or by another.
+        if let Some(sync) = &self.sync
+            && sync.graph_count != config.graph_count.get()
+            && graph.has_additional_files()
+        {
+            self.sync = None;
+        }
         self.graph = Some(graph.clone());
         Poll::Ready(Ok(graph))
     }
@@ -277,6 +296,7 @@ impl PlanJob {
                 return Poll::Pending;
             }
             if let Ok(files) = tracker.files(view, &operation.inputs) {
+                // Fills the list's own cache.
                 files.digest();
             }
             self.listed_count += 1;
@@ -298,6 +318,7 @@ impl InputSync {
             view,
             token,
             config_generation: config.generation,
+            graph_count: config.graph_count.get(),
             environment: environment.clone(),
         }
     }

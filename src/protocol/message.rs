@@ -13,7 +13,7 @@ use crate::base::Environment;
 
 pub const PROTOCOL_VERSION: ProtocolVersion = ProtocolVersion { major: 0, minor: 14 };
 
-/// Listed by both sides before any message or field that is marked as an addition is sent.
+/// Listed by both sides before any message or field that needs the extension is sent.
 pub const EXTENSION: &str = "rushd-rs.v1";
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub enum Message {
     },
     RequestCancel {
         request_id: String,
-        /// An addition: the name of the signal for the request's processes.
+        /// Only with our extension: the name of the signal for the request's processes.
         #[serde(skip_serializing_if = "Option::is_none")]
         signal: Option<String>,
     },
@@ -78,7 +78,7 @@ pub enum Message {
         active_uploads: Option<NonZeroUsize>,
     },
 
-    // The rest are additions.
+    // The rest come only with our extension.
     Progress(Progress),
     /// When the frames that follow were made, in microseconds since the Unix epoch.
     Clock {
@@ -174,7 +174,7 @@ pub struct QueuePosition {
     pub native_lock_holder: Option<NativeLockHolder>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub continuing_operations: Option<NameList>,
-    /// An addition: what the request waits for, in words.
+    /// Only with our extension: what the request waits for, in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explanation: Option<String>,
 }

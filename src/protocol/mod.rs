@@ -1,4 +1,4 @@
-//! Frames and messages: protocol 0.14 of the Rush project's own daemon, and our negotiated additions.
+//! Frames and messages: protocol 0.14 of the Rush project's own daemon, and our negotiated extension.
 
 mod endpoint;
 mod frame;

@@ -24,7 +24,7 @@ pub struct RequestStart {
     pub admission: AdmissionOptions,
     #[serde(default)]
     pub return_early_on_failure: bool,
-    /// An addition.
+    /// Only with our extension.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<ClientDetails>,
 }

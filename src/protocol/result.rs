@@ -23,10 +23,10 @@ pub struct RequestResult {
     pub operation_results: Option<Vec<OperationResult>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<String>,
-    /// An addition: the time before admission, for a request that had to wait.
+    /// Only with our extension: the time queued or behind other builds, for a request that had to wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waited_ms: Option<u64>,
-    /// An addition: the time since admission.
+    /// Only with our extension: the rest of its time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub executed_ms: Option<u64>,
 }
@@ -94,7 +94,7 @@ pub struct Rejection {
     pub request_id: String,
     pub code: RejectionCode,
     pub message: String,
-    /// An addition: who can do what this daemon cannot.
+    /// Only with our extension: who can do what this daemon cannot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Fallback>,
 }
@@ -112,9 +112,9 @@ pub enum Fallback {
     NativeRush,
     /// Native Rush, which will take the repository lock.
     NativeRushWithLock,
-    /// An engine of the client's own, for a reason that the user should hear.
+    /// A private daemon, for a reason that the user should hear.
     NoDaemon,
-    /// An engine of the client's own, because the command shares nothing with others.
+    /// A private daemon, because the command shares nothing with others.
     #[serde(rename = "alone")]
     PrivateEngine,
     /// The next daemon, since this one is leaving.

@@ -37,7 +37,7 @@ pub enum ChildInput {
     Open,
 }
 
-/// When a child that exits by itself is complete. One that fails or is cancelled always loses its group.
+/// When a child that exits by itself is complete. One that is cancelled always loses its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(clippy::enum_variant_names, reason = "they read as \"complete on exit\"")]
 pub enum Completion {
@@ -45,7 +45,7 @@ pub enum Completion {
     OnExit,
     /// The same, but the group lives on and may keep writing, whatever the exit code.
     OnExitKeepingGroup,
-    /// Once it has exited and both pipes have closed.
+    /// Once it has exited and both pipes have closed. If it fails, this is `OnExit`.
     OnClose,
 }
 

@@ -1,4 +1,4 @@
-//! Rewrites what we send for a client of plain protocol 0.14, which knows none of our additions.
+//! Rewrites what we send for a client of plain protocol 0.14, which does not know our extension.
 
 use std::rc::Rc;
 
@@ -28,8 +28,6 @@ struct PlainBuild {
     operations: Vec<OperationResult>,
     header_count: usize,
     has_started_a_run: bool,
-    /// A watch goes on after its build, whose operations are then no part of its result.
-    is_part_of_result: bool,
 }
 
 impl PlainReporter {
@@ -58,8 +56,9 @@ impl PlainReporter {
             Message::RequestResult(result) => {
                 result.waited_ms = None;
                 result.executed_ms = None;
+                // What is cancelled after its build, in a hook or between two passes, has no operations to list.
                 if let Some(build) = self.request.build.take()
-                    && build.is_part_of_result
+                    && (!result.aborted || build.was_aborted())
                 {
                     result.scheduled = Some(build.has_started_a_run);
                     result.operation_results = Some(build.operations);
@@ -86,7 +85,6 @@ impl PlainReporter {
             operations,
             header_count: 0,
             has_started_a_run: false,
-            is_part_of_result: true,
         });
         frames
     }
@@ -103,12 +101,7 @@ impl PlainReporter {
     }
 
     /// The lines for stderr that stand in for a watch's progress.
-    pub fn watch_text(&mut self, progress: &WatchProgress) -> Option<String> {
-        if let WatchProgress::PassEnded { .. } = progress
-            && let Some(build) = &mut self.request.build
-        {
-            build.is_part_of_result = false;
-        }
+    pub fn watch_text(&self, progress: &WatchProgress) -> Option<String> {
         match progress {
             WatchProgress::PassStarted { cause: None } => None,
             _ => Some(progress.lines(self.request.palette)),
@@ -140,6 +133,11 @@ impl PlainReporter {
 }
 
 impl PlainBuild {
+    fn was_aborted(&self) -> bool {
+        let mut operations = self.operations.iter();
+        operations.any(|operation| operation.status == OperationStatus::Aborted)
+    }
+
     fn find(&mut self, name: &str) -> Option<&mut OperationResult> {
         let found = self
             .operations

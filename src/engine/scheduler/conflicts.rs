@@ -22,7 +22,7 @@ impl Scheduler {
         self.newer_step_conflict(build, index)
     }
 
-    /// Without this, a build would run its consumers on outputs made with somebody else's parameters.
+    /// Without this, a build would run its consumers on outputs made with somebody else's settings.
     pub(super) fn older_settings_conflict(&self, build: &ActiveBuild, index: usize) -> Option<Conflict> {
         let wanted = &build.plan.steps[index];
         for older in self.builds.values() {

@@ -39,6 +39,7 @@ impl Scheduler {
 
         // A failure, a cancel or a crash must leave no record that could match.
         let record = self.records.invalidate(key, RecordState::Unfinished);
+        // The run removes the skip file, so no disk check could say anything else.
         self.records.get_mut(key).is_verified = true;
         self.actions.push(Action::SaveRecord { key, record });
 

@@ -12,7 +12,7 @@ enum SlotCandidate {
     Start(StepId, DirtyReason),
 }
 
-/// The build with the least goes first. The fields are compared in order.
+/// The lowest goes first: a build whose client waits, then the one with the fewest slots, then the one served longest ago.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SlotRank {
     is_background: bool,
@@ -22,7 +22,7 @@ struct SlotRank {
 }
 
 impl Scheduler {
-    /// Resumes, starts or defers one step of the build that has the least so far. Returns whether there was one.
+    /// Resumes, starts or defers one step of the build with the lowest [`SlotRank`]. Returns whether there was one.
     pub(super) fn fill_one_slot(&mut self) -> bool {
         let free_slots = self.slot_count.saturating_sub(load(self.runs.values()));
         if free_slots == 0 {

@@ -12,6 +12,7 @@ use crate::engine::{Plan, ReuseStrategy, StepStatus};
 use crate::helpers::{CobuildHelper, Helpers};
 use crate::plan::BuildContext;
 use crate::platform;
+use crate::reactor::Turn;
 use crate::workspace::{CacheConfiguration, CobuildConfiguration, Operation};
 
 pub struct Cobuild {
@@ -24,11 +25,20 @@ pub struct Cobuild {
     log_only_steps: HashSet<usize>,
     /// An error once Redis is lost.
     helper: Result<CobuildHelper>,
-    is_loss_reported: bool,
+    loss: LossNotice,
     unsent: Vec<(CobuildOperation, CobuildQuery)>,
     query_count: usize,
     reply_count: usize,
     replies: HashMap<QueryId, CobuildReply>,
+}
+
+/// Who has learned that Redis is lost. The build hears first, so that its runs are stopped and do not each fail.
+#[derive(PartialEq)]
+enum LossNotice {
+    NotGiven,
+    GivenToBuild,
+    /// For those that go on, because other builds share them.
+    GivenToRuns,
 }
 
 /// Replies come in the order of the queries, so both are simply counted.
@@ -80,7 +90,7 @@ impl Cobuild {
             cluster_ids: cluster_ids(context, cache),
             log_only_steps,
             helper,
-            is_loss_reported: false,
+            loss: LossNotice::NotGiven,
             unsent: Vec::new(),
             query_count: 0,
             reply_count: 0,
@@ -157,18 +167,25 @@ impl Cobuild {
             return Poll::Ready(Ok(reply));
         }
         match &self.helper {
-            Ok(_) => Poll::Pending,
-            Err(error) => Poll::Ready(Err(error.clone())),
+            Err(error) if self.loss == LossNotice::GivenToRuns => Poll::Ready(Err(error.clone())),
+            _ => Poll::Pending,
         }
     }
 
-    pub(super) fn send(&mut self, helpers: &mut Helpers) {
+    /// Called at the end of a turn.
+    pub(super) fn send(&mut self, helpers: &mut Helpers, turn: &Turn) {
         for (operation, query) in std::mem::take(&mut self.unsent) {
             if let Ok(helper) = &self.helper
                 && let Err(error) = helper.send(helpers, &operation, &query)
             {
                 self.lose(error, helpers);
             }
+        }
+        if self.helper.is_err() && self.loss != LossNotice::GivenToRuns {
+            turn.request_another();
+        }
+        if self.loss == LossNotice::GivenToBuild {
+            self.loss = LossNotice::GivenToRuns;
         }
     }
 
@@ -194,10 +211,10 @@ impl Cobuild {
     /// Says once why the cobuild cannot go on.
     pub(super) fn take_loss(&mut self) -> Option<Error> {
         let error = self.helper.as_ref().err()?;
-        if self.is_loss_reported {
+        if self.loss != LossNotice::NotGiven {
             return None;
         }
-        self.is_loss_reported = true;
+        self.loss = LossNotice::GivenToBuild;
         Some(error.clone())
     }
 

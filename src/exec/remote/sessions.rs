@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
 
+use super::cobuild::Cobuild;
 use super::session::RemoteSession;
 use super::transfer_queue::TransferId;
 use crate::base::Error;
@@ -70,6 +71,9 @@ impl RemoteSessions {
     pub(in crate::exec) fn receive(&mut self, helpers: &mut Helpers) {
         for session in self.sessions.values_mut() {
             session.receive(helpers);
+            if let Some(error) = session.cobuild.as_mut().and_then(Cobuild::take_loss) {
+                self.events.push(RemoteEvent::CobuildLost(session.request, error));
+            }
         }
     }
 
@@ -94,11 +98,7 @@ impl RemoteSessions {
         for session in self.sessions.values_mut() {
             let request = session.request;
             if let Some(cobuild) = &mut session.cobuild {
-                cobuild.send(helpers);
-                if let Some(error) = cobuild.take_loss() {
-                    self.events.push(RemoteEvent::CobuildLost(request, error));
-                    turn.request_another();
-                }
+                cobuild.send(helpers, turn);
             }
             for warning in session.take_warnings() {
                 self.events.push(RemoteEvent::Warning(request, warning));

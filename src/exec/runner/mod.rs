@@ -68,7 +68,7 @@ impl Runner {
 
     pub fn child(&self) -> Option<ChildId> {
         match self {
-            Self::Shell(shell) => Some(shell.child()),
+            Self::Shell(shell) => shell.child(),
             Self::Restore(_) | Self::Replay(_) => None,
         }
     }

@@ -24,11 +24,13 @@ const LOG_FLUSH_DELAY: Duration = Duration::from_millis(500);
 
 pub struct ShellRunner {
     name: Rc<str>,
-    child: ChildId,
+    /// `None` if it could not be started.
+    child: Option<ChildId>,
     /// `None` once it is finished.
     log: Option<OperationLog>,
     started_at: Instant,
-    exit: Option<Exit>,
+    /// The error says why it could not be started.
+    exit: Option<Result<Exit>>,
     is_stopping: bool,
     flush_at: Option<Instant>,
     held_open_notice_at: Option<Instant>,
@@ -65,23 +67,25 @@ impl ShellRunner {
         }
         events.output(Stream::Stdout, opening.as_bytes());
 
-        let child = spawner.spawn(Spawn {
-            umask: Some(context.umask()),
-            ..Spawn::new(script.command()?)
-        })?;
+        let child = script.command().and_then(|command| {
+            spawner.spawn(Spawn {
+                umask: Some(context.umask()),
+                ..Spawn::new(command)
+            })
+        });
         Ok(Self {
             name: context.graph().name(spec.step.index).clone(),
-            child,
+            child: child.as_ref().ok().copied(),
             log: Some(log),
             started_at,
-            exit: None,
+            exit: child.err().map(Err),
             is_stopping: false,
             flush_at: Some(now + LOG_FLUSH_DELAY),
             held_open_notice_at: None,
         })
     }
 
-    pub fn child(&self) -> ChildId {
+    pub fn child(&self) -> Option<ChildId> {
         self.child
     }
 
@@ -95,13 +99,13 @@ impl ShellRunner {
                 self.flush_at.get_or_insert(now + LOG_FLUSH_DELAY);
             }
             ChildEvent::HeldOpen { .. } => self.held_open_notice_at = Some(now + HELD_OPEN_NOTICE_DELAY),
-            ChildEvent::Completed { exit, .. } => self.exit = Some(exit),
+            ChildEvent::Completed { exit, .. } => self.exit = Some(Ok(exit)),
             ChildEvent::InputWritten { .. } => {}
         }
     }
 
     pub fn poll(&mut self, events: &mut RunEvents, now: Instant) -> Poll<(StepStatus, RunOutcome)> {
-        if let Some(exit) = self.exit
+        if let Some(exit) = self.exit.take()
             && let Some(log) = self.log.take()
         {
             return Poll::Ready(self.finish(exit, log));
@@ -125,18 +129,20 @@ impl ShellRunner {
         Poll::Pending
     }
 
-    fn finish(&self, exit: Exit, mut log: OperationLog) -> (StepStatus, RunOutcome) {
+    fn finish(&self, exit: Result<Exit>, mut log: OperationLog) -> (StepStatus, RunOutcome) {
         let mut outcome = RunOutcome {
             duration_ms: (self.started_at.elapsed().as_millis() as u32).max(1),
             log_path: Some(log.path().to_string_lossy().into_owned()),
             ..RunOutcome::default()
         };
-        if !exit.is_success() {
+        if let Ok(exit) = exit
+            && !exit.is_success()
+        {
             log.failure_line = Some(format!("{exit}\n"));
         }
-        let summary = match log.finish() {
-            Ok(summary) => summary,
-            Err(error) => {
+        let (exit, summary) = match (exit, log.finish()) {
+            (Ok(exit), Ok(summary)) => (exit, summary),
+            (Err(error), _) | (_, Err(error)) => {
                 outcome.add_error(&error);
                 return (StepStatus::Failure, outcome);
             }
@@ -156,7 +162,9 @@ impl ShellRunner {
 
     pub fn stop(&mut self, signal: Signal, children: &mut Children) {
         self.is_stopping = true;
-        children.cancel(self.child, signal);
+        if let Some(child) = self.child {
+            children.cancel(child, signal);
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {

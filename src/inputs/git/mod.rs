@@ -16,7 +16,7 @@ use super::release::{ReleaseOnDrop, ReleaseQueue};
 use crate::base::{Context, Environment, Error, Exit, Result, Stream, error};
 use crate::reactor::{ChildEvent, ChildId, ChildInput, Children, Completion, Spawn};
 
-/// Enough for git's reason, while a helper that lives through a long build cannot pile up warnings.
+/// Enough for git's reason, while a git that lives through a long build cannot pile up warnings.
 const STDERR_BYTES_MAX: usize = 4096;
 
 /// The git processes of one view.

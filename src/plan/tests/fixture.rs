@@ -178,6 +178,19 @@ impl PlanFixture {
         }
     }
 
+    /// Has the tracker catch up, under the fixture's environment.
+    pub fn sync(&mut self) {
+        let view = self.tracker.view(&self.environment);
+        let token = self.tracker.sync(&view);
+        self.run_until(|fixture, _| {
+            if fixture.tracker.is_synced(token) {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        });
+    }
+
     /// `line` starts with `rush` or `rushx`, and may have `--dry-run` after that. `rushx` runs in the project `a`.
     pub fn resolve(&mut self, line: &str, queued_as: Option<AdmissionKey>) -> Result<Resolved, Refusal> {
         let (program, arguments) = line.split_once(' ').unwrap();

@@ -6,7 +6,9 @@ use serde_json::json;
 
 use super::PlanFixture;
 use crate::base::Error;
-use crate::plan::BuildContext;
+use crate::engine::Step;
+use crate::plan::{BuildContext, PlanJob};
+use crate::reactor::Turn;
 
 const COMMAND_LINE: &str = "common/config/rush/command-line.json";
 
@@ -19,7 +21,7 @@ fn phased_build(phases: &[&str]) -> String {
 /// Each step's name, dependencies and inputs.
 fn describe(context: &BuildContext) -> Vec<String> {
     let steps = context.plan().steps.iter().enumerate();
-    let describe_step = |(index, step): (usize, &crate::engine::Step)| {
+    let describe_step = |(index, step): (usize, &Step)| {
         format!(
             "{} {:?} {:?}",
             context.graph().name(index),
@@ -152,4 +154,55 @@ fn a_mended_file_works_at_the_first_try() {
         fixture.write_settled(path, text);
         assert_eq!(fixture.plan("rush build").plan().steps.len(), 1, "{path}");
     }
+}
+
+fn with_additional_files() -> PlanFixture {
+    let fixture = PlanFixture::new("a b");
+    let settings = json!([{"operationName": "build", "dependsOnAdditionalFiles": ["../temp/*.txt"]}]);
+    fixture.write("temp/data.txt", "data");
+    fixture.write_settled("a/config/rush-project.json", json!({"operationSettings": settings}));
+    fixture
+}
+
+#[test]
+fn a_job_that_takes_over_a_newer_graph_syncs_for_its_additional_files() {
+    let mut fixture = with_additional_files();
+    fixture.plan("rush build --only b");
+    let usual_environment = fixture.environment.clone();
+
+    // Another home is another view, which this job has only begun to scan when the graph is made.
+    fixture.environment.set("HOME", fixture.root.to_str().unwrap());
+    let mut slow_job = PlanJob::new(fixture.resolve_build("rush build").unwrap());
+    let mut poll = |fixture: &mut PlanFixture, turn: &Turn| {
+        let keys = &mut fixture.history.keys;
+        slow_job.poll(
+            &mut fixture.planner,
+            &mut fixture.tracker,
+            &mut fixture.helpers,
+            keys,
+            turn,
+        )
+    };
+    assert!(poll(&mut fixture, &Turn::start()).is_pending());
+    fixture.sync();
+
+    fixture.environment = usual_environment;
+    let quick = fixture.plan("rush build");
+    let slow = fixture.run_until(poll).unwrap().unwrap();
+    assert_eq!(describe(&slow), describe(&quick));
+}
+
+#[test]
+fn additional_files_stay_watched_across_a_reload() {
+    let mut fixture = with_additional_files();
+    fixture.plan("rush build");
+    // A second sync waits for all the watches of the first.
+    fixture.plan("rush build");
+    let watch_count = fixture.tracker.watch_count();
+
+    fixture.write_settled(COMMAND_LINE, "{}");
+    fixture.resolve_build("rush build").unwrap();
+    fixture.sync();
+    fixture.sync();
+    assert!(fixture.tracker.watch_count() >= watch_count);
 }

@@ -30,6 +30,7 @@ pub struct Connection {
     state: ConnectionState,
     hello_deadline: Instant,
     protocol: ProtocolState,
+    /// Used only if the client speaks Rush's own protocol 0.14, without our extension.
     plain: PlainReporter,
     pub wants_status_updates: bool,
     /// The frames received and the statuses sent since the peer last caught up.

@@ -10,6 +10,7 @@ impl Dispatcher {
             Action::TakeLease => self.take_lease(),
             Action::ProbeLock => self.probe_lock(),
             Action::ReleaseLease => {
+                // Dropping it releases the lock.
                 self.lock.lease = None;
                 self.tell_engine(EngineEvent::LeaseReleased);
             }
@@ -61,7 +62,7 @@ impl Dispatcher {
             Action::OperationFinished { step, status } => self.finish_operation(step, status),
             Action::FailEarly { build } => self.fail_early(build),
             Action::BuildFinished { build } => self.finish_build(build),
-            Action::Reply { request } => self.update_request(request, Self::reply_after_uploads),
+            Action::Reply { request } => self.update_request(request, Self::reply_or_await_uploads),
         }
     }
 }

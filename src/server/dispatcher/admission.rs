@@ -49,18 +49,19 @@ impl Dispatcher {
     pub(super) fn take_lease(&mut self) {
         let first = self.engine.waiting().next();
         let Some(request) = first.and_then(|id| self.requests.get(&id)) else {
-            self.note_lock_taken_by_other();
+            // Whoever wanted it has left.
+            self.note_lock_not_taken();
             return;
         };
         let id = request.context.id;
         let umask = request.context.invocation.umask;
         match self.lock.take(&request.environment, umask, &self.reactor) {
             Ok(true) => self.tell_engine(EngineEvent::LockTried { was_free: true }),
-            Ok(false) => self.note_lock_taken_by_other(),
+            Ok(false) => self.note_lock_not_taken(),
             Err(error) => {
                 // The next request may not have the same trouble.
                 self.abort(id, error);
-                self.note_lock_taken_by_other();
+                self.note_lock_not_taken();
                 self.tell_engine(EngineEvent::LockMayBeFree);
             }
         }
@@ -70,11 +71,11 @@ impl Dispatcher {
         if self.lock.probe(&self.reactor) {
             self.tell_engine(EngineEvent::LockTried { was_free: true });
         } else {
-            self.note_lock_taken_by_other();
+            self.note_lock_not_taken();
         }
     }
 
-    fn note_lock_taken_by_other(&mut self) {
+    fn note_lock_not_taken(&mut self) {
         self.tell_engine(EngineEvent::LockTried { was_free: false });
         let waiting: Vec<_> = self.engine.waiting().collect();
         for id in waiting {
@@ -103,13 +104,17 @@ impl Dispatcher {
         if let Some(lease) = &mut self.lock.lease {
             lease.publish_for(&request.environment);
         }
-        self.announce_start(request);
         if request.context.details.runs_native_rush {
+            self.announce_start(request);
             request.state = RequestState::RunningInClient;
-        } else {
-            self.start_resolving(request, node_version);
-            self.ready_requests.push(request.context.id);
+            return;
         }
+        // A build's wait is over even if it cannot be planned. A global command has started only once it is resolved.
+        if request.build.is_some() {
+            self.announce_start(request);
+        }
+        self.start_resolving(request, node_version);
+        self.ready_requests.push(request.context.id);
     }
 
     /// The request never got the workspace.

@@ -215,7 +215,8 @@ impl Dispatcher {
             dispatcher
                 .clients
                 .send_report(build.request, build.report.take_messages());
-            if result.aborted || !dispatcher.clients.has_client(build.request) {
+            let runs_hooks = build.context.resolved.runs_hooks(HookEvent::PostRushBuild);
+            if !runs_hooks || result.aborted || !dispatcher.clients.has_client(build.request) {
                 dispatcher.end(request, result.into());
             } else {
                 let runner = hook_runner(request, &build.context.resolved, HookEvent::PostRushBuild);

@@ -54,7 +54,6 @@ pub struct Dispatcher {
     executor: Executor,
 
     requests: BTreeMap<RequestId, Box<Request>>,
-    /// Those that can go on in this turn.
     ready_requests: Vec<RequestId>,
     builds: BTreeMap<BuildId, ClientBuild>,
     build_count: u64,
@@ -114,13 +113,16 @@ impl Dispatcher {
         if self.lock.take_retry(self.turn.now()) {
             self.tell_engine(EngineEvent::LockMayBeFree);
         }
+        // First, so that a run whose script has just exited is checked in this same turn.
         self.advance_runs();
         self.check_files();
 
+        // Every request is polled once. An action adds those that it lets go on.
         self.ready_requests = self.requests.keys().copied().collect();
         loop {
             self.advance_runs();
             self.advance_ready_requests();
+            // Planning syncs the tracker, which may have read further events.
             self.report_file_changes();
             let actions = self.engine.decide(self.turn.now());
             if actions.is_empty() {
@@ -143,7 +145,8 @@ impl Dispatcher {
         self.update_status();
     }
 
-    /// Lets the tracker work, for the runs that have exited and for the engine's disk checks.
+    /// Runs that have exited and the engine's disk checks both need the tracker, which works once in a turn. So both
+    /// give it their work before that, and both take their answers after it.
     fn check_files(&mut self) {
         self.executor.start_checks(&mut self.history, &mut self.tracker);
         let watches = &mut self.history.watches;

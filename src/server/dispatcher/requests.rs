@@ -9,7 +9,7 @@ use crate::base::{Result, Stream};
 use crate::engine::{AdmissionClass, EngineEvent};
 use crate::exec::ScriptRunner;
 use crate::helpers::NodeVersionQuery;
-use crate::plan::{Resolved, Resolver, Task};
+use crate::plan::{AdmissionKey, Resolved, Resolver, Task};
 use crate::protocol::{Fallback, Message, RequestOutcome, RequestResult, RequestStart};
 use crate::server::request::{Request, RequestState};
 use crate::server::request_context::RequestContext;
@@ -17,6 +17,7 @@ use crate::server::response::Response;
 use crate::workspace::{ScriptSequence, find_root};
 
 impl Dispatcher {
+    /// It is first polled in this turn's `advance`.
     pub fn add_request(&mut self, context: RequestContext) {
         let name = RequestStart::command_name_of(&context.invocation.argv);
         log::debug!(
@@ -31,10 +32,16 @@ impl Dispatcher {
 
     pub(super) fn advance_ready_requests(&mut self) {
         for id in std::mem::take(&mut self.ready_requests) {
-            self.update_request(
-                id,
-                |dispatcher, request| while dispatcher.poll_state(request).is_ready() {},
-            );
+            self.update_request(id, Self::advance_request);
+        }
+    }
+
+    /// Takes the request through its states until it must wait.
+    fn advance_request(&mut self, request: &mut Request) {
+        loop {
+            if self.poll_state(request).is_pending() {
+                return;
+            }
         }
     }
 
@@ -133,7 +140,7 @@ impl Dispatcher {
         Ok(Resolver::new(invocation, config, request.admission.clone()))
     }
 
-    /// Queues the request, or starts its task if it is admitted or needs no admission.
+    /// A request that needs admission comes here twice: first to be queued, and once it is admitted to start its task.
     fn follow_resolution(&mut self, request: &mut Request, resolved: Resolved) {
         request.environment = resolved.environment.clone();
         if let Task::Build(build) = &resolved.task {
@@ -147,29 +154,39 @@ impl Dispatcher {
             request.node_warning = resolved.warning.clone();
         }
 
-        if request.is_submitted {
-            self.start_task(request, resolved);
+        let is_admitted = request.is_submitted;
+        match &resolved.admission {
+            Some(admission) if !is_admitted && self.must_queue(request, admission) => {
+                self.queue(request, admission.clone(), resolved.node_version);
+            }
+            _ => {
+                let is_announced = is_admitted && matches!(resolved.task, Task::Build(_));
+                if !is_announced && !matches!(resolved.task, Task::Help(_)) {
+                    self.announce_start(request);
+                }
+                self.start_task(request, resolved);
+            }
+        }
+    }
+
+    /// A dry run only reads. It queues if that is the way to another daemon, or to another temp folder's build log.
+    fn must_queue(&self, request: &Request, admission: &AdmissionKey) -> bool {
+        !request.context.details.dry_run
+            || admission.temp_folder != self.lock.temp_folder
+            || (!admission.takes_lock && !self.is_private)
+    }
+
+    fn queue(&mut self, request: &mut Request, admission: AdmissionKey, node_version: NodeVersionQuery) {
+        if !admission.takes_lock && !self.is_private {
+            // It must neither wait for the slots and operations of others, nor hold them up.
+            let reason = "the command is safe beside others, and takes no lock".to_owned();
+            self.end(request, Response::Rejected(Fallback::PrivateEngine, reason));
             return;
         }
-        if let Some(admission) = &resolved.admission {
-            if !admission.takes_lock && !self.is_private {
-                // It must neither wait for the slots and operations of others, nor hold them up.
-                let reason = "the command is safe beside others, and takes no lock".to_owned();
-                self.end(request, Response::Rejected(Fallback::PrivateEngine, reason));
-                return;
-            }
-            self.lock.is_waived = !admission.takes_lock;
-            // A dry run only reads, but it takes admission to move the build log to another temp folder.
-            if !request.context.details.dry_run || admission.temp_folder != self.lock.temp_folder {
-                request.admission = Some(admission.clone());
-                self.submit(request, admission.class, resolved.node_version);
-                return;
-            }
-        }
-        if !matches!(resolved.task, Task::Help(_)) {
-            self.announce_start(request);
-        }
-        self.start_task(request, resolved);
+        self.lock.is_waived = !admission.takes_lock;
+        let class = admission.class;
+        request.admission = Some(admission);
+        self.submit(request, class, node_version);
     }
 
     pub(super) fn announce_start(&mut self, request: &mut Request) {

@@ -73,12 +73,18 @@ impl Dispatcher {
 
     /// The check plans the build that a pass would now have, and compares that with the last pass.
     pub(super) fn start_checking_for_changes(&mut self, request: &mut Request) {
-        if let RequestState::WaitingForChanges = request.state
-            && let Some(build) = &request.build
-        {
-            request.state = RequestState::CheckingForChanges(PlanJob::new(build.clone()));
-            self.ready_requests.push(request.context.id);
-        }
+        let (RequestState::WaitingForChanges, Some(watch), Some(build)) =
+            (&request.state, &request.watch, &request.build)
+        else {
+            return;
+        };
+        // Asking a version manager's shim takes long, so it is left to the pass unless Node.js may be what stopped that.
+        let job = match watch.last_pass {
+            Some(WatchedInputs::Planned(_)) => PlanJob::new(build.clone()),
+            Some(WatchedInputs::Unplanned(_)) | None => PlanJob::with_new_node_check(build.clone()),
+        };
+        request.state = RequestState::CheckingForChanges(job);
+        self.ready_requests.push(request.context.id);
     }
 
     pub(super) fn finish_checking_for_changes(&mut self, request: &mut Request, planned: PlanResult) {

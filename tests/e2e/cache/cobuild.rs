@@ -192,10 +192,9 @@ fn the_loss_of_redis_ends_a_running_and_a_waiting_build() {
     waiting.wait_for_stderr("lib waits for the runner one");
     cobuild.redis.stop();
     for build in [running, waiting] {
-        build
-            .finish()
-            .exits(1)
-            .stderr_has("The cobuild cannot go on: cannot reach Redis at 127.0.0.1");
+        let output = build.finish().exits(1);
+        assert!(!output.stdout.contains("FAILURE"), "{output}");
+        output.stderr_has("ERROR: The cobuild cannot go on: cannot reach Redis at 127.0.0.1");
     }
     assert_eq!(ran_anywhere(&workspaces), ["lib"]);
     assert!(!cobuild.cache.folder().join("cache").exists());

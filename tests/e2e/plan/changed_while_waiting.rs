@@ -64,3 +64,18 @@ fn a_watch_checks_node_against_a_changed_range() {
     assert!(line.contains("to be mended"), "{line}");
     assert!(workspace.take_ran().is_empty());
 }
+
+#[test]
+fn a_watch_that_node_has_stopped_goes_on_once_another_node_is_chosen() {
+    let workspace = with_node_18(">=18");
+    let mut watch = workspace.start("build --watch");
+    watch.wait_for_stderr("waiting for changes");
+    require_node_20(&workspace);
+    watch.wait_for_stderr("to be mended");
+    workspace.take_ran();
+
+    workspace.edit("a");
+    workspace.install_program("node", "echo v22.0.0");
+    watch.wait_for_stderr("waiting for changes");
+    assert_eq!(workspace.take_ran(), ["a"]);
+}

@@ -66,6 +66,7 @@ impl<'a> RequestExchange<'a> {
             self.printer.flush();
             let event = result?;
 
+            // The printer holds the sender, so that it can cancel while it is blocked on a slow reader.
             let Some(cancellation) = self.printer.sender().cancellation() else {
                 return Ok(event);
             };
