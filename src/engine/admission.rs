@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::events::{Action, AdmissionClass, RejectReason, RequestId};
+use super::events::{Action, AdmissionClass, DropReason, RequestId};
 
 #[derive(Default)]
 pub(super) struct AdmissionQueue {
@@ -67,7 +67,7 @@ impl AdmissionQueue {
         };
     }
 
-    pub fn lock_was_taken(&mut self) {
+    pub fn lock_was_busy(&mut self) {
         self.lock = LockState::Foreign;
     }
 
@@ -131,8 +131,8 @@ impl AdmissionQueue {
                 return;
             };
             self.withdraw(request);
-            let reason = RejectReason::TimedOut;
-            actions.push(Action::Reject { request, reason });
+            let reason = DropReason::TimedOut;
+            actions.push(Action::DropWaiter { request, reason });
         }
     }
 

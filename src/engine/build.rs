@@ -22,7 +22,7 @@ pub(super) struct ActiveBuild {
     /// Counts up with each plan, so a build with a higher one has read its inputs no earlier.
     pub sequence: u64,
     /// The number of the last run that started before this build was planned.
-    pub last_earlier_run: u64,
+    pub run_count_at_plan: u64,
     /// For a later pass of a watch, the number of the last run before the first pass.
     pub last_run_before_watch: Option<u64>,
     /// Whether another build has wanted an operation that has passed in this one. Until then no dependency can have
@@ -98,7 +98,7 @@ struct StepProgress {
     /// Whether a newer plan has seen other files for it, or for one of its dependencies.
     is_outdated: bool,
     /// The record's fingerprint of the outputs when the step passed.
-    seen_outputs: Fingerprint,
+    seen_made_from: Fingerprint,
     /// Covers the step and all its dependencies, once it has passed.
     summary: DependencySummary,
 }
@@ -106,8 +106,8 @@ struct StepProgress {
 /// What a consumer needs to know of a set of steps that have passed, and of all their dependencies.
 #[derive(Clone, Copy, Default)]
 pub(super) struct DependencySummary {
-    /// Stands for their outputs.
-    pub dependencies_hash: Fingerprint,
+    /// Stands for what their outputs were made from.
+    pub made_from: Fingerprint,
     /// When the last of them was built.
     pub finished_ns: i64,
     /// The last of their runs that this build took part in, or 0.
@@ -117,7 +117,7 @@ pub(super) struct DependencySummary {
 }
 
 impl ActiveBuild {
-    /// The scheduler sets `sequence` and `last_earlier_run` when it adds the build.
+    /// The scheduler sets `sequence` and `run_count_at_plan` when it adds the build.
     pub fn new(id: BuildId, request: RequestId, plan: Rc<Plan>, options: BuildOptions) -> Self {
         let mut steps = Vec::with_capacity(plan.steps.len());
         let mut ready = VecDeque::new();
@@ -133,7 +133,7 @@ impl ActiveBuild {
                 state,
                 use_count: 1 + plan.consumers(index).len(),
                 is_outdated: false,
-                seen_outputs: Fingerprint::default(),
+                seen_made_from: Fingerprint::default(),
                 summary: DependencySummary::default(),
             });
         }
@@ -144,7 +144,7 @@ impl ActiveBuild {
             options,
             stage: BuildStage::Foreground,
             sequence: 0,
-            last_earlier_run: 0,
+            run_count_at_plan: 0,
             last_run_before_watch: None,
             may_have_dependency_rebuilt: false,
             last_started_run: None,
@@ -294,21 +294,21 @@ impl ActiveBuild {
         }
         self.plan.transitive_dependencies(index).any(|dependency| {
             let step = &self.plan.steps[dependency];
-            step.kind != StepKind::NoOp && records.get(step.key).outputs != self.steps[dependency].seen_outputs
+            step.kind != StepKind::NoOp && records.get(step.key).made_from != self.steps[dependency].seen_made_from
         })
     }
 
     /// Covers a step that has passed, and its dependencies.
-    pub fn summary(&self, index: usize) -> &DependencySummary {
+    pub fn summary_with_self(&self, index: usize) -> &DependencySummary {
         &self.steps[index].summary
     }
 
     /// Covers the dependencies of the step, which have all passed.
     pub fn dependency_summary(&self, index: usize) -> DependencySummary {
         let dependencies = self.plan.steps[index].dependencies.iter();
-        let summaries = dependencies.map(|&dependency| self.summary(dependency));
+        let summaries = dependencies.map(|&dependency| self.summary_with_self(dependency));
         DependencySummary {
-            dependencies_hash: summaries.clone().map(|summary| summary.dependencies_hash).sum(),
+            made_from: summaries.clone().map(|summary| summary.made_from).sum(),
             finished_ns: summaries.clone().map(|summary| summary.finished_ns).max().unwrap_or(0),
             run_number: summaries.clone().map(|summary| summary.run_number).max().unwrap_or(0),
             is_provisional: summaries.clone().any(|summary| summary.is_provisional),
@@ -320,16 +320,16 @@ impl ActiveBuild {
     }
 
     /// Whether this is a later pass of a watch, and the operation has run since the first began.
-    pub fn has_run_during_watch(&self, entry: &RecordEntry) -> bool {
+    pub fn has_run_during_watch(&self, known: &RecordEntry) -> bool {
         self.last_run_before_watch
-            .is_some_and(|number| entry.run_number > number)
+            .is_some_and(|number| known.run_number > number)
     }
 
     /// Finishes a step with a status that lets its consumers go ahead.
     pub fn pass(&mut self, index: usize, status: StepStatus, outputs: StepOutputs, actions: &mut Vec<Action>) {
         self.steps[index].summary = self.summarize(index, outputs);
-        if let StepOutputs::Existing(entry) | StepOutputs::MadeBy(_, entry) = outputs {
-            self.steps[index].seen_outputs = entry.outputs;
+        if let StepOutputs::Existing(known) | StepOutputs::MadeBy(_, known) = outputs {
+            self.steps[index].seen_made_from = known.made_from;
         }
         self.finish(index, status, actions);
 
@@ -347,11 +347,11 @@ impl ActiveBuild {
 
     fn summarize(&self, index: usize, outputs: StepOutputs) -> DependencySummary {
         let mut summary = self.dependency_summary(index);
-        summary.dependencies_hash = self.outputs_hash(index, outputs, summary.dependencies_hash);
+        summary.made_from = self.made_from(index, outputs, summary.made_from);
 
-        if let StepOutputs::Existing(entry) | StepOutputs::MadeBy(_, entry) = outputs {
-            summary.finished_ns = summary.finished_ns.max(entry.record.finished_ns);
-            summary.is_provisional |= entry.record.state == RecordState::Provisional;
+        if let StepOutputs::Existing(known) | StepOutputs::MadeBy(_, known) = outputs {
+            summary.finished_ns = summary.finished_ns.max(known.record.finished_ns);
+            summary.is_provisional |= known.record.state == RecordState::Provisional;
         }
         match outputs {
             StepOutputs::MadeBy(run, _) => summary.run_number = summary.run_number.max(run.0),
@@ -366,23 +366,23 @@ impl ActiveBuild {
     }
 
     /// Stands for the step's outputs together with those of its dependencies, which `dependencies_hash` stands for.
-    fn outputs_hash(&self, index: usize, outputs: StepOutputs, dependencies_hash: Fingerprint) -> Fingerprint {
+    fn made_from(&self, index: usize, outputs: StepOutputs, dependencies_hash: Fingerprint) -> Fingerprint {
         match outputs {
             StepOutputs::Nothing | StepOutputs::Predicted => {
                 let expected = self.plan.expected(index);
                 if dependencies_hash == expected.dependencies_hash {
                     // The same as below, without hashing again.
-                    expected.outputs
+                    expected.made_from
                 } else {
                     self.plan.steps[index].inputs.combine(dependencies_hash)
                 }
             }
-            StepOutputs::Existing(entry) | StepOutputs::MadeBy(_, entry) => {
-                if dependencies_hash == entry.record.dependencies_hash {
-                    entry.outputs
+            StepOutputs::Existing(known) | StepOutputs::MadeBy(_, known) => {
+                if dependencies_hash == known.record.dependencies_hash {
+                    known.made_from
                 } else {
                     // Its outputs were made from other dependencies than those that its consumers will see.
-                    entry.outputs.combine(dependencies_hash)
+                    known.made_from.combine(dependencies_hash)
                 }
             }
         }

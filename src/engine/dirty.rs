@@ -5,13 +5,13 @@ use super::events::DirtyReason;
 use super::plan::{ReuseStrategy, StepKind};
 use super::records::{RecordEntry, RecordState};
 
-/// Why the step must run, or `None` if `entry` shows it to be up to date. All its dependencies must have passed.
-pub(super) fn dirty_reason(build: &ActiveBuild, index: usize, entry: &RecordEntry) -> Option<DirtyReason> {
+/// Why the step must run, or `None` if `known` shows it to be up to date. All its dependencies must have passed.
+pub(super) fn dirty_reason(build: &ActiveBuild, index: usize, known: &RecordEntry) -> Option<DirtyReason> {
     let step = &build.plan.steps[index];
-    let record = &entry.record;
+    let record = &known.record;
 
     // As in Rush, a watch repeats only what has changed, even where a build would run everything.
-    if !build.has_run_during_watch(entry) {
+    if !build.has_run_during_watch(known) {
         if !build.options.is_incremental {
             return Some(DirtyReason::NotIncremental);
         }
@@ -34,10 +34,10 @@ pub(super) fn dirty_reason(build: &ActiveBuild, index: usize, entry: &RecordEntr
     }
 
     let dependencies = build.dependency_summary(index);
-    if !have_dependencies_changed(build, index, entry, &dependencies) {
+    if !have_dependencies_changed(build, index, known, &dependencies) {
         return None;
     }
-    if dependencies.run_number > entry.run_number || dependencies.finished_ns > record.finished_ns {
+    if dependencies.run_number > known.run_number || dependencies.finished_ns > record.finished_ns {
         Some(DirtyReason::Dependency(latest_dependency(build, index)))
     } else {
         Some(DirtyReason::Dependency(None))
@@ -47,18 +47,18 @@ pub(super) fn dirty_reason(build: &ActiveBuild, index: usize, entry: &RecordEntr
 fn have_dependencies_changed(
     build: &ActiveBuild,
     index: usize,
-    entry: &RecordEntry,
+    known: &RecordEntry,
     dependencies: &DependencySummary,
 ) -> bool {
     let step = &build.plan.steps[index];
     if step.reuse == ReuseStrategy::Cache {
-        return entry.record.dependencies_hash != build.plan.expected(index).dependencies_hash;
+        return known.record.dependencies_hash != build.plan.expected(index).dependencies_hash;
     }
     if step.ignores_dependency_changes {
         return false;
     }
     // As in Rush, a dependency that ran for this build counts as changed, whatever its inputs.
-    entry.record.dependencies_hash != dependencies.dependencies_hash || dependencies.run_number > entry.run_number
+    known.record.dependencies_hash != dependencies.made_from || dependencies.run_number > known.run_number
 }
 
 /// The dependency that was built last. A no-op stands for the latest of its own dependencies.
@@ -67,7 +67,7 @@ fn latest_dependency(build: &ActiveBuild, index: usize) -> Option<usize> {
     loop {
         let dependencies = build.plan.steps[current].dependencies.iter().copied();
         current = dependencies.max_by_key(|&dependency| {
-            let summary = build.summary(dependency);
+            let summary = build.summary_with_self(dependency);
             (summary.run_number, summary.finished_ns)
         })?;
         if build.plan.steps[current].kind != StepKind::NoOp {

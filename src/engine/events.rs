@@ -51,7 +51,7 @@ pub enum EngineEvent {
         request: RequestId,
     },
     /// An admitted request, which has no build or has had its `BuildFinished`, has no child left.
-    Finished {
+    RequestFinished {
         request: RequestId,
     },
 
@@ -137,12 +137,12 @@ pub enum Action {
     ReleaseLease,
     EnterState(WorkspaceState),
 
-    /// These requests have the workspace. Each is answered with `Planned` or `Finished`.
+    /// These requests have the workspace. Each is answered with `Planned` or `RequestFinished`.
     Admit(Vec<RequestId>),
     /// The request never got the workspace, and the engine has forgotten it.
-    Reject {
+    DropWaiter {
         request: RequestId,
-        reason: RejectReason,
+        reason: DropReason,
     },
 
     /// Compare the watch's inputs with those of its last pass, and answer with `WatchInputsChecked`.
@@ -180,7 +180,7 @@ pub enum Action {
         step: StepId,
         may_restore: bool,
         /// Whether to execute the operation's `:incremental` script.
-        is_incremental: bool,
+        uses_incremental_script: bool,
     },
     /// The paused run has a slot again.
     ResumeRun {
@@ -192,7 +192,7 @@ pub enum Action {
         build: BuildId,
     },
     /// Write what `policy` asks for, and answer with `RunClosed`.
-    CloseRun {
+    KeepResult {
         run: RunId,
         policy: CachePolicy,
     },
@@ -216,7 +216,7 @@ pub enum Action {
     FailEarly {
         build: BuildId,
     },
-    /// Every step is finished and recorded. Answer with `Finished`.
+    /// Every step is finished and recorded. Answer with `RequestFinished`.
     BuildFinished {
         build: BuildId,
     },
@@ -237,7 +237,7 @@ pub enum AdmissionClass {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RejectReason {
+pub enum DropReason {
     TimedOut,
     Cancelled,
 }

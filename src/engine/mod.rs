@@ -26,7 +26,7 @@ use build::{ActiveBuild, BuildStage};
 pub use events::*;
 pub use plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, Step, StepKind};
 pub use records::{Record, RecordState};
-use run::RunPhase;
+use run::RunState;
 use scheduler::Scheduler;
 use watch::{WatchCheck, WatchState};
 
@@ -35,7 +35,7 @@ pub struct Engine {
     scheduler: Scheduler,
     state: WorkspaceState,
     /// Admitted requests whose builds have finished.
-    past_build: BTreeSet<RequestId>,
+    requests_after_build: BTreeSet<RequestId>,
     /// Finished requests whose result may still have to wait for the release of the lease.
     unanswered: Vec<RequestId>,
     watches: BTreeMap<RequestId, WatchState>,
@@ -48,7 +48,7 @@ impl Engine {
             admission: AdmissionQueue::default(),
             scheduler: Scheduler::new(slot_count.max(1), seed),
             state: WorkspaceState::Idle,
-            past_build: BTreeSet::new(),
+            requests_after_build: BTreeSet::new(),
             unanswered: Vec::new(),
             watches: BTreeMap::new(),
         }
@@ -74,7 +74,7 @@ impl Engine {
                 self.add_build(now, ActiveBuild::new(build, request, plan, options));
             }
             EngineEvent::Cancelled { request } => self.cancel(request),
-            EngineEvent::Finished { request } => self.finish(request),
+            EngineEvent::RequestFinished { request } => self.finish(request),
 
             EngineEvent::WatchStarted { request } => {
                 self.watches.insert(request, WatchState::new(now));
@@ -104,7 +104,7 @@ impl Engine {
             }
 
             EngineEvent::LockTried { was_free: true } => self.admission.lock_was_free(),
-            EngineEvent::LockTried { was_free: false } => self.admission.lock_was_taken(),
+            EngineEvent::LockTried { was_free: false } => self.admission.lock_was_busy(),
             EngineEvent::LockMayBeFree => self.admission.lock_may_be_free(),
             EngineEvent::LeaseReleased => self.admission.lease_released(),
 
@@ -116,9 +116,9 @@ impl Engine {
             EngineEvent::DiskChecked { key, result } => self.scheduler.disk_checked(key, result),
 
             EngineEvent::RunInputsChanged { run } => self.scheduler.run_inputs_changed(run),
-            EngineEvent::RunPaused { run } => self.scheduler.set_phase(run, RunPhase::Paused),
-            EngineEvent::RunWantsSlot { run } => self.scheduler.set_phase(run, RunPhase::WantsSlot),
-            EngineEvent::RunExited { run } => self.scheduler.set_phase(run, RunPhase::Exited),
+            EngineEvent::RunPaused { run } => self.scheduler.set_run_state(run, RunState::Paused),
+            EngineEvent::RunWantsSlot { run } => self.scheduler.set_run_state(run, RunState::WantsSlot),
+            EngineEvent::RunExited { run } => self.scheduler.set_run_state(run, RunState::Exited),
             EngineEvent::RunEnded { run, result } => self.end_run(now, run, &result),
             EngineEvent::RunClosed { run } => self.scheduler.run_closed(run),
         }
@@ -138,8 +138,8 @@ impl Engine {
     fn cancel(&mut self, request: RequestId) {
         let was_waiting = self.admission.withdraw(request);
         if was_waiting {
-            let reason = RejectReason::Cancelled;
-            self.scheduler.actions.push(Action::Reject { request, reason });
+            let reason = DropReason::Cancelled;
+            self.scheduler.actions.push(Action::DropWaiter { request, reason });
         } else if let Some(build) = self.scheduler.build_of(request) {
             self.scheduler.cancel(build.id);
         }
@@ -147,7 +147,7 @@ impl Engine {
 
     fn finish(&mut self, request: RequestId) {
         self.admission.finish(request);
-        self.past_build.remove(&request);
+        self.requests_after_build.remove(&request);
         self.unanswered.push(request);
     }
 
@@ -170,7 +170,7 @@ impl Engine {
     pub fn decide(&mut self, now: Instant) -> Vec<Action> {
         for request in self.scheduler.decide() {
             if self.admitted().contains(&request) {
-                self.past_build.insert(request);
+                self.requests_after_build.insert(request);
             }
         }
         let mut actions = std::mem::take(&mut self.scheduler.actions);
@@ -205,7 +205,7 @@ impl Engine {
     fn current_state(&self) -> WorkspaceState {
         let mut has_background_build = false;
         for &request in self.admitted() {
-            if self.past_build.contains(&request) {
+            if self.requests_after_build.contains(&request) {
                 continue;
             }
             match self.scheduler.build_of(request).map(|build| build.stage) {

@@ -45,7 +45,7 @@ pub struct Step {
     pub reuse: ReuseStrategy,
     /// The command, the declared variables, the output folders and the cache's salt: what two requests can disagree on
     /// without any edit.
-    pub settings: Fingerprint,
+    pub settings_hash: Fingerprint,
     /// The settings and the operation's own files.
     pub inputs: Fingerprint,
     pub weight: u32,
@@ -86,7 +86,7 @@ pub struct Plan {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ExpectedHashes {
     pub dependencies_hash: Fingerprint,
-    pub outputs: Fingerprint,
+    pub made_from: Fingerprint,
 }
 
 /// How a request wants its plan carried out.
@@ -115,10 +115,10 @@ impl Plan {
             }
 
             let dependencies = step.dependencies.iter();
-            let dependencies_hash = dependencies.map(|&dependency| expected[dependency].outputs).sum();
+            let dependencies_hash = dependencies.map(|&dependency| expected[dependency].made_from).sum();
             expected.push(ExpectedHashes {
                 dependencies_hash,
-                outputs: step.inputs.combine(dependencies_hash),
+                made_from: step.inputs.combine(dependencies_hash),
             });
         }
 
@@ -132,7 +132,7 @@ impl Plan {
 
     /// Stands for the inputs of the step and of all its dependencies.
     pub fn transitive_inputs(&self, step: usize) -> Fingerprint {
-        self.expected[step].outputs
+        self.expected[step].made_from
     }
 
     pub(super) fn consumers(&self, step: usize) -> &[usize] {
@@ -153,7 +153,7 @@ impl Plan {
             return false;
         };
         let ours = &self.steps[index];
-        ours.settings == theirs.settings && ours.inputs != theirs.inputs
+        ours.settings_hash == theirs.settings_hash && ours.inputs != theirs.inputs
     }
 
     /// The dependencies of `step`, direct or not.

@@ -58,7 +58,7 @@ impl RecordState {
 pub(super) struct RecordEntry {
     pub record: Record,
     /// Stands for the outputs, in the `dependencies_hash` of consumers.
-    pub outputs: Fingerprint,
+    pub made_from: Fingerprint,
     /// Whether the disk is known to agree with the record.
     pub is_verified: bool,
     /// The number of the run that made the record, or 0.
@@ -93,7 +93,7 @@ impl RecordTable {
     pub fn set(&mut self, key: OperationKey, record: Record, run_number: u64) {
         let entry = self.get_mut(key);
         entry.record = record;
-        entry.outputs = record.inputs.combine(record.dependencies_hash);
+        entry.made_from = record.inputs.combine(record.dependencies_hash);
         entry.run_number = run_number;
     }
 

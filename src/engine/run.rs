@@ -1,4 +1,4 @@
-//! The engine's view of one run: its phase, the steps that wait for it, and which other steps may join it.
+//! The engine's view of one run: its state, the steps that wait for it, and which other steps may join it.
 
 use std::rc::Rc;
 
@@ -21,7 +21,7 @@ pub(super) struct ActiveRun {
     pub weight: u32,
     /// The steps that wait for its result, or that passed before it began and took it over from a cancelled build.
     pub subscribers: Vec<StepId>,
-    pub phase: RunPhase,
+    pub state: RunState,
     pub is_stopping: bool,
     /// Whether it is known to have seen other inputs than its plan's, so that it must not be recorded.
     pub inputs_changed: bool,
@@ -30,7 +30,7 @@ pub(super) struct ActiveRun {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum RunPhase {
+pub(super) enum RunState {
     /// It holds a slot.
     Active,
     /// It waits for another machine, and holds no slot.
@@ -75,7 +75,7 @@ impl ActiveRun {
 
     /// Whether the run gives the build what it asked for at this step, or the same from newer inputs.
     pub fn can_be_joined_by(&self, build: &ActiveBuild, index: usize) -> bool {
-        if self.is_stopping || self.phase == RunPhase::Ended {
+        if self.is_stopping || self.state == RunState::Ended {
             return false;
         }
         if self.is_provisional && !build.is_later_watch_pass() {
@@ -89,8 +89,8 @@ impl ActiveRun {
             return true;
         }
         !self.inputs_changed
-            && self.expected().outputs == build.plan.expected(index).outputs
-            && self.dependencies_hash == build.dependency_summary(index).dependencies_hash
+            && self.expected().made_from == build.plan.expected(index).made_from
+            && self.dependencies_hash == build.dependency_summary(index).made_from
     }
 
     /// Whether the step must not start while this run goes on.
@@ -100,7 +100,7 @@ impl ActiveRun {
         if running.key == wanted.key {
             return true;
         }
-        if self.phase == RunPhase::Ended {
+        if self.state == RunState::Ended {
             return false;
         }
         match build.state_of(running.key) {

@@ -28,7 +28,7 @@ pub enum ResultSource {
         status: StepStatus,
     },
     /// Another runner of the cobuild has run it, and has only its status to pass on.
-    OtherRunner(StepStatus),
+    OtherCobuildRunner(StepStatus),
 }
 
 /// The run gives up its slot while this waits for another machine, and has it back by the time of the answer.
@@ -55,7 +55,7 @@ enum LookupStage {
     },
     /// Only a run that can start at once may take the cobuild's lock.
     AboutToLock,
-    WaitingForRunner {
+    WaitingForCobuildRunner {
         runner: String,
         check_again_at: Instant,
     },
@@ -84,7 +84,7 @@ impl CacheLookup {
     }
 
     pub fn allow_restore(&mut self) {
-        self.untried_id = self.context.entry_id(self.step);
+        self.untried_id = self.context.cache_id_if_cacheable(self.step);
     }
 
     pub fn join_cobuild(&mut self, session: &RemoteSession) {
@@ -138,7 +138,7 @@ impl CacheLookup {
                     ready!(self.poll_slot(events));
                     self.ask_cobuild_or_execute(CobuildQuery::AcquireLock, session)
                 }
-                (LookupStage::WaitingForRunner { runner, check_again_at }, Some(session)) => {
+                (LookupStage::WaitingForCobuildRunner { runner, check_again_at }, Some(session)) => {
                     if now < *check_again_at {
                         self.wait_for(format!("the runner {runner}"), session, events, now);
                         return Poll::Pending;
@@ -165,7 +165,7 @@ impl CacheLookup {
         match reply {
             CobuildReply::Completed(completed) => self.follow_completed_state(completed, session),
             CobuildReply::HeldBy(runner) if self.untried_id.is_none() && self.may_lock(session) => {
-                LookupStage::WaitingForRunner {
+                LookupStage::WaitingForCobuildRunner {
                     runner,
                     check_again_at: now + CHECK_AGAIN_DELAY,
                 }
@@ -181,7 +181,7 @@ impl CacheLookup {
     fn follow_completed_state(&self, completed: CompletedState, session: &mut RemoteSession) -> LookupStage {
         let status = step_status(completed.status);
         match &self.cobuild_step {
-            Some(step) if !step.has_entry => LookupStage::Found(ResultSource::OtherRunner(status)),
+            Some(step) if !step.has_entry => LookupStage::Found(ResultSource::OtherCobuildRunner(status)),
             Some(step) if completed.entry_id.starts_with(&step.operation.cache_id) => {
                 self.find_entry(completed.entry_id, status, Some(session))
             }
@@ -290,7 +290,7 @@ impl CacheLookup {
 
     pub fn deadline(&self) -> Option<Instant> {
         match self.stage {
-            LookupStage::WaitingForRunner { check_again_at, .. } => Some(check_again_at),
+            LookupStage::WaitingForCobuildRunner { check_again_at, .. } => Some(check_again_at),
             LookupStage::Downloading { .. } => self.wait_notice_at,
             LookupStage::AskingCobuild(_) | LookupStage::AboutToLock | LookupStage::Found(_) => None,
         }

@@ -26,7 +26,7 @@ enum SaveStage {
     Queued(String),
     Archiving(String, PendingJob<bool>),
     Uploading(TransferId),
-    Stored,
+    NothingLeftToStore,
     Publishing(QueryId),
 }
 
@@ -39,7 +39,7 @@ impl CacheSave {
             duration_ms,
             outputs,
             publication: None,
-            stage: SaveStage::Stored,
+            stage: SaveStage::NothingLeftToStore,
         }
     }
 
@@ -87,7 +87,7 @@ impl CacheSave {
                     }
                     match session.and_then(|session| session.upload(id)) {
                         Some(upload) if self.publication.is_some() => SaveStage::Uploading(upload),
-                        _ => SaveStage::Stored,
+                        _ => SaveStage::NothingLeftToStore,
                     }
                 }
                 (_, None) => break,
@@ -96,9 +96,9 @@ impl CacheSave {
                     if !has_arrived {
                         break;
                     }
-                    SaveStage::Stored
+                    SaveStage::NothingLeftToStore
                 }
-                (SaveStage::Stored, Some(session)) => {
+                (SaveStage::NothingLeftToStore, Some(session)) => {
                     let (Some(publication), Some(cobuild)) = (self.publication.take(), &mut session.cobuild) else {
                         break;
                     };

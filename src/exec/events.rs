@@ -17,14 +17,14 @@ pub enum RunEvent {
     WantsSlot,
     /// Its processes are gone.
     Exited,
-    Ended(RunResult, RunOutcome),
+    Ended(RunResult, RunDetails),
     /// The last event: all that is kept of it has been written.
     Closed,
 }
 
 /// What a report shows of a run that has ended.
 #[derive(Clone, Default)]
-pub struct RunOutcome {
+pub struct RunDetails {
     pub duration_ms: u32,
     /// When it gave up its slot.
     pub exited_us: Option<u64>,
@@ -34,7 +34,7 @@ pub struct RunOutcome {
     pub log_path: Option<String>,
 }
 
-impl RunOutcome {
+impl RunDetails {
     pub(super) fn add_error(&mut self, error: &impl Display) {
         self.error_message = Some(error.to_string());
         self.excerpt += &format!("{error}\n");

@@ -52,9 +52,9 @@ impl Executor {
         self.remote.receive(helpers);
         let mut save_count = 0;
         for run in self.runs.values_mut() {
-            run.look_up(self.remote.session(run.build()), helpers, spawner, turn);
-            run.poll_runner(helpers, spawner, turn);
-            run.poll_save(self.remote.session(run.build()), helpers);
+            run.look_up_and_start(self.remote.session(run.build()), helpers, spawner, turn);
+            run.advance_runner(helpers, spawner, turn);
+            run.advance_save(self.remote.session(run.build()), helpers);
             if run.is_archiving() {
                 save_count += 1;
             }
@@ -76,12 +76,12 @@ impl Executor {
     /// Ends the runs whose checks are complete. The engine must have heard of all that the tracker has seen.
     pub fn finish_checks(&mut self, engine: &Engine, history: &History, tracker: &mut Tracker, turn: &Turn) {
         for run in self.runs.values_mut() {
-            run.poll_check(engine, history, tracker, turn);
+            run.finish_check(engine, history, tracker, turn);
         }
     }
 
     /// Writes what `policy` allows to be kept of a run that has ended.
-    pub fn close_run(
+    pub fn keep_result(
         &mut self,
         id: RunId,
         policy: CachePolicy,

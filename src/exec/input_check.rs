@@ -54,16 +54,16 @@ impl InputCheck {
         if self.changed_step.is_none() {
             self.changed_step = self.context.changed_step(self.step, tracker);
         }
-        if self.changed_step.is_some() && self.context.hashed.files.is_ok() {
+        if self.changed_step.is_some() && self.context.hashed.are_inputs_known() {
             events.push(RunEvent::InputsChanged);
         }
     }
 
     pub fn start_final_check(&self, history: &mut History, tracker: &mut Tracker) -> FinalCheck {
-        let files = self.context.operation_files(self.step);
+        let paths = self.context.operation_paths(self.step);
         FinalCheck {
             sync: tracker.sync(&self.context.git_view),
-            outputs: history.watches.watch_outputs(&files, tracker),
+            outputs: history.output_watches.watch_outputs(&paths, tracker),
             dependencies: None,
         }
     }
@@ -114,14 +114,14 @@ impl InputCheck {
             if !self.may_have_been_damaged(step, engine) {
                 continue;
             }
-            let files = self.context.operation_files(step);
-            if let Some(stamp) = history.log.stamp(files.key)
-                && !files.output_folders.is_empty()
+            let paths = self.context.operation_paths(step);
+            if let Some(stamp) = history.build_log.stamp(paths.key)
+                && !paths.output_folders.is_empty()
             {
                 walks.push(DependencyOutputs {
                     step,
                     recorded: stamp.outputs,
-                    watch: tracker.watch_outputs(files.project_folder, files.output_folders),
+                    watch: tracker.watch_outputs(paths.project_folder, paths.output_folders),
                 });
                 turn.request_another();
             }
@@ -149,7 +149,7 @@ impl InputCheck {
     pub fn report_changes(&self, tracker: &Tracker, events: &mut RunEvents) {
         let graph = self.context.graph();
         let name = graph.name(self.step);
-        if self.changed_step == Some(self.step) && self.context.hashed.files.is_ok() {
+        if self.changed_step == Some(self.step) && self.context.hashed.are_inputs_known() {
             let file = self.context.changed_file(self.step, tracker);
             let file = file.as_deref().unwrap_or("an input");
             events.notice(format!(

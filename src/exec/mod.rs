@@ -1,7 +1,7 @@
 //! Carries out runs and scripts. It knows no client: what happens is given back as events.
 //!
 //! A run is one execution or restore of an operation. It checks its inputs, looks in the cache, gets its result from a
-//! `Runner`, checks its inputs again, and saves what the engine allows. [`ScriptRunner`] is for what is not an
+//! `Runner`, checks its inputs again, and saves what the engine allows. [`SequenceRunner`] is for what is not an
 //! operation: `rushx`, global commands and event hooks.
 
 mod cache_lookup;
@@ -13,12 +13,12 @@ mod remote;
 mod run;
 mod run_spec;
 mod runner;
-mod script_runner;
+mod sequence_runner;
 #[cfg(test)]
 mod tests;
 
-pub use events::{RunEvent, RunOutcome};
+pub use events::{RunDetails, RunEvent};
 pub use executor::Executor;
 pub use remote::{RemoteEvent, Upload};
 pub use run_spec::RunSpec;
-pub use script_runner::{ScriptEvent, ScriptOptions, ScriptRunner};
+pub use sequence_runner::{ScriptEvent, ScriptOptions, SequenceRunner};

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use super::cache_lookup::{CacheLookup, ResultSource};
 use super::cache_save::CacheSave;
-use super::events::{RunEvent, RunEvents, RunOutcome};
+use super::events::{RunDetails, RunEvent, RunEvents};
 use super::input_check::{FinalCheck, InputCheck};
 use super::remote::RemoteSession;
 use super::run_spec::RunSpec;
@@ -32,7 +32,7 @@ pub(super) struct Run {
     /// When a run that was stopped after its exit ceases to be checked.
     give_up_at: Option<Instant>,
     /// Filled in as the run goes.
-    outcome: RunOutcome,
+    details: RunDetails,
     events: RunEvents,
 }
 
@@ -61,7 +61,7 @@ impl Run {
             has_executed: false,
             is_stopping: false,
             give_up_at: None,
-            outcome: RunOutcome::default(),
+            details: RunDetails::default(),
             events: RunEvents::default(),
             spec,
         }
@@ -80,9 +80,9 @@ impl Run {
         log::debug!("starting {}", self.name());
         self.input_check.check_before(tracker, &mut self.events);
 
-        let files = self.spec.context.operation_files(self.spec.step.index);
-        history.watches.close(files.key, tracker);
-        if let Err(error) = history.remove_skip_file(&files) {
+        let paths = self.spec.context.operation_paths(self.spec.step.index);
+        history.output_watches.close(paths.key, tracker);
+        if let Err(error) = history.remove_skip_file(&paths) {
             self.fail(&error);
             return;
         }
@@ -106,7 +106,7 @@ impl Run {
         self.input_check.check_before(tracker, &mut self.events);
     }
 
-    pub fn look_up(
+    pub fn look_up_and_start(
         &mut self,
         session: Option<&mut RemoteSession>,
         helpers: &mut Helpers,
@@ -125,11 +125,13 @@ impl Run {
             Ok(ResultSource::CacheEntry { id, status }) => match context.cache_entry(self.spec.step.index, id) {
                 Some(entry) => {
                     let restore = CacheRestore::start(entry, status, helpers);
-                    self.start(Runner::Restore(restore));
+                    self.set_runner(Runner::Restore(restore));
                 }
                 None => self.execute(spawner, turn),
             },
-            Ok(ResultSource::OtherRunner(status)) => self.start(Runner::Replay(Replay::without_output(status))),
+            Ok(ResultSource::OtherCobuildRunner(status)) => {
+                self.set_runner(Runner::Replay(Replay::without_output(status)))
+            }
             Err(error) => self.fail(&error),
         }
     }
@@ -137,12 +139,12 @@ impl Run {
     fn execute(&mut self, spawner: &mut Spawner<'_>, turn: &Turn) {
         self.has_executed = true;
         match ShellRunner::start(&self.spec, spawner, &mut self.events, turn.now()) {
-            Ok(shell) => self.start(Runner::Shell(Box::new(shell))),
+            Ok(shell) => self.set_runner(Runner::Shell(Box::new(shell))),
             Err(error) => self.fail(&error),
         }
     }
 
-    fn start(&mut self, runner: Runner) {
+    fn set_runner(&mut self, runner: Runner) {
         self.stage = RunStage::Running(Box::new(runner));
     }
 
@@ -152,13 +154,13 @@ impl Run {
         }
     }
 
-    pub fn poll_runner(&mut self, helpers: &mut Helpers, spawner: &mut Spawner<'_>, turn: &Turn) {
+    pub fn advance_runner(&mut self, helpers: &mut Helpers, spawner: &mut Spawner<'_>, turn: &Turn) {
         while let RunStage::Running(runner) = &mut self.stage
             && let Poll::Ready(result) = runner.poll(helpers, &mut self.events, turn)
         {
             match result {
-                RunnerResult::Finished(status, outcome) => {
-                    self.outcome = outcome;
+                RunnerResult::Finished(status, details) => {
+                    self.details = details;
                     self.exit(status);
                 }
                 RunnerResult::NotRestored(_) if self.is_stopping => self.end(StepStatus::Aborted, None),
@@ -175,7 +177,7 @@ impl Run {
     fn exit(&mut self, status: StepStatus) {
         self.events.finish_output();
         if self.is_stopping {
-            self.outcome.error_message = None;
+            self.details.error_message = None;
             self.end(StepStatus::Aborted, None);
         } else if status == StepStatus::Failure && !self.lookup.holds_cobuild_lock() {
             // Only the other runners of a cobuild have a use for a failure.
@@ -187,8 +189,8 @@ impl Run {
     }
 
     fn give_up_slot(&mut self) {
-        if self.outcome.exited_us.is_none() {
-            self.outcome.exited_us = Some(now_us());
+        if self.details.exited_us.is_none() {
+            self.details.exited_us = Some(now_us());
             self.events.push(RunEvent::Exited);
         }
     }
@@ -203,7 +205,7 @@ impl Run {
         }
     }
 
-    pub fn poll_check(&mut self, engine: &Engine, history: &History, tracker: &mut Tracker, turn: &Turn) {
+    pub fn finish_check(&mut self, engine: &Engine, history: &History, tracker: &mut Tracker, turn: &Turn) {
         let RunStage::Checking(status, check) = &mut self.stage else {
             return;
         };
@@ -227,14 +229,14 @@ impl Run {
         {
             let warning = format!("The output {link:?} is a symbolic link, which the build cache cannot hold.\n");
             self.events.output(Stream::Stderr, warning.as_bytes());
-            self.outcome.excerpt = warning;
+            self.details.excerpt = warning;
             return StepStatus::SuccessWithWarnings;
         }
         status
     }
 
     fn fail(&mut self, error: &Error) {
-        self.outcome.add_error(error);
+        self.details.add_error(error);
         self.end(StepStatus::Failure, None);
     }
 
@@ -257,9 +259,9 @@ impl Run {
                 cobuild_needs_entry: self.lookup.cobuild_needs_entry(),
             },
             finished_ns: now.as_nanos() as i64,
-            duration_ms: self.outcome.duration_ms,
+            duration_ms: self.details.duration_ms,
         };
-        self.events.push(RunEvent::Ended(result, self.outcome.clone()));
+        self.events.push(RunEvent::Ended(result, self.details.clone()));
         self.stage = RunStage::Ended { status, outputs };
     }
 
@@ -282,23 +284,23 @@ impl Run {
         let context = &self.spec.context;
         let step = self.spec.step.index;
 
-        let files = context.operation_files(step);
+        let paths = context.operation_paths(step);
         let skip_file = if policy.skip_file {
             context.skip_file_content(step)
         } else {
             None
         };
-        let noted = history.note_run(&files, outputs, skip_file.as_ref(), context.umask(), tracker);
+        let noted = history.note_run(&paths, outputs, skip_file.as_ref(), context.umask(), tracker);
         if policy.input_manifest && lease.is_some() {
-            history.write_manifest(files.key, &input_manifest(&context.hashed, step), context.umask());
+            history.write_manifest(paths.key, &input_manifest(&context.hashed, step), context.umask());
         }
 
         if !policy.cache_entry && !policy.publish {
             self.close(noted, session);
             return;
         }
-        let mut save = CacheSave::new(context.clone(), step, self.outcome.duration_ms, outputs.digest);
-        let mut entry_id = context.entry_id(step);
+        let mut save = CacheSave::new(context.clone(), step, self.details.duration_ms, outputs.digest);
+        let mut entry_id = context.cache_id_if_cacheable(step);
         if policy.publish
             && let Some(publication) = self.lookup.publication(*status, session.as_deref())
         {
@@ -321,7 +323,7 @@ impl Run {
         }
     }
 
-    pub fn poll_save(&mut self, mut session: Option<&mut RemoteSession>, helpers: &mut Helpers) {
+    pub fn advance_save(&mut self, mut session: Option<&mut RemoteSession>, helpers: &mut Helpers) {
         if let RunStage::Saving(save) = &mut self.stage
             && let Poll::Ready(saved) = save.poll(session.as_deref_mut(), helpers)
         {

@@ -11,5 +11,5 @@ pub struct RunSpec {
     pub step: StepId,
     pub may_restore: bool,
     /// Whether to execute the operation's `:incremental` script.
-    pub is_incremental: bool,
+    pub uses_incremental_script: bool,
 }

@@ -34,7 +34,7 @@ struct RunFixture {
     /// The output and the notices so far.
     text: String,
     has_changed_inputs: bool,
-    ended: Option<(RunResult, RunOutcome)>,
+    ended: Option<(RunResult, RunDetails)>,
 }
 
 impl RunFixture {
@@ -60,7 +60,7 @@ impl RunFixture {
                 index: 0,
             },
             may_restore: true,
-            is_incremental: false,
+            uses_incremental_script: false,
         };
         self.executor.add_run(RUN, spec, RequestId(1), &mut self.plan.helpers);
     }
@@ -72,7 +72,7 @@ impl RunFixture {
                 match event {
                     RunEvent::Output(_, text) | RunEvent::Notice(text) => self.text += &text,
                     RunEvent::InputsChanged => self.has_changed_inputs = true,
-                    RunEvent::Ended(result, outcome) => self.ended = Some((result, outcome)),
+                    RunEvent::Ended(result, details) => self.ended = Some((result, details)),
                     _ => {}
                 }
             }
@@ -84,7 +84,7 @@ impl RunFixture {
         });
     }
 
-    fn finish(&mut self) -> (RunResult, RunOutcome) {
+    fn finish(&mut self) -> (RunResult, RunDetails) {
         self.run_until(None);
         self.ended.take().unwrap()
     }
@@ -92,13 +92,13 @@ impl RunFixture {
     fn close(&mut self, policy: CachePolicy) {
         let plan = &mut self.plan;
         self.executor
-            .close_run(RUN, policy, &mut plan.history, &mut plan.tracker, None);
+            .keep_result(RUN, policy, &mut plan.history, &mut plan.tracker, None);
         assert!(matches!(self.executor.take_events()[..], [(RUN, RunEvent::Closed)]));
         assert!(!self.executor.has_work());
     }
 
     fn has_skip_file(&self) -> bool {
-        self.context.operation_files(0).skip_file_path().exists()
+        self.context.operation_paths(0).skip_file_path().exists()
     }
 }
 
@@ -127,10 +127,10 @@ fn a_script_ends_with_the_status_that_rush_gives_it() {
     ] {
         let mut fixture = RunFixture::new(script);
         fixture.start();
-        let (result, outcome) = fixture.finish();
+        let (result, details) = fixture.finish();
         assert_eq!(result.status, expected, "{script}");
         assert!(result.has_executed && result.inputs_unchanged, "{script}");
-        assert_eq!(outcome.error_message.as_deref(), error, "{script}");
+        assert_eq!(details.error_message.as_deref(), error, "{script}");
     }
 }
 
@@ -138,9 +138,9 @@ fn a_script_ends_with_the_status_that_rush_gives_it() {
 fn output_goes_to_the_events_and_to_the_log() {
     let mut fixture = RunFixture::new("echo one; echo two");
     fixture.start();
-    let (_, outcome) = fixture.finish();
+    let (_, details) = fixture.finish();
     assert_eq!(fixture.text, "Invoking (initial): sh build.sh \none\ntwo\n");
-    assert_eq!(fs::read_to_string(outcome.log_path.unwrap()).unwrap(), fixture.text);
+    assert_eq!(fs::read_to_string(details.log_path.unwrap()).unwrap(), fixture.text);
 }
 
 #[test]
@@ -193,9 +193,9 @@ fn a_stopped_run_is_aborted_and_has_no_error() {
     fixture
         .executor
         .stop_run(RUN, Signal::SIGKILL, children, &mut plan.helpers, &Turn::start());
-    let (result, outcome) = fixture.finish();
+    let (result, details) = fixture.finish();
     assert_eq!(result.status, StepStatus::Aborted);
-    assert_eq!(outcome.error_message, None);
+    assert_eq!(details.error_message, None);
     fixture.close(KEEP_NOTHING);
 }
 
@@ -204,9 +204,9 @@ fn a_log_that_cannot_be_written_fails_the_run_before_its_script() {
     let mut fixture = RunFixture::new("touch ../ran");
     fixture.plan.write("a/rush-logs/a.build.log/in-the-way", "");
     fixture.start();
-    let (result, outcome) = fixture.finish();
+    let (result, details) = fixture.finish();
     assert_eq!(result.status, StepStatus::Failure);
-    assert!(outcome.error_message.unwrap().contains("a.build.log"));
+    assert!(details.error_message.unwrap().contains("a.build.log"));
     assert!(!fixture.plan.root.join("ran").exists());
 }
 
@@ -217,10 +217,10 @@ fn a_script_that_cannot_be_started_fails_with_a_log() {
     fixture.plan.environment.set("HUGE", "x".repeat(1 << 20));
     fixture.context = fixture.plan.plan("rush build");
     fixture.start();
-    let (result, outcome) = fixture.finish();
+    let (result, details) = fixture.finish();
     assert_eq!(result.status, StepStatus::Failure);
-    assert!(outcome.error_message.unwrap().starts_with("cannot start"));
-    assert!(outcome.log_path.unwrap().ends_with("a.build.log"));
+    assert!(details.error_message.unwrap().starts_with("cannot start"));
+    assert!(details.log_path.unwrap().ends_with("a.build.log"));
 }
 
 /// Runs `rushx build` in the project `a`, and writes `input` when it is wanted. Returns its stdout too.
@@ -236,7 +236,7 @@ fn run_rushx(script: &str, input: &str) -> (RequestResult, String) {
         has_input: true,
         merges_output: false,
     };
-    let mut runner = ScriptRunner::new(ScriptSequence::rushx(*rushx), options);
+    let mut runner = SequenceRunner::new(ScriptSequence::rushx(*rushx), options);
 
     let mut input = Some(input.as_bytes().to_vec());
     let mut stdout = Vec::new();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::keys::OperationKeys;
-use super::operation_files::OperationFiles;
+use super::operation_paths::OperationPaths;
 use crate::base::{Digest, FileStamp, Result};
 use crate::engine::{Engine, Fingerprint, OperationKey, Record};
 use crate::inputs::OutputStat;
@@ -46,7 +46,7 @@ pub struct OutputStamp {
 }
 
 impl OutputStamp {
-    pub(super) fn new(operation: &OperationFiles, skip_file: Option<FileStamp>, outputs: &OutputStat) -> Self {
+    pub(super) fn new(operation: &OperationPaths, skip_file: Option<FileStamp>, outputs: &OutputStat) -> Self {
         let mut folders = Vec::new();
         for (folder, &is_present) in operation.output_folders.iter().zip(&outputs.present) {
             if is_present {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::task::Poll;
 
 use super::build_log::{BuildLog, OutputStamp};
-use super::operation_files::{OperationFiles, SkipFileContent};
+use super::operation_paths::{OperationPaths, SkipFileContent};
 use super::output_watches::{OutputWatches, PendingOutputStat};
 use crate::base::FileStamp;
 use crate::engine::{DiskCheck, Engine, EngineEvent, RecordState};
@@ -22,7 +22,7 @@ pub struct DiskCheckQueue {
 }
 
 struct QueuedCheck {
-    operation: OperationFiles,
+    operation: OperationPaths,
     /// What a skip file of native Rush must say to be accepted. `None` where skip files are not used.
     expected_skip_file: Option<SkipFileContent>,
 }
@@ -34,7 +34,7 @@ struct StartedCheck {
 }
 
 impl DiskCheckQueue {
-    pub fn push(&mut self, operation: OperationFiles, expected_skip_file: Option<SkipFileContent>) {
+    pub fn push(&mut self, operation: OperationPaths, expected_skip_file: Option<SkipFileContent>) {
         self.queued.push_back(QueuedCheck {
             operation,
             expected_skip_file,

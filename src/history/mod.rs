@@ -6,7 +6,7 @@ mod build_log;
 mod disk_check;
 mod input_manifest;
 mod keys;
-mod operation_files;
+mod operation_paths;
 mod output_watches;
 #[cfg(test)]
 mod tests;
@@ -17,7 +17,7 @@ pub use build_log::{BuildLog, OutputStamp};
 pub use disk_check::DiskCheckQueue;
 pub use input_manifest::{ContentChange, Difference, InputManifest, short_hash};
 pub use keys::OperationKeys;
-pub use operation_files::{OperationFiles, SkipFileContent};
+pub use operation_paths::{OperationPaths, SkipFileContent};
 pub use output_watches::{OutputWatches, PendingOutputStat};
 
 use crate::base::{Result, Umask};
@@ -27,29 +27,29 @@ use crate::store::{self, skip_file};
 
 pub struct History {
     pub keys: OperationKeys,
-    pub log: BuildLog,
-    pub watches: OutputWatches,
+    pub build_log: BuildLog,
+    pub output_watches: OutputWatches,
 }
 
 impl History {
     pub fn new(temp_folder: &Path) -> Self {
         Self {
             keys: OperationKeys::default(),
-            log: BuildLog::new(temp_folder),
-            watches: OutputWatches::default(),
+            build_log: BuildLog::new(temp_folder),
+            output_watches: OutputWatches::default(),
         }
     }
 
     /// Makes sure that no skip file claims the operation to be up to date.
-    pub fn remove_skip_file(&mut self, operation: &OperationFiles) -> Result<()> {
-        self.log.forget_skip_file(operation.key);
+    pub fn remove_skip_file(&mut self, operation: &OperationPaths) -> Result<()> {
+        self.build_log.forget_skip_file(operation.key);
         skip_file::remove(&operation.project_folder, &operation.log_id)
     }
 
     /// Notes what a run has left on disk, for the record that follows. `skip_file` is written first.
     pub fn note_run(
         &mut self,
-        operation: &OperationFiles,
+        operation: &OperationPaths,
         outputs: &OutputStat,
         skip_file: Option<&SkipFileContent>,
         umask: Umask,
@@ -59,8 +59,8 @@ impl History {
             .map(|content| content.write(&operation.skip_file_path(), umask))
             .transpose();
         let skip_file_stamp = written.clone().unwrap_or_default();
-        self.watches.watch_skip_file(operation, skip_file_stamp, tracker);
-        self.log
+        self.output_watches.watch_skip_file(operation, skip_file_stamp, tracker);
+        self.build_log
             .stage_stamp(operation.key, OutputStamp::new(operation, skip_file_stamp, outputs));
         written?;
         Ok(())
@@ -68,12 +68,14 @@ impl History {
 
     /// What the operation was built from when it last succeeded.
     pub fn read_manifest(&self, key: OperationKey) -> Option<InputManifest> {
-        store::input_manifest::read(self.log.temp_folder(), self.keys.text(key))
+        store::input_manifest::read(self.build_log.temp_folder(), self.keys.text(key))
     }
 
     /// A manifest only explains, so losing one does no harm.
     pub fn write_manifest(&self, key: OperationKey, manifest: &InputManifest, umask: Umask) {
-        if let Err(error) = store::input_manifest::write(self.log.temp_folder(), self.keys.text(key), manifest, umask) {
+        if let Err(error) =
+            store::input_manifest::write(self.build_log.temp_folder(), self.keys.text(key), manifest, umask)
+        {
             log::warn!("{error}");
         }
     }

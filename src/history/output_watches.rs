@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::task::Poll;
 
-use super::operation_files::OperationFiles;
+use super::operation_paths::OperationPaths;
 use crate::base::FileStamp;
 use crate::engine::OperationKey;
 use crate::inputs::{OutputStat, PathWatchId, Tracker};
@@ -23,7 +23,7 @@ pub enum PendingOutputStat {
 
 impl OutputWatches {
     /// Walks the output folders, and watches them from then on.
-    pub fn watch_outputs(&mut self, operation: &OperationFiles, tracker: &mut Tracker) -> PendingOutputStat {
+    pub fn watch_outputs(&mut self, operation: &OperationPaths, tracker: &mut Tracker) -> PendingOutputStat {
         if operation.output_folders.is_empty() {
             return PendingOutputStat::NoOutputFolders;
         }
@@ -34,7 +34,7 @@ impl OutputWatches {
 
     pub(super) fn watch_skip_file(
         &mut self,
-        operation: &OperationFiles,
+        operation: &OperationPaths,
         stamp: Option<FileStamp>,
         tracker: &mut Tracker,
     ) {

@@ -45,8 +45,8 @@ impl HistoryFixture {
         fixture
     }
 
-    fn operation(&mut self) -> OperationFiles {
-        OperationFiles {
+    fn operation(&mut self) -> OperationPaths {
+        OperationPaths {
             key: self.history.keys.key_of("a", "build", "a"),
             inputs: Fingerprint(1),
             project_folder: self.root.join("a"),
@@ -68,21 +68,25 @@ impl HistoryFixture {
             ..Record::default()
         };
         history
-            .log
+            .build_log
             .save(operation.key, record, &history.keys, Some(&self.lease));
     }
 
     /// What a daemon that has just started finds.
     fn check_after_restart(&mut self) -> DiskCheck {
         self.history = History::new(&self.root.join("common/temp"));
-        for (key, record) in self.history.log.read_records(&mut self.history.keys) {
+        for (key, record) in self.history.build_log.read_records(&mut self.history.keys) {
             self.engine
                 .handle(Turn::start().now(), EngineEvent::RecordFound { key, record });
         }
 
         let mut checks = DiskCheckQueue::default();
         checks.push(self.operation(), Some(skip_file_content("make")));
-        let History { log, watches, .. } = &mut self.history;
+        let History {
+            build_log: log,
+            output_watches: watches,
+            ..
+        } = &mut self.history;
         let mut answers = checks.start_checks(&self.engine, watches, &mut self.tracker);
         while answers.is_empty() {
             self.tracker.advance(&mut self.reactor.children, &Turn::start());
@@ -119,7 +123,7 @@ fn a_record_holds_after_a_restart_until_its_outputs_change() {
     fs::write(fixture.root.join("a/lib/out"), "overwritten").unwrap();
     fixture.tracker.read_events();
     let key = fixture.operation().key;
-    assert_eq!(fixture.history.watches.take_changed(&mut fixture.tracker), [key]);
+    assert_eq!(fixture.history.output_watches.take_changed(&mut fixture.tracker), [key]);
     assert_eq!(
         fixture.check_after_restart(),
         DiskCheck::Invalid(RecordState::OutputsDamaged)

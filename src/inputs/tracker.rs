@@ -226,7 +226,7 @@ impl Tracker {
         for view in self.views.values_mut() {
             has_more |= view.state.advance_sync(&self.declarations, children, &mut self.watcher);
             if self.is_idle {
-                view.state.drop_helpers();
+                view.state.drop_git_processes();
                 has_more |= view.state.advance_walk(children, &mut self.watcher);
             }
             view.state.git.end_abandoned(children);
@@ -244,7 +244,7 @@ impl Tracker {
     pub fn go_idle(&mut self, children: &mut Children, turn: &Turn) {
         self.release_dropped_handles(children);
         for view in self.views.values_mut() {
-            view.state.drop_helpers();
+            view.state.drop_git_processes();
             view.state.git.end_abandoned(children);
             if !self.is_idle && view.state.has_unfinished_walk() {
                 turn.request_another();

@@ -256,9 +256,9 @@ impl ViewState {
     }
 
     /// Abandons the git processes that are kept between syncs, unless a sync is using them.
-    pub fn drop_helpers(&mut self) {
+    pub fn drop_git_processes(&mut self) {
         if self.active_sync.is_none() {
-            self.snapshot.drop_helpers();
+            self.snapshot.drop_git_processes();
         }
     }
 }

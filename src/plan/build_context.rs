@@ -10,7 +10,7 @@ use super::resolve::ResolvedBuild;
 use crate::base::{Digest, Environment, Umask};
 use crate::cache::local::CacheEntry;
 use crate::engine::{Fingerprint, Plan, ReuseStrategy};
-use crate::history::{OperationFiles, SkipFileContent};
+use crate::history::{OperationPaths, SkipFileContent};
 use crate::inputs::{GitView, Tracker};
 use crate::workspace::{BuildArguments, CacheConfiguration, Operation, Script};
 
@@ -126,10 +126,10 @@ impl BuildContext {
             .script(&graph.repository, graph.project(step), shared)
     }
 
-    pub fn operation_files(&self, step: usize) -> OperationFiles {
+    pub fn operation_paths(&self, step: usize) -> OperationPaths {
         let graph = self.graph();
         let operation = graph.operation(step);
-        OperationFiles {
+        OperationPaths {
             key: graph.key(step),
             inputs: self.plan().steps[step].inputs,
             project_folder: graph.project_folder(step),
@@ -173,7 +173,7 @@ impl BuildContext {
     }
 
     /// `None` for a step that does not use the cache.
-    pub fn entry_id(&self, step: usize) -> Option<String> {
+    pub fn cache_id_if_cacheable(&self, step: usize) -> Option<String> {
         if self.plan().steps[step].reuse == ReuseStrategy::Cache {
             self.hashed.cache_id(step)
         } else {

@@ -94,19 +94,19 @@ impl BuildGraph {
 
     /// Returns the build cache that the build uses. An install or a variable can change the answer without changing the
     /// graph, so each build asks.
-    pub(super) fn check_support(
+    pub(super) fn check_and_load_cache(
         &self,
         arguments: &BuildArguments,
         environment: &Environment,
     ) -> Result<Option<CacheConfiguration>, Refusal> {
-        let files = &mut ReadSet::default();
+        let read_set = &mut ReadSet::default();
         check_build(
             &self.repository,
             &self.projects,
             arguments,
             &self.graph,
             environment,
-            files,
+            read_set,
         )
     }
 

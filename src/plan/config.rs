@@ -31,16 +31,16 @@ pub struct Config {
 
 struct ProjectLoad {
     loader: ProjectLoader,
-    files: ReadSet,
+    read_set: ReadSet,
 }
 
 impl Config {
-    /// Notes each file that it looks at in `files`.
-    pub(super) fn load(root: &Path, generation: u64, files: &mut ReadSet) -> Result<Self> {
-        let repository = Repository::load(root, files)?;
+    /// Notes each file that it looks at in `read_set`.
+    pub(super) fn load(root: &Path, generation: u64, read_set: &mut ReadSet) -> Result<Self> {
+        let repository = Repository::load(root, read_set)?;
         Ok(Self {
             generation,
-            commands: Commands::load(&repository, files),
+            commands: Commands::load(&repository, read_set),
             repository: Rc::new(repository),
             projects: OnceCell::new(),
             project_load: RefCell::default(),
@@ -63,18 +63,18 @@ impl Config {
     pub(super) fn read_more_projects(&self) -> Result<Option<ReadSet>> {
         let mut load = self.project_load.take().unwrap_or_else(|| ProjectLoad {
             loader: ProjectLoader::new(&self.repository),
-            files: ReadSet::default(),
+            read_set: ReadSet::default(),
         });
         let loaded = load
             .loader
-            .advance(&self.repository, PROJECTS_PER_TURN, &mut load.files)?;
+            .advance(&self.repository, PROJECTS_PER_TURN, &mut load.read_set)?;
         let Some(projects) = loaded else {
             self.project_load.replace(Some(load));
             return Ok(None);
         };
         log::info!("loaded {} projects", projects.len());
         self.projects.get_or_init(|| Rc::new(projects));
-        Ok(Some(load.files))
+        Ok(Some(load.read_set))
     }
 
     /// Tells the tracker where the projects are, if it does not know yet.

@@ -91,13 +91,13 @@ impl Explainer {
     }
 
     fn describe_damaged_outputs(&self, step: usize, history: &History) -> String {
-        let files = self.context.operation_files(step);
-        let missing = match history.log.stamp(files.key) {
-            Some(stamp) => stamp.missing_folders(&files.project_folder),
+        let paths = self.context.operation_paths(step);
+        let missing = match history.build_log.stamp(paths.key) {
+            Some(stamp) => stamp.missing_folders(&paths.project_folder),
             None => Vec::new(),
         };
         match missing.as_slice() {
-            [] => format!("its outputs in {} were changed", files.output_folders.join(" or ")),
+            [] => format!("its outputs in {} were changed", paths.output_folders.join(" or ")),
             [folder] => format!("its output folder {folder} is missing"),
             folders => format!("its output folders {} are missing", folders.join(" and ")),
         }
@@ -115,7 +115,7 @@ impl Explainer {
             if let Some(change) = self.describe_dependency_change(step, &then, &now) {
                 return Some(change);
             }
-        } else if let Some(stamp) = history.log.stamp(planned.key)
+        } else if let Some(stamp) = history.build_log.stamp(planned.key)
             && stamp.had_other_inputs(planned.inputs)
         {
             return Some("its inputs changed".to_owned());
@@ -129,7 +129,7 @@ impl Explainer {
         let planned = &self.context.plan().steps[step];
         let mut manifest = history.read_manifest(planned.key);
         if planned.reuse == ReuseStrategy::SkipFile
-            && let Some(found) = skip_file::read(&self.context.operation_files(step).skip_file_path())
+            && let Some(found) = skip_file::read(&self.context.operation_paths(step).skip_file_path())
         {
             manifest.get_or_insert_with(|| now.clone()).update_from(found);
         }

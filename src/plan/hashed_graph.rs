@@ -68,7 +68,7 @@ impl HashedGraph {
     }
 
     pub(super) fn is_current(&self, parameters: &HashParameters, view: &GitView, tracker: &Tracker) -> bool {
-        self.inputs_generation == tracker.generation(view) && self.files.is_ok() && self.parameters == *parameters
+        self.inputs_generation == tracker.generation(view) && self.are_inputs_known() && self.parameters == *parameters
     }
 
     fn has_same_files(&self, step: usize, files: Option<&FileList>) -> bool {
@@ -78,7 +78,12 @@ impl HashedGraph {
         }
     }
 
-    /// `None` if git could not tell.
+    /// False if git could not tell, as outside a git repository.
+    pub fn are_inputs_known(&self) -> bool {
+        self.files.is_ok()
+    }
+
+    /// `None` if the inputs are not known.
     pub fn files_of(&self, step: usize) -> Option<&Rc<FileList>> {
         Some(&self.files.as_ref().ok()?[step])
     }
@@ -136,7 +141,7 @@ fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, file
     let variables = parameters.variables_digest(operation).unwrap_or_default();
     let mut words = vec![command.as_bytes(), strategy_text.as_bytes(), variables.as_ref()];
     words.extend(operation.settings.output_folders().iter().map(String::as_bytes));
-    let settings = Fingerprint::from(Digest::of_parts(words));
+    let settings_hash = Fingerprint::from(Digest::of_parts(words));
     let files_digest = match files {
         Some(files) => files.digest(),
         // This matches nothing earlier or later.
@@ -149,8 +154,8 @@ fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, file
         dependencies: operation.dependencies.iter().map(|&step| step as usize).collect(),
         kind,
         reuse,
-        settings,
-        inputs: settings.combine(files_digest.into()),
+        settings_hash,
+        inputs: settings_hash.combine(files_digest.into()),
         weight: operation.weight(parameters.cores),
         ignores_dependency_changes: parameters.changed_projects_only && !operation.ignores_changed_projects_only,
         is_target: operation.is_target,

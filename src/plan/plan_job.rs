@@ -98,7 +98,7 @@ impl PlanJob {
         let build = ready!(self.poll_resolved(planner, tracker, helpers, turn))?;
         match ready!(self.poll_graph(&build, planner, tracker, helpers, keys, turn)) {
             Ok(graph) => {
-                graph.check_support(&build.arguments, &build.environment)?;
+                graph.check_and_load_cache(&build.arguments, &build.environment)?;
             }
             Err(refusal @ Refusal::HandOver(_)) => return Poll::Ready(Err(refusal)),
             // A hook may yet mend a project, but not the cache's provider.
@@ -132,7 +132,7 @@ impl PlanJob {
             let versions = &mut planner.node_versions;
             node_version = ready!(self.node_version.poll(&build.environment, cwd, versions, helpers))?;
         }
-        let cache = graph.check_support(&build.arguments, &build.environment)?;
+        let cache = graph.check_and_load_cache(&build.arguments, &build.environment)?;
         let parameters = HashParameters::new(
             &graph,
             &build.arguments,

@@ -97,9 +97,9 @@ impl Resolver {
         let config = self.config.clone();
         let repository = config.as_ref().map(|config| &*config.repository);
         // Each resolution reads these files anew, so nothing needs to know which they were.
-        let files = &mut ReadSet::default();
+        let read_set = &mut ReadSet::default();
         let client_environment = (*self.invocation.environment).clone();
-        let environment = Rc::new(request_environment(repository, client_environment, files)?);
+        let environment = Rc::new(request_environment(repository, client_environment, read_set)?);
 
         let mut warning = None;
         if let Some(repository) = repository
@@ -112,7 +112,7 @@ impl Resolver {
         let (task, admission) = match (self.invocation.kind, &config) {
             (InvocationKind::Rushx, _) => {
                 let arguments = RushxArguments::parse(&self.invocation.argv);
-                let rushx = arguments.resolve(repository, &self.invocation.cwd, &environment, files)?;
+                let rushx = arguments.resolve(repository, &self.invocation.cwd, &environment, read_set)?;
                 (Task::Rushx(Box::new(rushx)), None)
             }
             (InvocationKind::Rush, Some(config)) => ready!(self.poll_command(config, &environment, planner, helpers))?,

@@ -197,10 +197,10 @@ mod tests {
     #[test]
     fn names_that_differ_in_the_code_keep_their_spelling_on_the_wire() {
         assert_eq!(
-            json!([Fallback::PrivateEngine, Fallback::NextDaemon]),
+            json!([Fallback::PrivateDaemon, Fallback::NextDaemon]),
             json!(["alone", "successor"])
         );
-        assert_eq!(json!(Progress::OperationsFinished {}), json!({ "concluded": {} }));
+        assert_eq!(json!(Progress::AllFinished {}), json!({ "concluded": {} }));
 
         let skipped = Progress::FinishedWithoutRun {
             status: OperationStatus::Skipped,

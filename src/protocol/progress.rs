@@ -34,7 +34,7 @@ pub enum Progress {
     },
     /// No more messages about operations follow, only the summary.
     #[serde(rename = "concluded")]
-    OperationsFinished {},
+    AllFinished {},
     Watch(WatchProgress),
 }
 

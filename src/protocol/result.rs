@@ -113,10 +113,11 @@ pub enum Fallback {
     /// Native Rush, which will take the repository lock.
     NativeRushWithLock,
     /// A private daemon, for a reason that the user should hear.
-    NoDaemon,
+    #[serde(rename = "noDaemon")]
+    PrivateDaemonWithNotice,
     /// A private daemon, because the command shares nothing with others.
     #[serde(rename = "alone")]
-    PrivateEngine,
+    PrivateDaemon,
     /// The next daemon, since this one is leaving.
     #[serde(rename = "successor")]
     NextDaemon,

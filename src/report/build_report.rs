@@ -10,7 +10,7 @@ use super::timeline::timeline;
 use crate::base::{Stream, now_us};
 use crate::cache::local;
 use crate::engine::{Engine, StepStatus};
-use crate::exec::RunOutcome;
+use crate::exec::RunDetails;
 use crate::plan::BuildContext;
 use crate::protocol::wording::{Palette, counted, printable};
 use crate::protocol::{
@@ -119,14 +119,14 @@ impl BuildReport {
     pub fn run_started(&mut self, step: usize, cause: Option<String>) {
         self.has_started_a_run = true;
         self.operations.statuses[step] = OperationStatus::Executing;
-        self.operations.outcomes.remove(&step);
+        self.operations.run_details.remove(&step);
         self.operations.started_us.insert(step, now_us());
         let operation_id = self.operations.name(step).clone();
         self.send(Progress::Started { operation_id, cause });
     }
 
-    pub fn run_ended(&mut self, step: usize, outcome: RunOutcome) {
-        self.operations.outcomes.insert(step, outcome);
+    pub fn run_ended(&mut self, step: usize, details: RunDetails) {
+        self.operations.run_details.insert(step, details);
     }
 
     /// A dry run would have run the step.
@@ -170,11 +170,11 @@ impl BuildReport {
     fn finished_operation(&self, step: usize, status: StepStatus) -> FinishedOperation {
         let operations = &self.operations;
         let mut finished = FinishedOperation::without_run(operations.name(step).clone(), operation_status(status));
-        if let Some(outcome) = operations.outcomes.get(&step) {
-            finished.duration_ms = outcome.duration_ms.into();
-            finished.exited_us = outcome.exited_us;
-            finished.error_message = outcome.error_message.clone();
-            finished.log_file_path = outcome.log_path.clone();
+        if let Some(details) = operations.run_details.get(&step) {
+            finished.duration_ms = details.duration_ms.into();
+            finished.exited_us = details.exited_us;
+            finished.error_message = details.error_message.clone();
+            finished.log_file_path = details.log_path.clone();
         }
         if let StepStatus::Blocked { by } = status {
             let name = operations.name(by);
@@ -188,12 +188,12 @@ impl BuildReport {
     }
 
     pub fn log_path(&self, step: usize) -> Option<&str> {
-        self.operations.outcomes.get(&step)?.log_path.as_deref()
+        self.operations.run_details.get(&step)?.log_path.as_deref()
     }
 
     /// Prints the summary. `time` is how long the request has had the workspace.
     pub fn finish(&mut self, time: Duration) -> RequestResult {
-        self.send(Progress::OperationsFinished {});
+        self.send(Progress::AllFinished {});
         let result = self.result();
         if self.is_dry_run() {
             let line = self.dry_run_counts.line(self.operations.visible().len());
@@ -294,7 +294,7 @@ impl BuildReport {
 fn predict(context: &BuildContext, step: usize) -> Prediction {
     if context.arguments().command.incremental
         && let Some(cache) = context.cache()
-        && let Some(id) = context.entry_id(step)
+        && let Some(id) = context.cache_id_if_cacheable(step)
     {
         if local::contains(&cache.folder, &id) {
             return Prediction::Restore;

@@ -81,7 +81,7 @@ mod tests {
             dependencies: dependencies.to_vec(),
             kind: StepKind::Script,
             reuse: ReuseStrategy::Never,
-            settings: Fingerprint(0),
+            settings_hash: Fingerprint(0),
             inputs: Fingerprint(0),
             weight: 1,
             ignores_dependency_changes: false,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::exec::RunOutcome;
+use crate::exec::RunDetails;
 use crate::plan::BuildContext;
 use crate::protocol::OperationStatus;
 use crate::workspace::Operation;
@@ -12,7 +12,7 @@ use crate::workspace::Operation;
 pub struct ReportedOperations {
     pub context: Rc<BuildContext>,
     pub statuses: Vec<OperationStatus>,
-    pub outcomes: HashMap<usize, RunOutcome>,
+    pub run_details: HashMap<usize, RunDetails>,
     /// When each run began for this build. For a timeline, also when a step was found to need none.
     pub started_us: HashMap<usize, u64>,
 }
@@ -21,7 +21,7 @@ impl ReportedOperations {
     pub fn new(context: Rc<BuildContext>) -> Self {
         Self {
             statuses: vec![OperationStatus::Waiting; context.plan().steps.len()],
-            outcomes: HashMap::new(),
+            run_details: HashMap::new(),
             started_us: HashMap::new(),
             context,
         }

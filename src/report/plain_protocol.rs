@@ -124,10 +124,9 @@ impl PlainReporter {
                 }
                 frames
             }
-            Progress::Planned { .. }
-            | Progress::Predicted { .. }
-            | Progress::OperationsFinished {}
-            | Progress::Watch(_) => Vec::new(),
+            Progress::Planned { .. } | Progress::Predicted { .. } | Progress::AllFinished {} | Progress::Watch(_) => {
+                Vec::new()
+            }
         }
     }
 }

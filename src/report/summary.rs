@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::operations::ReportedOperations;
-use crate::exec::RunOutcome;
+use crate::exec::RunDetails;
 use crate::protocol::wording::{Color, Palette, counted, elapsed, printable, status_color};
 use crate::protocol::{OperationStatus, Prediction, RequestOutcome, RequestResult};
 
@@ -46,12 +46,12 @@ pub fn summary(operations: &ReportedOperations, palette: Palette) -> String {
             }
             SectionBody::Excerpts(label) => {
                 for step in steps {
-                    let Some(outcome) = operations.outcomes.get(&step) else {
+                    let Some(details) = operations.run_details.get(&step) else {
                         continue;
                     };
                     let title = format!("{label}: {}", operations.name(step));
-                    let _ = writeln!(text, "{}\n", palette.rule('-', color, &title, Some(&duration(outcome))));
-                    palette.text_normalizer().push(outcome.excerpt.as_bytes(), &mut text);
+                    let _ = writeln!(text, "{}\n", palette.rule('-', color, &title, Some(&duration(details))));
+                    palette.text_normalizer().push(details.excerpt.as_bytes(), &mut text);
                     text.push('\n');
                 }
             }
@@ -70,16 +70,16 @@ fn write_list(text: &mut String, operations: &ReportedOperations, steps: &[usize
     let width = longest_name.unwrap_or(0).min(u16::MAX.into());
     for &step in steps {
         let name = printable(operations.name(step));
-        let _ = match operations.outcomes.get(&step) {
-            Some(outcome) if outcome.duration_ms > 0 => writeln!(text, "  {name:width$}    {}", duration(outcome)),
+        let _ = match operations.run_details.get(&step) {
+            Some(details) if details.duration_ms > 0 => writeln!(text, "  {name:width$}    {}", duration(details)),
             _ => writeln!(text, "  {name}"),
         };
     }
     text.push('\n');
 }
 
-fn duration(outcome: &RunOutcome) -> String {
-    elapsed(Duration::from_millis(outcome.duration_ms.into()))
+fn duration(details: &RunDetails) -> String {
+    elapsed(Duration::from_millis(details.duration_ms.into()))
 }
 
 pub fn verdict(outcome: RequestOutcome, palette: Palette) -> Option<String> {

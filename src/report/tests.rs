@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::*;
 use crate::base::Stream;
 use crate::engine::{Engine, Fingerprint, StepStatus};
-use crate::exec::RunOutcome;
+use crate::exec::RunDetails;
 use crate::history::OperationKeys;
 use crate::plan::tests::PlanFixture;
 use crate::protocol::wording::Palette;
@@ -27,13 +27,13 @@ fn report_of(line: &str) -> BuildReport {
 
 fn run(report: &mut BuildReport, step: usize, status: StepStatus, excerpt: &str) {
     report.run_started(step, None);
-    let outcome = RunOutcome {
+    let details = RunDetails {
         duration_ms: 250,
         excerpt: excerpt.to_owned(),
         error_message: (status == StepStatus::Failure).then(|| "Returned error code: 2".to_owned()),
-        ..RunOutcome::default()
+        ..RunDetails::default()
     };
-    report.run_ended(step, outcome);
+    report.run_ended(step, details);
     report.operation_finished(step, status);
 }
 

@@ -36,8 +36,8 @@ impl<'a> Bar<'a> {
         let end_us = if status == OperationStatus::Executing {
             now_us()
         } else {
-            let outcome = operations.outcomes.get(&step);
-            outcome.and_then(|outcome| outcome.exited_us).unwrap_or(start_us)
+            let details = operations.run_details.get(&step);
+            details.and_then(|details| details.exited_us).unwrap_or(start_us)
         };
         Some(Self {
             name: operations.name(step),

@@ -38,12 +38,12 @@ const LONG_WORK: Duration = Duration::from_millis(50);
 const SLOW_TURN: Duration = Duration::from_millis(100);
 
 pub struct Server {
-    /// `None` for a private engine. It is first, so that a client that sees its connection close finds the socket free.
+    /// `None` for a private daemon. It is first, so that a client that sees its connection close finds the socket free.
     listener: Option<Listener>,
     dispatcher: Dispatcher,
     signals: Signals,
     client_check: ClientCheck,
-    /// `None` for a private engine, and once the daemon is stopping.
+    /// `None` for a private daemon, and once the daemon is stopping.
     root_watch: Option<RootWatch>,
     /// From the command line or the environment, which win over rushd.json.
     idle_timeout: Option<Duration>,
@@ -70,7 +70,7 @@ impl Server {
         Ok(server)
     }
 
-    /// An engine that serves the one client at `stream`, and then exits.
+    /// A daemon that serves the one client at `stream`, and then exits.
     pub fn private(folder: PathBuf, client_check: ClientCheck, stream: UnixStream) -> io::Result<Self> {
         let mut server = Self::new(folder, client_check)?;
         server.dispatcher.is_private = true;
@@ -332,12 +332,12 @@ impl Server {
         }
 
         if self.is_stopping {
-            return Err(Response::Rejected(
+            return Err(Response::Declined(
                 Fallback::NextDaemon,
                 "the daemon is stopping".to_owned(),
             ));
         }
-        checked.map_err(|mismatch| Response::Rejected(Fallback::NoDaemon, mismatch.reason))
+        checked.map_err(|mismatch| Response::Declined(Fallback::PrivateDaemonWithNotice, mismatch.reason))
     }
 
     /// A second call kills what the first has only signalled.

@@ -16,7 +16,7 @@ pub const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 pub struct RepositoryLock {
     /// Where the lock's files are.
     pub temp_folder: PathBuf,
-    /// Set for a command that is `safeForSimultaneousRushProcesses`. Its private engine takes no lease.
+    /// Set for a command that is `safeForSimultaneousRushProcesses`. Its private daemon takes no lease.
     pub is_waived: bool,
     /// Our hold on the lock.
     pub lease: Option<Lease>,

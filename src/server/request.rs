@@ -10,7 +10,7 @@ use super::request_context::RequestContext;
 use super::response::Response;
 use crate::base::{Environment, Error};
 use crate::engine::BuildId;
-use crate::exec::{ScriptRunner, Upload};
+use crate::exec::{SequenceRunner, Upload};
 use crate::helpers::NodeVersionQuery;
 use crate::plan::{AdmissionKey, BuildContext, PlanJob, ResolvedBuild, Resolver, WatchChanges, WatchedInputs};
 use crate::protocol::RequestResult;
@@ -21,9 +21,9 @@ pub struct Request {
     /// With the `.env` files applied, once it is resolved.
     pub environment: Rc<Environment>,
     /// What it has queued as.
-    pub admission: Option<AdmissionKey>,
+    pub queued_as: Option<AdmissionKey>,
     /// How it was last resolved, if it is a build.
-    pub build: Option<Rc<ResolvedBuild>>,
+    pub resolved_build: Option<Rc<ResolvedBuild>>,
     /// Set for a watch, from its first pass until it is cancelled.
     pub watch: Option<Watch>,
     /// Whether the engine knows it, and so decides when it is answered.
@@ -48,19 +48,19 @@ pub enum RequestState {
     },
 
     /// `rushx` or a global command.
-    RunningScripts(ScriptRunner),
+    RunningScripts(SequenceRunner),
     /// The client runs native Rush, or a script on its terminal, and cancels the request when that is done.
     RunningInClient,
 
     /// A hand-over must be found before a hook has had an effect.
     CheckingSupport(PlanJob),
-    RunningPreBuildHooks(ScriptRunner, Rc<ResolvedBuild>),
+    RunningPreBuildHooks(SequenceRunner, Rc<ResolvedBuild>),
     Planning {
         job: PlanJob,
         has_run_hooks: bool,
     },
     Building(BuildId),
-    RunningPostBuildHooks(ScriptRunner, RequestResult),
+    RunningPostBuildHooks(SequenceRunner, RequestResult),
 
     /// The engine says when the response is sent.
     Ended(Response),
@@ -101,8 +101,8 @@ impl Request {
             environment: context.invocation.environment.clone(),
             context,
             state: RequestState::New,
-            admission: None,
-            build: None,
+            queued_as: None,
+            resolved_build: None,
             watch: None,
             is_submitted: false,
             clock: RequestClock::new(now),
@@ -116,7 +116,7 @@ impl Request {
         self.watch.as_ref().is_some_and(|watch| watch.last_pass.is_some())
     }
 
-    pub fn script_runner(&self) -> Option<&ScriptRunner> {
+    pub fn sequence_runner(&self) -> Option<&SequenceRunner> {
         match &self.state {
             RequestState::RunningScripts(runner)
             | RequestState::RunningPreBuildHooks(runner, _)
@@ -125,7 +125,7 @@ impl Request {
         }
     }
 
-    pub fn script_runner_mut(&mut self) -> Option<&mut ScriptRunner> {
+    pub fn sequence_runner_mut(&mut self) -> Option<&mut SequenceRunner> {
         match &mut self.state {
             RequestState::RunningScripts(runner)
             | RequestState::RunningPreBuildHooks(runner, _)

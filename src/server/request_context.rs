@@ -18,7 +18,7 @@ pub struct RequestContext {
     pub id: RequestId,
     pub peer: Peer,
     pub invocation: Rc<Invocation>,
-    pub admission: AdmissionOptions,
+    pub wait_options: AdmissionOptions,
     pub report_options: ReportOptions,
     /// Whether the client wants its result as soon as its build has failed.
     pub fails_early: bool,
@@ -49,7 +49,7 @@ impl RequestContext {
             id,
             peer,
             invocation: Rc::new(invocation),
-            admission: start.admission,
+            wait_options: start.admission,
             report_options: ReportOptions {
                 palette,
                 columns: start.terminal.columns,
@@ -61,10 +61,10 @@ impl RequestContext {
 
     /// How long it may wait for admission.
     pub fn wait_timeout(&self) -> Option<Duration> {
-        if self.admission.no_wait {
+        if self.wait_options.no_wait {
             return Some(Duration::ZERO);
         }
-        Some(Duration::from_millis(self.admission.wait_timeout_ms?.into()))
+        Some(Duration::from_millis(self.wait_options.wait_timeout_ms?.into()))
     }
 
     pub fn script_options(&self, completion: Completion) -> ScriptOptions {

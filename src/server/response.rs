@@ -7,14 +7,14 @@ use crate::workspace::Refusal;
 pub enum Response {
     Result(Box<RequestResult>),
     /// Somebody else must do it, for this reason. It has had no effect.
-    Rejected(Fallback, String),
+    Declined(Fallback, String),
 }
 
 impl Response {
     pub fn into_message(self, request_id: String) -> Message {
         match self {
             Self::Result(result) => Message::RequestResult(RequestResult { request_id, ..*result }),
-            Self::Rejected(fallback, message) => Message::RequestRejected(Rejection {
+            Self::Declined(fallback, message) => Message::RequestRejected(Rejection {
                 request_id,
                 code: RejectionCode::Unsupported,
                 message,
@@ -51,7 +51,7 @@ impl From<Refusal> for Response {
                 } else {
                     Fallback::NativeRush
                 };
-                Self::Rejected(fallback, hand_over.reason)
+                Self::Declined(fallback, hand_over.reason)
             }
         }
     }

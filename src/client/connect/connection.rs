@@ -20,7 +20,7 @@ pub struct DaemonConnection {
     socket: UnixStream,
     decoder: FrameDecoder,
     /// A daemon that serves only this connection, and ends with it.
-    private_engine: Option<Child>,
+    private_daemon: Option<Child>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,14 +62,14 @@ impl DaemonConnection {
         Ok(Self {
             socket,
             decoder: FrameDecoder::default(),
-            private_engine: None,
+            private_daemon: None,
         })
     }
 
-    /// As [`Self::open`], but dropping the connection waits until `engine` has exited.
-    pub fn open_private(socket: UnixStream, engine: Child, first_message: &Message) -> Result<Self> {
+    /// As [`Self::open`], but dropping the connection waits until `daemon` has exited.
+    pub fn open_private(socket: UnixStream, daemon: Child, first_message: &Message) -> Result<Self> {
         let mut connection = Self::open(socket, first_message)?;
-        connection.private_engine = Some(engine);
+        connection.private_daemon = Some(daemon);
         Ok(connection)
     }
 
@@ -132,9 +132,9 @@ impl AsFd for DaemonConnection {
 
 impl Drop for DaemonConnection {
     fn drop(&mut self) {
-        if let Some(engine) = &mut self.private_engine {
+        if let Some(daemon) = &mut self.private_daemon {
             let _ = self.socket.shutdown(Shutdown::Both);
-            let _ = engine.wait();
+            let _ = daemon.wait();
         }
     }
 }

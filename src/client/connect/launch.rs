@@ -86,9 +86,9 @@ fn detached_daemon_command(root: &Path, environment: &Environment) -> Result<Com
     Ok(command)
 }
 
-/// A private engine is a daemon that inherits this process's limits, listens nowhere, and ends with its one connection.
+/// A private daemon is a daemon that inherits this process's limits, listens nowhere, and ends with its one connection.
 /// Messages to the user call it the build engine.
-pub fn launch_private_engine(root: &Path) -> io::Result<(UnixStream, Child)> {
+pub fn launch_private_daemon(root: &Path) -> io::Result<(UnixStream, Child)> {
     let (client_socket, daemon_socket) = UnixStream::pair()?;
     let mut command = daemon_command(root);
     command.arg("--private").stdin(OwnedFd::from(daemon_socket));

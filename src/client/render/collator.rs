@@ -77,7 +77,7 @@ impl Collator {
                 cause,
                 prediction,
             } => print_prediction(console, &operation_id, prediction, &cause),
-            Progress::OperationsFinished {} => self.close_all_blocks(console)?,
+            Progress::AllFinished {} => self.close_all_blocks(console)?,
             Progress::Watch(progress) => console.print(Stream::Stderr, progress.lines(self.palette)),
         }
         Ok(())

@@ -181,7 +181,7 @@ impl EventLog {
                 cause,
                 cached: *prediction == Prediction::Restore,
             }),
-            Progress::OperationsFinished {} => {
+            Progress::AllFinished {} => {
                 // Read first, because those that still run count as unfinished.
                 let unfinished_count = self.unfinished_count;
                 self.end_running_operations();

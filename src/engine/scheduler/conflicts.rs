@@ -28,7 +28,7 @@ impl Scheduler {
         for older in self.builds.values() {
             if older.sequence < build.sequence
                 && let Some(their_index) = older.plan.step_of(wanted.key)
-                && older.plan.steps[their_index].settings != wanted.settings
+                && older.plan.steps[their_index].settings_hash != wanted.settings_hash
                 && older.still_needs(their_index)
             {
                 return Some(Conflict::OlderStep(older.step_id(their_index)));
@@ -40,9 +40,9 @@ impl Scheduler {
     /// Without this, a long build would keep starting consumers of an operation that a newer one must run again.
     fn newer_step_conflict(&self, build: &ActiveBuild, index: usize) -> Option<Conflict> {
         // A newer build that wants the same outputs can share this build's run.
-        let expected_outputs = build.plan.expected(index).outputs;
+        let expected = build.plan.expected(index).made_from;
         for newer in self.newer_steps_about_to_run(build, build.plan.steps[index].key) {
-            if self.builds[&newer.build].plan.expected(newer.index).outputs != expected_outputs {
+            if self.builds[&newer.build].plan.expected(newer.index).made_from != expected {
                 return Some(Conflict::NewerStep(newer));
             }
         }

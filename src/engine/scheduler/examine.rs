@@ -6,7 +6,7 @@ use crate::engine::dirty::dirty_reason;
 use crate::engine::events::{Action, DirtyReason, DiskCheck, RunId, StepId, StepStatus};
 use crate::engine::plan::{OperationKey, ReuseStrategy, Step, StepKind};
 use crate::engine::records::{Record, RecordEntry, RecordState};
-use crate::engine::run::{ActiveRun, RunPhase};
+use crate::engine::run::{ActiveRun, RunState};
 
 impl Scheduler {
     pub(super) fn examine_ready_steps(&mut self) {
@@ -31,12 +31,12 @@ impl Scheduler {
             return;
         }
 
-        let entry = self.records.get(key);
-        let reason = dirty_reason(build, step.index, &entry);
+        let known = self.records.get(key);
+        let reason = dirty_reason(build, step.index, &known);
 
         if let Some((run_id, run)) = self.run_of_operation(key) {
             // A run that is only being archived has left its record and outputs for others to use.
-            let has_usable_result = run.phase == RunPhase::Ended && reason.is_none() && entry.is_verified;
+            let has_usable_result = run.state == RunState::Ended && reason.is_none() && known.is_verified;
             if !has_usable_result {
                 let can_join = kind == StepKind::Script && run.can_be_joined_by(build, step.index);
                 match reason {
@@ -50,7 +50,7 @@ impl Scheduler {
 
         if self.disk_checks.contains_key(&key) {
             self.defer(step, Conflict::DiskCheck(key));
-        } else if self.needs_disk_check(&build.plan.steps[step.index], &entry, reason) {
+        } else if self.needs_disk_check(&build.plan.steps[step.index], &known, reason) {
             self.start_disk_check(step, key);
         } else {
             self.skip_or_queue(step, reason);
@@ -62,15 +62,15 @@ impl Scheduler {
         Some((id, run))
     }
 
-    fn needs_disk_check(&self, step: &Step, entry: &RecordEntry, reason: Option<DirtyReason>) -> bool {
-        if entry.is_verified {
+    fn needs_disk_check(&self, step: &Step, known: &RecordEntry, reason: Option<DirtyReason>) -> bool {
+        if known.is_verified {
             return false;
         }
         let runs_anyway = step.kind == StepKind::Script
             && matches!(reason, Some(DirtyReason::NotIncremental | DirtyReason::NeverReused));
         // Builds that took turns at checking one invalid record would keep each other from ever starting.
         let is_known_invalid =
-            reason.is_some() && entry.record.state != RecordState::Reusable && self.queued.contains_key(&step.key);
+            reason.is_some() && known.record.state != RecordState::Reusable && self.queued.contains_key(&step.key);
         !runs_anyway && !is_known_invalid
     }
 
@@ -120,7 +120,7 @@ impl Scheduler {
         // A skip file knows nothing of dependencies, so only its age can tell whether it has seen them.
         let dependencies = build.dependency_summary(step.index);
         let dependencies_hash = if written_ns >= dependencies.finished_ns {
-            dependencies.dependencies_hash
+            dependencies.made_from
         } else {
             self.records.unique()
         };
@@ -148,9 +148,9 @@ impl Scheduler {
             }
             Some(reason) if kind == StepKind::Script => self.enqueue(step, key, reason),
             Some(_) => {
-                let entry = self.records.get(key);
-                self.mark_unselected_out_of_date(step, &entry);
-                self.skip(step, key, &entry);
+                let known = self.records.get(key);
+                self.mark_unselected_out_of_date(step, &known);
+                self.skip(step, key, &known);
             }
             None => self.skip(step, key, &self.records.get(key)),
         }
@@ -166,27 +166,27 @@ impl Scheduler {
     }
 
     /// Rush removes the skip file of an operation that is out of date, even if it is not selected.
-    fn mark_unselected_out_of_date(&mut self, step: StepId, entry: &RecordEntry) {
+    fn mark_unselected_out_of_date(&mut self, step: StepId, known: &RecordEntry) {
         let build = &self.builds[&step.build];
         let Step { key, reuse, .. } = build.plan.steps[step.index];
-        let has_run_since_plan = entry.run_number > build.last_earlier_run;
+        let has_run_since_plan = known.run_number > build.run_count_at_plan;
         if reuse != ReuseStrategy::SkipFile || build.options.is_dry_run || has_run_since_plan {
             return;
         }
 
         self.actions.push(Action::RemoveSkipFile { step });
-        if entry.record.state == RecordState::Reusable {
+        if known.record.state == RecordState::Reusable {
             let record = Record {
                 state: RecordState::OutOfDate,
-                ..entry.record
+                ..known.record
             };
-            self.records.set(key, record, entry.run_number);
+            self.records.set(key, record, known.run_number);
             self.actions.push(Action::SaveRecord { key, record });
         }
     }
 
-    fn skip(&mut self, step: StepId, key: OperationKey, entry: &RecordEntry) {
-        self.pass(step, StepStatus::Skipped, StepOutputs::Existing(entry));
+    fn skip(&mut self, step: StepId, key: OperationKey, known: &RecordEntry) {
+        self.pass(step, StepStatus::Skipped, StepOutputs::Existing(known));
         if self.queued.contains_key(&key) {
             self.build_mut(step.build).may_have_dependency_rebuilt = true;
         }

@@ -14,7 +14,7 @@ use super::build::{ActiveBuild, BuildStage, Conflict, StepState};
 use super::events::{Action, BuildId, RequestId, RunId, StepId, StepStatus};
 use super::plan::{Fingerprint, OperationKey, StepKind};
 use super::records::RecordTable;
-use super::run::{ActiveRun, RunPhase};
+use super::run::{ActiveRun, RunState};
 
 pub(super) struct Scheduler {
     pub records: RecordTable,
@@ -56,7 +56,7 @@ impl Scheduler {
 
         self.build_count += 1;
         build.sequence = self.build_count;
-        build.last_earlier_run = self.run_count;
+        build.run_count_at_plan = self.run_count;
         self.builds.insert(build.id, build);
     }
 
@@ -121,7 +121,7 @@ impl Scheduler {
     /// Whether a run of the build has exited, and is yet to be recorded.
     fn has_closing_run(&self, id: BuildId) -> bool {
         self.runs_of(id)
-            .any(|run| matches!(run.phase, RunPhase::Exited | RunPhase::Ended))
+            .any(|run| matches!(run.state, RunState::Exited | RunState::Ended))
     }
 
     fn build_ids(&self) -> Vec<BuildId> {
@@ -159,7 +159,7 @@ impl Scheduler {
     }
 
     pub fn unended_runs(&self) -> impl Iterator<Item = &ActiveRun> {
-        self.runs.values().filter(|run| run.phase != RunPhase::Ended)
+        self.runs.values().filter(|run| run.state != RunState::Ended)
     }
 
     /// Whether a run or a check of the disk is under way. Either can outlast the build that asked for it.

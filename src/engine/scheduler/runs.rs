@@ -6,7 +6,7 @@ use crate::engine::cache_policy::what_to_keep;
 use crate::engine::events::{Action, BuildId, DirtyReason, RunId, RunResult, StepId, StepStatus};
 use crate::engine::plan::{OperationKey, ReuseStrategy, StepKind};
 use crate::engine::records::RecordState;
-use crate::engine::run::{ActiveRun, RunPhase};
+use crate::engine::run::{ActiveRun, RunState};
 
 impl Scheduler {
     pub(super) fn start_run(&mut self, step: StepId, reason: DirtyReason) {
@@ -21,19 +21,20 @@ impl Scheduler {
         // A script reads the files as they are, but an old plan's cache entry would undo a newer build's work.
         let may_restore =
             planned.reuse == ReuseStrategy::Cache && build.options.is_incremental && !build.is_outdated(step.index);
-        let is_incremental = planned.has_incremental_script && build.has_run_during_watch(&self.records.get(key));
+        let uses_incremental_script =
+            planned.has_incremental_script && build.has_run_during_watch(&self.records.get(key));
         let run = ActiveRun {
             plan: build.plan.clone(),
             index: step.index,
             sequence: build.sequence,
             environment_hash: build.options.environment_hash,
-            dependencies_hash: dependencies.dependencies_hash,
+            dependencies_hash: dependencies.made_from,
             weight: planned.weight.min(self.slot_limit(build)),
             subscribers: Vec::new(),
-            phase: RunPhase::Active,
+            state: RunState::Active,
             is_stopping: false,
             inputs_changed: build.is_dependency_rebuilt(step.index, &self.records),
-            is_provisional: is_incremental || (build.is_later_watch_pass() && dependencies.is_provisional),
+            is_provisional: uses_incremental_script || (build.is_later_watch_pass() && dependencies.is_provisional),
         };
         self.runs.insert(id, run);
 
@@ -47,7 +48,7 @@ impl Scheduler {
             run: id,
             step,
             may_restore,
-            is_incremental,
+            uses_incremental_script,
         });
         self.attach(step, id, reason);
         self.wake_steps_queued_for(key);
@@ -77,7 +78,7 @@ impl Scheduler {
     pub(super) fn leave_runs(&mut self, build: BuildId) {
         let mut own_runs = Vec::new();
         for (&id, run) in &self.runs {
-            if run.phase != RunPhase::Ended && run.serves(build) {
+            if run.state != RunState::Ended && run.serves(build) {
                 own_runs.push((id, self.remaining_subscribers(run)));
             }
         }
@@ -123,9 +124,9 @@ impl Scheduler {
         steps
     }
 
-    pub fn set_phase(&mut self, id: RunId, phase: RunPhase) {
+    pub fn set_run_state(&mut self, id: RunId, state: RunState) {
         if let Some(run) = self.runs.get_mut(&id) {
-            run.phase = phase;
+            run.state = state;
         }
     }
 
@@ -139,7 +140,7 @@ impl Scheduler {
         let Some(run) = self.runs.get_mut(&id) else {
             return;
         };
-        run.phase = RunPhase::Ended;
+        run.state = RunState::Ended;
         let key = run.step().key;
         let subscribers = run.subscribers.clone();
 
@@ -187,7 +188,7 @@ impl Scheduler {
         }
         self.records.set(key, record, id.0);
 
-        self.actions.push(Action::CloseRun { run: id, policy });
+        self.actions.push(Action::KeepResult { run: id, policy });
         self.actions.push(Action::SaveRecord { key, record });
     }
 

@@ -3,7 +3,7 @@
 use super::Scheduler;
 use crate::engine::build::{ActiveBuild, BuildStage};
 use crate::engine::events::{Action, BuildId, DirtyReason, RunId, StepId};
-use crate::engine::run::{ActiveRun, RunPhase};
+use crate::engine::run::{ActiveRun, RunState};
 
 /// What a build would do with a slot.
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ impl Scheduler {
 
         match chosen {
             SlotCandidate::Resume(run) => {
-                self.set_phase(run, RunPhase::Active);
+                self.set_run_state(run, RunState::Active);
                 self.actions.push(Action::ResumeRun { run });
             }
             SlotCandidate::Start(step, reason) => match self.start_conflict(&self.builds[&step.build], step.index) {
@@ -69,7 +69,7 @@ impl Scheduler {
                 .subscribers
                 .first()
                 .is_some_and(|subscriber| subscriber.build == build);
-            if is_own && run.phase == RunPhase::WantsSlot && !run.is_stopping {
+            if is_own && run.state == RunState::WantsSlot && !run.is_stopping {
                 return Some(id);
             }
         }
@@ -97,7 +97,7 @@ impl Scheduler {
     /// The slots to keep from `queued` for more urgent steps, which only a check of some files still holds back.
     fn reserved_slots(&self, build: &ActiveBuild, queued: usize) -> u32 {
         let mut imminent = Vec::new();
-        for run in self.runs.values().filter(|run| run.phase == RunPhase::Exited) {
+        for run in self.runs.values().filter(|run| run.state == RunState::Exited) {
             for step in run.subscribers.iter().filter(|step| step.build == build.id) {
                 imminent.extend(build.next_consumers(step.index));
             }
@@ -126,7 +126,7 @@ impl Scheduler {
 
 /// How many slots the runs hold.
 fn load<'a>(runs: impl Iterator<Item = &'a ActiveRun>) -> u32 {
-    runs.filter(|run| run.phase == RunPhase::Active)
+    runs.filter(|run| run.state == RunState::Active)
         .map(|run| run.weight)
         .sum()
 }

@@ -18,7 +18,7 @@ impl Simulator {
             }
             Action::EnterState(WorkspaceState::Idle) => assert!(!self.holds_lease(), "idle with the lease"),
             Action::Admit(ref batch) => self.check_admission(batch),
-            Action::Reject { request, reason } => self.check_rejection(self.client(request), reason),
+            Action::DropWaiter { request, reason } => self.check_rejection(self.client(request), reason),
             Action::CheckWatchInputs { request } | Action::StartWatchPass { request } => {
                 assert_eq!(self.client(request).stage, ClientStage::WatchIdle, "woke a busy watch");
             }
@@ -28,12 +28,14 @@ impl Simulator {
                 assert!(!is_running, "touched the files of a run");
             }
             Action::StartRun {
-                step, is_incremental, ..
+                step,
+                uses_incremental_script,
+                ..
             } => {
                 let client = self.client_of(step.build);
                 let wants_runs = !client.is_cancelled && !client.command.options.is_dry_run;
                 assert!(wants_runs, "started for a request that wants no run");
-                if is_incremental {
+                if uses_incremental_script {
                     assert!(client.step(step.index).has_incremental_script, "no incremental script");
                     assert!(client.pass_count > 1, "incremental script in a first pass");
                 }
@@ -65,7 +67,7 @@ impl Simulator {
             Action::EnterState(_)
             | Action::WarnOfRebuildLoop { .. }
             | Action::SaveRecord { .. }
-            | Action::CloseRun { .. } => {}
+            | Action::KeepResult { .. } => {}
         }
     }
 
@@ -91,15 +93,15 @@ impl Simulator {
         assert_eq!(self.lock, holder, "admitted with the lock in the wrong hands");
     }
 
-    fn check_rejection(&self, client: &SimClient, reason: RejectReason) {
+    fn check_rejection(&self, client: &SimClient, reason: DropReason) {
         assert_eq!(
             client.stage,
             ClientStage::Waiting,
             "rejected a request that does not wait"
         );
         match reason {
-            RejectReason::Cancelled => assert!(client.is_cancelled, "rejected with no cancel"),
-            RejectReason::TimedOut => assert!(client.has_timed_out(self.now_ms), "rejected too early"),
+            DropReason::Cancelled => assert!(client.is_cancelled, "rejected with no cancel"),
+            DropReason::TimedOut => assert!(client.has_timed_out(self.now_ms), "rejected too early"),
         }
     }
 

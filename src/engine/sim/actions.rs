@@ -33,7 +33,7 @@ impl Simulator {
                     self.admit(request);
                 }
             }
-            Action::Reject { request, reason } => {
+            Action::DropWaiter { request, reason } => {
                 self.client_mut(request).stage = ClientStage::Rejected(reason);
                 self.answer(request);
             }
@@ -59,7 +59,7 @@ impl Simulator {
             }
             Action::ResumeRun { run } => self.pause_or_execute(run),
             Action::StopRun { run, .. } => self.stop_run(run),
-            Action::CloseRun { run, policy } => self.start_closing_run(run, policy),
+            Action::KeepResult { run, policy } => self.start_closing_run(run, policy),
 
             Action::Attach { step, run, reason } => {
                 let operation = self.operation_of(step);

@@ -42,7 +42,7 @@ pub enum ClientStage {
     Replied,
     /// A watch between two passes.
     WatchIdle,
-    Rejected(RejectReason),
+    Rejected(DropReason),
     /// The daemon died under it.
     Lost,
 }

@@ -114,7 +114,7 @@ impl SimCommand {
                 dependencies: operation.dependencies.iter().map(index_in_plan).collect(),
                 kind,
                 reuse,
-                settings: Fingerprint(settings),
+                settings_hash: Fingerprint(settings),
                 inputs: Fingerprint(u128::from(files) << 64 | settings),
                 weight: operation.weight,
                 ignores_dependency_changes: self.ignores_dependency_changes,

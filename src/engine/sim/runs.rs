@@ -196,7 +196,7 @@ impl Simulator {
             let inputs = self.client(run.request).planned_inputs(&self.disk, run.operation);
             self.disk.write_skip_file(run.operation, inputs);
         }
-        self.soon(SimTimer::CloseRun(id, policy));
+        self.soon(SimTimer::KeepResult(id, policy));
     }
 
     pub fn close_run(&mut self, id: RunId, policy: CachePolicy) {

@@ -160,7 +160,7 @@ impl Simulator {
     }
 
     /// Why and when the request was rejected, if it was.
-    pub fn rejection(&self, request: RequestId) -> Option<(RejectReason, u64)> {
+    pub fn rejection(&self, request: RequestId) -> Option<(DropReason, u64)> {
         let ClientStage::Rejected(reason) = self.client(request).stage else {
             return None;
         };

@@ -23,7 +23,7 @@ pub enum SimTimer {
     ReadInputs(RunId),
     ExitRun(RunId),
     EndRun(RunId),
-    CloseRun(RunId, CachePolicy),
+    KeepResult(RunId, CachePolicy),
     EndNativeRush(SimCommand),
 }
 
@@ -49,7 +49,7 @@ impl Simulator {
             SimTimer::ReadInputs(run) => self.read_inputs(run),
             SimTimer::ExitRun(run) => self.exit_run(run),
             SimTimer::EndRun(run) => self.end_run(run),
-            SimTimer::CloseRun(run, policy) => self.close_run(run, policy),
+            SimTimer::KeepResult(run, policy) => self.close_run(run, policy),
             SimTimer::EndNativeRush(command) => self.end_native_rush(&command),
         }
     }
@@ -99,7 +99,7 @@ impl Simulator {
 
     fn finish_request(&mut self, request: RequestId) {
         self.client_mut(request).stage = ClientStage::Finished;
-        self.tell(EngineEvent::Finished { request });
+        self.tell(EngineEvent::RequestFinished { request });
     }
 
     fn end_native_rush(&mut self, command: &SimCommand) {

@@ -52,7 +52,7 @@ fn a_wait_timeout_ends_on_time_and_only_for_those_who_must_wait() {
     ];
     let requests = lines.map(|line| sim.request(line));
     sim.finish();
-    let late = |at_ms| Some((RejectReason::TimedOut, at_ms));
+    let late = |at_ms| Some((DropReason::TimedOut, at_ms));
     assert_eq!(
         requests.map(|request| sim.rejection(request)),
         [None, late(0), late(30), None, None]
@@ -81,8 +81,8 @@ fn builds_go_ahead_when_the_exclusive_request_before_them_leaves() {
     sim.cancel(cancelled);
     sim.finish();
     assert_eq!(sim.starts(), "a@0 b@20 c@40");
-    assert_eq!(sim.rejection(impatient), Some((RejectReason::TimedOut, 20)));
-    assert_eq!(sim.rejection(cancelled), Some((RejectReason::Cancelled, 40)));
+    assert_eq!(sim.rejection(impatient), Some((DropReason::TimedOut, 20)));
+    assert_eq!(sim.rejection(cancelled), Some((DropReason::Cancelled, 40)));
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn a_foreign_lock_is_waited_for_without_polling() {
     let impatient = sim.request("build --no-wait");
     let patient = sim.request("build");
     sim.finish();
-    assert_eq!(sim.rejection(impatient), Some((RejectReason::TimedOut, 0)));
+    assert_eq!(sim.rejection(impatient), Some((DropReason::TimedOut, 0)));
     assert_eq!(sim.results(patient), "a:Skipped b:Success");
     assert_eq!(sim.starts(), "b@50");
     assert_eq!(sim.count("TakeLease"), 2);

@@ -189,7 +189,7 @@ fn the_last_client_to_cancel_stops_the_run_and_stays_until_it_is_dead() {
     sim.cancel(second);
     sim.finish();
     assert_eq!(sim.count("StopRun {"), 2);
-    assert_eq!(sim.count("CloseRun {"), 1);
+    assert_eq!(sim.count("KeepResult {"), 1);
     assert_eq!(sim.answered_at(first), 2);
     assert_eq!(sim.answered_at(second), 4 + STOP_DELAY_MS);
 }

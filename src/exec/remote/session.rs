@@ -158,7 +158,7 @@ impl RemoteSession {
             self.next_prefetch_step = step + 1;
             if plan.steps[step].kind == StepKind::Script
                 && !engine.has_record_of(plan, step)
-                && let Some(id) = context.entry_id(step)
+                && let Some(id) = context.cache_id_if_cacheable(step)
                 && !self.known_downloads.contains_key(&id)
                 && !local::contains(&cache.folder, &id)
             {

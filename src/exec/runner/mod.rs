@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 pub(super) use self::cache_restore::CacheRestore;
 pub(super) use self::replay::Replay;
 pub(super) use self::shell::ShellRunner;
-use super::events::{RunEvents, RunOutcome};
+use super::events::{RunDetails, RunEvents};
 use crate::base::Error;
 use crate::engine::StepStatus;
 use crate::helpers::Helpers;
@@ -28,7 +28,7 @@ pub(super) enum Runner {
 }
 
 pub(super) enum RunnerResult {
-    Finished(StepStatus, RunOutcome),
+    Finished(StepStatus, RunDetails),
     /// The cache entry has gone, or is unusable for this reason. The script must run.
     NotRestored(Option<Error>),
 }
@@ -41,7 +41,7 @@ impl Runner {
     }
 
     pub fn poll(&mut self, helpers: &mut Helpers, events: &mut RunEvents, turn: &Turn) -> Poll<RunnerResult> {
-        let (status, outcome) = match self {
+        let (status, details) = match self {
             Self::Shell(shell) => ready!(shell.poll(events, turn.now())),
             Self::Replay(replay) => ready!(replay.poll(events, turn)),
             Self::Restore(restore) => match ready!(restore.poll(helpers)) {
@@ -53,7 +53,7 @@ impl Runner {
                 Err(error) => return Poll::Ready(RunnerResult::NotRestored(Some(error))),
             },
         };
-        Poll::Ready(RunnerResult::Finished(status, outcome))
+        Poll::Ready(RunnerResult::Finished(status, details))
     }
 
     /// Returns whether there was a process to stop. Without one, it comes to its end by itself.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::task::Poll;
 
 use crate::engine::StepStatus;
-use crate::exec::events::{RunEvents, RunOutcome};
+use crate::exec::events::{RunDetails, RunEvents};
 use crate::reactor::Turn;
 use crate::store::{ChunkReader, LogExcerpt};
 
@@ -31,10 +31,10 @@ impl Replay {
         Self::new(status, 0, None)
     }
 
-    pub fn poll(&mut self, events: &mut RunEvents, turn: &Turn) -> Poll<(StepStatus, RunOutcome)> {
+    pub fn poll(&mut self, events: &mut RunEvents, turn: &Turn) -> Poll<(StepStatus, RunDetails)> {
         for _ in 0..CHUNKS_PER_TURN {
             let Some(chunk) = self.chunks.as_mut().and_then(Iterator::next) else {
-                return Poll::Ready((self.status, self.outcome()));
+                return Poll::Ready((self.status, self.details()));
             };
             events.output(chunk.stream, chunk.text.as_bytes());
             for line in chunk.text.split_inclusive('\n') {
@@ -45,15 +45,15 @@ impl Replay {
         Poll::Pending
     }
 
-    fn outcome(&mut self) -> RunOutcome {
-        let mut outcome = RunOutcome {
+    fn details(&mut self) -> RunDetails {
+        let mut details = RunDetails {
             duration_ms: self.duration_ms,
             excerpt: std::mem::take(&mut self.excerpt).render(),
-            ..RunOutcome::default()
+            ..RunDetails::default()
         };
         if self.status == StepStatus::Failure {
-            outcome.add_error(&"It has failed on a runner of the cobuild");
+            details.add_error(&"It has failed on a runner of the cobuild");
         }
-        outcome
+        details
     }
 }

@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 
 use crate::base::{Context, Exit, Result, Stream};
 use crate::engine::StepStatus;
-use crate::exec::events::{RunEvents, RunOutcome};
+use crate::exec::events::{RunDetails, RunEvents};
 use crate::exec::run_spec::RunSpec;
 use crate::platform::umask::with_umask;
 use crate::reactor::{ChildEvent, ChildId, Children, Spawn};
@@ -44,7 +44,7 @@ impl ShellRunner {
 
         let mut script = context.script(spec.step.index);
         let mut label = " (initial)";
-        if spec.is_incremental
+        if spec.uses_incremental_script
             && let Some(command) = &operation.incremental_command
         {
             script.text = command.clone();
@@ -104,7 +104,7 @@ impl ShellRunner {
         }
     }
 
-    pub fn poll(&mut self, events: &mut RunEvents, now: Instant) -> Poll<(StepStatus, RunOutcome)> {
+    pub fn poll(&mut self, events: &mut RunEvents, now: Instant) -> Poll<(StepStatus, RunDetails)> {
         if let Some(exit) = self.exit.take()
             && let Some(log) = self.log.take()
         {
@@ -129,11 +129,11 @@ impl ShellRunner {
         Poll::Pending
     }
 
-    fn finish(&self, exit: Result<Exit>, mut log: OperationLog) -> (StepStatus, RunOutcome) {
-        let mut outcome = RunOutcome {
+    fn finish(&self, exit: Result<Exit>, mut log: OperationLog) -> (StepStatus, RunDetails) {
+        let mut details = RunDetails {
             duration_ms: (self.started_at.elapsed().as_millis() as u32).max(1),
             log_path: Some(log.path().to_string_lossy().into_owned()),
-            ..RunOutcome::default()
+            ..RunDetails::default()
         };
         if let Ok(exit) = exit
             && !exit.is_success()
@@ -143,21 +143,21 @@ impl ShellRunner {
         let (exit, summary) = match (exit, log.finish()) {
             (Ok(exit), Ok(summary)) => (exit, summary),
             (Err(error), _) | (_, Err(error)) => {
-                outcome.add_error(&error);
-                return (StepStatus::Failure, outcome);
+                details.add_error(&error);
+                return (StepStatus::Failure, details);
             }
         };
-        outcome.excerpt = summary.excerpt;
+        details.excerpt = summary.excerpt;
 
         let status = if !exit.is_success() {
-            outcome.error_message = Some(exit.to_string());
+            details.error_message = Some(exit.to_string());
             StepStatus::Failure
         } else if summary.wrote_stderr {
             StepStatus::SuccessWithWarnings
         } else {
             StepStatus::Success
         };
-        (status, outcome)
+        (status, details)
     }
 
     pub fn stop(&mut self, signal: Signal, children: &mut Children) {

@@ -214,7 +214,7 @@ impl Snapshot {
     }
 
     /// Must not be called while a task is under way.
-    pub fn drop_helpers(&mut self) {
+    pub fn drop_git_processes(&mut self) {
         self.ignore_check = None;
     }
 }

@@ -70,7 +70,7 @@ fn a_cache_id_follows_the_dependencies_and_is_the_same_after_a_restart() {
     );
     let ids = |fixture: &mut PlanFixture| {
         let context = fixture.plan("rush build");
-        [0, 1, 2].map(|step| context.entry_id(step).unwrap())
+        [0, 1, 2].map(|step| context.cache_id_if_cacheable(step).unwrap())
     };
     let before = ids(&mut fixture);
 

@@ -72,11 +72,11 @@ impl Connection {
         }
     }
 
-    pub fn receive(&mut self, request_count: &mut u64, events: &mut Vec<ClientEvent>, now: Instant) {
+    pub fn receive(&mut self, last_request_id: &mut u64, events: &mut Vec<ClientEvent>, now: Instant) {
         let is_peer_sending = self.socket.receive(self.decoder.buffer());
         if !self.is_open() {
             self.decoder = FrameDecoder::default();
-        } else if let Err(error) = self.read_frames(request_count, events, now) {
+        } else if let Err(error) = self.read_frames(last_request_id, events, now) {
             self.fail(error, now);
         } else if !is_peer_sending && self.is_open() {
             // A peer that has closed only its sending half still gets its answers.
@@ -86,7 +86,7 @@ impl Connection {
 
     fn read_frames(
         &mut self,
-        request_count: &mut u64,
+        last_request_id: &mut u64,
         events: &mut Vec<ClientEvent>,
         now: Instant,
     ) -> Result<(), ProtocolError> {
@@ -96,7 +96,7 @@ impl Connection {
                 let message = format!("more than {UNREAD_EXCHANGES_MAX} frames came before an answer was read");
                 return Err(ProtocolError::control(message));
             }
-            match self.protocol.handle(frame, request_count)? {
+            match self.protocol.handle(frame, last_request_id)? {
                 FrameEffect::Event(event) => {
                     if let ClientEvent::Start { start, .. } = &event {
                         let has_color = start.terminal.supports_color;

@@ -34,7 +34,7 @@ pub struct Clients {
     routes: HashMap<RequestId, ConnectionId>,
     /// Where output waits for a slow reader.
     spill_folder: Rc<Path>,
-    request_count: u64,
+    last_request_id: u64,
 }
 
 impl Clients {
@@ -43,7 +43,7 @@ impl Clients {
             connections: Table::new(),
             routes: HashMap::new(),
             spill_folder,
-            request_count: 0,
+            last_request_id: 0,
         }
     }
 
@@ -82,7 +82,7 @@ impl Clients {
                 continue;
             };
             let earlier_count = events.len();
-            connection.receive(&mut self.request_count, &mut events, now);
+            connection.receive(&mut self.last_request_id, &mut events, now);
             let awaits_answer = events.len() > earlier_count;
 
             if let Some(request) = connection.request() {

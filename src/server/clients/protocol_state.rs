@@ -115,10 +115,10 @@ impl ProtocolState {
         }
     }
 
-    /// `request_count` numbers the requests of all connections.
-    pub fn handle(&mut self, frame: Frame<'_>, request_count: &mut u64) -> Result<FrameEffect, ProtocolError> {
+    /// `last_request_id` is shared by all connections.
+    pub fn handle(&mut self, frame: Frame<'_>, last_request_id: &mut u64) -> Result<FrameEffect, ProtocolError> {
         match frame {
-            Frame::Control(json) => self.handle_message(Message::decode(json)?, request_count),
+            Frame::Control(json) => self.handle_message(Message::decode(json)?, last_request_id),
             Frame::Stdin { id, bytes } => {
                 self.check_input_is_open(id)?;
                 let bytes = bytes.to_vec();
@@ -128,7 +128,7 @@ impl ProtocolState {
         }
     }
 
-    fn handle_message(&mut self, message: Message, request_count: &mut u64) -> Result<FrameEffect, ProtocolError> {
+    fn handle_message(&mut self, message: Message, last_request_id: &mut u64) -> Result<FrameEffect, ProtocolError> {
         let Some(minor_version) = self.minor_version else {
             return match message {
                 Message::Hello { protocol_version } => self.greet(protocol_version),
@@ -141,7 +141,7 @@ impl ProtocolState {
                 self.subscription = Some(limit_to_version(subscription, minor_version));
                 Ok(FrameEffect::Nothing)
             }
-            Message::RequestStart(start) => self.start_request(start, request_count),
+            Message::RequestStart(start) => self.start_request(start, last_request_id),
             Message::RequestCancel { request_id, signal } => {
                 let signal = stop_signal(signal.as_deref());
                 self.event_for(&request_id, |request| ClientEvent::Cancel { request, signal })
@@ -216,7 +216,7 @@ impl ProtocolState {
     fn start_request(
         &mut self,
         mut start: Box<RequestStart>,
-        request_count: &mut u64,
+        last_request_id: &mut u64,
     ) -> Result<FrameEffect, ProtocolError> {
         let supports_input = match &self.subscription {
             Some(subscription) if subscription.supports_request_lifecycle => subscription.supports_input_lifecycle,
@@ -232,8 +232,8 @@ impl ProtocolState {
             return Ok(FrameEffect::Reply(rejection));
         }
 
-        *request_count += 1;
-        let request = RequestId(*request_count);
+        *last_request_id += 1;
+        let request = RequestId(*last_request_id);
         self.request = Some(OpenRequest {
             id: request,
             wire_id,

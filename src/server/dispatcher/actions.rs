@@ -20,7 +20,7 @@ impl Dispatcher {
                     self.update_request(request, Self::admit);
                 }
             }
-            Action::Reject { request, reason } => self.reject(request, reason),
+            Action::DropWaiter { request, reason } => self.drop_waiter(request, reason),
 
             Action::CheckWatchInputs { request } => self.update_request(request, Self::start_checking_for_changes),
             Action::StartWatchPass { request } => self.update_request(request, Self::start_watch_pass),
@@ -29,7 +29,9 @@ impl Dispatcher {
             Action::CheckDisk { step } => self.check_disk(step),
             Action::SaveRecord { key, record } => {
                 let history = &mut self.history;
-                history.log.save(key, record, &history.keys, self.lock.lease.as_ref());
+                history
+                    .build_log
+                    .save(key, record, &history.keys, self.lock.lease.as_ref());
             }
             Action::RemoveSkipFile { step } => self.remove_skip_file(step),
 
@@ -37,24 +39,24 @@ impl Dispatcher {
                 run,
                 step,
                 may_restore,
-                is_incremental,
+                uses_incremental_script,
             } => {
                 if let Some(build) = self.builds.get(&step.build) {
                     let spec = RunSpec {
                         context: build.context.clone(),
                         step,
                         may_restore,
-                        is_incremental,
+                        uses_incremental_script,
                     };
                     self.start_run(run, spec, build.request);
                 }
             }
             Action::ResumeRun { run } => self.executor.resume_run(run, &self.tracker),
             Action::StopRun { run, build } => self.stop_run(run, build),
-            Action::CloseRun { run, policy } => {
+            Action::KeepResult { run, policy } => {
                 let lease = self.lock.lease.as_ref();
                 self.executor
-                    .close_run(run, policy, &mut self.history, &mut self.tracker, lease);
+                    .keep_result(run, policy, &mut self.history, &mut self.tracker, lease);
             }
 
             Action::Attach { step, run, reason } => self.attach(step, run, reason),

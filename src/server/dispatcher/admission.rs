@@ -2,7 +2,7 @@
 
 use super::Dispatcher;
 use crate::base::{Error, error};
-use crate::engine::{AdmissionClass, EngineEvent, RejectReason, RequestId};
+use crate::engine::{AdmissionClass, DropReason, EngineEvent, RequestId};
 use crate::helpers::NodeVersionQuery;
 use crate::protocol::{AdmissionError, Fallback, RequestResult};
 use crate::server::request::{Request, RequestState};
@@ -21,10 +21,10 @@ impl Dispatcher {
         if folder != self.lock.temp_folder {
             if self.lock.lease.is_some() || self.engine.waiting().len() > 0 {
                 let reason = "the daemon is busy with another RUSH_TEMP_FOLDER".to_owned();
-                self.end(request, Response::Rejected(Fallback::NoDaemon, reason));
+                self.end(request, Response::Declined(Fallback::PrivateDaemonWithNotice, reason));
                 return;
             }
-            self.history.log.move_to(&folder);
+            self.history.build_log.move_to(&folder);
             self.lock.temp_folder = folder;
         }
 
@@ -110,24 +110,24 @@ impl Dispatcher {
             return;
         }
         // A build's wait is over even if it cannot be planned. A global command has started only once it is resolved.
-        if request.build.is_some() {
+        if request.resolved_build.is_some() {
             self.announce_start(request);
         }
         self.start_resolving(request, node_version);
-        self.ready_requests.push(request.context.id);
+        self.requests_to_poll.push(request.context.id);
     }
 
     /// The request never got the workspace.
-    pub(super) fn reject(&mut self, id: RequestId, reason: RejectReason) {
+    pub(super) fn drop_waiter(&mut self, id: RequestId, reason: DropReason) {
         let Some(request) = self.requests.get(&id) else { return };
         let mut result = match reason {
-            RejectReason::TimedOut => timeout_result(&request.context, &self.workspace_view().obstacle()),
-            RejectReason::Cancelled => RequestResult {
+            DropReason::TimedOut => timeout_result(&request.context, &self.workspace_view().obstacle()),
+            DropReason::Cancelled => RequestResult {
                 admission_error_code: Some(AdmissionError::Aborted),
                 ..RequestResult::aborted()
             },
         };
-        if request.build.is_some() {
+        if request.resolved_build.is_some() {
             result.scheduled = Some(false);
             result.operation_results = Some(Vec::new());
         }
@@ -139,7 +139,7 @@ impl Dispatcher {
 }
 
 fn timeout_result(context: &RequestContext, obstacle: &str) -> RequestResult {
-    if context.admission.no_wait {
+    if context.wait_options.no_wait {
         let message = format!("The workspace is busy, and --no-wait was given. It would wait for {obstacle}.");
         return RequestResult {
             admission_error_code: Some(AdmissionError::NoWait),

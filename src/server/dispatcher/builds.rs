@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use super::Dispatcher;
 use crate::base::{Stream, error};
 use crate::engine::{BuildId, BuildOptions, EngineEvent, RequestId};
-use crate::exec::ScriptRunner;
+use crate::exec::SequenceRunner;
 use crate::plan::{BuildContext, Explainer, PlanJob, ResolvedBuild};
 use crate::protocol::{Message, RequestResult};
 use crate::reactor::Completion;
@@ -30,12 +30,12 @@ pub(super) struct ClientBuild {
 pub(super) type PlanResult = Result<Option<BuildContext>, Refusal>;
 
 impl Dispatcher {
-    pub(super) fn start_build_task(&mut self, request: &mut Request, build: Rc<ResolvedBuild>) {
-        if build.arguments.watch && !build.invocation.is_dry_run {
+    pub(super) fn start_build_task(&mut self, request: &mut Request, resolved: Rc<ResolvedBuild>) {
+        if resolved.arguments.watch && !resolved.invocation.is_dry_run {
             self.start_watch(request);
         }
-        let has_hooks = build.has_hooks(HookEvent::PreRushBuild) && !request.is_later_watch_pass();
-        let job = PlanJob::new(build);
+        let has_hooks = resolved.has_hooks(HookEvent::PreRushBuild) && !request.is_later_watch_pass();
+        let job = PlanJob::new(resolved);
         request.state = if has_hooks {
             RequestState::CheckingSupport(job)
         } else {
@@ -46,19 +46,19 @@ impl Dispatcher {
         };
     }
 
-    pub(super) fn start_pre_build_hooks(&mut self, request: &mut Request, build: Rc<ResolvedBuild>) {
-        if build.arguments.ignore_hooks {
+    pub(super) fn start_pre_build_hooks(&mut self, request: &mut Request, resolved: Rc<ResolvedBuild>) {
+        if resolved.arguments.ignore_hooks {
             let line = HookEvent::PreRushBuild.skipped_line();
             self.clients.print(request.context.id, Stream::Stdout, line);
         }
-        let runner = hook_runner(request, &build, HookEvent::PreRushBuild);
-        request.state = RequestState::RunningPreBuildHooks(runner, build);
+        let runner = hook_runner(request, &resolved, HookEvent::PreRushBuild);
+        request.state = RequestState::RunningPreBuildHooks(runner, resolved);
     }
 
     pub(super) fn finish_pre_build_hooks(
         &mut self,
         request: &mut Request,
-        build: Rc<ResolvedBuild>,
+        resolved: Rc<ResolvedBuild>,
         result: RequestResult,
     ) {
         if result.exit_code != 0 {
@@ -66,8 +66,8 @@ impl Dispatcher {
             return;
         }
         request.state = RequestState::Planning {
-            has_run_hooks: build.runs_hooks(HookEvent::PreRushBuild),
-            job: PlanJob::new(build),
+            has_run_hooks: resolved.runs_hooks(HookEvent::PreRushBuild),
+            job: PlanJob::new(resolved),
         };
     }
 
@@ -90,22 +90,24 @@ impl Dispatcher {
 
     /// Returns whether it has come to the end.
     fn read_build_log(&mut self) -> bool {
-        for (key, record) in self.history.log.read_records(&mut self.history.keys) {
+        for (key, record) in self.history.build_log.read_records(&mut self.history.keys) {
             self.tell_engine(EngineEvent::RecordFound { key, record });
         }
-        if self.history.log.has_unread_records() {
+        if self.history.build_log.has_unread_records() {
             self.turn.request_another();
             return false;
         }
         if let Some(lease) = &self.lock.lease {
-            self.history.log.write_pending(&self.engine, &self.history.keys, lease);
+            self.history
+                .build_log
+                .write_pending(&self.engine, &self.history.keys, lease);
         }
         true
     }
 
     pub(super) fn finish_planning(&mut self, request: &mut Request, planned: PlanResult) {
         match planned {
-            Ok(Some(context)) => self.start_build(request, Rc::new(context)),
+            Ok(Some(build_context)) => self.start_build(request, Rc::new(build_context)),
             Ok(None) => {
                 let line = "The command line selection parameters did not match any projects.\n";
                 self.clients.print(request.context.id, Stream::Stdout, line);
@@ -115,23 +117,23 @@ impl Dispatcher {
         }
     }
 
-    fn start_build(&mut self, request: &mut Request, context: Rc<BuildContext>) {
+    fn start_build(&mut self, request: &mut Request, build_context: Rc<BuildContext>) {
         let id = request.context.id;
         self.build_count += 1;
-        let build = BuildId(self.build_count);
+        let build_id = BuildId(self.build_count);
         self.tell_engine(EngineEvent::Planned {
             request: id,
-            build,
-            plan: context.plan().clone(),
-            options: build_options(request, &context),
+            build: build_id,
+            plan: build_context.plan().clone(),
+            options: build_options(request, &build_context),
         });
-        request.state = RequestState::Building(build);
-        request.build = Some(context.resolved.clone());
-        self.note_watch_pass_planned(request, &context);
+        request.state = RequestState::Building(build_id);
+        request.resolved_build = Some(build_context.resolved.clone());
+        self.note_watch_pass_planned(request, &build_context);
 
-        let mut report = BuildReport::new(context.clone(), request.context.report_options);
+        let mut report = BuildReport::new(build_context.clone(), request.context.report_options);
         self.clients.send_report(id, report.take_messages());
-        for notice in self.take_planning_notices(&context) {
+        for notice in self.take_planning_notices(&build_context) {
             log::info!("{notice}");
             self.clients.notify(id, &notice);
         }
@@ -140,21 +142,24 @@ impl Dispatcher {
         let is_asked_why = details.explain || details.dry_run;
         let active = ClientBuild {
             request: id,
-            explainer: is_asked_why.then(|| Explainer::new(context.clone())),
-            context,
+            explainer: is_asked_why.then(|| Explainer::new(build_context.clone())),
+            context: build_context,
             report,
         };
-        self.builds.insert(build, active);
+        self.builds.insert(build_id, active);
     }
 
-    fn take_planning_notices(&mut self, context: &BuildContext) -> Vec<String> {
+    fn take_planning_notices(&mut self, build_context: &BuildContext) -> Vec<String> {
         let mut notices = self.tracker.take_notices();
-        if let Some(reason) = context.unknown_inputs_reason() {
+        if let Some(reason) = build_context.unknown_inputs_reason() {
             notices.push(format!("everything runs, because the inputs are unknown: {reason}"));
         }
-        if context.has_private_cache_ids() && !self.has_warned_of_private_cache_ids {
+        if build_context.has_private_cache_ids() && !self.has_warned_of_private_cache_ids {
             self.has_warned_of_private_cache_ids = true;
-            let version = context.graph().repository.rush_version(context.environment());
+            let version = build_context
+                .graph()
+                .repository
+                .rush_version(build_context.environment());
             notices.push(format!(
                 "the cache ids of Rush {version} are unknown here, so the two share no entries"
             ));
@@ -175,8 +180,8 @@ impl Dispatcher {
         // Nothing here tells how long the operations of other builds will take.
         if !self.engine.stalled().any(|stalled| stalled == id)
             && let Some(request) = self.requests.get(&id)
-            && let RequestState::Building(build) = request.state
-            && let Some(build) = self.builds.get(&build)
+            && let RequestState::Building(build_id) = request.state
+            && let Some(build) = self.builds.get(&build_id)
         {
             remaining_ms = build.report.remaining_ms(&self.engine);
         }
@@ -193,7 +198,7 @@ impl Dispatcher {
         };
         self.update_request(request, |dispatcher, request| {
             if dispatcher.is_private {
-                // Nothing may stay behind a private engine's client.
+                // Nothing may stay behind a private daemon's client.
                 dispatcher.cancel(request, Signal::SIGTERM);
             } else if let Some(build) = dispatcher.builds.get_mut(&id) {
                 let result = build.report.finish_early(request.clock.since_start(Instant::now()));
@@ -221,19 +226,19 @@ impl Dispatcher {
             } else {
                 let runner = hook_runner(request, &build.context.resolved, HookEvent::PostRushBuild);
                 request.state = RequestState::RunningPostBuildHooks(runner, result);
-                dispatcher.ready_requests.push(build.request);
+                dispatcher.requests_to_poll.push(build.request);
             }
         });
     }
 }
 
-fn build_options(request: &Request, context: &BuildContext) -> BuildOptions {
-    let arguments = context.arguments();
+fn build_options(request: &Request, build_context: &BuildContext) -> BuildOptions {
+    let arguments = build_context.arguments();
     // The hooks come after the last operation, and their output needs the client.
-    let has_post_build_hooks = context.resolved.runs_hooks(HookEvent::PostRushBuild);
+    let has_post_build_hooks = build_context.resolved.runs_hooks(HookEvent::PostRushBuild);
     BuildOptions {
-        environment_hash: context.environment_hash(),
-        parallelism: context.parallelism(),
+        environment_hash: build_context.environment_hash(),
+        parallelism: build_context.parallelism(),
         allows_oversubscription: arguments.command.allow_oversubscription,
         is_incremental: arguments.command.incremental,
         fails_early: request.context.fails_early && !has_post_build_hooks && !arguments.watch,
@@ -241,8 +246,11 @@ fn build_options(request: &Request, context: &BuildContext) -> BuildOptions {
     }
 }
 
-fn hook_runner(request: &Request, build: &ResolvedBuild, event: HookEvent) -> ScriptRunner {
-    ScriptRunner::new(build.hooks(event), request.context.script_options(Completion::OnClose))
+fn hook_runner(request: &Request, resolved: &ResolvedBuild, event: HookEvent) -> SequenceRunner {
+    SequenceRunner::new(
+        resolved.hooks(event),
+        request.context.script_options(Completion::OnClose),
+    )
 }
 
 /// For a build whose `preRushBuild` hooks have run. Native Rush would run them a second time.

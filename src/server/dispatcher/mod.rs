@@ -9,7 +9,7 @@ mod cancel;
 mod reentrancy;
 mod requests;
 mod runs;
-mod scripts;
+mod sequences;
 mod status;
 mod transcript;
 mod uploads;
@@ -54,7 +54,7 @@ pub struct Dispatcher {
     executor: Executor,
 
     requests: BTreeMap<RequestId, Box<Request>>,
-    ready_requests: Vec<RequestId>,
+    requests_to_poll: Vec<RequestId>,
     builds: BTreeMap<BuildId, ClientBuild>,
     build_count: u64,
     transcripts: HashMap<RunId, Transcript>,
@@ -92,7 +92,7 @@ impl Dispatcher {
             planner: Planner::new(root, cores),
             executor: Executor::new(cores),
             requests: BTreeMap::new(),
-            ready_requests: Vec::new(),
+            requests_to_poll: Vec::new(),
             builds: BTreeMap::new(),
             build_count: 0,
             transcripts: HashMap::new(),
@@ -118,10 +118,10 @@ impl Dispatcher {
         self.check_files();
 
         // Every request is polled once. An action adds those that it lets go on.
-        self.ready_requests = self.requests.keys().copied().collect();
+        self.requests_to_poll = self.requests.keys().copied().collect();
         loop {
             self.advance_runs();
-            self.advance_ready_requests();
+            self.poll_requests();
             // Planning syncs the tracker, which may have read further events.
             self.report_file_changes();
             let actions = self.engine.decide(self.turn.now());
@@ -149,7 +149,7 @@ impl Dispatcher {
     /// give it their work before that, and both take their answers after it.
     fn check_files(&mut self) {
         self.executor.start_checks(&mut self.history, &mut self.tracker);
-        let watches = &mut self.history.watches;
+        let watches = &mut self.history.output_watches;
         for answer in self.disk_checks.start_checks(&self.engine, watches, &mut self.tracker) {
             self.tell_engine(answer);
         }
@@ -157,7 +157,11 @@ impl Dispatcher {
         self.tracker.advance(&mut self.reactor.children, &self.turn);
         self.report_file_changes();
 
-        let History { log, watches, .. } = &mut self.history;
+        let History {
+            build_log: log,
+            output_watches: watches,
+            ..
+        } = &mut self.history;
         for answer in self
             .disk_checks
             .finish_checks(&self.engine, log, watches, &self.tracker)
@@ -170,7 +174,7 @@ impl Dispatcher {
 
     /// The engine must hear of these before it decides anything.
     fn report_file_changes(&mut self) {
-        for key in self.history.watches.take_changed(&mut self.tracker) {
+        for key in self.history.output_watches.take_changed(&mut self.tracker) {
             self.tell_engine(EngineEvent::OutputsChanged { key });
         }
         if self.tracker.take_files_changed() {
@@ -231,7 +235,7 @@ impl Dispatcher {
         }
         for (&id, request) in &self.requests {
             if request
-                .script_runner()
+                .sequence_runner()
                 .is_some_and(|runner| runner.child() == Some(child))
             {
                 return ChildOwner::Request(id);

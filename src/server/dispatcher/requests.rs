@@ -7,7 +7,7 @@ use super::Dispatcher;
 use super::builds::forbid_hand_over;
 use crate::base::{Result, Stream};
 use crate::engine::{AdmissionClass, EngineEvent};
-use crate::exec::ScriptRunner;
+use crate::exec::SequenceRunner;
 use crate::helpers::NodeVersionQuery;
 use crate::plan::{AdmissionKey, Resolved, Resolver, Task};
 use crate::protocol::{Fallback, Message, RequestOutcome, RequestResult, RequestStart};
@@ -30,8 +30,8 @@ impl Dispatcher {
         self.requests.insert(request.context.id, Box::new(request));
     }
 
-    pub(super) fn advance_ready_requests(&mut self) {
-        for id in std::mem::take(&mut self.ready_requests) {
+    pub(super) fn poll_requests(&mut self) {
+        for id in std::mem::take(&mut self.requests_to_poll) {
             self.update_request(id, Self::advance_request);
         }
     }
@@ -130,21 +130,21 @@ impl Dispatcher {
     }
 
     fn new_resolver(&mut self, request: &Request) -> Result<Resolver> {
-        // Only a private engine can be outside a repository, for `rushx`.
+        // Only a private daemon can be outside a repository, for `rushx`.
         let config = if self.is_private && find_root(self.root()).is_none() {
             None
         } else {
             Some(self.planner.config_loader.current(&mut self.tracker)?)
         };
         let invocation = request.context.invocation.clone();
-        Ok(Resolver::new(invocation, config, request.admission.clone()))
+        Ok(Resolver::new(invocation, config, request.queued_as.clone()))
     }
 
     /// A request that needs admission comes here twice: first to be queued, and once it is admitted to start its task.
     fn follow_resolution(&mut self, request: &mut Request, resolved: Resolved) {
         request.environment = resolved.environment.clone();
         if let Task::Build(build) = &resolved.task {
-            request.build = Some(build.clone());
+            request.resolved_build = Some(build.clone());
         }
         if let Some(warning) = &resolved.warning
             && request.node_warning != resolved.warning
@@ -180,12 +180,12 @@ impl Dispatcher {
         if !admission.takes_lock && !self.is_private {
             // It must neither wait for the slots and operations of others, nor hold them up.
             let reason = "the command is safe beside others, and takes no lock".to_owned();
-            self.end(request, Response::Rejected(Fallback::PrivateEngine, reason));
+            self.end(request, Response::Declined(Fallback::PrivateDaemon, reason));
             return;
         }
         self.lock.is_waived = !admission.takes_lock;
         let class = admission.class;
-        request.admission = Some(admission);
+        request.queued_as = Some(admission);
         self.submit(request, class, node_version);
     }
 
@@ -204,7 +204,8 @@ impl Dispatcher {
                 self.end(request, RequestResult::exit(0).into());
             }
             Task::Rushx(rushx) => {
-                request.state = RequestState::RunningScripts(ScriptRunner::new(ScriptSequence::rushx(*rushx), options));
+                request.state =
+                    RequestState::RunningScripts(SequenceRunner::new(ScriptSequence::rushx(*rushx), options));
             }
             Task::GlobalCommand(script) if request.context.details.runs_scripts => {
                 self.clients.send(id, |request_id| Message::RunScript {
@@ -217,7 +218,7 @@ impl Dispatcher {
             }
             Task::GlobalCommand(script) => {
                 request.state =
-                    RequestState::RunningScripts(ScriptRunner::new(ScriptSequence::global(script), options));
+                    RequestState::RunningScripts(SequenceRunner::new(ScriptSequence::global(script), options));
             }
             Task::Build(build) => self.start_build_task(request, build),
         }
@@ -228,7 +229,7 @@ impl Dispatcher {
         request.state = RequestState::Ended(response);
         if request.is_submitted {
             let request = request.context.id;
-            self.tell_engine(EngineEvent::Finished { request });
+            self.tell_engine(EngineEvent::RequestFinished { request });
         } else {
             self.reply(request);
         }

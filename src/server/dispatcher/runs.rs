@@ -6,7 +6,7 @@ use super::Dispatcher;
 use super::transcript::Transcript;
 use crate::base::Stream;
 use crate::engine::{BuildId, DirtyReason, EngineEvent, RequestId, RunId, StepId, StepStatus};
-use crate::exec::{RunEvent, RunOutcome, RunSpec};
+use crate::exec::{RunDetails, RunEvent, RunSpec};
 use crate::protocol::FailedOperation;
 use crate::store::Spawner;
 
@@ -15,7 +15,7 @@ impl Dispatcher {
         if let Some(build) = self.builds.get(&step.build) {
             let context = &build.context;
             self.disk_checks.push(
-                context.operation_files(step.index),
+                context.operation_paths(step.index),
                 context.skip_file_content(step.index),
             );
         }
@@ -25,7 +25,7 @@ impl Dispatcher {
         if let Some(build) = self.builds.get(&step.build)
             && let Err(error) = self
                 .history
-                .remove_skip_file(&build.context.operation_files(step.index))
+                .remove_skip_file(&build.context.operation_paths(step.index))
         {
             log::warn!("{error}");
         }
@@ -73,8 +73,8 @@ impl Dispatcher {
         self.clients.send_report(build.request, build.report.take_messages());
 
         transcript.subscribe(step, build.request, &mut self.clients);
-        if let Some(outcome) = &transcript.outcome {
-            build.report.run_ended(step.index, outcome.clone());
+        if let Some(details) = &transcript.details {
+            build.report.run_ended(step.index, details.clone());
         }
     }
 
@@ -141,8 +141,8 @@ impl Dispatcher {
             RunEvent::Paused => self.tell_engine(EngineEvent::RunPaused { run }),
             RunEvent::WantsSlot => self.tell_engine(EngineEvent::RunWantsSlot { run }),
             RunEvent::Exited => self.tell_engine(EngineEvent::RunExited { run }),
-            RunEvent::Ended(result, outcome) => {
-                self.report_outcome(run, outcome);
+            RunEvent::Ended(result, details) => {
+                self.report_details(run, details);
                 self.tell_engine(EngineEvent::RunEnded { run, result });
             }
             RunEvent::Closed => {
@@ -158,15 +158,15 @@ impl Dispatcher {
         }
     }
 
-    fn report_outcome(&mut self, run: RunId, outcome: RunOutcome) {
+    fn report_details(&mut self, run: RunId, details: RunDetails) {
         let Some(transcript) = self.transcripts.get_mut(&run) else {
             return;
         };
         for step in transcript.subscribed_steps() {
             if let Some(build) = self.builds.get_mut(&step.build) {
-                build.report.run_ended(step.index, outcome.clone());
+                build.report.run_ended(step.index, details.clone());
             }
         }
-        transcript.outcome = Some(outcome);
+        transcript.details = Some(details);
     }
 }

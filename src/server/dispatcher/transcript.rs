@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::base::{Result, Stream, error};
 use crate::engine::{BuildId, RequestId, StepId};
-use crate::exec::RunOutcome;
+use crate::exec::RunDetails;
 use crate::protocol::Frame;
 use crate::reactor::SpillBuffer;
 use crate::server::clients::Clients;
@@ -18,7 +18,7 @@ pub struct Transcript {
     /// The output so far, as log frames.
     frames: Result<SpillBuffer>,
     /// Once the run has ended.
-    pub outcome: Option<RunOutcome>,
+    pub details: Option<RunDetails>,
 }
 
 impl Transcript {
@@ -28,7 +28,7 @@ impl Transcript {
             started_by,
             subscribers: Vec::new(),
             frames: Ok(SpillBuffer::new(spill_folder.into())),
-            outcome: None,
+            details: None,
         }
     }
 

@@ -59,7 +59,7 @@ impl Dispatcher {
         }
     }
 
-    /// Holds the response back for a client whose machine or engine may go away as soon as it has it.
+    /// Holds the response back for a client whose machine or daemon may go away as soon as it has it.
     pub(super) fn reply_or_await_uploads(&mut self, request: &mut Request) {
         let is_cancelled_by_client = request.cancellation.as_ref().is_some_and(|cancel| cancel.is_by_client);
         let may_go_away = self.is_private || request.environment.is_ci();
@@ -74,7 +74,7 @@ impl Dispatcher {
         }
     }
 
-    /// In a cobuild the runs wait for their uploads, and a private engine's client waits for the engine to exit.
+    /// In a cobuild the runs wait for their uploads, and a private daemon's client waits for it to exit.
     pub(super) fn cancel_awaited_uploads(&mut self, request: RequestId) {
         if self.is_private || self.executor.remote.is_in_cobuild(request) {
             self.executor.remote.cancel_uploads(request, &mut self.helpers);

@@ -44,7 +44,7 @@ impl Dispatcher {
     }
 
     pub(super) fn end_watch_pass(&mut self, request: &mut Request, response: Response) {
-        let (Some(watch), Some(build)) = (&mut request.watch, &request.build) else {
+        let (Some(watch), Some(build)) = (&mut request.watch, &request.resolved_build) else {
             return;
         };
         let id = request.context.id;
@@ -74,7 +74,7 @@ impl Dispatcher {
     /// The check plans the build that a pass would now have, and compares that with the last pass.
     pub(super) fn start_checking_for_changes(&mut self, request: &mut Request) {
         let (RequestState::WaitingForChanges, Some(watch), Some(build)) =
-            (&request.state, &request.watch, &request.build)
+            (&request.state, &request.watch, &request.resolved_build)
         else {
             return;
         };
@@ -84,7 +84,7 @@ impl Dispatcher {
             Some(WatchedInputs::Unplanned(_)) | None => PlanJob::with_new_node_check(build.clone()),
         };
         request.state = RequestState::CheckingForChanges(job);
-        self.ready_requests.push(request.context.id);
+        self.requests_to_poll.push(request.context.id);
     }
 
     pub(super) fn finish_checking_for_changes(&mut self, request: &mut Request, planned: PlanResult) {
@@ -94,7 +94,7 @@ impl Dispatcher {
         let inputs = match planned {
             Ok(Some(context)) => {
                 must_poll = self.tracker.has_unwatched_inputs(&context.git_view);
-                request.build = Some(context.resolved.clone());
+                request.resolved_build = Some(context.resolved.clone());
                 WatchedInputs::Planned(Rc::new(context))
             }
             Ok(None) => WatchedInputs::Unplanned(NOTHING_SELECTED.to_owned()),
@@ -113,7 +113,7 @@ impl Dispatcher {
     }
 
     pub(super) fn start_watch_pass(&mut self, request: &mut Request) {
-        let (Some(watch), Some(admission)) = (&request.watch, &request.admission) else {
+        let (Some(watch), Some(admission)) = (&request.watch, &request.queued_as) else {
             return;
         };
         let cause = watch.changes.describe_all();
@@ -148,6 +148,6 @@ impl Dispatcher {
 fn unplanned_reason(response: Response) -> String {
     match response {
         Response::Result(result) => result.error_message.unwrap_or_else(|| NOTHING_SELECTED.to_owned()),
-        Response::Rejected(_, reason) => format!("This watch cannot build, because {reason}."),
+        Response::Declined(_, reason) => format!("This watch cannot build, because {reason}."),
     }
 }

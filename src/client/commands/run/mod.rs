@@ -1,4 +1,4 @@
-//! Gets a Rush command or a `rushx` script run: by the daemon, a private engine, the client or native Rush.
+//! Gets a Rush command or a `rushx` script run: by the daemon, a private daemon, the client or native Rush.
 
 mod exchange;
 mod hand_over;
@@ -13,7 +13,7 @@ use self::request::RequestPurpose;
 use crate::base::{Context, Environment, Error, Result, bail, error};
 use crate::client::cli::arguments::ClientOptions;
 use crate::client::connect::connection::DaemonConnection;
-use crate::client::connect::launch::{connect_or_launch, launch_private_engine};
+use crate::client::connect::launch::{connect_or_launch, launch_private_daemon};
 use crate::client::foreground::script::{resolve_rushx, run_scripts};
 use crate::client::render::event_log::EventLog;
 use crate::client::render::json_event::JsonEvent;
@@ -73,7 +73,7 @@ impl RushInvocation<'_> {
         {
             self.run_in_daemon(&endpoint)
         } else {
-            self.run_in_private_engine()
+            self.run_in_private_daemon()
         }
     }
 
@@ -100,12 +100,12 @@ impl RushInvocation<'_> {
                     let takes_lock = fallback == Fallback::NativeRushWithLock;
                     return self.hand_over(HandOver { reason, takes_lock });
                 }
-                Fallback::PrivateEngine => return self.run_in_private_engine(),
+                Fallback::PrivateDaemon => return self.run_in_private_daemon(),
                 Fallback::NextDaemon if started_at.elapsed() < RETRY_TIME_MAX => std::thread::sleep(RETRY_DELAY),
-                Fallback::NextDaemon | Fallback::NoDaemon => {
+                Fallback::NextDaemon | Fallback::PrivateDaemonWithNotice => {
                     let message = format!("running without the daemon: {reason}");
                     self.print_notice(&message, &JsonEvent::Notice { message: &message });
-                    return self.run_in_private_engine();
+                    return self.run_in_private_daemon();
                 }
             }
         }
@@ -116,7 +116,7 @@ impl RushInvocation<'_> {
             Ok(socket) => socket,
             Err(error) => {
                 return Ok(AttemptResult::Declined {
-                    fallback: Fallback::NoDaemon,
+                    fallback: Fallback::PrivateDaemonWithNotice,
                     reason: error.to_string(),
                 });
             }
@@ -132,10 +132,10 @@ impl RushInvocation<'_> {
         self.wait_for_result(connection, error_if_lost)
     }
 
-    fn run_in_private_engine(&mut self) -> Result<u8> {
-        let (socket, engine) = launch_private_engine(self.root_or_cwd()).context(|| "cannot start the build engine")?;
-        let request = self.request(RequestPurpose::RunInPrivateEngine);
-        let connection = DaemonConnection::open_private(socket, engine, &request)?;
+    fn run_in_private_daemon(&mut self) -> Result<u8> {
+        let (socket, daemon) = launch_private_daemon(self.root_or_cwd()).context(|| "cannot start the build engine")?;
+        let request = self.request(RequestPurpose::RunInPrivateDaemon);
+        let connection = DaemonConnection::open_private(socket, daemon, &request)?;
         let error_if_lost = error!("The build engine was killed in the middle of this command.");
 
         match self.wait_for_result(connection, error_if_lost)? {
@@ -145,7 +145,7 @@ impl RushInvocation<'_> {
                     let takes_lock = fallback == Fallback::NativeRushWithLock;
                     self.hand_over(HandOver { reason, takes_lock })
                 }
-                Fallback::PrivateEngine | Fallback::NextDaemon | Fallback::NoDaemon => {
+                Fallback::PrivateDaemon | Fallback::NextDaemon | Fallback::PrivateDaemonWithNotice => {
                     bail!("the build engine gave up: {reason}")
                 }
             },

@@ -11,7 +11,7 @@ use crate::protocol::{ClientDetails, CommandOrigin, Executable, Message, Request
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RequestPurpose {
     RunInDaemon,
-    RunInPrivateEngine,
+    RunInPrivateDaemon,
     /// The daemon runs nothing. It only keeps its own builds out of the repository while native Rush runs.
     AdmitNativeRush,
 }
@@ -53,11 +53,11 @@ impl RushInvocation<'_> {
         }
     }
 
-    /// A private engine ends with the client, so by default the client stays for the operations that still run.
+    /// A private daemon ends with the client, so by default the client stays for the operations that still run.
     fn fails_early(&self, purpose: RequestPurpose) -> bool {
         match self.options.fail_early {
             Some(choice) => choice,
-            None => purpose != RequestPurpose::RunInPrivateEngine && !self.environment.is_ci(),
+            None => purpose != RequestPurpose::RunInPrivateDaemon && !self.environment.is_ci(),
         }
     }
 
@@ -65,7 +65,7 @@ impl RushInvocation<'_> {
         // A running daemon may come from another build of rushd, and then must not run the command.
         let executable = match purpose {
             RequestPurpose::RunInDaemon => Some(Executable::of_this_process()),
-            RequestPurpose::RunInPrivateEngine | RequestPurpose::AdmitNativeRush => None,
+            RequestPurpose::RunInPrivateDaemon | RequestPurpose::AdmitNativeRush => None,
         };
         ClientDetails {
             executable,

@@ -8,7 +8,7 @@ use crate::engine::{Fingerprint, OperationKey};
 use crate::inputs::FileList;
 use crate::store::skip_file::{self, SkipFile};
 
-pub struct OperationFiles {
+pub struct OperationPaths {
     pub key: OperationKey,
     /// Of the inputs that the operation is planned with.
     pub inputs: Fingerprint,
@@ -26,7 +26,7 @@ pub struct SkipFileContent {
     pub variables: Option<Digest>,
 }
 
-impl OperationFiles {
+impl OperationPaths {
     pub fn skip_file_path(&self) -> PathBuf {
         skip_file::path(&self.project_folder, &self.log_id)
     }

@@ -13,7 +13,7 @@ use crate::workspace::{Script, ScriptAction, ScriptSequence};
 /// The protocol's limit on input that a client sends without credit.
 const UNWRITTEN_INPUT_BYTES_MAX: usize = 1024 * 1024;
 
-pub struct ScriptRunner {
+pub struct SequenceRunner {
     sequence: ScriptSequence,
     options: ScriptOptions,
     running: Option<RunningScript>,
@@ -27,7 +27,7 @@ pub struct ScriptOptions {
     pub umask: Umask,
     /// For the main script. A hook is complete when its output closes.
     pub completion: Completion,
-    /// Whether the main script gets a pipe for [`ScriptRunner::write_input`].
+    /// Whether the main script gets a pipe for [`SequenceRunner::write_input`].
     pub has_input: bool,
     /// Whether stderr goes into the pipe of stdout. Two pipes would lose the order between them.
     pub merges_output: bool,
@@ -46,7 +46,7 @@ struct RunningScript {
     unwritten_bytes: usize,
 }
 
-impl ScriptRunner {
+impl SequenceRunner {
     pub fn new(sequence: ScriptSequence, options: ScriptOptions) -> Self {
         Self {
             sequence,

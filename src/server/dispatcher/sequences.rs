@@ -4,13 +4,13 @@ use std::task::Poll;
 
 use super::Dispatcher;
 use crate::engine::RequestId;
-use crate::exec::{ScriptEvent, ScriptRunner};
+use crate::exec::{ScriptEvent, SequenceRunner};
 use crate::protocol::{Message, RequestResult};
 use crate::reactor::ChildEvent;
 use crate::store::Spawner;
 
 impl Dispatcher {
-    pub(super) fn poll_scripts(&mut self, id: RequestId, runner: &mut ScriptRunner) -> Poll<RequestResult> {
+    pub(super) fn poll_scripts(&mut self, id: RequestId, runner: &mut SequenceRunner) -> Poll<RequestResult> {
         // A script that needs no lock is no concern of the lease's next holder.
         let is_admitted = self.engine.admitted().contains(&id);
         let mut spawner = Spawner {
@@ -32,7 +32,7 @@ impl Dispatcher {
         if let Some(runner) = self
             .requests
             .get_mut(&id)
-            .and_then(|request| request.script_runner_mut())
+            .and_then(|request| request.sequence_runner_mut())
         {
             runner.handle(event);
         }
@@ -42,21 +42,21 @@ impl Dispatcher {
         if let Some(runner) = self
             .requests
             .get_mut(&id)
-            .and_then(|request| request.script_runner_mut())
+            .and_then(|request| request.sequence_runner_mut())
         {
             runner.write_input(bytes, &mut self.reactor.children);
         }
     }
 
     pub fn close_input(&mut self, id: RequestId) {
-        if let Some(runner) = self.requests.get(&id).and_then(|request| request.script_runner()) {
+        if let Some(runner) = self.requests.get(&id).and_then(|request| request.sequence_runner()) {
             runner.close_input(&mut self.reactor.children);
         }
     }
 
     pub(super) fn pause_scripts_of_slow_readers(&mut self) {
         for (&id, request) in &self.requests {
-            let Some(runner) = request.script_runner() else {
+            let Some(runner) = request.sequence_runner() else {
                 continue;
             };
             let Some(child) = runner.child() else { continue };
