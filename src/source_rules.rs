@@ -29,6 +29,31 @@ const LINUX_WORDS: [&str; 4] = ["inotify", "pidfd", "cgroup", "unsafe_code"];
 /// Fields of messages, whose spelling is fixed.
 const WIRE_NAMES: [&str; 1] = ["inotifyWatches"];
 
+/// Each of these waits for ever if the path leads to a FIFO.
+const BLOCKING_CALLS: [&str; 6] = [
+    "File::open(",
+    "File::create(",
+    "fs::read(",
+    "fs::read_to_string(",
+    "fs::write(",
+    "fs::copy(",
+];
+
+#[test]
+fn the_daemon_opens_files_only_through_regular_file() {
+    let mut offences = Vec::new();
+    for file in source_files() {
+        // `platform` reads only the kernel's own files, and a client that waits holds up nobody else.
+        let is_exempt = matches!(file.module(), "platform" | "client") || file.path == "base/regular_file.rs";
+        if !is_exempt && !file.is_only_for_tests() {
+            for call in file.blocking_calls() {
+                offences.push(format!("{} calls {call})", file.path));
+            }
+        }
+    }
+    assert!(offences.is_empty(), "use base::regular_file instead: {offences:#?}");
+}
+
 #[test]
 fn only_platform_names_the_interfaces_of_linux() {
     let mut offences = Vec::new();
@@ -120,6 +145,22 @@ impl SourceFile {
 
     fn module(&self) -> &str {
         self.path.split('/').next().unwrap()
+    }
+
+    fn is_only_for_tests(&self) -> bool {
+        let mut parts = self.path.trim_end_matches(".rs").split('/');
+        parts.any(|part| matches!(part, "tests" | "sim" | "fuzzing" | "source_rules"))
+    }
+
+    /// Leaves out the tests at the end of the file.
+    fn blocking_calls(&self) -> Vec<&'static str> {
+        let code = self.code.split("mod tests {").next().unwrap();
+        let mut calls: Vec<_> = BLOCKING_CALLS.into_iter().filter(|call| code.contains(call)).collect();
+        let has_open_options = code.contains("File::options") || code.contains("OpenOptions");
+        if has_open_options && code.contains(".open(") {
+            calls.push(".open(");
+        }
+        calls
     }
 
     fn linux_names(&self) -> Vec<&'static str> {
@@ -214,6 +255,16 @@ fn comments_and_texts_for_users_may_name_linux() {
     );
     assert_eq!(names(r##"read(r#"a"b"#); read("/proc/1/a b")"##), ["/proc"]);
     assert!(names(r#"fail("cannot \"read\" /proc/1"); read("src/process.rs") // inotify"#).is_empty());
+}
+
+#[test]
+fn a_blocking_call_counts_outside_tests() {
+    let calls = |text| SourceFile::parse("a.rs", text).blocking_calls();
+    assert_eq!(
+        calls("std::fs::read(a); File::options().open(b)"),
+        ["fs::read(", ".open("]
+    );
+    assert!(calls("fs::read_dir(a); report.open(); mod tests { File::open(b) }").is_empty());
 }
 
 #[test]

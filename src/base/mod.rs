@@ -5,6 +5,7 @@ mod digest;
 mod environment;
 mod error;
 mod process;
+pub mod regular_file;
 mod seconds;
 mod stamp;
 mod text;

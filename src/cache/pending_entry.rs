@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::base::{Context, Digest, Result, Umask, error};
+use crate::base::{Context, Digest, Result, Umask, error, regular_file};
 use crate::store::files;
 
 const UNFINISHED_FOLDER: &str = "rushd.temp";
@@ -57,11 +57,11 @@ impl PendingEntry {
 }
 
 fn open_or_create_folder(folder: &Path, umask: Umask) -> io::Result<File> {
-    if let Ok(opened) = File::open(folder) {
+    if let Ok(opened) = regular_file::open_folder(folder) {
         return Ok(opened);
     }
     files::create_folder_below(files::base_of(folder), folder, umask)?;
-    File::open(folder)
+    regular_file::open_folder(folder)
 }
 
 impl Drop for PendingEntry {

@@ -1,20 +1,16 @@
 //! Gives files on disk the ids that `git hash-object` gives them, without git where no conversion can apply.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
-
-use nix::fcntl::OFlag;
 
 use super::folder_watcher::FolderWatcher;
 use super::git::blob::{BlobId, ObjectFormat};
 use super::git::{Git, GitProcess, NextRecord};
 use super::paths::bytes_of;
-use crate::base::{Context, Error, FileStamp, Result};
+use crate::base::{Context, Error, FileStamp, Result, regular_file};
 use crate::reactor::{ChildInput, Children, TimeBudget};
 
 /// About what can be read and hashed in one slice.
@@ -214,15 +210,8 @@ impl FileHasher {
 
 /// The content of a regular file, or `None` if it is too large for one slice.
 fn read_small(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    // Opening a named pipe would otherwise wait for a writer.
-    let file = File::options()
-        .read(true)
-        .custom_flags(OFlag::O_NONBLOCK.bits())
-        .open(path)?;
+    let file = regular_file::open(path)?;
     let metadata = file.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
     if metadata.len() > IN_PROCESS_BYTES_MAX {
         return Ok(None);
     }

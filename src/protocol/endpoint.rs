@@ -8,11 +8,10 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::geteuid;
 
-use crate::base::{Context, Digest, Environment, Result, bail};
+use crate::base::{Context, Digest, Environment, Result, bail, regular_file};
 use crate::platform::descriptor::{path_for_other_processes, path_for_this_process};
 use crate::platform::this_process;
 
@@ -144,7 +143,7 @@ impl Endpoint {
         if fs::symlink_metadata(&path).is_ok_and(|file| !file.is_file() || file.uid() != geteuid().as_raw()) {
             fs::remove_file(&path)?;
         }
-        File::options().append(true).create(true).mode(0o600).open(path)
+        regular_file::open_with(&path, File::options().append(true).create(true).mode(0o600))
     }
 
     fn socket_inode(&self) -> Option<u64> {
@@ -161,11 +160,7 @@ impl Endpoint {
             let folder = self.folder.display();
             format!("{folder} must be a real folder of your own; remove it, or set RUSHD_RUNTIME_DIR")
         };
-        let opened = File::options()
-            .read(true)
-            .custom_flags(O_DIRECTORY | O_NOFOLLOW)
-            .open(&self.folder);
-        let folder = match opened {
+        let folder = match regular_file::open_real_folder(&self.folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             result => result.context(attempt)?,
         };

@@ -1,11 +1,10 @@
 //! The payload of `requestStart`: a command, and what the daemon must know about its client.
 
-use std::fs::File;
 use std::io::Read;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Environment};
+use crate::base::{Digest, Environment, regular_file};
 use crate::platform::this_process;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -112,7 +111,7 @@ impl Executable {
     pub fn of_this_process() -> Self {
         // Linkers put the build id into the first page, after the sizes of all segments.
         let mut first_page = [0; 4096];
-        if let Ok(mut file) = File::open(this_process::executable()) {
+        if let Ok(mut file) = regular_file::open(this_process::executable()) {
             let _ = file.read_exact(&mut first_page);
         }
         Self {

@@ -9,6 +9,8 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::rc::Rc;
 
+use crate::base::regular_file;
+
 /// Above what a script may queue before it is paused, so that only builds ever spill.
 const MEMORY_BYTES_MAX: usize = 1024 * 1024;
 
@@ -143,12 +145,9 @@ fn unlinked_file(folder: &Path) -> io::Result<File> {
     // Only the last level is made, so that a deleted workspace stays deleted.
     let _ = fs::create_dir(folder);
     let path = folder.join(format!("rushd-spill-{}", nix::unistd::gettid()));
-    let file = File::options()
-        .read(true)
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(&path)?;
+    let mut options = File::options();
+    options.read(true).write(true).create_new(true).mode(0o600);
+    let file = regular_file::open_with(&path, &options)?;
     fs::remove_file(path)?;
     Ok(file)
 }

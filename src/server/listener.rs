@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use crate::base::{Context, Result, bail};
+use crate::base::{Context, Result, bail, regular_file};
 use crate::platform::descriptor_signals::signal_removals;
 use crate::protocol::{BoundEndpoint, Endpoint, Message};
 use crate::reactor::{EventSource, Reactor};
@@ -171,5 +171,5 @@ fn send_refusal(listener: &UnixListener, cause: &io::Error) -> io::Result<()> {
 }
 
 fn open_spare_descriptor() -> Option<File> {
-    File::open("/dev/null").ok()
+    regular_file::open_folder(Path::new("/")).ok()
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Context, Result, Stream};
+use crate::base::{Context, Result, Stream, regular_file};
 
 /// Native Rush logs a line of any length as one chunk. Replay leaves out those beyond this.
 const LINE_BYTES_MAX: u64 = 16 << 20;
@@ -47,7 +47,7 @@ pub struct ChunkReader {
 
 impl ChunkReader {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).context(|| format!("cannot read {}", path.display()))?;
+        let file = regular_file::open(path).context(|| format!("cannot read {}", path.display()))?;
         Ok(Self {
             reader: BufReader::new(file),
             line: Vec::new(),

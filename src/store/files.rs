@@ -4,12 +4,12 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
-use crate::base::{Context, Result, Umask};
+use crate::base::{Context, Result, Umask, regular_file};
 use crate::platform::umask::with_umask;
 
 /// Opens `path`, making the folders that are missing between `base` and it.
 pub fn open_below(base: &Path, path: &Path, options: &OpenOptions, umask: Umask) -> io::Result<File> {
-    let open = || with_umask(umask, || options.open(path));
+    let open = || with_umask(umask, || regular_file::open_with(path, options));
     match (open(), path.parent()) {
         (Err(error), Some(folder)) if error.kind() == ErrorKind::NotFound => {
             create_folder_below(base, folder, umask)?;

@@ -1,6 +1,5 @@
 //! Stores what each operation was last built from. It only explains a run, so a lost or torn file does no harm.
 
-use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -8,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::files;
-use crate::base::{Context, Digest, Result, Umask};
+use crate::base::{Context, Digest, Result, Umask, regular_file};
 
 /// Raise this when the meaning of the content changes.
 const VERSION: u32 = 1;
@@ -22,12 +21,7 @@ pub fn write(temp_folder: &Path, key: &str, manifest: &impl Serialize, umask: Um
 }
 
 pub fn read<T: DeserializeOwned>(temp_folder: &Path, key: &str) -> Option<T> {
-    let path = path(temp_folder, key);
-    // Opening a named pipe would block.
-    if !path.is_file() {
-        return None;
-    }
-    let text = fs::read(path).ok()?;
+    let text = regular_file::read(&path(temp_folder, key)).ok()?;
     match serde_json::from_slice(&text) {
         Ok((VERSION, manifest)) => Some(manifest),
         _ => None,

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::files;
-use crate::base::{Context, Result, Umask};
+use crate::base::{Context, Result, Umask, regular_file};
 
 /// Raise this when the meaning of a record changes.
 const VERSION: u32 = 1;
@@ -63,7 +63,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         self.close_if_replaced(on_disk.as_ref());
         let Some(on_disk) = on_disk else { return Vec::new() };
         if self.opened.is_none() {
-            let file = File::options().read(true).append(true).open(&self.path);
+            let file = regular_file::open_with(&self.path, File::options().read(true).append(true));
             self.opened = file.and_then(JournalFile::new).ok();
         }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use serde::Deserialize;
 
 use super::files;
-use crate::base::{Context, Digest, FileStamp, Result, Umask};
+use crate::base::{Context, Digest, FileStamp, Result, Umask, regular_file};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct SkipFile {
@@ -96,7 +96,7 @@ pub fn read(path: &Path) -> Option<SkipFile> {
         rushd_variables: Option<Digest>,
     }
 
-    let file = File::open(path).ok()?;
+    let file = regular_file::open(path).ok()?;
     let stamp = FileStamp::from(&file.metadata().ok()?);
     let mut text = Vec::new();
     // A file too large for memory must not abort the daemon.

@@ -1,13 +1,13 @@
 //! Reads configuration files, notes every path that was looked at, and tells later whether any has changed.
 
 use std::ffi::OsString;
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::base::{Context, Digest, FileStamp, Result, bail};
+use crate::base::{Context, Digest, FileStamp, Result, bail, regular_file};
 
 /// Some twenty times the size of a rush.json with 10,000 projects.
 const FILE_BYTES_MAX: u64 = 16 * 1024 * 1024;
@@ -203,7 +203,7 @@ fn read_text(path: &Path, metadata: io::Result<Metadata>) -> Result<Option<Strin
         Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
         other => other.context(attempt)?,
     };
-    // Opening a named pipe would block the daemon.
+    // Even a brief opening of a FIFO would take what its writer has for somebody else.
     if !metadata.is_file() {
         bail!("{}: it is not a regular file", attempt());
     }
@@ -216,7 +216,7 @@ fn read_text(path: &Path, metadata: io::Result<Metadata>) -> Result<Option<Strin
     }
 
     let mut bytes = Vec::with_capacity(metadata.len() as usize);
-    let file = File::open(path).context(attempt)?;
+    let file = regular_file::open(path).context(attempt)?;
     file.take(metadata.len()).read_to_end(&mut bytes).context(attempt)?;
     Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
 }

@@ -1,14 +1,13 @@
 //! Finds the credential for a remote cache as Rush does: in a variable, or the file of `rush update-cloud-credentials`.
 
 use std::collections::HashMap;
-use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::Deserialize;
 
-use crate::base::{Context, Environment, Error, Result, error};
+use crate::base::{Context, Environment, Error, Result, error, regular_file};
 
 pub const HOW_TO_PROVIDE: &str = "set RUSH_BUILD_CACHE_CREDENTIAL, or run \"rush update-cloud-credentials\"";
 
@@ -54,7 +53,7 @@ pub fn stored(environment: &Environment, id: &CredentialId) -> Result<Option<Str
         return Ok(None);
     };
     let path = PathBuf::from(home).join(".rush-user/credentials.json");
-    let text = match fs::read_to_string(&path) {
+    let text = match regular_file::open(&path).and_then(io::read_to_string) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.context(|| format!("cannot read {}", path.display()))?,
     };

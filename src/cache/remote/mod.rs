@@ -21,7 +21,7 @@ use self::provider::{ProviderKind, RemoteProvider};
 use self::url::Url;
 use super::pending_entry::{PendingEntry, entry_path};
 use super::{archive, tool};
-use crate::base::{Context, Environment, Error, Result, Umask, error};
+use crate::base::{Context, Environment, Error, Result, Umask, error, regular_file};
 use crate::workspace::{CacheConfiguration, CacheProvider};
 
 /// The waits between attempts are short because running the script is always an alternative.
@@ -96,7 +96,7 @@ impl RemoteCache {
     }
 
     fn verify_download(&self, path: &Path, cache_folder: &Path) -> Result<()> {
-        let archive = File::open(path).context(|| path.display())?;
+        let archive = regular_file::open(path).context(|| path.display())?;
         archive::verify(archive, cache_folder, &self.environment)
     }
 

@@ -1,6 +1,5 @@
 //! Signs S3 requests with AWS Signature Version 4. Many versions of curl sign an upload's body or path wrongly.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::time::SystemTime;
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::url::Url;
+use crate::base::regular_file;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AccessKey {
@@ -75,7 +75,7 @@ impl AccessKey {
 pub fn payload_hash(upload: Option<&Path>) -> io::Result<String> {
     let mut hasher = Sha256::new();
     if let Some(path) = upload {
-        let mut reader = BufReader::with_capacity(64 << 10, File::open(path)?);
+        let mut reader = BufReader::with_capacity(64 << 10, regular_file::open(path)?);
         while !reader.fill_buf()?.is_empty() {
             hasher.update(reader.buffer());
             reader.consume(reader.buffer().len());

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::lockfile::{Lockfile, importer_key};
-use crate::base::{Context, Environment, Result, bail};
+use crate::base::{Context, Environment, Result, bail, regular_file};
 use crate::inputs::git;
 use crate::inputs::input_sets::ignored_globs::IgnoredGlobs;
 use crate::inputs::paths::{path_of, resolve};
@@ -282,7 +282,7 @@ fn run_git(request: &ChangeRequest, arguments: &[impl AsRef<OsStr>]) -> Result<V
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let content = std::fs::read(path).context(|| format!("cannot read {}", path.display()))?;
+    let content = regular_file::read(path).context(|| format!("cannot read {}", path.display()))?;
     Ok(String::from_utf8_lossy(&content).into_owned())
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::checkout::Checkout;
-use crate::base::{Environment, Result};
+use crate::base::{Environment, Result, regular_file};
 use crate::inputs::git::GitProcess;
 use crate::inputs::git::blob::ObjectFormat;
 use crate::inputs::hasher::{HashSettings, SyncContext};
@@ -100,7 +100,7 @@ impl LocationQuery {
 /// Notes the files that say which commit is checked out.
 fn note_head(folders: &GitFolders, checkout: &mut Checkout) {
     checkout.note_git_file(folders.own.join("HEAD"));
-    let head = std::fs::read(folders.own.join("HEAD")).unwrap_or_default();
+    let head = regular_file::read(&folders.own.join("HEAD")).unwrap_or_default();
     let Some(branch) = head.trim_ascii_end().strip_prefix(b"ref: ") else {
         return;
     };

@@ -5,13 +5,13 @@
 //! has a zero too: between files of the same age Rush prefers the smaller name, and it must never prefer its own to
 //! one of ours that was there first.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use crate::base::{Context, Environment, Result, Umask, error};
+use crate::base::{Context, Environment, Result, Umask, error, regular_file};
 use crate::platform::local_time;
 use crate::platform::process_table::{self, Process};
 use crate::store::files;
@@ -157,7 +157,7 @@ fn parse_name(name: &str) -> Option<ForeignLockFile> {
 
 fn was_written_by(path: &Path, process: &Process) -> bool {
     let mut bytes = Vec::new();
-    let _ = File::open(path).and_then(|file| file.take(CONTENT_BYTES_MAX).read_to_end(&mut bytes));
+    let _ = regular_file::open(path).and_then(|file| file.take(CONTENT_BYTES_MAX).read_to_end(&mut bytes));
     let content = String::from_utf8_lossy(&bytes);
     let start_seconds = process.start_seconds();
     if content.is_empty() {

@@ -12,7 +12,7 @@ use std::{fmt, io};
 use self::group_record::{GroupRecord, STARTING};
 use self::lock_file::{ForeignLockFile, ForeignLockFiles, LockFiles};
 use super::files;
-use crate::base::{Context, Environment, Error, Umask, error};
+use crate::base::{Context, Environment, Error, Umask, error, regular_file};
 use crate::platform::process_table;
 
 /// Never unlinked, so that all contenders lock the same inode.
@@ -143,7 +143,7 @@ fn warn_unless_recorded(result: io::Result<()>) {
 }
 
 fn is_lease_file_locked(temp_folder: &Path) -> bool {
-    let Ok(file) = File::open(temp_folder.join(LEASE_FILE)) else {
+    let Ok(file) = regular_file::open(&temp_folder.join(LEASE_FILE)) else {
         return false;
     };
     let file = LockedFile(file);

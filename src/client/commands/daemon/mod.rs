@@ -3,7 +3,6 @@
 mod doctor;
 mod status;
 
-use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -11,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::base::{Context, Environment, Error, Result, bail};
+use crate::base::{Context, Environment, Error, Result, bail, regular_file};
 use crate::client::cli::command::{DaemonCommand, LogsOptions, StatusOptions};
 use crate::client::connect::connection::{DaemonConnection, Received};
 use crate::client::connect::launch::connect_or_launch;
@@ -168,7 +167,7 @@ impl DaemonCommandContext<'_> {
 
     fn logs(&self, options: LogsOptions) -> DaemonCommandResult {
         let path = self.endpoint.log_path();
-        let mut log = match File::open(&path) {
+        let mut log = match regular_file::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => bail!(
                 "there is no log yet. Only a daemon that the client has started keeps one; rushd itself prints to stderr."
             ),
