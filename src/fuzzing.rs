@@ -80,6 +80,7 @@ impl Fuzzer {
         let Ok(environment) = request_environment(
             Some(&self.seed.repository),
             Environment::default(),
+            &Default::default(),
             &mut ReadSet::default(),
         ) else {
             return false;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use crate::base::{Environment, Umask};
-use crate::protocol::InvocationKind;
+use crate::protocol::{FifoVariables, InvocationKind};
 
 pub struct Invocation {
     pub kind: InvocationKind,
@@ -13,6 +13,7 @@ pub struct Invocation {
     pub cwd: PathBuf,
     /// As the client has it, before any `.env` file.
     pub environment: Rc<Environment>,
+    pub fifo_variables: FifoVariables,
     pub umask: Umask,
     pub is_dry_run: bool,
 }

@@ -99,7 +99,13 @@ impl Resolver {
         // Each resolution reads these files anew, so nothing needs to know which they were.
         let read_set = &mut ReadSet::default();
         let client_environment = (*self.invocation.environment).clone();
-        let environment = Rc::new(request_environment(repository, client_environment, read_set)?);
+        let fifo_variables = &self.invocation.fifo_variables;
+        let environment = Rc::new(request_environment(
+            repository,
+            client_environment,
+            fifo_variables,
+            read_set,
+        )?);
 
         let mut warning = None;
         if let Some(repository) = repository

@@ -1,5 +1,6 @@
 //! The payload of `requestStart`: a command, and what the daemon must know about its client.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use serde::{Deserialize, Serialize};
@@ -98,7 +99,12 @@ pub struct ClientDetails {
     pub dry_run: bool,
     /// Whether `clock` is to precede whatever the daemon sends.
     pub wants_clock: bool,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub fifo_variables: FifoVariables,
 }
+
+/// What the client has read from each `.env` that is a FIFO, by its path.
+pub type FifoVariables = BTreeMap<String, Environment>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Executable {

@@ -39,6 +39,7 @@ impl RequestContext {
             argv: start.argv,
             cwd,
             environment: Rc::new(start.environment),
+            fifo_variables: details.fifo_variables.clone(),
             umask,
             is_dry_run: details.dry_run,
         };

@@ -27,7 +27,7 @@ pub use config::build_cache::{
     AzureConfiguration, CacheConfiguration, CacheProvider, HttpConfiguration, S3Configuration,
 };
 pub use config::cobuild::{CobuildConfiguration, RedisServer};
-pub use config::dotenv::request_environment;
+pub use config::dotenv::{dotenv_fifos, parse as parse_dotenv, request_environment};
 pub use config::glob::{Glob, GlobPattern, GlobSegment};
 pub use config::projects::{Project, ProjectLoader, Projects};
 pub use config::repository::Repository;

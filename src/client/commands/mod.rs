@@ -14,6 +14,7 @@ use super::cli::help::help_text;
 use super::render::event_log::EventLog;
 use super::render::trace::TraceFile;
 use crate::base::{Context, Environment, Result};
+use crate::protocol::FifoVariables;
 use crate::workspace::{find_root, missing_root};
 
 /// Returns the exit code.
@@ -39,6 +40,7 @@ pub fn execute(arguments: ClientArguments, event_log: &mut EventLog) -> Result<u
                 cwd,
                 root,
                 environment,
+                fifo_variables: FifoVariables::new(),
             };
             invocation.run()
         }

@@ -8,6 +8,7 @@ use super::child::{ForegroundExit, run_in_foreground};
 use crate::base::{Context, Environment, Result, Stream};
 use crate::client::exit_code;
 use crate::platform::descriptor::raise_open_file_limit;
+use crate::protocol::FifoVariables;
 use crate::workspace::{
     ReadSet, Refusal, Repository, ResolvedRushx, RushxArguments, ScriptAction, ScriptSequence, request_environment,
 };
@@ -18,13 +19,14 @@ pub fn resolve_rushx(
     cwd: &Path,
     argv: &[String],
     environment: Environment,
+    fifo_variables: &FifoVariables,
 ) -> Result<ResolvedRushx, Refusal> {
     let mut read_set = ReadSet::default();
     let repository = match root {
         Some(root) => Some(Repository::load(root, &mut read_set)?),
         None => None,
     };
-    let environment = request_environment(repository.as_ref(), environment, &mut read_set)?;
+    let environment = request_environment(repository.as_ref(), environment, fifo_variables, &mut read_set)?;
     let mut resolved = RushxArguments::parse(argv).resolve(repository.as_ref(), cwd, &environment, &mut read_set)?;
 
     if let Some(repository) = &repository

@@ -205,6 +205,7 @@ impl PlanFixture {
             cwd,
             environment: Rc::new(self.environment.clone()),
             umask: Umask::DEFAULT,
+            fifo_variables: Default::default(),
             is_dry_run: arguments.starts_with("--dry-run"),
         };
         let config = self.planner.config_loader.current(&mut self.tracker)?;

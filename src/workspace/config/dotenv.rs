@@ -1,10 +1,13 @@
 //! Completes the caller's environment from `.env` files, which have the grammar of npm's dotenv.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 
 use super::repository::Repository;
 use super::variables;
 use crate::base::{Environment, Result, bail};
+use crate::protocol::FifoVariables;
 use crate::workspace::paths;
 use crate::workspace::read_set::ReadSet;
 use crate::workspace::suggestion::suggestion;
@@ -13,19 +16,12 @@ use crate::workspace::suggestion::suggestion;
 pub fn request_environment(
     repository: Option<&Repository>,
     mut caller: Environment,
+    fifo_variables: &FifoVariables,
     read_set: &mut ReadSet,
 ) -> Result<Environment> {
-    let files = [
-        repository.map(|repository| repository.root.join(".env")),
-        paths::user_file(&caller, ".env"),
-    ];
-    for file in files.into_iter().flatten() {
-        // Rush passes over a file that it cannot read, such as a Python environment in a folder of this name.
-        if !read_set.has_file(&file) {
-            continue;
-        }
-        let text = read_set.read(&file)?.unwrap_or_default();
-        for (name, value) in parse(&text) {
+    let root = repository.map(|repository| repository.root.as_path());
+    for file in dotenv_files(root, &caller) {
+        for (name, value) in variables_of(&file, fifo_variables, read_set)? {
             caller.0.entry(name).or_insert(value);
         }
     }
@@ -42,7 +38,44 @@ pub fn request_environment(
     Ok(caller)
 }
 
-pub(in crate::workspace) fn parse(text: &str) -> BTreeMap<String, String> {
+fn dotenv_files(root: Option<&Path>, caller: &Environment) -> Vec<PathBuf> {
+    let files = [root.map(|root| root.join(".env")), paths::user_file(caller, ".env")];
+    files.into_iter().flatten().collect()
+}
+
+/// The `.env` files that are FIFOs, as password managers make them. Reading one can wait, so the client does it.
+pub fn dotenv_fifos(root: Option<&Path>, caller: &Environment) -> Vec<PathBuf> {
+    let mut files = dotenv_files(root, caller);
+    files.retain(|file| is_fifo(file));
+    files
+}
+
+fn is_fifo(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.file_type().is_fifo())
+}
+
+fn variables_of(
+    file: &Path,
+    fifo_variables: &FifoVariables,
+    read_set: &mut ReadSet,
+) -> Result<BTreeMap<String, String>> {
+    if let Some(variables) = fifo_variables.get(&*file.to_string_lossy()) {
+        return Ok(variables.0.clone());
+    }
+    if read_set.has_file(file) {
+        return Ok(parse(&read_set.read(file)?.unwrap_or_default()));
+    }
+    if is_fifo(file) {
+        bail!(
+            "{} is a FIFO, which only rushd-client reads, at the start of a command. Run the command with it.",
+            file.display()
+        );
+    }
+    // Rush passes over a file that it cannot read, such as a Python environment in a folder of this name.
+    Ok(BTreeMap::new())
+}
+
+pub fn parse(text: &str) -> BTreeMap<String, String> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut variables = BTreeMap::new();
     let mut rest = skip_space(&text);

@@ -31,7 +31,8 @@ fn the_request_environment_adds_files_and_refuses_what_rush_refuses() {
     ] {
         let mut caller = environment(assignment);
         caller.set("HOME", fixture.root.join("home").to_string_lossy());
-        let outcome = match request_environment(Some(&repository), caller, &mut ReadSet::default()) {
+        let outcome = match request_environment(Some(&repository), caller, &Default::default(), &mut ReadSet::default())
+        {
             Ok(environment) => ["A", "B", "C"].map(|name| environment.get(name).unwrap()).join(" "),
             Err(error) => error.to_string(),
         };

@@ -1,6 +1,7 @@
 //! Tests the daemon's process, its connections, and how it admits and repeats requests.
 
 mod admission;
+mod fifos;
 mod floods;
 mod lifecycle;
 mod plain_protocol;

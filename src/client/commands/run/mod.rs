@@ -1,5 +1,6 @@
 //! Gets a Rush command or a `rushx` script run: by the daemon, a private daemon, the client or native Rush.
 
+mod dotenv_fifo;
 mod exchange;
 mod hand_over;
 mod request;
@@ -19,7 +20,7 @@ use crate::client::render::event_log::EventLog;
 use crate::client::render::json_event::JsonEvent;
 use crate::client::render::style::OutputStyle;
 use crate::protocol::wording::printable;
-use crate::protocol::{Endpoint, Fallback, InvocationKind, RequestStart};
+use crate::protocol::{Endpoint, Fallback, FifoVariables, InvocationKind, RequestStart};
 use crate::workspace::{HandOver, Refusal, ScriptSequence, missing_root};
 
 /// How long to try for the next daemon. Longer than a stopping one takes to end its children and its connections.
@@ -36,6 +37,8 @@ pub struct RushInvocation<'a> {
     /// The folder of `rush.json`. Only `rushx` can do without one.
     pub root: Option<PathBuf>,
     pub environment: Environment,
+    /// Read once, for all the daemons that are tried.
+    pub fifo_variables: FifoVariables,
 }
 
 /// What became of one attempt to have a daemon run the command.
@@ -61,11 +64,12 @@ impl RushInvocation<'_> {
         if let Some(hand_over) = self.built_in_hand_over() {
             return self.hand_over(hand_over);
         }
-        if self.is_rushx() && self.runs_scripts_in_client() {
-            return self.run_rushx_in_client();
-        }
         if !self.is_rushx() && self.root.is_none() {
             return Err(missing_root(&self.cwd));
+        }
+        self.read_dotenv_fifos()?;
+        if self.is_rushx() && self.runs_scripts_in_client() {
+            return self.run_rushx_in_client();
         }
 
         if self.wants_daemon()
@@ -188,7 +192,9 @@ impl RushInvocation<'_> {
     }
 
     fn run_rushx_in_client(&mut self) -> Result<u8> {
-        match resolve_rushx(self.root.as_deref(), &self.cwd, &self.argv, self.environment.clone()) {
+        let root = self.root.as_deref();
+        let environment = self.environment.clone();
+        match resolve_rushx(root, &self.cwd, &self.argv, environment, &self.fifo_variables) {
             Ok(resolved) => run_scripts(ScriptSequence::rushx(resolved)),
             Err(Refusal::HandOver(hand_over)) => self.hand_over(hand_over),
             Err(refusal) => Err(refusal.into()),

@@ -12,10 +12,11 @@ use crate::client::foreground::native_rush::native_command;
 use crate::client::foreground::script::node_version;
 use crate::inputs::git_command;
 use crate::platform::FileEvents;
+use crate::protocol::FifoVariables;
 use crate::protocol::wording::counted;
 use crate::protocol::{DaemonStatus, Endpoint, InvocationKind};
 use crate::workspace::{
-    CacheConfiguration, CacheProvider, ReadSet, Refusal, Repository, RushVersion, request_environment,
+    CacheConfiguration, CacheProvider, ReadSet, Refusal, Repository, RushVersion, dotenv_fifos, request_environment,
 };
 
 /// Editors and bundlers draw on the same limit, so less than this share of it is too little to leave them.
@@ -104,7 +105,12 @@ fn check_git(root: &Path, environment: &Environment) -> Result<()> {
 fn examine_repository(report: &mut DoctorReport, root: &Path, environment: &Environment) -> Result<()> {
     let mut read_set = ReadSet::default();
     let repository = Repository::load(root, &mut read_set)?;
-    let environment = request_environment(Some(&repository), environment.clone(), &mut read_set)?;
+    // They count as empty here, because reading one may ask for a password.
+    let mut fifo_variables = FifoVariables::new();
+    for fifo in dotenv_fifos(Some(root), environment) {
+        fifo_variables.insert(fifo.to_string_lossy().into_owned(), Environment::default());
+    }
+    let environment = request_environment(Some(&repository), environment.clone(), &fifo_variables, &mut read_set)?;
 
     let rush_version = repository.rush_version(&environment);
     let projects = counted(repository.projects.len(), "project");
