@@ -10,8 +10,7 @@ impl Dispatcher {
             Action::TakeLease => self.take_lease(),
             Action::ProbeLock => self.probe_lock(),
             Action::ReleaseLease => {
-                // Dropping it releases the lock.
-                self.lock.lease = None;
+                self.lock.release();
                 self.tell_engine(EngineEvent::LeaseReleased);
             }
             Action::EnterState(state) => self.enter_state(state),

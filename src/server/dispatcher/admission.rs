@@ -67,6 +67,15 @@ impl Dispatcher {
         }
     }
 
+    /// Two holders would write the same outputs, so our work ends once the lock is lost.
+    pub(super) fn check_lease(&mut self) {
+        if let Err(error) = self.lock.check_lease(self.turn.now()) {
+            for id in self.engine.admitted().to_vec() {
+                self.abort(id, error.clone());
+            }
+        }
+    }
+
     pub(super) fn probe_lock(&mut self) {
         if self.lock.probe(&self.reactor) {
             self.tell_engine(EngineEvent::LockTried { was_free: true });
@@ -101,6 +110,10 @@ impl Dispatcher {
             NodeVersionQuery::default()
         };
 
+        if let Some(error) = self.lock.lost_error() {
+            self.end(request, error.into());
+            return;
+        }
         if let Some(lease) = &mut self.lock.lease {
             lease.publish_for(&request.environment);
         }

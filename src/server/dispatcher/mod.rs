@@ -113,6 +113,7 @@ impl Dispatcher {
         if self.lock.take_retry(self.turn.now()) {
             self.tell_engine(EngineEvent::LockMayBeFree);
         }
+        self.check_lease();
         // First, so that a run whose script has just exited is checked in this same turn.
         self.advance_runs();
         self.check_files();

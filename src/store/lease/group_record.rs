@@ -59,6 +59,13 @@ impl GroupRecord {
         file.set_len(0)
     }
 
+    /// For a file that replaces a deleted one.
+    pub fn copy(&self, old_file: &File, new_file: &File) -> io::Result<()> {
+        let mut bytes = vec![0; self.lines.len() * LINE_BYTES];
+        old_file.read_exact_at(&mut bytes, 0)?;
+        new_file.write_all_at(&bytes, 0)
+    }
+
     fn line_of(&self, group: u32) -> Option<usize> {
         self.lines.iter().position(|line| *line == Some(group))
     }

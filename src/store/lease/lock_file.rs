@@ -80,6 +80,23 @@ impl LockFiles {
         Ok(())
     }
 
+    pub fn all_exist(&self) -> bool {
+        (0..self.spellings.len()).all(|index| self.path(index).exists())
+    }
+
+    /// Writes those again that were deleted.
+    pub fn restore(&self) -> Result<()> {
+        for (index, spelling) in self.spellings.iter().enumerate() {
+            let path = self.path(index);
+            if !path.exists() {
+                let mut file = files::create_below(&self.temp_folder, &path, self.umask)?;
+                file.write_all(spelling.as_bytes())
+                    .context(|| format!("cannot write {}", path.display()))?;
+            }
+        }
+        Ok(())
+    }
+
     fn add_time(&mut self, zone: Option<&str>, locale: &str) -> Result<()> {
         match local_time::format(self.process.start_seconds(), zone, locale) {
             Some(spelling) => self.add(spelling),

@@ -6,8 +6,11 @@ mod lock_file;
 mod tests;
 
 use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::{fmt, io};
+
+use nix::libc::{ENOLCK, ENOSYS, EOPNOTSUPP};
 
 use self::group_record::{GroupRecord, STARTING};
 use self::lock_file::{ForeignLockFile, ForeignLockFiles, LockFiles};
@@ -15,7 +18,7 @@ use super::files;
 use crate::base::{Context, Environment, Error, Umask, error, regular_file};
 use crate::platform::process_table;
 
-/// Never unlinked, so that all contenders lock the same inode.
+/// We never unlink it, so that all contenders lock the same inode.
 const LEASE_FILE: &str = "rushd/lease";
 
 /// Dropping it releases it.
@@ -23,6 +26,9 @@ pub struct Lease {
     // Fields drop in this order, so whoever gets the `flock` next finds none of our lock files.
     lock_files: LockFiles,
     file: LockedFile,
+    /// A second `flock`, which outlasts the deletion of the temp folder.
+    _common_folder: Option<LockedFile>,
+    temp_folder: PathBuf,
     groups: GroupRecord,
     umask: Umask,
 }
@@ -51,22 +57,25 @@ pub enum LeaseHolderKind {
 impl Lease {
     /// One attempt, with no waiting.
     pub fn acquire(temp_folder: &Path, environment: &Environment, umask: Umask) -> Result<Self, LeaseError> {
-        let path = temp_folder.join(LEASE_FILE);
-        let attempt = || format!("cannot lock {}", path.display());
-        let mut options = File::options();
-        options.read(true).write(true).create(true);
-        let file = files::open_below(files::base_of(temp_folder), &path, &options, umask).context(attempt)?;
+        let attempt = || format!("cannot lock {}", temp_folder.join(LEASE_FILE).display());
+        let busy = || LeaseError::Busy(LeaseHolder::of_lease_file(temp_folder));
+        let file = open_lease_file(temp_folder, umask).context(attempt)?;
 
-        let file = match file.try_lock() {
-            Ok(()) => LockedFile(file),
-            Err(TryLockError::WouldBlock) => return Err(LeaseError::Busy(LeaseHolder::of_lease_file(temp_folder))),
+        let common_folder = open_common_folder(temp_folder);
+        // Some network file systems lock only files, so any other failure is passed over.
+        if let Some(folder) = &common_folder
+            && matches!(folder.0.try_lock(), Err(TryLockError::WouldBlock))
+        {
+            return Err(busy());
+        }
+        let has_flock = match file.0.try_lock() {
+            Ok(()) => true,
+            Err(TryLockError::WouldBlock) => return Err(busy()),
+            Err(TryLockError::Error(cause)) if is_flock_unsupported(&cause) => false,
             Err(TryLockError::Error(cause)) => return Err(error!("{}: {cause}", attempt()).into()),
         };
-        if let Some(survivor) = group_record::kill_abandoned(&file.0).context(attempt)? {
-            return Err(LeaseError::Busy(LeaseHolder::new(
-                LeaseHolderKind::OtherDaemon,
-                Some(survivor),
-            )));
+        if has_flock {
+            kill_abandoned_groups(&file)?;
         }
 
         // Both sides publish before they look, so at least one sees the other. We yield to any live file, and Rush to
@@ -81,17 +90,54 @@ impl Lease {
                 }
             }
         }
+        if !has_flock {
+            // Only now is it known that the groups belong to no live daemon.
+            kill_abandoned_groups(&file)?;
+        }
         Ok(Self {
             lock_files,
             file,
+            _common_folder: common_folder,
+            temp_folder: temp_folder.to_owned(),
             groups: GroupRecord::default(),
             umask,
         })
     }
 
+    /// Whether its files are still there. Anybody can delete the temp folder.
+    pub fn is_intact(&self) -> bool {
+        self.has_lease_file() && self.lock_files.all_exist()
+    }
+
+    fn has_lease_file(&self) -> bool {
+        match (self.temp_folder.join(LEASE_FILE).metadata(), self.file.0.metadata()) {
+            (Ok(on_disk), Ok(held)) => on_disk.ino() == held.ino(),
+            _ => false,
+        }
+    }
+
+    /// Puts deleted files back. `Busy` means that somebody has taken the lock while they were missing.
+    pub fn restore(&mut self) -> Result<(), LeaseError> {
+        if !self.has_lease_file() {
+            let attempt = || format!("cannot lock {}", self.temp_folder.join(LEASE_FILE).display());
+            let file = open_lease_file(&self.temp_folder, self.umask).context(attempt)?;
+            // Whoever has it may only be looking. One who stays shows in the lock files.
+            if !matches!(file.0.try_lock(), Err(TryLockError::WouldBlock)) {
+                warn_unless_recorded(self.groups.copy(&self.file.0, &file.0));
+                self.file = file;
+            }
+        }
+
+        self.lock_files.restore()?;
+        match lock_file::find_foreign(&self.temp_folder)? {
+            ForeignLockFiles::Live(lock_file) => Err(LeaseError::Busy(lock_file.into())),
+            ForeignLockFiles::OnlyStale(_) => Ok(()),
+        }
+    }
+
     /// Who has the repository, for a caller that does not. Nothing is created, deleted or signalled.
     pub fn holder(temp_folder: &Path) -> Option<LeaseHolder> {
-        if is_lease_file_locked(temp_folder) {
+        if is_locked_by_daemon(temp_folder) {
             return Some(LeaseHolder::of_lease_file(temp_folder));
         }
         LeaseHolder::of_lock_files(temp_folder)
@@ -142,12 +188,45 @@ fn warn_unless_recorded(result: io::Result<()>) {
     }
 }
 
-fn is_lease_file_locked(temp_folder: &Path) -> bool {
-    let Ok(file) = regular_file::open(&temp_folder.join(LEASE_FILE)) else {
-        return false;
-    };
-    let file = LockedFile(file);
-    matches!(file.0.try_lock_shared(), Err(TryLockError::WouldBlock))
+fn open_lease_file(temp_folder: &Path, umask: Umask) -> io::Result<LockedFile> {
+    let mut options = File::options();
+    options.read(true).write(true).create(true);
+    let path = temp_folder.join(LEASE_FILE);
+    files::open_below(files::base_of(temp_folder), &path, &options, umask).map(LockedFile)
+}
+
+/// `None` for a `RUSH_TEMP_FOLDER` elsewhere, whose parent may be shared with other repositories.
+fn open_common_folder(temp_folder: &Path) -> Option<LockedFile> {
+    if !temp_folder.ends_with("common/temp") {
+        return None;
+    }
+    regular_file::open_folder(temp_folder.parent()?).ok().map(LockedFile)
+}
+
+/// As on NFS without its lock service. Rush's lock files then keep our other daemons out too.
+fn is_flock_unsupported(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(ENOLCK | ENOSYS | EOPNOTSUPP))
+}
+
+fn kill_abandoned_groups(file: &LockedFile) -> Result<(), LeaseError> {
+    let survivor = group_record::kill_abandoned(&file.0).context(|| format!("cannot read {LEASE_FILE}"))?;
+    if survivor.is_some() {
+        return Err(LeaseError::Busy(LeaseHolder::new(
+            LeaseHolderKind::OtherDaemon,
+            survivor,
+        )));
+    }
+    Ok(())
+}
+
+fn is_locked_by_daemon(temp_folder: &Path) -> bool {
+    let is_locked = |file: LockedFile| matches!(file.0.try_lock_shared(), Err(TryLockError::WouldBlock));
+    if open_common_folder(temp_folder).is_some_and(is_locked) {
+        return true;
+    }
+    regular_file::open(&temp_folder.join(LEASE_FILE))
+        .map(LockedFile)
+        .is_ok_and(is_locked)
 }
 
 struct LockedFile(File);

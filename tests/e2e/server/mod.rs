@@ -9,4 +9,5 @@ mod resource_limits;
 mod security;
 mod upgrades;
 mod watch;
+mod wiped_temp;
 mod wire;
