@@ -20,10 +20,12 @@ pub use self::cli::arguments::ClientArguments;
 pub use self::cli::command::ClientCommand;
 use self::render::event_log::EventLog;
 use crate::base::{Result, now_us};
+use crate::platform::process::survive_file_size_limit;
 use crate::protocol::InvocationKind;
 
 /// Returns the exit code. Called through a link named `rushx` or `rushx-client`, the program stands in for `rushx`.
 pub fn main(program_name: Option<&str>) -> Result<u8> {
+    survive_file_size_limit();
     let is_rushx = matches!(program_name, Some("rushx" | "rushx-client"));
     let words: Vec<String> = std::env::args_os()
         .skip(1)

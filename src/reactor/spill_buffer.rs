@@ -60,7 +60,11 @@ impl SpillBuffer {
 
     pub fn push(&mut self, bytes: Vec<u8>) -> io::Result<()> {
         if self.memory_bytes > MEMORY_BYTES_MAX {
-            return self.spill(&bytes);
+            match self.spill(&bytes) {
+                // Past `ulimit -f`, only memory is left.
+                Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {}
+                spilled => return spilled,
+            }
         }
         if bytes.is_empty() {
             return Ok(());

@@ -17,7 +17,14 @@ impl Write for BoundedFile {
         if self.0.metadata()?.len() + kept.len() as u64 > LOG_BYTES_MAX {
             self.0.set_len(0)?;
         }
-        self.0.write_all(kept)?;
+        match self.0.write_all(kept) {
+            // `ulimit -f` is lower than our own limit.
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                self.0.set_len(0)?;
+                self.0.write_all(kept)?;
+            }
+            written => written?,
+        }
         Ok(bytes.len())
     }
 

@@ -24,7 +24,10 @@ pub fn main() -> Result<u8> {
     let options = DaemonOptions::of_this_process().map_err(|error| error!("{error}. See rushd --help."))?;
     match options.mode {
         DaemonMode::Print(text) => io::stdout().write_all(text.as_bytes()).context(|| "cannot print")?,
-        DaemonMode::Worker => worker_main()?,
+        DaemonMode::Worker => {
+            platform::process::survive_file_size_limit();
+            worker_main()?;
+        }
         DaemonMode::Foreground if std::process::id() == 1 => {
             return init::run_daemon_as_child().context(|| "cannot run the daemon");
         }
@@ -103,5 +106,6 @@ fn reset_process(mode: DaemonMode) -> io::Result<()> {
     platform::umask::set_process_umask(Umask::DEFAULT);
     platform::descriptor::close_inherited()?;
     platform::process::reset_signals()?;
+    platform::process::survive_file_size_limit();
     platform::descriptor::raise_open_file_limit()
 }

@@ -1,7 +1,7 @@
 //! Writes the three log files of a running operation.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use super::log_excerpt::LogExcerpt;
@@ -104,6 +104,11 @@ impl OperationLog {
         }
     }
 
+    /// Whether a file has reached `ulimit -f`, as far as they are flushed. The chunks are the longest.
+    pub fn is_cut_off(&self) -> bool {
+        self.files.chunks.get_ref().is_full
+    }
+
     pub fn finish(mut self) -> Result<LogSummary> {
         for stream in [Stream::Stderr, Stream::Stdout] {
             let state = &mut self.streams[stream.index()];
@@ -120,6 +125,7 @@ impl OperationLog {
 
         self.flush();
         self.written?;
+        self.files.replace_torn_chunks()?;
         Ok(LogSummary {
             wrote_stderr: self.wrote_stderr,
             excerpt: self.excerpt.render(),
@@ -157,14 +163,36 @@ impl OperationLog {
     }
 }
 
+/// Drops what does not fit within `ulimit -f`, which is no reason for an operation to fail.
+struct LogFile {
+    file: File,
+    is_full: bool,
+}
+
+impl Write for LogFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.file.write(bytes) {
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                self.is_full = true;
+                Ok(bytes.len())
+            }
+            written => written,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 struct LogFiles {
     project_folder: PathBuf,
     paths: LogPaths,
     umask: Umask,
-    text: BufWriter<File>,
-    chunks: BufWriter<File>,
+    text: BufWriter<LogFile>,
+    chunks: BufWriter<LogFile>,
     /// Created by the first line that goes in it.
-    errors: Option<BufWriter<File>>,
+    errors: Option<BufWriter<LogFile>>,
     colors: ColorRemover,
     /// Saves an allocation for each line.
     without_colors: String,
@@ -203,6 +231,18 @@ impl LogFiles {
         chunk_log::write_chunk(&mut self.chunks, stream, line).context(attempt)
     }
 
+    /// Native Rush cannot replay a torn line, and a replay must not pass for the whole output.
+    fn replace_torn_chunks(&mut self) -> Result<()> {
+        let chunks = self.chunks.get_mut();
+        if !chunks.is_full {
+            return Ok(());
+        }
+        let attempt = || cannot_write(&self.paths);
+        let line = "rushd: this log was not kept, because it passed the file-size limit (ulimit -f)\n";
+        chunks.file.set_len(0).context(attempt)?;
+        chunk_log::write_chunk(chunks, Stream::Stdout, line).context(attempt)
+    }
+
     fn flush(&mut self) -> Result<()> {
         let attempt = || cannot_write(&self.paths);
         self.text.flush().context(attempt)?;
@@ -214,9 +254,9 @@ impl LogFiles {
     }
 }
 
-fn create_buffered(project_folder: &Path, path: &Path, umask: Umask) -> Result<BufWriter<File>> {
+fn create_buffered(project_folder: &Path, path: &Path, umask: Umask) -> Result<BufWriter<LogFile>> {
     let file = files::create_below(project_folder, path, umask)?;
-    Ok(BufWriter::with_capacity(BUFFER_BYTES, file))
+    Ok(BufWriter::with_capacity(BUFFER_BYTES, LogFile { file, is_full: false }))
 }
 
 fn cannot_write(paths: &LogPaths) -> String {

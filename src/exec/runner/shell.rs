@@ -106,8 +106,15 @@ impl ShellRunner {
 
     pub fn poll(&mut self, events: &mut RunEvents, now: Instant) -> Poll<(StepStatus, RunDetails)> {
         if let Some(exit) = self.exit.take()
-            && let Some(log) = self.log.take()
+            && let Some(mut log) = self.log.take()
         {
+            log.flush();
+            if log.is_cut_off() {
+                let name = &self.name;
+                events.notice(format!(
+                    "the logs of {name} are cut off by the file-size limit (ulimit -f)"
+                ));
+            }
             return Poll::Ready(self.finish(exit, log));
         }
 

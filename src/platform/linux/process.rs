@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
 use crate::base::Exit;
 
@@ -51,6 +51,16 @@ pub fn peek_exit(pid: u32) -> io::Result<Option<Exit>> {
     } else {
         Ok(Some(Exit::Signal(status)))
     }
+}
+
+/// Makes a write past `ulimit -f` fail instead of killing this process.
+///
+/// The signal is caught and not ignored, because children would inherit the ignoring.
+pub fn survive_file_size_limit() {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    let action = SigAction::new(SigHandler::Handler(do_nothing), SaFlags::SA_RESTART, SigSet::empty());
+    // SAFETY: The handler does nothing. The call fails only for a signal that cannot be caught.
+    let _ = unsafe { sigaction(Signal::SIGXFSZ, &action) };
 }
 
 /// Undoes the blocked and ignored signals that a parent passed on, which would otherwise reach every child.

@@ -6,6 +6,7 @@ mod floods;
 mod lifecycle;
 mod plain_protocol;
 mod resource_limits;
+mod restricted_hosts;
 mod security;
 mod upgrades;
 mod watch;
