@@ -99,6 +99,8 @@ pub struct ClientDetails {
     pub dry_run: bool,
     /// Whether `clock` is to precede whatever the daemon sends.
     pub wants_clock: bool,
+    /// The client prints an operation's stdout only in a verbose build, and need not get it in others.
+    pub hides_quiet_stdout: bool,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub fifo_variables: FifoVariables,
 }

@@ -1,11 +1,27 @@
 //! File operations that open a file at once in the usual case, and never bring a deleted workspace back.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::{self, BufReader, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
+
+use serde::de::DeserializeOwned;
 
 use crate::base::{Context, Result, Umask, regular_file};
 use crate::platform::umask::with_umask;
+
+/// Parsing from memory is faster, but a larger file may be gigabytes of junk that its first byte gives away.
+const WHOLE_READ_BYTES_MAX: u64 = 4 << 20;
+
+/// `None` if the file, which has `size` bytes, is damaged.
+pub fn parse_json<T: DeserializeOwned>(file: File, size: u64) -> Option<T> {
+    let mut reader = file.take(size);
+    if size > WHOLE_READ_BYTES_MAX {
+        return serde_json::from_reader(BufReader::new(reader)).ok();
+    }
+    let mut text = Vec::with_capacity(size as usize);
+    reader.read_to_end(&mut text).ok()?;
+    serde_json::from_slice(&text).ok()
+}
 
 /// Opens `path`, making the folders that are missing between `base` and it.
 pub fn open_below(base: &Path, path: &Path, options: &OpenOptions, umask: Umask) -> io::Result<File> {

@@ -21,9 +21,10 @@ pub fn write(temp_folder: &Path, key: &str, manifest: &impl Serialize, umask: Um
 }
 
 pub fn read<T: DeserializeOwned>(temp_folder: &Path, key: &str) -> Option<T> {
-    let text = regular_file::read(&path(temp_folder, key)).ok()?;
-    match serde_json::from_slice(&text) {
-        Ok((VERSION, manifest)) => Some(manifest),
+    let file = regular_file::open(&path(temp_folder, key)).ok()?;
+    let size = file.metadata().ok()?.len();
+    match files::parse_json(file, size) {
+        Some((VERSION, manifest)) => Some(manifest),
         _ => None,
     }
 }

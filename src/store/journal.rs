@@ -19,7 +19,11 @@ use crate::base::{Context, Result, Umask, regular_file};
 /// Raise this when the meaning of a record changes.
 const VERSION: u32 = 1;
 /// A longer line is read in pieces, none of which parses.
-const LINE_BYTES_MAX: u64 = 64 << 20;
+const LINE_BYTES_MAX: u64 = 8 << 20;
+/// Torn lines never add up to this. A file with more damage is not read on, but replaced.
+const DAMAGED_BYTES_MAX: usize = 1 << 20;
+/// Keeps a call short even if the lines are long.
+const BYTES_PER_READ_MAX: u64 = 1 << 20;
 /// Below this many dead lines a rewrite costs more than reading them.
 const DEAD_LINES_MIN: usize = 1000;
 const BUFFER_BYTES: usize = 64 << 10;
@@ -42,6 +46,8 @@ struct JournalFile {
     seen_bytes: u64,
     has_more: bool,
     line_count: usize,
+    /// Of the lines that had not even a key.
+    damaged_bytes: usize,
 }
 
 impl<T: Serialize + DeserializeOwned> Journal<T> {
@@ -62,6 +68,10 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         let on_disk = self.path.metadata().ok();
         self.close_if_replaced(on_disk.as_ref());
         let Some(on_disk) = on_disk else { return Vec::new() };
+        if !on_disk.is_file() {
+            self.replaced = true;
+            return Vec::new();
+        }
         if self.opened.is_none() {
             let file = regular_file::open_with(&self.path, File::options().read(true).append(true));
             self.opened = file.and_then(JournalFile::new).ok();
@@ -72,7 +82,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
             && opened.seen_bytes != on_disk.len()
         {
             // After an error, the next call goes on from the last whole line.
-            let _ = opened.read_lines(count, |line| changes.extend(parse(line)));
+            let _ = opened.read_changes(count, &mut changes);
         }
         changes
     }
@@ -92,7 +102,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
             return false;
         };
         let dead_count = opened.line_count.saturating_sub(live_count);
-        dead_count > live_count.max(DEAD_LINES_MIN)
+        opened.is_ruined() || dead_count > live_count.max(DEAD_LINES_MIN)
     }
 
     /// Replaces the whole file at once.
@@ -135,6 +145,10 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
             }
         };
 
+        if opened.is_ruined() {
+            return Err(io::Error::other("it is damaged"));
+        }
+
         // What we have not read may end in a torn line. Ours then starts afresh, and is read back in its turn.
         let is_caught_up = opened.offset == on_disk.map_or(0, |file| file.len());
         let mut line = if is_caught_up { Vec::new() } else { vec![b'\n'] };
@@ -168,6 +182,7 @@ impl JournalFile {
             seen_bytes: 0,
             has_more: false,
             line_count: 0,
+            damaged_bytes: 0,
         })
     }
 
@@ -199,13 +214,25 @@ impl JournalFile {
         self.line_count += 1;
     }
 
+    fn is_ruined(&self) -> bool {
+        self.damaged_bytes > DAMAGED_BYTES_MAX
+    }
+
     /// Reads up to `count` lines, and sets `has_more`.
-    fn read_lines(&mut self, count: usize, mut on_line: impl FnMut(&[u8])) -> io::Result<()> {
+    fn read_changes<T: DeserializeOwned>(
+        &mut self,
+        count: usize,
+        changes: &mut Vec<(String, Option<T>)>,
+    ) -> io::Result<()> {
         self.has_more = false;
         let mut reader = BufReader::with_capacity(BUFFER_BYTES, self.file.try_clone()?);
         reader.seek(SeekFrom::Start(self.offset))?;
         let mut line = Vec::new();
+        let stop_offset = self.offset + BYTES_PER_READ_MAX;
         for _ in 0..count {
+            if self.is_ruined() || self.offset >= stop_offset {
+                break;
+            }
             line.clear();
             let length = reader.by_ref().take(LINE_BYTES_MAX).read_until(b'\n', &mut line)?;
             if !line.ends_with(b"\n") && (length as u64) < LINE_BYTES_MAX {
@@ -214,10 +241,13 @@ impl JournalFile {
                 return Ok(());
             }
             self.advance(length);
-            on_line(&line);
+            match parse(&line) {
+                Some(change) => changes.push(change),
+                None => self.damaged_bytes += length,
+            }
         }
 
-        self.has_more = !reader.fill_buf()?.is_empty();
+        self.has_more = !self.is_ruined() && !reader.fill_buf()?.is_empty();
         Ok(())
     }
 }

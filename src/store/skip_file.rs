@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -98,12 +98,7 @@ pub fn read(path: &Path) -> Option<SkipFile> {
 
     let file = regular_file::open(path).ok()?;
     let stamp = FileStamp::from(&file.metadata().ok()?);
-    let mut text = Vec::new();
-    // A file too large for memory must not abort the daemon.
-    text.try_reserve_exact(stamp.size.try_into().ok()?).ok()?;
-    file.take(stamp.size).read_to_end(&mut text).ok()?;
-
-    let json: SkipFileJson = serde_json::from_slice(&text).ok()?;
+    let json: SkipFileJson = files::parse_json(file, stamp.size)?;
     Some(SkipFile {
         files: json.files,
         arguments: json.arguments,

@@ -33,6 +33,10 @@ pub struct Connection {
     /// Used only if the client speaks Rush's own protocol 0.14, without our extension.
     plain: PlainReporter,
     pub wants_status_updates: bool,
+    /// As the client has said of its request.
+    hides_quiet_stdout: bool,
+    /// Of the request's latest build.
+    is_verbose: bool,
     /// The frames received and the statuses sent since the peer last caught up.
     unread_exchanges: usize,
     /// Set while the outbox holds only progress and operations' output, which can wait to be sent together.
@@ -60,6 +64,8 @@ impl Connection {
             protocol: ProtocolState::new(id, pid, encoder.session_id.clone()),
             plain: PlainReporter::new(encoder),
             wants_status_updates: false,
+            hides_quiet_stdout: false,
+            is_verbose: false,
             unread_exchanges: 0,
             delayed_until: None,
         }
@@ -101,6 +107,7 @@ impl Connection {
                     if let ClientEvent::Start { start, .. } = &event {
                         let has_color = start.terminal.supports_color;
                         self.plain.begin_request(Palette { has_color });
+                        self.hides_quiet_stdout = start.client.as_ref().is_some_and(|client| client.hides_quiet_stdout);
                     }
                     events.push(event);
                 }
@@ -232,6 +239,7 @@ impl Connection {
     }
 
     pub fn send_plan(&mut self, names: Vec<Rc<str>>, is_verbose: bool) {
+        self.is_verbose = is_verbose;
         let frames = if self.is_extended() {
             let progress = Progress::Planned {
                 operation_count: names.len(),
@@ -242,6 +250,11 @@ impl Connection {
             self.plain.plan(names)
         };
         self.push(frames);
+    }
+
+    /// Whether the client has a use for what operations write to `stream`.
+    pub fn wants_output(&self, stream: Stream) -> bool {
+        stream == Stream::Stderr || self.is_verbose || !self.hides_quiet_stdout
     }
 
     pub fn send_progress(&mut self, progress: Progress) {

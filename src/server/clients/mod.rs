@@ -252,9 +252,11 @@ impl Clients {
     }
 
     /// Sends an operation's output, whose frames are the same for every client.
-    pub fn send_log_frame(&mut self, request: RequestId, frame: Vec<u8>) {
-        if let Some(connection) = self.connection_of(request) {
-            connection.push_delayed(frame);
+    pub fn send_log_frame(&mut self, request: RequestId, stream: Stream, frame: &[u8]) {
+        if let Some(connection) = self.connection_of(request)
+            && connection.wants_output(stream)
+        {
+            connection.push_delayed(frame.to_vec());
         }
     }
 

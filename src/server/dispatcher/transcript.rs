@@ -52,7 +52,7 @@ impl Transcript {
         };
         let frame = frame.encode();
         for &(_, request) in &self.subscribers {
-            clients.send_log_frame(request, frame.clone());
+            clients.send_log_frame(request, stream, &frame);
         }
         if let Ok(frames) = &mut self.frames
             && let Err(cause) = frames.push(frame)

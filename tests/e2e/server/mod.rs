@@ -3,6 +3,7 @@
 mod admission;
 mod fifos;
 mod floods;
+mod growth;
 mod lifecycle;
 mod plain_protocol;
 mod resource_limits;

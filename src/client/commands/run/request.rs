@@ -75,6 +75,7 @@ impl RushInvocation<'_> {
             explain: self.options.explain,
             dry_run: self.options.dry_run,
             wants_clock: self.event_log.is_enabled(),
+            hides_quiet_stdout: !self.options.json,
             fifo_variables: self.fifo_variables.clone(),
         }
     }
