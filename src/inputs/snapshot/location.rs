@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::checkout::Checkout;
-use crate::base::{Environment, Result, regular_file};
+use crate::base::{Environment, Result, bail, regular_file};
 use crate::inputs::git::GitProcess;
 use crate::inputs::git::blob::ObjectFormat;
 use crate::inputs::hasher::{HashSettings, SyncContext};
@@ -13,6 +13,7 @@ use crate::reactor::ChildInput;
 
 const SHOW_PATHS: &str =
     "rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir --git-path index --show-object-format";
+const SHOW_PATHS_ANSWER_COUNT: usize = 5;
 
 const LIST_CONFIGURATION: &str = "config --list --show-origin -z";
 
@@ -42,7 +43,11 @@ impl LocationQuery {
         if !self.paths.has_exited() || !self.configuration.has_exited() {
             return Ok(None);
         }
-        let lines = self.paths.records(b'\n')?;
+        let lines = join_broken_paths(self.paths.records(b'\n')?);
+        // Such a line break is followed by a slash, and looks like the start of another path.
+        if lines.len() > SHOW_PATHS_ANSWER_COUNT {
+            bail!("the name of a folder in the checkout's path ends with a line break; rename it");
+        }
         let [root, git_folder, common_folder, index, format] = lines.as_slice() else {
             return Err(self.paths.bad_output());
         };
@@ -95,6 +100,24 @@ impl LocationQuery {
         }
         Ok(())
     }
+}
+
+/// git does not quote the paths of [`SHOW_PATHS`]. Each starts with a slash, so any other line continues one, except
+/// the last, which is the object format.
+fn join_broken_paths(mut lines: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+    let format = lines.pop();
+    let mut joined: Vec<Vec<u8>> = Vec::new();
+    for line in lines {
+        match joined.last_mut() {
+            Some(path) if !line.starts_with(b"/") => {
+                path.push(b'\n');
+                path.extend(line);
+            }
+            _ => joined.push(line),
+        }
+    }
+    joined.extend(format);
+    joined
 }
 
 /// Notes the files that say which commit is checked out.

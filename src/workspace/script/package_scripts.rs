@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::base::{Result, bail};
+use crate::protocol::wording::printable;
 use crate::workspace::config::json::{self, Dialect};
 use crate::workspace::config::repository::Repository;
 use crate::workspace::read_set::ReadSet;
@@ -44,6 +45,10 @@ pub fn quoted_list<'a>(items: impl Iterator<Item = &'a str>) -> String {
     items.map(|item| json!(item).to_string()).collect::<Vec<_>>().join(", ")
 }
 
+fn one_line(name: &str) -> String {
+    printable(name).replace('\n', "\\n")
+}
+
 fn is_malformed(name: &str) -> bool {
     name.is_empty() || name.starts_with('-')
 }
@@ -65,19 +70,20 @@ impl PackageScripts {
         if names().next().is_some() {
             message += &format!("Available commands for this project are: {}\n", quoted_list(names()));
         }
-        message
+        printable(&message).into_owned()
     }
 
+    /// Control characters are escaped, since a terminal would obey them.
     pub fn listing(&self) -> String {
         const NAME_COLUMNS_MAX: usize = 60;
-        let Some(longest) = self.scripts().map(|(name, _)| name.chars().count()).max() else {
-            return format!("The package.json of {} has no scripts.\n", self.name);
+        let Some(longest) = self.scripts().map(|(name, _)| one_line(name).chars().count()).max() else {
+            return format!("The package.json of {} has no scripts.\n", one_line(&self.name));
         };
 
         let width = longest.min(NAME_COLUMNS_MAX) + 1;
-        let mut listing = format!("Project commands for {}:\n", self.name);
+        let mut listing = format!("Project commands for {}:\n", one_line(&self.name));
         for (name, body) in self.scripts() {
-            listing += &format!("  {:width$} {}\n", format!("{name}:"), json!(body));
+            listing += &format!("  {:width$} {}\n", format!("{}:", one_line(name)), json!(body));
         }
 
         let names = self.scripts.iter().flat_map(BTreeMap::keys).map(String::as_str);
@@ -85,6 +91,6 @@ impl PackageScripts {
         if !malformed.is_empty() {
             listing += &format!("\nWarning: these scripts have malformed names and cannot be run: {malformed}\n");
         }
-        listing
+        printable(&listing).into_owned()
     }
 }

@@ -8,6 +8,7 @@ use super::Script;
 use super::hooks::HookEvent;
 use super::package_scripts::{nearest_package, quoted_list};
 use crate::base::Environment;
+use crate::protocol::wording::printable;
 use crate::workspace::config::repository::Repository;
 use crate::workspace::config::variables;
 use crate::workspace::read_set::ReadSet;
@@ -115,7 +116,7 @@ impl RushxArguments {
         if !self.quiet && !variables::is_on(environment, "RUSH_QUIET_MODE") {
             let mut words = vec![body];
             words.extend(arguments.iter().map(String::as_str));
-            run.stdout += &format!("> {}\n\n", json!(words.join(" ")));
+            run.stdout += &format!("> {}\n\n", printable(&json!(words.join(" ")).to_string()));
         }
 
         let mut script = Script::new(

@@ -4,3 +4,4 @@ mod completion;
 mod daemon_commands;
 mod doctor;
 mod live_progress;
+mod odd_names;

@@ -71,6 +71,13 @@ impl RushInvocation<'_> {
         if self.is_rushx() && self.runs_scripts_in_client() {
             return self.run_rushx_in_client();
         }
+        // Messages and variables carry paths as text.
+        if self.cwd.to_str().is_none() {
+            bail!(
+                "The path {:?} has bytes that are not UTF-8, which rushd does not support. Rename or move the folder.",
+                self.cwd
+            );
+        }
 
         if self.wants_daemon()
             && let Some(endpoint) = self.endpoint()
