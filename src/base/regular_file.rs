@@ -2,7 +2,7 @@
 //!
 //! `source_rules.rs` tests that the daemon opens files in no other way.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -35,6 +35,17 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The copy gets the mode of the original, and takes the place of any file, link or FIFO at `to`.
+pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let mut original = open(from)?;
+    // If this fails for something that is there, so does the next step.
+    let _ = fs::remove_file(to);
+    let mut copy = open_with(to, File::options().write(true).create_new(true))?;
+    copy.set_permissions(original.metadata()?.permissions())?;
+    io::copy(&mut original, &mut copy)?;
+    Ok(())
+}
+
 /// The kernel refuses all but a folder before it could wait.
 pub fn open_folder(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(O_DIRECTORY).open(path)
@@ -50,7 +61,6 @@ pub fn open_real_folder(path: &Path) -> io::Result<File> {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
     use std::os::unix::fs::symlink;
 
     use nix::sys::stat::Mode;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::archive;
 use super::pending_entry::{PendingEntry, entry_path};
-use crate::base::{Context, Environment, Error, Result, Umask, bail, error};
+use crate::base::{Context, Environment, Error, Result, Umask, bail, error, regular_file};
 use crate::store::{LogPaths, files};
 
 const RUSH_TEMP_FOLDER: &str = ".rush/temp";
@@ -71,7 +71,7 @@ pub fn restore(entry: &CacheEntry) -> RestoreResult {
 fn try_restore(entry: &CacheEntry) -> Result<RestoreResult> {
     let path = entry_path(&entry.cache_folder, &entry.id)?;
     let attempt = || format!("cannot restore {}", path.display());
-    let archive = match File::open(&path) {
+    let archive = match regular_file::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(RestoreResult::Miss),
         opened => opened.context(attempt)?,
     };
@@ -99,7 +99,7 @@ fn try_restore(entry: &CacheEntry) -> Result<RestoreResult> {
 }
 
 fn read_metadata(metadata_folder: &Path) -> Option<OperationMetadata> {
-    let file = File::open(metadata_folder.join(STATE_FILE)).ok()?;
+    let file = regular_file::open(&metadata_folder.join(STATE_FILE)).ok()?;
     serde_json::from_reader(io::BufReader::new(file)).ok()
 }
 
@@ -181,7 +181,7 @@ fn fill_metadata_folder(entry: &CacheEntry, metadata: &OperationMetadata) -> Res
 fn copy_log(entry: &CacheEntry, from: &Path, to: &Path) -> Result<()> {
     let attempt = || format!("cannot copy {} to {}", from.display(), to.display());
     files::create_parent_below(&entry.project_folder, to, entry.umask).context(attempt)?;
-    fs::copy(from, to).context(attempt)?;
+    regular_file::copy(from, to).context(attempt)?;
     Ok(())
 }
 
