@@ -49,6 +49,21 @@ fn a_fifo_in_place_of_a_log_or_the_records_is_replaced() {
 }
 
 #[test]
+fn a_fifo_in_place_of_a_cache_entry_or_its_log_is_replaced() {
+    let workspace = Workspace::builder("lib").cache(true).create();
+    workspace.check_build(&["lib"]);
+    for entry in fs::read_dir(workspace.path("common/temp/build-cache")).unwrap() {
+        replace_with_fifo(&entry.unwrap().path());
+    }
+    replace_with_fifo(&workspace.path("lib/.rush/temp/operation/build/all.log"));
+    workspace.remove("lib/dist");
+    workspace.check_build(&["lib"]);
+    workspace.remove("lib/dist");
+    workspace.check_build(&[]);
+    assert!(workspace.exists("lib/dist/out"));
+}
+
+#[test]
 fn a_fifo_in_place_of_the_lease_file_is_named() {
     let workspace = Workspace::new("lib");
     replace_with_fifo(&workspace.path("common/temp/rushd/lease"));
