@@ -94,7 +94,7 @@ impl Executor {
         }
     }
 
-    pub fn resume_run(&mut self, id: RunId, tracker: &Tracker) {
+    pub fn resume_run(&mut self, id: RunId, tracker: &mut Tracker) {
         if let Some(run) = self.runs.get_mut(&id) {
             run.resume(tracker);
         }
@@ -139,6 +139,12 @@ impl Executor {
         }
         self.runs.retain(|_, run| !run.is_closed());
         events
+    }
+
+    /// What the oldest run of `build` that waits for something other than its script waits for, in words.
+    pub fn awaited_by(&self, build: BuildId) -> Option<String> {
+        let mut runs = self.runs.values().filter(|run| run.build() == build);
+        runs.find_map(Run::awaited)
     }
 
     pub fn has_work(&self) -> bool {

@@ -7,9 +7,12 @@ use super::events::{RunEvent, RunEvents};
 use crate::base::Digest;
 use crate::engine::{Engine, RecordState, StepKind};
 use crate::history::{History, PendingOutputStat};
-use crate::inputs::{OutputStat, PathWatchId, SyncToken, Tracker};
+use crate::inputs::{ContentCheck, OutputStat, PathWatchId, RunStart, SyncToken, Tracker};
 use crate::plan::BuildContext;
 use crate::reactor::Turn;
+
+/// Other scripts may go on writing files faster than the tracker reads them.
+const WRITE_TURNS_MAX: u32 = 100;
 
 pub struct InputCheck {
     context: Rc<BuildContext>,
@@ -18,12 +21,20 @@ pub struct InputCheck {
     changed_step: Option<usize>,
     /// A dependency whose outputs were changed after the build had accepted them.
     damaged_step: Option<usize>,
+    /// The sync that the run waits for before it starts.
+    first_sync: Option<SyncToken>,
+    start: Option<RunStart>,
+    /// A file of `changed_step` that is as it was hashed again.
+    undone_file: Option<String>,
 }
 
 /// The check of a run that has exited.
 pub struct FinalCheck {
     sync: SyncToken,
     outputs: PendingOutputStat,
+    /// Of the step's own files. `None` once it is complete.
+    contents: Option<ContentCheck>,
+    turns_waited_for_writes: u32,
     /// `None` until the sync is complete.
     dependencies: Option<Vec<DependencyOutputs>>,
 }
@@ -42,7 +53,23 @@ impl InputCheck {
             step,
             changed_step: None,
             damaged_step: None,
+            first_sync: None,
+            start: None,
+            undone_file: None,
         }
+    }
+
+    /// Returns whether the run may start. The first scan may have left folders unwatched, whose writes would go unseen.
+    pub fn watch_sources(&mut self, tracker: &mut Tracker, turn: &Turn) -> bool {
+        if self.first_sync.is_none() && tracker.has_unfinished_walk(&self.context.git_view) {
+            self.first_sync = Some(tracker.sync(&self.context.git_view));
+            turn.request_another();
+        }
+        self.first_sync.as_ref().is_none_or(|sync| tracker.is_synced(sync))
+    }
+
+    pub fn is_waiting_for_watches(&self) -> bool {
+        self.first_sync.is_some()
     }
 
     pub fn are_inputs_unchanged(&self) -> bool {
@@ -50,7 +77,10 @@ impl InputCheck {
     }
 
     /// For each time that the run gets a slot.
-    pub fn check_before(&mut self, tracker: &Tracker, events: &mut RunEvents) {
+    pub fn check_before(&mut self, tracker: &mut Tracker, events: &mut RunEvents) {
+        if let Some(files) = self.context.hashed.files_of(self.step) {
+            self.start = tracker.note_run_start(&self.context.git_view, files);
+        }
         if self.changed_step.is_none() {
             self.changed_step = self.context.changed_step(self.step, tracker);
         }
@@ -64,6 +94,8 @@ impl InputCheck {
         FinalCheck {
             sync: tracker.sync(&self.context.git_view),
             outputs: history.output_watches.watch_outputs(&paths, tracker),
+            contents: self.context.hashed.files_of(self.step).cloned().map(ContentCheck::new),
+            turns_waited_for_writes: 0,
             dependencies: None,
         }
     }
@@ -77,9 +109,7 @@ impl InputCheck {
         tracker: &mut Tracker,
         turn: &Turn,
     ) -> Poll<OutputStat> {
-        if !tracker.is_synced(check.sync) {
-            return Poll::Pending;
-        }
+        ready!(self.poll_own_files(check, tracker, turn));
         let outputs = ready!(check.outputs.poll(tracker));
 
         let walks = check
@@ -100,6 +130,61 @@ impl InputCheck {
             self.changed_step = Some(changed);
         }
         Poll::Ready(outputs)
+    }
+
+    /// Ready once the tracker knows what is in the step's files, whether or not an event has named them.
+    fn poll_own_files(&mut self, check: &mut FinalCheck, tracker: &mut Tracker, turn: &Turn) -> Poll<()> {
+        if !tracker.is_synced(&check.sync) {
+            return Poll::Pending;
+        }
+        let Some(contents) = &mut check.contents else {
+            return Poll::Ready(());
+        };
+        let view = &self.context.git_view;
+        let Some(needs_sync) = tracker.check_contents(view, contents) else {
+            turn.request_another();
+            return Poll::Pending;
+        };
+        if tracker.has_unread_writes() && check.turns_waited_for_writes < WRITE_TURNS_MAX && !needs_sync {
+            check.turns_waited_for_writes += 1;
+            turn.request_another();
+            return Poll::Pending;
+        }
+
+        check.contents = None;
+        self.find_undone_edit(tracker);
+        if needs_sync {
+            check.sync = tracker.sync(&self.context.git_view);
+            turn.request_another();
+            return Poll::Pending;
+        }
+        Poll::Ready(())
+    }
+
+    fn find_undone_edit(&mut self, tracker: &Tracker) {
+        if self.changed_step.is_some() {
+            return;
+        }
+        let start = self.start.as_ref();
+        let Some(edits) = start.and_then(|start| tracker.undone_edits(&self.context.git_view, start)) else {
+            self.changed_step = Some(self.step);
+            return;
+        };
+        if edits.is_empty() {
+            return;
+        }
+
+        let mut steps = vec![self.step];
+        steps.extend(self.context.plan().transitive_dependencies(self.step));
+        for step in steps {
+            if let Some(files) = self.context.hashed.files_of(step)
+                && let Some(file) = edits.first_among(files)
+            {
+                self.changed_step = Some(step);
+                self.undone_file = Some(file);
+                return;
+            }
+        }
     }
 
     fn walk_dependencies(
@@ -149,9 +234,10 @@ impl InputCheck {
     pub fn report_changes(&self, tracker: &Tracker, events: &mut RunEvents) {
         let graph = self.context.graph();
         let name = graph.name(self.step);
-        if self.changed_step == Some(self.step) && self.context.hashed.are_inputs_known() {
+        let is_own_change = self.changed_step == Some(self.step) && self.context.hashed.are_inputs_known();
+        if is_own_change || self.undone_file.is_some() {
             let file = self.context.changed_file(self.step, tracker);
-            let file = file.as_deref().unwrap_or("an input");
+            let file = file.as_deref().or(self.undone_file.as_deref()).unwrap_or("an input");
             events.notice(format!(
                 "{file} changed during the build, so {name} and its consumers will run again next time. If the build \
                  writes that file, list it in incrementalBuildIgnoredGlobs."
@@ -167,8 +253,9 @@ impl InputCheck {
 }
 
 impl FinalCheck {
-    /// For a result that no script has made from the dependencies' outputs.
-    pub fn skip_dependencies(&mut self) {
+    /// For a result that no script has made from the files on disk.
+    pub fn skip_script_checks(&mut self) {
+        self.contents = None;
         self.dependencies = Some(Vec::new());
     }
 

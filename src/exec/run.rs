@@ -74,7 +74,7 @@ impl Run {
         tracker: &mut Tracker,
         turn: &Turn,
     ) {
-        if !matches!(self.stage, RunStage::New) {
+        if !matches!(self.stage, RunStage::New) || !self.input_check.watch_sources(tracker, turn) {
             return;
         }
         log::debug!("starting {}", self.name());
@@ -101,7 +101,7 @@ impl Run {
     }
 
     /// It has a slot again, after it has waited for another machine.
-    pub fn resume(&mut self, tracker: &Tracker) {
+    pub fn resume(&mut self, tracker: &mut Tracker) {
         self.lookup.resume();
         self.input_check.check_before(tracker, &mut self.events);
     }
@@ -199,7 +199,7 @@ impl Run {
         if let RunStage::Exited(status) = self.stage {
             let mut check = self.input_check.start_final_check(history, tracker);
             if !self.has_executed {
-                check.skip_dependencies();
+                check.skip_script_checks();
             }
             self.stage = RunStage::Checking(status, check);
         }
@@ -371,6 +371,19 @@ impl Run {
         }
     }
 
+    /// What it waits for, in words, unless that is its script or another machine.
+    pub fn awaited(&self) -> Option<String> {
+        let name = self.name();
+        match &self.stage {
+            RunStage::New | RunStage::Checking(..) => Some(format!("git and the check of the files of {name}")),
+            RunStage::Running(runner) if matches!(**runner, Runner::Restore(_)) => {
+                Some(format!("the restore of {name} from the build cache"))
+            }
+            RunStage::Saving(save) if save.is_archiving() => Some(format!("the cache entry of {name} to be written")),
+            _ => None,
+        }
+    }
+
     pub fn is_archiving(&self) -> bool {
         matches!(&self.stage, RunStage::Saving(save) if save.is_archiving())
     }
@@ -385,6 +398,7 @@ impl Run {
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         match &self.stage {
+            RunStage::New if self.input_check.is_waiting_for_watches() => None,
             RunStage::New | RunStage::Exited(_) => Some(now),
             RunStage::LookingUp => self.lookup.deadline(),
             RunStage::Running(runner) => runner.deadline(),

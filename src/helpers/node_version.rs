@@ -55,6 +55,10 @@ impl NodeVersionQuery {
         }
     }
 
+    pub fn is_running(&self) -> bool {
+        matches!(self.0, QueryState::Running { .. })
+    }
+
     pub fn cancel(&mut self, helpers: &mut Helpers) {
         if let QueryState::Running { helper, .. } = std::mem::take(&mut self.0) {
             helpers.cancel(helper);

@@ -36,6 +36,7 @@ impl SkipFileContent {
     pub(super) fn matches(&self, found: &SkipFile) -> bool {
         let mut entries = self.files.entries();
         self.command == found.arguments
+            && !self.files.has_ambiguous_names()
             && self.variables == found.variables
             && entries.len() == found.files.len()
             && entries.all(|(path, id)| found.files.get(&*path) == Some(&id.to_string()))

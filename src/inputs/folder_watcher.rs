@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::time::Instant;
 
+use nix::unistd::{AccessFlags, access};
+
 use super::path_map::PathMap;
-use crate::platform::{FileEvents, FolderEvent, FolderWatchError, FolderWatchId};
+use crate::platform::{EntryChange, FileEvents, FolderEvent, FolderWatchError, FolderWatchId};
 
 /// Twice the kernel's default queue. A writer that keeps ahead of us for so long must not hold up the turn.
 const EVENTS_PER_READ_MAX: usize = 32 * 1024;
@@ -48,6 +50,8 @@ pub struct FolderWatch {
     pub path: Rc<Path>,
     /// Since when its events have been passed on to the snapshots, if they are.
     pub holds_sources_since: Cell<Option<Instant>>,
+    /// As of the last event for its attributes.
+    is_accessible: Cell<bool>,
     id: FolderWatchId,
     table: Rc<WatchTable>,
     _parent: Option<Rc<FolderWatch>>,
@@ -64,10 +68,11 @@ pub enum WatchAttempt {
 pub enum FileEvent {
     Changed {
         path: PathBuf,
-        /// The name was created, removed or renamed.
-        is_structural: bool,
+        change: EntryChange,
         is_among_sources: bool,
     },
+    /// A folder has other attributes, and can be read as before. So nothing has changed for what is in it.
+    FolderTouched(PathBuf),
     /// Anything may have happened, and all watches have ended.
     Lost,
 }
@@ -177,6 +182,7 @@ impl FolderWatcher {
         let watch = Rc::new(FolderWatch {
             path: path.into(),
             holds_sources_since: Cell::new(None),
+            is_accessible: Cell::new(is_accessible(path)),
             id,
             table: table.clone(),
             _parent: parent,
@@ -225,12 +231,8 @@ impl FolderWatcher {
 
                 match &event {
                     FileEvent::Lost => table.end_within(&self.root.path),
-                    FileEvent::Changed {
-                        path,
-                        is_structural: true,
-                        ..
-                    } => table.end_within(path),
-                    FileEvent::Changed { .. } => {}
+                    FileEvent::Changed { path, change, .. } if change.is_structural() => table.end_within(path),
+                    FileEvent::Changed { .. } | FileEvent::FolderTouched(_) => {}
                 }
                 report(event);
             }
@@ -239,15 +241,20 @@ impl FolderWatcher {
 
     fn translate(&self, table: &WatchTable, event: FolderEvent) -> Option<FileEvent> {
         match event {
-            FolderEvent::EntryChanged {
-                watch,
-                name,
-                is_structural,
-            } => {
+            FolderEvent::EntryChanged { watch, name, change } => {
                 let folder = table.find_by_id(watch)?;
+                let path = folder.path.join(name);
+                if change == EntryChange::FolderAttributes
+                    && let Some(changed) = table.find_by_path(&path)
+                {
+                    let was_accessible = changed.is_accessible.replace(is_accessible(&path));
+                    if was_accessible && changed.is_accessible.get() {
+                        return Some(FileEvent::FolderTouched(path));
+                    }
+                }
                 Some(FileEvent::Changed {
-                    path: folder.path.join(name),
-                    is_structural,
+                    path,
+                    change,
                     is_among_sources: folder.holds_sources_since.get().is_some(),
                 })
             }
@@ -316,6 +323,10 @@ impl Drop for FolderWatch {
             self.table.events.unwatch(self.id);
         }
     }
+}
+
+fn is_accessible(folder: &Path) -> bool {
+    access(folder, AccessFlags::R_OK | AccessFlags::X_OK).is_ok()
 }
 
 /// The nearest folder that has a `.git`.

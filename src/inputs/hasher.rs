@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use super::folder_watcher::FolderWatcher;
 use super::git::blob::{BlobId, ObjectFormat};
 use super::git::{Git, GitProcess, NextRecord};
+use super::large_file_ids::{GitSettings, IdSources, LargeFileIds};
 use super::paths::bytes_of;
 use crate::base::{Context, Error, FileStamp, Result, regular_file};
 use crate::reactor::{ChildInput, Children, TimeBudget};
@@ -21,6 +22,7 @@ pub struct SyncContext<'a> {
     pub git: &'a mut Git,
     pub children: &'a mut Children,
     pub watcher: &'a mut FolderWatcher,
+    pub large_files: &'a mut LargeFileIds,
     pub budget: TimeBudget,
 }
 
@@ -37,9 +39,22 @@ pub struct HashSettings {
     pub format: ObjectFormat,
     /// Some attribute may name a conversion other than that of line endings.
     pub may_filter: bool,
+    /// `None` if attributes also come from a place that has no stamp.
+    pub git_settings: Option<GitSettings>,
 }
 
 impl HashSettings {
+    /// Whether git may hash other bytes than these.
+    pub fn may_convert(&self, content: &[u8]) -> bool {
+        // Converting line endings only ever removes carriage returns.
+        self.may_filter || content.contains(&b'\r')
+    }
+
+    /// `None` if the id of the absolute `file` must not be remembered.
+    pub fn id_sources(&self, file: &Path) -> Option<IdSources> {
+        IdSources::of(file, &self.root, self.git_settings.as_ref()?)
+    }
+
     pub fn note_attributes(&mut self, file: &Path) {
         let may_filter = match read_small(file) {
             Ok(Some(text)) => names_a_filter(&String::from_utf8_lossy(&text)),
@@ -56,6 +71,8 @@ fn names_a_filter(attributes: &str) -> bool {
         .lines()
         .filter(|line| !line.starts_with('#'))
         .flat_map(str::split_whitespace)
+        // No space is needed after a quoted pattern.
+        .flat_map(|word| word.split('"'))
         .filter_map(|word| word.split('=').next())
         .any(|name| matches!(name, "filter" | "ident" | "working-tree-encoding"))
 }
@@ -104,6 +121,8 @@ struct FileForGit {
     hashed: HashedFile,
     /// From before git looked.
     stamp: Option<FileStamp>,
+    /// For a large file, whose id is to be remembered.
+    sources: Option<IdSources>,
 }
 
 impl FileHasher {
@@ -115,7 +134,7 @@ impl FileHasher {
     pub fn advance(&mut self, hash_settings: &HashSettings, context: &mut SyncContext) -> bool {
         while !context.budget.is_spent() {
             if let Some(path) = self.unread.pop() {
-                self.read(path, hash_settings);
+                self.read(path, hash_settings, context.large_files);
                 continue;
             }
             if self.for_git.is_empty() {
@@ -131,7 +150,7 @@ impl FileHasher {
         false
     }
 
-    fn read(&mut self, path: Rc<Path>, hash_settings: &HashSettings) {
+    fn read(&mut self, path: Rc<Path>, hash_settings: &HashSettings, large_files: &LargeFileIds) {
         let location = hash_settings.root.join(&path);
         let mut hashed = HashedFile::absent(path);
         let is_link = location.is_symlink();
@@ -143,15 +162,25 @@ impl FileHasher {
             };
         }
 
+        let mut sources = None;
         match read_small(&location) {
             Ok(Some(content)) => {
                 let id = BlobId::of(&content, hash_settings.format);
                 hashed.unconverted = Some(id.clone());
                 hashed.id = Ok(Some(id));
-                // Converting line endings only ever removes carriage returns.
-                hashed.was_asked_of_git = hash_settings.may_filter || content.contains(&b'\r');
+                hashed.was_asked_of_git = hash_settings.may_convert(&content);
             }
-            Ok(None) => hashed.was_asked_of_git = true,
+            Ok(None) => {
+                hashed.was_asked_of_git = true;
+                sources = hash_settings.id_sources(&location);
+                if let Some(sources) = &sources
+                    && let Some(id) = large_files.get(&location, sources)
+                {
+                    hashed.id = Ok(Some(id.clone()));
+                    self.done.push(hashed);
+                    return;
+                }
+            }
             Err(error) => {
                 let is_gone = !is_link && matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
                 if !is_gone {
@@ -162,7 +191,7 @@ impl FileHasher {
 
         if hashed.was_asked_of_git {
             let stamp = FileStamp::at(&location);
-            self.for_git.push_back(FileForGit { hashed, stamp });
+            self.for_git.push_back(FileForGit { hashed, stamp, sources });
         } else {
             self.done.push(hashed);
         }
@@ -182,7 +211,14 @@ impl FileHasher {
             NextRecord::Waiting => return Ok(false),
             NextRecord::End => return Err(git.bad_output()),
         };
-        if let Some(FileForGit { mut hashed, .. }) = self.for_git.pop_front() {
+        if let Some(FileForGit {
+            mut hashed, sources, ..
+        }) = self.for_git.pop_front()
+        {
+            if let Some(sources) = sources {
+                let location = hash_settings.root.join(&hashed.path);
+                context.large_files.insert(location, sources, id.clone());
+            }
             hashed.id = Ok(Some(id));
             self.done.push(hashed);
         }
@@ -209,7 +245,7 @@ impl FileHasher {
 }
 
 /// The content of a regular file, or `None` if it is too large for one slice.
-fn read_small(path: &Path) -> io::Result<Option<Vec<u8>>> {
+pub fn read_small(path: &Path) -> io::Result<Option<Vec<u8>>> {
     let file = regular_file::open(path)?;
     let metadata = file.metadata()?;
     if metadata.len() > IN_PROCESS_BYTES_MAX {

@@ -5,10 +5,12 @@
 //! sure what git would say about a path, it scans again.
 
 mod changed_projects;
+mod content_check;
 mod folder_watcher;
 mod git;
 mod hasher;
 mod input_sets;
+mod large_file_ids;
 mod output_stat;
 mod path_map;
 mod path_watches;
@@ -18,9 +20,12 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod undone_edits;
 mod view;
+mod write_log;
 
 pub use changed_projects::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, changed_projects};
+pub use content_check::ContentCheck;
 pub use git::command as git_command;
 pub use input_sets::declarations::{InputSet, ProjectLayout};
 pub use input_sets::file_list::FileList;
@@ -29,3 +34,4 @@ pub use output_stat::{OutputStat, stat_outputs};
 pub use path_watches::PathWatchId;
 pub use paths::js_order;
 pub use tracker::{GitView, NoSnapshot, SyncToken, Tracker};
+pub use undone_edits::RunStart;

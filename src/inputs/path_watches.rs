@@ -53,6 +53,8 @@ struct WatchTarget {
     path: Rc<Path>,
     stamp: Option<FileStamp>,
     detection: ChangeDetection,
+    /// Whether an event has put it among the unchecked targets. Further events need not.
+    is_queued: bool,
 }
 
 enum ChangeDetection {
@@ -196,32 +198,43 @@ impl PathWatches {
     }
 
     pub fn note_event(&mut self, event: &FileEvent) {
-        let &FileEvent::Changed {
-            ref path,
-            is_structural,
-            ..
-        } = event
-        else {
-            self.invalidate_all_active();
-            return;
-        };
-        let mut affected = Vec::new();
+        match event {
+            FileEvent::Changed { path, change, .. } => {
+                self.note_change_at_and_above(path, change.is_structural());
+                self.note_change_beneath(path, change.is_structural());
+            }
+            FileEvent::FolderTouched(path) => self.note_change_at_and_above(path, false),
+            FileEvent::Lost => self.invalidate_all_active(),
+        }
+    }
 
-        // The targets at the path, and beneath it.
-        for (target_path, targets) in self.active.within(path) {
-            for &target in targets {
-                if **target_path == **path {
-                    affected.push(target.watch);
-                } else if !self.is_on_outputs(target.watch) {
-                    // A new or changed ancestor need not mean a changed file.
-                    self.unchecked.push_back(target);
-                } else if is_structural {
-                    affected.push(target.watch);
+    fn note_change_beneath(&mut self, path: &Path, is_structural: bool) {
+        let mut beneath: Vec<TargetId> = Vec::new();
+        for (_, targets) in self.active.within(path) {
+            beneath.extend(targets);
+        }
+        for id in beneath {
+            if self.is_on_outputs(id.watch) {
+                if is_structural {
+                    self.invalidate(id.watch);
                 }
+            } else if let Some(target) = self.target(id)
+                && !target.is_queued
+            {
+                // A new or changed ancestor need not mean a changed file.
+                target.is_queued = true;
+                self.unchecked.push_back(id);
             }
         }
+    }
 
-        // The targets above it. An output folder stands for all its content, and any other for its list of names.
+    fn note_change_at_and_above(&mut self, path: &Path, is_structural: bool) {
+        let mut affected = Vec::new();
+        if let Some(targets) = self.active.get(path) {
+            affected.extend(targets.iter().map(|target| target.watch));
+        }
+
+        // An output folder stands for all its content, and any other for its list of names.
         for ancestor in path.ancestors().skip(1) {
             let Some(targets) = self.active.get(ancestor) else {
                 continue;
@@ -286,6 +299,7 @@ impl PathWatches {
         let Some(target) = self.target(id) else {
             return;
         };
+        target.is_queued = false;
         let expected = target.stamp;
 
         let is_unchanged = match target.detection {
@@ -378,6 +392,7 @@ impl WatchTarget {
             path: path.components().collect::<PathBuf>().into(),
             stamp,
             detection: ChangeDetection::NotStarted,
+            is_queued: false,
         }
     }
 }

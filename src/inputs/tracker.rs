@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Instant;
 
+use super::content_check::ContentCheck;
 use super::folder_watcher::{FileEvent, FolderWatcher};
 use super::git::GitIdentity;
 use super::input_sets::declarations::{Declarations, InputSet, ProjectLayout};
@@ -15,19 +16,21 @@ use super::input_sets::spec::{InputRules, InputSpec};
 use super::output_stat::OutputStat;
 use super::path_watches::{PathWatchId, PathWatches};
 use super::release::{ReleaseOnDrop, ReleaseQueue};
+use super::undone_edits::{RunStart, UndoneEdits};
 use super::view::{ViewId, ViewState};
+use super::write_log::WriteLog;
 use crate::base::{Environment, Error, FileStamp, Result, error};
+use crate::platform::EntryChange;
 use crate::reactor::{ChildEvent, Children, TimeBudget, Turn};
 
 /// A handle on the checkout as git sees it under one environment. Equal handles share one snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GitView(Rc<ReleaseOnDrop<ViewId>>);
 
-/// Stands for the moment of one [`Tracker::sync`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Stands for the moment of one [`Tracker::sync`]. Work that no token waits for is given up, and its git is ended.
+#[derive(Clone, Debug)]
 pub struct SyncToken {
-    view: ViewId,
-    sync_number: u64,
+    view_and_number: Rc<ReleaseOnDrop<(ViewId, u64)>>,
     path_watches_mark: u64,
 }
 
@@ -46,9 +49,11 @@ pub struct Tracker {
     pub(super) watcher: FolderWatcher,
     declarations: Declarations,
     path_watches: PathWatches,
+    write_log: WriteLog,
     /// Every view that has a handle, and at most one that has none.
     views: BTreeMap<ViewId, ViewEntry>,
     released_views: ReleaseQueue<ViewId>,
+    released_syncs: ReleaseQueue<(ViewId, u64)>,
     last_view_id: ViewId,
     /// Counts the uses of all views, which gives them an order.
     use_count: u64,
@@ -72,7 +77,9 @@ impl Tracker {
             watcher: FolderWatcher::new(&rush_root),
             declarations: Declarations::new(rush_root.clone()),
             path_watches: PathWatches::default(),
+            write_log: WriteLog::default(),
             views: BTreeMap::new(),
+            released_syncs: ReleaseQueue::default(),
             released_views: ReleaseQueue::default(),
             last_view_id: ViewId::default(),
             use_count: 0,
@@ -145,24 +152,72 @@ impl Tracker {
             note_event(&FileEvent::Lost, &mut self.path_watches, &mut self.views);
         }
 
-        let mut token = SyncToken {
-            view: view.0.id(),
-            sync_number: 0,
-            path_watches_mark: self.path_watches.poll(),
-        };
+        let id = view.0.id();
+        let mut sync_number = 0;
         self.use_count += 1;
-        if let Some(view) = self.views.get_mut(&token.view) {
+        if let Some(view) = self.views.get_mut(&id) {
             view.last_use = self.use_count;
-            token.sync_number = view.state.request_sync(&self.declarations);
+            sync_number = view.state.request_sync(&self.declarations);
         }
-        token
+        SyncToken {
+            view_and_number: Rc::new(self.released_syncs.handle((id, sync_number))),
+            path_watches_mark: self.path_watches.poll(),
+        }
     }
 
     /// Whether the view's files and the path watches reflect all that happened before that sync.
-    pub fn is_synced(&self, token: SyncToken) -> bool {
-        let view = self.views.get(&token.view);
-        let is_view_synced = view.is_none_or(|view| view.state.is_synced(token.sync_number));
+    pub fn is_synced(&self, token: &SyncToken) -> bool {
+        let (id, sync_number) = token.view_and_number.id();
+        let view = self.views.get(&id);
+        let is_view_synced = view.is_none_or(|view| view.state.is_synced(sync_number));
         is_view_synced && self.path_watches.has_reached(token.path_watches_mark)
+    }
+
+    /// Whether the first scan has left folders to be watched. A sync does that.
+    pub fn has_unfinished_walk(&self, view: &GitView) -> bool {
+        self.view_state(view).is_some_and(ViewState::has_unfinished_walk)
+    }
+
+    /// For a script that is about to read `files`. `None` if there is no snapshot.
+    pub fn note_run_start(&mut self, view: &GitView, files: &FileList) -> Option<RunStart> {
+        self.read_events();
+        let checkout = self.views.get(&view.0.id())?.state.checkout()?;
+        for path in files.additional_files() {
+            self.write_log.add_additional_file(checkout.root().join(path));
+        }
+        Some(RunStart::now(&self.write_log, checkout))
+    }
+
+    /// Whether [`Self::advance`] has yet to look at files that were written. Until then they count as changed.
+    pub fn has_unread_writes(&self) -> bool {
+        self.write_log.has_unread_files()
+    }
+
+    /// `None` if that cannot be told.
+    pub fn undone_edits(&self, view: &GitView, start: &RunStart) -> Option<UndoneEdits> {
+        UndoneEdits::since(start, &self.write_log, self.view_state(view)?.checkout()?)
+    }
+
+    /// Does a slice of the check. Once that is complete, returns whether it takes a sync to know what has changed.
+    pub fn check_contents(&mut self, view: &GitView, check: &mut ContentCheck) -> Option<bool> {
+        if let Some(view) = self.view_state(view)
+            && let Some(checkout) = view.checkout()
+            && !check.advance(checkout, &view.large_files, TimeBudget::start())
+        {
+            return None;
+        }
+
+        let needs_sync = !check.doubtful.is_empty();
+        self.files_changed |= needs_sync;
+        for path in check.doubtful.drain(..) {
+            let event = FileEvent::Changed {
+                path,
+                change: EntryChange::Closed,
+                is_among_sources: true,
+            };
+            note_event(&event, &mut self.path_watches, &mut self.views);
+        }
+        Some(needs_sync)
     }
 
     /// Changes whenever a result of [`Self::files`] for this view may have changed. No two views share a number.
@@ -192,6 +247,9 @@ impl Tracker {
     pub fn read_events(&mut self) {
         self.watcher.read(|event| {
             self.files_changed = true;
+            if !self.is_idle {
+                self.write_log.note_event(&event);
+            }
             note_event(&event, &mut self.path_watches, &mut self.views);
         });
     }
@@ -221,7 +279,12 @@ impl Tracker {
             self.read_events();
             self.path_watches.advance(&mut self.watcher, TimeBudget::start());
         }
-        let mut has_more = self.path_watches.has_work();
+        if self.write_log.has_unread_files() {
+            let contents = self.write_log.read_files(TimeBudget::start());
+            self.read_events();
+            self.write_log.accept(contents);
+        }
+        let mut has_more = self.path_watches.has_work() || self.write_log.has_unread_files();
 
         for view in self.views.values_mut() {
             has_more |= view.state.advance_sync(&self.declarations, children, &mut self.watcher);
@@ -250,6 +313,7 @@ impl Tracker {
                 turn.request_another();
             }
         }
+        self.write_log.clear();
         self.is_idle = true;
     }
 
@@ -261,6 +325,11 @@ impl Tracker {
     }
 
     fn release_dropped_handles(&mut self, children: &mut Children) {
+        for (id, sync_number) in self.released_syncs.take() {
+            if let Some(view) = self.views.get_mut(&id) {
+                view.state.release_sync(sync_number);
+            }
+        }
         self.declarations.release_dropped_handles();
         for view in self.views.values_mut() {
             view.state.follow_declarations(&self.declarations);

@@ -1,5 +1,6 @@
 //! The snapshot and the file lists for one git environment, and the order in which a sync brings them up to date.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -9,6 +10,8 @@ use super::hasher::SyncContext;
 use super::input_sets::declarations::{Declarations, InputSet};
 use super::input_sets::file_list::FileList;
 use super::input_sets::lists::FileLists;
+use super::large_file_ids::LargeFileIds;
+use super::snapshot::checkout::Checkout;
 use super::snapshot::{Snapshot, SnapshotChange};
 use crate::base::{Environment, Result};
 use crate::reactor::{Children, TimeBudget};
@@ -29,12 +32,15 @@ pub struct ViewState {
     next_environment: Option<Environment>,
     snapshot: Snapshot,
     lists: FileLists,
+    pub large_files: LargeFileIds,
     /// The version of the declarations that `snapshot` and `lists` know of.
     declarations_version: u64,
     generation: u64,
     requested_sync: u64,
     completed_sync: u64,
     active_sync: Option<ActiveSync>,
+    /// The syncs whose tokens have not been dropped.
+    awaited_syncs: BTreeSet<u64>,
 }
 
 /// Catches up with what was known when it began. Later events wait for the next one, so each comes to an end.
@@ -61,12 +67,14 @@ impl ViewState {
             next_environment: None,
             snapshot: Snapshot::new(rush_root),
             lists: FileLists::default(),
+            large_files: LargeFileIds::default(),
             declarations_version: 0,
             // Each view counts in a range of its own, so what was worked out for one never passes for another's.
             generation: id.0 << 32,
             requested_sync: 0,
             completed_sync: 0,
             active_sync: None,
+            awaited_syncs: BTreeSet::new(),
         }
     }
 
@@ -88,6 +96,10 @@ impl ViewState {
             .files(input_set.id(), declarations, self.snapshot.checkout()?)
     }
 
+    pub fn checkout(&self) -> Option<&Checkout> {
+        self.snapshot.checkout().ok()
+    }
+
     pub fn has_unwatched_inputs(&self) -> bool {
         self.snapshot.may_miss_changes() || self.lists.extra_inputs.has_unwatched_inputs()
     }
@@ -95,16 +107,29 @@ impl ViewState {
     pub fn note_event(&mut self, event: &FileEvent) {
         self.lists.extra_inputs.note_event(event);
         self.snapshot.note_event(event);
+        self.large_files.note_event(event);
     }
 
     /// Returns the number of the new sync.
     pub fn request_sync(&mut self, declarations: &Declarations) -> u64 {
         self.follow_declarations(declarations);
         self.requested_sync += 1;
+        self.awaited_syncs.insert(self.requested_sync);
         if self.active_sync.is_none() {
             self.begin_sync();
         }
         self.requested_sync
+    }
+
+    /// Nobody waits for this sync any more. The work ends with its last waiter.
+    pub fn release_sync(&mut self, sync_number: u64) {
+        self.awaited_syncs.remove(&sync_number);
+        let has_waiter = self.awaited_syncs.last().is_some_and(|&last| !self.is_synced(last));
+        if !has_waiter && self.active_sync.is_some() {
+            self.active_sync = None;
+            self.snapshot.abandon_task();
+            self.lists.extra_inputs.abandon_batch();
+        }
     }
 
     pub fn is_synced(&self, sync_number: u64) -> bool {
@@ -180,6 +205,7 @@ impl ViewState {
             git: &mut self.git,
             children,
             watcher,
+            large_files: &mut self.large_files,
             budget,
         };
 
@@ -250,6 +276,7 @@ impl ViewState {
             git: &mut self.git,
             children,
             watcher,
+            large_files: &mut self.large_files,
             budget: TimeBudget::start(),
         });
         self.snapshot.has_unfinished_walk()

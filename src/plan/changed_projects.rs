@@ -41,6 +41,17 @@ impl ChangedProjectsQuery {
         Poll::Ready(Ok(&self.found))
     }
 
+    /// The reference that a helper is working on.
+    pub fn awaited_reference(&self, build: &ResolvedBuild) -> Option<String> {
+        self.job.as_ref()?;
+        for reference in build.arguments.git_references() {
+            if !self.found.contains_key(reference) {
+                return Some(reference.to_owned());
+            }
+        }
+        None
+    }
+
     pub fn cancel(&mut self, helpers: &mut Helpers) {
         if let Some(job) = self.job.take() {
             job.cancel(helpers);

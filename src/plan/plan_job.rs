@@ -158,6 +158,26 @@ impl PlanJob {
         Poll::Ready(Ok(Some(BuildContext::new(build, hashed, view))))
     }
 
+    /// What a job that is pending waits for, in words.
+    pub fn awaited(&self, tracker: &Tracker) -> String {
+        let sync = match &self.config {
+            ConfigCheck::Syncing(sync) => Some(sync),
+            _ => self.sync.as_ref(),
+        };
+        let is_resolving = self.resolver.is_some() && self.build.is_none();
+        if is_resolving || self.node_version.is_running() {
+            "node --version".to_owned()
+        } else if let Some(build) = &self.build
+            && let Some(reference) = self.changed_projects.awaited_reference(build)
+        {
+            format!("git to find the projects of git:{reference}")
+        } else if sync.is_some_and(|sync| !tracker.is_synced(&sync.token)) {
+            "git to list and hash the input files".to_owned()
+        } else {
+            "the build to be planned".to_owned()
+        }
+    }
+
     pub fn cancel(&mut self, helpers: &mut Helpers) {
         if let Some(resolver) = &mut self.resolver {
             resolver.cancel(helpers);
@@ -311,7 +331,7 @@ impl InputSync {
         config.layout(tracker);
         let view = tracker.view(environment);
         let token = tracker.sync(&view);
-        if !tracker.is_synced(token) {
+        if !tracker.is_synced(&token) {
             turn.request_another();
         }
         Self {
@@ -324,7 +344,7 @@ impl InputSync {
     }
 
     fn poll(&self, tracker: &Tracker) -> Poll<GitView> {
-        if tracker.is_synced(self.token) {
+        if tracker.is_synced(&self.token) {
             Poll::Ready(self.view.clone())
         } else {
             Poll::Pending

@@ -29,9 +29,10 @@ pub fn local_hash(
     if let Some(folders) = output_folders {
         hasher.update(format!("|{}", serde_json::Value::from(folders)));
     }
-    for (path, id) in files.entries() {
+    // Rush hashes U+FFFD for bytes that are not UTF-8, so that several names share an id. Such a list gets its own.
+    for (path, id) in files.raw_entries() {
         hasher.update("|");
-        hasher.update(path.as_bytes());
+        hasher.update(path.as_os_str().as_encoded_bytes());
         hasher.update("|");
         id.feed(&mut hasher);
     }

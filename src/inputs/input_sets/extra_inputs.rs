@@ -153,6 +153,18 @@ impl ExtraInputs {
         Some(self.finish_batch())
     }
 
+    /// Gives up the batch under way. The next one repeats its searches.
+    pub fn abandon_batch(&mut self) {
+        let batch = std::mem::take(&mut self.batch);
+        let mut ids = batch.unsearched;
+        ids.extend(batch.searched.iter().map(|(id, _)| *id));
+        if let Some(active) = batch.active {
+            self.path_watches.close_watch(active.watch);
+            ids.insert(active.id);
+        }
+        self.stale.extend(ids);
+    }
+
     fn fill_batch(&mut self) {
         for watch in self.path_watches.take_invalidated() {
             if let Some(&id) = self.by_watch.get(&watch) {

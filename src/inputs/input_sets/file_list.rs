@@ -47,6 +47,33 @@ impl FileList {
         self.entries.iter().map(|(path, id)| (path.to_string_lossy(), id))
     }
 
+    /// Paths are as they are on disk.
+    pub fn raw_entries(&self) -> &[FileEntry] {
+        &self.entries
+    }
+
+    /// Whether [`Self::entries`] may give the same for a list with other names.
+    pub fn has_ambiguous_names(&self) -> bool {
+        self.entries.iter().any(|(path, _)| path.to_str().is_none())
+    }
+
+    pub(in crate::inputs) fn additional_files(&self) -> impl Iterator<Item = &Path> {
+        self.entries.iter().take(self.additional_count).map(|(path, _)| &**path)
+    }
+
+    pub(in crate::inputs) fn is_in_project(&self, path: &Path) -> bool {
+        path.starts_with(&self.project_folder)
+    }
+
+    /// Whether `path` is one of the files, or a folder above one.
+    pub(in crate::inputs) fn has_file_within(&self, path: &Path) -> bool {
+        if self.is_in_project(path) || self.project_folder.starts_with(path) {
+            self.entries.iter().any(|(file, _)| file.starts_with(path))
+        } else {
+            self.additional_files().any(|file| file.starts_with(path))
+        }
+    }
+
     /// Equal exactly when the paths and ids are. It is worked out once, so comparing lists by it is cheap.
     pub fn digest(&self) -> Digest {
         *self.digest.get_or_init(|| {

@@ -32,6 +32,10 @@ pub struct Checkout {
     pub scan_only_folders: HashSet<PathBuf>,
     /// git's own state and configuration. There are few of them, so they are checked by `stat` and not watched.
     pub git_files: BTreeMap<PathBuf, Option<FileStamp>>,
+    /// git changes one of these when it checks out, resets, merges or rebases. A stash comes and goes in `refs`.
+    pub head_files: Vec<PathBuf>,
+    /// A time before git began to look.
+    pub scanned_at: Option<SystemTime>,
     /// Some change may go, or may have gone, unreported.
     pub may_miss_changes: bool,
 }

@@ -135,6 +135,10 @@ impl FileTable {
         self.index.iter().any(|entry| entry.kind == EntryKind::Symlink)
     }
 
+    pub fn is_flagged(&self, path: &Path) -> bool {
+        self.indexed(path).is_some_and(|entry| entry.kind == EntryKind::Flagged)
+    }
+
     pub fn is_tracked_symlink(&self, path: &Path) -> bool {
         self.indexed(path).is_some_and(|entry| entry.kind == EntryKind::Symlink)
     }

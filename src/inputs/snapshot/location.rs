@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::checkout::Checkout;
-use crate::base::{Environment, Result, bail, regular_file};
+use crate::base::{Digest, Environment, Result, bail, regular_file};
 use crate::inputs::git::GitProcess;
 use crate::inputs::git::blob::ObjectFormat;
 use crate::inputs::hasher::{HashSettings, SyncContext};
+use crate::inputs::large_file_ids::GitSettings;
 use crate::inputs::paths::path_of;
 use crate::reactor::ChildInput;
 
@@ -63,9 +64,16 @@ impl LocationQuery {
                 _ => ObjectFormat::Sha1,
             },
             may_filter: environment.get("GIT_ATTR_SOURCE").is_some(),
+            git_settings: None,
         };
         let mut checkout = Checkout {
             hash_settings,
+            scanned_at: Some(self.started_at),
+            head_files: vec![
+                folders.own.join("HEAD"),
+                folders.own.join("ORIG_HEAD"),
+                folders.common.join("refs"),
+            ],
             ..Checkout::default()
         };
         checkout.note_git_file(path_of(index).to_owned());
@@ -81,13 +89,21 @@ impl LocationQuery {
         checkout: &mut Checkout,
     ) -> Result<()> {
         let mut files = GitFiles::standard(folders, environment);
-        for entry in self.configuration.records(0)?.chunks(2) {
+        let records = self.configuration.records(0)?;
+        for entry in records.chunks(2) {
             let [origin, setting] = entry else {
                 return Err(self.configuration.bad_output());
             };
             files.note_setting(origin, setting, environment, checkout);
         }
 
+        // So far, these are set only for attributes that come from a tree, and for files that only git can find.
+        if !checkout.hash_settings.may_filter && !checkout.may_miss_changes {
+            checkout.hash_settings.git_settings = Some(GitSettings {
+                configuration: Digest::of_parts(&records),
+                attribute_files: files.attributes.clone(),
+            });
+        }
         for path in files.configuration {
             checkout.note_git_file_read_since(path, self.started_at);
         }

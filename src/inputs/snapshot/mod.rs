@@ -102,7 +102,8 @@ impl Snapshot {
             FileEvent::Changed {
                 is_among_sources: false,
                 ..
-            } => {}
+            }
+            | FileEvent::FolderTouched(_) => {}
             FileEvent::Changed { path, .. } if self.dirty.len() < DIRTY_PATHS_MAX => {
                 self.dirty.insert(path.clone());
             }
@@ -211,6 +212,15 @@ impl Snapshot {
         if is_finished {
             self.walk = None;
         }
+    }
+
+    /// Gives up the task under way, and with it its git processes.
+    pub fn abandon_task(&mut self) {
+        if let Some(SnapshotTask::Scan(_) | SnapshotTask::Update(_)) = self.task.take() {
+            // The task has taken the dirty paths with it.
+            self.needs_scan = true;
+        }
+        self.ignore_check = None;
     }
 
     /// Must not be called while a task is under way.

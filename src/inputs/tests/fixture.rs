@@ -150,7 +150,7 @@ impl Fixture {
 
     pub fn sync(&mut self) {
         let token = self.start_sync();
-        self.run_until(|fixture| fixture.tracker.is_synced(token));
+        self.run_until(|fixture| fixture.tracker.is_synced(&token));
     }
 
     /// Syncs until the tracker no longer doubts files for being brand new.
@@ -158,10 +158,10 @@ impl Fixture {
         let give_up_at = SystemTime::now() + HANG_TIMEOUT;
         loop {
             let token = self.start_sync();
-            if self.tracker.is_synced(token) {
+            if self.tracker.is_synced(&token) {
                 return;
             }
-            self.run_until(|fixture| fixture.tracker.is_synced(token));
+            self.run_until(|fixture| fixture.tracker.is_synced(&token));
             assert!(SystemTime::now() < give_up_at, "the tracker never settles");
         }
     }

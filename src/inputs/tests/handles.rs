@@ -46,7 +46,7 @@ fn view_with_ignore_rule(fixture: &mut Fixture) -> GitView {
 
 fn sync_together(fixture: &mut Fixture, views: [&GitView; 2]) {
     let tokens = views.map(|view| fixture.tracker.sync(view));
-    fixture.run_until(|fixture| tokens.iter().all(|&token| fixture.tracker.is_synced(token)));
+    fixture.run_until(|fixture| tokens.iter().all(|token| fixture.tracker.is_synced(token)));
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_change_is_found_in_a_folder_that_another_view_watched_first() {
     let other = view_with_ignore_rule(&mut fixture);
     for _ in 0..2 {
         let token = fixture.tracker.sync(&other);
-        fixture.run_until(|fixture| fixture.tracker.is_synced(token));
+        fixture.run_until(|fixture| fixture.tracker.is_synced(&token));
     }
     assert!(fixture.check("after the other view has finished its walk"));
 }
@@ -212,7 +212,7 @@ fn an_input_set_may_go_while_its_files_are_hashed() {
     let watch_count = fixture.tracker.watch_count();
 
     let input_set = declare_in_b(&mut fixture, &["../temp/**"]);
-    fixture.start_sync();
+    let _awaited = fixture.start_sync();
     fixture.run_until(|fixture| !fixture.reactor.children.is_empty());
     drop(input_set);
     assert!(fixture.check("after the drop"));

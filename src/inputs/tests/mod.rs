@@ -1,6 +1,7 @@
 //! The real tracker and reactor on real checkouts, compared with what git says when it is asked afresh.
 
 mod changed_projects;
+mod event_cost;
 mod fixture;
 mod fresh_snapshot;
 mod handles;

@@ -160,7 +160,7 @@ fn sync_partly(fixture: &mut Fixture, mut turn_count: usize) {
             return true;
         }
         turn_count -= 1;
-        fixture.tracker.is_synced(token)
+        fixture.tracker.is_synced(&token)
     });
 }
 

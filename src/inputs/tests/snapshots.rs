@@ -198,7 +198,7 @@ fn symlinks() {
 #[test]
 fn the_rules_arrive_during_the_first_scan() {
     let mut fixture = Fixture::new(&format!("{STANDARD}; ln -s package.json a/link; commit"));
-    fixture.start_sync();
+    let _awaited = fixture.start_sync();
     fixture.advance();
     fixture.configure(InputRules {
         symlinks_are_files: true,

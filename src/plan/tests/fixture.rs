@@ -183,7 +183,7 @@ impl PlanFixture {
         let view = self.tracker.view(&self.environment);
         let token = self.tracker.sync(&view);
         self.run_until(|fixture, _| {
-            if fixture.tracker.is_synced(token) {
+            if fixture.tracker.is_synced(&token) {
                 Poll::Ready(())
             } else {
                 Poll::Pending

@@ -51,13 +51,63 @@ pub enum FolderEvent {
     EntryChanged {
         watch: FolderWatchId,
         name: OsString,
-        /// The name was created, removed or renamed.
-        is_structural: bool,
+        change: EntryChange,
     },
     /// The folder is gone, or its watch was removed.
     WatchEnded(FolderWatchId),
     /// The queue has overflowed, a file system was unmounted, or a root or one of its ancestors was moved.
     Lost,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum EntryChange {
+    /// A file was created or written to.
+    Written {
+        is_new: bool,
+        is_closed: bool,
+    },
+    /// A file that was open for writing was closed.
+    Closed,
+    /// The mode, owner or times of a file.
+    FileAttributes,
+    FolderAttributes,
+    FolderCreated,
+    MovedHere,
+    MovedAway,
+    Removed,
+}
+
+impl EntryChange {
+    fn of(mask: Flags) -> Self {
+        let is_new = mask.contains(Flags::IN_CREATE);
+        let is_closed = mask.contains(Flags::IN_CLOSE_WRITE);
+        if mask.contains(Flags::IN_DELETE) {
+            Self::Removed
+        } else if mask.contains(Flags::IN_MOVED_FROM) {
+            Self::MovedAway
+        } else if mask.contains(Flags::IN_MOVED_TO) {
+            Self::MovedHere
+        } else if mask.contains(Flags::IN_ISDIR) && is_new {
+            Self::FolderCreated
+        } else if mask.contains(Flags::IN_ISDIR) {
+            Self::FolderAttributes
+        } else if is_new || mask.contains(Flags::IN_MODIFY) {
+            Self::Written { is_new, is_closed }
+        } else if is_closed {
+            Self::Closed
+        } else {
+            Self::FileAttributes
+        }
+    }
+
+    /// Whether the name was created, removed or renamed.
+    pub fn is_structural(self) -> bool {
+        match self {
+            Self::Written { is_new, .. } => is_new,
+            Self::Closed | Self::FileAttributes | Self::FolderAttributes => false,
+            Self::FolderCreated | Self::MovedHere | Self::MovedAway | Self::Removed => true,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -117,11 +167,13 @@ impl FileEvents {
 
     /// The next few events, or `None` once the queue is empty.
     pub fn read(&self) -> Option<impl Iterator<Item = FolderEvent>> {
-        let mut events = self.0.read_events().ok()?;
-        // One save makes several events in a row, and all of them are over before anybody looks at the file.
-        events.dedup_by(|next, first| {
-            CONTENT.contains(next.mask) && next.name.is_some() && next.wd == first.wd && next.name == first.name
-        });
+        let mut events: Vec<InotifyEvent> = Vec::new();
+        for event in self.0.read_events().ok()? {
+            match events.last_mut() {
+                Some(last) if is_same_save(last, &event) => last.mask |= event.mask,
+                _ => events.push(event),
+            }
+        }
         Some(events.into_iter().filter_map(translate))
     }
 
@@ -149,6 +201,12 @@ impl AsFd for FileEvents {
     }
 }
 
+/// One save makes several events in a row, and all of them are over before anybody looks at the file.
+fn is_same_save(first: &InotifyEvent, next: &InotifyEvent) -> bool {
+    let is_under_way = (Flags::IN_CREATE | Flags::IN_MODIFY | Flags::IN_ATTRIB).contains(first.mask);
+    is_under_way && CONTENT.contains(next.mask) && next.name.is_some() && next.wd == first.wd && next.name == first.name
+}
+
 fn translate(event: InotifyEvent) -> Option<FolderEvent> {
     if event.mask.intersects(LOST) {
         return Some(FolderEvent::Lost);
@@ -158,7 +216,7 @@ fn translate(event: InotifyEvent) -> Option<FolderEvent> {
         Some(name) => Some(FolderEvent::EntryChanged {
             watch,
             name,
-            is_structural: event.mask.intersects(STRUCTURAL),
+            change: EntryChange::of(event.mask),
         }),
         None if event.mask.contains(Flags::IN_IGNORED) => Some(FolderEvent::WatchEnded(watch)),
         // It is about the folder itself, and a watch on the parent reports that too.

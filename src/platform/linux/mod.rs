@@ -14,4 +14,4 @@ pub mod this_process;
 pub mod umask;
 mod unwinder;
 
-pub use inotify::{FileEvents, FolderEvent, FolderWatchError, FolderWatchId};
+pub use inotify::{EntryChange, FileEvents, FolderEvent, FolderWatchError, FolderWatchId};

@@ -50,7 +50,7 @@ impl Dispatcher {
                     self.start_run(run, spec, build.request);
                 }
             }
-            Action::ResumeRun { run } => self.executor.resume_run(run, &self.tracker),
+            Action::ResumeRun { run } => self.executor.resume_run(run, &mut self.tracker),
             Action::StopRun { run, build } => self.stop_run(run, build),
             Action::KeepResult { run, policy } => {
                 let lease = self.lock.lease.as_ref();

@@ -13,6 +13,7 @@ mod sequences;
 mod status;
 mod transcript;
 mod uploads;
+mod waits;
 mod watches;
 
 use std::collections::{BTreeMap, HashMap};
@@ -25,6 +26,7 @@ use self::builds::ClientBuild;
 use self::status::StatusPublisher;
 use self::transcript::Transcript;
 use self::uploads::UploadState;
+use self::waits::Waits;
 use super::clients::Clients;
 use super::repository_lock::RepositoryLock;
 use super::request::{Request, RequestState};
@@ -60,6 +62,7 @@ pub struct Dispatcher {
     transcripts: HashMap<RunId, Transcript>,
     status: StatusPublisher,
     uploads: UploadState,
+    waits: Waits,
     has_warned_of_private_cache_ids: bool,
 }
 
@@ -98,6 +101,7 @@ impl Dispatcher {
             transcripts: HashMap::new(),
             status: StatusPublisher::new(),
             uploads: UploadState::default(),
+            waits: Waits::default(),
             has_warned_of_private_cache_ids: false,
         })
     }
@@ -137,10 +141,14 @@ impl Dispatcher {
         self.advance_remote();
         self.flush_helpers();
         self.flush_reports();
+        self.explain_long_waits();
         if self.engine.admitted().is_empty() {
             self.tracker.go_idle(&mut self.reactor.children, &self.turn);
         }
-        if self.tracker.has_unchecked_paths() || self.disk_checks.has_queued_checks() {
+        if self.tracker.has_unchecked_paths()
+            || self.tracker.has_unread_writes()
+            || self.disk_checks.has_queued_checks()
+        {
             self.turn.request_another();
         }
         self.update_status();
@@ -290,6 +298,7 @@ impl Dispatcher {
             self.clients.deadline(now),
             self.lock.deadline(),
             self.status.deadline(),
+            self.waits.deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }

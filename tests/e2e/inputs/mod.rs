@@ -2,4 +2,6 @@
 
 mod changes;
 mod git_environment;
+mod git_work;
+mod hidden_changes;
 mod inotify_limits;
