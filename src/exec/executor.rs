@@ -48,12 +48,19 @@ impl Executor {
     }
 
     /// Looks in the caches, starts and follows the runners, and saves entries.
-    pub fn advance_runs(&mut self, helpers: &mut Helpers, spawner: &mut Spawner<'_>, turn: &Turn) {
+    pub fn advance_runs(
+        &mut self,
+        tracker: &mut Tracker,
+        helpers: &mut Helpers,
+        spawner: &mut Spawner<'_>,
+        turn: &Turn,
+    ) {
         self.remote.receive(helpers);
         let mut save_count = 0;
         for run in self.runs.values_mut() {
-            run.look_up_and_start(self.remote.session(run.build()), helpers, spawner, turn);
-            run.advance_runner(helpers, spawner, turn);
+            run.look_up_and_start(self.remote.session(run.build()), tracker, helpers, spawner, turn);
+            run.check_restore(tracker, helpers, turn);
+            run.advance_runner(tracker, helpers, spawner, turn);
             run.advance_save(self.remote.session(run.build()), helpers);
             if run.is_archiving() {
                 save_count += 1;

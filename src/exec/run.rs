@@ -10,22 +10,24 @@ use super::cache_save::CacheSave;
 use super::events::{RunDetails, RunEvent, RunEvents};
 use super::input_check::{FinalCheck, InputCheck};
 use super::remote::RemoteSession;
+use super::removal_check::RemovalCheck;
 use super::run_spec::RunSpec;
 use super::runner::{CacheRestore, Replay, Runner, RunnerResult, ShellRunner};
 use crate::base::{Error, Result, Stream, now_us};
 use crate::engine::{BuildId, CachePolicy, CacheRules, Engine, RunResult, StepStatus};
 use crate::helpers::Helpers;
-use crate::history::History;
+use crate::history::{History, OperationPaths};
 use crate::inputs::{OutputStat, Tracker};
 use crate::plan::input_manifest;
 use crate::reactor::{ChildEvent, ChildId, Children, GRACE_PERIOD, Turn};
-use crate::store::{Lease, Spawner};
+use crate::store::{Lease, OperationLog, Spawner, files};
 
 pub(super) struct Run {
     spec: RunSpec,
     stage: RunStage,
     lookup: CacheLookup,
     input_check: InputCheck,
+    removal_check: RemovalCheck,
     has_executed: bool,
     /// Whether its runner was told to stop.
     is_stopping: bool,
@@ -39,6 +41,8 @@ pub(super) struct Run {
 enum RunStage {
     New,
     LookingUp,
+    /// It waits to learn whether the logs may be replaced.
+    AboutToExecute,
     Running(Box<Runner>),
     /// It has a result that may be kept, once its inputs and outputs are checked.
     Exited(StepStatus),
@@ -58,6 +62,7 @@ impl Run {
             stage: RunStage::New,
             lookup: CacheLookup::new(spec.context.clone(), spec.step.index),
             input_check: InputCheck::new(spec.context.clone(), spec.step.index),
+            removal_check: RemovalCheck::new(spec.context.clone(), spec.step.index),
             has_executed: false,
             is_stopping: false,
             give_up_at: None,
@@ -77,12 +82,15 @@ impl Run {
         if !matches!(self.stage, RunStage::New) || !self.input_check.watch_sources(tracker, turn) {
             return;
         }
+        if self.removal_check.poll_before_run(tracker, turn).is_pending() {
+            return;
+        }
         log::debug!("starting {}", self.name());
         self.input_check.check_before(tracker, &mut self.events);
 
         let paths = self.spec.context.operation_paths(self.spec.step.index);
         history.output_watches.close(paths.key, tracker);
-        if let Err(error) = history.remove_skip_file(&paths) {
+        if let Err(error) = self.remove_skip_files(&paths, history, tracker) {
             self.fail(&error);
             return;
         }
@@ -100,6 +108,19 @@ impl Run {
         self.stage = RunStage::LookingUp;
     }
 
+    fn remove_skip_files(&mut self, paths: &OperationPaths, history: &mut History, tracker: &Tracker) -> Result<()> {
+        // Rush removes this one too. Nothing reads it, so one that must stay is not worth a notice.
+        if let Some(path) = self.removal_check.removable_legacy_skip_file(tracker) {
+            files::remove_file(&path)?;
+        }
+        if let Err(reason) = self.removal_check.check_skip_file(tracker) {
+            let notice = format!("the skip file of {} is left alone and not used: {reason}", self.name());
+            self.events.notice(notice);
+            return Ok(());
+        }
+        history.remove_skip_file(paths)
+    }
+
     /// It has a slot again, after it has waited for another machine.
     pub fn resume(&mut self, tracker: &mut Tracker) {
         self.lookup.resume();
@@ -109,10 +130,14 @@ impl Run {
     pub fn look_up_and_start(
         &mut self,
         session: Option<&mut RemoteSession>,
+        tracker: &mut Tracker,
         helpers: &mut Helpers,
         spawner: &mut Spawner<'_>,
         turn: &Turn,
     ) {
+        if matches!(self.stage, RunStage::AboutToExecute) {
+            self.execute(tracker, spawner, turn);
+        }
         if !matches!(self.stage, RunStage::LookingUp) {
             return;
         }
@@ -121,13 +146,20 @@ impl Run {
         };
         let context = &self.spec.context;
         match source {
-            Ok(ResultSource::Script) => self.execute(spawner, turn),
+            Ok(ResultSource::Script) => self.execute(tracker, spawner, turn),
             Ok(ResultSource::CacheEntry { id, status }) => match context.cache_entry(self.spec.step.index, id) {
                 Some(entry) => {
+                    // The worker starts by replacing its staging folder. It asks again before it touches the outputs.
+                    if let Err(reason) = self.removal_check.check_cache_entry(tracker) {
+                        let notice = format!("cannot restore {}: {reason}; running the script", self.name());
+                        self.events.notice(notice);
+                        self.execute(tracker, spawner, turn);
+                        return;
+                    }
                     let restore = CacheRestore::start(entry, status, helpers);
                     self.set_runner(Runner::Restore(restore));
                 }
-                None => self.execute(spawner, turn),
+                None => self.execute(tracker, spawner, turn),
             },
             Ok(ResultSource::OtherCobuildRunner(status)) => {
                 self.set_runner(Runner::Replay(Replay::without_output(status)))
@@ -136,12 +168,32 @@ impl Run {
         }
     }
 
-    fn execute(&mut self, spawner: &mut Spawner<'_>, turn: &Turn) {
+    fn execute(&mut self, tracker: &mut Tracker, spawner: &mut Spawner<'_>, turn: &Turn) {
+        if self.removal_check.poll_tracked_files(tracker, turn).is_pending() {
+            self.stage = RunStage::AboutToExecute;
+            return;
+        }
         self.has_executed = true;
-        match ShellRunner::start(&self.spec, spawner, &mut self.events, turn.now()) {
+        let log = self.create_log(tracker);
+        match log.and_then(|log| ShellRunner::start(&self.spec, log, spawner, &mut self.events, turn.now())) {
             Ok(shell) => self.set_runner(Runner::Shell(Box::new(shell))),
             Err(error) => self.fail(&error),
         }
+    }
+
+    fn create_log(&mut self, tracker: &Tracker) -> Result<OperationLog> {
+        if let Err(reason) = self.removal_check.check_logs(tracker) {
+            let notice = format!("the logs of {} are not written: {reason}", self.name());
+            self.events.notice(notice);
+            return Ok(OperationLog::without_files());
+        }
+        let graph = self.spec.context.graph();
+        let step = self.spec.step.index;
+        OperationLog::create(
+            &graph.project_folder(step),
+            &graph.operation(step).log_base,
+            self.spec.context.umask(),
+        )
     }
 
     fn set_runner(&mut self, runner: Runner) {
@@ -154,7 +206,24 @@ impl Run {
         }
     }
 
-    pub fn advance_runner(&mut self, helpers: &mut Helpers, spawner: &mut Spawner<'_>, turn: &Turn) {
+    /// Tells a restore that has unpacked its entry whether it may replace the outputs.
+    pub fn check_restore(&mut self, tracker: &mut Tracker, helpers: &mut Helpers, turn: &Turn) {
+        if let RunStage::Running(runner) = &self.stage
+            && let Runner::Restore(restore) = &**runner
+            && restore.waits_for_removal_check(helpers)
+            && self.removal_check.poll_sync(tracker, turn).is_ready()
+        {
+            restore.answer_removal_check(&self.removal_check.check_cache_entry(tracker), helpers);
+        }
+    }
+
+    pub fn advance_runner(
+        &mut self,
+        tracker: &mut Tracker,
+        helpers: &mut Helpers,
+        spawner: &mut Spawner<'_>,
+        turn: &Turn,
+    ) {
         while let RunStage::Running(runner) = &mut self.stage
             && let Poll::Ready(result) = runner.poll(helpers, &mut self.events, turn)
         {
@@ -168,7 +237,7 @@ impl Run {
                     if let Some(error) = error {
                         self.events.notice(format!("{error}; running the script"));
                     }
-                    self.execute(spawner, turn);
+                    self.execute(tracker, spawner, turn);
                 }
             }
         }
@@ -285,7 +354,7 @@ impl Run {
         let step = self.spec.step.index;
 
         let paths = context.operation_paths(step);
-        let skip_file = if policy.skip_file {
+        let skip_file = if policy.skip_file && self.removal_check.check_skip_file(tracker).is_ok() {
             context.skip_file_content(step)
         } else {
             None
@@ -297,6 +366,12 @@ impl Run {
 
         if !policy.cache_entry && !policy.publish {
             self.close(noted, session);
+            return;
+        }
+        if policy.cache_entry
+            && let Err(reason) = self.removal_check.check_cache_entry(tracker)
+        {
+            self.close(Err(reason), session);
             return;
         }
         let mut save = CacheSave::new(context.clone(), step, self.details.duration_ms, outputs.digest);
@@ -344,7 +419,7 @@ impl Run {
     /// A run whose processes have already exited ends as it would have, if it is checked within the grace period.
     pub fn stop(&mut self, signal: Signal, children: &mut Children, helpers: &mut Helpers, turn: &Turn) {
         match &mut self.stage {
-            RunStage::New | RunStage::LookingUp => self.end(StepStatus::Aborted, None),
+            RunStage::New | RunStage::LookingUp | RunStage::AboutToExecute => self.end(StepStatus::Aborted, None),
             RunStage::Running(runner) => self.is_stopping |= runner.stop(signal, children, helpers),
             RunStage::Exited(_) | RunStage::Checking(..) => {
                 let is_second_stop = self.give_up_at.is_some();
@@ -375,7 +450,9 @@ impl Run {
     pub fn awaited(&self) -> Option<String> {
         let name = self.name();
         match &self.stage {
-            RunStage::New | RunStage::Checking(..) => Some(format!("git and the check of the files of {name}")),
+            RunStage::New | RunStage::AboutToExecute | RunStage::Checking(..) => {
+                Some(format!("git and the check of the files of {name}"))
+            }
             RunStage::Running(runner) if matches!(**runner, Runner::Restore(_)) => {
                 Some(format!("the restore of {name} from the build cache"))
             }
@@ -399,7 +476,8 @@ impl Run {
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         match &self.stage {
             RunStage::New if self.input_check.is_waiting_for_watches() => None,
-            RunStage::New | RunStage::Exited(_) => Some(now),
+            RunStage::New | RunStage::AboutToExecute if self.removal_check.is_waiting() => None,
+            RunStage::New | RunStage::AboutToExecute | RunStage::Exited(_) => Some(now),
             RunStage::LookingUp => self.lookup.deadline(),
             RunStage::Running(runner) => runner.deadline(),
             RunStage::Checking(..) => self.give_up_at,

@@ -111,7 +111,7 @@ fn take_turn(executor: &mut Executor, engine: &Engine, plan: &mut PlanFixture, t
         children: &mut plan.reactor.children,
         lease: None,
     };
-    executor.advance_runs(&mut plan.helpers, &mut spawner, turn);
+    executor.advance_runs(&mut plan.tracker, &mut plan.helpers, &mut spawner, turn);
     executor.start_checks(&mut plan.history, &mut plan.tracker);
     plan.tracker.advance(&mut plan.reactor.children, turn);
     executor.finish_checks(engine, &plan.history, &mut plan.tracker, turn);

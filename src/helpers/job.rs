@@ -61,8 +61,14 @@ impl Helpers {
         self.start_job(&Job::ChangedProjects(request))
     }
 
+    /// Once the entry is unpacked, the worker waits for [`PendingJob::answer_removal_check`].
     pub fn restore_entry(&mut self, entry: CacheEntry) -> PendingJob<RestoreResult> {
-        self.start_job(&Job::Restore(entry))
+        let helper = self.start(worker_command(), ChildInput::Open);
+        self.send_message(helper, &Job::Restore(entry));
+        PendingJob {
+            helper,
+            reply: PhantomData,
+        }
     }
 
     /// Consumers run meanwhile, so the entry is dropped unless the output folders still have the digest `outputs`.
@@ -80,6 +86,17 @@ impl Helpers {
         self.start_job(&Job::Transfer(job))
     }
 
+    /// A worker would wait for ever for a message that cannot be made, so then it is ended and its job fails.
+    fn send_message(&mut self, helper: HelperId, message: &impl Serialize) {
+        match json_line(message) {
+            Ok(line) => self.send(helper, line),
+            Err(error) => {
+                log::warn!("{error}");
+                self.signal(helper, Signal::SIGKILL);
+            }
+        }
+    }
+
     fn start_job<T>(&mut self, job: &Job) -> PendingJob<T> {
         let helper = match json_line(job) {
             Ok(line) => self.start(worker_command(), ChildInput::Bytes(line)),
@@ -89,6 +106,18 @@ impl Helpers {
             helper,
             reply: PhantomData,
         }
+    }
+}
+
+impl PendingJob<RestoreResult> {
+    pub fn waits_for_removal_check(&self, helpers: &Helpers) -> bool {
+        helpers.is_next_line_empty(self.helper)
+    }
+
+    /// With an error the worker replaces nothing, and replies with it.
+    pub fn answer_removal_check(&self, answer: &Result<()>, helpers: &mut Helpers) {
+        helpers.take_line(self.helper);
+        helpers.send_message(self.helper, answer);
     }
 }
 

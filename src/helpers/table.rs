@@ -142,6 +142,12 @@ impl Helpers {
         }
     }
 
+    pub(super) fn is_next_line_empty(&self, id: HelperId) -> bool {
+        self.helpers
+            .get(&id)
+            .is_some_and(|helper| helper.stdout.starts_with(b"\n"))
+    }
+
     /// The next whole line on the stdout of a helper that may still be running.
     pub(super) fn take_line(&mut self, id: HelperId) -> Option<Vec<u8>> {
         let stdout = &mut self.helpers.get_mut(&id)?.stdout;

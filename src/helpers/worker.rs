@@ -21,7 +21,7 @@ pub fn worker_main() -> Result<()> {
     };
     match job? {
         Job::ChangedProjects(request) => reply(changed_projects(&request)),
-        Job::Restore(entry) => reply(Ok(local::restore(&entry))),
+        Job::Restore(entry) => reply(Ok(local::restore(&entry, ask_for_removal_check))),
         Job::Save {
             entry,
             metadata,
@@ -32,6 +32,15 @@ pub fn worker_main() -> Result<()> {
             Ok(()) => Ok(()),
             Err(error) => reply::<CobuildReply>(Err(error)),
         },
+    }
+}
+
+/// Only the daemon knows which files are git's. An empty line asks it.
+fn ask_for_removal_check() -> Result<()> {
+    io::stdout().write_all(b"\n").context(|| "the daemon cannot be asked")?;
+    match receive() {
+        Some(answer) => answer?,
+        None => bail!("the daemon has not answered"),
     }
 }
 

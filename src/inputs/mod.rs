@@ -16,6 +16,7 @@ mod path_map;
 mod path_watches;
 mod paths;
 mod release;
+mod removal;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -33,5 +34,6 @@ pub use input_sets::spec::{InputRules, InputSpec, InstalledDependencies};
 pub use output_stat::{OutputStat, stat_outputs};
 pub use path_watches::PathWatchId;
 pub use paths::js_order;
+pub use removal::RemovalKind;
 pub use tracker::{GitView, NoSnapshot, SyncToken, Tracker};
 pub use undone_edits::RunStart;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::os::fd::BorrowedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -16,6 +16,8 @@ use super::input_sets::spec::{InputRules, InputSpec};
 use super::output_stat::OutputStat;
 use super::path_watches::{PathWatchId, PathWatches};
 use super::release::{ReleaseOnDrop, ReleaseQueue};
+use super::removal::{RemovalKind, check_removal};
+use super::snapshot::checkout::Checkout;
 use super::undone_edits::{RunStart, UndoneEdits};
 use super::view::{ViewId, ViewState};
 use super::write_log::WriteLog;
@@ -181,7 +183,7 @@ impl Tracker {
     /// For a script that is about to read `files`. `None` if there is no snapshot.
     pub fn note_run_start(&mut self, view: &GitView, files: &FileList) -> Option<RunStart> {
         self.read_events();
-        let checkout = self.views.get(&view.0.id())?.state.checkout()?;
+        let checkout = self.views.get(&view.0.id())?.state.checkout().ok()?;
         for path in files.additional_files() {
             self.write_log.add_additional_file(checkout.root().join(path));
         }
@@ -195,13 +197,13 @@ impl Tracker {
 
     /// `None` if that cannot be told.
     pub fn undone_edits(&self, view: &GitView, start: &RunStart) -> Option<UndoneEdits> {
-        UndoneEdits::since(start, &self.write_log, self.view_state(view)?.checkout()?)
+        UndoneEdits::since(start, &self.write_log, self.checkout(view).ok()?)
     }
 
     /// Does a slice of the check. Once that is complete, returns whether it takes a sync to know what has changed.
     pub fn check_contents(&mut self, view: &GitView, check: &mut ContentCheck) -> Option<bool> {
         if let Some(view) = self.view_state(view)
-            && let Some(checkout) = view.checkout()
+            && let Ok(checkout) = view.checkout()
             && !check.advance(checkout, &view.large_files, TimeBudget::start())
         {
             return None;
@@ -231,6 +233,23 @@ impl Tracker {
             return Err(NoSnapshot(error!("the repository has not been read yet")));
         };
         view.files(input_set, &self.declarations).map_err(NoSnapshot)
+    }
+
+    /// Fails if removing or overwriting the absolute `path` would lose a file of git's, as of the view's last sync.
+    pub fn check_removal(&self, view: &GitView, path: &Path, kind: RemovalKind) -> Result<()> {
+        check_removal(self.checkout(view), path, kind)
+    }
+
+    /// Whether git's index, head or configuration has changed since the view's last sync.
+    pub fn has_git_state_changed(&self, view: &GitView) -> bool {
+        self.checkout(view).is_ok_and(Checkout::has_git_state_changed)
+    }
+
+    fn checkout(&self, view: &GitView) -> Result<&Checkout> {
+        match self.view_state(view) {
+            Some(view) => view.checkout(),
+            None => Err(error!("the repository has not been read yet")),
+        }
     }
 
     /// Whether an input can change with no event, so that only a sync would tell.

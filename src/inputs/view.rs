@@ -96,8 +96,8 @@ impl ViewState {
             .files(input_set.id(), declarations, self.snapshot.checkout()?)
     }
 
-    pub fn checkout(&self) -> Option<&Checkout> {
-        self.snapshot.checkout().ok()
+    pub fn checkout(&self) -> Result<&Checkout> {
+        self.snapshot.checkout()
     }
 
     pub fn has_unwatched_inputs(&self) -> bool {

@@ -46,12 +46,15 @@ impl HashedGraph {
             let own_files = files.as_ref().ok().map(|files| &*files[index]);
             match earlier {
                 Some(earlier) if earlier.has_same_files(index, own_files) => {
+                    if let Some(own_files) = own_files {
+                        check_outputs_are_untracked(&graph, index, |folder| own_files.first_excluded_under(folder))?;
+                    }
                     cache_ids.copy_local_hash(index, &earlier.cache_ids);
                     steps.push(earlier.plan.steps[index].clone());
                 }
                 _ => {
                     if let Some(own_files) = own_files {
-                        check_outputs_are_untracked(&graph, index, own_files)?;
+                        check_outputs_are_untracked(&graph, index, |folder| own_files.first_under(folder))?;
                     }
                     steps.push(plan_step(&graph, &parameters, index, own_files));
                 }
@@ -100,10 +103,14 @@ impl HashedGraph {
     }
 }
 
-fn check_outputs_are_untracked(graph: &BuildGraph, step: usize, files: &FileList) -> Result<()> {
+fn check_outputs_are_untracked(
+    graph: &BuildGraph,
+    step: usize,
+    first_file_under: impl Fn(&str) -> Option<String>,
+) -> Result<()> {
     let operation = graph.operation(step);
     for folder in operation.hashed_settings.output_folders() {
-        if let Some(file) = files.first_under(folder) {
+        if let Some(file) = first_file_under(folder) {
             bail!(
                 "Configured output folder {folder:?} of {:?} contains tracked input file {file:?}. Have git ignore it.",
                 operation.name

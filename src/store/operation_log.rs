@@ -29,7 +29,7 @@ impl LogPaths {
 }
 
 pub struct OperationLog {
-    files: LogFiles,
+    files: Option<LogFiles>,
     /// The first failure ends all writing.
     written: Result<()>,
     /// By [`Stream::index`].
@@ -64,7 +64,15 @@ impl OperationLog {
     /// Replaces the logs of the previous run.
     pub fn create(project_folder: &Path, log_base: &str, umask: Umask) -> Result<Self> {
         Ok(Self {
-            files: LogFiles::create(project_folder, log_base, umask)?,
+            files: Some(LogFiles::create(project_folder, log_base, umask)?),
+            ..Self::without_files()
+        })
+    }
+
+    /// Makes only the summary, for a run that may not replace the logs.
+    pub fn without_files() -> Self {
+        Self {
+            files: None,
             written: Ok(()),
             streams: Default::default(),
             line: String::new(),
@@ -73,12 +81,12 @@ impl OperationLog {
             wrote_stderr: false,
             excerpt: LogExcerpt::default(),
             failure_line: None,
-        })
+        }
     }
 
     /// The log of both streams.
-    pub fn path(&self) -> &Path {
-        &self.files.paths.text
+    pub fn path(&self) -> Option<&Path> {
+        Some(&self.files.as_ref()?.paths.text)
     }
 
     /// A failure to write is reported by `finish`.
@@ -99,8 +107,10 @@ impl OperationLog {
 
     /// Puts the finished lines on disk, for someone who follows the files.
     pub fn flush(&mut self) {
-        if self.written.is_ok() {
-            self.written = self.files.flush();
+        if self.written.is_ok()
+            && let Some(files) = &mut self.files
+        {
+            self.written = files.flush();
         }
     }
 
@@ -151,8 +161,10 @@ impl OperationLog {
         } else {
             self.excerpt.add_line(self.line_stream, &self.line);
         }
-        if self.written.is_ok() {
-            self.written = self.files.write_line(self.line_stream, &self.line);
+        if self.written.is_ok()
+            && let Some(files) = &mut self.files
+        {
+            self.written = files.write_line(self.line_stream, &self.line);
         }
 
         self.line_is_continued = !self.line.ends_with('\n');

@@ -26,6 +26,16 @@ pub fn path(project_folder: &Path, log_id: &str) -> PathBuf {
     project_folder.join(format!(".rush/temp/package-deps_{log_id}.json"))
 }
 
+/// Where the skip file at `path` is written, before it is renamed.
+pub fn temporary_path(path: &Path) -> PathBuf {
+    path.with_extension("temp")
+}
+
+/// Where early versions of Rush kept theirs.
+pub fn legacy_path(project_folder: &Path) -> PathBuf {
+    project_folder.join("package-deps.json")
+}
+
 /// The file appears whole or not at all.
 pub fn write<'a>(
     path: &Path,
@@ -39,7 +49,7 @@ pub fn write<'a>(
 
     // The inverse of `path`.
     let project_folder = path.ancestors().nth(3).unwrap_or(path);
-    let temporary = path.with_extension("temp");
+    let temporary = temporary_path(path);
     let mut file = files::create_below(project_folder, &temporary, umask)?;
     let mut write_and_rename = || {
         file.write_all(&text)?;
@@ -107,10 +117,8 @@ pub fn read(path: &Path) -> Option<SkipFile> {
     })
 }
 
-/// Also removes the file that early versions of Rush kept in the project folder, as Rush does.
 pub fn remove(project_folder: &Path, log_id: &str) -> Result<()> {
-    files::remove_file(&path(project_folder, log_id))?;
-    files::remove_file(&project_folder.join("package-deps.json"))
+    files::remove_file(&path(project_folder, log_id))
 }
 
 #[cfg(test)]
@@ -134,10 +142,8 @@ mod tests {
             })
         );
 
-        fs::write(project.path().join("package-deps.json"), "{}").unwrap();
         remove(project.path(), "build").unwrap();
         assert_eq!(path.parent().unwrap().read_dir().unwrap().count(), 0);
-        assert!(!project.path().join("package-deps.json").exists());
     }
 
     #[test]

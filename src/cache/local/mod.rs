@@ -63,12 +63,29 @@ pub fn contains(cache_folder: &Path, id: &str) -> bool {
     entry_path(cache_folder, id).is_ok_and(|path| path.is_file())
 }
 
-/// Replaces the output folders with the entry's.
-pub fn restore(entry: &CacheEntry) -> RestoreResult {
-    try_restore(entry).unwrap_or_else(RestoreResult::Failed)
+/// All that a restore or a save replaces in the project, besides the output folders and the logs of a run.
+pub fn state_paths(project_folder: &Path, log_id: &str, log_base: &str) -> [PathBuf; 3] {
+    [
+        project_folder.join(METADATA_FOLDER).join(log_id),
+        staging_folder(project_folder, log_id),
+        cache_log(project_folder, log_base),
+    ]
 }
 
-fn try_restore(entry: &CacheEntry) -> Result<RestoreResult> {
+fn staging_folder(project_folder: &Path, log_id: &str) -> PathBuf {
+    project_folder.join(format!("{RUSH_TEMP_FOLDER}/rushd-restore_{log_id}"))
+}
+
+fn cache_log(project_folder: &Path, log_base: &str) -> PathBuf {
+    project_folder.join(format!("rush-logs/{log_base}.cache.log"))
+}
+
+/// Replaces the output folders with the entry's, unless `check_removal` fails. That is called at the last moment.
+pub fn restore(entry: &CacheEntry, check_removal: impl FnOnce() -> Result<()>) -> RestoreResult {
+    try_restore(entry, check_removal).unwrap_or_else(RestoreResult::Failed)
+}
+
+fn try_restore(entry: &CacheEntry, check_removal: impl FnOnce() -> Result<()>) -> Result<RestoreResult> {
     let path = entry_path(&entry.cache_folder, &entry.id)?;
     let attempt = || format!("cannot restore {}", path.display());
     let archive = match regular_file::open(&path) {
@@ -77,10 +94,10 @@ fn try_restore(entry: &CacheEntry) -> Result<RestoreResult> {
     };
 
     let folders = entry.folders()?;
-    let staging = entry
-        .project_folder
-        .join(format!("{RUSH_TEMP_FOLDER}/rushd-restore_{}", entry.log_id));
-    let replaced = unpack(entry, archive, &folders, &staging).and_then(|()| move_into_place(entry, &folders, &staging));
+    let staging = staging_folder(&entry.project_folder, &entry.log_id);
+    let replaced = unpack(entry, archive, &folders, &staging)
+        .and_then(|()| check_removal())
+        .and_then(|()| move_into_place(entry, &folders, &staging));
     let _ = files::remove_tree(&staging);
     replaced.context(attempt)?;
 
@@ -248,9 +265,7 @@ impl CacheEntry {
 
     /// This log is only for people, so a build does not fail over it.
     fn write_cache_log(&self, message: &str) {
-        let path = self
-            .project_folder
-            .join(format!("rush-logs/{}.cache.log", self.log_base));
+        let path = cache_log(&self.project_folder, &self.log_base);
         if let Ok(mut file) = files::create_below(&self.project_folder, &path, self.umask) {
             let _ = file.write_all(format!("{message}\nCache key: {}\n", self.id).as_bytes());
         }

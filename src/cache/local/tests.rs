@@ -207,3 +207,7 @@ fn an_entry_and_what_is_restored_from_it_follow_the_umask() {
     assert!(matches!(restore(&fixture.entry), RestoreResult::Hit { .. }));
     fixture.shell("test $(stat -c %a a/lib) = 750; test $(stat -c %a a/lib/old) = 640");
 }
+
+fn restore(entry: &CacheEntry) -> RestoreResult {
+    super::restore(entry, || Ok(()))
+}

@@ -24,6 +24,15 @@ impl CacheRestore {
         }
     }
 
+    /// Whether the entry is unpacked, and is about to replace the outputs.
+    pub fn waits_for_removal_check(&self, helpers: &Helpers) -> bool {
+        self.job.waits_for_removal_check(helpers)
+    }
+
+    pub fn answer_removal_check(&self, answer: &Result<()>, helpers: &mut Helpers) {
+        self.job.answer_removal_check(answer, helpers);
+    }
+
     /// `None` if the entry has gone.
     pub fn poll(&self, helpers: &mut Helpers) -> Poll<Result<Option<Replay>>> {
         Poll::Ready(match ready!(self.job.poll_reply(helpers))? {

@@ -37,7 +37,13 @@ pub struct ShellRunner {
 }
 
 impl ShellRunner {
-    pub fn start(spec: &RunSpec, spawner: &mut Spawner<'_>, events: &mut RunEvents, now: Instant) -> Result<Self> {
+    pub fn start(
+        spec: &RunSpec,
+        mut log: OperationLog,
+        spawner: &mut Spawner<'_>,
+        events: &mut RunEvents,
+        now: Instant,
+    ) -> Result<Self> {
         let started_at = Instant::now();
         let context = &spec.context;
         let operation = context.graph().operation(spec.step.index);
@@ -61,7 +67,6 @@ impl ShellRunner {
             opening += &format!("{line}\n");
         }
         opening += &format!("Invoking{label}: {}\n", script.text);
-        let mut log = OperationLog::create(&script.folder, &operation.log_base, context.umask())?;
         for line in opening.split_inclusive('\n') {
             log.write(Stream::Stdout, line.as_bytes());
         }
@@ -139,7 +144,7 @@ impl ShellRunner {
     fn finish(&self, exit: Result<Exit>, mut log: OperationLog) -> (StepStatus, RunDetails) {
         let mut details = RunDetails {
             duration_ms: (self.started_at.elapsed().as_millis() as u32).max(1),
-            log_path: Some(log.path().to_string_lossy().into_owned()),
+            log_path: log.path().map(|path| path.to_string_lossy().into_owned()),
             ..RunDetails::default()
         };
         if let Ok(exit) = exit

@@ -111,13 +111,19 @@ impl FileList {
 
     /// A file of the project in `folder`, which is relative to the project. As in Rush, ignored globs do not hide it.
     pub fn first_under(&self, folder: impl AsRef<Path>) -> Option<String> {
-        let folder = resolve(&self.project_folder, folder);
-        let excluded = self.excluded.borrow();
         let included = self.entries.iter().skip(self.additional_count).map(|(path, _)| path);
+        self.first_of(included.chain(self.excluded.borrow().iter()), folder.as_ref())
+    }
 
+    /// The same among the excluded files alone, which can change while the digest stays the same.
+    pub fn first_excluded_under(&self, folder: impl AsRef<Path>) -> Option<String> {
+        self.first_of(self.excluded.borrow().iter(), folder.as_ref())
+    }
+
+    fn first_of<'a>(&self, paths: impl Iterator<Item = &'a Rc<Path>>, folder: &Path) -> Option<String> {
+        let folder = resolve(&self.project_folder, folder);
         // Comparing the bytes first is only quicker.
-        let first = included
-            .chain(excluded.iter())
+        let first = paths
             .filter(|path| bytes_of(path).starts_with(bytes_of(&folder)) && path.starts_with(&folder))
             .min_by_key(|path| bytes_of(path))?;
         Some(first.to_string_lossy().into_owned())

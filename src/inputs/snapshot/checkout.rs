@@ -74,7 +74,11 @@ impl Checkout {
     }
 
     pub fn needs_scan(&self) -> bool {
-        self.may_miss_changes || self.git_files.iter().any(|(path, stamp)| FileStamp::at(path) != *stamp)
+        self.may_miss_changes || self.has_git_state_changed()
+    }
+
+    pub fn has_git_state_changed(&self) -> bool {
+        self.git_files.iter().any(|(path, stamp)| FileStamp::at(path) != *stamp)
     }
 
     pub fn is_scan_only(&self, path: &Path) -> bool {

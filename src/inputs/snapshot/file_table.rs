@@ -83,6 +83,11 @@ impl FileTable {
             .take_while(move |entry| bytes_of(&entry.path).starts_with(bytes_of(&prefix)))
     }
 
+    /// The entry for `path` itself, and those beneath it.
+    pub fn indexed_within(&self, path: &Path) -> impl Iterator<Item = &IndexEntry> {
+        self.indexed(path).into_iter().chain(self.indexed_beneath(path))
+    }
+
     pub fn holds_tracked(&self, folder: &Path) -> bool {
         self.indexed_beneath(folder).next().is_some()
     }

@@ -6,7 +6,7 @@ use super::Dispatcher;
 use super::transcript::Transcript;
 use crate::base::Stream;
 use crate::engine::{BuildId, DirtyReason, EngineEvent, RequestId, RunId, StepId, StepStatus};
-use crate::exec::{RunDetails, RunEvent, RunSpec};
+use crate::exec::{RemovalCheck, RunDetails, RunEvent, RunSpec};
 use crate::protocol::FailedOperation;
 use crate::store::Spawner;
 
@@ -14,19 +14,23 @@ impl Dispatcher {
     pub(super) fn check_disk(&mut self, step: StepId) {
         if let Some(build) = self.builds.get(&step.build) {
             let context = &build.context;
-            self.disk_checks.push(
-                context.operation_paths(step.index),
-                context.skip_file_content(step.index),
-            );
+            let removal_check = RemovalCheck::new(context.clone(), step.index);
+            let mut expected_skip_file = context.skip_file_content(step.index);
+            if expected_skip_file.is_some() && removal_check.check_skip_file(&self.tracker).is_err() {
+                expected_skip_file = None;
+            }
+            self.disk_checks
+                .push(context.operation_paths(step.index), expected_skip_file);
         }
     }
 
     pub(super) fn remove_skip_file(&mut self, step: StepId) {
-        if let Some(build) = self.builds.get(&step.build)
-            && let Err(error) = self
-                .history
-                .remove_skip_file(&build.context.operation_paths(step.index))
-        {
+        let Some(build) = self.builds.get(&step.build) else {
+            return;
+        };
+        let paths = build.context.operation_paths(step.index);
+        let checked = RemovalCheck::new(build.context.clone(), step.index).check_skip_file(&self.tracker);
+        if let Err(error) = checked.and_then(|()| self.history.remove_skip_file(&paths)) {
             log::warn!("{error}");
         }
     }
@@ -121,7 +125,8 @@ impl Dispatcher {
             children: &mut self.reactor.children,
             lease: self.lock.lease.as_mut(),
         };
-        self.executor.advance_runs(&mut self.helpers, &mut spawner, &self.turn);
+        self.executor
+            .advance_runs(&mut self.tracker, &mut self.helpers, &mut spawner, &self.turn);
         self.handle_remote_events();
         for (run, event) in self.executor.take_events() {
             self.handle_run_event(run, event);

@@ -17,6 +17,7 @@ use crate::workspace::config::projects::Projects;
 use crate::workspace::config::repository::Repository;
 use crate::workspace::config::rush_json::ProjectId;
 use crate::workspace::config::rush_project::OperationSettings;
+use crate::workspace::paths::resolve;
 use crate::workspace::support::{HandOverReason, Refusal};
 
 #[derive(Clone, Debug)]
@@ -50,6 +51,7 @@ impl OperationGraph {
 
         let operations = make_operations(order, projects, build, &selected_projects, &selected_phases)?;
         check_ignored_parameters(&operations, projects, build)?;
+        check_output_folder_names(&operations, repository, projects)?;
         check_output_folders(&operations, projects)?;
         Ok(Self {
             operations,
@@ -138,6 +140,30 @@ fn check_ignored_parameters(operations: &[Operation], projects: &Projects, build
                     build.command.name
                 );
             }
+        }
+    }
+    Ok(())
+}
+
+/// Rush appends each name to the project's folder unchecked, and empties the result on a cache hit.
+fn check_output_folder_names(operations: &[Operation], repository: &Repository, projects: &Projects) -> Result<()> {
+    for operation in with_commands(operations) {
+        let project = &projects[operation.project];
+        for name in operation.hashed_settings.output_folders() {
+            let project_folder = resolve(&repository.root, &project.folder);
+            let problem = if Path::new(name).is_absolute() {
+                "is not relative to the project's folder"
+            } else if project_folder.starts_with(resolve(&project_folder, name)) {
+                "holds the whole project"
+            } else {
+                continue;
+            };
+            bail!(
+                "The project {:?} has {name:?} in the outputFolderNames of {:?}, which {problem}. \
+                 Name a folder that holds only outputs, such as \"lib\".",
+                project.name,
+                operation.phase_name
+            );
         }
     }
     Ok(())

@@ -3,5 +3,6 @@
 mod concurrent_builds;
 mod early_failure;
 mod inheritance;
+mod removal;
 mod scripts;
 mod single_build;
