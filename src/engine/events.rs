@@ -169,6 +169,11 @@ pub enum Action {
         key: OperationKey,
         record: Record,
     },
+    /// Replace the skip file that has just been adopted with one of ours, which no later copy can make look newer.
+    RewriteSkipFile {
+        step: StepId,
+        dependencies_hash: Fingerprint,
+    },
     /// Remove the skip file of an unselected step that is out of date, as Rush does.
     RemoveSkipFile {
         step: StepId,
@@ -195,6 +200,8 @@ pub enum Action {
     KeepResult {
         run: RunId,
         policy: CachePolicy,
+        /// As in the new record, for the skip file.
+        dependencies_hash: Fingerprint,
     },
 
     /// The step's build gets the run's output so far, and all that follows until the step has finished.
@@ -258,6 +265,12 @@ pub enum DiskCheck {
     Intact,
     /// Somebody else's skip file matches the step's inputs.
     SkipFile { written_ns: i64 },
+    /// One of ours, which the record does not know, matches the step's inputs and the outputs on disk.
+    OwnSkipFile {
+        dependencies_hash: Fingerprint,
+        /// It has not been in its place for longer than since then.
+        changed_ns: i64,
+    },
     /// The record does not hold, for this reason.
     Invalid(RecordState),
 }

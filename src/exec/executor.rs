@@ -11,7 +11,7 @@ use super::events::RunEvent;
 use super::remote::RemoteSessions;
 use super::run::Run;
 use super::run_spec::RunSpec;
-use crate::engine::{BuildId, CachePolicy, Engine, RequestId, RunId};
+use crate::engine::{BuildId, CachePolicy, Engine, Fingerprint, RequestId, RunId};
 use crate::helpers::Helpers;
 use crate::history::History;
 use crate::inputs::Tracker;
@@ -92,12 +92,20 @@ impl Executor {
         &mut self,
         id: RunId,
         policy: CachePolicy,
+        dependencies_hash: Fingerprint,
         history: &mut History,
         tracker: &mut Tracker,
         lease: Option<&Lease>,
     ) {
         if let Some(run) = self.runs.get_mut(&id) {
-            run.keep_result(policy, self.remote.session(run.build()), history, tracker, lease);
+            run.keep_result(
+                policy,
+                dependencies_hash,
+                self.remote.session(run.build()),
+                history,
+                tracker,
+                lease,
+            );
         }
     }
 

@@ -14,7 +14,7 @@ use super::removal_check::RemovalCheck;
 use super::run_spec::RunSpec;
 use super::runner::{CacheRestore, Replay, Runner, RunnerResult, ShellRunner};
 use crate::base::{Error, Result, Stream, now_us};
-use crate::engine::{BuildId, CachePolicy, CacheRules, Engine, RunResult, StepStatus};
+use crate::engine::{BuildId, CachePolicy, CacheRules, Engine, Fingerprint, RunResult, StepStatus};
 use crate::helpers::Helpers;
 use crate::history::{History, OperationPaths};
 use crate::inputs::{OutputStat, Tracker};
@@ -337,6 +337,7 @@ impl Run {
     pub fn keep_result(
         &mut self,
         policy: CachePolicy,
+        dependencies_hash: Fingerprint,
         session: Option<&mut RemoteSession>,
         history: &mut History,
         tracker: &mut Tracker,
@@ -359,7 +360,14 @@ impl Run {
         } else {
             None
         };
-        let noted = history.note_run(&paths, outputs, skip_file.as_ref(), context.umask(), tracker);
+        let noted = history.note_run(
+            &paths,
+            outputs,
+            skip_file.as_ref(),
+            dependencies_hash,
+            context.umask(),
+            tracker,
+        );
         if policy.input_manifest && lease.is_some() {
             history.write_manifest(paths.key, &input_manifest(&context.hashed, step), context.umask());
         }

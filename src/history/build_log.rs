@@ -157,6 +157,10 @@ impl BuildLog {
         self.staged_stamps.insert(key, stamp);
     }
 
+    pub(super) fn staged_stamp_mut(&mut self, key: OperationKey) -> Option<&mut OutputStamp> {
+        self.staged_stamps.get_mut(&key)
+    }
+
     pub(super) fn forget_skip_file(&mut self, key: OperationKey) {
         if let Some(stamp) = self.stamps.get_mut(&key) {
             stamp.skip_file = None;

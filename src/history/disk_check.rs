@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::task::Poll;
+use std::time::UNIX_EPOCH;
 
 use super::build_log::{BuildLog, OutputStamp};
 use super::operation_paths::{OperationPaths, SkipFileContent};
@@ -9,7 +10,7 @@ use super::output_watches::{OutputWatches, PendingOutputStat};
 use crate::base::FileStamp;
 use crate::engine::{DiskCheck, Engine, EngineEvent, RecordState};
 use crate::inputs::Tracker;
-use crate::store::skip_file;
+use crate::store::skip_file::{self, SkipFile};
 
 /// About two milliseconds' worth.
 const STARTED_CHECKS_MAX: usize = 100;
@@ -23,7 +24,7 @@ pub struct DiskCheckQueue {
 
 struct QueuedCheck {
     operation: OperationPaths,
-    /// What a skip file of native Rush must say to be accepted. `None` where skip files are not used.
+    /// What a skip file that the record does not know must say to be accepted. `None` where skip files are not used.
     expected_skip_file: Option<SkipFileContent>,
 }
 
@@ -93,7 +94,7 @@ impl DiskCheckQueue {
             let seen = OutputStamp::new(&started.check.operation, started.skip_file, &outputs);
             let recorded = log.stamp(key).cloned().unwrap_or_default();
             let result = started.check.compare(engine.record(key).state, &recorded, &seen);
-            if matches!(result, DiskCheck::SkipFile { .. }) {
+            if matches!(result, DiskCheck::SkipFile { .. } | DiskCheck::OwnSkipFile { .. }) {
                 log.stage_stamp(key, seen);
             }
             answers.push(EngineEvent::DiskChecked { key, result });
@@ -108,35 +109,76 @@ impl DiskCheckQueue {
 
 impl QueuedCheck {
     fn compare(&self, state: RecordState, recorded: &OutputStamp, seen: &OutputStamp) -> DiskCheck {
-        if seen.skip_file != recorded.skip_file {
-            self.check_new_skip_file(state, recorded, seen)
-        } else if !state.describes_outputs() {
-            DiskCheck::Invalid(state)
-        } else if seen.outputs != recorded.outputs {
-            DiskCheck::Invalid(RecordState::OutputsDamaged)
-        } else {
-            DiskCheck::Intact
+        if seen.skip_file == recorded.skip_file {
+            return compare_outputs(state, recorded, seen);
+        }
+
+        let Some(found) = self.read_matching_skip_file(seen) else {
+            if state == RecordState::NeverBuilt {
+                return DiskCheck::Invalid(RecordState::NeverBuilt);
+            }
+            return DiskCheck::Invalid(RecordState::ChangedByNativeRush);
+        };
+
+        // We wrote it, and it has been copied or touched since, or its record is lost. Its time proves nothing.
+        if let Some(result) = found.result {
+            if result.outputs != seen.outputs {
+                return DiskCheck::Invalid(RecordState::OutputsDamaged);
+            }
+            return DiskCheck::OwnSkipFile {
+                dependencies_hash: result.dependencies_hash,
+                changed_ns: found.stamp.changed_ns.max(found.stamp.modified_ns),
+            };
+        }
+
+        if recorded.skip_file.is_some_and(|then| is_same_skip_file(then, &found)) {
+            return compare_outputs(state, recorded, seen);
+        }
+
+        // Native Rush has run the operation, so the outputs are expected to differ.
+        if !recorded.missing_folders(&self.operation.project_folder).is_empty() {
+            return DiskCheck::Invalid(RecordState::OutputsDamaged);
+        }
+        DiskCheck::SkipFile {
+            written_ns: found.stamp.modified_ns,
         }
     }
 
-    /// Somebody else has written or removed the skip file, most likely native Rush.
-    fn check_new_skip_file(&self, state: RecordState, recorded: &OutputStamp, seen: &OutputStamp) -> DiskCheck {
-        if let Some(expected) = &self.expected_skip_file
-            && let Some(found) = skip_file::read(&self.operation.skip_file_path())
-            && Some(found.stamp) == seen.skip_file
-            && expected.matches(&found)
-        {
-            if !recorded.missing_folders(&self.operation.project_folder).is_empty() {
-                return DiskCheck::Invalid(RecordState::OutputsDamaged);
-            }
-            return DiskCheck::SkipFile {
-                written_ns: found.stamp.modified_ns,
-            };
-        }
-        if state == RecordState::NeverBuilt {
-            DiskCheck::Invalid(RecordState::NeverBuilt)
+    /// The skip file that was seen, if it is for the operation's present inputs.
+    fn read_matching_skip_file(&self, seen: &OutputStamp) -> Option<SkipFile> {
+        let expected = self.expected_skip_file.as_ref()?;
+        let found = skip_file::read(&self.operation.skip_file_path())?;
+        if Some(found.stamp) == seen.skip_file && expected.matches(&found) {
+            Some(found)
         } else {
-            DiskCheck::Invalid(RecordState::ChangedByNativeRush)
+            None
         }
     }
+}
+
+/// For an operation that nobody has run since its record was made.
+fn compare_outputs(state: RecordState, recorded: &OutputStamp, seen: &OutputStamp) -> DiskCheck {
+    if !state.describes_outputs() {
+        DiskCheck::Invalid(state)
+    } else if seen.outputs != recorded.outputs {
+        DiskCheck::Invalid(RecordState::OutputsDamaged)
+    } else {
+        DiskCheck::Intact
+    }
+}
+
+/// Whether it is the file that had the stamp `then`, after a `chmod`, a `chown`, a `touch` or a copy that keeps times.
+///
+/// Native Rush removes the file before a run and creates it afterwards, though perhaps with the same inode number.
+fn is_same_skip_file(then: FileStamp, found: &SkipFile) -> bool {
+    if found.stamp.size != then.size {
+        return false;
+    }
+    if found.stamp.modified_ns == then.modified_ns {
+        return true;
+    }
+    let Some(Ok(created)) = found.created.map(|time| time.duration_since(UNIX_EPOCH)) else {
+        return false;
+    };
+    found.stamp.inode == then.inode && created.as_nanos() as i64 <= then.changed_ns
 }

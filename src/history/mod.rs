@@ -21,8 +21,9 @@ pub use operation_paths::{OperationPaths, SkipFileContent};
 pub use output_watches::{OutputWatches, PendingOutputStat};
 
 use crate::base::{Result, Umask};
-use crate::engine::OperationKey;
+use crate::engine::{Fingerprint, OperationKey};
 use crate::inputs::{OutputStat, Tracker};
+use crate::store::skip_file::RecordedResult;
 use crate::store::{self, skip_file};
 
 pub struct History {
@@ -52,17 +53,44 @@ impl History {
         operation: &OperationPaths,
         outputs: &OutputStat,
         skip_file: Option<&SkipFileContent>,
+        dependencies_hash: Fingerprint,
         umask: Umask,
         tracker: &mut Tracker,
     ) -> Result<()> {
+        let result = RecordedResult {
+            dependencies_hash,
+            outputs: outputs.digest,
+        };
         let written = skip_file
-            .map(|content| content.write(&operation.skip_file_path(), umask))
+            .map(|content| content.write(&operation.skip_file_path(), result, umask))
             .transpose();
         let skip_file_stamp = written.clone().unwrap_or_default();
         self.output_watches.watch_skip_file(operation, skip_file_stamp, tracker);
         self.build_log
             .stage_stamp(operation.key, OutputStamp::new(operation, skip_file_stamp, outputs));
         written?;
+        Ok(())
+    }
+
+    /// Replaces the skip file that a disk check has just found with one of ours, for the record that follows.
+    pub fn rewrite_skip_file(
+        &mut self,
+        operation: &OperationPaths,
+        content: &SkipFileContent,
+        dependencies_hash: Fingerprint,
+        umask: Umask,
+        tracker: &mut Tracker,
+    ) -> Result<()> {
+        let Some(staged) = self.build_log.staged_stamp_mut(operation.key) else {
+            return Ok(());
+        };
+        let result = RecordedResult {
+            dependencies_hash,
+            outputs: staged.outputs,
+        };
+        staged.skip_file = Some(content.write(&operation.skip_file_path(), result, umask)?);
+        self.output_watches
+            .watch_skip_file(operation, staged.skip_file, tracker);
         Ok(())
     }
 

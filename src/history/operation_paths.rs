@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::base::{Digest, FileStamp, Result, Umask};
 use crate::engine::{Fingerprint, OperationKey};
 use crate::inputs::FileList;
-use crate::store::skip_file::{self, SkipFile};
+use crate::store::skip_file::{self, RecordedResult, SkipFile};
 
 pub struct OperationPaths {
     pub key: OperationKey,
@@ -42,9 +42,9 @@ impl SkipFileContent {
             && entries.all(|(path, id)| found.files.get(&*path) == Some(&id.to_string()))
     }
 
-    pub(super) fn write(&self, path: &Path, umask: Umask) -> Result<FileStamp> {
+    pub(super) fn write(&self, path: &Path, result: RecordedResult, umask: Umask) -> Result<FileStamp> {
         let entries: Vec<_> = self.files.entries().collect();
         let entries = entries.iter().map(|(path, id)| (&**path, id));
-        skip_file::write(path, entries, &self.command, self.variables, umask)
+        skip_file::write(path, entries, &self.command, self.variables, result, umask)
     }
 }

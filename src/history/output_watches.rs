@@ -10,8 +10,14 @@ use crate::inputs::{OutputStat, PathWatchId, Tracker};
 
 #[derive(Default)]
 pub struct OutputWatches {
-    by_operation: HashMap<OperationKey, Vec<PathWatchId>>,
+    by_operation: HashMap<OperationKey, OperationWatches>,
     operations: HashMap<PathWatchId, OperationKey>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct OperationWatches {
+    outputs: Option<PathWatchId>,
+    skip_file: Option<PathWatchId>,
 }
 
 /// The walk over an operation's output folders, which the tracker does a little at a time.
@@ -28,7 +34,14 @@ impl OutputWatches {
             return PendingOutputStat::NoOutputFolders;
         }
         let watch = tracker.watch_outputs(operation.project_folder.clone(), operation.output_folders.clone());
-        self.add(operation.key, watch);
+        self.operations.insert(watch, operation.key);
+        let earlier = self
+            .by_operation
+            .entry(operation.key)
+            .or_default()
+            .outputs
+            .replace(watch);
+        self.close_watch(earlier, tracker);
         PendingOutputStat::Walking(watch)
     }
 
@@ -39,16 +52,24 @@ impl OutputWatches {
         tracker: &mut Tracker,
     ) {
         let watch = tracker.watch_files(vec![(operation.skip_file_path(), stamp)]);
-        self.add(operation.key, watch);
-    }
-
-    fn add(&mut self, key: OperationKey, watch: PathWatchId) {
-        self.by_operation.entry(key).or_default().push(watch);
-        self.operations.insert(watch, key);
+        self.operations.insert(watch, operation.key);
+        let earlier = self
+            .by_operation
+            .entry(operation.key)
+            .or_default()
+            .skip_file
+            .replace(watch);
+        self.close_watch(earlier, tracker);
     }
 
     pub fn close(&mut self, key: OperationKey, tracker: &mut Tracker) {
-        for watch in self.by_operation.remove(&key).unwrap_or_default() {
+        let watches = self.by_operation.remove(&key).unwrap_or_default();
+        self.close_watch(watches.outputs, tracker);
+        self.close_watch(watches.skip_file, tracker);
+    }
+
+    fn close_watch(&mut self, watch: Option<PathWatchId>, tracker: &mut Tracker) {
+        if let Some(watch) = watch {
             self.operations.remove(&watch);
             tracker.close_watch(watch);
         }
@@ -62,8 +83,9 @@ impl OutputWatches {
     }
 
     pub(super) fn has_changed(&self, key: OperationKey, tracker: &Tracker) -> bool {
-        let mut watches = self.by_operation.get(&key).into_iter().flatten();
-        watches.any(|&watch| tracker.is_invalidated(watch))
+        let watches = self.by_operation.get(&key).copied().unwrap_or_default();
+        let is_invalidated = |watch| tracker.is_invalidated(watch);
+        watches.outputs.is_some_and(is_invalidated) || watches.skip_file.is_some_and(is_invalidated)
     }
 }
 

@@ -1,8 +1,9 @@
 //! Tests the build log and the disk check on one operation's real files.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::base::{Digest, Environment};
@@ -61,7 +62,14 @@ impl HistoryFixture {
         let content = skip_file_content("make");
         let history = &mut self.history;
         history
-            .note_run(&operation, &outputs, Some(&content), Umask::DEFAULT, &mut self.tracker)
+            .note_run(
+                &operation,
+                &outputs,
+                Some(&content),
+                Fingerprint(2),
+                Umask::DEFAULT,
+                &mut self.tracker,
+            )
             .unwrap();
         let record = Record {
             state: RecordState::Reusable,
@@ -102,7 +110,34 @@ impl HistoryFixture {
         let path = self.operation().skip_file_path();
         // The old file is kept, so that the new one cannot get its inode.
         fs::rename(&path, self.root.join(format!("before {command}"))).unwrap();
-        skip_file_content(command).write(&path, Umask::DEFAULT).unwrap();
+        let files = json!({ "a/source": Digest::of("content").to_string() });
+        fs::write(&path, json!({ "files": files, "arguments": command }).to_string()).unwrap();
+    }
+
+    /// Leaves a record of a skip file that has none of our keys, as an early rushd or a dry run does.
+    fn record_native_skip_file(&mut self) {
+        self.write_native_skip_file("make");
+        assert!(matches!(self.check_after_restart(), DiskCheck::SkipFile { .. }));
+        let key = self.operation().key;
+        let history = &mut self.history;
+        history
+            .build_log
+            .save(key, self.engine.record(key), &history.keys, Some(&self.lease));
+    }
+
+    fn set_skip_file_time(&mut self) {
+        let file = fs::File::open(self.operation().skip_file_path()).unwrap();
+        file.set_modified(SystemTime::now() + Duration::from_secs(1)).unwrap();
+    }
+
+    /// As `cp -p` does.
+    fn copy_skip_file(&mut self) {
+        let path = self.operation().skip_file_path();
+        let copy = self.root.join("copy");
+        fs::copy(&path, &copy).unwrap();
+        let modified = path.metadata().unwrap().modified().unwrap();
+        fs::File::open(&copy).unwrap().set_modified(modified).unwrap();
+        fs::rename(copy, path).unwrap();
     }
 }
 
@@ -147,6 +182,26 @@ fn a_skip_file_of_native_rush_is_accepted_only_for_the_same_inputs_and_with_the_
         fixture.check_after_restart(),
         DiskCheck::Invalid(RecordState::OutputsDamaged)
     );
+}
+
+#[test]
+fn a_recorded_skip_file_without_our_keys_is_not_adopted_again_after_a_touch_or_a_copy() {
+    let mut changes: Vec<fn(&mut HistoryFixture)> = vec![HistoryFixture::copy_skip_file];
+    if std::env::temp_dir().metadata().unwrap().created().is_ok() {
+        changes.push(HistoryFixture::set_skip_file_time);
+    }
+    for change in changes {
+        let mut fixture = HistoryFixture::new();
+        fixture.record_native_skip_file();
+        change(&mut fixture);
+        assert_eq!(fixture.check_after_restart(), DiskCheck::Intact);
+
+        fs::write(fixture.root.join("a/lib/out"), "overwritten").unwrap();
+        assert_eq!(
+            fixture.check_after_restart(),
+            DiskCheck::Invalid(RecordState::OutputsDamaged)
+        );
+    }
 }
 
 #[test]

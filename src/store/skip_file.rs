@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use super::files;
 use crate::base::{Context, Digest, FileStamp, Result, Umask, regular_file};
+use crate::engine::Fingerprint;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct SkipFile {
@@ -19,7 +20,20 @@ pub struct SkipFile {
     pub arguments: String,
     /// The declared variables, which only we record.
     pub variables: Option<Digest>,
+    /// `None` in a file of native Rush, or of an early rushd.
+    pub result: Option<RecordedResult>,
     pub stamp: FileStamp,
+    /// `None` where the file system does not keep it.
+    pub created: Option<SystemTime>,
+}
+
+/// The result that one of our skip files stands for. Unlike the file's times, this means the same in a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecordedResult {
+    /// As in the operation's record.
+    pub dependencies_hash: Fingerprint,
+    /// Of the `stat` data of all that was in the output folders.
+    pub outputs: Digest,
 }
 
 pub fn path(project_folder: &Path, log_id: &str) -> PathBuf {
@@ -42,10 +56,11 @@ pub fn write<'a>(
     files: impl Iterator<Item = (&'a str, impl Display)>,
     arguments: &str,
     variables: Option<Digest>,
+    result: RecordedResult,
     umask: Umask,
 ) -> Result<FileStamp> {
     let attempt = || format!("cannot write {}", path.display());
-    let text = render(files, arguments, variables).context(attempt)?;
+    let text = render(files, arguments, variables, result).context(attempt)?;
 
     // The inverse of `path`.
     let project_folder = path.ancestors().nth(3).unwrap_or(path);
@@ -70,6 +85,7 @@ fn render<'a>(
     files: impl Iterator<Item = (&'a str, impl Display)>,
     arguments: &str,
     variables: Option<Digest>,
+    result: RecordedResult,
 ) -> io::Result<Vec<u8>> {
     let mut text = Vec::with_capacity(4096);
     text.extend(b"{\n  \"files\": {");
@@ -92,6 +108,12 @@ fn render<'a>(
     if let Some(variables) = variables {
         write!(text, ",\n  \"rushdVariables\": \"{variables}\"")?;
     }
+    write!(
+        text,
+        ",\n  \"rushdDependencies\": \"{:032x}\"",
+        result.dependencies_hash.0
+    )?;
+    write!(text, ",\n  \"rushdOutputs\": \"{}\"", result.outputs)?;
     text.extend(b"\n}\n");
     Ok(text)
 }
@@ -104,16 +126,28 @@ pub fn read(path: &Path) -> Option<SkipFile> {
         files: BTreeMap<String, String>,
         arguments: String,
         rushd_variables: Option<Digest>,
+        rushd_dependencies: Option<String>,
+        rushd_outputs: Option<Digest>,
     }
 
     let file = regular_file::open(path).ok()?;
-    let stamp = FileStamp::from(&file.metadata().ok()?);
+    let metadata = file.metadata().ok()?;
+    let stamp = FileStamp::from(&metadata);
     let json: SkipFileJson = files::parse_json(file, stamp.size)?;
+    let result = match (json.rushd_dependencies, json.rushd_outputs) {
+        (Some(dependencies), Some(outputs)) => Some(RecordedResult {
+            dependencies_hash: Fingerprint(u128::from_str_radix(&dependencies, 16).ok()?),
+            outputs,
+        }),
+        _ => None,
+    };
     Some(SkipFile {
         files: json.files,
         arguments: json.arguments,
         variables: json.rushd_variables,
+        result,
         stamp,
+        created: metadata.created().ok(),
     })
 }
 
@@ -125,11 +159,24 @@ pub fn remove(project_folder: &Path, log_id: &str) -> Result<()> {
 mod tests {
     use super::*;
 
+    const RESULT: RecordedResult = RecordedResult {
+        dependencies_hash: Fingerprint(0xab),
+        outputs: Digest([0x11; 20]),
+    };
+
     #[track_caller]
     fn check(files: &[(&str, &str)], arguments: &str, variables: Option<Digest>, expected: &str) {
         let project = tempfile::tempdir().unwrap();
         let path = path(project.path(), "build");
-        let stamp = write(&path, files.iter().copied(), arguments, variables, Umask::DEFAULT).unwrap();
+        let stamp = write(
+            &path,
+            files.iter().copied(),
+            arguments,
+            variables,
+            RESULT,
+            Umask::DEFAULT,
+        )
+        .unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), expected);
         let files = files.iter().map(|&(path, id)| (path.into(), id.into())).collect();
         assert_eq!(
@@ -138,7 +185,9 @@ mod tests {
                 files,
                 arguments: arguments.into(),
                 variables,
-                stamp
+                result: Some(RESULT),
+                stamp,
+                created: path.metadata().unwrap().created().ok(),
             })
         );
 
@@ -148,14 +197,23 @@ mod tests {
 
     #[test]
     fn has_the_layout_of_rush() {
-        check(&[], "", None, "{\n  \"files\": {},\n  \"arguments\": \"\"\n}\n");
+        let expected = r#"{
+  "files": {},
+  "arguments": "",
+  "rushdDependencies": "000000000000000000000000000000ab",
+  "rushdOutputs": "1111111111111111111111111111111111111111"
+}
+"#;
+        check(&[], "", None, expected);
         let expected = r#"{
   "files": {
     "b/é\n\"": "12",
     "a": "34"
   },
   "arguments": "sh \"b\" ",
-  "rushdVariables": "0000000000000000000000000000000000000000"
+  "rushdVariables": "0000000000000000000000000000000000000000",
+  "rushdDependencies": "000000000000000000000000000000ab",
+  "rushdOutputs": "1111111111111111111111111111111111111111"
 }
 "#;
         check(
@@ -190,6 +248,7 @@ mod tests {
                 [("a", "1")].into_iter(),
                 "",
                 None,
+                RESULT,
                 Umask::DEFAULT
             )
             .is_err()

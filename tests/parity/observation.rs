@@ -141,14 +141,14 @@ fn collect_files(folder: &Path, prefix: &str, files: &mut BTreeMap<String, Strin
             || prefix.ends_with("/rush-logs/") && !name.contains(".cache.")
             || prefix.contains("/dist")
         {
-            files.insert(path, without_our_key(fs::read_to_string(entry.path()).unwrap()));
+            files.insert(path, without_our_keys(fs::read_to_string(entry.path()).unwrap()));
         }
     }
 }
 
-/// Our skip files end with a key for the declared variables, which Rush ignores.
-fn without_our_key(text: String) -> String {
-    text.split_once(",\n  \"rushdVariables\"")
+/// Our skip files end with keys of our own, which Rush ignores.
+fn without_our_keys(text: String) -> String {
+    text.split_once(",\n  \"rushd")
         .map(|(before, _)| format!("{before}\n}}\n"))
         .unwrap_or(text)
 }

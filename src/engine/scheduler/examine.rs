@@ -4,7 +4,7 @@ use super::{Scheduler, active_build};
 use crate::engine::build::{Conflict, StepOutputs, StepState};
 use crate::engine::dirty::dirty_reason;
 use crate::engine::events::{Action, DirtyReason, DiskCheck, RunId, StepId, StepStatus};
-use crate::engine::plan::{OperationKey, ReuseStrategy, Step, StepKind};
+use crate::engine::plan::{Fingerprint, OperationKey, ReuseStrategy, Step, StepKind};
 use crate::engine::records::{Record, RecordEntry, RecordState};
 use crate::engine::run::{ActiveRun, RunState};
 
@@ -96,6 +96,14 @@ impl Scheduler {
                     self.adopt_skip_file(step, written_ns);
                 }
             }
+            DiskCheck::OwnSkipFile {
+                dependencies_hash,
+                changed_ns,
+            } => {
+                if is_step_waiting {
+                    self.record_skip_file(step, dependencies_hash, changed_ns);
+                }
+            }
             DiskCheck::Invalid(state) => {
                 if self.records.get(key).record.state != state {
                     let record = self.records.invalidate(key, state);
@@ -115,9 +123,8 @@ impl Scheduler {
     /// Makes a record of a skip file that somebody else has written for the step's inputs.
     fn adopt_skip_file(&mut self, step: StepId, written_ns: i64) {
         let build = &self.builds[&step.build];
-        let Step { key, inputs, .. } = build.plan.steps[step.index];
 
-        // A skip file knows nothing of dependencies, so only its age can tell whether it has seen them.
+        // Such a file knows nothing of dependencies, so only its age can tell whether it has seen them.
         let dependencies = build.dependency_summary(step.index);
         let dependencies_hash = if written_ns >= dependencies.finished_ns {
             dependencies.made_from
@@ -125,11 +132,22 @@ impl Scheduler {
             self.records.unique()
         };
 
+        if !build.options.is_dry_run {
+            self.actions.push(Action::RewriteSkipFile {
+                step,
+                dependencies_hash,
+            });
+        }
+        self.record_skip_file(step, dependencies_hash, written_ns);
+    }
+
+    fn record_skip_file(&mut self, step: StepId, dependencies_hash: Fingerprint, finished_ns: i64) {
+        let Step { key, inputs, .. } = self.builds[&step.build].plan.steps[step.index];
         let record = Record {
             inputs,
             dependencies_hash,
             state: RecordState::Reusable,
-            finished_ns: written_ns,
+            finished_ns,
             duration_ms: self.records.get(key).record.duration_ms,
         };
         self.records.set(key, record, 0);

@@ -188,7 +188,11 @@ impl Scheduler {
         }
         self.records.set(key, record, id.0);
 
-        self.actions.push(Action::KeepResult { run: id, policy });
+        self.actions.push(Action::KeepResult {
+            run: id,
+            policy,
+            dependencies_hash: record.dependencies_hash,
+        });
         self.actions.push(Action::SaveRecord { key, record });
     }
 

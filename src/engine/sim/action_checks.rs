@@ -22,7 +22,7 @@ impl Simulator {
             Action::CheckWatchInputs { request } | Action::StartWatchPass { request } => {
                 assert_eq!(self.client(request).stage, ClientStage::WatchIdle, "woke a busy watch");
             }
-            Action::CheckDisk { step } | Action::RemoveSkipFile { step } => {
+            Action::CheckDisk { step } | Action::RewriteSkipFile { step, .. } | Action::RemoveSkipFile { step } => {
                 let operation = self.operation_of(step);
                 let is_running = self.runs.values().any(|run| run.operation == operation);
                 assert!(!is_running, "touched the files of a run");

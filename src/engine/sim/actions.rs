@@ -46,6 +46,14 @@ impl Simulator {
 
             Action::CheckDisk { step } => self.start_disk_check(step),
             Action::SaveRecord { key, record } => self.disk.save_record(key.0, record),
+            Action::RewriteSkipFile {
+                step,
+                dependencies_hash,
+            } => {
+                let operation = self.operation_of(step);
+                let inputs = self.client_of(step.build).planned_inputs(&self.disk, operation);
+                self.disk.write_skip_file(operation, inputs, Some(dependencies_hash));
+            }
             Action::RemoveSkipFile { step } => {
                 let operation = self.operation_of(step);
                 self.disk.files[operation].skip_file = None;
@@ -59,7 +67,11 @@ impl Simulator {
             }
             Action::ResumeRun { run } => self.pause_or_execute(run),
             Action::StopRun { run, .. } => self.stop_run(run),
-            Action::KeepResult { run, policy } => self.start_closing_run(run, policy),
+            Action::KeepResult {
+                run,
+                policy,
+                dependencies_hash,
+            } => self.start_closing_run(run, policy, dependencies_hash),
 
             Action::Attach { step, run, reason } => {
                 let operation = self.operation_of(step);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use super::graph::SimGraph;
-use crate::engine::{DiskCheck, Record, RecordState};
+use crate::engine::{DiskCheck, Fingerprint, Record, RecordState};
 
 /// The content of a project's files.
 pub type SourceVersion = u32;
@@ -35,6 +35,9 @@ pub struct Product {
 pub struct SimSkipFile {
     pub inputs: SimInputs,
     pub written_ns: i64,
+    /// `None` in a file of native Rush.
+    pub dependencies_hash: Option<Fingerprint>,
+    output_written_ns: i64,
 }
 
 #[derive(Clone, Default)]
@@ -141,9 +144,22 @@ impl Disk {
         self.files[operation].output_written_ns = self.now_ns();
     }
 
-    pub fn write_skip_file(&mut self, operation: usize, inputs: SimInputs) {
+    pub fn write_skip_file(&mut self, operation: usize, inputs: SimInputs, dependencies_hash: Option<Fingerprint>) {
         let written_ns = self.now_ns();
-        self.files[operation].skip_file = Some(SimSkipFile { inputs, written_ns });
+        let files = &mut self.files[operation];
+        files.skip_file = Some(SimSkipFile {
+            inputs,
+            written_ns,
+            dependencies_hash,
+            output_written_ns: files.output_written_ns,
+        });
+    }
+
+    pub fn touch_skip_file(&mut self, operation: usize) {
+        let now_ns = self.now_ns();
+        if let Some(file) = &mut self.files[operation].skip_file {
+            file.written_ns = now_ns;
+        }
     }
 
     pub fn save_record(&mut self, operation: usize, record: Record) {
@@ -166,11 +182,22 @@ impl Disk {
         let files = &self.files[operation];
         let stored = files.record.unwrap_or_default();
 
-        if let Some(SimSkipFile { inputs, written_ns }) = files.skip_file
+        if let Some(file) = files.skip_file
             && self.has_foreign_skip_file(operation)
-            && adoptable == Some(inputs)
+            && adoptable == Some(file.inputs)
         {
-            DiskCheck::SkipFile { written_ns }
+            match file.dependencies_hash {
+                None => DiskCheck::SkipFile {
+                    written_ns: file.written_ns,
+                },
+                Some(_) if file.output_written_ns != files.output_written_ns => {
+                    DiskCheck::Invalid(RecordState::OutputsDamaged)
+                }
+                Some(dependencies_hash) => DiskCheck::OwnSkipFile {
+                    dependencies_hash,
+                    changed_ns: file.written_ns,
+                },
+            }
         } else if files.skip_file != stored.skip_file {
             DiskCheck::Invalid(RecordState::ChangedByNativeRush)
         } else if files.output_written_ns != stored.output_written_ns {

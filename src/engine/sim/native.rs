@@ -39,7 +39,7 @@ pub fn build_natively(command: &SimCommand, disk: &mut Disk) -> Vec<usize> {
         let product = disk.execute(operation, command.parameter);
         disk.write_output(operation, Some(product));
         if !command.uses_cache && inputs.source != WARNING {
-            disk.write_skip_file(operation, inputs);
+            disk.write_skip_file(operation, inputs, None);
         }
     }
     changed

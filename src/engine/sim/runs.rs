@@ -190,11 +190,12 @@ impl Simulator {
     }
 
     /// The skip file is written at once, and the cache entry takes a while.
-    pub fn start_closing_run(&mut self, id: RunId, policy: CachePolicy) {
+    pub fn start_closing_run(&mut self, id: RunId, policy: CachePolicy, dependencies_hash: Fingerprint) {
         if policy.skip_file {
             let run = &self.runs[&id];
             let inputs = self.client(run.request).planned_inputs(&self.disk, run.operation);
-            self.disk.write_skip_file(run.operation, inputs);
+            self.disk
+                .write_skip_file(run.operation, inputs, Some(dependencies_hash));
         }
         self.soon(SimTimer::KeepResult(id, policy));
     }

@@ -172,6 +172,26 @@ fn skip_files_are_adopted_unless_older_than_a_dependency() {
 }
 
 #[test]
+fn a_skip_file_that_we_wrote_or_adopted_is_no_newer_for_being_touched() {
+    for is_native in [false, true] {
+        let mut sim = workspace(4, CHAIN);
+        if is_native {
+            sim.run_native_rush("build");
+        }
+        sim.run("build");
+        sim.disk.touch_skip_file(sim.index("lib"));
+        sim.restart();
+        check(&mut sim, "build", ALL_SKIPPED);
+
+        sim.save("lib", EDITED);
+        sim.run("build --only=lib");
+        sim.disk.touch_skip_file(sim.index("mid"));
+        sim.restart();
+        check(&mut sim, "build", CONSUMERS_RAN);
+    }
+}
+
+#[test]
 fn lost_records_cost_nothing_with_skip_files_and_a_restore_with_the_cache() {
     for (line, results) in [
         ("build", ALL_SKIPPED),

@@ -32,6 +32,10 @@ impl Dispatcher {
                     .build_log
                     .save(key, record, &history.keys, self.lock.lease.as_ref());
             }
+            Action::RewriteSkipFile {
+                step,
+                dependencies_hash,
+            } => self.rewrite_skip_file(step, dependencies_hash),
             Action::RemoveSkipFile { step } => self.remove_skip_file(step),
 
             Action::StartRun {
@@ -52,10 +56,20 @@ impl Dispatcher {
             }
             Action::ResumeRun { run } => self.executor.resume_run(run, &mut self.tracker),
             Action::StopRun { run, build } => self.stop_run(run, build),
-            Action::KeepResult { run, policy } => {
+            Action::KeepResult {
+                run,
+                policy,
+                dependencies_hash,
+            } => {
                 let lease = self.lock.lease.as_ref();
-                self.executor
-                    .keep_result(run, policy, &mut self.history, &mut self.tracker, lease);
+                self.executor.keep_result(
+                    run,
+                    policy,
+                    dependencies_hash,
+                    &mut self.history,
+                    &mut self.tracker,
+                    lease,
+                );
             }
 
             Action::Attach { step, run, reason } => self.attach(step, run, reason),

@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use super::Dispatcher;
 use super::transcript::Transcript;
 use crate::base::Stream;
-use crate::engine::{BuildId, DirtyReason, EngineEvent, RequestId, RunId, StepId, StepStatus};
+use crate::engine::{BuildId, DirtyReason, EngineEvent, Fingerprint, RequestId, RunId, StepId, StepStatus};
 use crate::exec::{RemovalCheck, RunDetails, RunEvent, RunSpec};
 use crate::protocol::FailedOperation;
 use crate::store::Spawner;
@@ -21,6 +21,23 @@ impl Dispatcher {
             }
             self.disk_checks
                 .push(context.operation_paths(step.index), expected_skip_file);
+        }
+    }
+
+    pub(super) fn rewrite_skip_file(&mut self, step: StepId, dependencies_hash: Fingerprint) {
+        // Without the lease, somebody else may have removed the file for a run.
+        if self.lock.lease.is_some()
+            && let Some(build) = self.builds.get(&step.build)
+            && let Some(content) = build.context.skip_file_content(step.index)
+        {
+            let paths = build.context.operation_paths(step.index);
+            let umask = build.context.umask();
+            let written = self
+                .history
+                .rewrite_skip_file(&paths, &content, dependencies_hash, umask, &mut self.tracker);
+            if let Err(error) = written {
+                log::warn!("{error}");
+            }
         }
     }
 

@@ -365,7 +365,11 @@ fn an_install_and_a_skip_file_of_native_rush_are_noticed() {
     let skip_file = "lib/.rush/temp/package-deps_build.json";
     let id = workspace.git("hash-object lib/src/main.txt");
     workspace.edit_json(skip_file, |skip_file| {
-        skip_file["files"]["lib/src/main.txt"] = id.into()
+        skip_file["files"]["lib/src/main.txt"] = id.into();
+        skip_file
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| !key.starts_with("rushd"));
     });
     workspace.check_build(&["app"]);
     assert_eq!(workspace.read("app/dist/out"), "app\nnative\n");

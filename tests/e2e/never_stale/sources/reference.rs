@@ -105,8 +105,10 @@ impl Project {
         format!("{}/.rush/temp/package-deps_build.json", self.name)
     }
 
+    /// The keys that Rush reads.
     pub fn read_skip_file(&self, workspace: &Workspace) -> Option<Value> {
-        serde_json::from_slice(&fs::read(workspace.path(self.skip_file_path())).ok()?).ok()
+        let all: Value = serde_json::from_slice(&fs::read(workspace.path(self.skip_file_path())).ok()?).ok()?;
+        Some(json!({ "files": all["files"], "arguments": all["arguments"] }))
     }
 }
 
