@@ -19,14 +19,15 @@ pub(super) struct RunConditions {
 /// The state of the operation's new record, and what is written beside it.
 pub(super) fn what_to_keep(result: &RunResult, conditions: RunConditions) -> (RecordState, CachePolicy) {
     let inputs_held = result.inputs_unchanged && !conditions.inputs_changed;
-    let state = if inputs_held {
+    let is_own_result = inputs_held && result.has_run_alone;
+    let state = if is_own_result {
         record_state(result, conditions)
     } else {
         RecordState::Unfinished
     };
 
     // A skip file speaks only of this checkout. What leaves it must hold wherever the inputs are the same.
-    let holds_everywhere = inputs_held && conditions.had_expected_dependencies;
+    let holds_everywhere = is_own_result && conditions.had_expected_dependencies;
 
     // Warnings and failures are never reused, but the other runners of a cobuild wait for them too.
     let is_script_result = matches!(
@@ -54,7 +55,7 @@ pub(super) fn what_to_keep(result: &RunResult, conditions: RunConditions) -> (Re
     (state, policy)
 }
 
-/// For a run whose inputs have not changed under it.
+/// For a run whose outputs are known to be what it has made of its inputs.
 fn record_state(result: &RunResult, conditions: RunConditions) -> RecordState {
     if !result.status.lets_consumers_run() {
         return RecordState::Unfinished;
@@ -82,6 +83,7 @@ mod tests {
         let mut result = RunResult {
             status: StepStatus::Success,
             inputs_unchanged: true,
+            has_run_alone: true,
             has_executed: true,
             holds_cobuild_lock: false,
             rules: CacheRules {
@@ -106,6 +108,7 @@ mod tests {
                 "restored" => result.status = StepStatus::FromCache,
                 "not-executed" => result.has_executed = false,
                 "edited" => result.inputs_unchanged = false,
+                "overlapped" => result.has_run_alone = false,
                 "cobuild" => result.holds_cobuild_lock = true,
                 "status-alone" => result.rules.cobuild_needs_entry = false,
                 "read-only" => result.rules.may_write_cache = false,
@@ -140,6 +143,10 @@ mod tests {
             ("aborted", Unfinished, ""),
             ("edited", Unfinished, ""),
             ("edit-undone", Unfinished, ""),
+            ("overlapped", Unfinished, ""),
+            ("overlapped restored not-executed", Unfinished, ""),
+            ("overlapped skip-files", Unfinished, ""),
+            ("overlapped cobuild", Unfinished, ""),
             ("skip-files", Reusable, "skip-file manifest"),
             ("skip-files old-dependencies", Reusable, "skip-file manifest"),
             ("skip-files incremental", Reusable, "skip-file manifest"),

@@ -281,6 +281,8 @@ pub struct RunResult {
     /// Whether the inputs of the step and of all its dependencies still are what the plan says, and nothing has touched
     /// those dependencies' outputs.
     pub inputs_unchanged: bool,
+    /// Whether no other process has run the operation meanwhile, as one that takes no lock may.
+    pub has_run_alone: bool,
     /// Whether the script ran here. Otherwise the result is from the cache, or from another runner of a cobuild.
     pub has_executed: bool,
     /// Whether the run has claimed the operation for its cobuild. A run that ends before its inputs and outputs are

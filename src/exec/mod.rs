@@ -9,6 +9,7 @@ mod cache_save;
 mod events;
 mod executor;
 mod input_check;
+mod overlap_check;
 mod remote;
 mod removal_check;
 mod run;

@@ -9,6 +9,7 @@ use super::cache_lookup::{CacheLookup, ResultSource};
 use super::cache_save::CacheSave;
 use super::events::{RunDetails, RunEvent, RunEvents};
 use super::input_check::{FinalCheck, InputCheck};
+use super::overlap_check::OverlapCheck;
 use super::remote::RemoteSession;
 use super::removal_check::RemovalCheck;
 use super::run_spec::RunSpec;
@@ -28,6 +29,7 @@ pub(super) struct Run {
     lookup: CacheLookup,
     input_check: InputCheck,
     removal_check: RemovalCheck,
+    overlap_check: OverlapCheck,
     has_executed: bool,
     /// Whether its runner was told to stop.
     is_stopping: bool,
@@ -63,6 +65,7 @@ impl Run {
             lookup: CacheLookup::new(spec.context.clone(), spec.step.index),
             input_check: InputCheck::new(spec.context.clone(), spec.step.index),
             removal_check: RemovalCheck::new(spec.context.clone(), spec.step.index),
+            overlap_check: OverlapCheck::Off,
             has_executed: false,
             is_stopping: false,
             give_up_at: None,
@@ -86,6 +89,7 @@ impl Run {
             return;
         }
         log::debug!("starting {}", self.name());
+        self.overlap_check = OverlapCheck::start(&self.spec.context, self.spec.step.index);
         self.input_check.check_before(tracker, &mut self.events);
 
         let paths = self.spec.context.operation_paths(self.spec.step.index);
@@ -316,9 +320,14 @@ impl Run {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let context = &self.spec.context;
         let step = self.spec.step.index;
+        // Outputs that change from here on no longer match `outputs`, so the marker can go.
+        let overlap_check = std::mem::take(&mut self.overlap_check);
+        let has_run_alone =
+            outputs.is_some() && overlap_check.has_run_alone(context.graph().name(step), &mut self.events);
         let result = RunResult {
             status,
             inputs_unchanged: self.input_check.are_inputs_unchanged(),
+            has_run_alone,
             has_executed: self.has_executed,
             // A result that was never checked is not for the other runners either.
             holds_cobuild_lock: self.lookup.holds_cobuild_lock() && outputs.is_some(),

@@ -7,6 +7,7 @@ mod journal;
 mod lease;
 mod log_excerpt;
 mod operation_log;
+mod run_marker;
 pub mod skip_file;
 mod spawner;
 
@@ -15,4 +16,5 @@ pub use journal::Journal;
 pub use lease::{Lease, LeaseError, LeaseHolder, LeaseHolderKind};
 pub use log_excerpt::LogExcerpt;
 pub use operation_log::{LogPaths, OperationLog};
+pub use run_marker::RunMarker;
 pub use spawner::Spawner;

@@ -176,6 +176,7 @@ impl Simulator {
         let result = RunResult {
             status,
             inputs_unchanged: run.inputs_unchanged && self.inputs_hold(run.request, run.operation),
+            has_run_alone: true,
             has_executed: status != StepStatus::FromCache,
             holds_cobuild_lock: false,
             rules: CacheRules {

@@ -3,6 +3,7 @@
 
 pub mod descriptor;
 pub mod descriptor_signals;
+pub mod file_lock;
 mod inotify;
 pub mod local_time;
 pub mod memory;
