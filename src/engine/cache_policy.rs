@@ -1,8 +1,8 @@
 //! Decides whether the result of a run is kept, and where.
 
 use super::events::{CachePolicy, RunResult, StepStatus};
-use super::plan::ReuseStrategy;
-use super::records::RecordState;
+use super::plan::{BuildOptions, ReuseStrategy, Step, StepKind};
+use super::records::{Record, RecordState};
 
 /// What the engine knows of a run, beside the result that the daemon reports.
 #[derive(Clone, Copy, Debug)]
@@ -36,23 +36,34 @@ pub(super) fn what_to_keep(result: &RunResult, conditions: RunConditions) -> (Re
     );
     let publish = result.holds_cobuild_lock && is_script_result && holds_everywhere;
 
+    let belongs_in_cache = state == RecordState::Reusable
+        && holds_everywhere
+        && result.has_executed
+        && conditions.reuse == ReuseStrategy::Cache;
     let cache_entry = if publish {
         result.rules.cobuild_needs_entry
     } else {
-        state == RecordState::Reusable
-            && holds_everywhere
-            && result.has_executed
-            && result.rules.may_write_cache
-            && conditions.reuse == ReuseStrategy::Cache
+        belongs_in_cache && result.rules.may_write_cache
     };
 
     let policy = CachePolicy {
         skip_file: state == RecordState::Reusable && conditions.reuse == ReuseStrategy::SkipFile,
         input_manifest: state != RecordState::Unfinished,
         cache_entry,
+        cache_entry_later: belongs_in_cache && !cache_entry,
         publish,
     };
     (state, policy)
+}
+
+/// Whether a build that finds the step up to date makes the cache entry that an earlier build could not.
+pub(super) fn saves_entry_when_skipped(step: &Step, record: &Record, options: &BuildOptions) -> bool {
+    record.needs_cache_entry
+        && step.kind == StepKind::Script
+        && step.reuse == ReuseStrategy::Cache
+        && !step.depends_on_unselected
+        && options.may_write_cache
+        && !options.is_dry_run
 }
 
 /// For a run whose outputs are known to be what it has made of its inputs.
@@ -129,7 +140,13 @@ mod tests {
         use RecordState::{Provisional, Reusable, Unfinished, Warned};
         let table = [
             ("", Reusable, "manifest entry"),
-            ("read-only", Reusable, "manifest"),
+            ("read-only", Reusable, "manifest later"),
+            ("read-only uncacheable", Reusable, "manifest"),
+            ("read-only old-dependencies", Reusable, "manifest"),
+            ("read-only restored not-executed", Reusable, "manifest"),
+            ("read-only warned", Warned, "manifest"),
+            ("read-only incremental", Provisional, "manifest"),
+            ("read-only edited", Unfinished, ""),
             ("uncacheable", Reusable, "manifest"),
             ("old-dependencies", Reusable, "manifest"),
             ("restored not-executed", Reusable, "manifest"),
@@ -169,6 +186,7 @@ mod tests {
                 skip_file: kept.contains("skip-file"),
                 input_manifest: kept.contains("manifest"),
                 cache_entry: kept.contains("entry"),
+                cache_entry_later: kept.contains("later"),
                 publish: kept.contains("publish"),
             };
             let (result, conditions) = run_with(differences);

@@ -120,6 +120,10 @@ pub enum EngineEvent {
         run: RunId,
         result: RunResult,
     },
+    /// The run's cache entry could not be made. `RunClosed` follows.
+    EntryNotSaved {
+        run: RunId,
+    },
     /// The run's record and cache entry are written, so its outputs can be replaced.
     RunClosed {
         run: RunId,
@@ -202,6 +206,12 @@ pub enum Action {
         policy: CachePolicy,
         /// As in the new record, for the skip file.
         dependencies_hash: Fingerprint,
+    },
+
+    /// Make a cache entry of a skipped step's outputs, as a run that has already ended. Answer with `RunClosed`.
+    SaveEntry {
+        run: RunId,
+        step: StepId,
     },
 
     /// The step's build gets the run's output so far, and all that follows until the step has finished.
@@ -313,6 +323,8 @@ pub struct CachePolicy {
     pub input_manifest: bool,
     /// Make a cache entry. With `publish`, it gets the id that the cobuild has for a result with this status.
     pub cache_entry: bool,
+    /// Leave the cache entry to a later build that may write.
+    pub cache_entry_later: bool,
     /// Publish the result to the other runners of the cobuild.
     pub publish: bool,
 }

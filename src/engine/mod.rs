@@ -120,6 +120,7 @@ impl Engine {
             EngineEvent::RunWantsSlot { run } => self.scheduler.set_run_state(run, RunState::WantsSlot),
             EngineEvent::RunExited { run } => self.scheduler.set_run_state(run, RunState::Exited),
             EngineEvent::RunEnded { run, result } => self.end_run(now, run, &result),
+            EngineEvent::EntryNotSaved { run } => self.scheduler.entry_not_saved(run),
             EngineEvent::RunClosed { run } => self.scheduler.run_closed(run),
         }
     }

@@ -55,6 +55,8 @@ pub struct Step {
     pub is_target: bool,
     /// Whether it has another script for the later passes of a watch.
     pub has_incremental_script: bool,
+    /// Whether any of its dependencies, direct or not, is [`StepKind::Unselected`].
+    pub depends_on_unselected: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,6 +101,8 @@ pub struct BuildOptions {
     pub is_incremental: bool,
     pub fails_early: bool,
     pub is_dry_run: bool,
+    /// The build cache is writable, and the build is no watch.
+    pub may_write_cache: bool,
 }
 
 impl Plan {

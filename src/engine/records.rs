@@ -20,6 +20,9 @@ pub struct Record {
     pub finished_ns: i64,
     /// How long its script last took, or 0.
     pub duration_ms: u32,
+    /// The outputs are the result for their cache id, but the cache could not be written when they were made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_cache_entry: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,6 +105,7 @@ impl RecordTable {
         let record = Record {
             inputs: self.unique(),
             state,
+            needs_cache_entry: false,
             ..self.get(key).record
         };
         self.set(key, record, 0);

@@ -18,6 +18,8 @@ pub enum RunEvent {
     /// Its processes are gone.
     Exited,
     Ended(RunResult, RunDetails),
+    /// Its cache entry could not be made.
+    EntryNotSaved,
     /// The last event: all that is kept of it has been written.
     Closed,
 }

@@ -11,6 +11,7 @@ use super::events::RunEvent;
 use super::remote::RemoteSessions;
 use super::run::Run;
 use super::run_spec::RunSpec;
+use crate::base::Digest;
 use crate::engine::{BuildId, CachePolicy, Engine, Fingerprint, RequestId, RunId};
 use crate::helpers::Helpers;
 use crate::history::History;
@@ -38,6 +39,20 @@ impl Executor {
     pub fn add_run(&mut self, id: RunId, spec: RunSpec, request: RequestId, helpers: &mut Helpers) {
         self.remote.open(spec.step.build, request, &spec.context, helpers);
         self.runs.insert(id, Run::new(spec));
+    }
+
+    /// Adds a run that only makes a cache entry, if the outputs still have this digest.
+    pub fn add_save(
+        &mut self,
+        id: RunId,
+        spec: RunSpec,
+        duration_ms: u32,
+        outputs: Digest,
+        request: RequestId,
+        helpers: &mut Helpers,
+    ) {
+        self.remote.open(spec.step.build, request, &spec.context, helpers);
+        self.runs.insert(id, Run::saving(spec, duration_ms, outputs));
     }
 
     /// Checks the inputs of new runs, and removes their skip files.

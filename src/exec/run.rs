@@ -14,7 +14,7 @@ use super::remote::RemoteSession;
 use super::removal_check::RemovalCheck;
 use super::run_spec::RunSpec;
 use super::runner::{CacheRestore, Replay, Runner, RunnerResult, ShellRunner};
-use crate::base::{Error, Result, Stream, now_us};
+use crate::base::{Digest, Error, Result, Stream, now_us};
 use crate::engine::{BuildId, CachePolicy, CacheRules, Engine, Fingerprint, RunResult, StepStatus};
 use crate::helpers::Helpers;
 use crate::history::{History, OperationPaths};
@@ -72,6 +72,18 @@ impl Run {
             details: RunDetails::default(),
             events: RunEvents::default(),
             spec,
+        }
+    }
+
+    /// A run that only makes a cache entry, of outputs that an earlier run has left with this digest.
+    pub fn saving(spec: RunSpec, duration_ms: u32, outputs: Digest) -> Self {
+        let mut save = CacheSave::new(spec.context.clone(), spec.step.index, duration_ms, outputs);
+        if let Some(id) = spec.context.cache_id_if_cacheable(spec.step.index) {
+            save.store_as(id);
+        }
+        Self {
+            stage: RunStage::Saving(save),
+            ..Self::new(spec)
         }
     }
 
@@ -419,6 +431,9 @@ impl Run {
         if let RunStage::Saving(save) = &mut self.stage
             && let Poll::Ready(saved) = save.poll(session.as_deref_mut(), helpers)
         {
+            if saved.is_err() && save.is_archiving() {
+                self.events.push(RunEvent::EntryNotSaved);
+            }
             self.close(saved, session);
         }
     }

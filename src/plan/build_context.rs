@@ -196,11 +196,14 @@ impl BuildContext {
         })
     }
 
+    /// Whether the build may make entries at all.
+    pub fn is_cache_writable(&self) -> bool {
+        self.cache().is_some_and(|cache| cache.write_allowed) && !self.arguments().watch
+    }
+
     /// Whether the build may make an entry for the step. A cobuild can want one even if the step is not cacheable.
     pub fn may_write_cache(&self, step: usize) -> bool {
-        self.cache().is_some_and(|cache| cache.write_allowed)
-            && !self.arguments().watch
-            && !self.graph().operation_infos[step].depends_on_unselected
+        self.is_cache_writable() && !self.graph().operation_infos[step].depends_on_unselected
     }
 
     /// Whether Rush would reuse a run of the step that wrote to stderr.

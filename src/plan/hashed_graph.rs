@@ -167,5 +167,6 @@ fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, file
         ignores_dependency_changes: parameters.changed_projects_only && !operation.ignores_changed_projects_only,
         is_target: operation.is_target,
         has_incremental_script: operation.incremental_command.is_some(),
+        depends_on_unselected: graph.operation_infos[index].depends_on_unselected,
     }
 }

@@ -87,6 +87,7 @@ mod tests {
             ignores_dependency_changes: false,
             is_target: false,
             has_incremental_script: false,
+            depends_on_unselected: false,
         };
         let plan = Plan::new(scripts.iter().enumerate().map(step).collect());
         let outstanding = |index: usize| {

@@ -2,6 +2,7 @@
 
 use super::{Scheduler, active_build};
 use crate::engine::build::{Conflict, StepOutputs, StepState};
+use crate::engine::cache_policy::saves_entry_when_skipped;
 use crate::engine::dirty::dirty_reason;
 use crate::engine::events::{Action, DirtyReason, DiskCheck, RunId, StepId, StepStatus};
 use crate::engine::plan::{Fingerprint, OperationKey, ReuseStrategy, Step, StepKind};
@@ -149,6 +150,7 @@ impl Scheduler {
             state: RecordState::Reusable,
             finished_ns,
             duration_ms: self.records.get(key).record.duration_ms,
+            needs_cache_entry: false,
         };
         self.records.set(key, record, 0);
         self.records.get_mut(key).is_verified = true;
@@ -170,7 +172,15 @@ impl Scheduler {
                 self.mark_unselected_out_of_date(step, &known);
                 self.skip(step, key, &known);
             }
-            None => self.skip(step, key, &self.records.get(key)),
+            None => {
+                let known = self.records.get(key);
+                if saves_entry_when_skipped(&build.plan.steps[step.index], &known.record, &build.options)
+                    && self.run_of_operation(key).is_none()
+                {
+                    self.start_saving_entry(step);
+                }
+                self.skip(step, key, &known);
+            }
         }
     }
 

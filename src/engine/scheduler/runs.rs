@@ -54,6 +54,35 @@ impl Scheduler {
         self.wake_steps_queued_for(key);
     }
 
+    /// Archives outputs that are up to date. As a run that has ended, this holds no slot and keeps them in place.
+    pub(super) fn start_saving_entry(&mut self, step: StepId) {
+        self.run_count += 1;
+        let id = RunId(self.run_count);
+        let build = &self.builds[&step.build];
+        let key = build.plan.steps[step.index].key;
+
+        // One attempt is all, or outputs that no entry can hold would cost every build a process.
+        let record = &mut self.records.get_mut(key).record;
+        record.needs_cache_entry = false;
+        self.actions.push(Action::SaveRecord { key, record: *record });
+
+        let run = ActiveRun {
+            plan: build.plan.clone(),
+            index: step.index,
+            sequence: build.sequence,
+            environment_hash: build.options.environment_hash,
+            dependencies_hash: record.dependencies_hash,
+            weight: 0,
+            subscribers: vec![step],
+            state: RunState::Ended,
+            is_stopping: false,
+            inputs_changed: false,
+            is_provisional: false,
+        };
+        self.runs.insert(id, run);
+        self.actions.push(Action::SaveEntry { run: id, step });
+    }
+
     /// Whoever else was queued for an operation that has started now joins the run, or waits for it.
     fn wake_steps_queued_for(&mut self, key: OperationKey) {
         for step in self.queued.remove(&key).unwrap_or_default() {
@@ -172,6 +201,7 @@ impl Scheduler {
 
         let mut record = self.records.get(key).record;
         record.state = state;
+        record.needs_cache_entry = policy.cache_entry_later;
         record.finished_ns = result.finished_ns;
         if state == RecordState::Unfinished {
             // Native Rush may run an operation that we keep nothing of, and no watch on its files would tell us.
@@ -194,6 +224,22 @@ impl Scheduler {
             dependencies_hash: record.dependencies_hash,
         });
         self.actions.push(Action::SaveRecord { key, record });
+    }
+
+    /// Leaves the entry to a later build, unless this was that build's attempt.
+    pub fn entry_not_saved(&mut self, id: RunId) {
+        let Some(run) = self.runs.get(&id) else {
+            return;
+        };
+        let key = run.step().key;
+        let known = self.records.get_mut(key);
+        if known.run_number == id.0 {
+            known.record.needs_cache_entry = true;
+            self.actions.push(Action::SaveRecord {
+                key,
+                record: known.record,
+            });
+        }
     }
 
     pub fn run_closed(&mut self, id: RunId) {

@@ -42,6 +42,16 @@ impl Simulator {
                 self.check_no_conflict(self.operation_of(step));
                 self.check_free_slot(step);
             }
+            Action::SaveEntry { step, .. } => {
+                let options = self.client_of(step.build).command.options;
+                assert!(
+                    options.may_write_cache && !options.is_dry_run,
+                    "saved for a build that may not write"
+                );
+                let operation = self.operation_of(step);
+                let is_running = self.runs.values().any(|run| run.operation == operation);
+                assert!(!is_running, "saved the outputs of a run");
+            }
             Action::ResumeRun { run } => {
                 let run = &self.runs[&run];
                 assert!(run.is_paused && !run.is_stopped, "resumed a run that wants no slot");

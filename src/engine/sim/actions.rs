@@ -72,6 +72,7 @@ impl Simulator {
                 policy,
                 dependencies_hash,
             } => self.start_closing_run(run, policy, dependencies_hash),
+            Action::SaveEntry { run, step } => self.add_save(run, step),
 
             Action::Attach { step, run, reason } => {
                 let operation = self.operation_of(step);

@@ -49,6 +49,7 @@ impl SimCommand {
                 is_incremental: true,
                 fails_early: false,
                 is_dry_run: false,
+                may_write_cache: true,
             },
         }
     }
@@ -107,6 +108,7 @@ impl SimCommand {
                 SimSnapshot::Unknown { unique } => (unique << 32, ReuseStrategy::Never),
             };
 
+            let is_unselected = |other: &usize| !disk.graph.operations[*other].is_no_op && !selected.contains(other);
             let index_in_plan = |dependency: &usize| planned.binary_search(dependency).unwrap();
             steps.push(Step {
                 key: OperationKey(key),
@@ -120,6 +122,7 @@ impl SimCommand {
                 ignores_dependency_changes: self.ignores_dependency_changes,
                 is_target: is_target[operation.project],
                 has_incremental_script: self.watches && operation.has_incremental_script,
+                depends_on_unselected: operation.transitive_dependencies.iter().any(is_unselected),
             });
         }
         Plan::new(steps)

@@ -118,6 +118,7 @@ impl RandomScenario {
         let watch_percent = if self.has_many_watches { 60 } else { 20 };
         if can_watch && self.random.chance(watch_percent) {
             command.watches = true;
+            command.options.may_write_cache = false;
             command.options.fails_early = false;
         }
         self.sim.submit(command);
@@ -185,6 +186,7 @@ impl RandomScenario {
             command.options.environment_hash = Fingerprint(1);
         }
         command.ignores_dependency_changes = self.is_unusual();
+        command.options.may_write_cache = !self.is_unusual();
         command.options.parallelism = *self.random.pick(&[1, 2, 8, 8]);
         command.options.allows_oversubscription = self.random.chance(70);
         command.options.fails_early = self.random.chance(70);

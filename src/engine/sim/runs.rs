@@ -82,6 +82,29 @@ impl Simulator {
         self.run_mut(id)
     }
 
+    pub fn add_save(&mut self, id: RunId, step: StepId) {
+        let run = SimRun {
+            operation: self.operation_of(step),
+            request: self.request_of(step.build),
+            weight: 0,
+            may_restore: false,
+            started_ms: self.now_ms,
+            inputs_unchanged: true,
+            plan_saw_edit: false,
+            product: None,
+            is_stopped: false,
+            is_paused: false,
+            status: Some(StepStatus::Skipped),
+            has_ended: true,
+        };
+        self.runs.insert(id, run);
+        let policy = CachePolicy {
+            cache_entry: true,
+            ..CachePolicy::default()
+        };
+        self.soon(SimTimer::KeepResult(id, policy));
+    }
+
     pub fn pause_or_execute(&mut self, id: RunId) {
         let operation = self.runs[&id].operation;
         let mut pause_ms = self.pauses_ms.remove(&operation);
@@ -180,7 +203,7 @@ impl Simulator {
             has_executed: status != StepStatus::FromCache,
             holds_cobuild_lock: false,
             rules: CacheRules {
-                may_write_cache: !self.client(run.request).command.watches,
+                may_write_cache: self.client(run.request).command.options.may_write_cache,
                 ..CacheRules::default()
             },
             duration_ms: (self.now_ms - run.started_ms) as u32,
@@ -203,7 +226,10 @@ impl Simulator {
 
     pub fn close_run(&mut self, id: RunId, policy: CachePolicy) {
         let run = self.runs.remove(&id).unwrap();
-        if policy.cache_entry {
+        let fails_to_save = self.happens(10);
+        if policy.cache_entry && fails_to_save {
+            self.tell(EngineEvent::EntryNotSaved { run: id });
+        } else if policy.cache_entry {
             self.check_cache_entry(&run);
             let key = self.client(run.request).cache_key(&self.disk, run.operation);
             let output = self.disk.files[run.operation].output.clone();

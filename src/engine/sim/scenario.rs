@@ -84,7 +84,11 @@ impl Simulator {
                 "--parallelism" => command.options.parallelism = value.parse().unwrap(),
                 "--fail-early" => command.options.fails_early = true,
                 "--dry-run" => command.options.is_dry_run = true,
-                "--watch" => command.watches = true,
+                "--watch" => {
+                    command.watches = true;
+                    command.options.may_write_cache = false;
+                }
+                "+read-only" => command.options.may_write_cache = false,
                 "+cache" => command.uses_cache = true,
                 "+other-environment" => command.options.environment_hash = Fingerprint(1),
                 "+no-oversubscription" => command.options.allows_oversubscription = false,

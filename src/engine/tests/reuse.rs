@@ -226,6 +226,25 @@ fn a_result_on_outdated_dependencies_stays_out_of_the_cache() {
 }
 
 #[test]
+fn a_result_that_could_not_be_stored_is_stored_once_by_a_build_that_may_write() {
+    let mut sim = after("build +cache +read-only");
+    for line in [
+        "build +cache +read-only",
+        "build +cache --dry-run",
+        "build +cache --only=app",
+    ] {
+        sim.run(line);
+        assert_eq!(sim.cached(), "", "{line}");
+    }
+    sim.restart();
+    for _ in 0..2 {
+        check(&mut sim, "build +cache", ALL_SKIPPED);
+        assert_eq!(sim.cached(), "lib mid app");
+        assert_eq!(sim.count("SaveEntry {"), 3);
+    }
+}
+
+#[test]
 fn an_old_plan_does_not_restore_over_the_result_of_a_newer_one() {
     let mut sim = workspace(4, "slow=50, app");
     sim.run("build +cache");

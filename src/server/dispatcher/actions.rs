@@ -71,6 +71,7 @@ impl Dispatcher {
                     lease,
                 );
             }
+            Action::SaveEntry { run, step } => self.save_entry(run, step),
 
             Action::Attach { step, run, reason } => self.attach(step, run, reason),
             Action::Predict { step, reason } => self.predict(step, reason),

@@ -243,6 +243,7 @@ fn build_options(request: &Request, build_context: &BuildContext) -> BuildOption
         is_incremental: arguments.command.incremental,
         fails_early: request.context.fails_early && !has_post_build_hooks && !arguments.watch,
         is_dry_run: request.context.details.dry_run,
+        may_write_cache: build_context.is_cache_writable(),
     }
 }
 

@@ -61,6 +61,36 @@ impl Dispatcher {
         self.executor.add_run(run, spec, request, &mut self.helpers);
     }
 
+    pub(super) fn save_entry(&mut self, run: RunId, step: StepId) {
+        let Some(build) = self.builds.get(&step.build) else {
+            self.tell_engine(EngineEvent::RunClosed { run });
+            return;
+        };
+        let graph = build.context.graph();
+        let key = graph.key(step.index);
+
+        // It has no output, but the client must hear if it fails.
+        let mut transcript = Transcript::new(graph.name(step.index).clone(), step.build, &self.lock.temp_folder);
+        transcript.subscribe(step, build.request, &mut self.clients);
+        self.transcripts.insert(run, transcript);
+
+        let spec = RunSpec {
+            context: build.context.clone(),
+            step,
+            may_restore: false,
+            uses_incremental_script: false,
+        };
+        let duration_ms = self.engine.record(key).duration_ms;
+        let outputs = self
+            .history
+            .build_log
+            .stamp(key)
+            .map(|stamp| stamp.outputs)
+            .unwrap_or_default();
+        self.executor
+            .add_save(run, spec, duration_ms, outputs, build.request, &mut self.helpers);
+    }
+
     /// With the signal that the client of `build` has asked for.
     pub(super) fn stop_run(&mut self, run: RunId, build: BuildId) {
         let mut signal = Signal::SIGTERM;
@@ -167,6 +197,7 @@ impl Dispatcher {
                 self.report_details(run, details);
                 self.tell_engine(EngineEvent::RunEnded { run, result });
             }
+            RunEvent::EntryNotSaved => self.tell_engine(EngineEvent::EntryNotSaved { run }),
             RunEvent::Closed => {
                 self.transcripts.remove(&run);
                 self.tell_engine(EngineEvent::RunClosed { run });
