@@ -10,7 +10,7 @@ use super::tool;
 use crate::base::{Context, Environment, Result, Umask, bail};
 use crate::platform::umask::with_umask;
 
-/// Archives `members`, which are files named from `folder`.
+/// Archives `members`, which are files and folders named from `folder`. A link is archived as what it leads to.
 pub fn create(archive: &File, folder: &Path, members: &[PathBuf], environment: &Environment) -> Result<()> {
     let mut names = Vec::new();
     for member in members {
@@ -20,17 +20,18 @@ pub fn create(archive: &File, folder: &Path, members: &[PathBuf], environment: &
 
     let mut tar = command(folder, environment)?;
     // With `--null`, tar takes each name as it is: neither as an option nor as quoted text.
-    tar.args(["-c", "--no-recursion", "--null", "--files-from=-"]);
+    tar.args(["-c", "--no-recursion", "--dereference", "--null", "--files-from=-"]);
     tar.stdin(tool::memory_file(&names)?);
     tar.stdout(archive.try_clone().context(|| "cannot run tar")?);
     wait_for(tar.spawn())
 }
 
 /// Unpacks into an empty `folder`, where no member can meet a link that leads out. Files get the present time.
+///
+/// As in Rush, modes are left to `tar`: root gets those of the archive, and other users get them less the umask.
 pub fn extract(archive: File, folder: &Path, environment: &Environment, umask: Umask) -> Result<()> {
     let mut tar = command(folder, environment)?;
-    tar.args(["-x", "-m", "--no-same-owner", "--no-same-permissions"])
-        .stdin(archive);
+    tar.args(["-x", "-m", "--no-same-owner", "--no-xattrs"]).stdin(archive);
     wait_for(with_umask(umask, || tar.spawn()))
 }
 

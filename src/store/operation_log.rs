@@ -116,7 +116,7 @@ impl OperationLog {
 
     /// Whether a file has reached `ulimit -f`, as far as they are flushed. The chunks are the longest.
     pub fn is_cut_off(&self) -> bool {
-        self.files.chunks.get_ref().is_full
+        self.files.as_ref().is_some_and(|files| files.chunks.get_ref().is_full)
     }
 
     pub fn finish(mut self) -> Result<LogSummary> {
@@ -135,7 +135,9 @@ impl OperationLog {
 
         self.flush();
         self.written?;
-        self.files.replace_torn_chunks()?;
+        if let Some(files) = self.files {
+            files.replace_torn_chunks()?;
+        }
         Ok(LogSummary {
             wrote_stderr: self.wrote_stderr,
             excerpt: self.excerpt.render(),

@@ -18,5 +18,6 @@ mod generated;
 mod lock;
 mod projects;
 mod remote;
+mod restore;
 mod scripts;
 mod selection;

@@ -25,6 +25,7 @@ mod exit_paths;
 mod gate;
 pub mod inspection;
 mod mount;
+pub mod output_tree;
 mod process;
 mod random;
 pub mod redis;

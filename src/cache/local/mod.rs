@@ -1,18 +1,22 @@
 //! Saves and restores entries of the local build cache, in Rush's format. This blocks, so a helper runs it.
 
+mod destination;
 #[cfg(test)]
 mod tests;
+mod tree;
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use self::destination::Destination;
 use super::archive;
 use super::pending_entry::{PendingEntry, entry_path};
-use crate::base::{Context, Environment, Error, Result, Umask, bail, error, regular_file};
-use crate::store::{LogPaths, files};
+use crate::base::{Context, Environment, Error, Result, Stream, Umask, bail, error, regular_file};
+use crate::store::{ChunkReader, LogPaths, files};
 
 const RUSH_TEMP_FOLDER: &str = ".rush/temp";
 /// Holds a folder for each log id, with the logs and the duration of the run that made an entry.
@@ -21,6 +25,7 @@ const STATE_FILE: &str = "state.json";
 const TEXT_LOG: &str = "all.log";
 const ERROR_LOG: &str = "error.log";
 const CHUNK_LOG: &str = "log-chunks.jsonl";
+const SET_ID_BITS: u32 = 0o6000;
 
 /// One operation's entry. Folders are absolute, apart from the outputs, which start at the project.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -95,17 +100,15 @@ fn try_restore(entry: &CacheEntry, check_removal: impl FnOnce() -> Result<()>) -
 
     let folders = entry.folders()?;
     let staging = staging_folder(&entry.project_folder, &entry.log_id);
-    let replaced = unpack(entry, archive, &folders, &staging)
-        .and_then(|()| check_removal())
-        .and_then(|()| move_into_place(entry, &folders, &staging));
-    let _ = files::remove_tree(&staging);
+    let replaced = unpack(entry, archive, &folders, &staging).and_then(|unpacked| {
+        check_removal()?;
+        move_into_place(entry, &folders, &unpacked)
+    });
+    let _ = tree::remove(&staging);
     replaced.context(attempt)?;
 
     let metadata_folder = entry.project_folder.join(entry.metadata_folder());
-    let error_log = metadata_folder.join(ERROR_LOG);
-    if error_log.exists() {
-        copy_log(entry, &error_log, &entry.log_paths().errors)?;
-    }
+    restore_logs(entry, &metadata_folder)?;
     entry.write_cache_log("Build cache hit.");
 
     let chunk_log = metadata_folder.join(CHUNK_LOG);
@@ -120,50 +123,115 @@ fn read_metadata(metadata_folder: &Path) -> Option<OperationMetadata> {
     serde_json::from_reader(io::BufReader::new(file)).ok()
 }
 
-/// Unpacks beside the outputs and checks the result there, so that a bad entry harms nothing.
-fn unpack(entry: &CacheEntry, archive: File, folders: &[PathBuf], staging: &Path) -> Result<()> {
-    files::remove_tree(staging)?;
-    files::create_folder_below(&entry.project_folder, staging, entry.umask).context(|| staging.display())?;
-    archive::extract(archive, staging, &entry.environment, entry.umask)?;
+/// Unpacks beside the outputs and checks the result there, so that a bad entry harms nothing. Returns where it is.
+fn unpack(entry: &CacheEntry, archive: File, folders: &[PathBuf], staging: &Path) -> Result<PathBuf> {
+    tree::remove(staging)?;
+    // No other user may reach a device or a setuid program of an entry. An entry can set the mode of the folder that
+    // it is unpacked in, so the private one is above that.
+    let unpacked = staging.join("entry");
+    files::create_parent_below(&entry.project_folder, staging, entry.umask).context(|| staging.display())?;
+    files::create_folder_below(&entry.project_folder, &unpacked, Umask::from_bits(0o077))
+        .context(|| staging.display())?;
+    archive::extract(archive, &unpacked, &entry.environment, entry.umask)?;
 
-    let members = list_files(staging, vec![PathBuf::new()])?;
-    if members.is_empty() {
+    let members = list_members(&unpacked, vec![PathBuf::new()])?;
+    if members.files.is_empty() {
         bail!("it is empty");
     }
-    for member in members {
-        // Two phases that agree in everything share an id, so the metadata may be another phase's.
-        let is_metadata = member.starts_with(METADATA_FOLDER);
-        if !is_metadata && !folders.iter().any(|folder| member.starts_with(folder)) {
+    // Two phases that agree in everything share an id, so the metadata may be another phase's.
+    let mut allowed = folders.to_vec();
+    allowed.push(METADATA_FOLDER.into());
+    let is_inside = |member: &Path| allowed.iter().any(|folder| member.starts_with(folder));
+    for member in &members.folders {
+        let is_above = allowed.iter().any(|folder| folder.starts_with(member));
+        if !is_inside(member) && !is_above {
             bail!("it holds {member:?}, which is in no output folder");
+        }
+    }
+    for member in &members.files {
+        if !is_inside(member) {
+            bail!("it holds {member:?}, which is in no output folder");
+        }
+        clear_set_id_bits(&unpacked.join(member)).context(|| member.display())?;
+    }
+    Ok(unpacked)
+}
+
+/// The file belongs to whoever restores it, and must not run with that user's rights.
+fn clear_set_id_bits(file: &Path) -> io::Result<()> {
+    let mode = file.metadata()?.permissions().mode();
+    if mode & SET_ID_BITS != 0 {
+        fs::set_permissions(file, Permissions::from_mode(mode & !SET_ID_BITS))?;
+    }
+    Ok(())
+}
+
+/// Each step is done for all folders before the next, since a link can lead from one of them into another.
+fn move_into_place(entry: &CacheEntry, folders: &[PathBuf], unpacked: &Path) -> Result<()> {
+    let mut destinations = Vec::new();
+    for folder in folders {
+        let destination = Destination::find(&entry.project_folder, folder)?;
+        if destination.is_link_target && unpacked.join(folder).is_file() {
+            bail!("it holds a file in place of the folder {folder:?}");
+        }
+        destinations.push(destination);
+    }
+
+    for destination in &destinations {
+        if !destination.is_link_target {
+            tree::remove(&destination.path)?;
+        } else if destination.path.exists() {
+            tree::remove_children(&destination.path)?;
+        }
+    }
+
+    for destination in &destinations {
+        let staged = unpacked.join(&destination.folder);
+        if staged.exists() {
+            files::create_parent_below(&destination.base, &destination.path, entry.umask)
+                .context(|| format!("cannot create {}", destination.path.display()))?;
+            tree::move_to(&staged, &destination.path)?;
         }
     }
     Ok(())
 }
 
-fn move_into_place(entry: &CacheEntry, folders: &[PathBuf], staging: &Path) -> Result<()> {
-    for folder in folders {
-        let staged = staging.join(folder);
-        let output = entry.project_folder.join(folder);
-        files::remove_tree(&output)?;
-        if staged.exists() {
-            let attempt = || format!("cannot create {}", output.display());
-            files::create_parent_below(&entry.project_folder, &output, entry.umask).context(attempt)?;
-            fs::rename(&staged, &output).context(attempt)?;
+/// Puts the logs of the run that made the entry in place of those of the last run, which may have failed.
+fn restore_logs(entry: &CacheEntry, metadata_folder: &Path) -> Result<()> {
+    for (log, name) in entry.logs_with_stored_names() {
+        let stored = metadata_folder.join(name);
+        if !stored.is_file() || (name == ERROR_LOG && has_leftover_error_log(metadata_folder)) {
+            files::remove_file(&log)?;
+        } else {
+            copy_log(entry, &stored, &log)?;
         }
     }
     Ok(())
+}
+
+/// Native Rush archives the error log of an earlier run along with a run that wrote nothing to stderr.
+fn has_leftover_error_log(metadata_folder: &Path) -> bool {
+    match ChunkReader::open(&metadata_folder.join(CHUNK_LOG)) {
+        Ok(mut chunks) => chunks.all(|chunk| chunk.stream == Stream::Stdout),
+        Err(_) => false,
+    }
 }
 
 /// Archives the outputs and the logs. If `is_still_valid` says no, nothing is stored, and that is not an error.
 pub fn save(entry: &CacheEntry, metadata: &OperationMetadata, is_still_valid: impl FnOnce() -> bool) -> Result<()> {
     let folders = entry.folders()?;
     fill_metadata_folder(entry, metadata)?;
-    let mut members = list_files(&entry.project_folder, folders)?;
-    members.sort_unstable_by(|left, right| left.as_os_str().cmp(right.as_os_str()));
+    let members = list_members(&entry.project_folder, folders)?;
+    // Rush archives only files. Its `tar` unpacks folders too, which keeps their modes and the empty ones.
+    let mut names = [members.folders, members.files].concat();
+    // Each folder comes just before all that it holds, because `tar` sets its mode as soon as it has left it.
+    names.sort_unstable();
 
     let pending = PendingEntry::create(&entry.cache_folder, &entry.id, entry.umask)?;
-    archive::create(&pending.file, &entry.project_folder, &members, &entry.environment)?;
+    let created = archive::create(&pending.file, &entry.project_folder, &names, &entry.environment);
+    // A change to the outputs can also be why `tar` has failed.
     if is_still_valid() {
+        created?;
         pending.commit()?;
         entry.write_cache_log("Successfully set cache entry.");
     }
@@ -173,7 +241,7 @@ pub fn save(entry: &CacheEntry, metadata: &OperationMetadata, is_still_valid: im
 fn fill_metadata_folder(entry: &CacheEntry, metadata: &OperationMetadata) -> Result<()> {
     let metadata_folder = entry.project_folder.join(entry.metadata_folder());
     // Otherwise the error log of an earlier run would be replayed with this one.
-    files::remove_tree(&metadata_folder)?;
+    tree::remove(&metadata_folder)?;
 
     let path = metadata_folder.join(STATE_FILE);
     let attempt = || format!("cannot write {}", path.display());
@@ -181,12 +249,7 @@ fn fill_metadata_folder(entry: &CacheEntry, metadata: &OperationMetadata) -> Res
     let mut file = files::create_below(&entry.project_folder, &path, entry.umask)?;
     file.write_all(json.as_bytes()).context(attempt)?;
 
-    let logs = entry.log_paths();
-    for (log, name) in [
-        (logs.text, TEXT_LOG),
-        (logs.errors, ERROR_LOG),
-        (logs.chunks, CHUNK_LOG),
-    ] {
+    for (log, name) in entry.logs_with_stored_names() {
         if log.exists() {
             copy_log(entry, &log, &metadata_folder.join(name))?;
         }
@@ -194,17 +257,38 @@ fn fill_metadata_folder(entry: &CacheEntry, metadata: &OperationMetadata) -> Res
     Ok(())
 }
 
-/// The copy gets the mode of the original, whatever the umask.
 fn copy_log(entry: &CacheEntry, from: &Path, to: &Path) -> Result<()> {
     let attempt = || format!("cannot copy {} to {}", from.display(), to.display());
-    files::create_parent_below(&entry.project_folder, to, entry.umask).context(attempt)?;
-    regular_file::copy(from, to).context(attempt)?;
+    let mut original = regular_file::open(from).context(attempt)?;
+    files::remove_file(to)?;
+    let mut copy = files::create_below(&entry.project_folder, to, entry.umask)?;
+    io::copy(&mut original, &mut copy).context(attempt)?;
     Ok(())
 }
 
-/// The files at or below `starts`, named from `base`. As in Rush, a start may be missing or a link; nothing below may.
-fn list_files(base: &Path, starts: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    let (mut found, mut folders): (Vec<_>, Vec<_>) = starts.into_iter().partition(|start| base.join(start).is_file());
+#[derive(Default)]
+struct Members {
+    files: Vec<PathBuf>,
+    folders: Vec<PathBuf>,
+}
+
+/// All that is at or below `starts`, named from `base`.
+///
+/// As in Rush, a start may be missing or a link to a folder, and nothing below it may be a link.
+fn list_members(base: &Path, starts: Vec<PathBuf>) -> Result<Members> {
+    let mut found = Members::default();
+    let mut folders = Vec::new();
+    for start in starts {
+        let path = base.join(&start);
+        if !path.is_file() {
+            folders.push(start);
+        } else if path.is_symlink() {
+            bail!("{start:?} is a symbolic link, which the build cache cannot hold");
+        } else {
+            found.files.push(start);
+        }
+    }
+
     while let Some(folder) = folders.pop() {
         let path = base.join(&folder);
         let attempt = || format!("cannot list {}", path.display());
@@ -219,13 +303,14 @@ fn list_files(base: &Path, starts: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
             if kind.is_dir() {
                 folders.push(name);
             } else if kind.is_file() {
-                found.push(name);
+                found.files.push(name);
             } else if kind.is_symlink() {
                 bail!("{name:?} is a symbolic link, which the build cache cannot hold");
             } else {
                 bail!("{name:?} is a special file, which the build cache cannot hold");
             }
         }
+        found.folders.push(folder);
     }
     Ok(found)
 }
@@ -235,8 +320,14 @@ impl CacheEntry {
         format!("{METADATA_FOLDER}/{}", self.log_id)
     }
 
-    fn log_paths(&self) -> LogPaths {
-        LogPaths::new(&self.project_folder, &self.log_base)
+    /// Each of the operation's logs, and the name of its copy in the metadata folder.
+    fn logs_with_stored_names(&self) -> [(PathBuf, &'static str); 3] {
+        let logs = LogPaths::new(&self.project_folder, &self.log_base);
+        [
+            (logs.text, TEXT_LOG),
+            (logs.errors, ERROR_LOG),
+            (logs.chunks, CHUNK_LOG),
+        ]
     }
 
     /// The folders that the entry stands for, each inside the project and none inside another.
@@ -253,13 +344,6 @@ impl CacheEntry {
 
         folders.sort_unstable();
         folders.dedup_by(|later, earlier| later.starts_with(earlier));
-
-        for folder in &folders {
-            let mut parents = folder.ancestors().skip(1).filter(|parent| parent.file_name().is_some());
-            if let Some(link) = parents.find(|parent| self.project_folder.join(parent).is_symlink()) {
-                bail!("the output folder {folder:?} cannot be cached: {link:?} is a symbolic link");
-            }
-        }
         Ok(folders)
     }
 

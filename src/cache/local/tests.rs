@@ -48,7 +48,9 @@ impl CachedProject {
     }
 
     fn stored(&self) -> Vec<PathBuf> {
-        list_files(&self.entry.cache_folder, vec![PathBuf::new()]).unwrap()
+        list_members(&self.entry.cache_folder, vec![PathBuf::new()])
+            .unwrap()
+            .files
     }
 }
 
@@ -87,7 +89,7 @@ fn restores_outputs_logs_and_duration() {
     .unwrap();
     assert!(contains(&entry.cache_folder, &entry.id));
 
-    fixture.shell("rm -r a/-C a/rush-logs a/lib; ln -s ../outside a/lib; mkdir -p a/never/made");
+    fixture.shell("rm -r a/-C a/rush-logs a/lib; ln -s ../outside/file a/lib; mkdir -p a/never/made");
     let RestoreResult::Hit {
         non_cached_duration_ms: Some(12.5),
         chunk_log: Some(chunk_log),
@@ -120,6 +122,10 @@ fn a_bad_entry_changes_nothing() {
         "ln -s ../../outside lib/link; tar -czf $entry lib",
         "ln -s ${PWD%/*}/outside lib/link; tar -czf $entry lib/link lib/new --transform 's,lib/new,lib/link/new,'",
         "mkfifo lib/pipe; tar -czf $entry lib",
+        "mkdir stray; tar -czf $entry lib stray",
+        "rm -r lib; ln -s ../../../../../outside lib; tar -czf $entry lib",
+        "ln lib/new lib/same; tar -Pczf $entry lib --transform 's,.*,../../../../../outside/file,RSh'",
+        "ln lib/new lib/same; tar -Pczf $entry lib --transform \"s,.*,${PWD%/*}/outside/file,RSh\"",
     ];
     for script in scripts {
         let fixture = CachedProject::new(&["lib"]);
@@ -136,24 +142,27 @@ fn a_bad_entry_changes_nothing() {
 fn output_folders_stay_inside_the_project() {
     let mut fixture = CachedProject::new(&["lib"]);
     save(&fixture.entry, &OperationMetadata::default(), || true).unwrap();
-    fixture.shell("ln -s ../outside a/link");
     let absolute = fixture.root.path().join("outside").display().to_string();
-    for name in [
-        "",
-        ".",
-        "..",
-        "../outside",
-        "lib/../..",
-        &absolute,
-        "link/file",
-        ".rush",
-    ] {
+    for name in ["", ".", "..", "../outside", "lib/../..", &absolute, ".rush"] {
         fixture.entry.output_folders = vec!["lib".into(), name.into()];
         assert!(matches!(restore(&fixture.entry), RestoreResult::Failed(_)), "{name}");
         assert!(
             save(&fixture.entry, &OperationMetadata::default(), || true).is_err(),
             "{name}"
         );
+        fixture.assert_unharmed();
+    }
+}
+
+#[test]
+fn a_link_to_a_place_that_is_not_the_operations_own_is_not_restored_through() {
+    for target in [".", "..", "node_modules/tool", "../b/dist", "../.git"] {
+        let fixture = CachedProject::new(&["lib", "out"]);
+        save(&fixture.entry, &OperationMetadata::default(), || true).unwrap();
+        fixture.shell("mkdir -p a/node_modules/tool b/dist .git; touch b/package.json");
+        fixture.shell(&format!("ln -s {target} a/out; touch a/out/kept"));
+        assert!(matches!(restore(&fixture.entry), RestoreResult::Failed(_)), "{target}");
+        fixture.shell("test -e a/out/kept");
         fixture.assert_unharmed();
     }
 }
@@ -196,16 +205,18 @@ fn an_entry_appears_whole_or_not_at_all() {
 }
 
 #[test]
-fn an_entry_and_what_is_restored_from_it_follow_the_umask() {
+fn an_entry_follows_the_umask_and_so_do_restored_modes_except_for_root() {
     let mut fixture = CachedProject::new(&["lib"]);
     fixture.entry.umask = Umask::from_bits(0o027);
-    fixture.shell("chmod 666 a/lib/old");
+    fixture.shell("chmod 777 a/lib; chmod 666 a/lib/old");
 
     save(&fixture.entry, &OperationMetadata::default(), || true).unwrap();
     fixture.shell("cd common/temp/build-cache; test $(stat -c %a a) = 750; test $(stat -c %a a/1) = 640");
 
     assert!(matches!(restore(&fixture.entry), RestoreResult::Hit { .. }));
-    fixture.shell("test $(stat -c %a a/lib) = 750; test $(stat -c %a a/lib/old) = 640");
+    let is_root = nix::unistd::geteuid().is_root();
+    let modes = if is_root { "777 666" } else { "750 640" };
+    fixture.shell(&format!("test \"$(echo $(stat -c %a a/lib a/lib/old))\" = '{modes}'"));
 }
 
 fn restore(entry: &CacheEntry) -> RestoreResult {

@@ -4,3 +4,4 @@ mod cobuild;
 mod later_saves;
 mod local;
 mod remote;
+mod restore;
