@@ -135,7 +135,7 @@ impl OperationLog {
 
         self.flush();
         self.written?;
-        if let Some(files) = self.files {
+        if let Some(files) = &mut self.files {
             files.replace_torn_chunks()?;
         }
         Ok(LogSummary {

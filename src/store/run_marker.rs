@@ -5,14 +5,12 @@
 //! token gone. Neither waits.
 
 use std::fs::File;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-use nix::fcntl::OFlag;
-
 use super::files;
-use crate::base::{Context, Digest, Result, Umask};
+use crate::base::{Context, Digest, Result, Umask, bail};
 use crate::platform::file_lock;
 
 /// Others see the run for as long as this exists.
@@ -28,7 +26,10 @@ impl RunMarker {
         let attempt = || format!("cannot lock {}", path.display());
         let mut options = File::options();
         options.read(true).write(true).create(true);
-        options.custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits());
+        // A write would follow it.
+        if path.is_symlink() {
+            bail!("{}: it is a symbolic link", attempt());
+        }
         let file = files::open_below(project_folder, &path, &options, umask).context(attempt)?;
 
         // The pid alone would not do: containers can share a checkout.

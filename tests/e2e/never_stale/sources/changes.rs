@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, geteuid};
 
 use super::World;
 use super::reference::{self, PROJECTS, SOURCES};
@@ -29,10 +29,21 @@ const GIT_COMMANDS: [&str; 10] = [
     "clean -d --force",
 ];
 
+/// The first changes no mode, but still gives every file a new change time.
+const MODES: [&str; 5] = ["u+w", "g+w", "go-w", "u+x", "go-rx"];
+
+/// A build would remove these if git did not track them. The first is no input.
+const PLANTED_FILES: [&str; 4] = [
+    "dist/kept.note",
+    "dist/deep/kept.note",
+    "dist/kept.txt",
+    "package-deps.json",
+];
+
 type Change = fn(&mut World);
 
 /// Each with its weight.
-const CHANGES: [(usize, Change); 18] = [
+const CHANGES: [(usize, Change); 28] = [
     (40, World::edit),
     (20, World::undo_edit),
     (12, World::delete),
@@ -51,6 +62,16 @@ const CHANGES: [(usize, Change); 18] = [
     (1, World::kill_daemon_during_build),
     (2, World::wipe_temp_folder),
     (1, World::overflow_events),
+    (5, World::copy_projects_away),
+    (8, World::copy_project_back),
+    (2, World::copy_checkout_away),
+    (2, World::copy_checkout_back),
+    (2, World::build_in_a_copy),
+    (8, World::change_modes),
+    (4, World::change_owners),
+    (8, World::edit_and_undo_during_build),
+    (6, World::plant_tracked_file),
+    (8, World::copy_project_around_a_build),
 ];
 
 impl World {
@@ -59,7 +80,7 @@ impl World {
         change(self);
     }
 
-    fn project(&mut self) -> &'static str {
+    pub fn project(&mut self) -> &'static str {
         PROJECTS[self.random.range(0..PROJECTS.len())]
     }
 
@@ -76,7 +97,7 @@ impl World {
     }
 
     /// There are few contents, so that earlier states and their cache entries come back.
-    fn content(&mut self) -> String {
+    pub fn content(&mut self) -> String {
         format!("{}\n", self.random.range(0..3))
     }
 
@@ -84,7 +105,7 @@ impl World {
         self.last_edit = Some((path.to_owned(), fs::read_to_string(self.workspace.path(path)).ok()));
     }
 
-    fn write(&mut self, path: &str, content: &str) {
+    pub fn write(&mut self, path: &str, content: &str) {
         self.trace.push(format!("write {content:?} to {path}"));
         self.prepare_undo(path);
         if self.workspace.exists(path) && self.random.chance(30) {
@@ -180,7 +201,7 @@ impl World {
         }
     }
 
-    fn begin_damaging_outputs(&mut self) -> bool {
+    pub fn begin_damaging_outputs(&mut self) -> bool {
         if self.since_check.has_bypassed_records {
             return false;
         }
@@ -209,9 +230,58 @@ impl World {
         }
     }
 
-    fn build(&mut self, arguments: &str) {
+    fn change_modes(&mut self) {
+        // New modes must not hide a change of content.
+        if self.random.chance(50) {
+            self.damage_outputs();
+        }
+        let mode = *self.random.pick(&MODES);
+        let path = if self.random.chance(60) { "." } else { self.project() };
+        self.run_shell(&format!("chmod -R {mode} {path}"));
+    }
+
+    /// Only root can give files away. The checkout's own folder stays ours, or git would refuse to work in it.
+    fn change_owners(&mut self) {
+        if self.random.chance(50) {
+            self.damage_outputs();
+        }
+        let other_user = *self.random.pick(&[0, 12345]);
+        let owner = if geteuid().is_root() {
+            other_user
+        } else {
+            geteuid().as_raw()
+        };
+        let paths = if self.random.chance(60) { "*" } else { self.project() };
+        self.run_shell(&format!("chown -R {owner} {paths}"));
+    }
+
+    /// The builds in between may fail, as Rush's would, but must leave the file as it is.
+    fn plant_tracked_file(&mut self) {
+        if !self.begin_damaging_outputs() {
+            return;
+        }
+        let path = self.path_among(&PLANTED_FILES);
+        self.workspace.write(&path, "staged\n");
+        self.run_shell(&format!("git add --force {path}"));
+        for round in 0..self.random.range(1..3) {
+            if self.random.chance(70) {
+                self.run_shell(&format!("echo edit {round} >>{path}"));
+            }
+            if self.random.chance(30) {
+                self.edit();
+            }
+            if self.random.chance(70) {
+                self.build("build");
+            } else {
+                self.build_part();
+            }
+        }
+        self.run_shell(&format!("git rm --force {path}"));
+    }
+
+    pub fn build(&mut self, arguments: &str) {
         self.since_check.has_built = true;
-        let output = self.workspace.run(&format!("--no-fail-early --explain {arguments}"));
+        let output = self.run_client(&format!("--no-fail-early --explain {arguments}"));
         let lines = output.stdout.lines().chain(output.stderr.lines());
         let reasons: Vec<_> = lines
             .filter(|line| line.contains("because") || line.starts_with("rushd:"))
@@ -238,13 +308,20 @@ impl World {
 
     /// The project's script runs `hook` just before or just after it reads its inputs.
     fn build_with_hook(&mut self, project: &str, hook: &str, arguments: &str) {
-        let name = format!("{}-{project}", self.random.pick(&["before", "after"]));
-        let path = self.workspace.base().join(&name);
-        self.trace.push(format!("hook {name}: {hook}"));
-        fs::write(&path, hook).unwrap();
+        let moment = *self.random.pick(&["before", "after"]);
+        self.build_with_hooks(project, &[(moment, hook)], arguments);
+    }
+
+    fn build_with_hooks(&mut self, project: &str, hooks: &[(&str, &str)], arguments: &str) {
+        for (moment, hook) in hooks {
+            self.trace.push(format!("hook {moment}-{project}: {hook}"));
+            self.workspace.write(format!("../{moment}-{project}"), hook);
+        }
         let command = if self.random.chance(30) { "rebuild" } else { "build" };
         self.build(&format!("{command} {arguments}"));
-        fs::remove_file(path).unwrap();
+        for (moment, _) in hooks {
+            self.workspace.remove(format!("../{moment}-{project}"));
+        }
     }
 
     fn fail_a_script(&mut self) {
@@ -257,7 +334,41 @@ impl World {
         let path = self.path_among(&SOURCES[..2]);
         let content = self.content();
         self.prepare_undo(&path);
+        self.edited_by_hook = Some(path.clone());
         self.build_with_hook(project, &format!("echo {} >../{path}", content.trim()), "");
+    }
+
+    /// The script reads another content than the one that its source has before and after the run.
+    fn edit_and_undo_during_build(&mut self) {
+        let project = self.project();
+        let source = *self.random.pick(&SOURCES[..2]);
+        let path = format!("{project}/{source}");
+        // An edit makes it likely that the script runs.
+        let content = self.content();
+        self.write(&path, &content);
+        let (edit, undo) = match self.random.range(0..5) {
+            0 => (
+                format!("echo other >{source}"),
+                format!("echo {} >{source}", content.trim()),
+            ),
+            1 => (
+                format!("sed -i s/^/other/ {source}"),
+                format!("sed -i s/^other// {source}"),
+            ),
+            2 => (format!("mv {source} ../../aside"), format!("mv ../../aside {source}")),
+            3 => {
+                self.run_shell(&format!(
+                    "echo 3 >{path} && git add --all && git commit --allow-empty --message change"
+                ));
+                self.workspace.write(&path, &content);
+                ("git stash --quiet".to_owned(), "git stash pop --quiet".to_owned())
+            }
+            _ => {
+                self.remove(&path);
+                (format!("echo other >{source}"), format!("rm {source}"))
+            }
+        };
+        self.build_with_hooks(project, &[("before", &edit), ("after", &undo)], "");
     }
 
     fn damage_during_build(&mut self) {

@@ -1,14 +1,17 @@
 //! Changes sources, outputs and records at random. After each step, a build must give what a clean one would, from
-//! the inputs that git lists.
+//! the inputs that git lists. No build may remove or change a file that the test has made.
 
 mod changes;
+mod copies;
+mod own_files;
 mod reference;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use super::trace::Trace;
-use crate::support::{Random, Reuse, Workspace};
+use crate::support::{Launch, Output, Random, Reuse, Workspace};
+use own_files::OwnFiles;
 use reference::{PROJECTS, Project, SCRIPT};
 
 #[test]
@@ -36,6 +39,8 @@ struct World {
     trace: Trace,
     /// The file that was edited last, and what it held before.
     last_edit: Option<(String, Option<String>)>,
+    /// The file that a hook of the next build edits.
+    edited_by_hook: Option<String>,
     /// The cache id of each project at the last check.
     cache_ids: Vec<String>,
     since_check: SinceCheck,
@@ -57,6 +62,10 @@ impl World {
         for (index, name) in PROJECTS.into_iter().enumerate() {
             let package = reference::package_json(name, 0, &PROJECTS[index.saturating_sub(1)..index]);
             builder = builder.file(&format!("{name}/package.json"), &package);
+            builder = builder.json(
+                &format!("{name}/config/rush-project.json"),
+                reference::rush_project_json(),
+            );
         }
         Self {
             workspace: builder.create(),
@@ -67,6 +76,7 @@ impl World {
             reuse,
             trace: Trace::default(),
             last_edit: None,
+            edited_by_hook: None,
             cache_ids: Vec::new(),
             since_check: SinceCheck::default(),
         }
@@ -91,12 +101,29 @@ impl World {
         }
     }
 
+    /// Every build goes through here, so that none can lose a file unnoticed.
+    fn run_client(&mut self, arguments: &str) -> Output {
+        let mut own_files = OwnFiles::read(&self.workspace);
+        if let Some(path) = self.edited_by_hook.take() {
+            own_files.leave_out(&self.workspace.path(path));
+        }
+        let output = self.workspace.run(arguments);
+        own_files.check_unchanged(&output);
+        output
+    }
+
+    fn run_shell(&mut self, script: &str) {
+        self.trace.push(script);
+        self.workspace.command("sh").args(["-c", script]).run().success();
+    }
+
     fn check_build(&mut self) {
-        let cache_log = |name: &str| self.workspace.path(format!("{name}/rush-logs/{name}.build.cache.log"));
+        let root = self.workspace.root().to_owned();
+        let cache_log = |name: &str| root.join(format!("{name}/rush-logs/{name}.build.cache.log"));
         for name in PROJECTS {
             let _ = fs::remove_file(cache_log(name));
         }
-        let output = self.workspace.run("build").success();
+        let output = self.run_client("build").success();
         let projects = Project::read_all(&self.workspace);
         let outputs = reference::clean_outputs(&self.workspace);
         let cache_ids = reference::cache_ids(&projects);
@@ -135,12 +162,12 @@ impl World {
         if self.random.chance(30) {
             self.stop_daemon();
         }
-        let stamps = || {
-            let files = PROJECTS.map(|name| self.workspace.path(format!("{name}/dist/out")).metadata().unwrap());
+        let stamps = |workspace: &Workspace| {
+            let files = PROJECTS.map(|name| workspace.path(format!("{name}/dist/out")).metadata().unwrap());
             files.map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
         };
-        let before = stamps();
-        let output = self.workspace.run("--explain build").success();
-        assert_eq!(stamps(), before, "needless work: {output}");
+        let before = stamps(&self.workspace);
+        let output = self.run_client("--explain build").success();
+        assert_eq!(stamps(&self.workspace), before, "needless work: {output}");
     }
 }

@@ -29,6 +29,14 @@ hook after
 echo "$text" >dist/out
 "#;
 
+/// No file that stays until a check matches the ignored glob.
+pub fn rush_project_json() -> Value {
+    json!({
+        "incrementalBuildIgnoredGlobs": ["*.note"],
+        "operationSettings": [{ "operationName": "build", "outputFolderNames": ["dist"] }],
+    })
+}
+
 pub fn package_json(name: &str, flavour: usize, dependencies: &[&str]) -> String {
     let ranges: BTreeMap<_, _> = dependencies.iter().map(|name| (name, "workspace:*")).collect();
     let script = format!("set -- {flavour} {} ; . ../compile.sh", dependencies.join(" "));
@@ -101,15 +109,20 @@ impl Project {
         json!({ "files": self.files, "arguments": self.arguments })
     }
 
-    fn skip_file_path(&self) -> String {
-        format!("{}/.rush/temp/package-deps_build.json", self.name)
-    }
-
     /// The keys that Rush reads.
     pub fn read_skip_file(&self, workspace: &Workspace) -> Option<Value> {
-        let all: Value = serde_json::from_slice(&fs::read(workspace.path(self.skip_file_path())).ok()?).ok()?;
+        let all: Value = serde_json::from_slice(&fs::read(workspace.path(skip_file_path(self.name))).ok()?).ok()?;
         Some(json!({ "files": all["files"], "arguments": all["arguments"] }))
     }
+}
+
+pub fn skip_file_path(name: &str) -> String {
+    format!("{name}/.rush/temp/package-deps_build.json")
+}
+
+/// [`build_natively`] writes it on one line, and the daemon on several.
+pub fn is_native_skip_file(text: &str) -> bool {
+    !text.contains('\n')
 }
 
 pub fn cache_ids(projects: &[Project]) -> Vec<String> {
@@ -145,7 +158,7 @@ pub fn build_natively(workspace: &Workspace, reuse: Reuse, only: Option<&str>) {
             compile(workspace, project.name, output_of),
         );
         if reuse == Reuse::SkipFiles {
-            let path = workspace.path(project.skip_file_path());
+            let path = workspace.path(skip_file_path(project.name));
             let _ = fs::remove_file(&path);
             fs::write(&path, project.skip_file().to_string()).unwrap();
             // Two real builds never fall within one tick of the kernel's file clock.
