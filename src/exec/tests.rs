@@ -22,6 +22,7 @@ const KEEP_NOTHING: CachePolicy = CachePolicy {
     skip_file: false,
     input_manifest: false,
     cache_entry: false,
+    cache_entry_later: false,
     publish: false,
 };
 
@@ -92,7 +93,7 @@ impl RunFixture {
     fn close(&mut self, policy: CachePolicy) {
         let plan = &mut self.plan;
         self.executor
-            .keep_result(RUN, policy, &mut plan.history, &mut plan.tracker, None);
+            .keep_result(RUN, policy, Fingerprint(0), &mut plan.history, &mut plan.tracker, None);
         assert!(matches!(self.executor.take_events()[..], [(RUN, RunEvent::Closed)]));
         assert!(!self.executor.has_work());
     }

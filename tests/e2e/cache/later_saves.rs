@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Launch, Workspace};
+use crate::support::Workspace;
 
 fn entry_count(workspace: &Workspace) -> usize {
     fs::read_dir(workspace.path("common/temp/build-cache")).map_or(0, Iterator::count)

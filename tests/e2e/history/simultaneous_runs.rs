@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Launch, Workspace};
+use crate::support::Workspace;
 
 /// `build` and `shard`, which takes no lock, run the same phase.
 fn workspace(has_cache: bool) -> Workspace {
