@@ -2,6 +2,7 @@
 
 use super::events::RunEvents;
 use crate::base::Error;
+use crate::history::History;
 use crate::plan::BuildContext;
 use crate::store::RunMarker;
 
@@ -16,13 +17,8 @@ pub enum OverlapCheck {
 }
 
 impl OverlapCheck {
-    pub fn start(context: &BuildContext, step: usize) -> Self {
-        let graph = context.graph();
-        match RunMarker::create(
-            &graph.project_folder(step),
-            &graph.operation(step).log_id,
-            context.umask(),
-        ) {
+    pub fn start(context: &BuildContext, step: usize, history: &History) -> Self {
+        match history.mark_run(context.graph().key(step), context.umask()) {
             Ok(marker) => Self::Marked(marker),
             Err(error) if context.arguments().command.takes_lock => {
                 log::debug!("{error}");

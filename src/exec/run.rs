@@ -101,7 +101,7 @@ impl Run {
             return;
         }
         log::debug!("starting {}", self.name());
-        self.overlap_check = OverlapCheck::start(&self.spec.context, self.spec.step.index);
+        self.overlap_check = OverlapCheck::start(&self.spec.context, self.spec.step.index, history);
         self.input_check.check_before(tracker, &mut self.events);
 
         let paths = self.spec.context.operation_paths(self.spec.step.index);

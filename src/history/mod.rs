@@ -24,7 +24,7 @@ use crate::base::{Result, Umask};
 use crate::engine::{Fingerprint, OperationKey};
 use crate::inputs::{OutputStat, Tracker};
 use crate::store::skip_file::RecordedResult;
-use crate::store::{self, skip_file};
+use crate::store::{self, RunMarker, skip_file};
 
 pub struct History {
     pub keys: OperationKeys,
@@ -39,6 +39,11 @@ impl History {
             build_log: BuildLog::new(temp_folder),
             output_watches: OutputWatches::default(),
         }
+    }
+
+    /// Shows other processes that the operation is running.
+    pub fn mark_run(&self, key: OperationKey, umask: Umask) -> Result<RunMarker> {
+        RunMarker::create(self.build_log.temp_folder(), self.keys.text(key), umask)
     }
 
     /// Makes sure that no skip file claims the operation to be up to date.

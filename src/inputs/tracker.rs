@@ -185,7 +185,8 @@ impl Tracker {
         self.read_events();
         let checkout = self.views.get(&view.0.id())?.state.checkout().ok()?;
         for path in files.additional_files() {
-            self.write_log.add_additional_file(checkout.root().join(path));
+            self.write_log
+                .add_additional_file(checkout.root().join(path), &mut self.watcher);
         }
         Some(RunStart::now(&self.write_log, checkout))
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::folder_watcher::FileEvent;
+use super::folder_watcher::{FileEvent, FolderWatch, FolderWatcher, WatchAttempt};
 use super::hasher::read_small;
 use crate::base::Digest;
 use crate::platform::EntryChange;
@@ -29,6 +29,8 @@ pub struct WriteLog {
     unread: Vec<WriteNumber>,
     /// Inputs that may lie outside the folders of the sources.
     additional_files: HashSet<PathBuf>,
+    /// On their folders. Any other watch there ends with the first write.
+    additional_watches: HashMap<Rc<Path>, Rc<FolderWatch>>,
 }
 
 struct Write {
@@ -57,7 +59,12 @@ impl WriteLog {
         WriteNumber(self.first.0 + self.writes.len())
     }
 
-    pub fn add_additional_file(&mut self, path: PathBuf) {
+    pub fn add_additional_file(&mut self, path: PathBuf, watcher: &mut FolderWatcher) {
+        if let Some(folder) = path.parent()
+            && let WatchAttempt::Watched(watch) = watcher.watch(folder)
+        {
+            self.additional_watches.insert(watch.path.clone(), watch);
+        }
         self.additional_files.insert(path);
     }
 

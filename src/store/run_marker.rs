@@ -21,8 +21,9 @@ pub struct RunMarker {
 }
 
 impl RunMarker {
-    pub fn create(project_folder: &Path, log_id: &str, umask: Umask) -> Result<Self> {
-        let path = project_folder.join(format!(".rush/temp/rushd-run_{log_id}"));
+    /// `key` stands for the operation.
+    pub fn create(temp_folder: &Path, key: &str, umask: Umask) -> Result<Self> {
+        let path = temp_folder.join(format!("rushd/runs/{}", Digest::of(key)));
         let attempt = || format!("cannot lock {}", path.display());
         let mut options = File::options();
         options.read(true).write(true).create(true);
@@ -30,7 +31,7 @@ impl RunMarker {
         if path.is_symlink() {
             bail!("{}: it is a symbolic link", attempt());
         }
-        let file = files::open_below(project_folder, &path, &options, umask).context(attempt)?;
+        let file = files::open_below(files::base_of(temp_folder), &path, &options, umask).context(attempt)?;
 
         // The pid alone would not do: containers can share a checkout.
         let token = Digest::of(format!("{} {:?}", std::process::id(), SystemTime::now()));
@@ -57,8 +58,8 @@ mod tests {
 
     #[test]
     fn each_of_the_runs_that_overlap_knows_it() {
-        let project = tempfile::tempdir().unwrap();
-        let start = |log_id| RunMarker::create(project.path(), log_id, Umask::DEFAULT).unwrap();
+        let temp_folder = tempfile::tempdir().unwrap();
+        let start = |key| RunMarker::create(temp_folder.path(), key, Umask::DEFAULT).unwrap();
         let other_operation = start("lint");
 
         let first = start("build");
@@ -74,13 +75,17 @@ mod tests {
 
     #[test]
     fn a_link_in_place_of_the_marker_is_not_written_through() {
-        let project = tempfile::tempdir().unwrap();
-        let source = project.path().join("source");
+        let temp_folder = tempfile::tempdir().unwrap();
+        let source = temp_folder.path().join("source");
         std::fs::write(&source, "text").unwrap();
-        std::fs::create_dir_all(project.path().join(".rush/temp")).unwrap();
-        std::os::unix::fs::symlink(&source, project.path().join(".rush/temp/rushd-run_build")).unwrap();
+        std::fs::create_dir_all(temp_folder.path().join("rushd/runs")).unwrap();
+        std::os::unix::fs::symlink(
+            &source,
+            temp_folder.path().join(format!("rushd/runs/{}", Digest::of("build"))),
+        )
+        .unwrap();
 
-        assert!(RunMarker::create(project.path(), "build", Umask::DEFAULT).is_err());
+        assert!(RunMarker::create(temp_folder.path(), "build", Umask::DEFAULT).is_err());
         assert_eq!(std::fs::read_to_string(source).unwrap(), "text");
     }
 }

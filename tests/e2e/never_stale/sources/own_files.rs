@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use crate::support::{Output, Workspace};
 
 /// The ends of the paths that belong to git, to the builds or to their scripts.
-const NOT_OWN: [&str; 7] = [
+const NOT_OWN: [&str; 6] = [
     ".git",
     "common/temp",
     "rush-logs",
     ".rush/temp/operation",
     ".rush/temp/chunked-rush-logs",
-    ".rush/temp/rushd-run_build",
     "dist/out",
 ];
 
