@@ -75,6 +75,16 @@ impl RemoteSessions {
                 self.events.push(RemoteEvent::CobuildLost(session.request, error));
             }
         }
+        // Now, because a failed upload may be all that a client still waits for.
+        self.collect_warnings();
+    }
+
+    fn collect_warnings(&mut self) {
+        for session in self.sessions.values_mut() {
+            for warning in session.take_warnings() {
+                self.events.push(RemoteEvent::Warning(session.request, warning));
+            }
+        }
     }
 
     pub(in crate::exec) fn close_unused(&mut self, has_runs: impl Fn(BuildId) -> bool, helpers: &mut Helpers) {
@@ -96,14 +106,11 @@ impl RemoteSessions {
         self.prefetch(engine, helpers, turn);
 
         for session in self.sessions.values_mut() {
-            let request = session.request;
             if let Some(cobuild) = &mut session.cobuild {
                 cobuild.send(helpers, turn);
             }
-            for warning in session.take_warnings() {
-                self.events.push(RemoteEvent::Warning(request, warning));
-            }
         }
+        self.collect_warnings();
         self.sessions.retain(|_, session| !session.is_done());
     }
 
