@@ -49,10 +49,11 @@ impl Executor {
         duration_ms: u32,
         outputs: Digest,
         request: RequestId,
+        tracker: &Tracker,
         helpers: &mut Helpers,
     ) {
         self.remote.open(spec.step.build, request, &spec.context, helpers);
-        self.runs.insert(id, Run::saving(spec, duration_ms, outputs));
+        self.runs.insert(id, Run::saving(spec, duration_ms, outputs, tracker));
     }
 
     /// Checks the inputs of new runs, and removes their skip files.

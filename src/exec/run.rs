@@ -76,15 +76,17 @@ impl Run {
     }
 
     /// A run that only makes a cache entry, of outputs that an earlier run has left with this digest.
-    pub fn saving(spec: RunSpec, duration_ms: u32, outputs: Digest) -> Self {
+    pub fn saving(spec: RunSpec, duration_ms: u32, outputs: Digest, tracker: &Tracker) -> Self {
         let mut save = CacheSave::new(spec.context.clone(), spec.step.index, duration_ms, outputs);
         if let Some(id) = spec.context.cache_id_if_cacheable(spec.step.index) {
             save.store_as(id);
         }
-        Self {
-            stage: RunStage::Saving(save),
-            ..Self::new(spec)
+        let mut run = Self::new(spec);
+        match run.removal_check.check_cache_entry(tracker) {
+            Ok(()) => run.stage = RunStage::Saving(save),
+            Err(reason) => run.close(Err(reason), None),
         }
+        run
     }
 
     pub fn prepare(

@@ -150,6 +150,11 @@ fn only_what_is_neither_built_nor_in_the_local_cache_costs_a_request() {
         .run()
         .success();
     assert_eq!(take_requests(&mut server), [""; 0]);
+
+    // The next build that may write stores those results.
+    build_on_ci(&workspace, &server).stdout_has("nothing to do");
+    let requests = take_requests(&mut server);
+    assert_eq!(requests, ["PUT 201", "PUT 204", "PUT 204"]);
 }
 
 #[test]

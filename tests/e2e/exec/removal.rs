@@ -151,6 +151,33 @@ fn tracked_logs_and_metadata_stay_through_a_restore_and_a_run() {
 }
 
 #[test]
+fn a_later_save_keeps_tracked_metadata_and_stores_nothing() {
+    for path in ["a/.rush/temp/operation/build/NOTES.md", "a/rush-logs/a.build.cache.log"] {
+        let workspace = with_hidden_files("a", true);
+        let mut read_only = workspace.client("build");
+        workspace.check_ran(read_only.env("RUSH_BUILD_CACHE_WRITE_ALLOWED", "0"), &["a"]);
+        add_to_git(&workspace, path);
+        let output = workspace.check_build(&[]);
+        assert_eq!(workspace.read(path), "edited");
+        assert!(!workspace.exists("common/temp/build-cache"));
+        output.stderr_has(path);
+    }
+}
+
+#[test]
+fn a_tracked_skip_file_of_native_rush_is_not_rewritten() {
+    let workspace = with_hidden_files("a", false);
+    workspace.check_build(&["a"]);
+    workspace.edit_json(SKIP_FILE, |file| {
+        file.as_object_mut().unwrap().retain(|key, _| !key.starts_with("rushd"));
+    });
+    workspace.git(&format!("add --force {SKIP_FILE}"));
+    let tracked = workspace.read(SKIP_FILE);
+    workspace.check_build(&["a"]);
+    assert_eq!(workspace.read(SKIP_FILE), tracked);
+}
+
+#[test]
 fn a_tracked_skip_file_does_not_vouch_for_later_outputs() {
     let workspace = with_hidden_files("a", false);
     workspace.check_build(&["a"]);
