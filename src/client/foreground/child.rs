@@ -6,7 +6,7 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use nix::libc::SI_KERNEL;
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp};
@@ -14,6 +14,7 @@ use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 use crate::base::{Context, Exit, Result};
 use crate::client::exit_code;
 use crate::client::poll::{WaitFor, wait_for};
+use crate::platform::process::set_signal_mask;
 use crate::platform::process_table::{self, Process};
 use crate::reactor::{GRACE_PERIOD, STOP_SIGNALS};
 
@@ -40,7 +41,7 @@ impl ForegroundExit {
 
 pub fn run_in_foreground(mut command: Command) -> Result<ForegroundExit> {
     let settings_before = terminal_settings();
-    let result = spawn_and_wait(&mut command);
+    let result = run_with_signals_caught(&mut command);
 
     // A program that dies in raw mode leaves the terminal unusable.
     if let Some(settings_before) = settings_before
@@ -60,7 +61,21 @@ fn terminal_settings() -> Option<Termios> {
     if is_in_foreground { Some(settings) } else { None }
 }
 
-fn spawn_and_wait(command: &mut Command) -> io::Result<ForegroundExit> {
+fn run_with_signals_caught(command: &mut Command) -> io::Result<ForegroundExit> {
+    let mut caught = SigSet::from_iter(STOP_SIGNALS);
+    caught.add(Signal::SIGQUIT);
+    caught.add(Signal::SIGCHLD);
+    // Before the child starts, or a signal just after that would end us and leave it running.
+    let earlier_mask = caught.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    set_signal_mask(command, earlier_mask);
+
+    let exit = spawn_and_wait(command, &caught);
+    earlier_mask.thread_set_mask()?;
+    exit
+}
+
+fn spawn_and_wait(command: &mut Command, caught: &SigSet) -> io::Result<ForegroundExit> {
+    let signals = SignalFd::with_flags(caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     let mut child = ForegroundChild {
         child: command.spawn()?,
         terminal_signal: None,
@@ -68,16 +83,7 @@ fn spawn_and_wait(command: &mut Command) -> io::Result<ForegroundExit> {
         signalled: Vec::new(),
     };
 
-    // Blocked only now, because a child inherits the mask.
-    let mut caught = SigSet::from_iter(STOP_SIGNALS);
-    caught.add(Signal::SIGQUIT);
-    caught.add(Signal::SIGCHLD);
-    caught.thread_block()?;
-    let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-
-    let exit = child.wait(&signals)?;
-    caught.thread_unblock()?;
-    Ok(exit)
+    child.wait(&signals)
 }
 
 struct ForegroundChild {

@@ -3,6 +3,8 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use nix::errno::Errno;
 use nix::libc;
@@ -61,6 +63,12 @@ pub fn survive_file_size_limit() {
     let action = SigAction::new(SigHandler::Handler(do_nothing), SaFlags::SA_RESTART, SigSet::empty());
     // SAFETY: The handler does nothing. The call fails only for a signal that cannot be caught.
     let _ = unsafe { sigaction(Signal::SIGXFSZ, &action) };
+}
+
+/// Gives the child this mask of blocked signals, in place of the one that we have when it starts.
+pub fn set_signal_mask(command: &mut Command, mask: SigSet) {
+    // SAFETY: The closure allocates nothing, and `pthread_sigmask` may be called between `fork` and `exec`.
+    unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
 }
 
 /// Undoes the blocked and ignored signals that a parent passed on, which would otherwise reach every child.

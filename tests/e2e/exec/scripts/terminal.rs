@@ -114,6 +114,17 @@ fn closing_the_terminal_ends_the_script() {
 }
 
 #[test]
+#[ignore = "needs strace"]
+fn a_signal_just_after_the_start_reaches_the_script() {
+    let workspace = workspace();
+    // strace holds the client up in the call that has started the script.
+    let line = "exec strace -o /dev/null -e inject=/clone\\|fork:delay_exit=500ms rushx -q eval";
+    let script = "trap 'echo cleaned; exit' TERM; kill -TERM $PPID; while :; do sleep 0.1; done";
+    let terminal = Terminal::start(&shell(&workspace, line, script));
+    terminal.finish().exits(143).stdout_has("cleaned");
+}
+
+#[test]
 fn an_operation_never_waits_on_the_terminal() {
     let workspace = create(builder().script("a", "build", "cat; ! (exec </dev/tty) 2>/dev/null"));
     Terminal::start(&workspace.client("build")).finish().success();
