@@ -63,7 +63,12 @@ impl FreshSnapshot<'_> {
             &[],
             0,
         )?;
-        let is_deleted = |record: &[u8]| record[1] == b'D' || record.starts_with(b"D ");
+        // The status of a conflict does not say that the file is missing. Rush fails on one, and we count it as deleted.
+        let is_missing_conflict = |record: &[u8]| {
+            let is_conflict = record[..2].contains(&b'U') || record.starts_with(b"AA");
+            is_conflict && root.join(path(&record[3..])).symlink_metadata().is_err()
+        };
+        let is_deleted = |record: &[u8]| record[1] == b'D' || record.starts_with(b"D ") || is_missing_conflict(record);
         let listed: BTreeMap<_, _> = status
             .iter()
             .map(|record| (path(&record[3..]), is_deleted(record)))

@@ -153,6 +153,7 @@ fn the_index_and_branches() {
         "git rm -q --cached a/package.json",
         "git checkout -qb other; commit; git checkout -q main",
         "put a/src/x conflict; commit; git merge other || true",
+        "rm a/src/x",
         "put a/src/x resolved",
         "commit; put a/src/x stashed; git stash -q",
         "git stash pop -q",

@@ -356,16 +356,17 @@ impl World {
                 format!("sed -i s/^other// {source}"),
             ),
             2 => (format!("mv {source} ../../aside"), format!("mv ../../aside {source}")),
-            3 => {
+            _ => {
                 self.run_shell(&format!(
                     "echo 3 >{path} && git add --all && git commit --allow-empty --message change"
                 ));
-                self.workspace.write(&path, &content);
+                // Only git may add a file and remove it again. Otherwise that cannot be told from a script's own work.
+                if self.random.chance(50) {
+                    self.remove(&path);
+                } else {
+                    self.workspace.write(&path, &content);
+                }
                 ("git stash --quiet".to_owned(), "git stash pop --quiet".to_owned())
-            }
-            _ => {
-                self.remove(&path);
-                (format!("echo other >{source}"), format!("rm {source}"))
             }
         };
         self.build_with_hooks(project, &[("before", &edit), ("after", &undo)], "");
