@@ -71,6 +71,23 @@ impl CacheSave {
         true
     }
 
+    /// Gives up an entry that is queued or being made, and returns whether there was one.
+    pub fn cancel_entry(&mut self, helpers: &mut Helpers) -> bool {
+        match std::mem::replace(&mut self.stage, SaveStage::NothingLeftToStore) {
+            SaveStage::Queued(_) => {}
+            SaveStage::Archiving(_, job) => job.cancel(helpers),
+            later_stage => {
+                self.stage = later_stage;
+                return false;
+            }
+        }
+        true
+    }
+
+    pub fn is_queued(&self) -> bool {
+        matches!(self.stage, SaveStage::Queued(_))
+    }
+
     pub fn is_archiving(&self) -> bool {
         matches!(self.stage, SaveStage::Archiving(..))
     }

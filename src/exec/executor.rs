@@ -49,11 +49,10 @@ impl Executor {
         duration_ms: u32,
         outputs: Digest,
         request: RequestId,
-        tracker: &Tracker,
         helpers: &mut Helpers,
     ) {
         self.remote.open(spec.step.build, request, &spec.context, helpers);
-        self.runs.insert(id, Run::saving(spec, duration_ms, outputs, tracker));
+        self.runs.insert(id, Run::saving(spec, duration_ms, outputs));
     }
 
     /// Checks the inputs of new runs, and removes their skip files.
@@ -77,13 +76,13 @@ impl Executor {
             run.look_up_and_start(self.remote.session(run.build()), tracker, helpers, spawner, turn);
             run.check_restore(tracker, helpers, turn);
             run.advance_runner(tracker, helpers, spawner, turn);
-            run.advance_save(self.remote.session(run.build()), helpers);
+            run.advance_save(self.remote.session(run.build()), helpers, turn);
             if run.is_archiving() {
                 save_count += 1;
             }
         }
         for run in self.runs.values_mut() {
-            if save_count < self.saves_max && run.start_archiving(self.remote.session(run.build()), helpers) {
+            if save_count < self.saves_max && run.start_archiving(self.remote.session(run.build()), tracker, helpers) {
                 save_count += 1;
             }
         }

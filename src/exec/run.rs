@@ -33,7 +33,7 @@ pub(super) struct Run {
     has_executed: bool,
     /// Whether its runner was told to stop.
     is_stopping: bool,
-    /// When a run that was stopped after its exit ceases to be checked.
+    /// When a run that was stopped after its exit ceases to be checked or saved.
     give_up_at: Option<Instant>,
     /// Filled in as the run goes.
     details: RunDetails,
@@ -76,17 +76,15 @@ impl Run {
     }
 
     /// A run that only makes a cache entry, of outputs that an earlier run has left with this digest.
-    pub fn saving(spec: RunSpec, duration_ms: u32, outputs: Digest, tracker: &Tracker) -> Self {
+    pub fn saving(spec: RunSpec, duration_ms: u32, outputs: Digest) -> Self {
         let mut save = CacheSave::new(spec.context.clone(), spec.step.index, duration_ms, outputs);
         if let Some(id) = spec.context.cache_id_if_cacheable(spec.step.index) {
             save.store_as(id);
         }
-        let mut run = Self::new(spec);
-        match run.removal_check.check_cache_entry(tracker) {
-            Ok(()) => run.stage = RunStage::Saving(save),
-            Err(reason) => run.close(Err(reason), None),
+        Self {
+            stage: RunStage::Saving(save),
+            ..Self::new(spec)
         }
-        run
     }
 
     pub fn prepare(
@@ -399,12 +397,6 @@ impl Run {
             self.close(noted, session);
             return;
         }
-        if policy.cache_entry
-            && let Err(reason) = self.removal_check.check_cache_entry(tracker)
-        {
-            self.close(Err(reason), session);
-            return;
-        }
         let mut save = CacheSave::new(context.clone(), step, self.details.duration_ms, outputs.digest);
         let mut entry_id = context.cache_id_if_cacheable(step);
         if policy.publish
@@ -422,21 +414,36 @@ impl Run {
     }
 
     /// Returns whether it had an entry queued, which is now being made.
-    pub fn start_archiving(&mut self, session: Option<&mut RemoteSession>, helpers: &mut Helpers) -> bool {
-        match &mut self.stage {
-            RunStage::Saving(save) => save.start_archiving(session.as_deref(), helpers),
-            _ => false,
+    pub fn start_archiving(
+        &mut self,
+        session: Option<&mut RemoteSession>,
+        tracker: &Tracker,
+        helpers: &mut Helpers,
+    ) -> bool {
+        let RunStage::Saving(save) = &mut self.stage else {
+            return false;
+        };
+        if save.is_queued()
+            && let Err(reason) = self.removal_check.check_cache_entry(tracker)
+        {
+            self.close(Err(reason), session);
+            return false;
         }
+        save.start_archiving(session.as_deref(), helpers)
     }
 
-    pub fn advance_save(&mut self, mut session: Option<&mut RemoteSession>, helpers: &mut Helpers) {
-        if let RunStage::Saving(save) = &mut self.stage
-            && let Poll::Ready(saved) = save.poll(session.as_deref_mut(), helpers)
-        {
+    pub fn advance_save(&mut self, mut session: Option<&mut RemoteSession>, helpers: &mut Helpers, turn: &Turn) {
+        let RunStage::Saving(save) = &mut self.stage else {
+            return;
+        };
+        if let Poll::Ready(saved) = save.poll(session.as_deref_mut(), helpers) {
             if saved.is_err() && save.is_archiving() {
                 self.events.push(RunEvent::EntryNotSaved);
             }
             self.close(saved, session);
+        } else if self.give_up_at.take_if(|time| *time <= turn.now()).is_some() && save.cancel_entry(helpers) {
+            self.events.push(RunEvent::EntryNotSaved);
+            self.close(Ok(()), session);
         }
     }
 
@@ -450,17 +457,17 @@ impl Run {
         self.stage = RunStage::Closed;
     }
 
-    /// A run whose processes have already exited ends as it would have, if it is checked within the grace period.
+    /// A run whose processes have already exited ends as it would have, if that takes less than the grace period.
     pub fn stop(&mut self, signal: Signal, children: &mut Children, helpers: &mut Helpers, turn: &Turn) {
         match &mut self.stage {
             RunStage::New | RunStage::LookingUp | RunStage::AboutToExecute => self.end(StepStatus::Aborted, None),
             RunStage::Running(runner) => self.is_stopping |= runner.stop(signal, children, helpers),
-            RunStage::Exited(_) | RunStage::Checking(..) => {
+            RunStage::Exited(_) | RunStage::Checking(..) | RunStage::Ended { .. } | RunStage::Saving(_) => {
                 let is_second_stop = self.give_up_at.is_some();
                 let grace = if is_second_stop { Duration::ZERO } else { GRACE_PERIOD };
                 self.give_up_at = Some(turn.now() + grace);
             }
-            RunStage::Ended { .. } | RunStage::Saving(_) | RunStage::Closed => {}
+            RunStage::Closed => {}
         }
     }
 
@@ -514,8 +521,8 @@ impl Run {
             RunStage::New | RunStage::AboutToExecute | RunStage::Exited(_) => Some(now),
             RunStage::LookingUp => self.lookup.deadline(),
             RunStage::Running(runner) => runner.deadline(),
-            RunStage::Checking(..) => self.give_up_at,
-            RunStage::Ended { .. } | RunStage::Saving(_) | RunStage::Closed => None,
+            RunStage::Checking(..) | RunStage::Saving(_) => self.give_up_at,
+            RunStage::Ended { .. } | RunStage::Closed => None,
         }
     }
 }

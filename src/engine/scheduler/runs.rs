@@ -109,6 +109,9 @@ impl Scheduler {
         for (&id, run) in &self.runs {
             if run.state != RunState::Ended && run.serves(build) {
                 own_runs.push((id, self.remaining_subscribers(run)));
+            } else if run.serves(build) && !run.subscribers.iter().any(|step| self.is_live(step.build)) {
+                // Only its cache entry is left to be made, which must not hold up the cancel for ever.
+                self.actions.push(Action::StopRun { run: id, build });
             }
         }
 
@@ -124,6 +127,12 @@ impl Scheduler {
                 run.subscribers = remaining_subscribers;
             }
         }
+    }
+
+    fn is_live(&self, build: BuildId) -> bool {
+        self.builds
+            .get(&build)
+            .is_some_and(|build| build.stage != BuildStage::Cancelled)
     }
 
     /// Who still needs the run: its live subscribers, or else those who would be left with half-written outputs.

@@ -87,15 +87,8 @@ impl Dispatcher {
             .stamp(key)
             .map(|stamp| stamp.outputs)
             .unwrap_or_default();
-        self.executor.add_save(
-            run,
-            spec,
-            duration_ms,
-            outputs,
-            build.request,
-            &self.tracker,
-            &mut self.helpers,
-        );
+        self.executor
+            .add_save(run, spec, duration_ms, outputs, build.request, &mut self.helpers);
     }
 
     /// With the signal that the client of `build` has asked for.

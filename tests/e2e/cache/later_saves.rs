@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::Workspace;
+use crate::support::inspection::wait_for_death;
 
 fn entry_count(workspace: &Workspace) -> usize {
     fs::read_dir(workspace.path("common/temp/build-cache")).map_or(0, Iterator::count)
@@ -87,6 +88,25 @@ fn an_entry_that_could_not_be_made_is_tried_once_more() {
     workspace.install_program("tar", r#"PATH=${PATH#*:} exec tar "$@""#);
     workspace.check_build(&[]);
     assert_eq!(entry_count(&workspace), 1);
+}
+
+#[test]
+fn a_cancel_ends_a_tar_that_hangs_and_leaves_the_entry_to_the_next_build() {
+    let workspace = Workspace::builder("a").cache(true).create();
+    workspace.install_program("tar", r#"gate tar && PATH=${PATH#*:} exec tar "$@""#);
+    let mut gate = workspace.gate("tar");
+    let build = workspace.start("build");
+    let tar = gate.wait_for_arrival();
+    build.signal(Signal::SIGINT);
+    build.finish().exits(130);
+    wait_for_death(tar);
+    assert_eq!(workspace.take_ran(), ["a"]);
+
+    gate.release();
+    workspace.check_build(&[]);
+    assert_eq!(entry_count(&workspace), 1);
+    workspace.remove("a/dist");
+    workspace.check_build(&[]);
 }
 
 #[test]

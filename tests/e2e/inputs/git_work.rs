@@ -104,6 +104,18 @@ fn git_ends_with_the_last_build_that_waits_for_it() {
     }
 }
 
+#[test]
+fn the_git_of_a_selector_ends_with_its_build() {
+    let workspace = Workspace::new("a");
+    slow_down(&workspace, "git", "*merge-base*");
+    let mut gate = workspace.gate("slow");
+    let build = workspace.start("build --to git:main");
+    let git = gate.wait_for_arrival();
+    build.signal(Signal::SIGINT);
+    build.finish();
+    wait_for_death(git);
+}
+
 #[track_caller]
 fn check_explained(workspace: &Workspace, arguments: &str, subject: &str) {
     let gate = workspace.gate("slow");

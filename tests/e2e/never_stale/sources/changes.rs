@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, geteuid};
@@ -141,7 +142,12 @@ impl World {
     pub fn edit_keeping_times(&mut self) -> Option<String> {
         let path = self.path_among(&SOURCES);
         let mut file = File::options().write(true).open(self.workspace.path(&path)).ok()?;
-        let modified = file.metadata().unwrap().modified().unwrap();
+        let metadata = file.metadata().unwrap();
+        // After a `cp -a` or a `chmod`, git itself may miss such an edit within the same second.
+        if metadata.mtime() != metadata.ctime() {
+            return None;
+        }
+        let modified = metadata.modified().unwrap();
         self.trace.push(format!("edit {path}, keeping its times"));
         file.write_all(self.content().as_bytes()).unwrap();
         file.set_modified(modified).unwrap();
