@@ -144,7 +144,8 @@ impl Simulator {
     }
 
     pub fn stop_run(&mut self, id: RunId) {
-        if !self.runs[&id].has_exited() {
+        // A run that was being saved may have closed in this same turn.
+        if self.runs.get(&id).is_some_and(|run| !run.has_exited()) {
             self.run_mut(id).is_stopped = true;
             self.schedule(STOP_DELAY_MS, SimTimer::ExitRun(id));
         }
