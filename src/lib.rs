@@ -10,6 +10,7 @@ pub mod fuzzing;
 mod helpers;
 mod history;
 mod inputs;
+mod observer;
 mod plan;
 mod platform;
 mod protocol;

@@ -4,10 +4,11 @@ use std::fs;
 use std::path::Path;
 
 /// A module may use only those that come before it.
-const MODULE_ORDER: [&str; 16] = [
+const MODULE_ORDER: [&str; 17] = [
     "base",
     "platform",
     "reactor",
+    "observer",
     "protocol",
     "workspace",
     "engine",

@@ -1,0 +1,94 @@
+//! What the observer has learned of one run, as plain data.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::FileStamp;
+
+#[derive(Debug, Default)]
+pub struct Trace {
+    /// Each path once, in the order in which the run first touched them.
+    pub paths: Vec<TracedPath>,
+    /// The first reason why the paths do not account for all that the run did.
+    pub opaque: Option<TraceGap>,
+    /// Whether it tried to open `/dev/tty`.
+    pub opened_terminal: bool,
+    pub hindered: Option<Hindrance>,
+}
+
+/// `looked_at`, `opened` and `listed` count only what came before the run replaced the path, by creating, truncating,
+/// removing or renaming over it. So reading back its own write sets none of them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TracedPath {
+    /// Absolute, with every link resolved. Each link on the way has an entry of its own, but a plain folder has none.
+    /// Under a missing folder it is the resolved part and then the rest. Devices and the kernel's files are left out.
+    pub path: PathBuf,
+    /// What `lstat` gave when the run first touched it. `None` if it was absent.
+    pub found: Option<Found>,
+    /// By `stat`, `access`, `readlink`, `chdir` or opening a folder; or it was a link on the way, or was found absent.
+    pub looked_at: bool,
+    /// It was opened for reading, or for writing without truncation; or executed, hard-linked or renamed away.
+    pub opened: bool,
+    /// The names in this folder were read.
+    pub listed: bool,
+    /// It was created, opened for writing, truncated, removed, or renamed from or to, alone or with a folder above it;
+    /// or its mode, owner or times were set. A call that could change nothing only looks.
+    pub changed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Found {
+    pub kind: FileKind,
+    pub stamp: FileStamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FileKind {
+    File,
+    Folder,
+    Link,
+    Other,
+}
+
+/// Why a run is opaque. It is stored and shown, so it holds no arguments or URLs, which may have secrets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TraceGap {
+    /// It reached a process outside its tree, at this host and port, socket or FIFO.
+    OutsideProcess {
+        address: String,
+    },
+    /// A process of its tree was alive when the script was complete.
+    StillRunning {
+        program: String,
+    },
+    /// It made a call whose effect on files we cannot tell.
+    UnknownCall {
+        name: String,
+    },
+    TooManyPaths,
+}
+
+/// Something that a script cannot do while it is observed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hindrance {
+    /// It used ptrace.
+    Traces { program: String },
+    /// It executed a program whose set-uid or set-gid bit, or file capabilities, would have given it more rights.
+    GainsRights { program: String },
+}
+
+/// What came of observing a script.
+#[derive(Debug, Default)]
+pub enum Observed {
+    /// Nobody asked for it.
+    #[default]
+    No,
+    /// The script ran unobserved, for this reason.
+    Unavailable(String),
+    /// The script failed while it was observed, and ran again unobserved.
+    Hindered(Hindrance),
+    /// The script ran again unobserved, unless it was cancelled.
+    ObserverDied,
+    Yes(Trace),
+}
