@@ -241,7 +241,7 @@ impl Run {
         turn: &Turn,
     ) {
         while let RunStage::Running(runner) = &mut self.stage
-            && let Poll::Ready(result) = runner.poll(helpers, &mut self.events, turn)
+            && let Poll::Ready(result) = runner.poll(helpers, spawner, &mut self.events, turn)
         {
             match result {
                 RunnerResult::Finished(status, details) => {

@@ -12,4 +12,6 @@ pub struct RunSpec {
     pub may_restore: bool,
     /// Whether to execute the operation's `:incremental` script.
     pub uses_incremental_script: bool,
+    /// Whether to trace the files that its script uses.
+    pub is_observed: bool,
 }

@@ -135,7 +135,7 @@ impl SequenceRunner {
                 self.running = None;
                 self.sequence.script_ended(exit);
             }
-            ChildEvent::HeldOpen { .. } => {}
+            ChildEvent::Reply { .. } | ChildEvent::HeldOpen { .. } => {}
         }
     }
 

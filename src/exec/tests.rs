@@ -62,6 +62,7 @@ impl RunFixture {
             },
             may_restore: true,
             uses_incremental_script: false,
+            is_observed: false,
         };
         self.executor.add_run(RUN, spec, RequestId(1), &mut self.plan.helpers);
     }

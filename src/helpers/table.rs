@@ -123,7 +123,7 @@ impl Helpers {
         match event {
             ChildEvent::Output { stream, bytes, .. } => helper.collect(stream, &bytes),
             ChildEvent::Completed { exit, .. } => helper.exit = Some(Ok(exit)),
-            ChildEvent::InputWritten { .. } | ChildEvent::HeldOpen { .. } => {}
+            ChildEvent::InputWritten { .. } | ChildEvent::Reply { .. } | ChildEvent::HeldOpen { .. } => {}
         }
     }
 

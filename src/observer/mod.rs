@@ -1,5 +1,22 @@
 //! Finds out which files a script's processes use, by tracing their system calls. It knows nothing of Rush.
+//!
+//! The daemon starts the `launcher`, which forks the `tracer` and then becomes the script. Both talk to the daemon's
+//! `TraceReader` over one socket.
 
+mod launcher;
+mod message;
+mod network;
+mod path_table;
+mod probe;
+mod reader;
+mod recorder;
+mod resolver;
 mod trace;
+mod tracer;
 
+pub use launcher::launcher_main;
+pub use message::Launch;
+pub use probe::check_observation;
+pub use reader::{TraceReader, TraceResult};
+#[expect(unused_imports, reason = "nothing reads a trace yet")]
 pub use trace::{FileKind, Found, Hindrance, Observed, Trace, TraceGap, TracedPath};

@@ -19,10 +19,11 @@ pub struct Trace {
 
 /// `looked_at`, `opened` and `listed` count only what came before the run replaced the path, by creating, truncating,
 /// removing or renaming over it. So reading back its own write sets none of them.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TracedPath {
     /// Absolute, with every link resolved. Each link on the way has an entry of its own, but a plain folder has none.
     /// Under a missing folder it is the resolved part and then the rest. Devices and the kernel's files are left out.
+    #[serde(with = "any_path")]
     pub path: PathBuf,
     /// What `lstat` gave when the run first touched it. `None` if it was absent.
     pub found: Option<Found>,
@@ -80,6 +81,7 @@ pub enum Hindrance {
 
 /// What came of observing a script.
 #[derive(Debug, Default)]
+#[expect(dead_code, reason = "nothing reads a trace yet")]
 pub enum Observed {
     /// Nobody asked for it.
     #[default]
@@ -91,4 +93,34 @@ pub enum Observed {
     /// The script ran again unobserved, unless it was cancelled.
     ObserverDied,
     Yes(Trace),
+}
+
+/// serde refuses a path that is not UTF-8. This writes such a one as a list of bytes.
+pub(super) mod any_path {
+    use std::ffi::OsString;
+    use std::os::unix::ffi::{OsStrExt, OsStringExt};
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Spelling {
+        Text(String),
+        Bytes(Vec<u8>),
+    }
+
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        match path.to_str() {
+            Some(text) => serializer.serialize_str(text),
+            None => serializer.collect_seq(path.as_os_str().as_bytes()),
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        Ok(match Spelling::deserialize(deserializer)? {
+            Spelling::Text(text) => text.into(),
+            Spelling::Bytes(bytes) => OsString::from_vec(bytes).into(),
+        })
+    }
 }

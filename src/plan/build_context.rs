@@ -12,6 +12,7 @@ use crate::cache::local::CacheEntry;
 use crate::engine::{Fingerprint, Plan, ReuseStrategy};
 use crate::history::{OperationPaths, SkipFileContent};
 use crate::inputs::{GitView, Tracker};
+use crate::platform::tracing;
 use crate::workspace::{BuildArguments, CacheConfiguration, Operation, Script};
 
 /// These differ between terminals and between commands of one user, and do not keep builds from sharing a run.
@@ -99,6 +100,14 @@ impl BuildContext {
 
     pub fn parallelism(&self) -> u32 {
         self.arguments().parallelism(self.hashed.parameters.cores)
+    }
+
+    /// Whether its scripts are to be observed. Where tracing is forbidden, each of them finds that out as it starts.
+    pub fn observes(&self) -> bool {
+        let command = &self.arguments().command;
+        tracing::IS_SUPPORTED
+            && (command.incremental || command.name == "rebuild")
+            && self.graph().repository.settings.observes(self.environment())
     }
 
     /// Equal for builds whose scripts would behave alike.

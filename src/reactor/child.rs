@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 
 use super::drain::Drain;
 use super::event_source::{ChildDescriptor, ChildId, EventSource};
-use super::pipes::{InputPipe, OutputPipe};
+use super::pipes::{InputPipe, OutputPipe, StdinSocket};
 use super::spawn::{ChildEvent, ChildInput, Completion, Spawn};
 use crate::base::{Exit, Stream};
 use crate::platform::descriptor_signals::KillOnDaemonExit;
@@ -53,6 +53,8 @@ enum ChildStage {
         probe_at: Instant,
         give_up_at: Instant,
     },
+    /// All that is left is the end of the reply on its stdin socket.
+    AwaitingReply(Exit),
     Complete,
 }
 
@@ -64,6 +66,7 @@ pub struct Child {
     may_have_exited: bool,
     kill_on_daemon_exit: Option<KillOnDaemonExit>,
     pub input: InputPipe,
+    socket: Option<StdinSocket>,
     /// By [`Stream::index`].
     output: [OutputPipe; 2],
     paused: bool,
@@ -75,10 +78,17 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn spawn(id: ChildId, spawn: Spawn, registry: &Registry) -> io::Result<Self> {
-        let stdin = match spawn.input {
+    pub fn spawn(id: ChildId, mut spawn: Spawn, registry: &Registry) -> io::Result<Self> {
+        let mut socket = None;
+        let stdin = match &mut spawn.input {
             ChildInput::None => Stdio::null(),
             ChildInput::Bytes(_) | ChildInput::Open => Stdio::piped(),
+            ChildInput::Socket(request) => {
+                let token = EventSource::Child(id, ChildDescriptor::Stdin).into();
+                let (ours, childs) = StdinSocket::open(mem::take(request), registry, token)?;
+                socket = Some(ours);
+                childs.into()
+            }
         };
         let mut command = spawn.command;
         command
@@ -92,6 +102,7 @@ impl Child {
         };
 
         let mut child = Self::adopt(id, process, spawn.completion, registry)?;
+        child.socket = socket;
         if spawn.kill_on_daemon_exit {
             match KillOnDaemonExit::to_group(child.pid()) {
                 Ok(kill) => child.kill_on_daemon_exit = Some(kill),
@@ -121,6 +132,7 @@ impl Child {
             exit_watch,
             kill_on_daemon_exit: None,
             input: InputPipe::default(),
+            socket: None,
             output: Default::default(),
             paused: false,
             completion,
@@ -179,7 +191,10 @@ impl Child {
 
     pub fn note_ready(&mut self, descriptor: ChildDescriptor) {
         match descriptor {
-            ChildDescriptor::Stdin => self.input.note_writable(),
+            ChildDescriptor::Stdin => match &mut self.socket {
+                Some(socket) => socket.note_ready(),
+                None => self.input.note_writable(),
+            },
             ChildDescriptor::Stdout => self.output[Stream::Stdout.index()].note_readable(),
             ChildDescriptor::Stderr => self.output[Stream::Stderr.index()].note_readable(),
             ChildDescriptor::ExitWatch => self.may_have_exited = true,
@@ -227,7 +242,10 @@ impl Child {
     }
 
     fn signal_group(&self, signal: Signal) {
-        let is_reaped = matches!(self.stage, ChildStage::AwaitingGroup { .. } | ChildStage::Complete);
+        let is_reaped = matches!(
+            self.stage,
+            ChildStage::AwaitingGroup { .. } | ChildStage::AwaitingReply(_) | ChildStage::Complete
+        );
         if !is_reaped {
             // It fails only when nobody is left whom we may signal.
             let _ = killpg(self.group(), signal);
@@ -246,14 +264,18 @@ impl Child {
     /// When [`Self::advance`] next has something to do without a new event.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let can_read = self.may_read() && self.output.iter().any(OutputPipe::can_read);
-        if can_read || self.input.can_flush() || self.may_have_exited {
+        let can_exchange = self.socket.as_ref().is_some_and(StdinSocket::has_work);
+        if can_read || can_exchange || self.input.can_flush() || self.may_have_exited {
             return Some(now);
         }
 
         let stage_deadline = match &self.stage {
             ChildStage::Draining(_, drain) => drain.deadline(),
             ChildStage::InGrace { probe_at, .. } | ChildStage::AwaitingGroup { probe_at, .. } => Some(*probe_at),
-            ChildStage::Running | ChildStage::AwaitingClose(_) | ChildStage::Complete => None,
+            ChildStage::Running
+            | ChildStage::AwaitingClose(_)
+            | ChildStage::AwaitingReply(_)
+            | ChildStage::Complete => None,
         };
         let kill_deadline = if self.killed { None } else { self.kill_at };
         [stage_deadline, kill_deadline].into_iter().flatten().min()
@@ -274,6 +296,9 @@ impl Child {
         }
         if self.may_read() {
             self.read_output(now, events);
+        }
+        if let Some(bytes) = self.socket.as_mut().and_then(StdinSocket::exchange) {
+            events.push(ChildEvent::Reply { child: self.id, bytes });
         }
         if !self.killed && self.kill_at.is_some_and(|kill_at| kill_at <= now) {
             self.kill_group();
@@ -315,7 +340,15 @@ impl Child {
                 exit,
                 probe_at,
                 give_up_at,
-            } if probe_at <= now => Some(self.probe_after_reaping(now, exit, give_up_at, events)),
+            } if probe_at <= now => Some(self.probe_after_reaping(now, exit, give_up_at)),
+            ChildStage::AwaitingReply(exit) if self.socket.as_ref().is_none_or(StdinSocket::is_closed) => {
+                events.push(ChildEvent::Completed {
+                    child: self.id,
+                    pid: self.pid(),
+                    exit,
+                });
+                Some(ChildStage::Complete)
+            }
             _ => None,
         }
     }
@@ -385,13 +418,7 @@ impl Child {
         }
     }
 
-    fn probe_after_reaping(
-        &mut self,
-        now: Instant,
-        exit: Exit,
-        give_up_at: Instant,
-        events: &mut Vec<ChildEvent>,
-    ) -> ChildStage {
+    fn probe_after_reaping(&mut self, now: Instant, exit: Exit, give_up_at: Instant) -> ChildStage {
         if self.killed && now < give_up_at && self.is_group_alive() {
             return ChildStage::AwaitingGroup {
                 exit,
@@ -404,12 +431,10 @@ impl Child {
         if let Some(kill) = self.kill_on_daemon_exit.take() {
             kill.release();
         }
-        events.push(ChildEvent::Completed {
-            child: self.id,
-            pid: self.pid(),
-            exit,
-        });
-        ChildStage::Complete
+        if let Some(socket) = &self.socket {
+            socket.end_request();
+        }
+        ChildStage::AwaitingReply(exit)
     }
 
     fn is_output_closed(&self) -> bool {

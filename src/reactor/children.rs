@@ -10,6 +10,7 @@ use mio::unix::{SourceFd, pipe};
 use mio::{Interest, Registry};
 use nix::sys::signal::Signal;
 
+use super::adopted::AdoptedChild;
 use super::child::Child;
 use super::event_source::{ChildDescriptor, ChildId, EventSource};
 use super::signals::Signals;
@@ -22,6 +23,7 @@ pub struct Children {
     table: Table<ChildId, Child>,
     /// Children that discard the output of background processes which were left alive. They outlive the daemon.
     discarders: Vec<ChildId>,
+    adopted: Vec<AdoptedChild>,
     /// SIGCHLD, caught only once a child's exit could not be watched otherwise.
     child_signal: Option<Signals>,
 }
@@ -32,6 +34,7 @@ impl Children {
             registry,
             table: Table::new(),
             discarders: Vec::new(),
+            adopted: Vec::new(),
             child_signal: None,
         }
     }
@@ -55,6 +58,25 @@ impl Children {
             }
             Ok(child)
         })
+    }
+
+    /// Reaps, whenever it exits, a process that one of our children has started as a child of ours.
+    pub fn adopt(&mut self, pid: u32) {
+        let child = AdoptedChild::new(pid, &self.registry);
+        if child.needs_child_signal() && self.child_signal.is_none() {
+            // Without the signal, it is reaped along with a later one.
+            self.child_signal = catch_child_signal(&self.registry).ok();
+        }
+        if !child.try_reap() {
+            self.adopted.push(child);
+        }
+    }
+
+    /// Does nothing if it is reaped.
+    pub fn kill_adopted(&self, pid: u32) {
+        if let Some(child) = self.adopted.iter().find(|child| child.pid == pid) {
+            child.kill();
+        }
     }
 
     /// Whether no child is left that the daemon must wait for.
@@ -119,6 +141,7 @@ impl Children {
             signals.take();
         }
         // The signal does not say which children have exited.
+        self.adopted.retain(|child| !child.try_reap());
         for child in self.table.values_mut() {
             if child.needs_child_signal() {
                 child.note_ready(ChildDescriptor::ExitWatch);

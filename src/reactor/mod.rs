@@ -1,5 +1,6 @@
 //! Polls signals, children and sockets for the event loop. It knows nothing of Rush.
 
+mod adopted;
 mod child;
 mod children;
 mod drain;

@@ -1,8 +1,10 @@
 //! Writes to a child's stdin and reads its stdout and stderr, without blocking.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsFd;
+use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
 
+use mio::net::UnixStream;
 use mio::unix::pipe;
 use mio::{Interest, Registry, Token};
 
@@ -145,5 +147,78 @@ impl OutputPipe {
 
     pub fn into_receiver(self) -> Option<pipe::Receiver> {
         self.receiver
+    }
+}
+
+/// A socket as a child's stdin. It carries a request to the child, and a reply of any length back.
+pub struct StdinSocket {
+    /// `None` once the other end has closed.
+    socket: Option<UnixStream>,
+    unsent: io::Cursor<Vec<u8>>,
+    /// Whether to try both directions again.
+    is_ready: bool,
+}
+
+impl StdinSocket {
+    /// Also gives the child's end.
+    pub fn open(request: Vec<u8>, registry: &Registry, token: Token) -> io::Result<(Self, OwnedFd)> {
+        let (ours, childs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let mut socket = UnixStream::from_std(ours);
+        registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
+        let mut opened = Self {
+            socket: Some(socket),
+            unsent: io::Cursor::new(request),
+            is_ready: true,
+        };
+        // The child need not wait for our next turn.
+        opened.send();
+        Ok((opened, childs.into()))
+    }
+
+    pub fn note_ready(&mut self) {
+        self.is_ready = true;
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.is_ready && !self.is_closed()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.socket.is_none()
+    }
+
+    /// Sends what it can of the request, and makes one read.
+    pub fn exchange(&mut self) -> Option<Vec<u8>> {
+        if !self.is_ready {
+            return None;
+        }
+        self.send();
+        let mut bytes = vec![0; PIPE_BYTES];
+        match self.socket.as_mut()?.read(&mut bytes) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_ready = false,
+            Ok(0) | Err(_) => self.socket = None,
+            Ok(count) => {
+                bytes.truncate(count);
+                return Some(bytes);
+            }
+        }
+        None
+    }
+
+    fn send(&mut self) {
+        while let Some(socket) = &mut self.socket
+            && let Ok(unsent @ [_, ..]) = self.unsent.fill_buf()
+            && let Ok(count) = socket.write(unsent)
+        {
+            self.unsent.consume(count);
+        }
+    }
+
+    /// The other end then reads the end of the file, and can still write.
+    pub fn end_request(&self) {
+        if let Some(socket) = &self.socket {
+            let _ = socket.shutdown(Shutdown::Write);
+        }
     }
 }

@@ -35,6 +35,9 @@ pub enum ChildInput {
     Bytes(Vec<u8>),
     /// A pipe for [`super::Children::write_input`].
     Open,
+    /// A socket with these bytes in it. When the child is otherwise complete, we shut down our writing side, and it
+    /// completes once the other end has closed.
+    Socket(Vec<u8>),
 }
 
 /// When a child that exits by itself is complete. One that is cancelled always loses its group.
@@ -58,6 +61,8 @@ pub enum ChildEvent {
     },
     /// All input so far is in the pipe. A child that has closed its end is like one that never reads.
     InputWritten { child: ChildId },
+    /// What has come back through [`ChildInput::Socket`].
+    Reply { child: ChildId, bytes: Vec<u8> },
     /// The child has exited, but other processes hold its pipes open.
     HeldOpen { child: ChildId },
     /// The last event of a child.
@@ -74,6 +79,7 @@ impl ChildEvent {
         match self {
             Self::Output { child, .. }
             | Self::InputWritten { child }
+            | Self::Reply { child, .. }
             | Self::HeldOpen { child }
             | Self::Completed { child, .. } => *child,
         }

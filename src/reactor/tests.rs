@@ -49,7 +49,7 @@ impl TestChild {
             match event {
                 ChildEvent::Output { bytes, .. } => self.output += &String::from_utf8_lossy(&bytes),
                 ChildEvent::Completed { exit, .. } => self.exit = Some(exit),
-                ChildEvent::InputWritten { .. } | ChildEvent::HeldOpen { .. } => {}
+                ChildEvent::InputWritten { .. } | ChildEvent::Reply { .. } | ChildEvent::HeldOpen { .. } => {}
             }
         }
     }

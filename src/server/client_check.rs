@@ -8,6 +8,7 @@ use nodejs_semver::Version;
 use super::options::DaemonMode;
 use crate::base::{FileStamp, Umask};
 use crate::platform::process_attributes::ProcessAttributes;
+use crate::platform::process_table::Process;
 use crate::platform::this_process;
 use crate::protocol::{ClientDetails, Executable};
 
@@ -43,13 +44,19 @@ impl ClientCheck {
             self.check_executable(executable)?;
         }
 
-        let attributes = ProcessAttributes::of(pid).map_err(|cause| ClientMismatch {
+        let mut attributes = ProcessAttributes::of(pid).map_err(|cause| ClientMismatch {
             reason: match pid {
                 0 => "this process is in another PID namespace than the daemon".to_owned(),
                 _ => format!("the daemon cannot look at this process: {cause}"),
             },
             should_yield: false,
         })?;
+        // Our only children that trace are the observers of our scripts.
+        if let Some(tracer) = attributes.tracer.and_then(Process::with_pid)
+            && tracer.parent == std::process::id()
+        {
+            attributes.discount_observation(&self.attributes);
+        }
         let runs_native_rush = details.is_some_and(|details| details.runs_native_rush);
         if !runs_native_rush && let Some(difference) = attributes.difference_from(&self.attributes) {
             return Err(ClientMismatch {

@@ -39,6 +39,8 @@ pub enum DaemonMode {
     Private,
     /// Started by the daemon, to do one job.
     Worker,
+    /// Started by the daemon, to become a script that is observed.
+    Observe,
     Print(&'static str),
 }
 
@@ -58,6 +60,7 @@ impl DaemonOptions {
                 Long("detached") => options.mode = DaemonMode::Detached,
                 Long("private") => options.mode = DaemonMode::Private,
                 Long("worker") => options.mode = DaemonMode::Worker,
+                Long("observe") => options.mode = DaemonMode::Observe,
                 _ => return Err(argument.unexpected()),
             }
         }

@@ -13,6 +13,7 @@ use super::options::{DaemonMode, DaemonOptions};
 use super::{init, logging};
 use crate::base::{Context, Environment, Result, Umask, bail, error, parse_seconds};
 use crate::helpers::worker_main;
+use crate::observer::launcher_main;
 use crate::platform;
 use crate::protocol::Endpoint;
 use crate::workspace::{find_root, missing_root};
@@ -28,6 +29,7 @@ pub fn main() -> Result<u8> {
             platform::process::survive_file_size_limit();
             worker_main()?;
         }
+        DaemonMode::Observe => launcher_main()?,
         DaemonMode::Foreground if std::process::id() == 1 => {
             return init::run_daemon_as_child().context(|| "cannot run the daemon");
         }

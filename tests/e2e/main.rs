@@ -9,6 +9,8 @@ mod exec;
 mod history;
 mod inputs;
 mod never_stale;
+#[cfg(target_arch = "x86_64")]
+mod observer;
 mod plan;
 mod report;
 mod server;

@@ -1,6 +1,7 @@
 //! The ways in which a run produces its result.
 
 mod cache_restore;
+mod observed_script;
 mod replay;
 mod shell;
 
@@ -17,6 +18,7 @@ use crate::base::Error;
 use crate::engine::StepStatus;
 use crate::helpers::Helpers;
 use crate::reactor::{ChildEvent, ChildId, Children, Turn};
+use crate::store::Spawner;
 
 pub(super) enum Runner {
     /// Executes the operation's script.
@@ -40,14 +42,20 @@ impl Runner {
         }
     }
 
-    pub fn poll(&mut self, helpers: &mut Helpers, events: &mut RunEvents, turn: &Turn) -> Poll<RunnerResult> {
+    pub fn poll(
+        &mut self,
+        helpers: &mut Helpers,
+        spawner: &mut Spawner<'_>,
+        events: &mut RunEvents,
+        turn: &Turn,
+    ) -> Poll<RunnerResult> {
         let (status, details) = match self {
-            Self::Shell(shell) => ready!(shell.poll(events, turn.now())),
+            Self::Shell(shell) => ready!(shell.poll(spawner, events, turn.now())),
             Self::Replay(replay) => ready!(replay.poll(events, turn)),
             Self::Restore(restore) => match ready!(restore.poll(helpers)) {
                 Ok(Some(replay)) => {
                     *self = Self::Replay(replay);
-                    return self.poll(helpers, events, turn);
+                    return self.poll(helpers, spawner, events, turn);
                 }
                 Ok(None) => return Poll::Ready(RunnerResult::NotRestored(None)),
                 Err(error) => return Poll::Ready(RunnerResult::NotRestored(Some(error))),

@@ -1,16 +1,18 @@
 //! Executes an operation's script in a shell, and writes its log files.
 
-use std::fs;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
+use std::{fs, mem};
 
 use nix::sys::signal::Signal;
 
-use crate::base::{Context, Exit, Result, Stream};
+use super::observed_script::ObservedScript;
+use crate::base::{Context, Exit, Result, Stream, Umask, error};
 use crate::engine::StepStatus;
 use crate::exec::events::{RunDetails, RunEvents};
 use crate::exec::run_spec::RunSpec;
+use crate::observer::{Hindrance, Observed, TraceResult};
 use crate::platform::umask::with_umask;
 use crate::reactor::{ChildEvent, ChildId, Children, Spawn};
 use crate::store::{OperationLog, Spawner};
@@ -24,6 +26,11 @@ const LOG_FLUSH_DELAY: Duration = Duration::from_millis(500);
 
 pub struct ShellRunner {
     name: Rc<str>,
+    script: Script,
+    umask: Umask,
+    /// The name of its log files, and their first lines.
+    log_base: String,
+    opening: String,
     /// `None` if it could not be started.
     child: Option<ChildId>,
     /// `None` once it is finished.
@@ -31,6 +38,10 @@ pub struct ShellRunner {
     started_at: Instant,
     /// The error says why it could not be started.
     exit: Option<Result<Exit>>,
+    /// While the child is observed.
+    observed_script: Option<ObservedScript>,
+    outcome: Observed,
+    opened_terminal: bool,
     is_stopping: bool,
     flush_at: Option<Instant>,
     held_open_notice_at: Option<Instant>,
@@ -39,12 +50,11 @@ pub struct ShellRunner {
 impl ShellRunner {
     pub fn start(
         spec: &RunSpec,
-        mut log: OperationLog,
+        log: OperationLog,
         spawner: &mut Spawner<'_>,
         events: &mut RunEvents,
         now: Instant,
     ) -> Result<Self> {
-        let started_at = Instant::now();
         let context = &spec.context;
         let operation = context.graph().operation(spec.step.index);
 
@@ -67,27 +77,67 @@ impl ShellRunner {
             opening += &format!("{line}\n");
         }
         opening += &format!("Invoking{label}: {}\n", script.text);
-        for line in opening.split_inclusive('\n') {
-            log.write(Stream::Stdout, line.as_bytes());
-        }
-        events.output(Stream::Stdout, opening.as_bytes());
 
-        let child = script.command().and_then(|command| {
-            spawner.spawn(Spawn {
-                umask: Some(context.umask()),
-                ..Spawn::new(command)
-            })
-        });
-        Ok(Self {
+        let mut runner = Self {
             name: context.graph().name(spec.step.index).clone(),
-            child: child.as_ref().ok().copied(),
+            script,
+            umask: context.umask(),
+            log_base: operation.log_base.clone(),
+            opening,
+            child: None,
             log: Some(log),
-            started_at,
-            exit: child.err().map(Err),
+            started_at: Instant::now(),
+            exit: None,
+            observed_script: None,
+            outcome: Observed::No,
+            opened_terminal: false,
             is_stopping: false,
             flush_at: Some(now + LOG_FLUSH_DELAY),
             held_open_notice_at: None,
-        })
+        };
+        runner.write_opening(events);
+        if spec.is_observed {
+            runner.spawn_observed(spawner);
+        } else {
+            runner.spawn_unobserved(spawner);
+        }
+        Ok(runner)
+    }
+
+    fn write_opening(&mut self, events: &mut RunEvents) {
+        if let Some(log) = &mut self.log {
+            for line in self.opening.split_inclusive('\n') {
+                log.write(Stream::Stdout, line.as_bytes());
+            }
+        }
+        events.output(Stream::Stdout, self.opening.as_bytes());
+    }
+
+    fn spawn_observed(&mut self, spawner: &mut Spawner<'_>) {
+        match ObservedScript::spawn(&self.script, self.umask, spawner) {
+            Ok(child) => {
+                self.child = Some(child);
+                self.observed_script = Some(ObservedScript::default());
+            }
+            // If the script itself is at fault, as with a missing folder, this gives the error in its own words.
+            Err(error) => {
+                self.outcome = Observed::Unavailable(error.to_string());
+                self.spawn_unobserved(spawner);
+            }
+        }
+    }
+
+    fn spawn_unobserved(&mut self, spawner: &mut Spawner<'_>) {
+        self.started_at = Instant::now();
+        self.held_open_notice_at = None;
+        let child = self.script.command().and_then(|command| {
+            spawner.spawn(Spawn {
+                umask: Some(self.umask),
+                ..Spawn::new(command)
+            })
+        });
+        self.child = child.as_ref().ok().copied();
+        self.exit = child.err().map(Err);
     }
 
     pub fn child(&self) -> Option<ChildId> {
@@ -105,11 +155,36 @@ impl ShellRunner {
             }
             ChildEvent::HeldOpen { .. } => self.held_open_notice_at = Some(now + HELD_OPEN_NOTICE_DELAY),
             ChildEvent::Completed { exit, .. } => self.exit = Some(Ok(exit)),
+            ChildEvent::Reply { bytes, .. } => {
+                if let Some(observed_script) = &mut self.observed_script {
+                    observed_script.receive(&bytes);
+                }
+            }
             ChildEvent::InputWritten { .. } => {}
         }
     }
 
-    pub fn poll(&mut self, events: &mut RunEvents, now: Instant) -> Poll<(StepStatus, RunDetails)> {
+    /// Once it is finished.
+    #[expect(dead_code, reason = "nothing reads a trace yet")]
+    pub fn take_outcome(&mut self) -> Observed {
+        mem::take(&mut self.outcome)
+    }
+
+    pub fn poll(
+        &mut self,
+        spawner: &mut Spawner<'_>,
+        events: &mut RunEvents,
+        now: Instant,
+    ) -> Poll<(StepStatus, RunDetails)> {
+        if let Some(observed_script) = &mut self.observed_script {
+            observed_script.advance(spawner.children, now);
+        }
+        if self.exit.is_some()
+            && let Some(observed_script) = self.observed_script.take()
+        {
+            self.judge_observed_run(observed_script.finish(), spawner, events);
+        }
+
         if let Some(exit) = self.exit.take()
             && let Some(mut log) = self.log.take()
         {
@@ -118,6 +193,12 @@ impl ShellRunner {
                 let name = &self.name;
                 events.notice(format!(
                     "the logs of {name} are cut off by the file-size limit (ulimit -f)"
+                ));
+            }
+            if self.opened_terminal && !self.is_stopping && !is_success(&exit) {
+                events.notice(format!(
+                    "the script of {} tried to open /dev/tty, but has no terminal here; --native gives it one",
+                    self.name
                 ));
             }
             return Poll::Ready(self.finish(exit, log));
@@ -139,6 +220,64 @@ impl ShellRunner {
             }
         }
         Poll::Pending
+    }
+
+    /// Starts the script anew, unobserved, if its result may be our doing.
+    fn judge_observed_run(&mut self, result: TraceResult, spawner: &mut Spawner<'_>, events: &mut RunEvents) {
+        let cause = match result {
+            TraceResult::NotStarted(reason) => {
+                log::debug!("{} is not observed: {reason}", self.name);
+                self.outcome = Observed::Unavailable(reason);
+                None
+            }
+            TraceResult::Lost => {
+                self.outcome = Observed::ObserverDied;
+                Some("lost its observer".to_owned())
+            }
+            TraceResult::Complete(trace) => {
+                self.opened_terminal = trace.opened_terminal;
+                let has_failed = !self.is_stopping && !self.exit.as_ref().is_some_and(is_success);
+                match trace.hindered.clone() {
+                    Some(hindrance) if has_failed => {
+                        let cause = describe_failure(&hindrance);
+                        self.outcome = Observed::Hindered(hindrance);
+                        Some(cause)
+                    }
+                    _ => {
+                        self.outcome = Observed::Yes(trace);
+                        return;
+                    }
+                }
+            }
+        };
+        if self.is_stopping {
+            self.exit = Some(Err(error!("The script was cancelled")));
+            return;
+        }
+
+        if let Some(cause) = cause {
+            events.finish_output();
+            events.notice(format!(
+                "the script of {} {cause}; running it again unobserved",
+                self.name
+            ));
+            if let Err(error) = self.replace_log() {
+                self.exit = Some(Err(error));
+                return;
+            }
+            self.write_opening(events);
+        }
+        self.spawn_unobserved(spawner);
+    }
+
+    fn replace_log(&mut self) -> Result<()> {
+        // The old one writes what it has buffered as it is dropped, so that must come first.
+        let old = self.log.replace(OperationLog::without_files());
+        let has_files = old.is_some_and(|old| old.path().is_some());
+        if has_files {
+            self.log = Some(OperationLog::create(&self.script.folder, &self.log_base, self.umask)?);
+        }
+        Ok(())
     }
 
     fn finish(&self, exit: Result<Exit>, mut log: OperationLog) -> (StepStatus, RunDetails) {
@@ -174,13 +313,31 @@ impl ShellRunner {
 
     pub fn stop(&mut self, signal: Signal, children: &mut Children) {
         self.is_stopping = true;
+        if let Some(observed_script) = &mut self.observed_script {
+            observed_script.note_cancel(Instant::now());
+        }
         if let Some(child) = self.child {
             children.cancel(child, signal);
         }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.flush_at.into_iter().chain(self.held_open_notice_at).min()
+        let observer_deadline = self.observed_script.as_ref().and_then(ObservedScript::deadline);
+        [self.flush_at, self.held_open_notice_at, observer_deadline]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+}
+
+fn is_success(exit: &Result<Exit>) -> bool {
+    exit.as_ref().is_ok_and(|exit| exit.is_success())
+}
+
+fn describe_failure(hindrance: &Hindrance) -> String {
+    match hindrance {
+        Hindrance::Traces { program } => format!("failed, and {program} cannot use ptrace while it is observed"),
+        Hindrance::GainsRights { program } => format!("failed, and {program} cannot gain rights while it is observed"),
     }
 }
 

@@ -12,6 +12,9 @@ use crate::base::Umask;
 
 const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
 
+const CONFINEMENT: &str = "confinement";
+const SECCOMP_FILTER: &str = "seccomp filter";
+
 /// The limits that people set on a command. The rest differ between kinds of login, and builds do not meet them.
 const LIMITS: [(Resource, &str); 8] = [
     (Resource::RLIMIT_AS, "address-space limit"),
@@ -26,6 +29,8 @@ const LIMITS: [(Resource, &str); 8] = [
 
 pub struct ProcessAttributes {
     pub umask: Umask,
+    /// The process that traces it, if any.
+    pub tracer: Option<u32>,
     ranked: Vec<RankedAttribute>,
     unranked: Vec<UnrankedAttribute>,
     /// The text of `/proc/<pid>/cgroup`.
@@ -59,10 +64,20 @@ impl ProcessAttributes {
         let status = read_proc_file(&folder.join("status"))?;
         Ok(Self {
             umask: Umask::from_bits(status_number(&status, "Umask", 8) as u32),
+            tracer: Some(status_number(&status, "TracerPid", 10) as u32).filter(|&pid| pid != 0),
             ranked: ranked_attributes(pid, &status)?,
             unranked: unranked_attributes(&folder, &status),
             cgroups: read_proc_file(&folder.join("cgroup")).unwrap_or_default(),
         })
+    }
+
+    /// Takes away what observation has added to a descendant of `daemon`: one filter, and the confinement that it needs.
+    pub fn discount_observation(&mut self, daemon: &Self) {
+        for (own, daemons) in self.ranked.iter_mut().zip(&daemon.ranked) {
+            if own.name == CONFINEMENT || own.name == SECCOMP_FILTER {
+                own.rank = own.rank.saturating_add(1).min(daemons.rank);
+            }
+        }
     }
 
     /// What a child of this process would have unlike a child of `other`. The umask can be set, so it does not count.
@@ -106,11 +121,8 @@ fn ranked_attributes(pid: u32, status: &str) -> io::Result<Vec<RankedAttribute>>
 
     let mut attributes = Vec::new();
     let mut add = |name, rank| attributes.push(RankedAttribute { name, rank });
-    add("confinement", u64::MAX - status_number(status, "NoNewPrivs", 10));
-    add(
-        "seccomp filter",
-        u64::MAX - status_number(status, "Seccomp_filters", 10),
-    );
+    add(CONFINEMENT, u64::MAX - status_number(status, "NoNewPrivs", 10));
+    add(SECCOMP_FILTER, u64::MAX - status_number(status, "Seccomp_filters", 10));
     add("set of capabilities", status_number(status, "CapEff", 16));
     add("set of capabilities", status_number(status, "CapBnd", 16));
     add("niceness", niceness.abs_diff(i32::MAX).into());

@@ -50,6 +50,7 @@ impl Dispatcher {
                         step,
                         may_restore,
                         uses_incremental_script,
+                        is_observed: build.context.observes(),
                     };
                     self.start_run(run, spec, build.request);
                 }

@@ -79,6 +79,7 @@ impl Dispatcher {
             step,
             may_restore: false,
             uses_incremental_script: false,
+            is_observed: false,
         };
         let duration_ms = self.engine.record(key).duration_ms;
         let outputs = self

@@ -5,8 +5,10 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::json;
-use crate::base::Result;
+use crate::base::{Environment, Result};
 use crate::workspace::read_set::ReadSet;
+
+const OBSERVE_VARIABLE: &str = "RUSHD_OBSERVE";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -17,6 +19,9 @@ pub struct RushdSettings {
     pub background_processes: BackgroundProcesses,
     /// Plugins, by plugin or package name, whose code may be left out.
     pub compatible_plugins: Vec<String>,
+    observe: Option<bool>,
+    /// Where a script may leave files without making its run opaque, beside the places that we know.
+    pub scratch_paths: Vec<String>,
 }
 
 /// What happens to the processes that a rushx script or global command leaves behind.
@@ -29,6 +34,15 @@ pub enum BackgroundProcesses {
 }
 
 impl RushdSettings {
+    /// Whether the user wants scripts to be observed. The variable wins over the file.
+    pub fn observes(&self, environment: &Environment) -> bool {
+        if environment.non_empty(OBSERVE_VARIABLE).is_some() {
+            environment.is_on(OBSERVE_VARIABLE)
+        } else {
+            self.observe.unwrap_or(true)
+        }
+    }
+
     pub(in crate::workspace) fn load(root: &Path, read_set: &mut ReadSet) -> Result<Self> {
         Ok(json::load(&root.join("common/config/rushd.json"), read_set)?.unwrap_or_default())
     }

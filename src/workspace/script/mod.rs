@@ -23,9 +23,15 @@ pub struct Script {
 
 impl Script {
     pub fn command(&self) -> Result<Command> {
-        let mut command = self.environment.command("sh", &self.folder)?;
-        command.arg0("sh").arg("-c").arg(&self.text);
+        let [shell, arguments @ ..] = self.arguments();
+        let mut command = self.environment.command(shell, &self.folder)?;
+        command.arg0(shell).args(arguments);
         Ok(command)
+    }
+
+    /// The first is the name of the shell.
+    pub fn arguments(&self) -> [&str; 3] {
+        ["sh", "-c", &self.text]
     }
 
     /// Rush does not escape the path, and neither do we.

@@ -19,6 +19,7 @@ use crate::client::foreground::script::{resolve_rushx, run_scripts};
 use crate::client::render::event_log::EventLog;
 use crate::client::render::json_event::JsonEvent;
 use crate::client::render::style::OutputStyle;
+use crate::platform::tracing;
 use crate::protocol::wording::printable;
 use crate::protocol::{Endpoint, Fallback, FifoVariables, InvocationKind, RequestStart};
 use crate::workspace::{HandOver, Refusal, ScriptSequence, missing_root};
@@ -92,6 +93,10 @@ impl RushInvocation<'_> {
         if self.options.no_daemon || self.environment.is_on("RUSHD_NO_DAEMON") {
             return false;
         }
+        // Its files would be used outside the observed tree.
+        if self.is_rushx() && tracing::is_filtered() {
+            return false;
+        }
         // A page of help is no reason to leave a daemon behind.
         let has_help_option = self.argv.iter().any(|word| word == "-h" || word == "--help");
         let prints_help = self.command_name().is_empty() || (!self.is_rushx() && has_help_option);
@@ -112,6 +117,8 @@ impl RushInvocation<'_> {
                     return self.hand_over(HandOver { reason, takes_lock });
                 }
                 Fallback::PrivateDaemon => return self.run_in_private_daemon(),
+                // The daemon of another workspace refuses an observed client, and a notice would count as a warning.
+                Fallback::PrivateDaemonWithNotice if tracing::is_filtered() => return self.run_in_private_daemon(),
                 Fallback::NextDaemon if started_at.elapsed() < RETRY_TIME_MAX => std::thread::sleep(RETRY_DELAY),
                 Fallback::NextDaemon | Fallback::PrivateDaemonWithNotice => {
                     let message = format!("running without the daemon: {reason}");
@@ -208,10 +215,11 @@ impl RushInvocation<'_> {
         }
     }
 
-    /// Whether a script runs here, on the terminal. With `--json` its output must pass through us instead.
+    /// Whether a script runs here: on the terminal, or within the observed script that has called us.
+    /// With `--json` its output must pass through us instead.
     fn runs_scripts_in_client(&self) -> bool {
         let has_terminal = io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
-        has_terminal && !self.options.json
+        (has_terminal || tracing::is_filtered()) && !self.options.json
     }
 
     /// Prints `event` with `--json`, and `text` without.

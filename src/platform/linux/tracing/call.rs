@@ -44,6 +44,8 @@ pub enum Call {
     Trace,
     /// If it succeeds, we can no longer tell which files are used.
     Unknown(String),
+    /// We may not read the arguments of the call with this name, as in a process that guards its memory.
+    Unreadable(&'static str),
     /// A call of another ABI, such as a 32-bit program makes.
     Foreign,
 }
@@ -56,7 +58,7 @@ pub struct CallPath {
 }
 
 /// The same for every descriptor of one socket, in any process.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SocketId(pub(super) u64);
 
 pub enum SocketAddress {

@@ -32,11 +32,21 @@ type Meaning = fn(&Arguments) -> io::Result<Call>;
 #[derive(Clone, Copy)]
 pub enum Stops {
     Always,
-    IfAnyBit { argument: u32, bits: c_int },
-    IfEqual { argument: u32, value: c_int },
-    IfNotNull { argument: u32 },
+    IfAnyBit {
+        argument: u32,
+        bits: c_int,
+    },
+    IfEqual {
+        argument: u32,
+        value: c_int,
+    },
+    IfNotNull {
+        argument: u32,
+    },
     /// Unless it has a descriptor and `AT_EMPTY_PATH`, which is how C libraries spell `fstat`.
-    UnlessFstat { flags_argument: u32 },
+    UnlessFstat {
+        flags_argument: u32,
+    },
 }
 
 const fn row(number: u32, name: &'static str, meaning: Meaning) -> Row {

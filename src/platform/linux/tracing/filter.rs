@@ -30,7 +30,14 @@ pub fn install_filter() -> io::Result<()> {
     // Before Linux 5.16, a filter would otherwise turn on slow defences against speculation.
     let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // SAFETY: The kernel only reads `program`, and the instructions that it points to are alive.
-    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) })?;
+    Errno::result(unsafe {
+        libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            flags,
+            &raw const program,
+        )
+    })?;
     Ok(())
 }
 

@@ -17,7 +17,7 @@ pub use filter::{install_filter, is_filtered};
 pub use kernel_paths::{is_kernel_path, read_link_as};
 pub use rights::{gains_rights, may_gain_rights};
 pub use sockets::sockets_at_port;
-pub use start::{allow_tracer, check_traceable, execute, fork_sibling};
+pub use start::{allow_tracer, check_traceable, detach, empty_stdin, execute, fork_sibling};
 pub use stops::{Stop, wait_for_stop};
 pub use tracee::Tracee;
 

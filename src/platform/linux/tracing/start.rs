@@ -2,11 +2,14 @@
 
 use std::convert::Infallible;
 use std::ffi::{CStr, CString};
+use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::libc::{self, c_ulong};
+use nix::sys::signal::SigSet;
+use nix::unistd;
 
 use super::super::process_table::{read_proc_file, status_field};
 use crate::base::{Context, Result, bail};
@@ -37,6 +40,22 @@ pub fn fork_sibling() -> io::Result<Option<u32>> {
     if pid == 0 { Ok(None) } else { Ok(Some(pid as u32)) }
 }
 
+/// As std's `Stdio::null` does for a child.
+pub fn empty_stdin() -> io::Result<()> {
+    Ok(unistd::dup2_stdin(File::open("/dev/null")?)?)
+}
+
+/// Leaves the session, the output pipes and the working folder. Only SIGKILL can end this process afterwards.
+pub fn detach(name: &CStr) -> io::Result<()> {
+    SigSet::all().thread_block()?;
+    unistd::setsid()?;
+    let null = File::options().write(true).open("/dev/null")?;
+    unistd::dup2_stdout(&null)?;
+    unistd::dup2_stderr(&null)?;
+    nix::sys::prctl::set_name(name)?;
+    std::env::set_current_dir("/")
+}
+
 /// The Yama security module lets only ancestors trace a process, unless it names another.
 pub fn allow_tracer(pid: u32) {
     // SAFETY: The call takes integers and touches no memory. It fails where there is no Yama.
@@ -47,5 +66,5 @@ pub fn allow_tracer(pid: u32) {
 pub fn execute(program: &CStr, arguments: &[CString], variables: &[CString]) -> io::Result<Infallible> {
     // SAFETY: The default action runs no code of ours. std has made this process ignore the signal.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
-    Ok(nix::unistd::execve(program, arguments, variables)?)
+    Ok(unistd::execve(program, arguments, variables)?)
 }

@@ -30,7 +30,9 @@ pub enum Stop {
     /// It has started this process or thread, which is traced too.
     Forked(Tracee),
     /// It runs a new program. A thread that does so takes over the id of its process.
-    Executed { former: Tracee },
+    Executed {
+        former: Tracee,
+    },
     /// This signal is about to be delivered.
     Signal(c_int),
     /// A signal such as SIGSTOP has stopped its process.
@@ -135,7 +137,15 @@ impl Tracee {
         let mut info = CallInfo::default();
         let size = size_of::<CallInfo>();
         // SAFETY: The kernel writes at most `size` bytes to `info`, for which any bytes are valid.
-        Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, PTRACE_GET_SYSCALL_INFO, self.id(), size, &raw mut info) })?;
+        Errno::result(unsafe {
+            libc::syscall(
+                libc::SYS_ptrace,
+                PTRACE_GET_SYSCALL_INFO,
+                self.id(),
+                size,
+                &raw mut info,
+            )
+        })?;
         Ok(info)
     }
 

@@ -11,6 +11,7 @@ use crate::client::connect::query;
 use crate::client::foreground::native_rush::native_command;
 use crate::client::foreground::script::node_version;
 use crate::inputs::git_command;
+use crate::observer::check_observation;
 use crate::platform::FileEvents;
 use crate::protocol::FifoVariables;
 use crate::protocol::wording::counted;
@@ -122,6 +123,7 @@ fn examine_repository(report: &mut DoctorReport, root: &Path, environment: &Envi
         Err(problem) => report.add_problem(problem.into()),
     }
     report.add_finding("Cache ids", &describe_cache_ids(&rush_version));
+    report.add_finding("Observation", &describe_observation(&repository, &environment));
 
     if let Err(problem) = repository.check_install(&environment, &mut read_set) {
         report.add_problem(problem);
@@ -150,6 +152,17 @@ fn describe_cache_ids(rush_version: &RushVersion) -> String {
         format!("shared with Rush {rush_version}")
     } else {
         format!("not shared, because those of Rush {rush_version} are unknown here; each keeps its own entries")
+    }
+}
+
+/// A machine that forbids it has no problem: builds follow Rush's rule there.
+fn describe_observation(repository: &Repository, environment: &Environment) -> String {
+    if !repository.settings.observes(environment) {
+        return "turned off".to_owned();
+    }
+    match check_observation() {
+        Ok(()) => "works".to_owned(),
+        Err(reason) => format!("scripts run unobserved, because {reason}"),
     }
 }
 
