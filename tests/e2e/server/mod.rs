@@ -8,7 +8,7 @@ mod lifecycle;
 mod plain_protocol;
 mod resource_limits;
 mod restricted_hosts;
-mod security;
+pub mod security;
 mod upgrades;
 mod watch;
 mod wiped_temp;

@@ -1,0 +1,5 @@
+mod builds;
+mod files;
+mod fixture;
+mod processes;
+mod sockets;
