@@ -28,6 +28,8 @@ pub struct Recorder {
     network: Network,
     unfinished: HashMap<Tracee, UnfinishedCall>,
     may_gain_rights: bool,
+    /// We then look at no more paths: one may lead to a process that is stopped until we have finished looking.
+    may_serve_file_system: bool,
 }
 
 /// What a call means if it succeeds.
@@ -64,6 +66,7 @@ impl Recorder {
             network: Network::default(),
             unfinished: HashMap::new(),
             may_gain_rights: tracing::may_gain_rights(),
+            may_serve_file_system: false,
         }
     }
 
@@ -85,6 +88,7 @@ impl Recorder {
     fn record(&mut self, tracee: Tracee, call: Call) -> Option<UnfinishedCall> {
         match call {
             Call::Harmless => {}
+            _ if self.may_serve_file_system && !matches!(call, Call::Trace) => {}
             Call::Look(path) => {
                 let target = self.resolve(tracee, path);
                 self.table.look_at(&target);
@@ -158,6 +162,11 @@ impl Recorder {
         let target = self.resolve(tracee, path);
         if target.path.as_os_str() == "/dev/tty" && !flags.is_terminal_probe() {
             self.trace.opened_terminal = true;
+        }
+        if target.path.as_os_str() == "/dev/fuse" {
+            self.may_serve_file_system = true;
+            let name = "a FUSE mount".to_owned();
+            self.note_gap(TraceGap::UnknownCall { name });
         }
         if !target.is_recorded() {
             return None;

@@ -300,7 +300,7 @@ fn a_failure_without_a_terminal_points_to_native() {
 }
 
 #[test]
-fn a_nested_rush_command_is_served_by_the_daemon_as_if_unobserved() {
+fn a_nested_global_command_runs_inside_the_observed_tree_and_says_nothing() {
     let global = json!({
         "commandKind": "global", "name": "greet", "summary": "-", "shellCommand": "note-tracer",
         "safeForSimultaneousRushProcesses": true,
@@ -311,7 +311,7 @@ fn a_nested_rush_command_is_served_by_the_daemon_as_if_unobserved() {
         .create();
     workspace.install_program("note-tracer", NOTE_TRACER);
     assert_eq!(workspace.run("build").success().stderr, "");
-    assert_eq!(take_observed(&workspace), [false]);
+    assert_eq!(take_observed(&workspace), [true]);
 }
 
 #[test]

@@ -297,6 +297,27 @@ fn what_cannot_be_interpreted_makes_a_run_opaque_if_it_succeeds() {
 }
 
 #[test]
+fn a_path_out_of_a_removed_folder_makes_a_run_opaque() {
+    let observed = Folder::new("mkdir gone").observe("cd gone; rmdir ../gone; cat ../file");
+    assert_eq!(
+        observed.end["opaque"],
+        json!({ "UnknownCall": { "name": "openat by cat" } })
+    );
+}
+
+#[test]
+#[ignore = "needs root and bindfs"]
+fn a_script_can_use_a_file_system_that_it_serves_itself() {
+    let script = "bindfs dir mounted && cat mounted/inner; umount mounted";
+    let observed = Folder::new("mkdir mounted").observe(script);
+    assert_eq!(
+        observed.end["opaque"],
+        json!({ "UnknownCall": { "name": "a FUSE mount" } })
+    );
+    observed.output.success().stdout_has("text");
+}
+
+#[test]
 #[ignore = "needs root, to change the root folder"]
 fn a_new_root_or_mount_namespace_makes_a_run_opaque() {
     for (name, call) in [

@@ -85,8 +85,13 @@ impl Tracee {
         } else {
             self.descriptor_link(folder)
         };
-        // What has no name keeps the kernel's path, which nobody records.
-        let mut whole = read_link_as(self, &link)?.unwrap_or(link);
+        let mut whole = match read_link_as(self, &link)? {
+            Some(named) => named,
+            // The way out of a removed folder still works, but we cannot tell where it leads.
+            None if path.iter().any(|name| name == "..") => return Err(Errno::ESTALE.into()),
+            // What has no name keeps the kernel's path, which nobody records.
+            None => link,
+        };
         if follows_link {
             whole.push(path);
         }
