@@ -10,6 +10,7 @@ pub mod fuzzing;
 mod helpers;
 mod history;
 mod inputs;
+mod observation;
 mod observer;
 mod plan;
 mod platform;

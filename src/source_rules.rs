@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// A module may use only those that come before it.
-const MODULE_ORDER: [&str; 17] = [
+const MODULE_ORDER: [&str; 18] = [
     "base",
     "platform",
     "reactor",
@@ -18,6 +18,7 @@ const MODULE_ORDER: [&str; 17] = [
     "helpers",
     "history",
     "plan",
+    "observation",
     "exec",
     "report",
     "server",

@@ -9,3 +9,11 @@ pub fn now_us() -> u64 {
         .unwrap_or_default()
         .as_micros() as u64
 }
+
+/// Nanoseconds since the Unix epoch, to be compared with the times of files.
+pub fn now_ns() -> i64 {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos() as i64
+}

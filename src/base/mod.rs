@@ -12,7 +12,7 @@ mod text;
 mod timeline_rows;
 mod umask;
 
-pub use clock::now_us;
+pub use clock::{now_ns, now_us};
 pub use digest::Digest;
 pub use environment::Environment;
 pub use error::{Context, Error, Result};

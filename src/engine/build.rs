@@ -5,9 +5,9 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::events::{Action, BuildId, DirtyReason, RequestId, RunId, StepId, StepStatus};
+use super::events::{Action, BuildId, DirtyReason, ObservationCheck, RequestId, RunId, StepId, StepStatus};
 use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, StepKind};
-use super::records::{RecordEntry, RecordState, RecordTable};
+use super::records::{Coverage, RecordEntry, RecordState, RecordTable};
 
 /// A step must lead by more than a check of files usually takes, to be worth a slot that stays empty meanwhile.
 const URGENCY_MARGIN: Duration = Duration::from_millis(50);
@@ -101,6 +101,16 @@ struct StepProgress {
     seen_made_from: Fingerprint,
     /// Covers the step and all its dependencies, once it has passed.
     summary: DependencySummary,
+    /// Kept for a step that is examined again, or two builds could take turns at checking for ever.
+    checked_observation: Option<CheckedObservation>,
+}
+
+#[derive(Clone, Copy)]
+struct CheckedObservation {
+    result: ObservationCheck,
+    /// Of the record that was checked.
+    run_number: u64,
+    finished_ns: i64,
 }
 
 /// What a consumer needs to know of a set of steps that have passed, and of all their dependencies.
@@ -114,6 +124,16 @@ pub(super) struct DependencySummary {
     pub run_number: u64,
     /// Whether any of their records is provisional.
     pub is_provisional: bool,
+    /// Stands for what they pass on that a consumer's observation does not show: their inherited inputs, and the last
+    /// run of each that may have written more than we know.
+    unobserved: Fingerprint,
+}
+
+impl DependencySummary {
+    /// Whether a dry run has predicted a run of one of them.
+    pub fn has_predicted_run(&self) -> bool {
+        self.run_number == u64::MAX
+    }
 }
 
 impl ActiveBuild {
@@ -135,6 +155,7 @@ impl ActiveBuild {
                 is_outdated: false,
                 seen_made_from: Fingerprint::default(),
                 summary: DependencySummary::default(),
+                checked_observation: None,
             });
         }
 
@@ -312,6 +333,31 @@ impl ActiveBuild {
             finished_ns: summaries.clone().map(|summary| summary.finished_ns).max().unwrap_or(0),
             run_number: summaries.clone().map(|summary| summary.run_number).max().unwrap_or(0),
             is_provisional: summaries.clone().any(|summary| summary.is_provisional),
+            unobserved: summaries.clone().map(|summary| summary.unobserved).sum(),
+        }
+    }
+
+    /// As in [`super::records::ObservationRecord`], for a step whose dependencies have all passed.
+    pub fn unobserved_inputs(&self, index: usize) -> Fingerprint {
+        let declared = self.plan.steps[index].declared_inputs;
+        declared.combine(self.dependency_summary(index).unobserved)
+    }
+
+    pub fn note_observation_check(&mut self, index: usize, known: &RecordEntry, result: ObservationCheck) {
+        self.steps[index].checked_observation = Some(CheckedObservation {
+            result,
+            run_number: known.run_number,
+            finished_ns: known.record.finished_ns,
+        });
+    }
+
+    /// What this build has found out about the observation of `known`.
+    pub fn observation_check(&self, index: usize, known: &RecordEntry) -> Option<ObservationCheck> {
+        let checked = self.steps[index].checked_observation?;
+        if checked.run_number == known.run_number && checked.finished_ns == known.record.finished_ns {
+            Some(checked.result)
+        } else {
+            None
         }
     }
 
@@ -348,10 +394,15 @@ impl ActiveBuild {
     fn summarize(&self, index: usize, outputs: StepOutputs) -> DependencySummary {
         let mut summary = self.dependency_summary(index);
         summary.made_from = self.made_from(index, outputs, summary.made_from);
+        summary.unobserved = summary.unobserved.combine(self.plan.steps[index].inherited_inputs);
 
         if let StepOutputs::Existing(known) | StepOutputs::MadeBy(_, known) = outputs {
             summary.finished_ns = summary.finished_ns.max(known.record.finished_ns);
             summary.is_provisional |= known.record.state == RecordState::Provisional;
+            if known.record.coverage() == Coverage::Incomplete {
+                let last_run = known.made_from.combine(Fingerprint(known.record.finished_ns as u128));
+                summary.unobserved = summary.unobserved.combine(last_run);
+            }
         }
         match outputs {
             StepOutputs::MadeBy(run, _) => summary.run_number = summary.run_number.max(run.0),

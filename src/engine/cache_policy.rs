@@ -1,8 +1,8 @@
 //! Decides whether the result of a run is kept, and where.
 
-use super::events::{CachePolicy, RunResult, StepStatus};
+use super::events::{CachePolicy, CacheRules, RunResult, StepStatus};
 use super::plan::{BuildOptions, ReuseStrategy, Step, StepKind};
-use super::records::{Record, RecordState};
+use super::records::{Coverage, Record, RecordState};
 
 /// What the engine knows of a run, beside the result that the daemon reports.
 #[derive(Clone, Copy, Debug)]
@@ -26,8 +26,11 @@ pub(super) fn what_to_keep(result: &RunResult, conditions: RunConditions) -> (Re
         RecordState::Unfinished
     };
 
+    // Such a result is recorded, since another run would give no better one. But nobody else may rely on it.
+    let is_whole = !result.has_damaged_output;
+
     // A skip file speaks only of this checkout. What leaves it must hold wherever the inputs are the same.
-    let holds_everywhere = is_own_result && conditions.had_expected_dependencies;
+    let holds_everywhere = is_own_result && is_whole && conditions.had_expected_dependencies;
 
     // Warnings and failures are never reused, but the other runners of a cobuild wait for them too.
     let is_script_result = matches!(
@@ -47,13 +50,30 @@ pub(super) fn what_to_keep(result: &RunResult, conditions: RunConditions) -> (Re
     };
 
     let policy = CachePolicy {
-        skip_file: state == RecordState::Reusable && conditions.reuse == ReuseStrategy::SkipFile,
+        skip_file: state == RecordState::Reusable && is_whole && conditions.reuse == ReuseStrategy::SkipFile,
         input_manifest: state != RecordState::Unfinished,
         cache_entry,
         cache_entry_later: belongs_in_cache && !cache_entry,
         publish,
     };
     (state, policy)
+}
+
+/// The same for an unaffected step, which gets what a run would have got. It leaves the entry to the skip that follows.
+pub(super) fn what_to_keep_of_unaffected(conditions: RunConditions) -> (RecordState, CachePolicy) {
+    let result = RunResult {
+        status: StepStatus::Success,
+        inputs_unchanged: true,
+        has_run_alone: true,
+        has_executed: true,
+        holds_cobuild_lock: false,
+        coverage: Some(Coverage::Complete),
+        has_damaged_output: false,
+        rules: CacheRules::default(),
+        finished_ns: 0,
+        duration_ms: 0,
+    };
+    what_to_keep(&result, conditions)
 }
 
 /// Whether a build that finds the step up to date makes the cache entry that an earlier build could not.
@@ -87,7 +107,6 @@ fn record_state(result: &RunResult, conditions: RunConditions) -> RecordState {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::CacheRules;
 
     /// `differences` are from a script that succeeds in a clean build with a writable cache.
     fn run_with(differences: &str) -> (RunResult, RunConditions) {
@@ -97,6 +116,8 @@ mod tests {
             has_run_alone: true,
             has_executed: true,
             holds_cobuild_lock: false,
+            coverage: None,
+            has_damaged_output: false,
             rules: CacheRules {
                 may_write_cache: true,
                 keeps_warnings: false,
@@ -120,6 +141,7 @@ mod tests {
                 "not-executed" => result.has_executed = false,
                 "edited" => result.inputs_unchanged = false,
                 "overlapped" => result.has_run_alone = false,
+                "damaged" => result.has_damaged_output = true,
                 "cobuild" => result.holds_cobuild_lock = true,
                 "status-alone" => result.rules.cobuild_needs_entry = false,
                 "read-only" => result.rules.may_write_cache = false,
@@ -160,6 +182,9 @@ mod tests {
             ("aborted", Unfinished, ""),
             ("edited", Unfinished, ""),
             ("edit-undone", Unfinished, ""),
+            ("damaged", Reusable, "manifest"),
+            ("damaged skip-files", Reusable, "manifest"),
+            ("damaged cobuild", Reusable, "manifest"),
             ("overlapped", Unfinished, ""),
             ("overlapped restored not-executed", Unfinished, ""),
             ("overlapped skip-files", Unfinished, ""),

@@ -1,12 +1,94 @@
-//! Decides whether a step must run, and why.
+//! Decides whether a step must run, and why: by Rush's rule, and then by what its last run was seen to use.
 
 use super::build::{ActiveBuild, DependencySummary};
-use super::events::DirtyReason;
+use super::events::{CheckPurpose, DirtyReason, ObservationCheck};
 use super::plan::{ReuseStrategy, StepKind};
-use super::records::{RecordEntry, RecordState};
+use super::records::{Coverage, RecordEntry, RecordState};
 
-/// Why the step must run, or `None` if `known` shows it to be up to date. All its dependencies must have passed.
-pub(super) fn dirty_reason(build: &ActiveBuild, index: usize, known: &RecordEntry) -> Option<DirtyReason> {
+#[derive(Clone, Copy)]
+pub(super) enum Decision {
+    Skip,
+    /// Rush would run it, but nothing that it used has changed.
+    SkipUnaffected {
+        checked_ns: i64,
+    },
+    Run(DirtyReason),
+    /// Ask again with the result.
+    CheckObservation(CheckPurpose),
+}
+
+/// All the step's dependencies must have passed.
+pub(super) fn decide(build: &ActiveBuild, index: usize, known: &RecordEntry) -> Decision {
+    let reason = rush_dirty_reason(build, index, known);
+    if !build.options.uses_observations || build.plan.steps[index].kind != StepKind::Script {
+        return reason.map_or(Decision::Skip, Decision::Run);
+    }
+    if build.options.resets_state && known.record.coverage() != Coverage::Complete {
+        return Decision::Run(DirtyReason::StateReset);
+    }
+    match reason {
+        None => look_for_reason_to_run(build, index, known),
+        Some(reason) => look_for_proof_of_no_effect(build, index, known, reason),
+    }
+}
+
+/// For a step that Rush would skip. Any observation can add a reason, complete or not.
+fn look_for_reason_to_run(build: &ActiveBuild, index: usize, known: &RecordEntry) -> Decision {
+    let dependencies = build.dependency_summary(index);
+    let is_change_waived =
+        build.plan.steps[index].ignores_dependency_changes && known.record.dependencies_hash != dependencies.made_from;
+    if known.record.observation.is_none() || is_change_waived {
+        return Decision::Skip;
+    }
+
+    match build.observation_check(index, known) {
+        None if !known.is_observation_verified => Decision::CheckObservation(CheckPurpose::FindReasonToRun),
+        Some(ObservationCheck::Changed) => Decision::Run(DirtyReason::Observation),
+        _ if dependencies.has_predicted_run() && !build.plan.steps[index].ignores_dependency_changes => {
+            may_be_affected(build, index)
+        }
+        Some(ObservationCheck::DependencyOutputChanged) => Decision::Run(DirtyReason::Observation),
+        _ => Decision::Skip,
+    }
+}
+
+/// For a step that Rush would run. Only a complete observation can take the reason away.
+fn look_for_proof_of_no_effect(
+    build: &ActiveBuild,
+    index: usize,
+    known: &RecordEntry,
+    reason: DirtyReason,
+) -> Decision {
+    let is_for_a_change = match reason {
+        DirtyReason::Inputs | DirtyReason::Dependency(_) => true,
+        DirtyReason::Record(RecordState::OutOfDate) => known.is_verified,
+        _ => false,
+    };
+    let Some(observation) = known.record.observation else {
+        return Decision::Run(reason);
+    };
+    if !is_for_a_change
+        || observation.coverage != Coverage::Complete
+        || observation.unobserved_inputs != build.unobserved_inputs(index)
+    {
+        return Decision::Run(reason);
+    }
+
+    match build.observation_check(index, known) {
+        None => Decision::CheckObservation(CheckPurpose::ProveUnaffected),
+        Some(ObservationCheck::Changed) => Decision::Run(reason),
+        Some(_) if build.dependency_summary(index).has_predicted_run() => may_be_affected(build, index),
+        Some(ObservationCheck::DependencyOutputChanged | ObservationCheck::Doubtful) => Decision::Run(reason),
+        Some(ObservationCheck::Holds { checked_ns }) => Decision::SkipUnaffected { checked_ns },
+    }
+}
+
+fn may_be_affected(build: &ActiveBuild, index: usize) -> Decision {
+    Decision::Run(DirtyReason::MayBeAffected(latest_dependency(build, index)))
+}
+
+/// Why Rush's rule runs the step, or `None` if `known` shows it to be up to date.
+pub(super) fn rush_dirty_reason(build: &ActiveBuild, index: usize, known: &RecordEntry) -> Option<DirtyReason> {
     let step = &build.plan.steps[index];
     let record = &known.record;
 

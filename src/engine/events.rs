@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan};
-use super::records::{Record, RecordState};
+use super::records::{Coverage, Record, RecordState};
 
 /// One command of a client. A watch is one request, however many passes it makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -98,6 +98,14 @@ pub enum EngineEvent {
         key: OperationKey,
         result: DiskCheck,
     },
+    /// A path of the operation's observation may have changed.
+    ObservedPathsChanged {
+        key: OperationKey,
+    },
+    ObservationChecked {
+        key: OperationKey,
+        result: ObservationCheck,
+    },
 
     /// The run has started on other inputs than its plan's. It must come before any plan that is read later.
     RunInputsChanged {
@@ -168,6 +176,18 @@ pub enum Action {
     CheckDisk {
         step: StepId,
     },
+    /// Compare the step's observation with the disk, and answer with `ObservationChecked` even if the build has finished.
+    CheckObservation {
+        step: StepId,
+        purpose: CheckPurpose,
+    },
+    /// Rush would have run the step, but nothing that it used has changed. Write what `policy` asks for.
+    SkipUnaffected {
+        step: StepId,
+        policy: CachePolicy,
+        /// As in the new record, for the skip file.
+        dependencies_hash: Fingerprint,
+    },
     /// Store the record.
     SaveRecord {
         key: OperationKey,
@@ -190,6 +210,8 @@ pub enum Action {
         may_restore: bool,
         /// Whether to execute the operation's `:incremental` script.
         uses_incremental_script: bool,
+        /// Whether to move the state of its last observation aside first.
+        resets_state: bool,
     },
     /// The paused run has a slot again.
     ResumeRun {
@@ -285,6 +307,28 @@ pub enum DiskCheck {
     Invalid(RecordState),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CheckPurpose {
+    /// Rush's rule would skip the step.
+    FindReasonToRun,
+    /// Rush's rule would run it, so any doubt counts too.
+    ProveUnaffected,
+}
+
+/// Where several of these apply, the first is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObservationCheck {
+    /// A path that it used or a learned output has changed, or the observation is lost.
+    Changed,
+    /// What a dependency wrote has changed.
+    DependencyOutputChanged,
+    /// There is no reason to run it, but no proof that a run would give the same.
+    Doubtful,
+    Holds {
+        checked_ns: i64,
+    },
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct RunResult {
     pub status: StepStatus,
@@ -298,6 +342,10 @@ pub struct RunResult {
     /// Whether the run has claimed the operation for its cobuild. A run that ends before its inputs and outputs are
     /// checked says no, since it has nothing that other runners could rely on.
     pub holds_cobuild_lock: bool,
+    /// `None` if the run has left no observation.
+    pub coverage: Option<Coverage>,
+    /// Whether the script has left a damaged output as it was.
+    pub has_damaged_output: bool,
     pub rules: CacheRules,
     pub finished_ns: i64,
     pub duration_ms: u32,
@@ -363,4 +411,10 @@ pub enum DirtyReason {
     Inputs,
     /// With the index of the dependency that was built last, behind any no-ops, if one was built after the step.
     Dependency(Option<usize>),
+    /// Rush's rule would skip it, but its observation does not hold.
+    Observation,
+    /// The request resets the state of operations that have no complete observation.
+    StateReset,
+    /// Only in a dry run: it runs if this dependency changes something that it uses.
+    MayBeAffected(Option<usize>),
 }

@@ -25,7 +25,7 @@ use admission::AdmissionQueue;
 use build::{ActiveBuild, BuildStage};
 pub use events::*;
 pub use plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, Step, StepKind};
-pub use records::{Record, RecordState};
+pub use records::{Coverage, Record, RecordState};
 use run::RunState;
 use scheduler::Scheduler;
 use watch::{WatchCheck, WatchState};
@@ -110,10 +110,16 @@ impl Engine {
 
             EngineEvent::RecordFound { key, record } => {
                 self.scheduler.records.set(key, record, 0);
-                self.scheduler.records.get_mut(key).is_verified = false;
+                let known = self.scheduler.records.get_mut(key);
+                known.is_verified = false;
+                known.is_observation_verified = false;
             }
             EngineEvent::OutputsChanged { key } => self.scheduler.records.get_mut(key).is_verified = false,
             EngineEvent::DiskChecked { key, result } => self.scheduler.disk_checked(key, result),
+            EngineEvent::ObservedPathsChanged { key } => {
+                self.scheduler.records.get_mut(key).is_observation_verified = false;
+            }
+            EngineEvent::ObservationChecked { key, result } => self.scheduler.observation_checked(key, result),
 
             EngineEvent::RunInputsChanged { run } => self.scheduler.run_inputs_changed(run),
             EngineEvent::RunPaused { run } => self.scheduler.set_run_state(run, RunState::Paused),

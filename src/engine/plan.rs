@@ -48,6 +48,11 @@ pub struct Step {
     pub settings_hash: Fingerprint,
     /// The settings and the operation's own files.
     pub inputs: Fingerprint,
+    /// The part of `inputs` that counts whether or not the script is seen to use it: the settings, the additional
+    /// files and the installed packages.
+    pub declared_inputs: Fingerprint,
+    /// What counts in that way for its consumers: its variables, Node.js version and installed packages.
+    pub inherited_inputs: Fingerprint,
     pub weight: u32,
     /// Whether a change in its dependencies alone is no reason to run it.
     pub ignores_dependency_changes: bool,
@@ -103,6 +108,10 @@ pub struct BuildOptions {
     pub is_dry_run: bool,
     /// The build cache is writable, and the build is no watch.
     pub may_write_cache: bool,
+    /// Without it, Rush's rule alone decides.
+    pub uses_observations: bool,
+    /// Whether an operation with no complete observation runs again, without its state.
+    pub resets_state: bool,
 }
 
 impl Plan {
@@ -147,7 +156,7 @@ impl Plan {
         self.expected[step]
     }
 
-    pub(super) fn step_of(&self, key: OperationKey) -> Option<usize> {
+    pub fn step_of(&self, key: OperationKey) -> Option<usize> {
         *self.indexes.get(key.0)?
     }
 

@@ -23,6 +23,38 @@ pub struct Record {
     /// The outputs are the result for their cache id, but the cache could not be written when they were made.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_cache_entry: bool,
+    /// `None` if the outputs come from a run that was not observed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observation: Option<ObservationRecord>,
+}
+
+/// What the engine needs to know of an observation. The paths themselves stay on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObservationRecord {
+    pub coverage: Coverage,
+    /// All that counts for the operation and that no path of the observation stands for, as it was for that run.
+    pub unobserved_inputs: Fingerprint,
+}
+
+/// How much of a run an observation accounts for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Coverage {
+    Complete,
+    /// Skipping the run could be noticed, but all that it wrote is known.
+    AllWrites,
+    /// It may have read or written more.
+    Incomplete,
+}
+
+impl Record {
+    pub fn coverage(&self) -> Coverage {
+        match self.observation {
+            Some(observation) => observation.coverage,
+            None => Coverage::Incomplete,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +96,8 @@ pub(super) struct RecordEntry {
     pub made_from: Fingerprint,
     /// Whether the disk is known to agree with the record.
     pub is_verified: bool,
+    /// Whether its observation is known to give no reason for a run.
+    pub is_observation_verified: bool,
     /// The number of the run that made the record, or 0.
     pub run_number: u64,
 }
@@ -106,6 +140,7 @@ impl RecordTable {
             inputs: self.unique(),
             state,
             needs_cache_entry: false,
+            observation: None,
             ..self.get(key).record
         };
         self.set(key, record, 0);

@@ -18,6 +18,8 @@ pub(super) struct ActiveRun {
     pub environment_hash: Fingerprint,
     /// Stands for the outputs of its dependencies when it started.
     pub dependencies_hash: Fingerprint,
+    /// For the record of its observation.
+    pub unobserved_inputs: Fingerprint,
     pub weight: u32,
     /// The steps that wait for its result, or that passed before it began and took it over from a cancelled build.
     pub subscribers: Vec<StepId>,

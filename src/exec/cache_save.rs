@@ -9,14 +9,21 @@ use crate::cache::cobuild::CobuildQuery;
 use crate::cache::local::OperationMetadata;
 use crate::helpers::{Helpers, PendingJob};
 use crate::plan::BuildContext;
+use crate::store::ObservationFile;
+
+/// What an entry is made of, besides the files.
+pub struct RecordedOutputs {
+    pub duration_ms: u32,
+    /// The entry is made only if the output folders still have this digest.
+    pub digest: Digest,
+    pub observation: Option<ObservationFile>,
+}
 
 /// Hundreds can wait behind quick scripts, so it holds little until its turn comes.
 pub struct CacheSave {
     context: Rc<BuildContext>,
     step: usize,
-    duration_ms: u32,
-    /// The entry is made only if the output folders still have this digest.
-    outputs: Digest,
+    outputs: RecordedOutputs,
     publication: Option<Box<Publication>>,
     stage: SaveStage,
 }
@@ -32,11 +39,10 @@ enum SaveStage {
 
 impl CacheSave {
     /// It does nothing without [`Self::store_as`] or [`Self::publish`], of which it may get both.
-    pub fn new(context: Rc<BuildContext>, step: usize, duration_ms: u32, outputs: Digest) -> Self {
+    pub fn new(context: Rc<BuildContext>, step: usize, outputs: RecordedOutputs) -> Self {
         Self {
             context,
             step,
-            duration_ms,
             outputs,
             publication: None,
             stage: SaveStage::NothingLeftToStore,
@@ -57,16 +63,17 @@ impl CacheSave {
             return false;
         };
         // An id comes only from a build with the cache on.
-        let Some(entry) = self.context.cache_entry(self.step, id.clone()) else {
+        let Some(mut entry) = self.context.cache_entry(self.step, id.clone()) else {
             return false;
         };
+        entry.observation = self.outputs.observation.clone();
         let cobuild = session.and_then(|session| session.cobuild.as_ref());
         let metadata = OperationMetadata {
-            non_cached_duration_ms: self.duration_ms.into(),
+            non_cached_duration_ms: self.outputs.duration_ms.into(),
             cobuild_context_id: cobuild.map(|cobuild| cobuild.context_id.clone()),
             cobuild_runner_id: cobuild.and_then(|cobuild| cobuild.runner_id.clone()),
         };
-        let job = helpers.save_entry(entry, metadata, self.outputs);
+        let job = helpers.save_entry(entry, metadata, self.outputs.digest);
         self.stage = SaveStage::Archiving(id.clone(), job);
         true
     }

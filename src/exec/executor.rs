@@ -7,21 +7,24 @@ use std::time::Instant;
 
 use nix::sys::signal::Signal;
 
+use super::cache_save::RecordedOutputs;
 use super::events::RunEvent;
+use super::observation_checks::ObservationChecks;
 use super::remote::RemoteSessions;
 use super::run::Run;
 use super::run_spec::RunSpec;
-use crate::base::Digest;
 use crate::engine::{BuildId, CachePolicy, Engine, Fingerprint, RequestId, RunId};
 use crate::helpers::Helpers;
 use crate::history::History;
 use crate::inputs::Tracker;
-use crate::reactor::{ChildEvent, ChildId, Children, Turn};
+use crate::observation::Disk;
+use crate::reactor::{ChildEvent, ChildId, Children, TimeBudget, Turn};
 use crate::store::{Lease, Spawner};
 
 pub struct Executor {
     runs: BTreeMap<RunId, Run>,
     pub remote: RemoteSessions,
+    pub observation_checks: ObservationChecks,
     /// Archiving takes no slot, so it has a limit of its own.
     saves_max: usize,
 }
@@ -31,6 +34,7 @@ impl Executor {
         Self {
             runs: BTreeMap::new(),
             remote: RemoteSessions::default(),
+            observation_checks: ObservationChecks::default(),
             saves_max: cores as usize,
         }
     }
@@ -41,18 +45,17 @@ impl Executor {
         self.runs.insert(id, Run::new(spec));
     }
 
-    /// Adds a run that only makes a cache entry, if the outputs still have this digest.
+    /// Adds a run that only makes a cache entry, if the outputs are still as recorded.
     pub fn add_save(
         &mut self,
         id: RunId,
         spec: RunSpec,
-        duration_ms: u32,
-        outputs: Digest,
+        outputs: RecordedOutputs,
         request: RequestId,
         helpers: &mut Helpers,
     ) {
         self.remote.open(spec.step.build, request, &spec.context, helpers);
-        self.runs.insert(id, Run::saving(spec, duration_ms, outputs));
+        self.runs.insert(id, Run::saving(spec, outputs));
     }
 
     /// Checks the inputs of new runs, and removes their skip files.
@@ -99,6 +102,13 @@ impl Executor {
     pub fn finish_checks(&mut self, engine: &Engine, history: &History, tracker: &mut Tracker, turn: &Turn) {
         for run in self.runs.values_mut() {
             run.finish_check(engine, history, tracker, turn);
+            let mut disk = Disk::new(
+                history,
+                tracker,
+                self.observation_checks.contents(),
+                TimeBudget::start(),
+            );
+            run.advance_observation(history, &mut disk, turn);
         }
     }
 
@@ -174,11 +184,14 @@ impl Executor {
     /// What the oldest run of `build` that waits for something other than its script waits for, in words.
     pub fn awaited_by(&self, build: BuildId) -> Option<String> {
         let mut runs = self.runs.values().filter(|run| run.build() == build);
-        runs.find_map(Run::awaited)
+        runs.find_map(Run::awaited).or_else(|| {
+            let name = self.observation_checks.awaited_by(build)?;
+            Some(format!("git and the check of the files of {name}"))
+        })
     }
 
     pub fn has_work(&self) -> bool {
-        !self.runs.is_empty() || self.remote.has_sessions()
+        !self.runs.is_empty() || self.remote.has_sessions() || self.observation_checks.has_work()
     }
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {

@@ -132,6 +132,16 @@ impl InputCheck {
         Poll::Ready(outputs)
     }
 
+    /// For a step that runs no script: whether the sources have been those of the plan since [`Self::check_before`].
+    pub fn poll_sources_unchanged(&mut self, sync: &SyncToken, tracker: &Tracker) -> Poll<bool> {
+        if !tracker.is_synced(sync) {
+            return Poll::Pending;
+        }
+        // Without waiting for the tracker to read them, two writes of equal bytes count as an edit.
+        self.find_undone_edit(tracker);
+        Poll::Ready(self.changed_step.is_none() && self.context.changed_step(self.step, tracker).is_none())
+    }
+
     /// Ready once the tracker knows what is in the step's files, whether or not an event has named them.
     fn poll_own_files(&mut self, check: &mut FinalCheck, tracker: &mut Tracker, turn: &Turn) -> Poll<()> {
         if !tracker.is_synced(&check.sync) {

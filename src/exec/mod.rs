@@ -9,18 +9,22 @@ mod cache_save;
 mod events;
 mod executor;
 mod input_check;
+mod observation_checks;
 mod overlap_check;
 mod remote;
 mod removal_check;
 mod run;
+mod run_observation;
 mod run_spec;
 mod runner;
 mod sequence_runner;
 #[cfg(test)]
 mod tests;
 
+pub use cache_save::RecordedOutputs;
 pub use events::{RunDetails, RunEvent};
 pub use executor::Executor;
+pub use observation_checks::CheckedObservation;
 pub use remote::{RemoteEvent, Upload};
 pub use removal_check::RemovalCheck;
 pub use run_spec::RunSpec;

@@ -1,24 +1,26 @@
 //! One run, from the engine's `StartRun` until it is closed. The methods are in the order of its stages.
 
 use std::task::Poll;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
 use super::cache_lookup::{CacheLookup, ResultSource};
-use super::cache_save::CacheSave;
+use super::cache_save::{CacheSave, RecordedOutputs};
 use super::events::{RunDetails, RunEvent, RunEvents};
 use super::input_check::{FinalCheck, InputCheck};
 use super::overlap_check::OverlapCheck;
 use super::remote::RemoteSession;
 use super::removal_check::RemovalCheck;
+use super::run_observation::RunObservation;
 use super::run_spec::RunSpec;
 use super::runner::{CacheRestore, Replay, Runner, RunnerResult, ShellRunner};
-use crate::base::{Digest, Error, Result, Stream, now_us};
+use crate::base::{Error, Result, Stream, now_ns, now_us};
 use crate::engine::{BuildId, CachePolicy, CacheRules, Engine, Fingerprint, RunResult, StepStatus};
 use crate::helpers::Helpers;
 use crate::history::{History, OperationPaths};
 use crate::inputs::{OutputStat, Tracker};
+use crate::observation::{Disk, RunOutcome};
 use crate::plan::input_manifest;
 use crate::reactor::{ChildEvent, ChildId, Children, GRACE_PERIOD, Turn};
 use crate::store::{Lease, OperationLog, Spawner, files};
@@ -30,6 +32,7 @@ pub(super) struct Run {
     input_check: InputCheck,
     removal_check: RemovalCheck,
     overlap_check: OverlapCheck,
+    observation: RunObservation,
     has_executed: bool,
     /// Whether its runner was told to stop.
     is_stopping: bool,
@@ -49,6 +52,8 @@ enum RunStage {
     /// It has a result that may be kept, once its inputs and outputs are checked.
     Exited(StepStatus),
     Checking(StepStatus, FinalCheck),
+    /// Its observation is being made. It has outputs only if it was checked.
+    Recording(StepStatus, Option<OutputStat>),
     /// The engine has the result, and will say what may be kept.
     Ended {
         status: StepStatus,
@@ -66,6 +71,7 @@ impl Run {
             input_check: InputCheck::new(spec.context.clone(), spec.step.index),
             removal_check: RemovalCheck::new(spec.context.clone(), spec.step.index),
             overlap_check: OverlapCheck::Off,
+            observation: RunObservation::new(spec.context.clone(), spec.step.index),
             has_executed: false,
             is_stopping: false,
             give_up_at: None,
@@ -75,9 +81,9 @@ impl Run {
         }
     }
 
-    /// A run that only makes a cache entry, of outputs that an earlier run has left with this digest.
-    pub fn saving(spec: RunSpec, duration_ms: u32, outputs: Digest) -> Self {
-        let mut save = CacheSave::new(spec.context.clone(), spec.step.index, duration_ms, outputs);
+    /// A run that only makes a cache entry, of outputs that an earlier run has left.
+    pub fn saving(spec: RunSpec, outputs: RecordedOutputs) -> Self {
+        let mut save = CacheSave::new(spec.context.clone(), spec.step.index, outputs);
         if let Some(id) = spec.context.cache_id_if_cacheable(spec.step.index) {
             save.store_as(id);
         }
@@ -106,7 +112,12 @@ impl Run {
 
         let paths = self.spec.context.operation_paths(self.spec.step.index);
         history.output_watches.close(paths.key, tracker);
-        if let Err(error) = self.remove_skip_files(&paths, history, tracker) {
+        tracker.forget_observed_folders(paths.key);
+        let mut prepared = self.remove_skip_files(&paths, history, tracker);
+        if prepared.is_ok() && self.spec.resets_state {
+            prepared = self.observation.reset_state(history, tracker, &mut self.events);
+        }
+        if let Err(error) = prepared {
             self.fail(&error);
             return;
         }
@@ -190,6 +201,7 @@ impl Run {
             return;
         }
         self.has_executed = true;
+        self.observation.forget_entry();
         let log = self.create_log(tracker);
         match log.and_then(|log| ShellRunner::start(&self.spec, log, spawner, &mut self.events, turn.now())) {
             Ok(shell) => self.set_runner(Runner::Shell(Box::new(shell))),
@@ -227,9 +239,15 @@ impl Run {
         if let RunStage::Running(runner) = &self.stage
             && let Runner::Restore(restore) = &**runner
             && restore.waits_for_removal_check(helpers)
-            && self.removal_check.poll_sync(tracker, turn).is_ready()
         {
-            restore.answer_removal_check(&self.removal_check.check_cache_entry(tracker), helpers);
+            let Poll::Ready(holds) = self.observation.poll_entry(&restore.observation, tracker) else {
+                turn.request_another();
+                return;
+            };
+            if self.removal_check.poll_sync(tracker, turn).is_ready() {
+                let answer = holds.and_then(|()| self.removal_check.check_cache_entry(tracker));
+                restore.answer_removal_check(&answer, helpers);
+            }
         }
     }
 
@@ -245,6 +263,14 @@ impl Run {
         {
             match result {
                 RunnerResult::Finished(status, details) => {
+                    if let Runner::Shell(shell) = &mut **runner {
+                        let outcome = if status == StepStatus::Failure || self.is_stopping {
+                            RunOutcome::FailedOrStopped
+                        } else {
+                            RunOutcome::Succeeded
+                        };
+                        self.observation.note_script_ended(shell.take_outcome(), outcome);
+                    }
                     self.details = details;
                     self.exit(status);
                 }
@@ -261,15 +287,26 @@ impl Run {
 
     fn exit(&mut self, status: StepStatus) {
         self.events.finish_output();
+        self.observation.put_state_back(&mut self.events);
         if self.is_stopping {
             self.details.error_message = None;
-            self.end(StepStatus::Aborted, None);
+            self.end_unchecked(StepStatus::Aborted);
         } else if status == StepStatus::Failure && !self.lookup.holds_cobuild_lock() {
             // Only the other runners of a cobuild have a use for a failure.
-            self.end(status, None);
+            self.end_unchecked(status);
         } else {
             self.give_up_slot();
             self.stage = RunStage::Exited(status);
+        }
+    }
+
+    /// The next run may read the state that this one has left, and must know whose it is.
+    fn end_unchecked(&mut self, status: StepStatus) {
+        if self.observation.has_trace() {
+            self.give_up_slot();
+            self.stage = RunStage::Recording(status, None);
+        } else {
+            self.end(status, None);
         }
     }
 
@@ -301,7 +338,27 @@ impl Run {
         } else if let Poll::Ready(outputs) = self.input_check.poll_final_check(check, engine, history, tracker, turn) {
             self.input_check.report_changes(tracker, &mut self.events);
             let status = self.warn_of_symlink(status, &outputs);
-            self.end(status, Some(outputs));
+            self.stage = RunStage::Recording(status, Some(outputs));
+        }
+    }
+
+    /// Does a slice of the work on its observation, or on that of the entry that it is about to restore.
+    pub fn advance_observation(&mut self, history: &History, disk: &mut Disk, turn: &Turn) {
+        if self.observation.advance_entry_check(disk) {
+            turn.request_another();
+        }
+        let RunStage::Recording(status, outputs) = &mut self.stage else {
+            return;
+        };
+        let is_given_up = self.give_up_at.is_some_and(|time| time <= turn.now());
+        if is_given_up
+            || self
+                .observation
+                .poll_recorded(history, disk, &mut self.events)
+                .is_ready()
+        {
+            let (status, outputs) = (*status, outputs.take());
+            self.end(status, outputs);
         }
     }
 
@@ -328,8 +385,8 @@ impl Run {
     fn end(&mut self, status: StepStatus, outputs: Option<OutputStat>) {
         log::debug!("{}: {status:?}", self.name());
         self.events.finish_output();
+        self.observation.put_state_back(&mut self.events);
         self.give_up_slot();
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let context = &self.spec.context;
         let step = self.spec.step.index;
         // Outputs that change from here on no longer match `outputs`, so the marker can go.
@@ -343,12 +400,14 @@ impl Run {
             has_executed: self.has_executed,
             // A result that was never checked is not for the other runners either.
             holds_cobuild_lock: self.lookup.holds_cobuild_lock() && outputs.is_some(),
+            coverage: self.observation.coverage(),
+            has_damaged_output: self.observation.has_damaged_output(),
             rules: CacheRules {
                 may_write_cache: context.may_write_cache(step),
                 keeps_warnings: context.keeps_warnings(step),
                 cobuild_needs_entry: self.lookup.cobuild_needs_entry(),
             },
-            finished_ns: now.as_nanos() as i64,
+            finished_ns: now_ns(),
             duration_ms: self.details.duration_ms,
         };
         self.events.push(RunEvent::Ended(result, self.details.clone()));
@@ -364,6 +423,8 @@ impl Run {
         tracker: &mut Tracker,
         lease: Option<&Lease>,
     ) {
+        let is_observed = self.observation.coverage().is_some();
+        self.observation.store(history);
         let RunStage::Ended {
             status,
             outputs: Some(outputs),
@@ -397,7 +458,12 @@ impl Run {
             self.close(noted, session);
             return;
         }
-        let mut save = CacheSave::new(context.clone(), step, self.details.duration_ms, outputs.digest);
+        let recorded = RecordedOutputs {
+            duration_ms: self.details.duration_ms,
+            digest: outputs.digest,
+            observation: history.observation_file(paths.key).filter(|_| is_observed),
+        };
+        let mut save = CacheSave::new(context.clone(), step, recorded);
         let mut entry_id = context.cache_id_if_cacheable(step);
         if policy.publish
             && let Some(publication) = self.lookup.publication(*status, session.as_deref())
@@ -462,7 +528,11 @@ impl Run {
         match &mut self.stage {
             RunStage::New | RunStage::LookingUp | RunStage::AboutToExecute => self.end(StepStatus::Aborted, None),
             RunStage::Running(runner) => self.is_stopping |= runner.stop(signal, children, helpers),
-            RunStage::Exited(_) | RunStage::Checking(..) | RunStage::Ended { .. } | RunStage::Saving(_) => {
+            RunStage::Exited(_)
+            | RunStage::Checking(..)
+            | RunStage::Recording(..)
+            | RunStage::Ended { .. }
+            | RunStage::Saving(_) => {
                 let is_second_stop = self.give_up_at.is_some();
                 let grace = if is_second_stop { Duration::ZERO } else { GRACE_PERIOD };
                 self.give_up_at = Some(turn.now() + grace);
@@ -491,7 +561,7 @@ impl Run {
     pub fn awaited(&self) -> Option<String> {
         let name = self.name();
         match &self.stage {
-            RunStage::New | RunStage::AboutToExecute | RunStage::Checking(..) => {
+            RunStage::New | RunStage::AboutToExecute | RunStage::Checking(..) | RunStage::Recording(..) => {
                 Some(format!("git and the check of the files of {name}"))
             }
             RunStage::Running(runner) if matches!(**runner, Runner::Restore(_)) => {
@@ -518,7 +588,7 @@ impl Run {
         match &self.stage {
             RunStage::New if self.input_check.is_waiting_for_watches() => None,
             RunStage::New | RunStage::AboutToExecute if self.removal_check.is_waiting() => None,
-            RunStage::New | RunStage::AboutToExecute | RunStage::Exited(_) => Some(now),
+            RunStage::New | RunStage::AboutToExecute | RunStage::Exited(_) | RunStage::Recording(..) => Some(now),
             RunStage::LookingUp => self.lookup.deadline(),
             RunStage::Running(runner) => runner.deadline(),
             RunStage::Checking(..) | RunStage::Saving(_) => self.give_up_at,

@@ -14,4 +14,6 @@ pub struct RunSpec {
     pub uses_incremental_script: bool,
     /// Whether to trace the files that its script uses.
     pub is_observed: bool,
+    /// Whether to move the state of its last observation aside first.
+    pub resets_state: bool,
 }

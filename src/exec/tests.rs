@@ -55,6 +55,7 @@ impl RunFixture {
 
     fn start(&mut self) {
         let spec = RunSpec {
+            resets_state: false,
             context: self.context.clone(),
             step: StepId {
                 build: BuildId(1),

@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
 use super::keys::OperationKeys;
+use super::observation_index::{ObservationIndex, ObservationSummary};
 use super::operation_paths::OperationPaths;
 use crate::base::{Digest, FileStamp, Result};
 use crate::engine::{Engine, Fingerprint, OperationKey, Record};
@@ -19,6 +21,7 @@ pub struct BuildLog {
     temp_folder: PathBuf,
     journal: Journal<LogEntry>,
     stamps: HashMap<OperationKey, OutputStamp>,
+    pub observations: ObservationIndex,
     /// What was just seen on disk. It becomes the operation's stamp if the engine makes a record of it.
     staged_stamps: HashMap<OperationKey, OutputStamp>,
     /// Records that a dry run has made without the lease.
@@ -30,6 +33,8 @@ struct LogEntry {
     record: Record,
     #[serde(rename = "proof")]
     stamp: OutputStamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    observation: Option<Rc<ObservationSummary>>,
 }
 
 /// What was on disk when a record was made.
@@ -61,6 +66,13 @@ impl OutputStamp {
         }
     }
 
+    pub(super) fn with_inputs(&self, inputs: Fingerprint) -> Self {
+        Self {
+            inputs: Some(inputs.0 as u32),
+            ..self.clone()
+        }
+    }
+
     /// The output folders that existed then, and do not now.
     pub fn missing_folders(&self, project_folder: &Path) -> Vec<&str> {
         let folders = self.folders.iter().map(String::as_str);
@@ -79,6 +91,7 @@ impl BuildLog {
             temp_folder: temp_folder.to_owned(),
             journal: Journal::new(temp_folder),
             stamps: HashMap::new(),
+            observations: ObservationIndex::default(),
             staged_stamps: HashMap::new(),
             unwritten: HashSet::new(),
         }
@@ -100,6 +113,7 @@ impl BuildLog {
             let key = keys.key_of_text(&text);
             let entry = entry.unwrap_or_default();
             self.stamps.insert(key, entry.stamp);
+            self.observations.set(key, entry.observation);
             records.push((key, entry.record));
         }
         records
@@ -116,6 +130,7 @@ impl BuildLog {
                 let entry = LogEntry {
                     record: engine.record(key),
                     stamp: stamp.clone(),
+                    observation: self.observations.summary(key).cloned(),
                 };
                 (keys.text(key), entry)
             });
@@ -143,7 +158,11 @@ impl BuildLog {
 
     fn append(&mut self, key: OperationKey, record: Record, keys: &OperationKeys, lease: &Lease) {
         if let Some(stamp) = self.stamps.get(&key).cloned() {
-            let entry = LogEntry { record, stamp };
+            let entry = LogEntry {
+                record,
+                stamp,
+                observation: self.observations.summary(key).cloned(),
+            };
             warn_on_failure(self.journal.put(keys.text(key), &entry, lease.umask()));
         }
     }

@@ -6,25 +6,29 @@ mod build_log;
 mod disk_check;
 mod input_manifest;
 mod keys;
+mod observation_index;
 mod operation_paths;
 mod output_watches;
 #[cfg(test)]
 mod tests;
 
 use std::path::Path;
+use std::rc::Rc;
 
 pub use build_log::{BuildLog, OutputStamp};
 pub use disk_check::DiskCheckQueue;
 pub use input_manifest::{ContentChange, Difference, InputManifest, short_hash};
 pub use keys::OperationKeys;
+pub use observation_index::{ObservationIndex, ObservationSummary};
 pub use operation_paths::{OperationPaths, SkipFileContent};
 pub use output_watches::{OutputWatches, PendingOutputStat};
 
-use crate::base::{Result, Umask};
+use crate::base::{Digest, Result, Umask, now_ns};
 use crate::engine::{Fingerprint, OperationKey};
 use crate::inputs::{OutputStat, Tracker};
+use crate::observer::Hindrance;
 use crate::store::skip_file::RecordedResult;
-use crate::store::{self, RunMarker, skip_file};
+use crate::store::{self, Gap, Observation, ObservationFile, RunMarker, files, skip_file};
 
 pub struct History {
     pub keys: OperationKeys,
@@ -77,7 +81,15 @@ impl History {
         Ok(())
     }
 
-    /// Replaces the skip file that a disk check has just found with one of ours, for the record that follows.
+    /// For a record that describes the same outputs as the last one.
+    pub fn stage_recorded_stamp(&mut self, operation: &OperationPaths) {
+        if let Some(stamp) = self.build_log.stamp(operation.key) {
+            let stamp = stamp.with_inputs(operation.inputs);
+            self.build_log.stage_stamp(operation.key, stamp);
+        }
+    }
+
+    /// Replaces the skip file of the staged stamp with one of ours, for the record that follows.
     pub fn rewrite_skip_file(
         &mut self,
         operation: &OperationPaths,
@@ -97,6 +109,57 @@ impl History {
         self.output_watches
             .watch_skip_file(operation, staged.skip_file, tracker);
         Ok(())
+    }
+
+    /// `None` if the operation has never been observed.
+    pub fn observation_file(&self, key: OperationKey) -> Option<ObservationFile> {
+        let summary = self.build_log.observations.summary(key)?;
+        Some(ObservationFile::of_operation(
+            self.build_log.temp_folder(),
+            self.keys.text(key),
+            summary.id,
+        ))
+    }
+
+    /// The operation's last observation, which may be older than its record. `None` also if it is lost.
+    pub fn read_observation(&self, key: OperationKey) -> Option<Observation> {
+        self.observation_file(key)?.read().unwrap_or_else(|error| {
+            log::info!("{error}");
+            None
+        })
+    }
+
+    /// For the record that follows.
+    pub fn write_observation(&mut self, key: OperationKey, observation: &Observation, umask: Umask) {
+        let recorded_ns = now_ns();
+        let id = Digest::of(format!("{} {recorded_ns}", std::process::id()));
+        let summary = ObservationSummary::new(observation, id, recorded_ns);
+        self.build_log.observations.set(key, Some(Rc::new(summary)));
+        self.rewrite_observation(key, observation, umask);
+    }
+
+    /// For the same observation with newer stamps. Losing it costs only a run.
+    pub fn rewrite_observation(&self, key: OperationKey, observation: &Observation, umask: Umask) {
+        if let Some(file) = self.observation_file(key)
+            && let Err(error) = file.write(observation, files::base_of(self.build_log.temp_folder()), umask)
+        {
+            log::warn!("{error}");
+        }
+    }
+
+    /// The operation's script runs unobserved from now on.
+    pub fn note_hindrance(&mut self, key: OperationKey, hindrance: Hindrance) {
+        let observation = Observation {
+            gap: Some(Gap::Hindered(hindrance)),
+            ..Observation::default()
+        };
+        let summary = ObservationSummary::new(&observation, Digest::default(), now_ns());
+        self.build_log.observations.set(key, Some(Rc::new(summary)));
+    }
+
+    pub fn is_hindered(&self, key: OperationKey) -> bool {
+        let summary = self.build_log.observations.summary(key);
+        summary.is_some_and(|summary| matches!(summary.gap, Some(Gap::Hindered(_))))
     }
 
     /// What the operation was built from when it last succeeded.

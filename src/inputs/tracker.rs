@@ -1,6 +1,6 @@
 //! The module's entry point: owns the folder watches, the declared input sets, the views and the path watches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
@@ -10,9 +10,11 @@ use std::time::Instant;
 use super::content_check::ContentCheck;
 use super::folder_watcher::{FileEvent, FolderWatcher};
 use super::git::GitIdentity;
+use super::git_files::GitFiles;
 use super::input_sets::declarations::{Declarations, InputSet, ProjectLayout};
 use super::input_sets::file_list::FileList;
 use super::input_sets::spec::{InputRules, InputSpec};
+use super::observed_folders::ObservedFolders;
 use super::output_stat::OutputStat;
 use super::path_watches::{PathWatchId, PathWatches};
 use super::release::{ReleaseOnDrop, ReleaseQueue};
@@ -22,6 +24,7 @@ use super::undone_edits::{RunStart, UndoneEdits};
 use super::view::{ViewId, ViewState};
 use super::write_log::WriteLog;
 use crate::base::{Environment, Error, FileStamp, Result, error};
+use crate::engine::OperationKey;
 use crate::platform::EntryChange;
 use crate::reactor::{ChildEvent, Children, TimeBudget, Turn};
 
@@ -51,6 +54,7 @@ pub struct Tracker {
     pub(super) watcher: FolderWatcher,
     declarations: Declarations,
     path_watches: PathWatches,
+    observed_folders: ObservedFolders,
     write_log: WriteLog,
     /// Every view that has a handle, and at most one that has none.
     views: BTreeMap<ViewId, ViewEntry>,
@@ -79,6 +83,7 @@ impl Tracker {
             watcher: FolderWatcher::new(&rush_root),
             declarations: Declarations::new(rush_root.clone()),
             path_watches: PathWatches::default(),
+            observed_folders: ObservedFolders::default(),
             write_log: WriteLog::default(),
             views: BTreeMap::new(),
             released_syncs: ReleaseQueue::default(),
@@ -151,7 +156,12 @@ impl Tracker {
         self.is_idle = false;
         self.read_events();
         if self.watcher.check_for_new_root() {
-            note_event(&FileEvent::Lost, &mut self.path_watches, &mut self.views);
+            note_event(
+                &FileEvent::Lost,
+                &mut self.path_watches,
+                &mut self.observed_folders,
+                &mut self.views,
+            );
         }
 
         let id = view.0.id();
@@ -218,7 +228,12 @@ impl Tracker {
                 change: EntryChange::Closed,
                 is_among_sources: true,
             };
-            note_event(&event, &mut self.path_watches, &mut self.views);
+            note_event(
+                &event,
+                &mut self.path_watches,
+                &mut self.observed_folders,
+                &mut self.views,
+            );
         }
         Some(needs_sync)
     }
@@ -270,7 +285,12 @@ impl Tracker {
             if !self.is_idle {
                 self.write_log.note_event(&event);
             }
-            note_event(&event, &mut self.path_watches, &mut self.views);
+            note_event(
+                &event,
+                &mut self.path_watches,
+                &mut self.observed_folders,
+                &mut self.views,
+            );
         });
     }
 
@@ -415,6 +435,40 @@ impl Tracker {
         self.path_watches.close_watch(watch);
     }
 
+    /// `None` if there is no snapshot.
+    pub fn git_files(&self, view: &GitView) -> Option<GitFiles<'_>> {
+        self.view_state(view)?.checkout().ok().map(GitFiles)
+    }
+
+    /// `file` is relative to the project.
+    pub fn is_ignored_by_glob(&self, input_set: &InputSet, file: &Path) -> bool {
+        let declared = self.declarations.input_sets().get(&input_set.id());
+        declared.is_some_and(|declared| declared.ignored_globs.ignores(file))
+    }
+
+    /// Begins the operation's list of observed folders anew. No earlier event counts against it.
+    pub fn forget_observed_folders(&mut self, key: OperationKey) {
+        self.read_events();
+        self.observed_folders.start(key);
+    }
+
+    pub fn watch_observed_folder(&mut self, key: OperationKey, folder: &Path) {
+        self.observed_folders.add(key, folder, &mut self.watcher);
+    }
+
+    pub fn note_observed_path_changed(&mut self, key: OperationKey) {
+        self.observed_folders.note_changed(key);
+    }
+
+    pub fn are_observed_folders_unchanged(&self, key: OperationKey) -> bool {
+        self.observed_folders.is_unchanged(key)
+    }
+
+    /// The operations whose observed folders have had their first event since the last call.
+    pub fn take_changed_observations(&mut self) -> BTreeSet<OperationKey> {
+        self.observed_folders.take_changed()
+    }
+
     /// What the user should hear about slower ways of working.
     pub fn take_notices(&mut self) -> Vec<String> {
         self.watcher.take_notices()
@@ -426,7 +480,13 @@ impl Tracker {
     }
 }
 
-fn note_event(event: &FileEvent, path_watches: &mut PathWatches, views: &mut BTreeMap<ViewId, ViewEntry>) {
+fn note_event(
+    event: &FileEvent,
+    path_watches: &mut PathWatches,
+    observed_folders: &mut ObservedFolders,
+    views: &mut BTreeMap<ViewId, ViewEntry>,
+) {
+    observed_folders.note_event(event);
     path_watches.note_event(event);
     for view in views.values_mut() {
         view.state.note_event(event);

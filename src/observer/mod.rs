@@ -18,5 +18,4 @@ pub use launcher::launcher_main;
 pub use message::Launch;
 pub use probe::check_observation;
 pub use reader::{TraceReader, TraceResult};
-#[expect(unused_imports, reason = "nothing reads a trace yet")]
-pub use trace::{FileKind, Found, Hindrance, Observed, Trace, TraceGap, TracedPath};
+pub use trace::{FileKind, Hindrance, Observed, Trace, TraceGap, TracedPath};

@@ -1,6 +1,7 @@
 //! A planned build: all that its runs and its report need to know about each step.
 
 use std::cell::{OnceCell, RefCell};
+use std::path::Path;
 use std::rc::Rc;
 
 use super::build_graph::BuildGraph;
@@ -147,6 +148,18 @@ impl BuildContext {
         }
     }
 
+    /// Whether `gitIgnoredInputs` or `dependsOnAdditionalFiles` names a file. `name` is its `path` within the checkout.
+    pub fn is_named_as_input(&self, step: usize, path: &Path, name: &Path) -> bool {
+        let graph = self.graph();
+        if let Ok(file) = path.strip_prefix(graph.project_folder(step))
+            && graph.git_ignored_inputs.ignores(file)
+        {
+            return true;
+        }
+        let files = self.hashed.files_of(step);
+        files.is_some_and(|files| files.additional_files().any(|file| file == name))
+    }
+
     /// `None` for a step that uses no skip file.
     pub fn skip_file_content(&self, step: usize) -> Option<SkipFileContent> {
         if self.plan().steps[step].reuse != ReuseStrategy::SkipFile {
@@ -202,6 +215,7 @@ impl BuildContext {
             log_base: operation.log_base.clone(),
             environment: self.environment().clone(),
             umask: self.umask(),
+            observation: None,
         })
     }
 

@@ -1,16 +1,16 @@
 //! The operations of a build, with the keys by which the engine knows them and their input sets in the tracker.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use crate::base::{Environment, Result};
 use crate::engine::OperationKey;
 use crate::history::OperationKeys;
-use crate::inputs::{InputSet, InputSpec, ProjectLayout, Tracker};
+use crate::inputs::{IgnoredGlobs, InputSet, InputSpec, ProjectLayout, Tracker};
 use crate::workspace::{
-    BuildArguments, CacheConfiguration, Operation, OperationGraph, Project, Projects, ReadSet, Refusal, Repository,
-    check_build,
+    BuildArguments, CacheConfiguration, Operation, OperationGraph, Project, ProjectId, Projects, ReadSet, Refusal,
+    Repository, check_build,
 };
 
 /// An operation's index here is also the index of its step in the engine's plan.
@@ -26,6 +26,7 @@ pub struct BuildGraph {
     /// Every name in a `dependsOnEnvVars`.
     pub(super) variable_names: BTreeSet<String>,
     pub(super) needs_node_version: bool,
+    pub(super) git_ignored_inputs: IgnoredGlobs,
 }
 
 pub struct OperationInfo {
@@ -81,6 +82,7 @@ impl BuildGraph {
             .collect();
         visible.sort_unstable_by_key(|&index| &operations[index].name);
         Ok(Self {
+            git_ignored_inputs: IgnoredGlobs::new(&repository.settings.git_ignored_inputs, "gitIgnoredInputs")?,
             repository,
             projects,
             selected_project_count: graph.selected_projects,
@@ -132,8 +134,21 @@ impl BuildGraph {
     }
 
     pub fn project_folder(&self, step: usize) -> PathBuf {
-        let folder = self.repository.root.join(&self.project(step).folder);
+        self.folder_of(self.operation(step).project)
+    }
+
+    pub fn folder_of(&self, project: ProjectId) -> PathBuf {
+        let folder = self.repository.root.join(&self.projects[project].folder);
         // Collecting the components drops a trailing slash and any `.`.
         folder.components().collect()
+    }
+
+    /// Whether the `incrementalBuildIgnoredGlobs` of the step's project match the absolute `path`.
+    pub fn is_ignored_by_glob(&self, step: usize, path: &Path, tracker: &Tracker) -> bool {
+        if self.project(step).ignored_globs().is_empty() {
+            return false;
+        }
+        path.strip_prefix(self.project_folder(step))
+            .is_ok_and(|file| tracker.is_ignored_by_glob(&self.operation_infos[step].inputs, file))
     }
 }

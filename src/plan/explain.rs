@@ -19,6 +19,14 @@ pub struct Explainer {
     context: Rc<BuildContext>,
     /// For each step that runs for the sake of a dependency, the edited step at the bottom of it.
     root_causes: HashMap<usize, usize>,
+    observed_causes: HashMap<usize, Vec<ObservedCause>>,
+}
+
+/// A way in which a step's observation does not hold.
+pub struct ObservedCause {
+    pub words: String,
+    /// Otherwise it names only a folder whose names have changed.
+    pub names_a_file: bool,
 }
 
 impl Explainer {
@@ -26,11 +34,25 @@ impl Explainer {
         Self {
             context,
             root_causes: HashMap::new(),
+            observed_causes: HashMap::new(),
         }
     }
 
+    pub fn note_observed_causes(&mut self, step: usize, causes: Vec<ObservedCause>) {
+        self.observed_causes.insert(step, causes);
+    }
+
     pub fn explain(&mut self, step: usize, reason: DirtyReason, history: &History) -> String {
+        if let Some(words) = self.describe_observed_causes(step, reason) {
+            return printable(&words).into_owned();
+        }
         let words = match reason {
+            DirtyReason::Observation => "something that it used has changed".to_owned(),
+            DirtyReason::StateReset => "it has no complete observation, and --reset-state is given".to_owned(),
+            DirtyReason::MayBeAffected(Some(dependency)) => {
+                format!("depending on what {} produces", self.context.graph().name(dependency))
+            }
+            DirtyReason::MayBeAffected(None) => "depending on what its dependencies produce".to_owned(),
             DirtyReason::NotIncremental => "the command is not incremental".to_owned(),
             DirtyReason::NeverReused => self.describe_never_reused(),
             DirtyReason::Inputs => self
@@ -63,6 +85,24 @@ impl Explainer {
         match self.describe_change(step, None, history) {
             Some(change) => printable(&change).into_owned(),
             None => "another build has already started it".to_owned(),
+        }
+    }
+
+    fn describe_observed_causes(&mut self, step: usize, reason: DirtyReason) -> Option<String> {
+        let mut causes = self.observed_causes.remove(&step)?;
+        if matches!(reason, DirtyReason::MayBeAffected(_)) {
+            return None;
+        }
+        // The manifest can name the file that was added to a folder of its own.
+        if reason == DirtyReason::Inputs || causes.iter().any(|cause| cause.names_a_file) {
+            causes.retain(|cause| cause.names_a_file);
+        }
+        let mut words: Vec<String> = causes.into_iter().map(|cause| cause.words).collect();
+        words.dedup();
+        if words.is_empty() {
+            None
+        } else {
+            Some(list_causes(&words))
         }
     }
 

@@ -155,6 +155,9 @@ fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, file
         None => Digest::of(format!("{:?}", SystemTime::now())),
     };
 
+    let installed = files.map(FileList::installed_digest).unwrap_or_default();
+    let additional = files.map(FileList::additional_digest).unwrap_or_default();
+
     Step {
         key: graph.key(index),
         project: graph.operation_infos[index].project_number,
@@ -163,6 +166,8 @@ fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, file
         reuse,
         settings_hash,
         inputs: settings_hash.combine(files_digest.into()),
+        declared_inputs: settings_hash.combine(Digest::of_parts([additional, installed]).into()),
+        inherited_inputs: Digest::of_parts([variables, installed]).into(),
         weight: operation.weight(parameters.cores),
         ignores_dependency_changes: parameters.changed_projects_only && !operation.ignores_changed_projects_only,
         is_target: operation.is_target,

@@ -46,6 +46,11 @@ impl WatchChanges {
         self.0.iter().map(|(&input, change)| (input, change.state)).collect()
     }
 
+    /// For a file that a script has used, and that Rush's rule knows nothing of.
+    pub fn add_observed(&mut self, path: &str, state: Fingerprint, description: String) {
+        self.add(&format!("/{path}"), state, description);
+    }
+
     pub fn describe(&self, input: Fingerprint) -> Option<&str> {
         Some(&self.0.get(&input)?.description)
     }

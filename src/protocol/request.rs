@@ -97,6 +97,8 @@ pub struct ClientDetails {
     pub runs_native_rush: bool,
     pub explain: bool,
     pub dry_run: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reset_state: bool,
     /// Whether `clock` is to precede whatever the daemon sends.
     pub wants_clock: bool,
     /// The client prints an operation's stdout only in a verbose build, and need not get it in others.

@@ -140,6 +140,11 @@ impl BuildReport {
         });
     }
 
+    /// Comes before the step is finished as skipped.
+    pub fn operation_unaffected(&mut self, step: usize, last_duration_ms: u32) {
+        self.operations.unaffected_ms.insert(step, last_duration_ms);
+    }
+
     pub fn operation_finished(&mut self, step: usize, status: StepStatus) {
         self.operations.statuses[step] = operation_status(status);
         if self.operations.operation(step).silent || self.is_dry_run() {

@@ -76,6 +76,8 @@ mod tests {
     #[track_caller]
     fn check(scripts: &[(&[usize], u32, u64)], slots: u32, expected: Option<u64>) {
         let step = |(index, &(dependencies, ..)): (usize, &(&[usize], u32, u64))| Step {
+            declared_inputs: Fingerprint::default(),
+            inherited_inputs: Fingerprint::default(),
             key: OperationKey(index),
             project: index,
             dependencies: dependencies.to_vec(),

@@ -15,6 +15,8 @@ pub struct ReportedOperations {
     pub run_details: HashMap<usize, RunDetails>,
     /// When each run began for this build. For a timeline, also when a step was found to need none.
     pub started_us: HashMap<usize, u64>,
+    /// The steps that Rush would have run and we did not, with how long each took when it last ran.
+    pub unaffected_ms: HashMap<usize, u32>,
 }
 
 impl ReportedOperations {
@@ -23,6 +25,7 @@ impl ReportedOperations {
             statuses: vec![OperationStatus::Waiting; context.plan().steps.len()],
             run_details: HashMap::new(),
             started_us: HashMap::new(),
+            unaffected_ms: HashMap::new(),
             context,
         }
     }

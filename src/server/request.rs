@@ -1,5 +1,6 @@
 //! The state of one request. The dispatcher moves it from state to state.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -9,9 +10,10 @@ use super::request_clock::RequestClock;
 use super::request_context::RequestContext;
 use super::response::Response;
 use crate::base::{Environment, Error};
-use crate::engine::BuildId;
+use crate::engine::{BuildId, Fingerprint};
 use crate::exec::{SequenceRunner, Upload};
 use crate::helpers::NodeVersionQuery;
+use crate::observation::{Change, WatchedPathsCheck};
 use crate::plan::{AdmissionKey, BuildContext, PlanJob, ResolvedBuild, Resolver, WatchChanges, WatchedInputs};
 use crate::protocol::RequestResult;
 
@@ -69,6 +71,7 @@ pub enum RequestState {
     /// A watch between two passes, which holds no lock.
     WaitingForChanges,
     CheckingForChanges(PlanJob),
+    CheckingObservedPaths(Box<WatchedPathsCheck>),
 
     Answered,
 }
@@ -82,6 +85,26 @@ pub struct Watch {
     pub last_pass: Option<WatchedInputs>,
     /// What the latest check has found to differ from the last pass.
     pub changes: WatchChanges,
+    /// The observed paths that the latest check has found changed, with their present states.
+    pub changed_paths: HashMap<String, Fingerprint>,
+    /// Those that a pass has already followed. They stay changed for an operation that the pass has not come to.
+    pub answered_paths: HashMap<String, Fingerprint>,
+}
+
+impl Watch {
+    /// Adds to `changes` those that no pass has followed yet.
+    pub fn note_changed_paths(&mut self, changes: Vec<Change>) {
+        self.changed_paths.clear();
+        for change in changes {
+            let state = change.present_state();
+            if self.answered_paths.get(&change.path) != Some(&state) {
+                self.changes.add_observed(&change.path, state, change.to_string());
+            }
+            self.changed_paths.insert(change.path, state);
+        }
+        self.answered_paths
+            .retain(|path, state| self.changed_paths.get(path) == Some(state));
+    }
 }
 
 pub struct Cancellation {
@@ -142,7 +165,9 @@ impl Request {
     pub fn is_between_passes(&self) -> bool {
         matches!(
             self.state,
-            RequestState::WaitingForChanges | RequestState::CheckingForChanges(_)
+            RequestState::WaitingForChanges
+                | RequestState::CheckingForChanges(_)
+                | RequestState::CheckingObservedPaths(_)
         )
     }
 

@@ -35,7 +35,7 @@ pub use config::rush_json::{PackageManager, ProjectId};
 pub use config::rushd_json::BackgroundProcesses;
 pub use graph::OperationGraph;
 pub use graph::operation::Operation;
-pub use paths::{find_root, missing_root, temp_folder};
+pub use paths::{find_root, missing_root, resolve as resolve_path, temp_folder};
 pub use read_set::ReadSet;
 pub use rush_version::{CacheKeyVersion, RushVersion};
 pub use script::Script;

@@ -10,6 +10,8 @@ mod history;
 mod inputs;
 mod never_stale;
 #[cfg(target_arch = "x86_64")]
+mod observation;
+#[cfg(target_arch = "x86_64")]
 mod observer;
 mod plan;
 mod report;

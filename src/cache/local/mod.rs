@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use self::destination::Destination;
 use super::archive;
 use super::pending_entry::{PendingEntry, entry_path};
-use crate::base::{Context, Environment, Error, Result, Stream, Umask, bail, error, regular_file};
-use crate::store::{ChunkReader, LogPaths, files};
+use crate::base::{Context, Digest, Environment, Error, Result, Stream, Umask, bail, error, regular_file};
+use crate::store::{ChunkReader, LogPaths, ObservationFile, files};
 
 const RUSH_TEMP_FOLDER: &str = ".rush/temp";
 /// Holds a folder for each log id, with the logs and the duration of the run that made an entry.
@@ -25,6 +25,8 @@ const STATE_FILE: &str = "state.json";
 const TEXT_LOG: &str = "all.log";
 const ERROR_LOG: &str = "error.log";
 const CHUNK_LOG: &str = "log-chunks.jsonl";
+const OBSERVATION_FILE: &str = "rushd-observation";
+const UNPACKED_FOLDER: &str = "entry";
 const SET_ID_BITS: u32 = 0o6000;
 
 /// One operation's entry. Folders are absolute, apart from the outputs, which start at the project.
@@ -39,6 +41,8 @@ pub struct CacheEntry {
     pub environment: Environment,
     /// For the entry, and for the files that are restored from it.
     pub umask: Umask,
+    /// What a new entry is to carry.
+    pub observation: Option<ObservationFile>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -128,7 +132,7 @@ fn unpack(entry: &CacheEntry, archive: File, folders: &[PathBuf], staging: &Path
     tree::remove(staging)?;
     // No other user may reach a device or a setuid program of an entry. An entry can set the mode of the folder that
     // it is unpacked in, so the private one is above that.
-    let unpacked = staging.join("entry");
+    let unpacked = staging.join(UNPACKED_FOLDER);
     files::create_parent_below(&entry.project_folder, staging, entry.umask).context(|| staging.display())?;
     files::create_folder_below(&entry.project_folder, &unpacked, Umask::from_bits(0o077))
         .context(|| staging.display())?;
@@ -249,6 +253,15 @@ fn fill_metadata_folder(entry: &CacheEntry, metadata: &OperationMetadata) -> Res
     let mut file = files::create_below(&entry.project_folder, &path, entry.umask)?;
     file.write_all(json.as_bytes()).context(attempt)?;
 
+    // An entry serves without one, as native Rush's do.
+    if let Some(Ok(Some(mut observation))) = entry.observation.as_ref().map(ObservationFile::read) {
+        for observed in &mut observation.paths {
+            observed.version = None;
+        }
+        let file = entry.observation_in(&entry.project_folder);
+        file.write(&observation, &entry.project_folder, entry.umask)?;
+    }
+
     for (log, name) in entry.logs_with_stored_names() {
         if log.exists() {
             copy_log(entry, &log, &metadata_folder.join(name))?;
@@ -318,6 +331,19 @@ fn list_members(base: &Path, starts: Vec<PathBuf>) -> Result<Members> {
 impl CacheEntry {
     fn metadata_folder(&self) -> String {
         format!("{METADATA_FOLDER}/{}", self.log_id)
+    }
+
+    /// Where the entry's observation is while a restore waits for its check.
+    pub fn unpacked_observation(&self) -> ObservationFile {
+        self.observation_in(&staging_folder(&self.project_folder, &self.log_id).join(UNPACKED_FOLDER))
+    }
+
+    /// It has the entry's id, because native Rush would archive a leftover one with another result.
+    fn observation_in(&self, folder: &Path) -> ObservationFile {
+        ObservationFile {
+            path: folder.join(self.metadata_folder()).join(OBSERVATION_FILE),
+            id: Digest::of(&self.id),
+        }
     }
 
     /// Each of the operation's logs, and the name of its copy in the metadata folder.

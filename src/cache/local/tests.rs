@@ -19,6 +19,7 @@ impl CachedProject {
     fn new(output_folders: &[&str]) -> Self {
         let root = tempfile::tempdir().unwrap();
         let entry = CacheEntry {
+            observation: None,
             cache_folder: root.path().join("common/temp/build-cache"),
             id: "a/1".into(),
             project_folder: root.path().join("a"),

@@ -28,6 +28,7 @@ pub struct ClientOptions {
     pub fail_early: Option<bool>,
     pub explain: bool,
     pub dry_run: bool,
+    pub reset_state: bool,
     pub json: bool,
     pub trace: Option<PathBuf>,
 }
@@ -118,6 +119,7 @@ impl ClientOptions {
                 Long("no-fail-early") => self.fail_early = Some(false),
                 Long("explain") => self.explain = true,
                 Long("dry-run") => self.dry_run = true,
+                Long("reset-state") => self.reset_state = true,
                 Long("json") => self.json = true,
                 Long("trace") => self.trace = Some(parser.value()?.into()),
                 Value(name) if name == "daemon" => return parse_daemon_command(parser),

@@ -3,10 +3,10 @@
 use super::{Scheduler, active_build};
 use crate::engine::build::{Conflict, StepOutputs, StepState};
 use crate::engine::cache_policy::saves_entry_when_skipped;
-use crate::engine::dirty::dirty_reason;
+use crate::engine::dirty::{Decision, decide, rush_dirty_reason};
 use crate::engine::events::{Action, DirtyReason, DiskCheck, RunId, StepId, StepStatus};
 use crate::engine::plan::{Fingerprint, OperationKey, ReuseStrategy, Step, StepKind};
-use crate::engine::records::{Record, RecordEntry, RecordState};
+use crate::engine::records::{ObservationRecord, Record, RecordEntry, RecordState};
 use crate::engine::run::{ActiveRun, RunState};
 
 impl Scheduler {
@@ -33,7 +33,7 @@ impl Scheduler {
         }
 
         let known = self.records.get(key);
-        let reason = dirty_reason(build, step.index, &known);
+        let reason = rush_dirty_reason(build, step.index, &known);
 
         if let Some((run_id, run)) = self.run_of_operation(key) {
             // A run that is only being archived has left its record and outputs for others to use.
@@ -41,7 +41,8 @@ impl Scheduler {
             if !has_usable_result {
                 let can_join = kind == StepKind::Script && run.can_be_joined_by(build, step.index);
                 match reason {
-                    Some(_) if build.options.is_dry_run => self.skip_or_queue(step, reason),
+                    Some(_) if build.options.is_dry_run && kind != StepKind::Script => self.skip(step, key, &known),
+                    Some(reason) if build.options.is_dry_run => self.predict(step, reason),
                     Some(reason) if can_join => self.attach(step, run_id, reason),
                     _ => self.defer(step, Conflict::Run(run_id)),
                 }
@@ -52,9 +53,9 @@ impl Scheduler {
         if self.disk_checks.contains_key(&key) {
             self.defer(step, Conflict::DiskCheck(key));
         } else if self.needs_disk_check(&build.plan.steps[step.index], &known, reason) {
-            self.start_disk_check(step, key);
+            self.start_check(step, key, Action::CheckDisk { step });
         } else {
-            self.skip_or_queue(step, reason);
+            self.skip_or_queue(step);
         }
     }
 
@@ -75,12 +76,13 @@ impl Scheduler {
         !runs_anyway && !is_known_invalid
     }
 
-    fn start_disk_check(&mut self, step: StepId, key: OperationKey) {
+    /// Nobody else examines or starts the operation until the daemon has answered `check`.
+    pub(super) fn start_check(&mut self, step: StepId, key: OperationKey, check: Action) {
         self.disk_checks.insert(key, step);
         self.note_record_may_change(key);
         self.build_mut(step.build)
             .set_state(step.index, StepState::CheckingDisk);
-        self.actions.push(Action::CheckDisk { step });
+        self.actions.push(check);
     }
 
     pub fn disk_checked(&mut self, key: OperationKey, result: DiskCheck) {
@@ -102,7 +104,9 @@ impl Scheduler {
                 changed_ns,
             } => {
                 if is_step_waiting {
-                    self.record_skip_file(step, dependencies_hash, changed_ns);
+                    // The observation describes the outputs itself, so a check will tell whether it still applies.
+                    let observation = self.records.get(key).record.observation;
+                    self.record_skip_file(step, dependencies_hash, changed_ns, observation);
                 }
             }
             DiskCheck::Invalid(state) => {
@@ -116,8 +120,7 @@ impl Scheduler {
         }
 
         if is_step_waiting {
-            let reason = dirty_reason(&self.builds[&step.build], step.index, &self.records.get(key));
-            self.skip_or_queue(step, reason);
+            self.skip_or_queue(step);
         }
     }
 
@@ -139,10 +142,16 @@ impl Scheduler {
                 dependencies_hash,
             });
         }
-        self.record_skip_file(step, dependencies_hash, written_ns);
+        self.record_skip_file(step, dependencies_hash, written_ns, None);
     }
 
-    fn record_skip_file(&mut self, step: StepId, dependencies_hash: Fingerprint, finished_ns: i64) {
+    fn record_skip_file(
+        &mut self,
+        step: StepId,
+        dependencies_hash: Fingerprint,
+        finished_ns: i64,
+        observation: Option<ObservationRecord>,
+    ) {
         let Step { key, inputs, .. } = self.builds[&step.build].plan.steps[step.index];
         let record = Record {
             inputs,
@@ -151,37 +160,49 @@ impl Scheduler {
             finished_ns,
             duration_ms: self.records.get(key).record.duration_ms,
             needs_cache_entry: false,
+            observation,
         };
         self.records.set(key, record, 0);
         self.records.get_mut(key).is_verified = true;
+        self.records.get_mut(key).is_observation_verified = false;
         self.actions.push(Action::SaveRecord { key, record });
     }
 
-    /// Acts on what `dirty_reason` has said, once the disk has nothing to add.
-    fn skip_or_queue(&mut self, step: StepId, reason: Option<DirtyReason>) {
+    /// Acts on what `decide` says, once the skip file and the declared outputs have nothing to add.
+    pub(super) fn skip_or_queue(&mut self, step: StepId) {
         let build = &self.builds[&step.build];
         let Step { key, kind, .. } = build.plan.steps[step.index];
-        match reason {
-            Some(reason) if kind == StepKind::Script && build.options.is_dry_run => {
-                self.actions.push(Action::Predict { step, reason });
-                self.pass(step, StepStatus::Success, StepOutputs::Predicted);
-            }
-            Some(reason) if kind == StepKind::Script => self.enqueue(step, key, reason),
-            Some(_) => {
-                let known = self.records.get(key);
+        let known = self.records.get(key);
+        match decide(build, step.index, &known) {
+            Decision::Run(_) if kind != StepKind::Script => {
                 self.mark_unselected_out_of_date(step, &known);
                 self.skip(step, key, &known);
             }
-            None => {
-                let known = self.records.get(key);
-                if saves_entry_when_skipped(&build.plan.steps[step.index], &known.record, &build.options)
-                    && self.run_of_operation(key).is_none()
-                {
-                    self.start_saving_entry(step);
-                }
-                self.skip(step, key, &known);
+            Decision::Run(reason) if build.options.is_dry_run => self.predict(step, reason),
+            Decision::Run(reason) => self.enqueue(step, key, reason),
+            Decision::CheckObservation(purpose) => self.start_observation_check(step, key, purpose),
+            Decision::SkipUnaffected { checked_ns } => {
+                self.record_unaffected(step, checked_ns);
+                self.skip_up_to_date(step, key);
             }
+            Decision::Skip => self.skip_up_to_date(step, key),
         }
+    }
+
+    fn predict(&mut self, step: StepId, reason: DirtyReason) {
+        self.actions.push(Action::Predict { step, reason });
+        self.pass(step, StepStatus::Success, StepOutputs::Predicted);
+    }
+
+    fn skip_up_to_date(&mut self, step: StepId, key: OperationKey) {
+        let build = &self.builds[&step.build];
+        let known = self.records.get(key);
+        if saves_entry_when_skipped(&build.plan.steps[step.index], &known.record, &build.options)
+            && self.run_of_operation(key).is_none()
+        {
+            self.start_saving_entry(step);
+        }
+        self.skip(step, key, &known);
     }
 
     fn enqueue(&mut self, step: StepId, key: OperationKey, reason: DirtyReason) {

@@ -1,10 +1,11 @@
 //! Moves every build forward: skips what is up to date, shares runs, and hands out the slots.
 //!
-//! A step that is ready goes through `examine`. If it must run, it waits in `slots`, unless `conflicts` defers it.
+//! A step that is ready goes through `examine`, and perhaps `observations`. If it must run, it waits in `slots`, unless `conflicts` defers it.
 //! `runs` starts it, and passes its result on.
 
 mod conflicts;
 mod examine;
+mod observations;
 mod runs;
 mod slots;
 

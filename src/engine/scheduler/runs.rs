@@ -5,7 +5,7 @@ use crate::engine::build::{BuildStage, StepOutputs, StepState};
 use crate::engine::cache_policy::what_to_keep;
 use crate::engine::events::{Action, BuildId, DirtyReason, RunId, RunResult, StepId, StepStatus};
 use crate::engine::plan::{OperationKey, ReuseStrategy, StepKind};
-use crate::engine::records::RecordState;
+use crate::engine::records::{ObservationRecord, RecordState};
 use crate::engine::run::{ActiveRun, RunState};
 
 impl Scheduler {
@@ -19,8 +19,11 @@ impl Scheduler {
         let key = planned.key;
         let dependencies = build.dependency_summary(step.index);
         // A script reads the files as they are, but an old plan's cache entry would undo a newer build's work.
-        let may_restore =
-            planned.reuse == ReuseStrategy::Cache && build.options.is_incremental && !build.is_outdated(step.index);
+        let may_restore = planned.reuse == ReuseStrategy::Cache
+            && build.options.is_incremental
+            && !build.is_outdated(step.index)
+            // The cache id knows nothing of these reasons, so its entry would bring the same outputs back.
+            && !matches!(reason, DirtyReason::Observation | DirtyReason::StateReset);
         let uses_incremental_script =
             planned.has_incremental_script && build.has_run_during_watch(&self.records.get(key));
         let run = ActiveRun {
@@ -29,6 +32,7 @@ impl Scheduler {
             sequence: build.sequence,
             environment_hash: build.options.environment_hash,
             dependencies_hash: dependencies.made_from,
+            unobserved_inputs: build.unobserved_inputs(step.index),
             weight: planned.weight.min(self.slot_limit(build)),
             subscribers: Vec::new(),
             state: RunState::Active,
@@ -42,6 +46,7 @@ impl Scheduler {
         let record = self.records.invalidate(key, RecordState::Unfinished);
         // The run removes the skip file, so no disk check could say anything else.
         self.records.get_mut(key).is_verified = true;
+        self.records.get_mut(key).is_observation_verified = true;
         self.actions.push(Action::SaveRecord { key, record });
 
         self.actions.push(Action::StartRun {
@@ -49,6 +54,7 @@ impl Scheduler {
             step,
             may_restore,
             uses_incremental_script,
+            resets_state: reason == DirtyReason::StateReset,
         });
         self.attach(step, id, reason);
         self.wake_steps_queued_for(key);
@@ -72,6 +78,7 @@ impl Scheduler {
             sequence: build.sequence,
             environment_hash: build.options.environment_hash,
             dependencies_hash: record.dependencies_hash,
+            unobserved_inputs: build.unobserved_inputs(step.index),
             weight: 0,
             subscribers: vec![step],
             state: RunState::Ended,
@@ -218,6 +225,10 @@ impl Scheduler {
         } else {
             record.inputs = run.step().inputs;
             record.duration_ms = result.duration_ms;
+            record.observation = result.coverage.map(|coverage| ObservationRecord {
+                coverage,
+                unobserved_inputs: run.unobserved_inputs,
+            });
             // A cache entry was made from clean dependencies, whatever those here are.
             record.dependencies_hash = if result.status == StepStatus::FromCache {
                 run.expected().dependencies_hash

@@ -10,6 +10,9 @@ use crate::engine::*;
 impl Simulator {
     pub fn check_action(&self, action: &Action) {
         match *action {
+            Action::CheckObservation { .. } | Action::SkipUnaffected { .. } => {
+                panic!("no simulated build uses observations")
+            }
             Action::TakeLease | Action::ProbeLock => assert!(!self.holds_lease(), "lease taken twice"),
             Action::ReleaseLease => {
                 assert!(self.holds_lease(), "released a lock that is not ours");

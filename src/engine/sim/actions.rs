@@ -11,6 +11,9 @@ const NATIVE_COMMAND_MS: u64 = 10;
 impl Simulator {
     pub fn perform(&mut self, action: Action) {
         match action {
+            Action::CheckObservation { .. } | Action::SkipUnaffected { .. } => {
+                panic!("no simulated build uses observations")
+            }
             Action::TakeLease => {
                 let was_free = self.lock.is_none();
                 if was_free {

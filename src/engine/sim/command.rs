@@ -43,6 +43,8 @@ impl SimCommand {
             wait_timeout_ms: None,
             watches: false,
             options: BuildOptions {
+                uses_observations: false,
+                resets_state: false,
                 environment_hash: Fingerprint(0),
                 parallelism: u32::MAX,
                 allows_oversubscription: true,
@@ -111,6 +113,8 @@ impl SimCommand {
             let is_unselected = |other: &usize| !disk.graph.operations[*other].is_no_op && !selected.contains(other);
             let index_in_plan = |dependency: &usize| planned.binary_search(dependency).unwrap();
             steps.push(Step {
+                declared_inputs: Fingerprint::default(),
+                inherited_inputs: Fingerprint::default(),
                 key: OperationKey(key),
                 project: operation.project,
                 dependencies: operation.dependencies.iter().map(index_in_plan).collect(),

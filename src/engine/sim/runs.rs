@@ -198,6 +198,8 @@ impl Simulator {
         let run = &self.runs[&id];
         let status = run.status.unwrap();
         let result = RunResult {
+            coverage: None,
+            has_damaged_output: false,
             status,
             inputs_unchanged: run.inputs_unchanged && self.inputs_hold(run.request, run.operation),
             has_run_alone: true,

@@ -9,16 +9,19 @@ use crate::base::Result;
 use crate::cache::local::{CacheEntry, RestoreResult};
 use crate::engine::StepStatus;
 use crate::helpers::{Helpers, PendingJob};
+use crate::store::ObservationFile;
 
 pub struct CacheRestore {
     job: PendingJob<RestoreResult>,
     /// `FromCache`, or how the run ended on another runner of the cobuild.
     status: StepStatus,
+    pub observation: ObservationFile,
 }
 
 impl CacheRestore {
     pub fn start(entry: CacheEntry, status: StepStatus, helpers: &mut Helpers) -> Self {
         Self {
+            observation: entry.unpacked_observation(),
             job: helpers.restore_entry(entry),
             status,
         }

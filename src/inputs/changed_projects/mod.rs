@@ -169,7 +169,8 @@ impl<'a> IndexDiff<'a> {
         let mut changed = BTreeSet::new();
         for (number, files) in files_by_project {
             let project = &projects[number];
-            let globs = IgnoredGlobs::new(&project.ignored_globs).context(|| &project.name)?;
+            let globs =
+                IgnoredGlobs::new(&project.ignored_globs, "incrementalBuildIgnoredGlobs").context(|| &project.name)?;
             if files.iter().any(|file| !globs.ignores(file)) {
                 changed.insert(number);
             }

@@ -300,7 +300,7 @@ impl DeclaredLayout {
         if let Some(known) = self.compiled_ignores.get(globs) {
             return Ok(known.clone());
         }
-        let compiled = Rc::new(IgnoredGlobs::new(globs)?);
+        let compiled = Rc::new(IgnoredGlobs::new(globs, "incrementalBuildIgnoredGlobs")?);
         self.compiled_ignores.insert(globs.to_vec(), compiled.clone());
         Ok(compiled)
     }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use sha1::{Digest as _, Sha1};
 
+use super::declarations::SHRINKWRAP_DEPS;
 use crate::base::Digest;
 use crate::inputs::git::blob::BlobId;
 use crate::inputs::paths::{bytes_of, resolve};
@@ -57,7 +58,7 @@ impl FileList {
         self.entries.iter().any(|(path, _)| path.to_str().is_none())
     }
 
-    pub(in crate::inputs) fn additional_files(&self) -> impl Iterator<Item = &Path> {
+    pub fn additional_files(&self) -> impl Iterator<Item = &Path> {
         self.entries.iter().take(self.additional_count).map(|(path, _)| &**path)
     }
 
@@ -76,16 +77,21 @@ impl FileList {
 
     /// Equal exactly when the paths and ids are. It is worked out once, so comparing lists by it is cheap.
     pub fn digest(&self) -> Digest {
-        *self.digest.get_or_init(|| {
-            let mut hasher = Sha1::new();
-            for (path, id) in &self.entries {
-                hasher.update(bytes_of(path));
-                hasher.update([0]);
-                id.feed(&mut hasher);
-                hasher.update([0]);
-            }
-            hasher.into()
-        })
+        *self.digest.get_or_init(|| digest_of(&self.entries))
+    }
+
+    /// Of the files of `dependsOnAdditionalFiles`.
+    pub fn additional_digest(&self) -> Digest {
+        digest_of(&self.entries[..self.additional_count])
+    }
+
+    /// Of `shrinkwrap-deps.json` or the lockfile, which stands for the installed packages.
+    pub fn installed_digest(&self) -> Digest {
+        let own_files = self.entries.iter().skip(self.additional_count);
+        digest_of(own_files.filter(|(path, _)| {
+            bytes_of(path).ends_with(SHRINKWRAP_DEPS.as_bytes())
+                || !bytes_of(path).starts_with(bytes_of(&self.project_folder))
+        }))
     }
 
     pub(super) fn has_same_entries(&self, other: &Self) -> bool {
@@ -128,4 +134,15 @@ impl FileList {
             .min_by_key(|path| bytes_of(path))?;
         Some(first.to_string_lossy().into_owned())
     }
+}
+
+fn digest_of<'a>(entries: impl IntoIterator<Item = &'a FileEntry>) -> Digest {
+    let mut hasher = Sha1::new();
+    for (path, id) in entries {
+        hasher.update(bytes_of(path));
+        hasher.update([0]);
+        id.feed(&mut hasher);
+        hasher.update([0]);
+    }
+    hasher.into()
 }

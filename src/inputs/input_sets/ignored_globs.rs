@@ -9,8 +9,9 @@ use crate::base::{Context, Result};
 pub struct IgnoredGlobs(Gitignore);
 
 impl IgnoredGlobs {
-    pub fn new(globs: &[String]) -> Result<Self> {
-        let attempt = || "cannot use incrementalBuildIgnoredGlobs";
+    /// `setting` is where the globs come from, for an error.
+    pub fn new(globs: &[String], setting: &str) -> Result<Self> {
+        let attempt = || format!("cannot use {setting}");
         let mut builder = GitignoreBuilder::new(".");
         builder.case_insensitive(true).context(attempt)?;
         for glob in globs {

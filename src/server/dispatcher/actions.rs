@@ -26,6 +26,12 @@ impl Dispatcher {
             Action::WarnOfRebuildLoop { request, input, pause } => self.warn_of_rebuild_loop(request, input, pause),
 
             Action::CheckDisk { step } => self.check_disk(step),
+            Action::CheckObservation { step, purpose } => self.check_observation(step, purpose),
+            Action::SkipUnaffected {
+                step,
+                policy,
+                dependencies_hash,
+            } => self.skip_unaffected(step, policy, dependencies_hash),
             Action::SaveRecord { key, record } => {
                 let history = &mut self.history;
                 history
@@ -43,14 +49,17 @@ impl Dispatcher {
                 step,
                 may_restore,
                 uses_incremental_script,
+                resets_state,
             } => {
                 if let Some(build) = self.builds.get(&step.build) {
+                    let is_hindered = self.history.is_hindered(build.context.graph().key(step.index));
                     let spec = RunSpec {
                         context: build.context.clone(),
                         step,
                         may_restore,
                         uses_incremental_script,
-                        is_observed: build.context.observes(),
+                        is_observed: build.context.observes() && (resets_state || !is_hindered),
+                        resets_state,
                     };
                     self.start_run(run, spec, build.request);
                 }

@@ -244,6 +244,8 @@ fn build_options(request: &Request, build_context: &BuildContext) -> BuildOption
         fails_early: request.context.fails_early && !has_post_build_hooks && !arguments.watch,
         is_dry_run: request.context.details.dry_run,
         may_write_cache: build_context.is_cache_writable(),
+        uses_observations: build_context.observes(),
+        resets_state: request.context.details.reset_state && !request.is_later_watch_pass(),
     }
 }
 

@@ -66,7 +66,9 @@ impl Dispatcher {
         self.end_watch(request);
 
         match &mut request.state {
-            RequestState::New | RequestState::WaitingForChanges => self.end(request, RequestResult::aborted().into()),
+            RequestState::New | RequestState::WaitingForChanges | RequestState::CheckingObservedPaths(_) => {
+                self.end(request, RequestResult::aborted().into())
+            }
             RequestState::Resolving(resolver) => {
                 resolver.cancel(&mut self.helpers);
                 self.end(request, RequestResult::aborted().into());

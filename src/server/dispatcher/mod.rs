@@ -6,6 +6,7 @@ mod actions;
 mod admission;
 mod builds;
 mod cancel;
+mod observations;
 mod reentrancy;
 mod requests;
 mod runs;
@@ -144,6 +145,7 @@ impl Dispatcher {
         self.explain_long_waits();
         if self.engine.admitted().is_empty() {
             self.tracker.go_idle(&mut self.reactor.children, &self.turn);
+            self.executor.observation_checks.go_idle();
         }
         if self.tracker.has_unchecked_paths()
             || self.tracker.has_unread_writes()
@@ -179,12 +181,16 @@ impl Dispatcher {
         }
         self.executor
             .finish_checks(&self.engine, &self.history, &mut self.tracker, &self.turn);
+        self.advance_observation_checks();
     }
 
     /// The engine must hear of these before it decides anything.
     fn report_file_changes(&mut self) {
         for key in self.history.output_watches.take_changed(&mut self.tracker) {
             self.tell_engine(EngineEvent::OutputsChanged { key });
+        }
+        for key in self.tracker.take_changed_observations() {
+            self.tell_engine(EngineEvent::ObservedPathsChanged { key });
         }
         if self.tracker.take_files_changed() {
             self.tell_engine(EngineEvent::FilesChanged);

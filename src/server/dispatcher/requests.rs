@@ -9,7 +9,7 @@ use crate::base::{Result, Stream};
 use crate::engine::{AdmissionClass, EngineEvent};
 use crate::exec::SequenceRunner;
 use crate::helpers::NodeVersionQuery;
-use crate::plan::{AdmissionKey, Resolved, Resolver, Task};
+use crate::plan::{AdmissionKey, Resolved, Resolver, Task, WatchedInputs};
 use crate::protocol::{Fallback, Message, RequestOutcome, RequestResult, RequestStart};
 use crate::server::request::{Request, RequestState};
 use crate::server::request_context::RequestContext;
@@ -100,7 +100,13 @@ impl Dispatcher {
             }
             RequestState::CheckingForChanges(job) => {
                 let planned = ready!(self.poll_plan(job));
-                self.finish_checking_for_changes(request, planned);
+                self.check_observed_paths(request, planned);
+            }
+            RequestState::CheckingObservedPaths(check) => {
+                let changed_paths = ready!(check.poll(&self.history, &mut self.tracker, &self.turn));
+                let context = check.context.clone();
+                request.resolved_build = Some(context.resolved.clone());
+                self.finish_checking_for_changes(request, WatchedInputs::Planned(context), changed_paths);
             }
 
             RequestState::AwaitingUploads(_, uploads) => {

@@ -6,7 +6,7 @@ use super::Dispatcher;
 use super::transcript::Transcript;
 use crate::base::Stream;
 use crate::engine::{BuildId, DirtyReason, EngineEvent, Fingerprint, RequestId, RunId, StepId, StepStatus};
-use crate::exec::{RemovalCheck, RunDetails, RunEvent, RunSpec};
+use crate::exec::{RecordedOutputs, RemovalCheck, RunDetails, RunEvent, RunSpec};
 use crate::protocol::FailedOperation;
 use crate::store::Spawner;
 
@@ -80,16 +80,17 @@ impl Dispatcher {
             may_restore: false,
             uses_incremental_script: false,
             is_observed: false,
+            resets_state: false,
         };
-        let duration_ms = self.engine.record(key).duration_ms;
-        let outputs = self
-            .history
-            .build_log
-            .stamp(key)
-            .map(|stamp| stamp.outputs)
-            .unwrap_or_default();
+        let record = self.engine.record(key);
+        let stamp = self.history.build_log.stamp(key);
+        let outputs = RecordedOutputs {
+            duration_ms: record.duration_ms,
+            digest: stamp.map(|stamp| stamp.outputs).unwrap_or_default(),
+            observation: record.observation.and(self.history.observation_file(key)),
+        };
         self.executor
-            .add_save(run, spec, duration_ms, outputs, build.request, &mut self.helpers);
+            .add_save(run, spec, outputs, build.request, &mut self.helpers);
     }
 
     /// With the signal that the client of `build` has asked for.

@@ -7,6 +7,7 @@ use super::Dispatcher;
 use super::builds::PlanResult;
 use crate::engine::{EngineEvent, Fingerprint, RequestId};
 use crate::helpers::NodeVersionQuery;
+use crate::observation::{Change, WatchedPathsCheck};
 use crate::plan::{BuildContext, PlanJob, WatchChanges, WatchedInputs};
 use crate::protocol::wording::elapsed;
 use crate::protocol::{Progress, WatchProgress};
@@ -87,24 +88,37 @@ impl Dispatcher {
         self.requests_to_poll.push(request.context.id);
     }
 
-    pub(super) fn finish_checking_for_changes(&mut self, request: &mut Request, planned: PlanResult) {
-        request.state = RequestState::WaitingForChanges;
-        // What mends a broken workspace, such as an install, may touch no watched folder.
-        let mut must_poll = true;
-        let inputs = match planned {
+    pub(super) fn check_observed_paths(&mut self, request: &mut Request, planned: PlanResult) {
+        let reason = match planned {
             Ok(Some(context)) => {
-                must_poll = self.tracker.has_unwatched_inputs(&context.git_view);
-                request.resolved_build = Some(context.resolved.clone());
-                WatchedInputs::Planned(Rc::new(context))
+                let check = WatchedPathsCheck::new(Rc::new(context));
+                request.state = RequestState::CheckingObservedPaths(Box::new(check));
+                return;
             }
-            Ok(None) => WatchedInputs::Unplanned(NOTHING_SELECTED.to_owned()),
-            Err(refusal) => WatchedInputs::Unplanned(unplanned_reason(refusal.into())),
+            Ok(None) => NOTHING_SELECTED.to_owned(),
+            Err(refusal) => unplanned_reason(refusal.into()),
+        };
+        self.finish_checking_for_changes(request, WatchedInputs::Unplanned(reason), Vec::new());
+    }
+
+    pub(super) fn finish_checking_for_changes(
+        &mut self,
+        request: &mut Request,
+        inputs: WatchedInputs,
+        changed_paths: Vec<Change>,
+    ) {
+        request.state = RequestState::WaitingForChanges;
+        let must_poll = match &inputs {
+            WatchedInputs::Planned(context) => self.tracker.has_unwatched_inputs(&context.git_view),
+            // What mends a broken workspace, such as an install, may touch no watched folder.
+            WatchedInputs::Unplanned(_) => true,
         };
 
         let Some(watch) = &mut request.watch else { return };
         if let Some(last_pass) = &watch.last_pass {
             watch.changes = inputs.changes_since(last_pass);
         }
+        watch.note_changed_paths(changed_paths);
         self.tell_engine(EngineEvent::WatchInputsChecked {
             request: request.context.id,
             changes: watch.changes.for_engine(),
@@ -113,9 +127,10 @@ impl Dispatcher {
     }
 
     pub(super) fn start_watch_pass(&mut self, request: &mut Request) {
-        let (Some(watch), Some(admission)) = (&request.watch, &request.queued_as) else {
+        let (Some(watch), Some(admission)) = (&mut request.watch, &request.queued_as) else {
             return;
         };
+        watch.answered_paths = std::mem::take(&mut watch.changed_paths);
         let cause = watch.changes.describe_all();
         let cause = cause.unwrap_or_else(|| "files changed under the last build".to_owned());
         self.send_watch_progress(request.context.id, WatchProgress::PassStarted { cause: Some(cause) });

@@ -22,6 +22,8 @@ pub struct RushdSettings {
     observe: Option<bool>,
     /// Where a script may leave files without making its run opaque, beside the places that we know.
     pub scratch_paths: Vec<String>,
+    /// Globs for files that git ignores and that are inputs, not a tool's state. They start at each project.
+    pub git_ignored_inputs: Vec<String>,
 }
 
 /// What happens to the processes that a rushx script or global command leaves behind.

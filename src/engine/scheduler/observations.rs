@@ -1,0 +1,80 @@
+//! Has a step's observation compared with the disk, and records a step that a change has not affected.
+
+use super::Scheduler;
+use crate::engine::build::StepState;
+use crate::engine::cache_policy::{RunConditions, what_to_keep_of_unaffected};
+use crate::engine::events::{Action, CachePolicy, CheckPurpose, ObservationCheck, StepId};
+use crate::engine::plan::OperationKey;
+use crate::engine::records::{Record, RecordState};
+
+impl Scheduler {
+    pub(super) fn start_observation_check(&mut self, step: StepId, key: OperationKey, purpose: CheckPurpose) {
+        // Set now, so that a change during the check clears it again.
+        self.records.get_mut(key).is_observation_verified = true;
+        self.start_check(step, key, Action::CheckObservation { step, purpose });
+    }
+
+    pub fn observation_checked(&mut self, key: OperationKey, mut result: ObservationCheck) {
+        let Some(step) = self.disk_checks.remove(&key) else {
+            return;
+        };
+        if !matches!(result, ObservationCheck::Holds { .. }) {
+            self.records.get_mut(key).is_observation_verified = false;
+        }
+        let Some(build) = self.builds.get_mut(&step.build) else {
+            return;
+        };
+        if build.state(step.index) != StepState::CheckingDisk {
+            return;
+        }
+
+        // The check has then seen other outputs than those that this build stands on.
+        if result != ObservationCheck::Changed && build.is_dependency_rebuilt(step.index, &self.records) {
+            result = ObservationCheck::Doubtful;
+        }
+        build.note_observation_check(step.index, &self.records.get(key), result);
+        self.skip_or_queue(step);
+    }
+
+    /// Gives the step the record that a run would have given it.
+    pub(super) fn record_unaffected(&mut self, step: StepId, checked_ns: i64) {
+        let build = &self.builds[&step.build];
+        let planned = &build.plan.steps[step.index];
+        let key = planned.key;
+        let known = self.records.get(key);
+        let dependencies = build.dependency_summary(step.index);
+        let dependencies_hash = dependencies.made_from;
+        if build.options.is_dry_run {
+            self.actions.push(Action::SkipUnaffected {
+                step,
+                policy: CachePolicy::default(),
+                dependencies_hash,
+            });
+            return;
+        }
+
+        let (state, policy) = what_to_keep_of_unaffected(RunConditions {
+            reuse: planned.reuse,
+            inputs_changed: false,
+            is_provisional: known.record.state == RecordState::Provisional
+                || (build.is_later_watch_pass() && dependencies.is_provisional),
+            had_expected_dependencies: dependencies_hash == build.plan.expected(step.index).dependencies_hash,
+        });
+        let record = Record {
+            inputs: planned.inputs,
+            dependencies_hash,
+            state,
+            finished_ns: checked_ns,
+            needs_cache_entry: policy.cache_entry_later,
+            ..known.record
+        };
+        self.records
+            .set(key, record, known.run_number.max(dependencies.run_number));
+        self.actions.push(Action::SkipUnaffected {
+            step,
+            policy,
+            dependencies_hash,
+        });
+        self.actions.push(Action::SaveRecord { key, record });
+    }
+}

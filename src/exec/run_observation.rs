@@ -1,0 +1,229 @@
+//! Gets the observation of one run: from the trace of its script, or from the cache entry that it restores.
+
+use std::rc::Rc;
+use std::task::{Poll, ready};
+
+use super::events::RunEvents;
+use crate::base::{Result, error};
+use crate::engine::{Coverage, OperationKey};
+use crate::history::History;
+use crate::inputs::Tracker;
+use crate::observation::{
+    ChangeKind, Comparison, ComparisonMode, Disk, MovedState, Recording, RunOutcome, Scope, observation_after_restore,
+};
+use crate::observer::{Hindrance, Observed, Trace};
+use crate::plan::BuildContext;
+use crate::store::{Gap, Observation, ObservationFile};
+
+pub(super) struct RunObservation {
+    context: Rc<BuildContext>,
+    step: usize,
+    stage: Stage,
+    moved_state: Option<MovedState>,
+    is_state_reset: bool,
+    /// Whether the script ran without a file that has turned out to be an input.
+    has_missed_input: bool,
+}
+
+enum Stage {
+    Nothing,
+    CheckingEntry(Box<Comparison>),
+    /// With the entry's observation, if it has one.
+    EntryChecked(Result<Option<Observation>>),
+    /// The restored outputs are compared with the entry's observation.
+    CheckingRestored(Box<Comparison>),
+    Traced(Trace, RunOutcome),
+    Recording(Box<Recording>),
+    Recorded(Observation),
+    Hindered(Hindrance),
+}
+
+impl RunObservation {
+    pub fn new(context: Rc<BuildContext>, step: usize) -> Self {
+        Self {
+            context,
+            step,
+            stage: Stage::Nothing,
+            moved_state: None,
+            is_state_reset: false,
+            has_missed_input: false,
+        }
+    }
+
+    fn key(&self) -> OperationKey {
+        self.context.graph().key(self.step)
+    }
+
+    fn name(&self) -> &str {
+        self.context.graph().name(self.step)
+    }
+
+    fn scope(&self, tracker: &Tracker) -> Option<Scope> {
+        Scope::new(self.context.clone(), self.step, tracker)
+    }
+
+    pub fn reset_state(&mut self, history: &History, tracker: &Tracker, events: &mut RunEvents) -> Result<()> {
+        self.is_state_reset = true;
+        let (Some(previous), Some(scope)) = (history.read_observation(self.key()), self.scope(tracker)) else {
+            return Ok(());
+        };
+        let mut moved = MovedState::new(&scope);
+        let result = moved.move_aside(&previous, &scope, tracker);
+        if !moved.is_empty() {
+            let folder = moved.folder.display();
+            events.notice(format!("the state of {} is moved to {folder}", self.name()));
+        }
+        self.moved_state = Some(moved);
+        result
+    }
+
+    pub fn put_state_back(&mut self, events: &mut RunEvents) {
+        if let Some(moved) = self.moved_state.take()
+            && let Some(file) = moved.put_back()
+        {
+            self.has_missed_input = true;
+            events.notice(format!(
+                "{} has not made {file} again, so that is put back and the result is not stored. If it is an input, \
+                 list it in gitIgnoredInputs in common/config/rushd.json.",
+                self.name()
+            ));
+        }
+    }
+
+    /// For an entry that is unpacked. An error says why it is a miss.
+    pub fn poll_entry(&mut self, file: &ObservationFile, tracker: &Tracker) -> Poll<Result<()>> {
+        if let Stage::Nothing = self.stage {
+            self.stage = match self.scope(tracker) {
+                Some(scope) if self.context.observes() => match file.read() {
+                    Ok(Some(observation)) => {
+                        let comparison = Comparison::new(scope, observation, ComparisonMode::CacheEntry);
+                        Stage::CheckingEntry(Box::new(comparison))
+                    }
+                    read => Stage::EntryChecked(read),
+                },
+                _ => Stage::EntryChecked(Ok(None)),
+            };
+        }
+        match &self.stage {
+            Stage::CheckingEntry(_) => Poll::Pending,
+            Stage::EntryChecked(Err(error)) => Poll::Ready(Err(error.clone())),
+            _ => Poll::Ready(Ok(())),
+        }
+    }
+
+    /// Returns whether there was such work to do.
+    pub fn advance_entry_check(&mut self, disk: &mut Disk) -> bool {
+        let Stage::CheckingEntry(comparison) = &mut self.stage else {
+            return false;
+        };
+        if comparison.poll(disk).is_ready() {
+            let change = comparison.changes.first();
+            self.stage = Stage::EntryChecked(match change.filter(|change| change.kind != ChangeKind::Doubt) {
+                Some(change) => Err(error!("since it was made, {change}")),
+                None => Ok(Some(std::mem::take(&mut comparison.observation))),
+            });
+        }
+        true
+    }
+
+    /// The script is to run, so an entry's observation no longer applies.
+    pub fn forget_entry(&mut self) {
+        self.stage = Stage::Nothing;
+    }
+
+    pub fn note_script_ended(&mut self, observed: Observed, outcome: RunOutcome) {
+        self.stage = match observed {
+            Observed::Yes(trace) => Stage::Traced(trace, outcome),
+            Observed::Hindered(hindrance) => Stage::Hindered(hindrance),
+            Observed::No | Observed::Unavailable(_) | Observed::ObserverDied => Stage::Nothing,
+        };
+    }
+
+    pub fn has_trace(&self) -> bool {
+        matches!(self.stage, Stage::Traced(..))
+    }
+
+    /// For a run that has exited. `Pending` only when the budget is spent.
+    pub fn poll_recorded(&mut self, history: &History, disk: &mut Disk, events: &mut RunEvents) -> Poll<()> {
+        self.start_recording(history, disk.tracker);
+        match &mut self.stage {
+            Stage::Recording(recording) => {
+                let recorded = ready!(recording.poll(disk));
+                if let Some(notice) = recorded.notice {
+                    events.notice(notice);
+                }
+                self.stage = Stage::Recorded(recorded.observation);
+            }
+            Stage::CheckingRestored(comparison) => {
+                ready!(comparison.poll(disk));
+                // Native Rush may have archived our file beside the outputs of a later run of its own.
+                let has_other_outputs = comparison
+                    .changes
+                    .iter()
+                    .any(|change| change.kind == ChangeKind::Output);
+                if !comparison.changes.is_empty() {
+                    disk.tracker
+                        .note_observed_path_changed(self.context.graph().key(self.step));
+                }
+                self.stage = if has_other_outputs {
+                    Stage::Nothing
+                } else {
+                    Stage::Recorded(std::mem::take(&mut comparison.observation))
+                };
+            }
+            _ => {}
+        }
+        Poll::Ready(())
+    }
+
+    fn start_recording(&mut self, history: &History, tracker: &mut Tracker) {
+        if !matches!(self.stage, Stage::Traced(..) | Stage::EntryChecked(Ok(Some(_)))) {
+            return;
+        }
+        let stage = std::mem::replace(&mut self.stage, Stage::Nothing);
+        let Some(scope) = self.scope(tracker) else {
+            return;
+        };
+        let previous = if self.is_state_reset {
+            None
+        } else {
+            history.read_observation(self.key())
+        };
+        tracker.forget_observed_folders(self.key());
+
+        match stage {
+            Stage::Traced(trace, outcome) => {
+                let recording = Recording::new(scope, trace, outcome, previous.unwrap_or_default(), tracker);
+                self.stage = Stage::Recording(Box::new(recording));
+            }
+            Stage::EntryChecked(Ok(Some(entry))) => {
+                let observation = observation_after_restore(&scope, entry, previous);
+                let comparison = Comparison::new(scope, observation, ComparisonMode::ReasonsToRun);
+                self.stage = Stage::CheckingRestored(Box::new(comparison));
+            }
+            _ => {}
+        }
+    }
+
+    /// `None` if there is no observation.
+    pub fn coverage(&self) -> Option<Coverage> {
+        let Stage::Recorded(observation) = &self.stage else {
+            return None;
+        };
+        Some(observation.gap.as_ref().map_or(Coverage::Complete, Gap::coverage))
+    }
+
+    pub fn has_damaged_output(&self) -> bool {
+        self.has_missed_input
+            || matches!(&self.stage, Stage::Recorded(observation) if !observation.unrepaired.is_empty())
+    }
+
+    /// For the record that follows. Even a failed run's is kept, since its state is there for the next one.
+    pub fn store(&mut self, history: &mut History) {
+        match std::mem::replace(&mut self.stage, Stage::Nothing) {
+            Stage::Recorded(observation) => history.write_observation(self.key(), &observation, self.context.umask()),
+            Stage::Hindered(hindrance) => history.note_hindrance(self.key(), hindrance),
+            _ => {}
+        }
+    }
+}

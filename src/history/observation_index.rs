@@ -1,0 +1,73 @@
+//! What the daemon keeps in memory of each observation, and by that, which operations have written a path.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Digest;
+use crate::engine::OperationKey;
+use crate::store::{Gap, Observation, PathHash};
+
+/// It is stored with the operation's record, and outlasts records that have no observation.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObservationSummary {
+    /// Of its file.
+    pub id: Digest,
+    pub recorded_ns: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gap: Option<Gap>,
+    /// What the operation wrote, and the folders above that.
+    written: Vec<PathHash>,
+}
+
+impl ObservationSummary {
+    pub(super) fn new(observation: &Observation, id: Digest, recorded_ns: i64) -> Self {
+        let mut written = BTreeSet::new();
+        for entry in observation.paths.iter().filter(|entry| entry.role.is_write()) {
+            for path in Path::new(&entry.path).ancestors() {
+                if !written.insert(PathHash::of(path)) {
+                    break;
+                }
+            }
+        }
+        Self {
+            id,
+            recorded_ns,
+            gap: observation.gap.clone(),
+            written: written.into_iter().collect(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct ObservationIndex {
+    summaries: HashMap<OperationKey, Rc<ObservationSummary>>,
+    writers: BTreeSet<(PathHash, OperationKey)>,
+}
+
+impl ObservationIndex {
+    pub fn summary(&self, key: OperationKey) -> Option<&Rc<ObservationSummary>> {
+        self.summaries.get(&key)
+    }
+
+    pub(super) fn set(&mut self, key: OperationKey, summary: Option<Rc<ObservationSummary>>) {
+        if let Some(old) = self.summaries.remove(&key) {
+            for &path in &old.written {
+                self.writers.remove(&(path, key));
+            }
+        }
+        if let Some(summary) = summary {
+            self.writers.extend(summary.written.iter().map(|&path| (path, key)));
+            self.summaries.insert(key, summary);
+        }
+    }
+
+    /// The operations that have written this path, or something beneath it.
+    pub fn writers(&self, path: PathHash) -> impl Iterator<Item = OperationKey> {
+        let range = (path, OperationKey(0))..=(path, OperationKey(usize::MAX));
+        self.writers.range(range).map(|&(_, key)| key)
+    }
+}

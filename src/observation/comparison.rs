@@ -1,0 +1,222 @@
+//! Compares an observation with the disk, and says what has changed.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+use std::task::{Poll, ready};
+
+use super::path_reader::{Disk, PathReader, read_listing, watch_parent};
+use super::scope::Scope;
+use crate::base::Digest;
+use crate::engine::Fingerprint;
+use crate::store::{Observation, ObservedPath, PathState, Role};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ComparisonMode {
+    /// Inputs and learned outputs, which are watched from then on.
+    ReasonsToRun,
+    /// The same, and all that could raise a doubt.
+    Everything,
+    /// The inputs of a cache entry's observation.
+    CacheEntry,
+    /// The inputs that Rush's rule knows nothing of, for a watch command.
+    InputsUnknownToRush,
+}
+
+pub struct Comparison {
+    scope: Scope,
+    mode: ComparisonMode,
+    /// The versions of its files are brought up to date on the way.
+    pub observation: Observation,
+    /// Whether that has changed any.
+    pub is_refreshed: bool,
+    pub changes: Vec<Change>,
+    reader: PathReader,
+    compared_count: usize,
+    unlisted_count: usize,
+}
+
+pub struct Change {
+    pub kind: ChangeKind,
+    pub path: String,
+    then: PathState,
+    now: PathState,
+}
+
+/// The weightiest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ChangeKind {
+    Input,
+    Output,
+    DependencyOutput,
+    /// It is no reason to run, but the operation is not proven to be unaffected.
+    Doubt,
+}
+
+impl Comparison {
+    pub fn new(scope: Scope, observation: Observation, mode: ComparisonMode) -> Self {
+        Self {
+            scope,
+            mode,
+            observation,
+            is_refreshed: false,
+            changes: Vec::new(),
+            reader: PathReader::default(),
+            compared_count: 0,
+            unlisted_count: 0,
+        }
+    }
+
+    /// `Pending` only when the budget is spent.
+    pub fn poll(&mut self, disk: &mut Disk) -> Poll<()> {
+        while self.compared_count < self.observation.paths.len() {
+            if disk.budget.is_spent() {
+                return Poll::Pending;
+            }
+            ready!(self.compare_next(disk));
+            self.compared_count += 1;
+        }
+        if self.mode == ComparisonMode::Everything {
+            ready!(self.look_for_new_dependency_outputs(disk));
+        }
+        self.changes.sort_by_key(|change| change.kind);
+        Poll::Ready(())
+    }
+
+    fn compare_next(&mut self, disk: &mut Disk) -> Poll<()> {
+        let entry = &self.observation.paths[self.compared_count];
+        let path = self.scope.path_of(&entry.path);
+        if !self.is_compared(entry, &path, disk) {
+            return Poll::Ready(());
+        }
+        let is_watched = entry.role != Role::WeakInput
+            && matches!(self.mode, ComparisonMode::ReasonsToRun | ComparisonMode::Everything);
+
+        let (now, version) = if let PathState::Listing { .. } = entry.state {
+            if is_watched {
+                disk.tracker.watch_observed_folder(self.scope.key(), &path);
+            }
+            (read_listing(&path, &self.scope, disk), None)
+        } else {
+            if is_watched {
+                watch_parent(&path, &self.scope, disk);
+            }
+            let reading = ready!(self.reader.poll(&path, Some(entry), &self.scope, disk));
+            (reading.state, reading.version)
+        };
+
+        if self.is_same(entry.state, now) {
+            let entry = &mut self.observation.paths[self.compared_count];
+            self.is_refreshed |= entry.version != version;
+            entry.version = version;
+            entry.state = now;
+        } else {
+            self.changes.push(Change {
+                kind: self.kind_of_change(entry, &path, now, disk),
+                path: entry.path.clone(),
+                then: entry.state,
+                now,
+            });
+        }
+        Poll::Ready(())
+    }
+
+    fn is_compared(&self, entry: &ObservedPath, path: &Path, disk: &Disk) -> bool {
+        match self.mode {
+            ComparisonMode::ReasonsToRun => matches!(entry.role, Role::Input | Role::Output),
+            ComparisonMode::Everything => entry.role != Role::OtherWrite,
+            ComparisonMode::CacheEntry => entry.role == Role::Input,
+            ComparisonMode::InputsUnknownToRush => {
+                let is_listing = matches!(entry.state, PathState::Listing { .. });
+                let is_unknown_to_rush = match self.scope.step_for_project_of(path) {
+                    Some(step) => step == self.scope.step && !self.scope.is_in_git(path, disk.tracker),
+                    None => true,
+                };
+                entry.role == Role::Input && !is_listing && is_unknown_to_rush
+            }
+        }
+    }
+
+    fn is_same(&self, then: PathState, now: PathState) -> bool {
+        match (then, now) {
+            (PathState::Unknown, _) => false,
+            // The dependencies may have been restored too, without what they do not declare.
+            (PathState::Listing { names: then, .. }, PathState::Listing { names: now, .. })
+                if self.mode == ComparisonMode::CacheEntry =>
+            {
+                then == now
+            }
+            _ => then == now,
+        }
+    }
+
+    fn kind_of_change(&self, entry: &ObservedPath, path: &Path, now: PathState, disk: &Disk) -> ChangeKind {
+        let scope = &self.scope;
+        let is_listing = matches!(now, PathState::Listing { .. });
+        match entry.role {
+            Role::WeakInput | Role::OtherWrite => ChangeKind::Doubt,
+            Role::Output if scope.is_written_by_other(path, disk.index) => ChangeKind::Doubt,
+            Role::Output => ChangeKind::Output,
+            // A project's folder lies above its outputs too, and its sources may be what has changed.
+            Role::Input if is_listing && scope.is_in_git(path, disk.tracker) => match (entry.state, now) {
+                (PathState::Listing { names: then, .. }, PathState::Listing { names: now, .. }) if then == now => {
+                    ChangeKind::DependencyOutput
+                }
+                _ => ChangeKind::Input,
+            },
+            Role::Input if scope.is_dependency_output(path, disk.index) => ChangeKind::DependencyOutput,
+            // Otherwise a later phase would undo an earlier one.
+            Role::Input if scope.is_written_by_other(path, disk.index) && !scope.is_in_git(path, disk.tracker) => {
+                ChangeKind::Doubt
+            }
+            Role::Input => ChangeKind::Input,
+        }
+    }
+
+    /// Had a dependency written one of these paths before the run, it would be an input.
+    fn look_for_new_dependency_outputs(&mut self, disk: &Disk) -> Poll<()> {
+        while let Some(&path) = self.observation.unlisted.get(self.unlisted_count) {
+            if disk.budget.is_spent() {
+                return Poll::Pending;
+            }
+            self.unlisted_count += 1;
+            if self.scope.is_written_by_dependency(path, disk.index) {
+                self.changes.push(Change {
+                    kind: ChangeKind::Doubt,
+                    path: String::new(),
+                    then: PathState::Unknown,
+                    now: PathState::Unknown,
+                });
+                break;
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+impl Change {
+    /// Stands for what is at the path now.
+    pub fn present_state(&self) -> Fingerprint {
+        Digest::of(format!("{:?}", self.now)).into()
+    }
+
+    pub fn is_of_listing(&self) -> bool {
+        matches!(self.now, PathState::Listing { .. })
+    }
+}
+
+/// In words that follow "because".
+impl Display for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = &self.path;
+        match (self.kind, self.then, self.now) {
+            (_, _, PathState::Unknown) => write!(formatter, "a dependency now writes a path that it used"),
+            (ChangeKind::Output, _, PathState::Absent) => write!(formatter, "its output {path} is missing"),
+            (ChangeKind::Output, _, _) => write!(formatter, "its output {path} was changed"),
+            (_, PathState::Unknown, _) => write!(formatter, "{path} changed during its last run"),
+            (_, _, PathState::Listing { .. }) => write!(formatter, "the names in {path} changed"),
+            (_, PathState::Absent, _) => write!(formatter, "{path} was added"),
+            (_, _, PathState::Absent) => write!(formatter, "{path} was removed"),
+            _ => write!(formatter, "{path} changed"),
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Finds the present state of a path. A large file is hashed a little at a time.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::task::Poll;
+use std::time::SystemTime;
+
+use sha1::{Digest as _, Sha1};
+
+use super::scope::Scope;
+use crate::base::{Digest, FileStamp, regular_file};
+use crate::history::{History, ObservationIndex};
+use crate::inputs::Tracker;
+use crate::reactor::TimeBudget;
+use crate::store::{FileVersion, ObservedPath, PathState};
+
+const CHUNK_BYTES: u64 = 256 << 10;
+
+/// An install or a first run makes these, and no script gives another result for it.
+const UNLISTED_NAMES: [&str; 4] = [".git", ".rush", "node_modules", "rush-logs"];
+
+/// All that one slice of reading needs.
+pub struct Disk<'a> {
+    pub tracker: &'a mut Tracker,
+    pub(super) index: &'a ObservationIndex,
+    contents: &'a mut ContentCache,
+    pub budget: TimeBudget,
+}
+
+impl<'a> Disk<'a> {
+    pub fn new(
+        history: &'a History,
+        tracker: &'a mut Tracker,
+        contents: &'a mut ContentCache,
+        budget: TimeBudget,
+    ) -> Self {
+        Self {
+            tracker,
+            index: &history.build_log.observations,
+            contents,
+            budget,
+        }
+    }
+}
+
+/// Spares the many consumers of one file from each hashing it. It holds only settled versions.
+#[derive(Default)]
+pub struct ContentCache(HashMap<FileVersion, Digest>);
+
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    pub state: PathState,
+    /// `None` if it is absent.
+    pub stamp: Option<FileStamp>,
+    /// Only for a file.
+    pub version: Option<FileVersion>,
+}
+
+#[derive(Default)]
+pub(super) struct PathReader {
+    unfinished: Option<Hashing>,
+}
+
+struct Hashing {
+    metadata: Metadata,
+    version: FileVersion,
+    file: io::Take<File>,
+    hasher: Sha1,
+}
+
+impl PathReader {
+    /// After `Pending`, call it again with the same path. `known` may spare it the reading.
+    pub fn poll(&mut self, path: &Path, known: Option<&ObservedPath>, scope: &Scope, disk: &mut Disk) -> Poll<Reading> {
+        if self.unfinished.is_none()
+            && let Some(reading) = self.start(path, known, scope, disk)
+        {
+            return Poll::Ready(reading);
+        }
+        let Some(mut hashing) = self.unfinished.take() else {
+            return Poll::Ready(Reading::without_stamp(PathState::Unknown));
+        };
+        let Poll::Ready(hashed) = hashing.poll(disk.budget) else {
+            self.unfinished = Some(hashing);
+            return Poll::Pending;
+        };
+        let Ok(content) = hashed else {
+            return Poll::Ready(Reading::of_other(PathState::Other, &hashing.metadata));
+        };
+        if hashing.version.is_settled {
+            disk.contents.0.insert(hashing.version, content);
+        }
+        Poll::Ready(Reading::of_file(content, &hashing.metadata, hashing.version))
+    }
+
+    /// `None` if a file must be hashed.
+    fn start(&mut self, path: &Path, known: Option<&ObservedPath>, scope: &Scope, disk: &Disk) -> Option<Reading> {
+        let now = SystemTime::now();
+        let metadata = match path.symlink_metadata() {
+            Ok(metadata) => metadata,
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                return Some(Reading::without_stamp(PathState::Absent));
+            }
+            Err(_) => return Some(Reading::without_stamp(PathState::Other)),
+        };
+        if !metadata.is_file() {
+            return Some(Reading::of_other(state_of_other(path, &metadata), &metadata));
+        }
+
+        let stamp = FileStamp::from(&metadata);
+        let git_files = disk.tracker.git_files(&scope.context.git_view);
+        let version = FileVersion {
+            stamp,
+            git_id: git_files.and_then(|files| files.id(scope.name_of(path))),
+            is_settled: stamp.was_settled(now),
+        };
+        let known_content = known.and_then(|known| content_if_same(known, version));
+        if let Some(content) = known_content.or_else(|| disk.contents.0.get(&version).copied()) {
+            return Some(Reading::of_file(content, &metadata, version));
+        }
+
+        let Ok(file) = regular_file::open(path) else {
+            return Some(Reading::of_other(PathState::Other, &metadata));
+        };
+        self.unfinished = Some(Hashing {
+            // Somebody may be appending to it faster than we read.
+            file: file.take(stamp.size),
+            metadata,
+            version,
+            hasher: Sha1::new(),
+        });
+        None
+    }
+}
+
+impl Hashing {
+    fn poll(&mut self, budget: TimeBudget) -> Poll<io::Result<Digest>> {
+        let mut chunk = Vec::with_capacity(self.file.limit().min(CHUNK_BYTES) as usize);
+        loop {
+            chunk.clear();
+            let length = self.file.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)?;
+            self.hasher.update(&chunk);
+            if (length as u64) < CHUNK_BYTES {
+                return Poll::Ready(Ok(self.hasher.clone().into()));
+            }
+            if budget.is_spent() {
+                return Poll::Pending;
+            }
+        }
+    }
+}
+
+impl Reading {
+    pub fn without_stamp(state: PathState) -> Self {
+        Self {
+            state,
+            stamp: None,
+            version: None,
+        }
+    }
+
+    fn of_other(state: PathState, metadata: &Metadata) -> Self {
+        Self {
+            state,
+            stamp: Some(metadata.into()),
+            version: None,
+        }
+    }
+
+    fn of_file(content: Digest, metadata: &Metadata, version: FileVersion) -> Self {
+        // As in git, the owner's bit stands for all three.
+        let is_executable = metadata.mode() & 0o100 != 0;
+        Self {
+            state: if is_executable {
+                PathState::Executable(content)
+            } else {
+                PathState::File(content)
+            },
+            stamp: Some(version.stamp),
+            version: Some(version),
+        }
+    }
+}
+
+fn content_if_same(known: &ObservedPath, version: FileVersion) -> Option<Digest> {
+    match known.state {
+        PathState::File(content) | PathState::Executable(content)
+            if version.is_settled && known.version == Some(version) =>
+        {
+            Some(content)
+        }
+        _ => None,
+    }
+}
+
+fn state_of_other(path: &Path, metadata: &Metadata) -> PathState {
+    if metadata.is_dir() {
+        return PathState::Folder;
+    }
+    match fs::read_link(path) {
+        Ok(target) => PathState::Link(Digest::of(target.as_os_str().as_encoded_bytes())),
+        Err(_) => PathState::Other,
+    }
+}
+
+/// The names in `folder` that count for the operation.
+pub(super) fn read_listing(folder: &Path, scope: &Scope, disk: &Disk) -> PathState {
+    let mut names = Vec::new();
+    let mut undeclared_outputs = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let mut name = entry.file_name();
+        if UNLISTED_NAMES.iter().any(|unlisted| name == *unlisted) {
+            continue;
+        }
+        // A listing tells files from folders too.
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            name.push("/");
+        }
+
+        let path = entry.path();
+        let is_source = scope.is_in_git(&path, disk.tracker) && !scope.is_ignored_by_glob(&path, disk.tracker);
+        if is_source || scope.is_declared_by_dependency(&path) {
+            names.push(name.into_encoded_bytes());
+        } else if scope.is_dependency_output(&path, disk.index) {
+            undeclared_outputs.push(name.into_encoded_bytes());
+        }
+    }
+    names.sort_unstable();
+    undeclared_outputs.sort_unstable();
+    PathState::Listing {
+        names: Digest::of_parts(names),
+        undeclared_outputs: Digest::of_parts(undeclared_outputs),
+    }
+}
+
+/// Has the tracker report any change to the path from now on. Call it before the path is read.
+pub(super) fn watch_parent(path: &Path, scope: &Scope, disk: &mut Disk) {
+    let folder = match path.parent() {
+        Some(parent) if path != scope.root => parent,
+        _ => path,
+    };
+    disk.tracker.watch_observed_folder(scope.key(), folder);
+}

@@ -1,0 +1,85 @@
+//! Decides what a path that the run has changed means: a learned output, another write, or a reason to be opaque.
+
+use std::task::{Poll, ready};
+
+use super::{Recording, Touched, insert_with_ancestors};
+use crate::base::FileStamp;
+use crate::observation::path_reader::{Disk, Reading};
+use crate::observation::place::Place;
+use crate::observer::{FileKind, TracedPath};
+use crate::store::{Gap, PathState, Role};
+
+impl Recording {
+    pub(super) fn record_write(&mut self, touched: &Touched, disk: &mut Disk) -> Poll<()> {
+        let Touched { traced, name, place } = *touched;
+        if place == Place::CompileCache {
+            return Poll::Ready(());
+        }
+        let now = traced.path.symlink_metadata().ok();
+        let is_folder = now.as_ref().is_some_and(|now| now.is_dir());
+        let is_own = place != Place::Git && self.scope.is_in_own_project(&traced.path);
+        let is_as_found = match (traced.found, &now) {
+            (None, None) => true,
+            (Some(found), Some(_)) if found.kind == FileKind::Folder => is_folder,
+            // A file may be opened for writing and left alone.
+            (Some(found), Some(now)) => !is_own && found.stamp == FileStamp::from(now),
+            (Some(_), None) | (None, Some(_)) => false,
+        };
+        if is_as_found {
+            return Poll::Ready(());
+        }
+
+        if now.is_none() {
+            self.record_removal(touched, disk);
+        } else if is_folder {
+            self.add(name, Role::OtherWrite, Reading::without_stamp(PathState::Folder));
+        } else {
+            ready!(self.record_written_file(touched, disk));
+        }
+        insert_with_ancestors(&mut self.changed, name);
+
+        let is_harmless = place == Place::Scratch || (is_folder && self.places.scratch.lies_above_one(&traced.path));
+        if !is_own && !is_harmless {
+            self.note_gap(Gap::WroteOutside { path: name.to_owned() });
+        }
+        Poll::Ready(())
+    }
+
+    fn record_removal(&mut self, touched: &Touched, disk: &Disk) {
+        let absent = Reading::without_stamp(PathState::Absent);
+        if touched.place == Place::Scratch && !touched.traced.opened {
+            return;
+        }
+        // If it comes back, a run would remove it again.
+        self.add(touched.name, Role::WeakInput, absent);
+        // Otherwise the dependency would have a damaged output after every build.
+        if self.scope.is_dependency_output(&touched.traced.path, disk.index) {
+            self.add(touched.name, Role::OtherWrite, absent);
+        }
+    }
+
+    fn record_written_file(&mut self, touched: &Touched, disk: &mut Disk) -> Poll<()> {
+        let Touched { traced, name, place } = *touched;
+        let unread = Reading::without_stamp(PathState::Unknown);
+        match place {
+            Place::OwnProject | Place::DependencyProject | Place::Checkout | Place::Injected | Place::Installed => {
+                // A source that it has read and rewritten, as a formatter does, is an input and no output.
+                if was_read(traced) && self.scope.is_in_git(&traced.path, disk.tracker) {
+                    self.add(name, Role::OtherWrite, unread);
+                } else {
+                    let reading = ready!(self.read(&traced.path, Role::Output, None, disk));
+                    self.add(name, Role::Output, reading);
+                }
+            }
+            Place::RushState | Place::Scratch | Place::CompileCache | Place::Git | Place::Outside => {
+                self.add(name, Role::OtherWrite, unread);
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+/// A `stat` counts, unless it only came before the file was removed or replaced.
+pub(super) fn was_read(traced: &TracedPath) -> bool {
+    traced.found.is_some() && (traced.opened || (traced.looked_at && !traced.changed))
+}

@@ -1,0 +1,93 @@
+//! Knows the scratch places: where tools keep caches and logs that nobody would miss.
+
+use std::path::{Path, PathBuf};
+
+use crate::plan::BuildContext;
+
+const IN_HOME: [&str; 2] = [".npm", ".cache"];
+const IN_NODE_MODULES: [&str; 4] = [".cache", ".vite", ".vite-temp", ".vitest"];
+/// Each names a folder.
+const VARIABLES: [&str; 2] = ["XDG_CACHE_HOME", "npm_config_cache"];
+
+pub(super) struct ScratchPlaces {
+    folders: Vec<PathBuf>,
+    temp_folder: PathBuf,
+    node_compile_cache: Option<PathBuf>,
+}
+
+impl ScratchPlaces {
+    pub fn new(context: &BuildContext, checkout_root: &Path) -> Self {
+        let environment = context.environment();
+        let repository = &context.graph().repository;
+        let home = environment.non_empty("HOME").map(Path::new);
+
+        let mut folders = Vec::new();
+        if let Some(home) = home {
+            folders.extend(IN_HOME.map(|name| home.join(name)));
+        }
+        for variable in VARIABLES {
+            folders.extend(environment.non_empty(variable).map(PathBuf::from));
+        }
+        for path in &repository.settings.scratch_paths {
+            match path.strip_prefix("~/") {
+                Some(in_home) => folders.extend(home.map(|home| home.join(in_home))),
+                None => folders.push(repository.root.join(path)),
+            }
+        }
+
+        let mut folders: Vec<PathBuf> = folders.iter().map(|folder| real_path(folder)).collect();
+        // People do keep checkouts in `~/.cache`.
+        folders.retain(|folder| !checkout_root.starts_with(folder));
+        let variable_path = |name| environment.non_empty(name).map(|path| real_path(Path::new(path)));
+        Self {
+            folders,
+            temp_folder: variable_path("TMPDIR").unwrap_or_else(|| real_path(Path::new("/tmp"))),
+            node_compile_cache: variable_path("NODE_COMPILE_CACHE"),
+        }
+    }
+
+    /// `name` is `path` as an observation spells it.
+    pub fn contains(&self, path: &Path, name: &Path) -> bool {
+        if self.folders.iter().any(|folder| path.starts_with(folder)) {
+            return true;
+        }
+        if let Some(folder) = self.name_in_temp_folder(path)
+            && (folder == "jest" || folder.starts_with("jest_"))
+        {
+            return true;
+        }
+        let mut pairs = name.iter().zip(name.iter().skip(1));
+        pairs.any(|(parent, child)| parent == "node_modules" && IN_NODE_MODULES.iter().any(|place| child == *place))
+    }
+
+    /// Whether a tool has to make this folder before it can use a scratch place.
+    pub fn lies_above_one(&self, folder: &Path) -> bool {
+        folder.ends_with("node_modules") || self.folders.iter().any(|place| place.starts_with(folder))
+    }
+
+    /// Node checks this cache against the source, which it reads anyway. So nothing there can change a result.
+    pub fn is_compile_cache(&self, path: &Path) -> bool {
+        if self
+            .node_compile_cache
+            .as_ref()
+            .is_some_and(|cache| path.starts_with(cache))
+        {
+            return true;
+        }
+        self.name_in_temp_folder(path)
+            .is_some_and(|folder| folder == "node-compile-cache" || folder.starts_with("v8-compile-cache"))
+    }
+
+    fn name_in_temp_folder<'a>(&self, path: &'a Path) -> Option<&'a str> {
+        path.strip_prefix(&self.temp_folder).ok()?.iter().next()?.to_str()
+    }
+}
+
+/// Resolves the links in as much of the path as exists, as the observer does.
+fn real_path(path: &Path) -> PathBuf {
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Ok(real), _, _) => real,
+        (Err(_), Some(parent), Some(name)) => real_path(parent).join(name),
+        (Err(_), _, _) => path.to_owned(),
+    }
+}

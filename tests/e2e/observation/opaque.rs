@@ -1,0 +1,70 @@
+//! Where Rush's rule stays.
+
+use serde_json::json;
+
+use super::*;
+use crate::support::Launch;
+
+#[test]
+fn a_run_whose_effects_are_not_all_known_follows_rush() {
+    let scripts = [
+        "git ls-files",
+        "echo 1 >../../outside",
+        "mkdir -p ../dist && echo 1 >../dist/shared",
+        "touch \"dist-$(printf '\\351')\"",
+    ];
+    for script in scripts {
+        println!("{script}");
+        check_app_follows_rush(&built(with_app_script(script)));
+    }
+}
+
+#[test]
+fn devices_temporary_files_and_scratch_places_do_not_count() {
+    let scripts = [
+        "echo 1 >/dev/null",
+        "file=$(mktemp); echo 1 >$file; cat $file; rm $file",
+        "mkdir -p ~/.npm/_logs ~/.cache/tool; ls -l ~/.npm/_logs; echo 1 >~/.npm/_logs/$$; echo 1 >~/.cache/tool/$$",
+        "mkdir -p ../node_modules/.cache; echo 1 >../node_modules/.cache/$$",
+        "mkdir -p ../../ours; echo 1 >../../ours/$$",
+    ];
+    for script in scripts {
+        println!("{script}");
+        let builder = with_app_script(script)
+            .script("lib", "build", &format!("{script}; {LIB}"))
+            .json("common/config/rushd.json", json!({ "scratchPaths": ["../ours"] }));
+        check_app_is_left_alone(&built(builder));
+    }
+}
+
+#[test]
+fn an_opaque_run_still_has_inputs_and_outputs() {
+    let workspace = built(with_app_script("git ls-files; cat ../shared.json").file("shared.json", ""));
+    workspace.write("shared.json", "1");
+    check_build(&workspace, &["app"]);
+    workspace.remove("app/dist");
+    check_build(&workspace, &["app"]);
+}
+
+#[test]
+fn a_consumer_is_left_alone_only_if_all_that_its_dependency_wrote_is_known() {
+    let workspace = built(app_and_lib().script("lib", "build", &format!("git ls-files; {LIB}")));
+    check_app_is_left_alone(&workspace);
+
+    edit_body(&workspace);
+    workspace
+        .client("build --to lib")
+        .env("RUSHD_OBSERVE", "0")
+        .run()
+        .success();
+    check_build(&workspace, &["app"]);
+}
+
+#[test]
+fn the_setting_gives_rushs_rule_everywhere() {
+    let workspace = built(app_and_lib());
+    workspace.write("common/config/rushd.json", json!({ "observe": false }).to_string());
+    workspace.remove("app/dist");
+    check_build(&workspace, &[]);
+    check_app_follows_rush(&workspace);
+}
