@@ -165,7 +165,6 @@ impl ShellRunner {
     }
 
     /// Once it is finished.
-    #[expect(dead_code, reason = "nothing reads a trace yet")]
     pub fn take_outcome(&mut self) -> Observed {
         mem::take(&mut self.outcome)
     }

@@ -74,13 +74,14 @@ fn each_kind_of_use_is_followed() {
             "rm lib/src/other; mkdir lib/src/other; touch lib/src/other/x",
         ),
         ("cat ../lib/link", "ln -sfn src/main.txt lib/link"),
-        ("cat ../lib/link", "echo 1 >lib/src/other"),
+        ("cat ../lib/link", "echo 1 >lib/src/target"),
         ("ln ../lib/src/other hard; rm hard", "echo 1 >lib/src/other"),
     ];
     for (script, change) in cases {
         println!("{script}: {change}");
         let workspace = with_app_script(script).file("lib/src/other", "").create();
-        workspace.link("lib/link", "src/other");
+        workspace.write("lib/src/target", "");
+        workspace.link("lib/link", "src/target");
         check_build(&workspace, &["app", "lib"]);
         check_app_is_left_alone(&workspace);
         shell(&workspace, change);
