@@ -133,6 +133,10 @@ impl Scope {
 
     /// Whether any other operation writes it. One that may be long gone counts only if it has run after this one.
     pub(super) fn is_written_by_other(&self, path: &Path, index: &ObservationIndex) -> bool {
+        // A restore of that dependency empties the folder.
+        if self.is_declared_by_dependency(path) {
+            return true;
+        }
         let recorded_ns = |key| index.summary(key).map(|summary| summary.recorded_ns);
         self.other_writers(PathHash::of(self.name_of(path)), index)
             .any(|key| self.context.plan().step_of(key).is_some() || recorded_ns(key) > recorded_ns(self.key()))
