@@ -418,3 +418,10 @@ pub enum DirtyReason {
     /// Only in a dry run: it runs if this dependency changes something that it uses.
     MayBeAffected(Option<usize>),
 }
+
+impl DirtyReason {
+    /// The cache id knows nothing of some reasons, so its entry would bring the same outputs back.
+    pub fn allows_restore(self) -> bool {
+        !matches!(self, Self::Observation | Self::StateReset)
+    }
+}

@@ -20,6 +20,8 @@ pub struct Explainer {
     /// For each step that runs for the sake of a dependency, the edited step at the bottom of it.
     root_causes: HashMap<usize, usize>,
     observed_causes: HashMap<usize, Vec<ObservedCause>>,
+    /// For each step that a dry run has predicted, the one that is certain to run: itself, or a dependency.
+    certain_runs: HashMap<usize, usize>,
 }
 
 /// A way in which a step's observation does not hold.
@@ -35,11 +37,39 @@ impl Explainer {
             context,
             root_causes: HashMap::new(),
             observed_causes: HashMap::new(),
+            certain_runs: HashMap::new(),
         }
     }
 
     pub fn note_observed_causes(&mut self, step: usize, causes: Vec<ObservedCause>) {
         self.observed_causes.insert(step, causes);
+    }
+
+    /// Comes before the step is explained. If it only may run, returns a dependency that is certain to.
+    pub fn note_predicted(&mut self, step: usize, reason: DirtyReason) -> Option<usize> {
+        let DirtyReason::MayBeAffected(latest) = reason else {
+            self.certain_runs.insert(step, step);
+            return None;
+        };
+        let certain = self.find_certain_dependency(step, latest)?;
+        self.certain_runs.insert(step, certain);
+        Some(certain)
+    }
+
+    /// Prefers a direct one. `latest` is the dependency that the engine has named.
+    fn find_certain_dependency(&self, step: usize, latest: Option<usize>) -> Option<usize> {
+        let plan = self.context.plan();
+        let certain_run_of = |dependency: usize| self.certain_runs.get(&dependency).copied();
+        for dependency in nearest_dependencies(plan, step) {
+            if certain_run_of(dependency) == Some(dependency) {
+                return Some(dependency);
+            }
+        }
+        if let Some(certain) = latest.and_then(certain_run_of) {
+            return Some(certain);
+        }
+        // What lies between them is skipped, or is not selected.
+        plan.transitive_dependencies(step).into_iter().find_map(certain_run_of)
     }
 
     pub fn explain(&mut self, step: usize, reason: DirtyReason, history: &History) -> String {
@@ -49,10 +79,7 @@ impl Explainer {
         let words = match reason {
             DirtyReason::Observation => "something that it used has changed".to_owned(),
             DirtyReason::StateReset => "it has no complete observation, and --reset-state is given".to_owned(),
-            DirtyReason::MayBeAffected(Some(dependency)) => {
-                format!("depending on what {} produces", self.context.graph().name(dependency))
-            }
-            DirtyReason::MayBeAffected(None) => "depending on what its dependencies produce".to_owned(),
+            DirtyReason::MayBeAffected(_) => self.describe_possible_run(step, history),
             DirtyReason::NotIncremental => "the command is not incremental".to_owned(),
             DirtyReason::NeverReused => self.describe_never_reused(),
             DirtyReason::Inputs => self
@@ -103,6 +130,15 @@ impl Explainer {
             None
         } else {
             Some(list_causes(&words))
+        }
+    }
+
+    fn describe_possible_run(&mut self, step: usize, history: &History) -> String {
+        // This notes the root cause, for a consumer that follows Rush's rule.
+        self.describe_change(step, None, history);
+        match self.certain_runs.get(&step) {
+            Some(&certain) => format!("what {} produces may affect it", self.context.graph().name(certain)),
+            None => "what its dependencies produce may affect it".to_owned(),
         }
     }
 

@@ -16,4 +16,5 @@ pub struct Invocation {
     pub fifo_variables: FifoVariables,
     pub umask: Umask,
     pub is_dry_run: bool,
+    pub resets_state: bool,
 }

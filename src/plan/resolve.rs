@@ -160,6 +160,9 @@ impl Resolver {
                 if self.invocation.is_dry_run {
                     return Poll::Ready(Err(error!("--dry-run is for bulk and phased commands").into()));
                 }
+                if self.invocation.resets_state {
+                    return Poll::Ready(Err(error!("--reset-state is for bulk and phased commands").into()));
+                }
                 if command.needs_node_version()
                     && let Some(version) = ready!(self.poll_node_version(environment, planner, helpers))?
                 {

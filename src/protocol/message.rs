@@ -200,11 +200,15 @@ mod tests {
             json!([Fallback::PrivateDaemon, Fallback::NextDaemon]),
             json!(["alone", "successor"])
         );
-        assert_eq!(json!(Progress::AllFinished {}), json!({ "concluded": {} }));
+        assert_eq!(
+            json!(Progress::AllFinished { unaffected: None }),
+            json!({ "concluded": {} })
+        );
 
         let skipped = Progress::FinishedWithoutRun {
             status: OperationStatus::Skipped,
             operation_ids: Vec::new(),
+            saved_ms: Vec::new(),
         };
         assert_eq!(
             json!(skipped),
@@ -215,6 +219,7 @@ mod tests {
             operation_id: "a".into(),
             cause: "b".into(),
             prediction: Prediction::Run,
+            depending_on: None,
         };
         assert_eq!(
             json!(predicted),

@@ -17,6 +17,9 @@ pub enum Progress {
     FinishedWithoutRun {
         status: OperationStatus,
         operation_ids: Vec<Rc<str>>,
+        /// Only if they are unaffected: how long each took when it last ran.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        saved_ms: Vec<u32>,
     },
     Started {
         operation_id: Rc<str>,
@@ -31,11 +34,26 @@ pub enum Progress {
         cause: String,
         #[serde(rename = "prospect")]
         prediction: Prediction,
+        /// If that is not certain, the operation whose outputs will decide it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        depending_on: Option<Rc<str>>,
     },
     /// No more messages about operations follow, only the summary.
     #[serde(rename = "concluded")]
-    AllFinished {},
+    AllFinished {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        unaffected: Option<UnaffectedTotal>,
+    },
     Watch(WatchProgress),
+}
+
+/// The operations of a build that Rush would have run, and that needed no run.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UnaffectedTotal {
+    pub count: usize,
+    /// The sum of what each took when it last ran.
+    pub saved_ms: u64,
 }
 
 /// What would become of an operation that cannot be skipped.

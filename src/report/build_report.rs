@@ -3,20 +3,17 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::dry_run::{DryRunCounts, PredictedRun};
 use super::estimate::{Outstanding, remaining_ms};
 use super::operations::ReportedOperations;
-use super::summary::{DryRunCounts, last_line, summary, verdict};
+use super::summary::{last_line, summary, verdict};
 use super::timeline::timeline;
 use crate::base::{Stream, now_us};
-use crate::cache::local;
 use crate::engine::{Engine, StepStatus};
 use crate::exec::RunDetails;
 use crate::plan::BuildContext;
 use crate::protocol::wording::{Palette, counted, printable};
-use crate::protocol::{
-    FinishedOperation, NameList, OperationStatus, Prediction, Progress, RequestOutcome, RequestResult,
-};
-use crate::workspace::CacheProvider;
+use crate::protocol::{FinishedOperation, NameList, OperationStatus, Progress, RequestOutcome, RequestResult};
 
 /// Keeps one message far below the frame limit.
 const OPERATIONS_PER_MESSAGE_MAX: usize = 2000;
@@ -26,7 +23,8 @@ const NAMES_SHOWN_MAX: usize = 3;
 pub struct BuildReport {
     operations: ReportedOperations,
     options: ReportOptions,
-    /// Operations that needed no run, kept to be sent in one message. All have the same status.
+    /// Operations that needed no run, kept to be sent in one message. All have the same status, and either all or
+    /// none are unaffected.
     batch: Vec<usize>,
     has_started_a_run: bool,
     dry_run_counts: DryRunCounts,
@@ -98,10 +96,14 @@ impl BuildReport {
 
     pub fn flush(&mut self) {
         let Some(&first) = self.batch.first() else { return };
+        let unaffected_ms = &self.operations.unaffected_ms;
+        let saved_ms = self.batch.iter().filter_map(|step| unaffected_ms.get(step));
+        let saved_ms = saved_ms.copied().collect();
         let names = self.batch.drain(..).map(|step| self.operations.name(step).clone());
         let progress = Progress::FinishedWithoutRun {
             status: self.operations.statuses[first],
             operation_ids: names.collect(),
+            saved_ms,
         };
         self.messages.push(ReportMessage::Progress(progress));
     }
@@ -130,13 +132,14 @@ impl BuildReport {
     }
 
     /// A dry run would have run the step.
-    pub fn run_predicted(&mut self, step: usize, cause: String) {
-        let prediction = predict(&self.operations.context, step);
-        self.dry_run_counts.add(prediction);
+    pub fn run_predicted(&mut self, step: usize, run: PredictedRun) {
+        let prediction = run.prediction(&self.operations.context, step);
+        self.dry_run_counts.add(&run, prediction);
         self.send(Progress::Predicted {
             operation_id: self.operations.name(step).clone(),
-            cause,
+            cause: run.cause,
             prediction,
+            depending_on: run.depending_on.map(|step| self.operations.name(step).clone()),
         });
     }
 
@@ -158,12 +161,10 @@ impl BuildReport {
     }
 
     fn add_to_batch(&mut self, step: usize) {
-        let statuses = &self.operations.statuses;
-        let has_other_status = self
-            .batch
-            .first()
-            .is_some_and(|&first| statuses[first] != statuses[step]);
-        if has_other_status || self.batch.len() == OPERATIONS_PER_MESSAGE_MAX {
+        let operations = &self.operations;
+        let kind_of = |step: usize| (operations.statuses[step], operations.unaffected_ms.contains_key(&step));
+        let is_other_kind = self.batch.first().is_some_and(|&first| kind_of(first) != kind_of(step));
+        if is_other_kind || self.batch.len() == OPERATIONS_PER_MESSAGE_MAX {
             self.flush();
         }
         if self.operations.context.arguments().timeline {
@@ -198,10 +199,11 @@ impl BuildReport {
 
     /// Prints the summary. `time` is how long the request has had the workspace.
     pub fn finish(&mut self, time: Duration) -> RequestResult {
-        self.send(Progress::AllFinished {});
+        let unaffected = self.operations.unaffected_total();
+        self.send(Progress::AllFinished { unaffected });
         let result = self.result();
         if self.is_dry_run() {
-            let line = self.dry_run_counts.line(self.operations.visible().len());
+            let line = self.dry_run_counts.line(self.operations.visible().len(), unaffected);
             self.print(Stream::Stdout, line);
             return result;
         }
@@ -294,21 +296,6 @@ impl BuildReport {
             })
         })
     }
-}
-
-fn predict(context: &BuildContext, step: usize) -> Prediction {
-    if context.arguments().command.incremental
-        && let Some(cache) = context.cache()
-        && let Some(id) = context.cache_id_if_cacheable(step)
-    {
-        if local::contains(&cache.folder, &id) {
-            return Prediction::Restore;
-        }
-        if cache.provider != CacheProvider::LocalOnly {
-            return Prediction::RunOrDownload;
-        }
-    }
-    Prediction::Run
 }
 
 fn operation_status(status: StepStatus) -> OperationStatus {

@@ -1,6 +1,7 @@
 //! Turns what happens in a build, and in the workspace, into messages and text for clients. It sends nothing itself.
 
 mod build_report;
+mod dry_run;
 mod estimate;
 mod operations;
 mod plain_protocol;
@@ -11,5 +12,6 @@ mod tests;
 mod timeline;
 
 pub use build_report::{BuildReport, ReportMessage, ReportOptions};
+pub use dry_run::PredictedRun;
 pub use plain_protocol::PlainReporter;
 pub use status::{StatusReport, WorkspaceView};

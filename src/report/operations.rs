@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::exec::RunDetails;
 use crate::plan::BuildContext;
-use crate::protocol::OperationStatus;
+use crate::protocol::{OperationStatus, UnaffectedTotal};
 use crate::workspace::Operation;
 
 /// Each operation is known by the index of its step.
@@ -46,6 +46,17 @@ impl ReportedOperations {
     pub fn visible_with(&self, status: OperationStatus) -> impl Iterator<Item = usize> {
         let steps = self.visible().iter().copied();
         steps.filter(move |&step| self.statuses[step] == status)
+    }
+
+    /// `None` if no operation is unaffected.
+    pub fn unaffected_total(&self) -> Option<UnaffectedTotal> {
+        if self.unaffected_ms.is_empty() {
+            return None;
+        }
+        Some(UnaffectedTotal {
+            count: self.unaffected_ms.len(),
+            saved_ms: self.unaffected_ms.values().copied().map(u64::from).sum(),
+        })
     }
 
     pub fn has(&self, status: OperationStatus) -> bool {

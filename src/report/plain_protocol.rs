@@ -117,16 +117,19 @@ impl PlainReporter {
         match progress {
             Progress::Started { operation_id, .. } => build.start(&operation_id, encoder),
             Progress::Finished(finished) => build.finish(&finished, encoder),
-            Progress::FinishedWithoutRun { status, operation_ids } => {
+            Progress::FinishedWithoutRun {
+                status, operation_ids, ..
+            } => {
                 let mut frames = Vec::new();
                 for name in operation_ids {
                     frames.extend(build.finish(&FinishedOperation::without_run(name, status), encoder));
                 }
                 frames
             }
-            Progress::Planned { .. } | Progress::Predicted { .. } | Progress::AllFinished {} | Progress::Watch(_) => {
-                Vec::new()
-            }
+            Progress::Planned { .. }
+            | Progress::Predicted { .. }
+            | Progress::AllFinished { .. }
+            | Progress::Watch(_) => Vec::new(),
         }
     }
 }

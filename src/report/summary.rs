@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::operations::ReportedOperations;
 use crate::exec::RunDetails;
 use crate::protocol::wording::{Color, Palette, counted, elapsed, printable, status_color};
-use crate::protocol::{OperationStatus, Prediction, RequestOutcome, RequestResult};
+use crate::protocol::{OperationStatus, RequestOutcome, RequestResult, UnaffectedTotal};
 
 enum SectionBody {
     /// This sentence, and then a line for each operation.
@@ -28,7 +28,7 @@ const SECTIONS: [(OperationStatus, SectionBody); 8] = [
     (OperationStatus::Failure, SectionBody::Excerpts("FAILURE")),
 ];
 
-/// A section for each status that occurs.
+/// A section for each status that occurs, and then what observation has saved.
 pub fn summary(operations: &ReportedOperations, palette: Palette) -> String {
     let mut text = String::new();
     for (status, body) in SECTIONS {
@@ -57,11 +57,25 @@ pub fn summary(operations: &ReportedOperations, palette: Palette) -> String {
             }
         }
     }
+    if let Some(unaffected) = operations.unaffected_total() {
+        let _ = writeln!(text, "{}", unaffected_line(unaffected));
+    }
     if text.is_empty() {
         text
     } else {
         format!("\n\n\n{text}\n")
     }
+}
+
+fn unaffected_line(unaffected: UnaffectedTotal) -> String {
+    let operations = counted(unaffected.count, "unaffected operation");
+    let line = format!("Skipped {operations} that Rush would have run");
+    // A restored operation may have no duration.
+    if unaffected.saved_ms == 0 {
+        return format!("{line}.");
+    }
+    let saved = elapsed(Duration::from_millis(unaffected.saved_ms));
+    format!("{line}, which saved {saved} of script time.")
 }
 
 fn write_list(text: &mut String, operations: &ReportedOperations, steps: &[usize]) {
@@ -99,40 +113,4 @@ pub fn last_line(command: &str, time: Duration, remark: &str, result: &RequestRe
         Color::White
     };
     format!("{}\n", palette.paint(color, line))
-}
-
-/// What a dry run has predicted so far.
-#[derive(Default)]
-pub struct DryRunCounts {
-    run_count: usize,
-    restore_count: usize,
-    may_download: bool,
-}
-
-impl DryRunCounts {
-    pub fn add(&mut self, prediction: Prediction) {
-        match prediction {
-            Prediction::Run => self.run_count += 1,
-            Prediction::Restore => self.restore_count += 1,
-            Prediction::RunOrDownload => {
-                self.run_count += 1;
-                self.may_download = true;
-            }
-        }
-    }
-
-    pub fn line(&self, operation_count: usize) -> String {
-        let mut line = format!(
-            "{} of {} would run",
-            self.run_count,
-            counted(operation_count, "operation")
-        );
-        if self.restore_count > 0 {
-            line += &format!(", and {} would be restored", self.restore_count);
-        }
-        if self.may_download {
-            line += ". The remote cache was not asked";
-        }
-        line + ".\n"
-    }
 }

@@ -125,7 +125,12 @@ fn a_client_that_leaves_early_is_told_what_goes_on() {
 #[test]
 fn a_dry_run_counts_its_predictions_and_has_no_summary() {
     let mut report = report_of("rush --dry-run build");
-    report.run_predicted(0, "a/x changed".to_owned());
+    let run = super::PredictedRun {
+        cause: "a/x changed".to_owned(),
+        may_restore: true,
+        depending_on: None,
+    };
+    report.run_predicted(0, run);
     report.operation_finished(0, StepStatus::Success);
     report.finish(TIME);
     assert_eq!(

@@ -42,6 +42,7 @@ impl RequestContext {
             fifo_variables: details.fifo_variables.clone(),
             umask,
             is_dry_run: details.dry_run,
+            resets_state: details.reset_state,
         };
         let palette = Palette {
             has_color: start.terminal.supports_color,

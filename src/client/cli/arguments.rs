@@ -143,6 +143,9 @@ impl ClientOptions {
         if self.dry_run && (self.native || is_rushx) {
             bail!("--dry-run is for builds that rushd runs itself");
         }
+        if self.reset_state && (self.native || is_rushx || matches!(command, ClientCommand::Daemon(_))) {
+            bail!("--reset-state is for builds that rushd runs itself");
+        }
         if self.trace.is_some() && !is_run {
             bail!("--trace is for Rush commands and rushx");
         }

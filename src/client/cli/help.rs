@@ -23,6 +23,7 @@ Options, before the command:
   --no-fail-early         Stay until independent operations have ended too
   --explain               Say why each operation runs
   --dry-run               Print what would run, and run nothing
+  --reset-state           Rerun opaque and partial operations with their state moved aside
   --json                  Print one JSON event per line instead of text
   --trace FILE            Write a Chrome trace of the command, for Perfetto
   --native                Hand the command to native Rush

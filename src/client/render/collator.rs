@@ -67,7 +67,9 @@ impl Collator {
                 }
             }
             Progress::Finished(finished) => self.finish_operation(console, finished)?,
-            Progress::FinishedWithoutRun { status, operation_ids } => {
+            Progress::FinishedWithoutRun {
+                status, operation_ids, ..
+            } => {
                 for name in operation_ids {
                     self.finish_operation(console, FinishedOperation::without_run(name, status))?;
                 }
@@ -76,8 +78,9 @@ impl Collator {
                 operation_id,
                 cause,
                 prediction,
-            } => print_prediction(console, &operation_id, prediction, &cause),
-            Progress::AllFinished {} => self.close_all_blocks(console)?,
+                depending_on,
+            } => print_prediction(console, &operation_id, prediction, &cause, depending_on.as_deref()),
+            Progress::AllFinished { .. } => self.close_all_blocks(console)?,
             Progress::Watch(progress) => console.print(Stream::Stderr, progress.lines(self.palette)),
         }
         Ok(())
@@ -280,12 +283,24 @@ impl OutputBlock {
 }
 
 /// The line of `--dry-run` for one operation.
-fn print_prediction(console: &mut Console, name: &str, prediction: Prediction, cause: &str) {
+fn print_prediction(
+    console: &mut Console,
+    name: &str,
+    prediction: Prediction,
+    cause: &str,
+    depending_on: Option<&str>,
+) {
     let action = match prediction {
         Prediction::Run => "run",
         Prediction::Restore => "be restored from the build cache",
         Prediction::RunOrDownload => "run, or be restored from the remote cache,",
     };
-    let line = format!("{name} would {action} because {cause}.");
+    let line = match depending_on {
+        Some(dependency) => {
+            let action = action.trim_end_matches(',');
+            format!("{name} may {action}, depending on what {dependency} produces.")
+        }
+        None => format!("{name} would {action} because {cause}."),
+    };
     console.print_line(Stream::Stdout, printable(&line));
 }

@@ -166,26 +166,37 @@ impl EventLog {
                     cause: cause.as_deref(),
                 });
             }
-            Progress::Finished(finished) => self.end_operation(finished),
-            Progress::FinishedWithoutRun { status, operation_ids } => {
-                for name in operation_ids {
-                    self.end_operation(&FinishedOperation::without_run(name.clone(), *status));
+            Progress::Finished(finished) => self.end_operation(finished, None),
+            Progress::FinishedWithoutRun {
+                status,
+                operation_ids,
+                saved_ms,
+            } => {
+                for (index, name) in operation_ids.iter().enumerate() {
+                    let finished = FinishedOperation::without_run(name.clone(), *status);
+                    self.end_operation(&finished, saved_ms.get(index).copied());
                 }
             }
             Progress::Predicted {
                 operation_id,
                 cause,
                 prediction,
+                depending_on,
             } => self.add(&JsonEvent::WouldRun {
                 operation: operation_id,
                 cause,
                 cached: *prediction == Prediction::Restore,
+                depending_on: depending_on.as_deref(),
             }),
-            Progress::AllFinished {} => {
+            Progress::AllFinished { unaffected } => {
                 // Read first, because those that still run count as unfinished.
                 let unfinished_count = self.unfinished_count;
                 self.end_running_operations();
-                self.add(&JsonEvent::PlanEnd { unfinished_count });
+                self.add(&JsonEvent::PlanEnd {
+                    unfinished_count,
+                    unaffected_count: unaffected.map(|total| total.count),
+                    saved_ms: unaffected.map(|total| total.saved_ms),
+                });
             }
             Progress::Watch(progress) => self.add_watch_progress(progress),
         }
@@ -233,11 +244,12 @@ impl EventLog {
     fn end_running_operations(&mut self) {
         let names: Vec<_> = self.running.keys().cloned().collect();
         for name in names {
-            self.end_operation(&FinishedOperation::without_run(name, OperationStatus::Executing));
+            self.end_operation(&FinishedOperation::without_run(name, OperationStatus::Executing), None);
         }
     }
 
-    fn end_operation(&mut self, finished: &FinishedOperation) {
+    /// Only an unaffected operation has `saved_ms`.
+    fn end_operation(&mut self, finished: &FinishedOperation, saved_ms: Option<u32>) {
         let operation = &*finished.operation_id;
         let status = status_name(finished.status);
         self.end_output(Some(operation));
@@ -253,6 +265,8 @@ impl EventLog {
             error: finished.error_message.as_deref(),
             blocked_by: finished.blocked_by.as_deref(),
             log_path: finished.log_file_path.as_deref(),
+            unaffected: saved_ms.is_some(),
+            saved_ms,
         });
     }
 

@@ -45,14 +45,24 @@ pub enum JsonEvent<'a> {
         blocked_by: Option<&'a str>,
         #[serde(skip_serializing_if = "Option::is_none")]
         log_path: Option<&'a str>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        unaffected: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        saved_ms: Option<u32>,
     },
     WouldRun {
         operation: &'a str,
         cause: &'a str,
         cached: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        depending_on: Option<&'a str>,
     },
     PlanEnd {
         unfinished_count: usize,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        unaffected_count: Option<usize>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        saved_ms: Option<u64>,
     },
     PassStart {
         pass: u64,

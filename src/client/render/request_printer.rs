@@ -170,7 +170,7 @@ impl<'a> RequestPrinter<'a> {
             Progress::Planned { operation_count, .. } => {
                 self.panel = Some(ProgressPanel::new(self.style.palette, *operation_count));
             }
-            Progress::AllFinished {} => self.close_panel(),
+            Progress::AllFinished { .. } => self.close_panel(),
             _ => {
                 if let Some(panel) = &mut self.panel {
                     panel.add_progress(progress);

@@ -22,8 +22,7 @@ impl Scheduler {
         let may_restore = planned.reuse == ReuseStrategy::Cache
             && build.options.is_incremental
             && !build.is_outdated(step.index)
-            // The cache id knows nothing of these reasons, so its entry would bring the same outputs back.
-            && !matches!(reason, DirtyReason::Observation | DirtyReason::StateReset);
+            && reason.allows_restore();
         let uses_incremental_script =
             planned.has_incremental_script && build.has_run_during_watch(&self.records.get(key));
         let run = ActiveRun {

@@ -207,6 +207,7 @@ impl PlanFixture {
             umask: Umask::DEFAULT,
             fifo_variables: Default::default(),
             is_dry_run: arguments.starts_with("--dry-run"),
+            resets_state: false,
         };
         let config = self.planner.config_loader.current(&mut self.tracker)?;
         let mut resolver = Resolver::new(Rc::new(invocation), Some(config), queued_as);

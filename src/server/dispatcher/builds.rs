@@ -139,6 +139,10 @@ impl Dispatcher {
         }
 
         let details = &request.context.details;
+        if details.reset_state && !build_context.observes() && !request.is_later_watch_pass() {
+            let notice = "--reset-state does nothing, because this command is not observed";
+            self.clients.notify(id, notice);
+        }
         let is_asked_why = details.explain || details.dry_run;
         let active = ClientBuild {
             request: id,

@@ -8,6 +8,7 @@ use crate::base::Stream;
 use crate::engine::{BuildId, DirtyReason, EngineEvent, Fingerprint, RequestId, RunId, StepId, StepStatus};
 use crate::exec::{RecordedOutputs, RemovalCheck, RunDetails, RunEvent, RunSpec};
 use crate::protocol::FailedOperation;
+use crate::report::PredictedRun;
 use crate::store::Spawner;
 
 impl Dispatcher {
@@ -136,12 +137,27 @@ impl Dispatcher {
             && let Some(explainer) = &mut build.explainer
         {
             let key = build.context.graph().key(step.index);
+            let depending_on = explainer.note_predicted(step.index, reason);
             let cause = if self.engine.running().any(|running| running == key) {
                 explainer.explain_shared_run(step.index, reason, &self.history)
             } else {
                 explainer.explain(step.index, reason, &self.history)
             };
-            build.report.run_predicted(step.index, cause);
+            let may_restore = match reason {
+                // If its cache id is still that of its record, only its observation can make it run.
+                DirtyReason::MayBeAffected(_) => {
+                    let record = self.engine.record(key);
+                    record.inputs.combine(record.dependencies_hash)
+                        != build.context.plan().transitive_inputs(step.index)
+                }
+                _ => reason.allows_restore(),
+            };
+            let run = PredictedRun {
+                cause,
+                may_restore,
+                depending_on,
+            };
+            build.report.run_predicted(step.index, run);
         }
     }
 

@@ -6,13 +6,14 @@ use super::definition::{Parameter, ParameterKind};
 use crate::workspace::suggestion::suggestion;
 
 /// The client takes these only before the command, since a repository may define parameters of the same names.
-const CLIENT_OPTIONS: [&str; 7] = [
+const CLIENT_OPTIONS: [&str; 8] = [
     "--dry-run",
     "--explain",
     "--fail-early",
     "--json",
     "--native",
     "--no-fail-early",
+    "--reset-state",
     "--trace",
 ];
 

@@ -88,6 +88,7 @@ fn check_shell(shell: &str, arguments: &[&str], setup: &str) {
     terminal.wait_for("got <ready>");
     for (typed, expected) in [
         ("rushd-client --expl\t", "--explain"),
+        ("rushd-client --res\t", "--reset-state"),
         ("rushd-client reb\t", "rebuild"),
         ("rushd-client build --loca\t", "--locale"),
         ("rushd-client build --locale f\t", "fr-fr"),

@@ -4,9 +4,11 @@
 //! scripts, and read from the client which of them ran.
 
 mod cache;
+mod doctor;
 mod inputs;
 mod opaque;
 mod outputs;
+mod report;
 mod state;
 mod watch;
 

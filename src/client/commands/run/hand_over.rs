@@ -29,6 +29,9 @@ impl RushInvocation<'_> {
         if self.options.dry_run {
             bail!("--dry-run has no plan to show, because native Rush would run this: {reason}");
         }
+        if self.options.reset_state {
+            bail!("--reset-state cannot be used, because native Rush would run this: {reason}");
+        }
         let text = format!("handing over to native Rush: {reason}");
         self.print_notice(&text, &JsonEvent::HandOver { reason });
         self.run_native_rush(&hand_over)

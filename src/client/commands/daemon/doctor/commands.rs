@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::observation_gaps::KnownOperations;
 use super::report::DoctorReport;
 use crate::base::{Environment, Error, Result};
 use crate::client::foreground::script::node_version;
@@ -11,15 +12,21 @@ use crate::workspace::{
 
 const NAME_COLUMNS_MAX: usize = 30;
 
-pub fn examine_commands(report: &mut DoctorReport, repository: &Repository, environment: &Environment) -> Result<()> {
+/// Returns the operations that it has met on the way.
+pub fn examine_commands(
+    report: &mut DoctorReport,
+    repository: &Repository,
+    environment: &Environment,
+) -> Result<KnownOperations> {
     let mut read_set = ReadSet::default();
     let commands = Commands::load(repository, &mut read_set)?;
     let projects = ProjectLoader::new(repository).advance(repository, usize::MAX, &mut read_set);
-    let context = DoctorContext {
+    let mut context = DoctorContext {
         repository,
         commands: &commands,
         projects: projects.map(Option::unwrap_or_default),
         environment,
+        operations: KnownOperations::new(&repository.temp_folder(environment)),
     };
 
     let mut results = Vec::new();
@@ -33,7 +40,7 @@ pub fn examine_commands(report: &mut DoctorReport, repository: &Repository, envi
     results.push(("rushx", repository.check_support(environment)));
 
     add_table(report, results);
-    Ok(())
+    Ok(context.operations)
 }
 
 fn add_table(report: &mut DoctorReport, results: Vec<(&str, Result<(), Refusal>)>) {
@@ -61,11 +68,12 @@ struct DoctorContext<'a> {
     /// An error here fails only the commands that build projects.
     projects: Result<Projects>,
     environment: &'a Environment,
+    operations: KnownOperations,
 }
 
 impl DoctorContext<'_> {
     /// Makes the checks that the daemon makes before it runs a command for all projects.
-    fn check_command(&self, argv: &[String]) -> Result<(), Refusal> {
+    fn check_command(&mut self, argv: &[String]) -> Result<(), Refusal> {
         let repository = self.repository;
         let environment = self.environment;
         let root = &repository.root;
@@ -82,6 +90,7 @@ impl DoctorContext<'_> {
             ParsedCommand::Build(build) => {
                 let projects = self.projects.as_ref().map_err(Error::clone)?;
                 let graph = OperationGraph::new(repository, projects, &build, root, &HashMap::new())?;
+                self.operations.add(&build, &graph, projects);
                 let mut read_set = ReadSet::default();
                 check_build(repository, projects, &build, &graph, environment, &mut read_set)?;
             }

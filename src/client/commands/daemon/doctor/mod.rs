@@ -1,6 +1,7 @@
 //! Carries out `daemon doctor`: checks the daemon, the tools and the repository, and lists their problems.
 
 mod commands;
+mod observation_gaps;
 mod report;
 
 use std::path::Path;
@@ -132,7 +133,11 @@ fn examine_repository(report: &mut DoctorReport, root: &Path, environment: &Envi
         report.add_problem(problem);
     }
 
-    commands::examine_commands(report, &repository, &environment)
+    let operations = commands::examine_commands(report, &repository, &environment)?;
+    if repository.settings.observes(&environment) {
+        operations.report_gaps(report);
+    }
+    Ok(())
 }
 
 fn describe_cache(cache: Option<&CacheConfiguration>) -> &'static str {
