@@ -69,7 +69,7 @@ impl Explainer {
             return Some(certain);
         }
         // What lies between them is skipped, or is not selected.
-        plan.transitive_dependencies(step).into_iter().find_map(certain_run_of)
+        plan.transitive_dependencies(step).find_map(certain_run_of)
     }
 
     pub fn explain(&mut self, step: usize, reason: DirtyReason, history: &History) -> String {

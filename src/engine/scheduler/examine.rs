@@ -181,6 +181,9 @@ impl Scheduler {
             Decision::Run(reason) if build.options.is_dry_run => self.predict(step, reason),
             Decision::Run(reason) => self.enqueue(step, key, reason),
             Decision::CheckObservation(purpose) => self.start_observation_check(step, key, purpose),
+            Decision::SkipUnaffected { checked_ns } if build.options.is_dry_run => {
+                self.predict_unaffected(step, checked_ns);
+            }
             Decision::SkipUnaffected { checked_ns } => {
                 self.record_unaffected(step, checked_ns);
                 self.skip_up_to_date(step, key);

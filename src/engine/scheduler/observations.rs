@@ -1,9 +1,9 @@
 //! Has a step's observation compared with the disk, and records a step that a change has not affected.
 
 use super::Scheduler;
-use crate::engine::build::StepState;
+use crate::engine::build::{StepOutputs, StepState};
 use crate::engine::cache_policy::{RunConditions, what_to_keep_of_unaffected};
-use crate::engine::events::{Action, CachePolicy, CheckPurpose, ObservationCheck, StepId};
+use crate::engine::events::{Action, CachePolicy, CheckPurpose, ObservationCheck, StepId, StepStatus};
 use crate::engine::plan::OperationKey;
 use crate::engine::records::{Record, RecordState};
 
@@ -36,6 +36,24 @@ impl Scheduler {
         self.skip_or_queue(step);
     }
 
+    /// A dry run changes no record, but the step's consumers must see the one that a build would give it.
+    pub(super) fn predict_unaffected(&mut self, step: StepId, checked_ns: i64) {
+        let build = &self.builds[&step.build];
+        let planned = &build.plan.steps[step.index];
+        let dependencies_hash = build.dependency_summary(step.index).made_from;
+        let mut predicted = self.records.get(planned.key);
+        predicted.record.dependencies_hash = dependencies_hash;
+        predicted.record.finished_ns = checked_ns;
+        predicted.made_from = planned.inputs.combine(dependencies_hash);
+
+        self.actions.push(Action::SkipUnaffected {
+            step,
+            policy: CachePolicy::default(),
+            dependencies_hash,
+        });
+        self.pass(step, StepStatus::Skipped, StepOutputs::Existing(&predicted));
+    }
+
     /// Gives the step the record that a run would have given it.
     pub(super) fn record_unaffected(&mut self, step: StepId, checked_ns: i64) {
         let build = &self.builds[&step.build];
@@ -44,14 +62,6 @@ impl Scheduler {
         let known = self.records.get(key);
         let dependencies = build.dependency_summary(step.index);
         let dependencies_hash = dependencies.made_from;
-        if build.options.is_dry_run {
-            self.actions.push(Action::SkipUnaffected {
-                step,
-                policy: CachePolicy::default(),
-                dependencies_hash,
-            });
-            return;
-        }
 
         let (state, policy) = what_to_keep_of_unaffected(RunConditions {
             reuse: planned.reuse,

@@ -144,6 +144,18 @@ fn a_dry_run_counts_the_unaffected() {
 }
 
 #[test]
+fn a_dry_run_predicts_the_opaque_consumer_of_an_unaffected_operation() {
+    let workspace = built(with_app_script("git ls-files"));
+    workspace.write("lib/README.md", "no script reads this");
+    let expected = [
+        "app would run because its dependency lib changed.",
+        "1 of 2 operations would run. Rush would also run 1 unaffected operation.",
+    ];
+    check_dry_run(&workspace, "build", &expected);
+    check_build(&workspace, &["app"]);
+}
+
+#[test]
 fn a_dry_run_predicts_no_restore_where_the_cache_id_is_the_same() {
     let builder = app_and_lib().script("lib", "build", &format!("git ls-files; {SHARED}; {LIB}"));
     let workspace = built(builder.file("shared.json", "0").cache(true));
