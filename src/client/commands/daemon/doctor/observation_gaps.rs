@@ -174,7 +174,7 @@ fn remedy(gap: &Gap) -> &'static str {
         Gap::Untraced(TraceGap::TooManyPaths) => "Have the script search fewer folders, or split it into phases.",
         Gap::OddName { .. } => "Rename the file.",
         Gap::Partial { .. } => {
-            "git ignores these files, and no observed run has made them. If they are a tool's state, use --reset-state.\n\
+            "No observed run has made these ignored files. If they are a tool's state, use --reset-state.\n\
              If they are inputs, list them in gitIgnoredInputs in common/config/rushd.json, from the project's folder."
         }
         Gap::Unrepaired { .. } => "The tool's state says that the output is up to date. Use --reset-state.",
