@@ -21,6 +21,7 @@ impl World {
         assert_eq!(actual.exit_code, expected.exit_code);
         assert_eq!(actual.operation_count, expected.operation_count);
         assert_eq!(actual.dirty, expected.dirty, "what would run");
+        assert_eq!(actual.possible, expected.possible, "what may run");
         assert_eq!(actual.restored, expected.restored, "what would be restored");
     }
 
@@ -44,9 +45,13 @@ impl World {
         let blocked = actual.with_status("blocked");
         assert_eq!(actual.refusal, expected.refusal, "{output}");
         assert_eq!(actual.operation_count, expected.operation_count, "{output}");
-        assert_eq!(actual.dirty, &expected.dirty - &blocked, "what ran: {output}");
         assert_eq!(
-            actual.restored,
+            &actual.dirty - &expected.possible,
+            &expected.dirty - &blocked,
+            "what ran: {output}"
+        );
+        assert_eq!(
+            &actual.restored - &expected.possible,
             &expected.restored - &blocked,
             "what was restored: {output}"
         );

@@ -15,6 +15,8 @@ pub struct Outcome {
     pub operation_count: Option<u64>,
     /// The operations that ran or were restored, or that a dry run expects to.
     pub dirty: BTreeSet<String>,
+    /// Those that a dry run says may run. They are not in `dirty`.
+    pub possible: BTreeSet<String>,
     /// Those of them that came, or would come, from the build cache.
     pub restored: BTreeSet<String>,
     /// Those that a dry run expects in every build, because the cache is on but not for them.
@@ -53,6 +55,9 @@ impl Outcome {
                     self.restored.insert(operation.clone());
                 }
                 self.statuses.insert(operation, text("status"));
+            }
+            "wouldRun" if event["dependingOn"].is_string() => {
+                self.possible.insert(operation);
             }
             "wouldRun" => {
                 if event["cached"] == true {
