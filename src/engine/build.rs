@@ -271,7 +271,7 @@ impl ActiveBuild {
         })
     }
 
-    /// Makes a queued or deferred step ready.
+    /// Makes a queued, deferred or attached step ready.
     pub fn examine_again(&mut self, index: usize) {
         self.deferred.retain(|&deferred| deferred != index);
         self.set_state(index, StepState::Ready);

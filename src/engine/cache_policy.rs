@@ -69,6 +69,7 @@ pub(super) fn what_to_keep_of_unaffected(conditions: RunConditions) -> (RecordSt
         holds_cobuild_lock: false,
         coverage: Some(Coverage::Complete),
         has_damaged_output: false,
+        has_observed_input_changed: false,
         rules: CacheRules::default(),
         finished_ns: 0,
         duration_ms: 0,
@@ -118,6 +119,7 @@ mod tests {
             holds_cobuild_lock: false,
             coverage: None,
             has_damaged_output: false,
+            has_observed_input_changed: false,
             rules: CacheRules {
                 may_write_cache: true,
                 keeps_warnings: false,

@@ -346,6 +346,8 @@ pub struct RunResult {
     pub coverage: Option<Coverage>,
     /// Whether the script has left a damaged output as it was.
     pub has_damaged_output: bool,
+    /// Whether an input of its observation has changed since the run used it. No plan need know of such a file.
+    pub has_observed_input_changed: bool,
     pub rules: CacheRules,
     pub finished_ns: i64,
     pub duration_ms: u32,

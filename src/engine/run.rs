@@ -90,6 +90,10 @@ impl ActiveRun {
         if self.sequence > build.sequence {
             return true;
         }
+        // Its observation is being made, and may not show an edit that came before this build's plan.
+        if self.state == RunState::Exited && build.options.uses_observations {
+            return false;
+        }
         !self.inputs_changed
             && self.expected().made_from == build.plan.expected(index).made_from
             && self.dependencies_hash == build.dependency_summary(index).made_from

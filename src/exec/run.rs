@@ -402,6 +402,7 @@ impl Run {
             holds_cobuild_lock: self.lookup.holds_cobuild_lock() && outputs.is_some(),
             coverage: self.observation.coverage(),
             has_damaged_output: self.observation.has_damaged_output(),
+            has_observed_input_changed: self.observation.has_input_changed(),
             rules: CacheRules {
                 may_write_cache: context.may_write_cache(step),
                 keeps_warnings: context.keeps_warnings(step),

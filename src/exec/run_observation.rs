@@ -23,6 +23,8 @@ pub(super) struct RunObservation {
     is_state_reset: bool,
     /// Whether the script ran without a file that has turned out to be an input.
     has_missed_input: bool,
+    /// Whether an input has changed since the script used it, or since the entry was checked.
+    has_input_changed: bool,
 }
 
 enum Stage {
@@ -47,6 +49,7 @@ impl RunObservation {
             moved_state: None,
             is_state_reset: false,
             has_missed_input: false,
+            has_input_changed: false,
         }
     }
 
@@ -152,15 +155,15 @@ impl RunObservation {
                 if let Some(notice) = recorded.notice {
                     events.notice(notice);
                 }
+                self.has_input_changed = recorded.has_input_changed;
                 self.stage = Stage::Recorded(recorded.observation);
             }
             Stage::CheckingRestored(comparison) => {
                 ready!(comparison.poll(disk));
                 // Native Rush may have archived our file beside the outputs of a later run of its own.
-                let has_other_outputs = comparison
-                    .changes
-                    .iter()
-                    .any(|change| change.kind == ChangeKind::Output);
+                let has_change = |kind| comparison.changes.iter().any(|change| change.kind == kind);
+                let has_other_outputs = has_change(ChangeKind::Output);
+                self.has_input_changed = has_change(ChangeKind::Input);
                 if !comparison.changes.is_empty() {
                     disk.tracker
                         .note_observed_path_changed(self.context.graph().key(self.step));
@@ -211,6 +214,10 @@ impl RunObservation {
             return None;
         };
         Some(observation.gap.as_ref().map_or(Coverage::Complete, Gap::coverage))
+    }
+
+    pub fn has_input_changed(&self) -> bool {
+        self.has_input_changed
     }
 
     pub fn has_damaged_output(&self) -> bool {

@@ -131,6 +131,11 @@ impl BuildReport {
         self.operations.run_details.insert(step, details);
     }
 
+    /// The engine may yet examine the step again, if that run was another build's.
+    pub fn has_run_ended(&self, step: usize) -> bool {
+        self.operations.run_details.contains_key(&step)
+    }
+
     /// A dry run would have run the step.
     pub fn run_predicted(&mut self, step: usize, run: PredictedRun) {
         let prediction = run.prediction(&self.operations.context, step);
@@ -153,7 +158,7 @@ impl BuildReport {
         if self.operations.operation(step).silent || self.is_dry_run() {
             return;
         }
-        if matches!(status, StepStatus::Skipped | StepStatus::NoOp) {
+        if matches!(status, StepStatus::Skipped | StepStatus::NoOp) && !self.has_run_ended(step) {
             self.add_to_batch(step);
         } else {
             self.send(Progress::Finished(self.finished_operation(step, status)));

@@ -196,12 +196,20 @@ impl Scheduler {
             }
         }
 
+        if result.has_observed_input_changed {
+            self.records.get_mut(key).is_observation_verified = false;
+        }
         let entry = self.records.get(key);
         for step in subscribers {
-            if self.builds[&step.build].state(step.index) == StepState::Finished {
+            let build = &self.builds[&step.build];
+            if build.state(step.index) == StepState::Finished {
                 continue;
             }
-            if result.status.lets_consumers_run() {
+            // The change may have come before this build's plan. The next run starts after it, so this happens once.
+            let has_joined_late = id.0 <= build.run_count_at_plan && build.stage != BuildStage::Cancelled;
+            if result.has_observed_input_changed && has_joined_late {
+                self.build_mut(step.build).examine_again(step.index);
+            } else if result.status.lets_consumers_run() {
                 self.pass(step, result.status, StepOutputs::MadeBy(id, &entry));
             } else {
                 self.fail(step, result.status);

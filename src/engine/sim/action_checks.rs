@@ -1,7 +1,7 @@
 //! Checks each action against the model before it is performed. No check trusts a fingerprint.
 
 use super::client::{ClientStage, SimClient};
-use super::disk::Product;
+use super::disk::{Product, as_interface, as_read};
 use super::graph::SimPhase;
 use super::runs::SimRun;
 use super::simulator::{SimLockHolder, Simulator};
@@ -10,9 +10,6 @@ use crate::engine::*;
 impl Simulator {
     pub fn check_action(&self, action: &Action) {
         match *action {
-            Action::CheckObservation { .. } | Action::SkipUnaffected { .. } => {
-                panic!("no simulated build uses observations")
-            }
             Action::TakeLease | Action::ProbeLock => assert!(!self.holds_lease(), "lease taken twice"),
             Action::ReleaseLease => {
                 assert!(self.holds_lease(), "released a lock that is not ours");
@@ -25,6 +22,15 @@ impl Simulator {
             Action::CheckWatchInputs { request } | Action::StartWatchPass { request } => {
                 assert_eq!(self.client(request).stage, ClientStage::WatchIdle, "woke a busy watch");
             }
+            Action::CheckObservation { step, .. } => {
+                let options = self.client_of(step.build).command.options;
+                assert!(options.uses_observations, "checked an observation for Rush's rule");
+                let operation = self.operation_of(step);
+                let mut runs = self.runs.values();
+                let is_running = runs.any(|run| run.operation == operation && !run.has_ended);
+                assert!(!is_running, "checked the observation of a run");
+            }
+            Action::SkipUnaffected { step, policy, .. } => self.check_unaffected(step, policy),
             Action::CheckDisk { step } | Action::RewriteSkipFile { step, .. } | Action::RemoveSkipFile { step } => {
                 let operation = self.operation_of(step);
                 let is_running = self.runs.values().any(|run| run.operation == operation);
@@ -118,6 +124,30 @@ impl Simulator {
         }
     }
 
+    /// `check_result` sees to the outputs.
+    fn check_unaffected(&self, step: StepId, policy: CachePolicy) {
+        let client = self.client_of(step.build);
+        let operation = self.operation_of(step);
+        let coverage = self.disk.graph.operations[operation].coverage;
+        assert_eq!(
+            coverage,
+            Some(Coverage::Complete),
+            "skipped a run that could be noticed"
+        );
+        if client.command.options.is_dry_run {
+            assert_eq!(policy, CachePolicy::default(), "a dry run writes");
+        }
+
+        let mut planned = client.planned_inputs(&self.disk, operation);
+        planned.source = as_read(planned.source);
+        let output = self.disk.files[operation].output.as_ref();
+        assert_eq!(
+            output.map(|product| product.inputs),
+            Some(planned),
+            "a stale record or skip file"
+        );
+    }
+
     fn check_no_conflict(&self, operation: usize) {
         let graph = &self.disk.graph;
         for run in self.runs.values() {
@@ -191,7 +221,9 @@ impl Simulator {
             "joined a run with other settings"
         );
 
-        assert!(!client.attached.contains_key(&operation), "one step got two runs");
+        if let Some((earlier, _)) = client.attached.get(&operation) {
+            assert!(self.outdated_runs.contains(earlier), "one step got two runs");
+        }
         assert!(!run.is_stopped && !run.has_ended, "joined a run that is over");
         self.check_dependencies_first(client, operation);
     }
@@ -259,14 +291,23 @@ impl Simulator {
         };
         let wanted = client.planned_inputs(&self.disk, operation);
         let project = self.disk.graph.operations[operation].project;
-        let source = product.inputs.source;
-        let has_fresh_source = source == wanted.source || client.edits.contains(&(project, source));
+        let as_seen = if product.is_interface { as_interface } else { as_read };
+        let gives_product = |source| as_seen(source) == product.inputs.source;
+        let mut edits = client.edits.iter();
+        let has_fresh_source =
+            gives_product(wanted.source) || edits.any(|&(edited, source)| edited == project && gives_product(source));
         if !has_fresh_source || product.inputs.parameter != wanted.parameter {
             return false;
         }
 
-        if client.command.ignores_dependency_changes {
+        if client.command.ignores_dependency_changes || product.is_interface {
             return true;
+        }
+        if product
+            .shared
+            .is_some_and(|shared| !client.shared_versions.contains(&shared))
+        {
+            return false;
         }
         // A no-op reads nothing. Its consumers read its dependencies themselves.
         if self.disk.graph.operations[operation].is_no_op {
@@ -290,10 +331,10 @@ impl Simulator {
         let clean = self
             .disk
             .clean_build(run.operation, &client.sources, client.command.parameter);
-        assert_eq!(
-            self.disk.files[run.operation].output,
-            Some(clean),
-            "a cache entry differs from a clean build"
+        let output = &self.disk.files[run.operation].output;
+        assert!(
+            output.as_ref().is_some_and(|product| product.has_same_sources(&clean)),
+            "a cache entry differs from a clean build: {output:?}"
         );
     }
 }

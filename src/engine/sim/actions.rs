@@ -11,9 +11,6 @@ const NATIVE_COMMAND_MS: u64 = 10;
 impl Simulator {
     pub fn perform(&mut self, action: Action) {
         match action {
-            Action::CheckObservation { .. } | Action::SkipUnaffected { .. } => {
-                panic!("no simulated build uses observations")
-            }
             Action::TakeLease => {
                 let was_free = self.lock.is_none();
                 if was_free {
@@ -48,15 +45,21 @@ impl Simulator {
             }
 
             Action::CheckDisk { step } => self.start_disk_check(step),
+            Action::CheckObservation { step, purpose } => self.start_observation_check(step, purpose),
+            Action::SkipUnaffected {
+                step,
+                policy,
+                dependencies_hash,
+            } => {
+                if policy.skip_file {
+                    self.write_skip_file(step, dependencies_hash);
+                }
+            }
             Action::SaveRecord { key, record } => self.disk.save_record(key.0, record),
             Action::RewriteSkipFile {
                 step,
                 dependencies_hash,
-            } => {
-                let operation = self.operation_of(step);
-                let inputs = self.client_of(step.build).planned_inputs(&self.disk, operation);
-                self.disk.write_skip_file(operation, inputs, Some(dependencies_hash));
-            }
+            } => self.write_skip_file(step, dependencies_hash),
             Action::RemoveSkipFile { step } => {
                 let operation = self.operation_of(step);
                 self.disk.files[operation].skip_file = None;
@@ -130,6 +133,12 @@ impl Simulator {
     fn answer(&mut self, request: RequestId) {
         let now_ms = self.now_ms;
         self.client_mut(request).answered_ms.get_or_insert(now_ms);
+    }
+
+    fn write_skip_file(&mut self, step: StepId, dependencies_hash: Fingerprint) {
+        let operation = self.operation_of(step);
+        let inputs = self.client_of(step.build).planned_inputs(&self.disk, operation);
+        self.disk.write_skip_file(operation, inputs, Some(dependencies_hash));
     }
 
     fn start_disk_check(&mut self, step: StepId) {

@@ -26,6 +26,8 @@ pub struct SimClient {
     pub sources: Vec<SourceVersion>,
     /// Each project that was edited since, with its new sources.
     pub edits: Vec<(usize, SourceVersion)>,
+    /// The shared file when it was planned, and after each edit since.
+    pub shared_versions: Vec<SourceVersion>,
     // These three are by operation.
     pub attached: BTreeMap<usize, (RunId, DirtyReason)>,
     pub predicted: BTreeMap<usize, DirtyReason>,
@@ -64,6 +66,7 @@ impl SimClient {
             selected_operations: BTreeSet::new(),
             sources: Vec::new(),
             edits: Vec::new(),
+            shared_versions: Vec::new(),
             attached: BTreeMap::new(),
             predicted: BTreeMap::new(),
             finished: BTreeMap::new(),

@@ -113,7 +113,7 @@ impl SimCommand {
             let is_unselected = |other: &usize| !disk.graph.operations[*other].is_no_op && !selected.contains(other);
             let index_in_plan = |dependency: &usize| planned.binary_search(dependency).unwrap();
             steps.push(Step {
-                declared_inputs: Fingerprint::default(),
+                declared_inputs: Fingerprint(settings),
                 inherited_inputs: Fingerprint::default(),
                 key: OperationKey(key),
                 project: operation.project,

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use super::graph::SimGraph;
-use crate::engine::{DiskCheck, Fingerprint, Record, RecordState};
+use super::observation::SimObservation;
+use crate::engine::{Coverage, DiskCheck, Fingerprint, Record, RecordState};
 
 /// The content of a project's files.
 pub type SourceVersion = u32;
@@ -12,6 +13,20 @@ pub type SourceVersion = u32;
 pub const BROKEN: SourceVersion = 1;
 /// Its scripts write to stderr.
 pub const WARNING: SourceVersion = 2;
+/// It has the interface of version 0.
+pub const OTHER_BODY: SourceVersion = 5;
+/// It differs from version 0 only in a file that no script reads.
+pub const OTHER_README: SourceVersion = 6;
+
+/// The version that stands for all that look the same to the project's own scripts.
+pub fn as_read(source: SourceVersion) -> SourceVersion {
+    if source == OTHER_README { 0 } else { source }
+}
+
+/// The version that stands for all with the same interface.
+pub fn as_interface(source: SourceVersion) -> SourceVersion {
+    if source == OTHER_BODY { 0 } else { as_read(source) }
+}
 
 /// The own inputs of one operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +44,38 @@ pub struct Product {
     pub inputs: SimInputs,
     /// The outputs that the script found of its dependencies, direct or not. It does not see the edges themselves.
     pub read: BTreeMap<usize, Rc<Product>>,
+    /// The shared file, if the script has read it.
+    pub shared: Option<SourceVersion>,
+    /// Whether it is only that part of an output, which says nothing of what the script has read.
+    pub is_interface: bool,
+}
+
+impl Product {
+    fn interface(&self) -> Rc<Self> {
+        Rc::new(Self {
+            inputs: SimInputs {
+                source: as_interface(self.inputs.source),
+                ..self.inputs
+            },
+            read: BTreeMap::new(),
+            shared: None,
+            is_interface: true,
+        })
+    }
+
+    /// Whether the two are the same but for the shared file, of which a cache id says nothing.
+    pub fn has_same_sources(&self, other: &Self) -> bool {
+        let mut pairs = self.read.values().zip(other.read.values());
+        self.inputs == other.inputs
+            && self.read.keys().eq(other.read.keys())
+            && pairs.all(|(ours, theirs)| ours.has_same_sources(theirs))
+    }
+}
+
+pub struct SimCacheEntry {
+    pub product: Rc<Product>,
+    /// Of the observation that it carries.
+    pub coverage: Option<Coverage>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +93,7 @@ pub struct SimulatedFiles {
     output_written_ns: i64,
     pub skip_file: Option<SimSkipFile>,
     pub record: Option<SimRecord>,
+    pub observation: Option<SimObservation>,
 }
 
 /// A record, with the files as they were when it was stored.
@@ -67,9 +115,11 @@ pub struct Disk {
     pub graph: SimGraph,
     /// By project.
     pub sources: Vec<SourceVersion>,
+    /// A file outside all projects.
+    pub shared: SourceVersion,
     /// By operation.
     pub files: Vec<SimulatedFiles>,
-    pub cache: HashMap<SimCacheKey, SimOutput>,
+    pub cache: HashMap<SimCacheKey, SimCacheEntry>,
     pub was_built_natively: bool,
     wall_clock_ns: i64,
 }
@@ -79,6 +129,7 @@ impl Disk {
         Self {
             sources: vec![0; graph.projects.len()],
             files: vec![SimulatedFiles::default(); graph.operations.len()],
+            shared: 0,
             graph,
             cache: HashMap::new(),
             was_built_natively: false,
@@ -123,8 +174,7 @@ impl Disk {
                 read.insert(dependency, product);
             }
         }
-        let inputs = self.inputs(operation, &self.sources, parameter);
-        Rc::new(Product { inputs, read })
+        self.product(operation, self.inputs(operation, &self.sources, parameter), read)
     }
 
     /// What a build of these sources in a fresh checkout makes.
@@ -135,8 +185,24 @@ impl Disk {
                 read.insert(dependency, self.clean_build(dependency, sources, parameter));
             }
         }
-        let inputs = self.inputs(operation, sources, parameter);
-        Rc::new(Product { inputs, read })
+        self.product(operation, self.inputs(operation, sources, parameter), read)
+    }
+
+    fn product(&self, operation: usize, mut inputs: SimInputs, mut read: BTreeMap<usize, Rc<Product>>) -> Rc<Product> {
+        let operation = &self.graph.operations[operation];
+        inputs.source = as_read(inputs.source);
+        if operation.reads_interfaces {
+            for product in read.values_mut() {
+                *product = product.interface();
+            }
+        }
+        let reads_shared_file = operation.reads_shared_file && !operation.is_no_op;
+        Rc::new(Product {
+            inputs,
+            read,
+            shared: reads_shared_file.then_some(self.shared),
+            is_interface: false,
+        })
     }
 
     pub fn write_output(&mut self, operation: usize, output: SimOutput) {

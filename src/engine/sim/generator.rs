@@ -2,7 +2,7 @@
 
 use super::client::ClientStage;
 use super::command::SimCommand;
-use super::disk::{BROKEN, SourceVersion, WARNING};
+use super::disk::{BROKEN, OTHER_BODY, OTHER_README, SourceVersion, WARNING};
 use super::graph::{GraphChange, SimGraph, SimPhase};
 use super::random::Random;
 use super::simulator::Simulator;
@@ -23,6 +23,16 @@ pub struct RandomScenario {
     has_many_watches: bool,
     /// How many of the acts change the graph, in percent.
     graph_change_percent: usize,
+    observing: Observing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Observing {
+    Never,
+    /// Some commands go by Rush's rule, and some operations have no observation or an incomplete one.
+    Mostly,
+    /// Only then can a result be fresh with regard to the shared file, so only then do scripts read it.
+    Always,
 }
 
 impl RandomScenario {
@@ -32,6 +42,8 @@ impl RandomScenario {
         let phases = &[SimPhase::Build, SimPhase::Test, SimPhase::Lint][..phase_count];
 
         let mut graph = random_graph(&mut random, phases);
+        let observing = *random.pick(&[Observing::Never, Observing::Mostly, Observing::Always]);
+        choose_what_scripts_read(&mut graph, observing, &mut random);
         let has_many_watches = random.chance(25);
         if has_many_watches {
             graph.push_project("long", Vec::new(), &[SimPhase::Build]);
@@ -48,7 +60,8 @@ impl RandomScenario {
             pace: *random.pick(&[1, 1, 4]),
             phases,
             uses_cache: random.chance(40),
-            adopts_skip_files: random.chance(50),
+            adopts_skip_files: observing != Observing::Always && random.chance(50),
+            observing,
             unusual_percent: *random.pick(&[3, 10, 30]),
             has_many_watches,
             graph_change_percent: if has_many_watches { 25 } else { *random.pick(&[0, 5]) },
@@ -77,6 +90,9 @@ impl RandomScenario {
         }
         self.sim.finish();
         self.check_recovery();
+        if self.observing != Observing::Never {
+            self.check_unaffected_are_skipped();
+        }
     }
 
     fn pause(&mut self) {
@@ -99,12 +115,15 @@ impl RandomScenario {
         match self.random.range(0..100) {
             0..45 => self.submit(),
             45..55 if self.has_many_watches => self.break_and_build(operation),
+            55..63 if self.observing == Observing::Always => self.sim.edit_shared_file(self.random.range(0..3) as u32),
             45..70 => {
-                let source = *self.random.pick(&[0, 0, 0, BROKEN, WARNING, 3, 3, 4]);
+                let sources = [0, 0, 0, BROKEN, WARNING, 3, 3, 4, OTHER_BODY, OTHER_BODY, OTHER_README];
+                let source = *self.random.pick(&sources);
                 self.edit(self.sim.disk.graph.operations[operation].project, source);
             }
             70..82 => self.cancel_recent_request(),
             82..87 => self.damage(operation),
+            87 if self.observing == Observing::Mostly => self.sim.disk.files[operation].observation = None,
             87..90 => self.sim.report_outputs_changed(operation),
             90.. if self.has_many_watches => self.break_and_build(operation),
             90..97 => self.start_native_rush(),
@@ -126,8 +145,8 @@ impl RandomScenario {
 
     /// Builds the last project, which takes so long that the engine is never without a build.
     fn start_long_build(&mut self) {
-        let graph = &mut self.sim.disk.graph;
-        let mut command = SimCommand::new(graph);
+        let graph = &self.sim.disk.graph;
+        let mut command = self.plain_command();
         command.selection.fill(false);
         command.selection[graph.projects.len() - 1] = true;
         self.sim.submit(command);
@@ -137,7 +156,7 @@ impl RandomScenario {
     fn break_and_build(&mut self, operation: usize) {
         let graph = &self.sim.disk.graph;
         let project = graph.operations[operation].project;
-        let mut command = SimCommand::new(graph);
+        let mut command = self.plain_command();
         command.phase = graph.operations[operation].phase;
         command.uses_cache = self.uses_cache;
         command.selection.fill(false);
@@ -147,8 +166,14 @@ impl RandomScenario {
         self.sim.submit(command);
     }
 
-    pub fn command(&mut self) -> SimCommand {
+    fn plain_command(&self) -> SimCommand {
         let mut command = SimCommand::new(&self.sim.disk.graph);
+        command.options.uses_observations = self.observing != Observing::Never;
+        command
+    }
+
+    pub fn command(&mut self) -> SimCommand {
+        let mut command = self.plain_command();
         command.phase = *self.random.pick(self.phases);
 
         if self.random.chance(60) {
@@ -184,6 +209,11 @@ impl RandomScenario {
         }
         if self.is_unusual() {
             command.options.environment_hash = Fingerprint(1);
+        }
+        if self.observing == Observing::Mostly && self.is_unusual() {
+            // A variable turns it off.
+            command.options.uses_observations = false;
+            command.options.environment_hash = Fingerprint(2);
         }
         command.ignores_dependency_changes = self.is_unusual();
         command.options.may_write_cache = !self.is_unusual();
@@ -308,7 +338,7 @@ impl RandomScenario {
             }
         }
 
-        let mut command = SimCommand::new(&self.sim.disk.graph);
+        let mut command = self.plain_command();
         command.phase = *self.random.pick(self.phases);
         command.uses_cache = self.uses_cache;
         self.run_to_end(command.clone());
@@ -330,11 +360,56 @@ impl RandomScenario {
         }
     }
 
+    /// After an edit, two builds at once run nothing that is proven to give the same output again.
+    fn check_unaffected_are_skipped(&mut self) {
+        let mut command = self.plain_command();
+        command.uses_cache = self.uses_cache;
+        let mut rebuild = command.clone();
+        rebuild.class = AdmissionClass::Exclusive;
+        rebuild.options.is_incremental = false;
+        self.run_to_end(rebuild);
+
+        let before = self.sim.disk.files.clone();
+        let project = self.random.range(0..self.sim.disk.sources.len());
+        self.sim.edit(project, *self.random.pick(&[OTHER_BODY, OTHER_README]));
+        self.sim.starts.clear();
+        self.sim.submit(command.clone());
+        self.sim.advance(self.random.range(0..15) as u64);
+        self.run_to_end(command);
+
+        let disk = &self.sim.disk;
+        let operations = &disk.graph.operations;
+        for &(_, index) in &self.sim.starts {
+            let operation = &operations[index];
+            let has_unknown_writes = |&other: &usize| {
+                !operations[other].is_no_op && matches!(operations[other].coverage, None | Some(Coverage::Incomplete))
+            };
+            let follows_rush = operation.coverage != Some(Coverage::Complete)
+                || operation.transitive_dependencies.iter().any(has_unknown_writes)
+                || (self.uses_cache && !operation.is_cacheable);
+            let has_other_output = before[index].output != disk.files[index].output;
+            assert!(follows_rush || has_other_output, "{index} ran needlessly");
+        }
+    }
+
     fn run_to_end(&mut self, command: SimCommand) -> RequestId {
         let request = self.sim.submit(command);
         self.sim.finish();
         assert_eq!(self.sim.client(request).stage, ClientStage::Replied);
         request
+    }
+}
+
+fn choose_what_scripts_read(graph: &mut SimGraph, observing: Observing, random: &mut Random) {
+    for operation in &mut graph.operations {
+        operation.reads_interfaces = observing != Observing::Never && random.chance(60);
+        operation.reads_shared_file = observing == Observing::Always && random.chance(40);
+        if random.chance(30) {
+            operation.coverage = match observing {
+                Observing::Always => Some(Coverage::AllWrites),
+                _ => *random.pick(&[None, Some(Coverage::Incomplete), Some(Coverage::AllWrites)]),
+            };
+        }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::engine::Coverage;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SimPhase {
     Build,
@@ -33,6 +35,12 @@ pub struct SimOperation {
     pub has_incremental_script: bool,
     /// Whether its script changes its own project's sources each time.
     pub edits_sources: bool,
+    /// Whether its script reads only the interfaces of its dependencies.
+    pub reads_interfaces: bool,
+    /// Whether its script reads the shared file, which Rush's rule does not see.
+    pub reads_shared_file: bool,
+    /// Of its observations. `None` if its script cannot be observed.
+    pub coverage: Option<Coverage>,
     pub weight: u32,
     pub duration_ms: u64,
 }
@@ -79,6 +87,9 @@ impl SimGraph {
                 takes_parameter: true,
                 has_incremental_script: false,
                 edits_sources: false,
+                reads_interfaces: false,
+                reads_shared_file: false,
+                coverage: Some(Coverage::Complete),
                 weight: 1,
                 duration_ms: 10,
             });

@@ -10,6 +10,7 @@ pub mod disk;
 pub mod generator;
 pub mod graph;
 mod native;
+mod observation;
 #[allow(dead_code, reason = "shared with other tests")]
 #[path = "../../../tests/support/random.rs"]
 mod random;

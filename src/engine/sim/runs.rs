@@ -1,6 +1,7 @@
 //! Plays each run from its start to its close: a pause, the script or a restore, and what is kept.
 
-use super::disk::{BROKEN, SimOutput, WARNING};
+use super::disk::{BROKEN, SimCacheEntry, SimOutput, WARNING};
+use super::observation::SimObservation;
 use super::simulator::Simulator;
 use super::timers::SimTimer;
 use crate::engine::*;
@@ -21,6 +22,8 @@ pub struct SimRun {
     pub plan_saw_edit: bool,
     /// What the script makes of what it has read.
     pub product: SimOutput,
+    /// Of its observation, once it has exited.
+    pub coverage: Option<Coverage>,
     pub is_stopped: bool,
     pub is_paused: bool,
     /// Known once it has exited.
@@ -67,6 +70,7 @@ impl Simulator {
             inputs_unchanged: self.inputs_hold(request, operation),
             plan_saw_edit: false,
             product: None,
+            coverage: None,
             is_stopped: false,
             is_paused: false,
             status: None,
@@ -79,10 +83,12 @@ impl Simulator {
         self.disk.files[operation].skip_file = None;
         self.disk.write_output(operation, None);
         self.runs.insert(id, run);
+        self.report_project_changed(self.disk.graph.operations[operation].project);
         self.run_mut(id)
     }
 
     pub fn add_save(&mut self, id: RunId, step: StepId) {
+        let record = self.engine.record(OperationKey(self.operation_of(step)));
         let run = SimRun {
             operation: self.operation_of(step),
             request: self.request_of(step.build),
@@ -92,6 +98,7 @@ impl Simulator {
             inputs_unchanged: true,
             plan_saw_edit: false,
             product: None,
+            coverage: record.observation.map(|observation| observation.coverage),
             is_stopped: false,
             is_paused: false,
             status: Some(StepStatus::Skipped),
@@ -164,21 +171,51 @@ impl Simulator {
 
         let operation = self.runs[&id].operation;
         self.disk.write_output(operation, output);
+        self.report_project_changed(self.disk.graph.operations[operation].project);
+        self.record_observation(id, status);
         self.run_mut(id).status = Some(status);
         self.apply_own_edit(operation);
         self.tell(EngineEvent::RunExited { run: id });
         self.soon(SimTimer::EndRun(id));
     }
 
+    fn record_observation(&mut self, id: RunId, status: StepStatus) {
+        let run = &self.runs[&id];
+        let operation = run.operation;
+        let output = self.disk.files[operation].output.clone();
+        let (used, coverage) = match self.entry_for(run) {
+            Some(entry) if status == StepStatus::FromCache => (output.clone(), entry.coverage),
+            _ => (run.product.clone(), self.disk.graph.operations[operation].coverage),
+        };
+        let is_observed = self.client(run.request).command.options.uses_observations && coverage.is_some();
+        if is_observed && let Some(used) = used {
+            if self.disk.compare_inputs(operation, &used) == Some(ObservationCheck::Changed) {
+                self.outdated_runs.insert(id);
+            }
+            self.disk.files[operation].observation = Some(SimObservation { used, output });
+            self.run_mut(id).coverage = coverage;
+        }
+    }
+
+    /// A hit whose observation does not hold is a miss.
+    fn entry_for(&self, run: &SimRun) -> Option<&SimCacheEntry> {
+        let client = self.client(run.request);
+        let entry = self.disk.cache.get(&client.cache_key(&self.disk, run.operation))?;
+        let is_checked = client.command.options.uses_observations && entry.coverage.is_some();
+        if is_checked && self.disk.compare_inputs(run.operation, &entry.product).is_some() {
+            return None;
+        }
+        Some(entry)
+    }
+
     fn outcome(&self, run: &SimRun) -> (StepStatus, SimOutput) {
         if run.is_stopped {
             return (StepStatus::Aborted, None);
         }
-        if run.may_restore {
-            let key = self.client(run.request).cache_key(&self.disk, run.operation);
-            if let Some(entry) = self.disk.cache.get(&key) {
-                return (StepStatus::FromCache, entry.clone());
-            }
+        if run.may_restore
+            && let Some(entry) = self.entry_for(run)
+        {
+            return (StepStatus::FromCache, Some(entry.product.clone()));
         }
         match run.product.as_ref().map(|product| product.inputs.source) {
             None | Some(BROKEN) => (StepStatus::Failure, None),
@@ -198,8 +235,9 @@ impl Simulator {
         let run = &self.runs[&id];
         let status = run.status.unwrap();
         let result = RunResult {
-            coverage: None,
+            coverage: run.coverage,
             has_damaged_output: false,
+            has_observed_input_changed: self.outdated_runs.contains(&id),
             status,
             inputs_unchanged: run.inputs_unchanged && self.inputs_hold(run.request, run.operation),
             has_run_alone: true,
@@ -235,8 +273,9 @@ impl Simulator {
         } else if policy.cache_entry {
             self.check_cache_entry(&run);
             let key = self.client(run.request).cache_key(&self.disk, run.operation);
-            let output = self.disk.files[run.operation].output.clone();
-            self.disk.cache.insert(key, output);
+            let product = self.disk.files[run.operation].output.clone().unwrap();
+            let coverage = run.coverage;
+            self.disk.cache.insert(key, SimCacheEntry { product, coverage });
         }
         self.tell(EngineEvent::RunClosed { run: id });
     }

@@ -89,6 +89,7 @@ impl Simulator {
                     command.options.may_write_cache = false;
                 }
                 "+read-only" => command.options.may_write_cache = false,
+                "+observe" => command.options.uses_observations = true,
                 "+cache" => command.uses_cache = true,
                 "+other-environment" => command.options.environment_hash = Fingerprint(1),
                 "+no-oversubscription" => command.options.allows_oversubscription = false,

@@ -1,6 +1,6 @@
 //! Plays the daemon around the real engine: its state, what the world does to it, and its turns by a virtual clock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
@@ -31,6 +31,8 @@ pub struct Simulator {
     pub builds: BTreeMap<BuildId, RequestId>,
     /// The runs that are not closed yet.
     pub runs: BTreeMap<RunId, SimRun>,
+    /// The runs that have reported a change to an observed input.
+    pub outdated_runs: BTreeSet<RunId>,
     /// How long the next run of an operation waits for another machine before its script starts.
     pub pauses_ms: BTreeMap<usize, u64>,
     /// The least time that a check of files takes.
@@ -67,6 +69,7 @@ impl Simulator {
             submission_count: 0,
             builds: BTreeMap::new(),
             runs: BTreeMap::new(),
+            outdated_runs: BTreeSet::new(),
             pauses_ms: BTreeMap::new(),
             file_check_ms: 0,
             disk_check_count: 0,
@@ -146,6 +149,7 @@ impl Simulator {
                 client.edits.push((project, source));
             }
         }
+        self.report_project_changed(project);
         self.tell(EngineEvent::FilesChanged);
     }
 
@@ -153,6 +157,9 @@ impl Simulator {
     pub fn change_graph(&mut self, change: GraphChange) {
         self.note(&change);
         self.disk.graph.apply(change);
+        for operation in 0..self.disk.files.len() {
+            self.report_observed_path_changed(operation);
+        }
         self.tell(EngineEvent::FilesChanged);
     }
 
@@ -164,6 +171,7 @@ impl Simulator {
     pub fn report_outputs_changed(&mut self, operation: usize) {
         let key = OperationKey(operation);
         self.tell(EngineEvent::OutputsChanged { key });
+        self.report_project_changed(self.disk.graph.operations[operation].project);
     }
 
     pub fn start_native_rush(&mut self, command: SimCommand, duration_ms: u64) {
@@ -184,6 +192,7 @@ impl Simulator {
             .retain(|_, timer| matches!(timer, SimTimer::EndNativeRush(_)));
         self.builds.clear();
         self.runs.clear();
+        self.outdated_runs.clear();
         self.disk_check_count = 0;
         if self.holds_lease() {
             self.lock = None;
@@ -277,7 +286,10 @@ impl Simulator {
             Some(random) => *random.pick(&[0, 0, 0, 0, 1, 2, 5, 20]),
             None => 0,
         };
-        if matches!(timer, SimTimer::CheckDisk { .. } | SimTimer::EndRun(_)) {
+        if matches!(
+            timer,
+            SimTimer::CheckDisk { .. } | SimTimer::CheckObservation { .. } | SimTimer::EndRun(_)
+        ) {
             delay_ms += self.file_check_ms;
         }
         self.schedule(delay_ms, timer);

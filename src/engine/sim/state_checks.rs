@@ -1,6 +1,7 @@
 //! Checks what must hold after every turn, and once nothing more will happen.
 
 use super::client::{ClientStage, SimClient};
+use super::disk::as_read;
 use super::simulator::Simulator;
 use crate::engine::*;
 
@@ -109,9 +110,18 @@ impl Simulator {
             {
                 let source = self.disk.sources[self.disk.graph.operations[operation].project];
                 assert_eq!(
-                    product.inputs.source, source,
+                    product.inputs.source,
+                    as_read(source),
                     "a watch has left {operation} stale: {status:?}"
                 );
+                if let Some(shared) = product.shared
+                    && !client.command.ignores_dependency_changes
+                {
+                    assert_eq!(
+                        shared, self.disk.shared,
+                        "a watch has missed the shared file in {operation}"
+                    );
+                }
             }
         }
     }

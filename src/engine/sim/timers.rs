@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::client::ClientStage;
 use super::command::{SimCommand, SimSnapshot};
-use super::disk::SimInputs;
+use super::disk::{SimInputs, SourceVersion};
 use super::native::build_natively;
 use super::simulator::Simulator;
 use crate::engine::*;
@@ -18,6 +18,11 @@ pub enum SimTimer {
         key: OperationKey,
         /// What a skip file must say, where skip files count.
         adoptable: Option<SimInputs>,
+    },
+    CheckObservation {
+        key: OperationKey,
+        purpose: CheckPurpose,
+        planned_sources: Vec<SourceVersion>,
     },
     WantSlot(RunId),
     ReadInputs(RunId),
@@ -45,6 +50,11 @@ impl Simulator {
                 self.disk_check_count -= 1;
                 self.tell(EngineEvent::DiskChecked { key, result });
             }
+            SimTimer::CheckObservation {
+                key,
+                purpose,
+                planned_sources,
+            } => self.end_observation_check(key, purpose, &planned_sources),
             SimTimer::WantSlot(run) => self.want_slot(run),
             SimTimer::ReadInputs(run) => self.read_inputs(run),
             SimTimer::ExitRun(run) => self.exit_run(run),
@@ -69,6 +79,7 @@ impl Simulator {
         client.graph_version = self.disk.graph.version;
         client.selected_operations = command.selected_operations(&self.disk.graph);
         client.sources = self.disk.sources.clone();
+        client.shared_versions = vec![self.disk.shared];
         // These ids are not in the order of the plans, which the engine must not rely on.
         let build = BuildId(request.0 << 32 | client.pass_count as u64);
 

@@ -10,6 +10,7 @@ const DEBOUNCE: Duration = Duration::from_millis(50);
 
 /// The input that stands for a pass with no plan. The others are the projects, from 1, and the versions of the graph.
 const PLANNING_FAILED: Fingerprint = Fingerprint(u128::MAX);
+const SHARED_FILE: Fingerprint = Fingerprint(u128::MAX - 1);
 
 impl Simulator {
     pub fn begin_pass(&mut self, request: RequestId) {
@@ -63,6 +64,9 @@ impl Simulator {
             changes.insert(input, Fingerprint(0));
         }
         for step in &plan.steps {
+            if self.disk.graph.operations[step.key.0].reads_shared_file && client.shared_versions.len() > 1 {
+                changes.insert(SHARED_FILE, Fingerprint(self.disk.shared.into()));
+            }
             let source = self.disk.sources[step.project];
             if source != client.sources[step.project] {
                 changes.insert(Fingerprint(step.project as u128 + 1), Fingerprint(source.into()));

@@ -2,6 +2,7 @@
 
 mod admission;
 mod failure;
+mod observation;
 mod random;
 mod reuse;
 mod sharing;

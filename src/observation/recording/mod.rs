@@ -78,6 +78,8 @@ pub struct Recorded {
     pub observation: Observation,
     /// For the user, once.
     pub notice: Option<String>,
+    /// Whether an input has changed since the script used it.
+    pub has_input_changed: bool,
 }
 
 /// One path of the trace, with what all decisions about it need.
@@ -257,7 +259,13 @@ impl Recording {
                 "{name} uses too many paths to be observed, so Rush's rule decides when it runs"
             ));
         }
-        Recorded { observation, notice }
+        let mut inputs = observation.paths.iter().filter(|entry| entry.role == Role::Input);
+        let has_input_changed = inputs.any(|entry| entry.state == PathState::Unknown);
+        Recorded {
+            observation,
+            notice,
+            has_input_changed,
+        }
     }
 
     fn add_unlisted(&mut self, name: &str) {

@@ -123,8 +123,14 @@ impl Dispatcher {
             Some(explainer) => Some(explainer.explain_shared_run(step.index, reason, &self.history)),
             None => None,
         };
-        build.report.run_started(step.index, cause);
-        self.clients.send_report(build.request, build.report.take_messages());
+        if build.report.has_run_ended(step.index) {
+            let name = build.context.graph().name(step.index);
+            let notice = format!("{name} runs again, because a file that it used changed during the shared run");
+            self.clients.notify(build.request, &notice);
+        } else {
+            build.report.run_started(step.index, cause);
+            self.clients.send_report(build.request, build.report.take_messages());
+        }
 
         transcript.subscribe(step, build.request, &mut self.clients);
         if let Some(details) = &transcript.details {

@@ -3,6 +3,8 @@
 //! `RUSHD_TEST_STEPS` makes the runs longer, and `RUSHD_TEST_SEED` picks others.
 
 mod configuration;
+#[cfg(target_arch = "x86_64")]
+mod observation;
 mod sources;
 mod trace;
 

@@ -203,6 +203,31 @@ fn a_file_that_changes_during_the_run_has_the_operation_run_again() {
 }
 
 #[test]
+fn a_build_that_joins_a_run_sees_an_edit_to_a_file_that_the_run_had_read() {
+    // The first run succeeds or fails.
+    for first_code in [0, 1] {
+        let script =
+            "read -r code <../shared.json; gate app; mkdir -p dist; echo $code >dist/code; [ $code != 1 ] || exit 1";
+        let workspace = with_app_script(script)
+            .file("shared.json", &format!("{first_code}\n"))
+            .create();
+        let mut gate = workspace.gate("app");
+        let first = workspace.start("build");
+        gate.wait_for_arrival();
+        workspace.save("shared.json", "new\n");
+        let mut second = workspace.start("--json build");
+        second.wait_for_stdout("operationStart");
+        gate.release();
+
+        first.finish().exits(first_code);
+        let output = second.finish().success().stdout_has("app runs again");
+        assert_eq!(output.stdout.matches("operationStart").count(), 1, "{output}");
+        assert_eq!(workspace.read("app/dist/code"), "new\n");
+        check_build(&workspace, &[]);
+    }
+}
+
+#[test]
 fn an_operation_that_a_build_left_out_can_still_be_unaffected() {
     let workspace = built(app_and_lib());
     workspace.write("lib/README.md", "unread");
