@@ -28,8 +28,8 @@ impl Scheduler {
             return;
         }
 
-        // The check has then seen other outputs than those that this build stands on.
-        if result != ObservationCheck::Changed && build.is_dependency_rebuilt(step.index, &self.records) {
+        // The check has then seen other outputs than those that this build stands on, so it proves nothing.
+        if matches!(result, ObservationCheck::Holds { .. }) && build.is_dependency_rebuilt(step.index, &self.records) {
             result = ObservationCheck::Doubtful;
         }
         build.note_observation_check(step.index, &self.records.get(key), result);

@@ -102,3 +102,21 @@ fn a_build_does_not_take_the_result_of_a_run_that_read_an_older_shared_file() {
         assert_eq!(sim.reason(second, "lib"), DirtyReason::Observation);
     }
 }
+
+#[test]
+fn a_changed_dependency_output_counts_although_another_build_is_replacing_it() {
+    let mut sim = workspace(4, "lib, app: lib");
+    sim.operation("lib").reads_shared_file = true;
+    // The second build then starts it with no check.
+    sim.operation("lib").coverage = Some(Coverage::AllWrites);
+    sim.run("build +observe +cache");
+    sim.file_check_ms = 5;
+    sim.edit_shared_file(EDITED);
+    let first = sim.request("build +observe +cache");
+    sim.advance(21);
+    assert_eq!(sim.results(first), "lib:Success");
+
+    sim.save("lib", EDITED);
+    check(&mut sim, "build +observe +cache --only=lib", "lib:Success");
+    assert_eq!(sim.results(first), "lib:Success app:Success");
+}
