@@ -1,11 +1,12 @@
 //! Has a step's observation compared with the disk, and records a step that a change has not affected.
 
 use super::Scheduler;
-use crate::engine::build::{StepOutputs, StepState};
+use crate::engine::build::{Conflict, StepOutputs, StepState};
 use crate::engine::cache_policy::{RunConditions, what_to_keep_of_unaffected};
 use crate::engine::events::{Action, CachePolicy, CheckPurpose, ObservationCheck, StepId, StepStatus};
 use crate::engine::plan::OperationKey;
 use crate::engine::records::{Record, RecordState};
+use crate::engine::run::RunState;
 
 impl Scheduler {
     pub(super) fn start_observation_check(&mut self, step: StepId, key: OperationKey, purpose: CheckPurpose) {
@@ -26,6 +27,15 @@ impl Scheduler {
         };
         if build.state(step.index) != StepState::CheckingDisk {
             return;
+        }
+
+        // The check may have seen outputs that are half written, and that will be the same again.
+        if result == ObservationCheck::DependencyOutputChanged && !build.options.is_dry_run {
+            let mut runs = self.runs.iter().filter(|(_, run)| run.state != RunState::Ended);
+            if let Some((&id, _)) = runs.find(|(_, run)| build.plan.depends_on(step.index, run.step().key)) {
+                self.defer(step, Conflict::Run(id));
+                return;
+            }
         }
 
         // The check has then seen other outputs than those that this build stands on, so it proves nothing.

@@ -120,3 +120,17 @@ fn a_changed_dependency_output_counts_although_another_build_is_replacing_it() {
     check(&mut sim, "build +observe +cache --only=lib", "lib:Success");
     assert_eq!(sim.results(first), "lib:Success app:Success");
 }
+
+#[test]
+fn a_consumer_does_not_run_for_outputs_that_another_build_is_writing_again() {
+    let mut sim = chain();
+    sim.operation("lib").is_cacheable = false;
+    sim.run("build +observe +cache");
+    sim.file_check_ms = 5;
+    let first = sim.request("build +observe +cache");
+    sim.advance(16);
+    assert_eq!(sim.results(first), "lib:Success");
+
+    check(&mut sim, "build +observe +cache --only=lib", "lib:Success");
+    assert_eq!(sim.results(first), ONLY_LIB_RAN);
+}
