@@ -82,6 +82,7 @@ struct Entry {
     keeps_content: bool,
     listed: bool,
     changed: bool,
+    times_set: bool,
     /// Whatever is there now is the run's own doing.
     is_replaced: bool,
 }
@@ -125,6 +126,10 @@ impl PathTable {
 
     pub fn change(&mut self, target: &Target) {
         self.update(target, |entry| entry.changed = true);
+    }
+
+    pub fn set_times(&mut self, target: &Target) {
+        self.update(target, |entry| entry.times_set = true);
     }
 
     pub fn replace(&mut self, target: &Target) {
@@ -179,14 +184,16 @@ impl PathTable {
         let mut paths = Vec::with_capacity(entries.len());
         for (path, entry) in entries {
             let opened = entry.opened || entry.keeps_content;
-            if entry.looked_at || opened || entry.listed || entry.changed {
+            let changed = entry.changed || entry.times_set;
+            if entry.looked_at || opened || entry.listed || changed {
                 paths.push(TracedPath {
                     path: path.into(),
                     found: entry.found,
                     looked_at: entry.looked_at,
                     opened,
                     listed: entry.listed,
-                    changed: entry.changed,
+                    changed,
+                    only_times_set: entry.times_set && !entry.changed,
                 });
             }
         }

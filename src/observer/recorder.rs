@@ -49,6 +49,7 @@ enum UnfinishedCall {
 enum Effect {
     Open,
     Change,
+    SetTimes,
     OpenAndChange,
     /// It is opened only for writing, and without truncation.
     KeepAndChange,
@@ -104,6 +105,7 @@ impl Recorder {
             Call::Truncate { path, length: 0 } => return self.change_existing(tracee, path, Effect::Empty),
             Call::Truncate { path, .. } => return self.change_existing(tracee, path, Effect::KeepAndChange),
             Call::SetAttributes(path) => return self.change_existing(tracee, path, Effect::Change),
+            Call::SetTimes(path) => return self.change_existing(tracee, path, Effect::SetTimes),
             Call::Rename { from, to, is_exchange } => {
                 let from = self.resolve(tracee, from);
                 let to = self.resolve(tracee, to);
@@ -309,6 +311,7 @@ impl Recorder {
         match effect {
             Effect::Open => self.table.open(target),
             Effect::Change => self.table.change(target),
+            Effect::SetTimes => self.table.set_times(target),
             Effect::OpenAndChange => {
                 self.table.open(target);
                 self.table.change(target);

@@ -159,7 +159,15 @@ impl Recording {
             return Poll::Ready(());
         }
 
-        let traced = self.traced[self.done_count].clone();
+        let mut traced = self.traced[self.done_count].clone();
+        // `tsc -b` does this to a referenced project whose sources have new times and the same content.
+        if traced.only_times_set && self.scope.is_dependency_output(&traced.path, disk.index) {
+            if is_for_writes {
+                return Poll::Ready(());
+            }
+            traced.changed = false;
+            traced.looked_at = true;
+        }
         let place = self.places.of(&traced, &self.scope, disk.tracker);
         let name = self.scope.name_of(&traced.path);
         let Some(name) = name.to_str() else {

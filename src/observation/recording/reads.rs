@@ -211,6 +211,9 @@ fn has_changed_during_run(traced: &TracedPath, reading: &Reading) -> bool {
     match (traced.found, reading.stamp) {
         (None, None) => false,
         (Some(found), Some(_)) if found.kind == FileKind::Folder => reading.state != PathState::Folder,
+        (Some(found), Some(now)) if traced.only_times_set => {
+            (found.stamp.inode, found.stamp.size) != (now.inode, now.size)
+        }
         (Some(found), Some(now)) => !is_same_file(found.stamp, now),
         (Some(_), None) | (None, Some(_)) => true,
     }

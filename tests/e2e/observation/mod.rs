@@ -10,6 +10,7 @@ mod opaque;
 mod outputs;
 mod report;
 mod state;
+mod tool_habits;
 mod watch;
 
 use serde_json::Value;

@@ -29,8 +29,9 @@ pub enum Call {
         path: CallPath,
         length: u64,
     },
-    /// Sets the mode, the owner, the times or an extended attribute.
+    /// Sets the mode, the owner or an extended attribute.
     SetAttributes(CallPath),
+    SetTimes(CallPath),
     Bind(SocketId, SocketAddress),
     Listen(SocketId),
     Connect(SocketId, SocketAddress),
