@@ -6,11 +6,14 @@ use crate::plan::BuildContext;
 
 const IN_HOME: [&str; 2] = [".npm", ".cache"];
 const IN_NODE_MODULES: [&str; 4] = [".cache", ".vite", ".vite-temp", ".vitest"];
+/// Their owners write a missing output again, whatever the cache holds. The rest of `.cache` may hold a `.tsbuildinfo`.
+const WITHOUT_OUTPUT_STATE: [&str; 2] = ["node_modules/.cache/webpack", "node_modules/.vite"];
 /// Each names a folder.
 const VARIABLES: [&str; 2] = ["XDG_CACHE_HOME", "npm_config_cache"];
 
 pub(super) struct ScratchPlaces {
     folders: Vec<PathBuf>,
+    npm_caches: Vec<PathBuf>,
     temp_folder: PathBuf,
     node_compile_cache: Option<PathBuf>,
 }
@@ -39,8 +42,11 @@ impl ScratchPlaces {
         // People do keep checkouts in `~/.cache`.
         folders.retain(|folder| !checkout_root.starts_with(folder));
         let variable_path = |name| environment.non_empty(name).map(|path| real_path(Path::new(path)));
+        let mut npm_caches = Vec::from_iter(variable_path("npm_config_cache"));
+        npm_caches.extend(home.map(|home| real_path(&home.join(".npm"))));
         Self {
             folders,
+            npm_caches,
             temp_folder: variable_path("TMPDIR").unwrap_or_else(|| real_path(Path::new("/tmp"))),
             node_compile_cache: variable_path("NODE_COMPILE_CACHE"),
         }
@@ -48,16 +54,18 @@ impl ScratchPlaces {
 
     /// `name` is `path` as an observation spells it.
     pub fn contains(&self, path: &Path, name: &Path) -> bool {
-        if self.folders.iter().any(|folder| path.starts_with(folder)) {
-            return true;
-        }
-        if let Some(folder) = self.name_in_temp_folder(path)
-            && (folder == "jest" || folder.starts_with("jest_"))
-        {
+        if self.folders.iter().any(|folder| path.starts_with(folder)) || self.is_jest_cache(path) {
             return true;
         }
         let mut pairs = name.iter().zip(name.iter().skip(1));
         pairs.any(|(parent, child)| parent == "node_modules" && IN_NODE_MODULES.iter().any(|place| child == *place))
+    }
+
+    /// Whether a tool that has read this file of an earlier run may believe that an output is still there.
+    pub fn may_hold_output_state(&self, path: &Path) -> bool {
+        let is_in = |place: &&str| path.ancestors().any(|folder| folder.ends_with(place));
+        let is_npm_cache = self.npm_caches.iter().any(|cache| path.starts_with(cache));
+        !is_npm_cache && !self.is_jest_cache(path) && !WITHOUT_OUTPUT_STATE.iter().any(is_in)
     }
 
     /// Whether a tool has to make this folder before it can use a scratch place.
@@ -76,6 +84,11 @@ impl ScratchPlaces {
         }
         self.name_in_temp_folder(path)
             .is_some_and(|folder| folder == "node-compile-cache" || folder.starts_with("v8-compile-cache"))
+    }
+
+    fn is_jest_cache(&self, path: &Path) -> bool {
+        self.name_in_temp_folder(path)
+            .is_some_and(|folder| folder == "jest" || folder.starts_with("jest_"))
     }
 
     fn name_in_temp_folder<'a>(&self, path: &'a Path) -> Option<&'a str> {

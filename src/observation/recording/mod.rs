@@ -69,6 +69,8 @@ struct StateUse {
     has_read_any: bool,
     /// Whether any was in its project, outside installed packages and scratch places.
     has_read_in_project: bool,
+    /// Whether any could make it believe that an output is still there.
+    has_read_output_state: bool,
     files: BTreeSet<String>,
     /// The ignored files of its project that no observed run has made.
     unknown_files: BTreeSet<String>,

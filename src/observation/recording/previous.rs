@@ -53,6 +53,10 @@ impl Recording {
         }
 
         let reading = ready!(self.read(path, Role::Output, Some(&entry), disk));
+        // The script no longer makes it, as with a bundle that has a hash in its name.
+        if reading.state == PathState::Absent && !self.state.has_read_output_state {
+            return Poll::Ready(());
+        }
         // A person may edit or remove a generated file that is in git, and then git is the judge of it.
         let is_damaged = reading.state != entry.state
             && !self.scope.is_in_git(path, disk.tracker)

@@ -165,6 +165,8 @@ impl Recording {
         }
         if written.is_some() || place == Place::OwnProject {
             self.state.has_read_any = true;
+            self.state.has_read_output_state |=
+                place != Place::Scratch || self.places.scratch.may_hold_output_state(&traced.path);
             self.state.files.insert(name.to_owned());
         }
         Poll::Ready(())
