@@ -21,3 +21,5 @@ mod remote;
 mod restore;
 mod scripts;
 mod selection;
+#[cfg(target_arch = "x86_64")]
+mod unaffected;
