@@ -19,3 +19,11 @@ pub fn rush(version: &str, program: &str) -> PathBuf {
         panic!("native Rush {version} is missing: set RUSHD_TEST_TOOLS to a folder, and run .ci/install-tools rush")
     })
 }
+
+/// The `node_modules` that holds TypeScript, Heft, esbuild, webpack, ESLint, Jest and Vitest.
+#[track_caller]
+pub fn builders() -> PathBuf {
+    let program = find("builders", "tsc")
+        .expect("the tools are missing: set RUSHD_TEST_TOOLS to a folder, and run .ci/install-tools builders");
+    program.ancestors().nth(2).unwrap().to_owned()
+}

@@ -11,6 +11,7 @@ mod outputs;
 mod report;
 mod state;
 mod tool_habits;
+mod tools;
 mod watch;
 
 use serde_json::Value;
