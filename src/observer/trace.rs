@@ -83,7 +83,6 @@ pub enum Hindrance {
 
 /// What came of observing a script.
 #[derive(Debug, Default)]
-#[expect(dead_code, reason = "nothing reads a trace yet")]
 pub enum Observed {
     /// Nobody asked for it.
     #[default]
