@@ -138,7 +138,11 @@ impl RunObservation {
         self.stage = match observed {
             Observed::Yes(trace) => Stage::Traced(trace, outcome),
             Observed::Hindered(hindrance) => Stage::Hindered(hindrance),
-            Observed::No | Observed::Unavailable(_) | Observed::ObserverDied => Stage::Nothing,
+            Observed::Unavailable(reason) => {
+                log::debug!("{} was not observed: {reason}", self.name());
+                Stage::Nothing
+            }
+            Observed::No | Observed::ObserverDied => Stage::Nothing,
         };
     }
 

@@ -1,0 +1,152 @@
+//! Takes a run to its runner: prepares the project, looks in the caches, and restores an entry or starts the script.
+
+use std::task::Poll;
+
+use super::{Run, RunStage};
+use crate::base::Result;
+use crate::exec::cache_lookup::ResultSource;
+use crate::exec::overlap_check::OverlapCheck;
+use crate::exec::remote::RemoteSession;
+use crate::exec::runner::{CacheRestore, Replay, Runner, ShellRunner};
+use crate::helpers::Helpers;
+use crate::history::{History, OperationPaths};
+use crate::inputs::Tracker;
+use crate::reactor::Turn;
+use crate::store::{OperationLog, Spawner, files};
+
+impl Run {
+    pub fn prepare(
+        &mut self,
+        session: Option<&mut RemoteSession>,
+        history: &mut History,
+        tracker: &mut Tracker,
+        turn: &Turn,
+    ) {
+        if !matches!(self.stage, RunStage::New) || !self.input_check.watch_sources(tracker, turn) {
+            return;
+        }
+        if self.removal_check.poll_before_run(tracker, turn).is_pending() {
+            return;
+        }
+        log::debug!("starting {}", self.name());
+        self.overlap_check = OverlapCheck::start(&self.spec.context, self.spec.step.index, history);
+        self.input_check.check_before(tracker, &mut self.events);
+
+        let paths = self.spec.context.operation_paths(self.spec.step.index);
+        history.output_watches.close(paths.key, tracker);
+        tracker.forget_observed_folders(paths.key);
+        let mut prepared = self.remove_skip_files(&paths, history, tracker);
+        if prepared.is_ok() && self.spec.resets_state {
+            prepared = self.observation.reset_state(history, tracker, &mut self.events);
+        }
+        if let Err(error) = prepared {
+            self.fail(&error);
+            return;
+        }
+
+        if self.spec.may_restore {
+            self.lookup.allow_restore();
+        }
+        // With other inputs than those that were hashed, it would give a cobuild a result under the wrong id.
+        if let Some(session) = &session
+            && self.input_check.are_inputs_unchanged()
+        {
+            self.lookup.join_cobuild(session);
+        }
+        self.lookup.start(session, turn.now());
+        self.stage = RunStage::LookingUp;
+    }
+
+    fn remove_skip_files(&mut self, paths: &OperationPaths, history: &mut History, tracker: &Tracker) -> Result<()> {
+        // Rush removes this one too. Nothing reads it, so one that must stay is not worth a notice.
+        if let Some(path) = self.removal_check.removable_legacy_skip_file(tracker) {
+            files::remove_file(&path)?;
+        }
+        if let Err(reason) = self.removal_check.check_skip_file(tracker) {
+            let notice = format!("the skip file of {} is left alone and not used: {reason}", self.name());
+            self.events.notice(notice);
+            return Ok(());
+        }
+        history.remove_skip_file(paths)
+    }
+
+    /// It has a slot again, after it has waited for another machine.
+    pub fn resume(&mut self, tracker: &mut Tracker) {
+        self.lookup.resume();
+        self.input_check.check_before(tracker, &mut self.events);
+    }
+
+    pub fn look_up_and_start(
+        &mut self,
+        session: Option<&mut RemoteSession>,
+        tracker: &mut Tracker,
+        helpers: &mut Helpers,
+        spawner: &mut Spawner<'_>,
+        turn: &Turn,
+    ) {
+        if matches!(self.stage, RunStage::AboutToExecute) {
+            self.execute(tracker, spawner, turn);
+        }
+        if !matches!(self.stage, RunStage::LookingUp) {
+            return;
+        }
+        let Poll::Ready(source) = self.lookup.poll(session, &mut self.events, turn.now()) else {
+            return;
+        };
+        let context = &self.spec.context;
+        match source {
+            Ok(ResultSource::Script) => self.execute(tracker, spawner, turn),
+            Ok(ResultSource::CacheEntry { id, status }) => match context.cache_entry(self.spec.step.index, id) {
+                Some(entry) => {
+                    // The worker starts by replacing its staging folder. It asks again before it touches the outputs.
+                    if let Err(reason) = self.removal_check.check_cache_entry(tracker) {
+                        let notice = format!("cannot restore {}: {reason}; running the script", self.name());
+                        self.events.notice(notice);
+                        self.execute(tracker, spawner, turn);
+                        return;
+                    }
+                    let restore = CacheRestore::start(entry, status, helpers);
+                    self.set_runner(Runner::Restore(restore));
+                }
+                None => self.execute(tracker, spawner, turn),
+            },
+            Ok(ResultSource::OtherCobuildRunner(status)) => {
+                self.set_runner(Runner::Replay(Replay::without_output(status)))
+            }
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    pub(super) fn execute(&mut self, tracker: &mut Tracker, spawner: &mut Spawner<'_>, turn: &Turn) {
+        if self.removal_check.poll_tracked_files(tracker, turn).is_pending() {
+            self.stage = RunStage::AboutToExecute;
+            return;
+        }
+        self.has_executed = true;
+        self.observation.forget_entry();
+        let log = self.create_log(tracker);
+        match log.and_then(|log| ShellRunner::start(&self.spec, log, spawner, &mut self.events, turn.now())) {
+            Ok(shell) => self.set_runner(Runner::Shell(Box::new(shell))),
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    fn create_log(&mut self, tracker: &Tracker) -> Result<OperationLog> {
+        if let Err(reason) = self.removal_check.check_logs(tracker) {
+            let notice = format!("the logs of {} are not written: {reason}", self.name());
+            self.events.notice(notice);
+            return Ok(OperationLog::without_files());
+        }
+        let graph = self.spec.context.graph();
+        let step = self.spec.step.index;
+        OperationLog::create(
+            &graph.project_folder(step),
+            &graph.operation(step).log_base,
+            self.spec.context.umask(),
+        )
+    }
+
+    fn set_runner(&mut self, runner: Runner) {
+        self.stage = RunStage::Running(Box::new(runner));
+    }
+}
