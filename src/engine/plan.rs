@@ -51,7 +51,7 @@ pub struct Step {
     /// The part of `inputs` that counts whether or not the script is seen to use it: the settings, the additional
     /// files and the installed packages.
     pub declared_inputs: Fingerprint,
-    /// What counts in that way for its consumers: its variables, Node.js version and installed packages.
+    /// What counts in that way for its consumers: its variables, Node.js version, additional files and packages.
     pub inherited_inputs: Fingerprint,
     pub weight: u32,
     /// Whether a change in its dependencies alone is no reason to run it.

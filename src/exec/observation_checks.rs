@@ -30,6 +30,7 @@ struct Check {
     purpose: CheckPurpose,
     input_check: InputCheck,
     comparison: Option<Box<Comparison>>,
+    has_new_dependency_output: bool,
 }
 
 pub struct CheckedObservation {
@@ -48,6 +49,7 @@ impl ObservationChecks {
             step,
             purpose,
             comparison: None,
+            has_new_dependency_output: false,
         });
         turn.request_another();
     }
@@ -86,7 +88,7 @@ impl ObservationChecks {
             let Poll::Ready(are_unchanged) = check.input_check.poll_sources_unchanged(sync, tracker) else {
                 return true;
             };
-            let result = if are_unchanged {
+            let result = if are_unchanged && !check.has_new_dependency_output {
                 result_of(Some(&[]))
             } else {
                 ObservationCheck::Doubtful
@@ -143,6 +145,7 @@ impl Check {
             return Poll::Ready(None);
         };
         ready!(comparison.poll(disk));
+        self.has_new_dependency_output = comparison.has_new_dependency_output;
 
         if comparison.is_refreshed
             && let Some(lease) = lease

@@ -12,7 +12,7 @@ use crate::observation::{
     ChangeKind, Comparison, ComparisonMode, Disk, MovedState, Recording, RunOutcome, Scope, observation_after_restore,
 };
 use crate::observer::{Hindrance, Observed, Trace};
-use crate::plan::BuildContext;
+use crate::plan::{BuildContext, list_causes};
 use crate::store::{Gap, Observation, ObservationFile};
 
 pub(super) struct RunObservation {
@@ -21,8 +21,6 @@ pub(super) struct RunObservation {
     stage: Stage,
     moved_state: Option<MovedState>,
     is_state_reset: bool,
-    /// Whether the script ran without a file that has turned out to be an input.
-    has_missed_input: bool,
     /// Whether an input has changed since the script used it, or since the entry was checked.
     has_input_changed: bool,
 }
@@ -48,7 +46,6 @@ impl RunObservation {
             stage: Stage::Nothing,
             moved_state: None,
             is_state_reset: false,
-            has_missed_input: false,
             has_input_changed: false,
         }
     }
@@ -65,31 +62,53 @@ impl RunObservation {
         Scope::new(self.context.clone(), self.step, tracker)
     }
 
+    /// For a run of `--reset-state` that a crash has cut short.
+    pub fn put_back_left_state(&self) -> Result<()> {
+        if let Some(moved) = MovedState::left_behind(&self.context, self.step) {
+            moved.put_back()?;
+        }
+        Ok(())
+    }
+
     pub fn reset_state(&mut self, history: &History, tracker: &Tracker, events: &mut RunEvents) -> Result<()> {
         self.is_state_reset = true;
         let (Some(previous), Some(scope)) = (history.read_observation(self.key()), self.scope(tracker)) else {
             return Ok(());
         };
-        let mut moved = MovedState::new(&scope);
+        let mut moved = MovedState::new(&self.context, self.step);
         let result = moved.move_aside(&previous, &scope, tracker);
         if !moved.is_empty() {
-            let folder = moved.folder.display();
-            events.notice(format!("the state of {} is moved to {folder}", self.name()));
+            let mut notice = format!("the state of {} is moved to {}", self.name(), moved.folder.display());
+            let unknown: Vec<_> = moved.unknown_files.iter().map(|file| file.display()).collect();
+            if !unknown.is_empty() {
+                notice += &format!(", including {}", list_causes(&unknown));
+            }
+            events.notice(notice);
+            self.moved_state = Some(moved);
         }
-        self.moved_state = Some(moved);
         result
     }
 
-    pub fn put_state_back(&mut self, events: &mut RunEvents) {
-        if let Some(moved) = self.moved_state.take()
-            && let Some(file) = moved.put_back()
-        {
-            self.has_missed_input = true;
-            events.notice(format!(
-                "{} has not made {file} again, so that is put back and the result is not stored. If it is an input, \
-                 list it in gitIgnoredInputs in common/config/rushd.json.",
-                self.name()
-            ));
+    /// Returns whether the script has run without a file that seems to be an input.
+    pub fn put_state_back(&mut self, events: &mut RunEvents) -> bool {
+        let Some(moved) = self.moved_state.take() else {
+            return false;
+        };
+        match moved.put_back() {
+            Ok(None) => false,
+            Ok(Some(file)) => {
+                events.notice(format!(
+                    "{} has not made {} again, so that is put back. If it is an input, list it in gitIgnoredInputs in \
+                     common/config/rushd.json. If it is a leftover, delete it.",
+                    self.name(),
+                    file.display()
+                ));
+                true
+            }
+            Err(error) => {
+                events.notice(error.to_string());
+                false
+            }
         }
     }
 
@@ -225,8 +244,7 @@ impl RunObservation {
     }
 
     pub fn has_damaged_output(&self) -> bool {
-        self.has_missed_input
-            || matches!(&self.stage, Stage::Recorded(observation) if !observation.unrepaired.is_empty())
+        matches!(&self.stage, Stage::Recorded(observation) if !observation.unrepaired.is_empty())
     }
 
     /// For the record that follows. Even a failed run's is kept, since its state is there for the next one.

@@ -67,7 +67,9 @@ impl ObservationIndex {
 
     /// The operations that have written this path, or something beneath it.
     pub fn writers(&self, path: PathHash) -> impl Iterator<Item = OperationKey> {
-        let range = (path, OperationKey(0))..=(path, OperationKey(usize::MAX));
-        self.writers.range(range).map(|&(_, key)| key)
+        let onwards = self.writers.range((path, OperationKey(0))..);
+        onwards
+            .take_while(move |(other, _)| *other == path)
+            .map(|&(_, key)| key)
     }
 }

@@ -10,6 +10,8 @@ use crate::base::Digest;
 use crate::engine::Fingerprint;
 use crate::store::{Observation, ObservedPath, PathState, Role};
 
+const HASHES_PER_CLOCK_READ: usize = 256;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ComparisonMode {
     /// Inputs and learned outputs, which are watched from then on.
@@ -30,6 +32,8 @@ pub struct Comparison {
     /// Whether that has changed any.
     pub is_refreshed: bool,
     pub changes: Vec<Change>,
+    /// Whether a dependency now writes a path that the run touched, and that is known only by its hash.
+    pub has_new_dependency_output: bool,
     reader: PathReader,
     compared_count: usize,
     unlisted_count: usize,
@@ -60,6 +64,7 @@ impl Comparison {
             observation,
             is_refreshed: false,
             changes: Vec::new(),
+            has_new_dependency_output: false,
             reader: PathReader::default(),
             compared_count: 0,
             unlisted_count: 0,
@@ -95,7 +100,7 @@ impl Comparison {
             if is_watched {
                 disk.tracker.watch_observed_folder(self.scope.key(), &path);
             }
-            (read_listing(&path, &self.scope, disk), None)
+            (read_listing(&path, &self.scope, disk).state, None)
         } else {
             if is_watched {
                 watch_parent(&path, &self.scope, disk);
@@ -174,20 +179,14 @@ impl Comparison {
 
     /// Had a dependency written one of these paths before the run, it would be an input.
     fn look_for_new_dependency_outputs(&mut self, disk: &Disk) -> Poll<()> {
-        while let Some(&path) = self.observation.unlisted.get(self.unlisted_count) {
+        for paths in self.observation.unlisted[self.unlisted_count..].chunks(HASHES_PER_CLOCK_READ) {
             if disk.budget.is_spent() {
                 return Poll::Pending;
             }
-            self.unlisted_count += 1;
-            if self.scope.is_written_by_dependency(path, disk.index) {
-                self.changes.push(Change {
-                    kind: ChangeKind::Doubt,
-                    path: String::new(),
-                    then: PathState::Unknown,
-                    now: PathState::Unknown,
-                });
-                break;
-            }
+            self.unlisted_count += paths.len();
+            self.has_new_dependency_output |= paths
+                .iter()
+                .any(|&path| self.scope.is_written_by_dependency(path, disk.index));
         }
         Poll::Ready(())
     }
@@ -209,7 +208,6 @@ impl Display for Change {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = &self.path;
         match (self.kind, self.then, self.now) {
-            (_, _, PathState::Unknown) => write!(formatter, "a dependency now writes a path that it used"),
             (ChangeKind::Output, _, PathState::Absent) => write!(formatter, "its output {path} is missing"),
             (ChangeKind::Output, _, _) => write!(formatter, "its output {path} was changed"),
             (_, PathState::Unknown, _) => write!(formatter, "{path} changed during its last run"),

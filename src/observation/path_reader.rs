@@ -15,12 +15,12 @@ use crate::base::{Digest, FileStamp, regular_file};
 use crate::history::{History, ObservationIndex};
 use crate::inputs::Tracker;
 use crate::reactor::TimeBudget;
-use crate::store::{FileVersion, ObservedPath, PathState};
+use crate::store::{FileVersion, ObservedPath, PathHash, PathState};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 
 /// An install or a first run makes these, and no script gives another result for it.
-const UNLISTED_NAMES: [&str; 4] = [".git", ".rush", "node_modules", "rush-logs"];
+const TOOL_FOLDERS: [&str; 4] = [".git", ".rush", "node_modules", "rush-logs"];
 
 /// All that one slice of reading needs.
 pub struct Disk<'a> {
@@ -205,34 +205,46 @@ fn state_of_other(path: &Path, metadata: &Metadata) -> PathState {
     }
 }
 
-/// The names in `folder` that count for the operation.
-pub(super) fn read_listing(folder: &Path, scope: &Scope, disk: &Disk) -> PathState {
+pub(super) struct Listing {
+    /// Of the names that count for the operation.
+    pub state: PathState,
+    pub left_out: Vec<PathHash>,
+}
+
+pub(super) fn read_listing(folder: &Path, scope: &Scope, disk: &Disk) -> Listing {
     let mut names = Vec::new();
     let mut undeclared_outputs = Vec::new();
+    let mut left_out = Vec::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let mut name = entry.file_name();
-        if UNLISTED_NAMES.iter().any(|unlisted| name == *unlisted) {
-            continue;
-        }
-        // A listing tells files from folders too.
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            name.push("/");
-        }
-
         let path = entry.path();
         let is_source = scope.is_in_git(&path, disk.tracker) && !scope.is_ignored_by_glob(&path, disk.tracker);
+        if !is_source && TOOL_FOLDERS.iter().any(|name| path.ends_with(name)) {
+            continue;
+        }
+
+        // A listing gives the kind of each entry too.
+        let mut name = entry.file_name().into_encoded_bytes();
+        match entry.file_type() {
+            Ok(kind) if kind.is_dir() => name.extend(b"/folder"),
+            Ok(kind) if kind.is_symlink() => name.extend(b"/link"),
+            _ => {}
+        }
         if is_source || scope.is_declared_by_dependency(&path) {
-            names.push(name.into_encoded_bytes());
+            names.push(name);
         } else if scope.is_dependency_output(&path, disk.index) {
-            undeclared_outputs.push(name.into_encoded_bytes());
+            undeclared_outputs.push(name);
+        } else {
+            left_out.push(PathHash::of(scope.name_of(&path)));
         }
     }
+
     names.sort_unstable();
     undeclared_outputs.sort_unstable();
-    PathState::Listing {
+    let state = PathState::Listing {
         names: Digest::of_parts(names),
         undeclared_outputs: Digest::of_parts(undeclared_outputs),
-    }
+    };
+    Listing { state, left_out }
 }
 
 /// Has the tracker report any change to the path from now on. Call it before the path is read.

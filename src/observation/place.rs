@@ -48,15 +48,8 @@ impl Places {
         if has_part(name, ".git") || self.git_folders.iter().any(|folder| path.starts_with(folder)) {
             return Place::Git;
         }
-        if has_part(name, "rush-logs") || is_in_rush_temp_of_project(name) {
-            return if name.is_relative() {
-                Place::RushState
-            } else {
-                Place::Outside
-            };
-        }
 
-        // Test fixtures have folders named `node_modules` too.
+        // Test fixtures have folders named `node_modules` or `rush-logs` too.
         if !scope.is_in_git(path, tracker)
             && let Some(place) = self.of_ignored(traced, scope)
         {
@@ -80,6 +73,8 @@ impl Places {
             Some(Place::Scratch)
         } else if name.is_absolute() {
             Some(Place::Outside)
+        } else if has_part(name, "rush-logs") || is_in_rush_temp_of_project(name) {
+            Some(Place::RushState)
         } else if is_injected(name) {
             Some(Place::Injected)
         } else if has_part(name, "node_modules") && !may_become_fixture(traced, scope) {

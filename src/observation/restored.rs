@@ -9,11 +9,18 @@ pub fn observation_after_restore(scope: &Scope, entry: Observation, previous: Op
         files::inner_path(&observed.path).is_some() && scope.is_in_own_output_folder(&scope.path_of(&observed.path))
     };
 
-    let mut paths = entry.paths;
-    paths.retain(|observed| !observed.role.is_write() || is_restored(observed));
-    for observed in &mut paths {
-        // They may be another machine's.
+    let mut paths = Vec::new();
+    for mut observed in entry.paths {
+        // It may be another machine's.
         observed.version = None;
+        if observed.role.is_write() && !is_restored(&observed) {
+            if observed.role == Role::OtherWrite {
+                continue;
+            }
+            // The entry does not bring this output, and a run that Rush's rule asks for would.
+            observed.role = Role::WeakInput;
+        }
+        paths.push(observed);
     }
 
     // After a run with a gap, a later one that reads those files must have a gap too.

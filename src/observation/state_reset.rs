@@ -1,45 +1,51 @@
 //! Moves an operation's state aside for one run, so that the run is as a first one and its observation is complete.
+//!
+//! Nothing is deleted: a file that a script has made may hold a person's edits by now. Until the files are put back, a
+//! link names their folder, so that the next run can put them back after a crash.
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::scope::Scope;
-use crate::base::{Context, Result, now_us};
+use crate::base::{Context, Result, Umask, now_us};
 use crate::inputs::{RemovalKind, Tracker};
+use crate::plan::BuildContext;
 use crate::store::{Observation, files};
 
-/// Nothing is deleted: a file that a script has made may hold a person's edits by now.
 pub struct MovedState {
+    project_folder: PathBuf,
+    link: PathBuf,
     pub folder: PathBuf,
-    files: Vec<MovedFile>,
-}
-
-struct MovedFile {
-    path: PathBuf,
-    moved_to: PathBuf,
-    /// As the observation spells it, if no run is known to have written it. Then it may be an input.
-    name_if_unknown: Option<String>,
+    /// The moved files that no run is known to have written, from the project's folder. They may be inputs.
+    pub unknown_files: BTreeSet<PathBuf>,
+    umask: Umask,
 }
 
 impl MovedState {
-    pub fn new(scope: &Scope) -> Self {
-        let graph = scope.context.graph();
-        let name = format!(
-            ".rush/temp/rushd-state_{}_{}",
-            graph.operation(scope.step).log_id,
-            now_us()
-        );
+    pub fn new(context: &BuildContext, step: usize) -> Self {
+        let project_folder = context.graph().project_folder(step);
+        let name = format!(".rush/temp/rushd-state_{}", context.graph().operation(step).log_id);
         Self {
-            folder: graph.project_folder(scope.step).join(name),
-            files: Vec::new(),
+            link: project_folder.join(&name),
+            folder: project_folder.join(format!("{name}_{}", now_us())),
+            project_folder,
+            unknown_files: BTreeSet::new(),
+            umask: context.umask(),
         }
+    }
+
+    /// What a daemon that was killed has left aside.
+    pub fn left_behind(context: &BuildContext, step: usize) -> Option<Self> {
+        let mut moved = Self::new(context, step);
+        moved.folder = moved.link.with_file_name(fs::read_link(&moved.link).ok()?.file_name()?);
+        Some(moved)
     }
 
     /// Moves the ignored files of the project that `previous` has read as state, or has written.
     pub fn move_aside(&mut self, previous: &Observation, scope: &Scope, tracker: &Tracker) -> Result<()> {
         let context = &scope.context;
-        let project_folder = context.graph().project_folder(scope.step);
         let mut written = BTreeSet::new();
         for observed in &previous.paths {
             if observed.role.is_write() {
@@ -50,51 +56,77 @@ impl MovedState {
 
         for &name in written.union(&read) {
             let path = scope.path_of(name);
-            let Ok(in_project) = path.strip_prefix(&project_folder) else {
+            let Ok(in_project) = path.strip_prefix(&self.project_folder) else {
                 continue;
             };
             let is_file = path.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir());
-            if !is_file
-                || context.is_named_as_input(scope.step, &path, Path::new(name))
-                || tracker
-                    .check_removal(&context.git_view, &path, RemovalKind::File)
-                    .is_err()
-            {
+            if !is_file || context.is_named_as_input(scope.step, &path, Path::new(name)) {
                 continue;
             }
-            let moved = self.folder.join(in_project);
-            let attempt = || format!("cannot move {} aside", path.display());
-            files::create_parent_below(&project_folder, &moved, context.umask()).context(attempt)?;
-            fs::rename(&path, &moved).context(attempt)?;
-            self.files.push(MovedFile {
-                path,
-                moved_to: moved,
-                name_if_unknown: if written.contains(name) {
-                    None
-                } else {
-                    Some(name.to_owned())
-                },
-            });
+            if tracker
+                .check_removal(&context.git_view, &path, RemovalKind::File)
+                .is_ok()
+            {
+                self.move_file_aside(in_project)?;
+                if !written.contains(name) {
+                    self.unknown_files.insert(in_project.to_owned());
+                }
+            }
         }
         Ok(())
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.files.is_empty()
+    fn move_file_aside(&self, file: &Path) -> Result<()> {
+        let path = self.project_folder.join(file);
+        let moved = self.folder.join(file);
+        let attempt = || format!("cannot move {} aside", path.display());
+        files::create_parent_below(&self.project_folder, &moved, self.umask).context(attempt)?;
+        if self.is_empty() {
+            symlink(self.folder.file_name().unwrap_or_default(), &self.link).context(attempt)?;
+        }
+        fs::rename(&path, &moved).context(attempt)
     }
 
-    /// Puts back what the run has not made again. Returns one such file that may be an input.
-    pub fn put_back(self) -> Option<String> {
+    pub fn is_empty(&self) -> bool {
+        !self.link.is_symlink()
+    }
+
+    /// Puts back what has not been made again. Returns one such file that may be an input.
+    pub fn put_back(self) -> Result<Option<PathBuf>> {
         let mut possible_input = None;
-        for file in self.files {
-            if file.path.symlink_metadata().is_ok() {
+        let mut failure = Ok(());
+        for file in self.moved_files() {
+            let path = self.project_folder.join(&file);
+            if path.symlink_metadata().is_ok() {
                 continue;
             }
-            match fs::rename(&file.moved_to, &file.path) {
-                Ok(()) => possible_input = possible_input.or(file.name_if_unknown),
-                Err(error) => log::info!("{} stays where it is: {error}", file.moved_to.display()),
+            let moved = self.folder.join(&file);
+            let renamed = files::create_parent_below(&self.project_folder, &path, self.umask)
+                .and_then(|()| fs::rename(&moved, &path));
+            failure = failure.and(renamed.context(|| format!("cannot put {} back", moved.display())));
+            if self.unknown_files.contains(&file) {
+                possible_input = Some(file);
             }
         }
-        possible_input
+        files::remove_file(&self.link)?;
+        failure?;
+        Ok(possible_input)
+    }
+
+    /// From the folder that they were moved to.
+    fn moved_files(&self) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        let mut folders = vec![PathBuf::new()];
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(self.folder.join(&folder)).into_iter().flatten().flatten() {
+                let name = folder.join(entry.file_name());
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push(name);
+                } else {
+                    found.push(name);
+                }
+            }
+        }
+        found
     }
 }

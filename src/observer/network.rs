@@ -100,3 +100,17 @@ pub fn is_user_database(socket: &Target) -> bool {
     let is_in = |folder| socket.path.starts_with(Path::new(folder));
     USER_DATABASES.into_iter().any(is_in)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_sockets_of_user_databases_are_exempt() {
+        let is_exempt = |path: &str| is_user_database(&Target::at(path.into()));
+        assert!(is_exempt("/run/nscd/socket"));
+        assert!(is_exempt("/run/systemd/userdb/io.systemd.DynamicUser"));
+        assert!(!is_exempt("/run/nscd-proxy.sock"));
+        assert!(!is_exempt("/run/docker.sock"));
+    }
+}

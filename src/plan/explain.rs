@@ -263,7 +263,7 @@ fn first_missing_dependency<'a>(manifest: &'a InputManifest, other: &InputManife
 }
 
 /// The first few, and a count of the rest.
-pub(super) fn list_causes(causes: &[impl Display]) -> String {
+pub fn list_causes(causes: &[impl Display]) -> String {
     let shown: Vec<_> = causes.iter().take(CAUSES_SHOWN_MAX).map(ToString::to_string).collect();
     match causes.len() - shown.len() {
         0 => shown.join(", "),

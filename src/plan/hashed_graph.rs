@@ -157,6 +157,7 @@ fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, file
 
     let installed = files.map(FileList::installed_digest).unwrap_or_default();
     let additional = files.map(FileList::additional_digest).unwrap_or_default();
+    let inherited_inputs = Digest::of_parts([variables, additional, installed]).into();
 
     Step {
         key: graph.key(index),
@@ -166,8 +167,8 @@ fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, file
         reuse,
         settings_hash,
         inputs: settings_hash.combine(files_digest.into()),
-        declared_inputs: settings_hash.combine(Digest::of_parts([additional, installed]).into()),
-        inherited_inputs: Digest::of_parts([variables, installed]).into(),
+        declared_inputs: settings_hash.combine(inherited_inputs),
+        inherited_inputs,
         weight: operation.weight(parameters.cores),
         ignores_dependency_changes: parameters.changed_projects_only && !operation.ignores_changed_projects_only,
         is_target: operation.is_target,

@@ -23,7 +23,7 @@ pub mod tests;
 mod watched_inputs;
 
 pub use build_context::BuildContext;
-pub use explain::{Explainer, ObservedCause};
+pub use explain::{Explainer, ObservedCause, list_causes};
 pub use invocation::Invocation;
 pub use manifest::input_manifest;
 pub use plan_job::PlanJob;

@@ -59,7 +59,12 @@ impl Run {
                         self.observation.note_script_ended(shell.take_outcome(), outcome);
                     }
                     self.details = details;
-                    self.exit(status);
+                    let has_missed_input = self.observation.put_state_back(&mut self.events);
+                    if has_missed_input && !self.is_stopping {
+                        self.execute(tracker, spawner, turn);
+                    } else {
+                        self.exit(status);
+                    }
                 }
                 RunnerResult::NotRestored(_) if self.is_stopping => self.end(StepStatus::Aborted, None),
                 RunnerResult::NotRestored(error) => {
@@ -74,7 +79,6 @@ impl Run {
 
     fn exit(&mut self, status: StepStatus) {
         self.events.finish_output();
-        self.observation.put_state_back(&mut self.events);
         if self.is_stopping {
             self.details.error_message = None;
             self.end_unchecked(StepStatus::Aborted);

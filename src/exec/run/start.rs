@@ -35,7 +35,9 @@ impl Run {
         let paths = self.spec.context.operation_paths(self.spec.step.index);
         history.output_watches.close(paths.key, tracker);
         tracker.forget_observed_folders(paths.key);
-        let mut prepared = self.remove_skip_files(&paths, history, tracker);
+        let mut prepared = self
+            .remove_skip_files(&paths, history, tracker)
+            .and_then(|()| self.observation.put_back_left_state());
         if prepared.is_ok() && self.spec.resets_state {
             prepared = self.observation.reset_state(history, tracker, &mut self.events);
         }

@@ -38,8 +38,8 @@ pub struct Recording {
     previous: Observation,
     /// The index in `previous` of each path that it wrote.
     previous_writes: HashMap<String, usize>,
-    /// The folders above those.
-    previous_folders: HashSet<String>,
+    /// Those paths, and the folders above them.
+    previous_paths: HashSet<String>,
     reader: PathReader,
     stage: Stage,
     /// Within the stage.
@@ -48,6 +48,8 @@ pub struct Recording {
     observation: Observation,
     /// What this run has written or removed, and the folders above that.
     changed: HashSet<String>,
+    /// Of the files with several names that it has changed. That changes their other names too.
+    changed_inodes: HashSet<u64>,
     /// The inputs so far, each with whether it is a listing.
     inputs: HashSet<(String, bool)>,
     state: StateUse,
@@ -74,6 +76,8 @@ struct StateUse {
     files: BTreeSet<String>,
     /// The ignored files of its project that no observed run has made.
     unknown_files: BTreeSet<String>,
+    /// Whether it has opened one of those. An unobserved run has then made the state, and the outputs along with it.
+    has_opened_unknown_file: bool,
 }
 
 pub struct Recorded {
@@ -94,11 +98,11 @@ struct Touched<'a> {
 impl Recording {
     pub fn new(scope: Scope, trace: Trace, outcome: RunOutcome, previous: Observation, tracker: &Tracker) -> Self {
         let mut previous_writes = HashMap::new();
-        let mut previous_folders = HashSet::new();
+        let mut previous_paths = HashSet::new();
         for (index, entry) in previous.paths.iter().enumerate() {
             if entry.role.is_write() {
                 previous_writes.insert(entry.path.clone(), index);
-                insert_with_ancestors(&mut previous_folders, &entry.path);
+                insert_with_ancestors(&mut previous_paths, &entry.path);
             }
         }
 
@@ -114,12 +118,13 @@ impl Recording {
             traced: trace.paths,
             previous,
             previous_writes,
-            previous_folders,
+            previous_paths,
             reader: PathReader::default(),
             stage: Stage::Writes,
             done_count: 0,
             observation,
             changed: HashSet::new(),
+            changed_inodes: HashSet::new(),
             inputs: HashSet::new(),
             state: StateUse::default(),
             newly_unrepaired: None,
@@ -145,7 +150,7 @@ impl Recording {
             self.stage = match self.stage {
                 Stage::Writes => Stage::Reads,
                 Stage::Reads => Stage::Previous,
-                Stage::Previous => return Poll::Ready(self.finish()),
+                Stage::Previous => return Poll::Ready(self.finish(disk)),
             };
         }
     }
@@ -226,7 +231,7 @@ impl Recording {
         self.state.has_read_any || self.outcome == RunOutcome::FailedOrStopped
     }
 
-    fn finish(&mut self) -> Recorded {
+    fn finish(&mut self, disk: &Disk) -> Recorded {
         let first_few = |files: &BTreeSet<String>| files.iter().take(NAMES_IN_GAP_MAX).cloned().collect::<Vec<_>>();
         let mut notice = None;
         if let Some(output) = self.observation.unrepaired.first() {
@@ -249,7 +254,7 @@ impl Recording {
             });
         }
         if self.adds_to_previous() {
-            self.add_rest_of_previous();
+            self.add_rest_of_previous(disk);
         }
 
         let mut observation = std::mem::take(&mut self.observation);

@@ -34,7 +34,7 @@ impl Recording {
             if entry.role == Role::Input {
                 disk.tracker.watch_observed_folder(self.scope.key(), path);
             }
-            Reading::without_stamp(read_listing(path, &self.scope, disk))
+            Reading::without_stamp(read_listing(path, &self.scope, disk).state)
         } else {
             ready!(self.read(path, entry.role, Some(entry), disk))
         };
@@ -57,8 +57,10 @@ impl Recording {
         if reading.state == PathState::Absent && !self.state.has_read_output_state {
             return Poll::Ready(());
         }
+        let is_remade_unobserved = self.state.has_opened_unknown_file && reading.state != PathState::Absent;
         // A person may edit or remove a generated file that is in git, and then git is the judge of it.
         let is_damaged = reading.state != entry.state
+            && !is_remade_unobserved
             && !self.scope.is_in_git(path, disk.tracker)
             && !self.scope.is_written_by_other(path, disk.index);
         if is_damaged && self.newly_unrepaired.is_none() {
@@ -76,7 +78,7 @@ impl Recording {
     fn keep_leftover(&mut self, mut entry: ObservedPath, path: &Path) {
         let is_kept = match entry.state {
             PathState::Unknown => false,
-            PathState::Absent => self.adds_to_previous(),
+            PathState::Absent => self.adds_to_previous() || path.symlink_metadata().is_err(),
             _ => path.symlink_metadata().is_ok(),
         };
         if is_kept {
@@ -85,8 +87,13 @@ impl Recording {
         }
     }
 
-    pub(super) fn add_rest_of_previous(&mut self) {
-        self.observation.unlisted.append(&mut self.previous.unlisted);
+    pub(super) fn add_rest_of_previous(&mut self, disk: &Disk) {
+        for &path in &self.previous.unlisted {
+            // If a dependency has written it since, this run has had its chance to use it.
+            if !self.scope.is_written_by_dependency(path, disk.index) {
+                self.observation.unlisted.push(path);
+            }
+        }
         self.observation.unrepaired.sort_unstable();
 
         // A cache in a scratch place is no reason to doubt this run because of an earlier one.

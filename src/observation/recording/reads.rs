@@ -52,9 +52,16 @@ impl Recording {
         if is_own_write && !(is_file(traced) && is_in_git && was_read(traced)) {
             return None;
         }
-        // It is a temporary file, or a folder above earlier outputs.
-        if (traced.changed && traced.found.is_none()) || (!is_in_git && self.previous_folders.contains(name)) {
-            return None;
+        let is_in_project = matches!(place, Place::OwnProject | Place::DependencyProject);
+        let is_temporary = traced.changed && traced.found.is_none();
+        if is_temporary || (!is_in_git && self.previous_paths.contains(name)) {
+            // The script may do otherwise once somebody else puts a file there.
+            let was_probed = traced.looked_at && traced.found.is_none();
+            return if was_probed && is_in_project {
+                Some(Role::WeakInput)
+            } else {
+                None
+            };
         }
 
         match place {
@@ -96,7 +103,11 @@ impl Recording {
     fn record_input(&mut self, touched: &Touched, role: Role, disk: &mut Disk) -> Poll<()> {
         let Touched { traced, name, .. } = *touched;
         let mut reading = ready!(self.read(&traced.path, role, None, disk));
-        if !traced.changed && has_changed_during_run(traced, &reading) {
+        let is_own_change = traced.changed
+            || reading
+                .stamp
+                .is_some_and(|now| self.changed_inodes.contains(&now.inode));
+        if !is_own_change && has_changed_during_run(traced, &reading) {
             reading.state = PathState::Unknown;
             disk.tracker.note_observed_path_changed(self.scope.key());
         }
@@ -116,7 +127,11 @@ impl Recording {
             disk.tracker.watch_observed_folder(self.scope.key(), folder);
         }
         let listing = read_listing(folder, &self.scope, disk);
-        self.add(touched.name, role, Reading::without_stamp(listing));
+        if role == Role::Input {
+            // A dependency may yet remove one of them.
+            self.observation.unlisted.extend(listing.left_out);
+        }
+        self.add(touched.name, role, Reading::without_stamp(listing.state));
     }
 
     /// Whether an ignored file is, or may be, something that the script left for itself.
@@ -153,6 +168,7 @@ impl Recording {
             }
             if !is_known && !self.scope.has_other_writer(&traced.path, disk.index) {
                 self.state.unknown_files.insert(name.to_owned());
+                self.state.has_opened_unknown_file |= traced.opened;
             }
             self.state.has_read_in_project = true;
         } else if !self.changed.contains(name) && place == Place::Scratch {

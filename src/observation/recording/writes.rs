@@ -1,5 +1,6 @@
 //! Decides what a path that the run has changed means: a learned output, another write, or a reason to be opaque.
 
+use std::os::unix::fs::MetadataExt;
 use std::task::{Poll, ready};
 
 use super::{Recording, Touched, insert_with_ancestors};
@@ -29,6 +30,12 @@ impl Recording {
             return Poll::Ready(());
         }
 
+        if let Some(now) = &now
+            && now.is_file()
+            && now.nlink() > 1
+        {
+            self.changed_inodes.insert(now.ino());
+        }
         if now.is_none() {
             self.record_removal(touched, disk);
         } else if is_folder {
@@ -52,10 +59,23 @@ impl Recording {
         }
         // If it comes back, a run would remove it again.
         self.add(touched.name, Role::WeakInput, absent);
+
         // Otherwise the dependency would have a damaged output after every build.
-        if self.scope.is_dependency_output(&touched.traced.path, disk.index) {
+        let is_dependency_output = self.scope.is_dependency_output(&touched.traced.path, disk.index);
+        if is_dependency_output || self.is_leftover(touched, disk) {
             self.add(touched.name, Role::OtherWrite, absent);
         }
+    }
+
+    /// Whether it is an ignored file that no observed run has made. A consumer may have seen it in a listing.
+    fn is_leftover(&self, touched: &Touched, disk: &Disk) -> bool {
+        let path = &touched.traced.path;
+        let written = self.previous_writes.get(touched.name);
+        let is_own_output = written.is_some_and(|&index| self.previous.paths[index].state != PathState::Absent);
+        touched.place == Place::OwnProject
+            && !is_own_output
+            && !self.scope.is_in_git(path, disk.tracker)
+            && !self.scope.has_other_writer(path, disk.index)
     }
 
     fn record_written_file(&mut self, touched: &Touched, disk: &mut Disk) -> Poll<()> {

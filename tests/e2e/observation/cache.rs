@@ -55,3 +55,13 @@ fn undeclared_outputs_do_not_keep_a_fresh_checkout_from_its_hits() {
     check_build(&workspace, &["app restored", "lib restored"]);
     check(&workspace, "--no-daemon build", &[]);
 }
+
+#[test]
+fn a_run_that_would_make_a_missing_undeclared_output_is_not_taken_away() {
+    let workspace = built(with_app_script("mkdir -p dist-temp; echo 1 >dist-temp/made").cache(true));
+    workspace.run("daemon stop").success();
+    shell(&workspace, &format!("{WIPE} app/dist-temp"));
+    check_build(&workspace, &["app restored", "lib restored"]);
+    check_app_follows_rush(&workspace);
+    check_app_is_left_alone(&workspace);
+}

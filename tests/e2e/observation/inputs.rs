@@ -73,6 +73,12 @@ fn each_kind_of_use_is_followed() {
             "ls ../lib/src",
             "rm lib/src/other; mkdir lib/src/other; touch lib/src/other/x",
         ),
+        ("ls ../lib/src", "ln -sfn main.txt lib/src/other"),
+        (
+            "ls ../lib/src",
+            "mkdir lib/src/node_modules; touch lib/src/node_modules/x; git add --force lib/src",
+        ),
+        ("[ -f conf ] || { touch conf; rm conf; }", "touch app/conf"),
         ("cat ../lib/link", "ln -sfn src/main.txt lib/link"),
         ("cat ../lib/link", "echo 1 >lib/src/target"),
         ("ln ../lib/src/other hard; rm hard", "echo 1 >lib/src/other"),
@@ -255,4 +261,44 @@ fn a_lost_or_damaged_observation_costs_one_run() {
         check(&workspace, "--no-daemon build", &["app", "lib"]).stdout_has("its observation is missing or damaged");
         check_app_is_left_alone(&workspace);
     }
+}
+
+#[test]
+fn a_dependency_passes_on_its_additional_files_and_its_node_version() {
+    let settings = json!({ "operationName": "build", "dependsOnAdditionalFiles": ["node_modules/x/file"],
+                           "dependsOnNodeVersion": "major" });
+    let workspace = app_and_lib()
+        .rush_project("lib", json!({ "operationSettings": [settings] }))
+        .create();
+    workspace.write("lib/node_modules/x/file", "");
+    workspace.install_program("node", "echo v20.1.0");
+    check_build(&workspace, &["app", "lib"]);
+    check_app_is_left_alone(&workspace);
+
+    workspace.write("lib/node_modules/x/file", "1");
+    check_build(&workspace, &["app", "lib"]);
+    workspace.install_program("node", "echo v22.10.0");
+    check_build(&workspace, &["app", "lib"]);
+}
+
+#[test]
+fn a_tracked_file_counts_in_a_folder_of_any_name() {
+    for folder in ["node_modules", "rush-logs", ".rush/temp", "node_modules/.cache"] {
+        let file = format!("app/src/{folder}/file");
+        let workspace = with_app_script(&format!("cat ../{file}")).file(&file, "").create();
+        workspace.git(&format!("add --force {file}"));
+        check_build(&workspace, &["app", "lib"]);
+        workspace.write(&file, "1");
+        check_build(&workspace, &["app"]);
+    }
+}
+
+#[test]
+fn the_checkout_may_begin_above_rush_json() {
+    let workspace = with_app_script("cat ../../shared.json").below_git_root().create();
+    workspace.write("../shared.json", "");
+    check_build(&workspace, &["app", "lib"]);
+    check_app_is_left_alone(&workspace);
+    workspace.write("../shared.json", "1");
+    check_build(&workspace, &["app"]);
 }

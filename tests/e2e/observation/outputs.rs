@@ -87,3 +87,40 @@ fn a_source_that_the_script_rewrites_stays_an_input() {
     check_build(&workspace, &["app"]).lacks("damaged");
     check_app_is_left_alone(&workspace);
 }
+
+#[test]
+fn a_new_time_on_a_hard_link_is_no_change_of_its_source() {
+    let script = "mkdir -p dist; ln -f ../lib/dist/interface dist/linked; touch -d '1 hour ago' dist/linked";
+    check_build(&built(with_app_script(script)), &[]);
+}
+
+#[test]
+fn a_consumer_follows_the_removal_of_an_output_that_no_observed_run_made() {
+    let builder = with_app_script("mkdir -p dist; ls ../lib/dist >dist/names");
+    let workspace = builder
+        .script("lib", "build", &format!("{LIB}; [ ! -f src/prune ] || rm -f dist/old"))
+        .create();
+    workspace.write("lib/dist/old", "");
+    check_build(&workspace, &["app", "lib"]);
+    check_app_is_left_alone(&workspace);
+
+    workspace.write("lib/src/prune", "");
+    check_build(&workspace, &["app", "lib"]);
+    assert_eq!(workspace.read("app/dist/names"), "body\ninterface\n");
+    check_app_is_left_alone(&workspace);
+}
+
+#[test]
+fn a_file_in_the_place_of_a_former_output_is_seen() {
+    let script = "if [ -f src/make ]; then echo made >conf; fi; mkdir -p dist; cat conf >dist/seen 2>/dev/null";
+    let workspace = with_app_script(script)
+        .file("app/src/make", "")
+        .file("app/conf", "made\n")
+        .create();
+    check_build(&workspace, &["app", "lib"]);
+    shell(&workspace, "git rm --quiet app/src/make app/conf");
+    check_build(&workspace, &["app"]);
+    workspace.write("app/conf", "mine");
+    check_build(&workspace, &["app"]);
+    assert_eq!(workspace.read("app/dist/seen"), "mine");
+}

@@ -1,5 +1,6 @@
 //! Scripts that remember their earlier runs.
 
+use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
 use super::*;
@@ -75,12 +76,13 @@ fn an_ignored_file_is_an_input_on_the_users_word() {
 
     check(&workspace, "--reset-state build", &["app"]).stdout_has("list it in gitIgnoredInputs");
     assert_eq!(workspace.read("app/dist.env"), "1");
+    assert_eq!(workspace.read("app/dist/env"), "1");
 
     workspace.write(
         "common/config/rushd.json",
         json!({ "gitIgnoredInputs": ["*.env"] }).to_string(),
     );
-    check_build(&workspace, &["app"]);
+    check(&workspace, "--reset-state build", &["app"]);
     assert_eq!(workspace.read("app/dist/env"), "1");
     check_app_is_left_alone(&workspace);
     workspace.write("app/dist.env", "2");
@@ -106,5 +108,39 @@ fn damage_that_a_run_leaves_is_named_once_and_stores_nothing() {
         check(&workspace, "--reset-state build", &["app"]);
         assert_eq!(workspace.read("app/dist/other.txt"), "other\n");
         check_app_is_left_alone(&workspace);
+    }
+}
+
+#[test]
+fn outputs_that_an_unobserved_run_made_with_its_state_are_not_damaged() {
+    let workspace = built(incremental());
+    workspace.write("app/src/other.txt", "edited\n");
+    workspace.client("build").env("RUSHD_OBSERVE", "0").run().success();
+    workspace.edit("app");
+    check_build(&workspace, &["app"]).lacks("damaged");
+    assert!(workspace.exists("app/.rush/temp/package-deps_build.json"));
+}
+
+#[test]
+fn a_reset_loses_no_file() {
+    let script = "cat dist-keys/key; [ ! -f ../../hold ] || { rm ../../hold; rmdir dist-keys; step app; }";
+    for is_killed in [false, true] {
+        let workspace = with_app_script(&format!("{{ {script}; }} 2>/dev/null")).create();
+        workspace.write("app/dist-keys/key", "secret");
+        check_build(&workspace, &["app", "lib"]);
+
+        workspace.write("../hold", "");
+        let mut gate = workspace.gate("app");
+        let reset = workspace.start("--reset-state build");
+        gate.wait_for_arrival();
+        if is_killed {
+            kill(workspace.daemon_pid(), Signal::SIGKILL).unwrap();
+            assert_ne!(reset.finish().code(), 0);
+            check_build(&workspace, &["app"]);
+        } else {
+            gate.release();
+            reset.finish().success().stderr_has("including dist-keys/key");
+        }
+        assert_eq!(workspace.read("app/dist-keys/key"), "secret");
     }
 }

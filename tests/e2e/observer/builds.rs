@@ -210,6 +210,33 @@ fn a_set_uid_program_gets_its_rights_in_a_second_run() {
 }
 
 #[test]
+#[ignore = "needs root, to act as another user"]
+fn a_set_gid_program_or_one_with_capabilities_gets_its_rights_in_a_second_run() {
+    let cases = [
+        (
+            "install -m 2755 $(command -v id) ../bin/elevated",
+            "[ $(elevated -g) = 0 ]",
+        ),
+        (
+            "cp /bin/cat ../bin/elevated; setcap cap_dac_read_search=ep ../bin/elevated; install -m 600 /dev/null ../locked",
+            "elevated ../../locked",
+        ),
+    ];
+    for (installation, script) in cases {
+        let workspace = with_script(&format!("{NOTE_TRACER}; {script}"));
+        let stranger = Stranger::take_over(&workspace);
+        workspace
+            .command("sh")
+            .args(["-ec", &format!("PATH=$PATH:/usr/sbin; {installation}")])
+            .run()
+            .success();
+        let output = stranger.client("build").run();
+        output.success().stderr_has("elevated cannot gain rights");
+        assert_eq!(take_observed(&workspace), [true, false]);
+    }
+}
+
+#[test]
 fn a_killed_observer_ends_the_script_which_runs_again() {
     let workspace = with_script(&format!("{NOTE_TRACER}; gate lib; echo done"));
     let mut gate = workspace.gate("lib");

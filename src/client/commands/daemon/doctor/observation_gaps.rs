@@ -175,6 +175,7 @@ fn remedy(gap: &Gap) -> &'static str {
         Gap::OddName { .. } => "Rename the file.",
         Gap::Partial { .. } => {
             "No observed run has made these ignored files. If they are a tool's state, use --reset-state.\n\
+             If they are leftovers, delete them.\n\
              If they are inputs, list them in gitIgnoredInputs in common/config/rushd.json, from the project's folder."
         }
         Gap::Unrepaired { .. } => "The tool's state says that the output is up to date. Use --reset-state.",
