@@ -129,11 +129,24 @@ impl World {
             last_run.is_intact &= work_on(name, &outputs).is_none();
         }
         self.check_builds(&outputs, 0..=LAST_PROJECT);
+
+        // Through a link in git, the edit is one of Rush's inputs too. Nothing is then kept of the first build's run.
+        let [first, _] = &outputs;
+        if first.stdout.contains("changed during the build") {
+            for last_run in &mut self.last_runs {
+                last_run.is_intact = false;
+            }
+        }
     }
 
     /// Checks the projects in order, so that each is judged by dependencies that have been found to be clean.
     fn check_builds(&mut self, outputs: &[Output], selected: RangeInclusive<usize>) {
         let printed = || outputs.iter().map(Output::to_string).collect::<String>();
+        for line in outputs.iter().flat_map(|output| output.stdout.lines()) {
+            if line.contains("\"operationStart\"") || line.contains("rushd: ") {
+                self.trace.push(format!("  {line}"));
+            }
+        }
         let mut expected_code = 0;
         for project in selected {
             let name = PROJECTS[project];
