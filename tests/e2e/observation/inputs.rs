@@ -302,3 +302,29 @@ fn the_checkout_may_begin_above_rush_json() {
     workspace.write("../shared.json", "1");
     check_build(&workspace, &["app"]);
 }
+
+#[test]
+fn a_project_inside_another_is_not_part_of_it() {
+    let nested = |outer_script: &str| {
+        let workspace = Workspace::builder("outer, inner")
+            .rush_json("projectFolderMaxDepth", 3.into())
+            .project_entry("inner", "projectFolder", "outer/inner".into())
+            .script("inner", "build", LIB)
+            .script("outer", "build", outer_script)
+            .create();
+        check_build(&workspace, &["inner", "outer"]);
+        workspace
+    };
+
+    // Rush counts the file for the inner project alone, and would leave the outer one stale.
+    let workspace = nested("mkdir -p dist && cat inner/src/main.txt >dist/out");
+    workspace.write("outer/inner/src/main.txt", "edited\n");
+    check_build(&workspace, &["inner", "outer"]);
+    assert_eq!(workspace.read("outer/dist/out"), "edited\n");
+    workspace.write("outer/README.md", "unread");
+    check_build(&workspace, &[]);
+
+    let workspace = nested("mkdir -p inner/dist && echo 1 >inner/dist/from-outer");
+    workspace.write("outer/README.md", "unread");
+    check_build(&workspace, &["outer"]);
+}
