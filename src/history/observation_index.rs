@@ -1,6 +1,6 @@
 //! What the daemon keeps in memory of each observation, and by that, which operations have written a path.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -46,6 +46,8 @@ impl ObservationSummary {
 pub struct ObservationIndex {
     summaries: HashMap<OperationKey, Rc<ObservationSummary>>,
     writers: BTreeSet<(PathHash, OperationKey)>,
+    /// The paths of `writers`. Each check asks about thousands of installed files, of which hardly any has a writer.
+    written: HashSet<PathHash>,
 }
 
 impl ObservationIndex {
@@ -57,12 +59,20 @@ impl ObservationIndex {
         if let Some(old) = self.summaries.remove(&key) {
             for &path in &old.written {
                 self.writers.remove(&(path, key));
+                if self.writers(path).next().is_none() {
+                    self.written.remove(&path);
+                }
             }
         }
         if let Some(summary) = summary {
             self.writers.extend(summary.written.iter().map(|&path| (path, key)));
+            self.written.extend(&summary.written);
             self.summaries.insert(key, summary);
         }
+    }
+
+    pub fn has_writer(&self, path: PathHash) -> bool {
+        self.written.contains(&path)
     }
 
     /// The operations that have written this path, or something beneath it.

@@ -41,6 +41,12 @@ impl ObservedFolders {
 
     /// A folder that cannot be watched counts as changed.
     pub fn add(&mut self, key: OperationKey, folder: &Path, watcher: &mut FolderWatcher) {
+        // Three paths in four lie in the folder of the one before.
+        let latest = self.operations.get(&key).and_then(|folders| folders.watches.last());
+        if latest.is_some_and(|watch| watch.path.as_os_str() == folder.as_os_str()) {
+            return;
+        }
+
         let (WatchAttempt::Watched(watch) | WatchAttempt::Missing(watch)) = watcher.watch(folder) else {
             self.note_changed(key);
             return;
