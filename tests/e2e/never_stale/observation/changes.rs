@@ -63,7 +63,7 @@ impl World {
         format!("{}/{}", PROJECTS[project], self.random.pick(&SOURCES))
     }
 
-    fn shared_file(&mut self) -> String {
+    pub fn shared_file(&mut self) -> String {
         format!("shared/{}", self.random.pick(&SHARED_FILES))
     }
 
@@ -135,13 +135,17 @@ impl World {
         self.edit(path, &content);
     }
 
-    pub fn edit_shared_file(&mut self) {
+    fn edit_shared_file(&mut self) {
         let path = self.shared_file();
+        self.save_shared_file(&path);
+    }
+
+    pub fn save_shared_file(&mut self, path: &str) {
         let content = self.instructions(PROJECTS.len() - 1, 2);
         // In one step, since a script may be reading it.
         self.trace.push(format!("save {path}: {content:?}"));
-        self.last_edit = Some((path.clone(), Some(self.workspace.read(&path))));
-        self.workspace.save(&path, &content);
+        self.last_edit = Some((path.to_owned(), Some(self.workspace.read(path))));
+        self.workspace.save(path, &content);
     }
 
     fn edit_ignored_file(&mut self) {

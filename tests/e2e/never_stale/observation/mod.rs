@@ -119,7 +119,8 @@ impl World {
         self.trace.push("build &");
         let mut first = self.workspace.start("--json --explain build");
         first.wait_for_stdout("\"operation");
-        self.edit_shared_file();
+        let edited = self.shared_file();
+        self.save_shared_file(&edited);
         self.trace.push("build");
         let second = self.workspace.run("--json --explain build");
         let outputs = [first.finish().success(), second];
@@ -130,9 +131,10 @@ impl World {
         }
         self.check_builds(&outputs, 0..=LAST_PROJECT);
 
-        // Through a link in git, the edit is one of Rush's inputs too. Nothing is then kept of the first build's run.
-        let [first, _] = &outputs;
-        if first.stdout.contains("changed during the build") {
+        // Through a link in git, the edit is one of Rush's inputs too. Nothing is then kept of the first build's runs.
+        let real_path = |path: &str| self.workspace.path(path).canonicalize().ok();
+        let has_link_to_edit = |name: &&str| real_path(&format!("{name}/src/link")) == real_path(&edited);
+        if PROJECTS.iter().any(has_link_to_edit) {
             for last_run in &mut self.last_runs {
                 last_run.is_intact = false;
             }
