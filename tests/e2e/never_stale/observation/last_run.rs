@@ -57,6 +57,11 @@ impl LastRun {
             self.is_partial = false;
         }
 
+        // The state that it leaves could hide a missing output, which a failed run may not have come to make.
+        if run.fails && run.is_incremental && !self.has_state {
+            self.is_partial = true;
+        }
+
         if run.is_incremental {
             let entry = self.entries.entry(run.log).or_default();
             entry.uses.extend(uses.iter().cloned());
