@@ -1,6 +1,6 @@
 //! What the daemon keeps in memory of each observation, and by that, which operations have written a path.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet, btree_set};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -71,13 +71,13 @@ impl ObservationIndex {
         }
     }
 
-    pub fn has_writer(&self, path: PathHash) -> bool {
-        self.written.contains(&path)
-    }
-
     /// The operations that have written this path, or something beneath it.
     pub fn writers(&self, path: PathHash) -> impl Iterator<Item = OperationKey> {
-        let onwards = self.writers.range((path, OperationKey(0))..);
+        let onwards = if self.written.contains(&path) {
+            self.writers.range((path, OperationKey(0))..)
+        } else {
+            btree_set::Range::default()
+        };
         onwards
             .take_while(move |(other, _)| *other == path)
             .map(|&(_, key)| key)

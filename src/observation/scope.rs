@@ -122,9 +122,6 @@ impl Scope {
     }
 
     pub(super) fn is_written_by_dependency(&self, path: PathHash, index: &ObservationIndex) -> bool {
-        if !index.has_writer(path) {
-            return false;
-        }
         self.other_writers(path, index)
             .any(|key| self.dependencies().keys.contains(&key))
     }
