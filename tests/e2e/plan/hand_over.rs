@@ -180,3 +180,25 @@ fn a_hook_that_mends_an_error_in_front_of_a_reason_to_hand_over_runs_only_once()
     workspace.set_behaviour("hook", &format!("echo '{{}}' >{}", broken_file.display()));
     check_hook_runs_once(&workspace);
 }
+
+#[test]
+fn what_the_daemon_does_not_support_is_named_in_one_line_and_handed_over() {
+    let plugin = json!({ "plugins": [{ "packageName": "p", "pluginName": "mystery", "autoinstallerName": "a" }] });
+    let unknown_key = json!({ "operationSettings": [{ "operationName": "build", "mystery": true }] });
+    for builder in [
+        Workspace::builder("lib").json("common/config/rush/rush-plugins.json", plugin),
+        Workspace::builder("lib").rush_project("lib", unknown_key),
+        Workspace::builder("lib").command_line(json!({ "mystery": [] })),
+    ] {
+        let workspace = builder.create();
+        let output = workspace
+            .command(CLIENT)
+            .arg("build")
+            .run()
+            .success()
+            .stderr_has("handing over")
+            .stderr_has("mystery");
+        assert_eq!(output.stderr.lines().count(), 1, "{output}");
+        assert_eq!(workspace.take_ran(), ["native-rush"]);
+    }
+}

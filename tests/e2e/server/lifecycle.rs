@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::wire::{self, Wire};
 use crate::support::inspection::{engines, eventually, lock_files, status_field, wait_for_death};
-use crate::support::{CLIENT, DAEMON, Launch, Workspace, is_alive};
+use crate::support::{DAEMON, Launch, Workspace, is_alive};
 
 #[test]
 fn fifty_clients_at_once_get_one_daemon_though_the_first_is_killed() {
@@ -485,26 +485,4 @@ fn a_lock_of_a_dead_unreaped_or_other_process_is_reclaimed_without_ps_or_a_signa
         (vec!["lib".to_owned()], vec![])
     );
     stranger.finish().success();
-}
-
-#[test]
-fn what_the_daemon_does_not_support_is_named_in_one_line_and_handed_over() {
-    let plugin = json!({ "plugins": [{ "packageName": "p", "pluginName": "mystery", "autoinstallerName": "a" }] });
-    let unknown_key = json!({ "operationSettings": [{ "operationName": "build", "mystery": true }] });
-    for builder in [
-        Workspace::builder("lib").json("common/config/rush/rush-plugins.json", plugin),
-        Workspace::builder("lib").rush_project("lib", unknown_key),
-        Workspace::builder("lib").command_line(json!({ "mystery": [] })),
-    ] {
-        let workspace = builder.create();
-        let output = workspace
-            .command(CLIENT)
-            .arg("build")
-            .run()
-            .success()
-            .stderr_has("handing over")
-            .stderr_has("mystery");
-        assert_eq!(output.stderr.lines().count(), 1, "{output}");
-        assert_eq!(workspace.take_ran(), ["native-rush"]);
-    }
 }
