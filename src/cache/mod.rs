@@ -1,12 +1,27 @@
-//! The build cache: its keys, the local and remote entries, and the locks of a cobuild.
+//! The caches: their keys, the local and remote entries, eviction, and the locks of a cobuild.
+//!
+//! Rush's build cache holds the declared outputs of an operation, under an id that is made of all its sources. Ours
+//! adds two things. An entry can also be found by what the run was seen to use. And with Rush's cache off, the
+//! learned outputs are stored.
 
 mod archive;
+mod checkout_path;
 pub mod cobuild;
+pub mod eviction;
 mod key;
+pub mod learned;
 pub mod local;
+mod observed_key;
+mod path_list;
 mod pending_entry;
 mod remote;
+mod shared;
+mod statistics;
 mod tool;
 
 pub use key::local_hash;
+pub use observed_key::{EntryFormat, ObservedKey};
+pub use path_list::{ListedPath, PathList};
 pub use remote::{RemoteCache, RemoteCacheError};
+pub use shared::SharedCache;
+pub use statistics::{HitCounts, Statistics};

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use crate::base::{Context, Digest, Result, Umask, error, regular_file};
 use crate::store::files;
 
-const UNFINISHED_FOLDER: &str = "rushd.temp";
+pub const UNFINISHED_FOLDER: &str = "rushd.temp";
 
 pub struct PendingEntry {
     pub file: File,
@@ -49,6 +49,22 @@ impl PendingEntry {
         })
     }
 
+    /// Makes the file `source` the entry `id` too. Across file systems it is copied.
+    pub fn link(cache_folder: &Path, id: &str, source: &Path, umask: Umask) -> Result<()> {
+        let pending = Self::create(cache_folder, id, umask)?;
+        files::remove_file(&pending.path)?;
+        fs::hard_link(source, &pending.path)
+            .or_else(|_| regular_file::copy(source, &pending.path))
+            .context(|| format!("cannot copy {}", source.display()))?;
+        pending.commit()
+    }
+
+    /// For an entry whose id depends on what was written.
+    pub fn commit_as(mut self, id: &str) -> Result<()> {
+        self.destination = entry_path(&self.cache_folder, id)?;
+        self.commit()
+    }
+
     pub fn commit(self) -> Result<()> {
         let attempt = || format!("cannot write {}", self.destination.display());
         files::create_parent_below(&self.cache_folder, &self.destination, self.umask).context(attempt)?;
@@ -67,13 +83,17 @@ fn open_or_create_folder(folder: &Path, umask: Umask) -> io::Result<File> {
 impl Drop for PendingEntry {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
-        if self.writers_lock.unlock().is_err() {
-            return;
+        if self.writers_lock.unlock().is_ok() {
+            remove_abandoned(&self.cache_folder, &self.writers_lock);
         }
-        let is_last_writer = self.writers_lock.try_lock().is_ok();
-        if is_last_writer {
-            let _ = fs::remove_dir_all(self.cache_folder.join(UNFINISHED_FOLDER));
-            let _ = self.writers_lock.unlock();
-        }
+    }
+}
+
+/// `opened` is the cache folder.
+pub fn remove_abandoned(cache_folder: &Path, opened: &File) {
+    let has_no_writer = opened.try_lock().is_ok();
+    if has_no_writer {
+        let _ = fs::remove_dir_all(cache_folder.join(UNFINISHED_FOLDER));
+        let _ = opened.unlock();
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::events::{Action, BuildId, DirtyReason, ObservationCheck, RequestId, RunId, StepId, StepStatus};
-use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, StepKind};
+use super::plan::{BuildOptions, Fingerprint, OperationKey, Plan, ReuseStrategy, StepKind};
 use super::records::{Coverage, RecordEntry, RecordState, RecordTable};
 
 /// A step must lead by more than a check of files usually takes, to be worth a slot that stays empty meanwhile.
@@ -400,7 +400,11 @@ impl ActiveBuild {
             summary.finished_ns = summary.finished_ns.max(known.record.finished_ns);
             summary.is_provisional |= known.record.state == RecordState::Provisional;
             if known.record.coverage() == Coverage::Incomplete {
-                let last_run = known.made_from.combine(Fingerprint(known.record.finished_ns as u128));
+                let mut last_run = known.made_from;
+                // With the build cache, all runs on the same inputs count as equal, on any machine.
+                if self.plan.steps[index].reuse != ReuseStrategy::Cache {
+                    last_run = last_run.combine(Fingerprint(known.record.finished_ns as u128));
+                }
                 summary.unobserved = summary.unobserved.combine(last_run);
             }
         }

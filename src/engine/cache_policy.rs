@@ -1,6 +1,6 @@
 //! Decides whether the result of a run is kept, and where.
 
-use super::events::{CachePolicy, CacheRules, RunResult, StepStatus};
+use super::events::{CachePolicy, CacheRules, ResultOrigin, RunResult, StepStatus};
 use super::plan::{BuildOptions, ReuseStrategy, Step, StepKind};
 use super::records::{Coverage, Record, RecordState};
 
@@ -33,26 +33,30 @@ pub(super) fn what_to_keep(result: &RunResult, conditions: RunConditions) -> (Re
     let holds_everywhere = is_own_result && is_whole && conditions.had_expected_dependencies;
 
     // Warnings and failures are never reused, but the other runners of a cobuild wait for them too.
-    let is_script_result = matches!(
-        result.status,
-        StepStatus::Success | StepStatus::SuccessWithWarnings | StepStatus::Failure
-    );
-    let publish = result.holds_cobuild_lock && is_script_result && holds_everywhere;
+    let is_new_result = matches!(result.origin, ResultOrigin::Script | ResultOrigin::EntryByObservation);
+    let publish =
+        result.holds_cobuild_lock && is_new_result && result.status != StepStatus::Aborted && holds_everywhere;
 
-    let belongs_in_cache = state == RecordState::Reusable
-        && holds_everywhere
-        && result.has_executed
-        && conditions.reuse == ReuseStrategy::Cache;
+    let can_be_stored = state == RecordState::Reusable && holds_everywhere && is_new_result;
+    let belongs_in_cache = can_be_stored && conditions.reuse == ReuseStrategy::Cache;
     let cache_entry = if publish {
         result.rules.cobuild_needs_entry
     } else {
         belongs_in_cache && result.rules.may_write_cache
     };
 
+    let has_entry = match conditions.reuse {
+        ReuseStrategy::Cache => cache_entry,
+        ReuseStrategy::SkipFile => result.rules.may_write_learned_entry && !conditions.is_provisional,
+        ReuseStrategy::Never => false,
+    };
+    let is_fully_observed = result.origin == ResultOrigin::Script && result.coverage == Some(Coverage::Complete);
+
     let policy = CachePolicy {
         skip_file: state == RecordState::Reusable && is_whole && conditions.reuse == ReuseStrategy::SkipFile,
         input_manifest: state != RecordState::Unfinished,
         cache_entry,
+        entry_by_observation: can_be_stored && has_entry && is_fully_observed,
         cache_entry_later: belongs_in_cache && !cache_entry,
         publish,
     };
@@ -65,9 +69,10 @@ pub(super) fn what_to_keep_of_unaffected(conditions: RunConditions) -> (RecordSt
         status: StepStatus::Success,
         inputs_unchanged: true,
         has_run_alone: true,
-        has_executed: true,
+        origin: ResultOrigin::Script,
         holds_cobuild_lock: false,
         coverage: Some(Coverage::Complete),
+        can_repeat_warnings: false,
         has_damaged_output: false,
         has_observed_input_changed: false,
         rules: CacheRules::default(),
@@ -96,10 +101,8 @@ fn record_state(result: &RunResult, conditions: RunConditions) -> RecordState {
         return RecordState::Warned;
     }
     // Rush writes the usual skip file after an `:incremental` script, but no cache entry.
-    if conditions.is_provisional
-        && conditions.reuse != ReuseStrategy::SkipFile
-        && result.status != StepStatus::FromCache
-    {
+    let is_from_clean_build = result.status == StepStatus::FromCache && result.origin == ResultOrigin::CacheId;
+    if conditions.is_provisional && conditions.reuse != ReuseStrategy::SkipFile && !is_from_clean_build {
         return RecordState::Provisional;
     }
     RecordState::Reusable
@@ -115,13 +118,15 @@ mod tests {
             status: StepStatus::Success,
             inputs_unchanged: true,
             has_run_alone: true,
-            has_executed: true,
+            origin: ResultOrigin::Script,
             holds_cobuild_lock: false,
             coverage: None,
+            can_repeat_warnings: false,
             has_damaged_output: false,
             has_observed_input_changed: false,
             rules: CacheRules {
                 may_write_cache: true,
+                may_write_learned_entry: true,
                 keeps_warnings: false,
                 cobuild_needs_entry: true,
             },
@@ -140,7 +145,12 @@ mod tests {
                 "failed" => result.status = StepStatus::Failure,
                 "aborted" => result.status = StepStatus::Aborted,
                 "restored" => result.status = StepStatus::FromCache,
-                "not-executed" => result.has_executed = false,
+                "not-executed" => result.origin = ResultOrigin::CacheId,
+                "by-observation" => result.origin = ResultOrigin::EntryByObservation,
+                "repeated" => result.origin = ResultOrigin::LastRun,
+                "observed" => result.coverage = Some(Coverage::Complete),
+                "opaque" => result.coverage = Some(Coverage::AllWrites),
+                "quick" => result.rules.may_write_learned_entry = false,
                 "edited" => result.inputs_unchanged = false,
                 "overlapped" => result.has_run_alone = false,
                 "damaged" => result.has_damaged_output = true,
@@ -198,6 +208,32 @@ mod tests {
             ("skip-files warned keeps-warnings", Reusable, "skip-file manifest"),
             ("skip-files failed", Unfinished, ""),
             ("skip-files edited", Unfinished, ""),
+            ("observed", Reusable, "manifest entry observation"),
+            ("opaque", Reusable, "manifest entry"),
+            ("observed read-only", Reusable, "manifest later"),
+            ("observed warned", Warned, "manifest"),
+            ("observed warned repeated", Warned, "manifest"),
+            ("observed warned cobuild", Warned, "manifest entry publish"),
+            ("observed restored by-observation", Reusable, "manifest entry"),
+            ("observed restored by-observation read-only", Reusable, "manifest later"),
+            ("observed restored by-observation incremental", Provisional, "manifest"),
+            (
+                "observed restored by-observation cobuild",
+                Reusable,
+                "manifest entry publish",
+            ),
+            ("observed skip-files", Reusable, "skip-file manifest observation"),
+            ("observed skip-files quick", Reusable, "skip-file manifest"),
+            ("observed skip-files incremental", Reusable, "skip-file manifest"),
+            ("observed skip-files old-dependencies", Reusable, "skip-file manifest"),
+            ("observed skip-files warned", Warned, "manifest"),
+            ("observed skip-files edited", Unfinished, ""),
+            (
+                "observed skip-files restored by-observation",
+                Reusable,
+                "skip-file manifest",
+            ),
+            ("observed uncacheable", Reusable, "manifest"),
             ("cobuild", Reusable, "manifest entry publish"),
             ("cobuild warned", Warned, "manifest entry publish"),
             ("cobuild failed", Unfinished, "entry publish"),
@@ -213,6 +249,7 @@ mod tests {
                 skip_file: kept.contains("skip-file"),
                 input_manifest: kept.contains("manifest"),
                 cache_entry: kept.contains("entry"),
+                entry_by_observation: kept.contains("observation"),
                 cache_entry_later: kept.contains("later"),
                 publish: kept.contains("publish"),
             };

@@ -67,7 +67,9 @@ fn look_for_proof_of_no_effect(
     let Some(observation) = known.record.observation else {
         return Decision::Run(reason);
     };
-    if !is_for_a_change
+    let is_for_warnings =
+        reason == DirtyReason::Record(RecordState::Warned) && observation.can_repeat_warnings && known.is_verified;
+    if !(is_for_a_change || is_for_warnings)
         || observation.coverage != Coverage::Complete
         || observation.unobserved_inputs != build.unobserved_inputs(index)
     {
@@ -79,6 +81,9 @@ fn look_for_proof_of_no_effect(
         Some(ObservationCheck::Changed) => Decision::Run(reason),
         Some(_) if build.dependency_summary(index).has_predicted_run() => may_be_affected(build, index),
         Some(ObservationCheck::DependencyOutputChanged | ObservationCheck::Doubtful) => Decision::Run(reason),
+        Some(ObservationCheck::Holds { .. }) if is_for_warnings && !build.options.is_dry_run => {
+            Decision::Run(DirtyReason::Warnings)
+        }
         Some(ObservationCheck::Holds { checked_ns }) => Decision::SkipUnaffected { checked_ns },
     }
 }

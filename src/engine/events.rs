@@ -207,11 +207,7 @@ pub enum Action {
     StartRun {
         run: RunId,
         step: StepId,
-        may_restore: bool,
-        /// Whether to execute the operation's `:incremental` script.
-        uses_incremental_script: bool,
-        /// Whether to move the state of its last observation aside first.
-        resets_state: bool,
+        options: RunOptions,
     },
     /// The paused run has a slot again.
     ResumeRun {
@@ -329,6 +325,35 @@ pub enum ObservationCheck {
     },
 }
 
+/// How a run is to get its result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RunOptions {
+    /// From the entry with its cache id.
+    pub may_restore_by_id: bool,
+    /// From the entry of a run that used the same files.
+    pub may_restore_by_observation: bool,
+    /// Whether it only repeats the output of its last run, which had warnings.
+    pub repeats_warnings: bool,
+    /// Whether to execute the operation's `:incremental` script.
+    pub uses_incremental_script: bool,
+    /// Whether to move the state of its last observation aside first.
+    pub resets_state: bool,
+    /// As in [`super::records::ObservationRecord`].
+    pub unobserved_inputs: Fingerprint,
+}
+
+/// What has made a run's result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResultOrigin {
+    Script,
+    /// The entry of a run that used the same files. It is as good as the script's own result.
+    EntryByObservation,
+    /// The entry with its cache id, or another runner of its cobuild. Both stand for clean dependencies.
+    CacheId,
+    /// The last run here, whose warnings it has repeated.
+    LastRun,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct RunResult {
     pub status: StepStatus,
@@ -337,13 +362,14 @@ pub struct RunResult {
     pub inputs_unchanged: bool,
     /// Whether no other process has run the operation meanwhile, as one that takes no lock may.
     pub has_run_alone: bool,
-    /// Whether the script ran here. Otherwise the result is from the cache, or from another runner of a cobuild.
-    pub has_executed: bool,
+    pub origin: ResultOrigin,
     /// Whether the run has claimed the operation for its cobuild. A run that ends before its inputs and outputs are
     /// checked says no, since it has nothing that other runners could rely on.
     pub holds_cobuild_lock: bool,
     /// `None` if the run has left no observation.
     pub coverage: Option<Coverage>,
+    /// Whether its warnings are in logs that its observation vouches for.
+    pub can_repeat_warnings: bool,
     /// Whether the script has left a damaged output as it was.
     pub has_damaged_output: bool,
     /// Whether an input of its observation has changed since the run used it. No plan need know of such a file.
@@ -358,6 +384,8 @@ pub struct RunResult {
 pub struct CacheRules {
     /// The build cache is writable, the build is no watch, and the step depends on no unselected operation.
     pub may_write_cache: bool,
+    /// The same for the cache of learned outputs, and the run took long enough to be worth it.
+    pub may_write_learned_entry: bool,
     /// Rush would reuse a result that has warnings.
     pub keeps_warnings: bool,
     /// The cobuild passes the step's result on with a cache entry, and not as a status alone.
@@ -373,6 +401,8 @@ pub struct CachePolicy {
     pub input_manifest: bool,
     /// Make a cache entry. With `publish`, it gets the id that the cobuild has for a result with this status.
     pub cache_entry: bool,
+    /// Let the result be found by its observation: that cache entry, or else one of its learned outputs.
+    pub entry_by_observation: bool,
     /// Leave the cache entry to a later build that may write.
     pub cache_entry_later: bool,
     /// Publish the result to the other runners of the cobuild.
@@ -415,6 +445,8 @@ pub enum DirtyReason {
     Dependency(Option<usize>),
     /// Rush's rule would skip it, but its observation does not hold.
     Observation,
+    /// Its last run had warnings, and nothing that it used has changed.
+    Warnings,
     /// The request resets the state of operations that have no complete observation.
     StateReset,
     /// Only in a dry run: it runs if this dependency changes something that it uses.
@@ -423,7 +455,11 @@ pub enum DirtyReason {
 
 impl DirtyReason {
     /// The cache id knows nothing of some reasons, so its entry would bring the same outputs back.
-    pub fn allows_restore(self) -> bool {
-        !matches!(self, Self::Observation | Self::StateReset)
+    pub fn allows_restore_by_id(self) -> bool {
+        self != Self::Observation && self.allows_restore_by_observation()
+    }
+
+    pub fn allows_restore_by_observation(self) -> bool {
+        !matches!(self, Self::StateReset | Self::Warnings)
     }
 }

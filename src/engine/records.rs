@@ -35,6 +35,9 @@ pub struct ObservationRecord {
     pub coverage: Coverage,
     /// All that counts for the operation and that no path of the observation stands for, as it was for that run.
     pub unobserved_inputs: Fingerprint,
+    /// Whether the run had warnings, and its logs can stand in for another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub can_repeat_warnings: bool,
 }
 
 /// How much of a run an observation accounts for.

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::build::{ActiveBuild, StepState};
 use super::cache_policy::RunConditions;
-use super::events::{BuildId, StepId};
+use super::events::{BuildId, RunOptions, StepId};
 use super::plan::{ExpectedHashes, Fingerprint, Plan, Step};
 
 /// A run between its `StartRun` and its `RunClosed`.
@@ -18,8 +18,7 @@ pub(super) struct ActiveRun {
     pub environment_hash: Fingerprint,
     /// Stands for the outputs of its dependencies when it started.
     pub dependencies_hash: Fingerprint,
-    /// For the record of its observation.
-    pub unobserved_inputs: Fingerprint,
+    pub options: RunOptions,
     pub weight: u32,
     /// The steps that wait for its result, or that passed before it began and took it over from a cancelled build.
     pub subscribers: Vec<StepId>,
@@ -78,6 +77,10 @@ impl ActiveRun {
     /// Whether the run gives the build what it asked for at this step, or the same from newer inputs.
     pub fn can_be_joined_by(&self, build: &ActiveBuild, index: usize) -> bool {
         if self.is_stopping || self.state == RunState::Ended {
+            return false;
+        }
+        // It stands on a check that may be older than this build.
+        if self.options.repeats_warnings {
             return false;
         }
         if self.is_provisional && !build.is_later_watch_pass() {

@@ -1,6 +1,6 @@
 //! Decides where a run's result comes from: a cache entry, another runner of its cobuild, or its script.
 //!
-//! With only a local cache there is no session, and `find_entry` answers at once. The rest is for other machines.
+//! Where that is the script, `observed_lookup` gets a try first. With only a local cache there is no session, and `find_entry` answers at once. The rest is for other machines.
 
 use std::rc::Rc;
 use std::task::{Poll, ready};
@@ -10,8 +10,9 @@ use super::events::{RunEvent, RunEvents};
 use super::remote::{CobuildStep, Publication, QueryId, RemoteSession, TransferId, step_status};
 use crate::base::Result;
 use crate::cache::cobuild::{CobuildQuery, CobuildReply, CompletedState};
-use crate::cache::local;
+use crate::cache::local::ArchiveSource;
 use crate::engine::StepStatus;
+use crate::helpers::Transfer;
 use crate::plan::BuildContext;
 
 /// Every step from one runner to another can cost this much, and each check is two small commands.
@@ -22,9 +23,10 @@ const WAIT_NOTICE_DELAY: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub enum ResultSource {
     Script,
-    /// It is in the local cache, and stands for a run with that status.
+    /// It is on this machine, and stands for a run with that status.
     CacheEntry {
         id: String,
+        source: ArchiveSource,
         status: StepStatus,
     },
     /// Another runner of the cobuild has run it, and has only its status to pass on.
@@ -125,11 +127,12 @@ impl CacheLookup {
                     match session.poll_download(*transfer) {
                         Poll::Ready(true) => LookupStage::Found(ResultSource::CacheEntry {
                             id: id.clone(),
+                            source: ArchiveSource::BuildCache,
                             status: *status,
                         }),
                         Poll::Ready(false) => self.after_miss(*status, Some(session)),
                         Poll::Pending => {
-                            self.wait_for("the remote cache".to_owned(), session, events, now);
+                            self.wait_for_remote_cache(session, events, now);
                             return Poll::Pending;
                         }
                     }
@@ -198,10 +201,8 @@ impl CacheLookup {
 
     /// In the local cache, or else in the remote one.
     fn find_entry(&self, id: String, status: StepStatus, session: Option<&mut RemoteSession>) -> LookupStage {
-        if let Some(cache) = self.context.cache()
-            && local::contains(&cache.folder, &id)
-        {
-            return LookupStage::Found(ResultSource::CacheEntry { id, status });
+        if let Some(source) = self.context.find_archive(&id) {
+            return LookupStage::Found(ResultSource::CacheEntry { id, source, status });
         }
         let Some(session) = session else {
             return LookupStage::Found(ResultSource::Script);
@@ -210,7 +211,7 @@ impl CacheLookup {
             session.download_once(&id)
         } else {
             // An earlier miss says nothing about an entry that has been published since.
-            session.download(&id)
+            session.download(Transfer::Download(id.clone()))
         };
         match transfer {
             Some(transfer) => LookupStage::Downloading { transfer, id, status },
@@ -235,8 +236,13 @@ impl CacheLookup {
         self.context.may_write_cache(self.step) && (!step.has_entry || session.can_share_entries())
     }
 
+    pub fn wait_for_remote_cache(&mut self, session: &mut RemoteSession, events: &mut RunEvents, now: Instant) {
+        self.wait_for("the remote cache".to_owned(), session, events, now);
+    }
+
     fn wait_for(&mut self, whom: String, session: &mut RemoteSession, events: &mut RunEvents, now: Instant) {
-        if self.slot == SlotState::Held {
+        // With a free slot, this runner would take more locks than it has room for.
+        if self.slot == SlotState::Held && !self.holds_cobuild_lock {
             self.slot = SlotState::GivenUp;
             events.push(RunEvent::Paused);
         }
@@ -250,7 +256,7 @@ impl CacheLookup {
         }
     }
 
-    fn poll_slot(&mut self, events: &mut RunEvents) -> Poll<()> {
+    pub fn poll_slot(&mut self, events: &mut RunEvents) -> Poll<()> {
         match self.slot {
             SlotState::Held => return Poll::Ready(()),
             SlotState::GivenUp => {
@@ -286,6 +292,10 @@ impl CacheLookup {
     /// Ends the renewal of the lock, also of one whose request is still unanswered.
     pub fn release_cobuild_lock(&self, session: Option<&mut RemoteSession>) {
         self.ask_cobuild(CobuildQuery::StopRenewing, session);
+    }
+
+    pub fn wait_notice_at(&self) -> Option<Instant> {
+        self.wait_notice_at
     }
 
     pub fn deadline(&self) -> Option<Instant> {

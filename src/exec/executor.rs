@@ -8,6 +8,7 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 
 use super::cache_save::RecordedOutputs;
+use super::cache_upkeep::{CacheUpkeep, CacheUse};
 use super::events::RunEvent;
 use super::observation_checks::ObservationChecks;
 use super::remote::RemoteSessions;
@@ -25,6 +26,7 @@ pub struct Executor {
     runs: BTreeMap<RunId, Run>,
     pub remote: RemoteSessions,
     pub observation_checks: ObservationChecks,
+    upkeep: CacheUpkeep,
     /// Archiving takes no slot, so it has a limit of its own.
     saves_max: usize,
 }
@@ -35,6 +37,7 @@ impl Executor {
             runs: BTreeMap::new(),
             remote: RemoteSessions::default(),
             observation_checks: ObservationChecks::default(),
+            upkeep: CacheUpkeep::default(),
             saves_max: cores as usize,
         }
     }
@@ -55,6 +58,11 @@ impl Executor {
         helpers: &mut Helpers,
     ) {
         self.remote.open(spec.step.build, request, &spec.context, helpers);
+        let stored = CacheUse {
+            may_have_stored: true,
+            ..CacheUse::default()
+        };
+        self.upkeep.note(&spec.context, stored);
         self.runs.insert(id, Run::saving(spec, outputs));
     }
 
@@ -78,7 +86,7 @@ impl Executor {
         for run in self.runs.values_mut() {
             run.look_up_and_start(self.remote.session(run.build()), tracker, helpers, spawner, turn);
             run.check_restore(tracker, helpers, turn);
-            run.advance_runner(tracker, helpers, spawner, turn);
+            run.advance_runner(self.remote.session(run.build()), tracker, helpers, spawner, turn);
             run.advance_save(self.remote.session(run.build()), helpers, turn);
             if run.is_archiving() {
                 save_count += 1;
@@ -108,6 +116,7 @@ impl Executor {
                 self.observation_checks.contents(),
                 TimeBudget::start(),
             );
+            run.advance_observed_lookup(self.remote.session(run.build()), history, &mut disk);
             run.advance_observation(history, &mut disk, turn);
         }
     }
@@ -123,6 +132,7 @@ impl Executor {
         lease: Option<&Lease>,
     ) {
         if let Some(run) = self.runs.get_mut(&id) {
+            self.upkeep.note(run.context(), run.cache_use(policy));
             run.keep_result(
                 policy,
                 dependencies_hash,
@@ -151,6 +161,7 @@ impl Executor {
         if let Some(session) = self.remote.session(build) {
             session.note_build_finished();
         }
+        self.upkeep.note_build_finished();
     }
 
     /// Sends what the runs have asked of other machines, and starts transfers.
@@ -158,6 +169,10 @@ impl Executor {
         let has_runs = |build| self.runs.values().any(|run| run.build() == build);
         self.remote.close_unused(has_runs, helpers);
         self.remote.send(engine, helpers, turn);
+    }
+
+    pub fn advance_upkeep(&mut self, helpers: &mut Helpers) {
+        self.upkeep.advance(self.remote.has_uploads(), helpers);
     }
 
     pub fn owns(&self, child: ChildId) -> bool {

@@ -6,10 +6,13 @@
 
 mod cache_lookup;
 mod cache_save;
+mod cache_upkeep;
+mod entry_check;
 mod events;
 mod executor;
 mod input_check;
 mod observation_checks;
+mod observed_lookup;
 mod overlap_check;
 mod remote;
 mod removal_check;

@@ -100,6 +100,13 @@ impl RemovalCheck {
         self.check_run_state(&paths, tracker)
     }
 
+    /// The outputs themselves are known only once the entry is unpacked.
+    pub(super) fn check_learned_entry(&self, tracker: &Tracker) -> Result<()> {
+        self.check_logs(tracker)?;
+        let log_id = &self.context.graph().operation(self.step).log_id;
+        self.check_run_state(&[local::staging_folder(&self.project_folder(), log_id)], tracker)
+    }
+
     fn check_run_state(&self, paths: &[PathBuf], tracker: &Tracker) -> Result<()> {
         for path in paths {
             tracker.check_removal(&self.context.git_view, path, RemovalKind::RunState)?;

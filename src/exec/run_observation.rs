@@ -3,22 +3,26 @@
 use std::rc::Rc;
 use std::task::{Poll, ready};
 
+use super::entry_check::{EntryCheck, EntryKind};
 use super::events::RunEvents;
-use crate::base::{Result, error};
+use crate::base::{Result, bail};
 use crate::engine::{Coverage, OperationKey};
 use crate::history::History;
 use crate::inputs::Tracker;
 use crate::observation::{
-    ChangeKind, Comparison, ComparisonMode, Disk, MovedState, Recording, RunOutcome, Scope, observation_after_restore,
+    ChangeKind, Comparison, ComparisonMode, Disk, MovedState, Recording, RunOutcome, Scope, check_outputs_are_ignored,
+    observation_after_learned_restore, observation_after_restore,
 };
 use crate::observer::{Hindrance, Observed, Trace};
 use crate::plan::{BuildContext, list_causes};
-use crate::store::{Gap, Observation, ObservationFile};
+use crate::store::{Observation, ObservationFile};
 
 pub(super) struct RunObservation {
     context: Rc<BuildContext>,
     step: usize,
     stage: Stage,
+    /// Of the entry that was last unpacked.
+    entry_kind: EntryKind,
     moved_state: Option<MovedState>,
     is_state_reset: bool,
     /// Whether an input has changed since the script used it, or since the entry was checked.
@@ -27,7 +31,9 @@ pub(super) struct RunObservation {
 
 enum Stage {
     Nothing,
-    CheckingEntry(Box<Comparison>),
+    /// The entry's observation is in this file.
+    Unpacked(ObservationFile),
+    CheckingEntry(Box<EntryCheck>),
     /// With the entry's observation, if it has one.
     EntryChecked(Result<Option<Observation>>),
     /// The restored outputs are compared with the entry's observation.
@@ -36,6 +42,8 @@ enum Stage {
     Recording(Box<Recording>),
     Recorded(Observation),
     Hindered(Hindrance),
+    /// The run has only repeated the warnings of the last, whose observation stays.
+    Unchanged,
 }
 
 impl RunObservation {
@@ -44,6 +52,7 @@ impl RunObservation {
             context,
             step,
             stage: Stage::Nothing,
+            entry_kind: EntryKind::ArchiveById,
             moved_state: None,
             is_state_reset: false,
             has_input_changed: false,
@@ -113,44 +122,88 @@ impl RunObservation {
     }
 
     /// For an entry that is unpacked. An error says why it is a miss.
-    pub fn poll_entry(&mut self, file: &ObservationFile, tracker: &Tracker) -> Poll<Result<()>> {
-        if let Stage::Nothing = self.stage {
-            self.stage = match self.scope(tracker) {
-                Some(scope) if self.context.observes() => match file.read() {
-                    Ok(Some(observation)) => {
-                        let comparison = Comparison::new(scope, observation, ComparisonMode::CacheEntry);
-                        Stage::CheckingEntry(Box::new(comparison))
-                    }
-                    read => Stage::EntryChecked(read),
-                },
-                _ => Stage::EntryChecked(Ok(None)),
-            };
-        }
+    pub fn poll_entry(&mut self, file: &ObservationFile, kind: EntryKind) -> Poll<Result<()>> {
         match &self.stage {
-            Stage::CheckingEntry(_) => Poll::Pending,
+            Stage::Nothing => {
+                self.entry_kind = kind;
+                self.stage = Stage::Unpacked(file.clone());
+                Poll::Pending
+            }
+            Stage::Unpacked(_) | Stage::CheckingEntry(_) => Poll::Pending,
             Stage::EntryChecked(Err(error)) => Poll::Ready(Err(error.clone())),
             _ => Poll::Ready(Ok(())),
         }
     }
 
     /// Returns whether there was such work to do.
-    pub fn advance_entry_check(&mut self, disk: &mut Disk) -> bool {
-        let Stage::CheckingEntry(comparison) = &mut self.stage else {
+    pub fn advance_entry_check(&mut self, history: &History, disk: &mut Disk) -> bool {
+        if let Stage::Unpacked(file) = &self.stage {
+            self.stage = match self.start_entry_check(file, history, disk.tracker) {
+                Ok(Some(check)) => Stage::CheckingEntry(Box::new(check)),
+                Ok(None) => Stage::EntryChecked(Ok(None)),
+                Err(error) => Stage::EntryChecked(Err(error)),
+            };
+        } else if !matches!(self.stage, Stage::CheckingEntry(_)) {
             return false;
-        };
-        if comparison.poll(disk).is_ready() {
-            let change = comparison.changes.first();
-            self.stage = Stage::EntryChecked(match change.filter(|change| change.kind != ChangeKind::Doubt) {
-                Some(change) => Err(error!("since it was made, {change}")),
-                None => Ok(Some(std::mem::take(&mut comparison.observation))),
-            });
+        }
+        if let Stage::CheckingEntry(check) = &mut self.stage
+            && let Poll::Ready(checked) = check.poll(disk)
+        {
+            self.stage = Stage::EntryChecked(checked.map(Some));
         }
         true
     }
 
-    /// The script is to run, so an entry's observation no longer applies.
+    fn start_entry_check(
+        &self,
+        file: &ObservationFile,
+        history: &History,
+        tracker: &Tracker,
+    ) -> Result<Option<EntryCheck>> {
+        match self.scope(tracker) {
+            Some(scope) if self.context.observes() => {
+                let has_earlier_outputs = history.observation_file(self.key()).is_some();
+                EntryCheck::start(file, self.entry_kind, scope, has_earlier_outputs)
+            }
+            _ if self.entry_kind == EntryKind::ArchiveById => Ok(None),
+            _ => bail!("git has not listed the checkout's files"),
+        }
+    }
+
+    /// For an entry of learned outputs that has been checked. `previous` are those that it may replace or remove.
+    pub fn check_outputs_are_ignored(&self, previous: &[String], tracker: &Tracker) -> Result<()> {
+        let (Stage::EntryChecked(Ok(Some(entry))), Some(scope)) = (&self.stage, self.scope(tracker)) else {
+            bail!("git has not listed the checkout's files");
+        };
+        let outputs = entry.paths.iter().filter(|observed| observed.role.is_output());
+        let names = outputs.map(|output| &output.path).chain(previous);
+        check_outputs_are_ignored(names, &scope, tracker)
+    }
+
+    /// The entry has not been restored, so its observation does not apply.
     pub fn forget_entry(&mut self) {
         self.stage = Stage::Nothing;
+    }
+
+    pub fn keep_last(&mut self) {
+        self.stage = Stage::Unchanged;
+    }
+
+    /// For a script that has written its warnings to the logs, once its observation is recorded.
+    pub fn note_warning_logs(&mut self, tracker: &Tracker) {
+        if let Some(scope) = self.scope(tracker)
+            && let Stage::Recorded(observation) = &mut self.stage
+        {
+            observation.warning_logs = scope.log_stamps();
+        }
+    }
+
+    pub fn can_repeat_warnings(&self) -> bool {
+        match &self.stage {
+            Stage::Recorded(observation) => !observation.warning_logs.is_empty(),
+            Stage::Unchanged => true,
+            _ => false,
+        }
     }
 
     pub fn note_script_ended(&mut self, observed: Observed, outcome: RunOutcome) {
@@ -223,8 +276,12 @@ impl RunObservation {
                 self.stage = Stage::Recording(Box::new(recording));
             }
             Stage::EntryChecked(Ok(Some(entry))) => {
-                let observation = observation_after_restore(&scope, entry, previous);
-                let comparison = Comparison::new(scope, observation, ComparisonMode::ReasonsToRun);
+                let observation = if self.entry_kind == EntryKind::Learned {
+                    observation_after_learned_restore(&scope, entry, previous)
+                } else {
+                    observation_after_restore(&scope, entry, previous)
+                };
+                let comparison = Comparison::new(scope, observation, ComparisonMode::Restored);
                 self.stage = Stage::CheckingRestored(Box::new(comparison));
             }
             _ => {}
@@ -233,10 +290,11 @@ impl RunObservation {
 
     /// `None` if there is no observation.
     pub fn coverage(&self) -> Option<Coverage> {
-        let Stage::Recorded(observation) = &self.stage else {
-            return None;
-        };
-        Some(observation.gap.as_ref().map_or(Coverage::Complete, Gap::coverage))
+        match &self.stage {
+            Stage::Recorded(observation) => Some(observation.coverage()),
+            Stage::Unchanged => Some(Coverage::Complete),
+            _ => None,
+        }
     }
 
     pub fn has_input_changed(&self) -> bool {

@@ -8,7 +8,10 @@ use nix::sys::signal::Signal;
 
 use super::*;
 use crate::base::{Stream, Umask};
-use crate::engine::{BuildId, CachePolicy, Engine, Fingerprint, RequestId, RunId, RunResult, StepId, StepStatus};
+use crate::engine::{
+    BuildId, CachePolicy, Engine, Fingerprint, RequestId, ResultOrigin, RunId, RunOptions, RunResult, StepId,
+    StepStatus,
+};
 use crate::plan::tests::PlanFixture;
 use crate::plan::{BuildContext, Task};
 use crate::protocol::RequestResult;
@@ -22,6 +25,7 @@ const KEEP_NOTHING: CachePolicy = CachePolicy {
     skip_file: false,
     input_manifest: false,
     cache_entry: false,
+    entry_by_observation: false,
     cache_entry_later: false,
     publish: false,
 };
@@ -55,14 +59,12 @@ impl RunFixture {
 
     fn start(&mut self) {
         let spec = RunSpec {
-            resets_state: false,
             context: self.context.clone(),
             step: StepId {
                 build: BuildId(1),
                 index: 0,
             },
-            may_restore: true,
-            uses_incremental_script: false,
+            options: RunOptions::default(),
             is_observed: false,
         };
         self.executor.add_run(RUN, spec, RequestId(1), &mut self.plan.helpers);
@@ -132,7 +134,10 @@ fn a_script_ends_with_the_status_that_rush_gives_it() {
         fixture.start();
         let (result, details) = fixture.finish();
         assert_eq!(result.status, expected, "{script}");
-        assert!(result.has_executed && result.inputs_unchanged, "{script}");
+        assert!(
+            result.origin == ResultOrigin::Script && result.inputs_unchanged,
+            "{script}"
+        );
         assert_eq!(details.error_message.as_deref(), error, "{script}");
     }
 }

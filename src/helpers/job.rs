@@ -13,40 +13,55 @@ use serde::{Deserialize, Serialize};
 use super::table::{HelperId, Helpers};
 use crate::base::{Context, Digest, Result, Umask};
 use crate::cache::cobuild::CobuildRunner;
-use crate::cache::local::{CacheEntry, OperationMetadata, RestoreResult};
-use crate::cache::{RemoteCache, RemoteCacheError};
+use crate::cache::eviction::{LocalCaches, Size};
+use crate::cache::learned::{LearnedEntry, LearnedRestore};
+use crate::cache::local::{ArchiveSource, CacheEntry, ObservedArchive, OperationMetadata, RestoreResult, SaveResult};
+use crate::cache::{ObservedKey, RemoteCache, RemoteCacheError};
 use crate::inputs::ChangeRequest;
 use crate::platform::this_process;
 use crate::reactor::ChildInput;
+use crate::store::ObservationFile;
 
 /// It can hold secrets, so it travels on stdin and not in the arguments.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Job {
     ChangedProjects(ChangeRequest),
-    Restore(CacheEntry),
+    Restore(CacheEntry, ArchiveSource),
+    RestoreLearned(LearnedRestore),
     Save {
         entry: CacheEntry,
         metadata: OperationMetadata,
         outputs: Digest,
     },
+    SaveLearned {
+        entry: LearnedEntry,
+        observation: ObservationFile,
+        duration_ms: u32,
+        caches: LocalCaches,
+    },
+    Evict(LocalCaches),
     Transfer(TransferJob),
     Cobuild(CobuildRunner),
 }
 
-/// Copies the entry `id` between the local cache and the remote one.
 #[derive(Serialize, Deserialize)]
 pub struct TransferJob {
-    pub direction: Direction,
+    pub transfer: Transfer,
     pub remote: RemoteCache,
-    pub id: String,
     pub cache_folder: PathBuf,
     pub umask: Umask,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Direction {
-    Download,
-    Upload,
+/// What is copied between this machine and the remote cache.
+#[derive(Serialize, Deserialize)]
+pub enum Transfer {
+    /// The entry with this id of Rush's.
+    Download(String),
+    Upload(String),
+    DownloadLists(ObservedKey),
+    /// The entries with these hashes.
+    DownloadObserved(ObservedKey, Vec<Digest>),
+    UploadObserved(ObservedArchive),
 }
 
 /// A job under way, whose reply is a `T`. It must be polled until it is ready, or cancelled.
@@ -62,9 +77,18 @@ impl Helpers {
     }
 
     /// Once the entry is unpacked, the worker waits for [`PendingJob::answer_removal_check`].
-    pub fn restore_entry(&mut self, entry: CacheEntry) -> PendingJob<RestoreResult> {
+    pub fn restore_entry(&mut self, entry: CacheEntry, source: ArchiveSource) -> PendingJob<RestoreResult> {
+        self.start_restore(&Job::Restore(entry, source))
+    }
+
+    /// The same for learned outputs.
+    pub fn restore_learned(&mut self, restore: LearnedRestore) -> PendingJob<RestoreResult> {
+        self.start_restore(&Job::RestoreLearned(restore))
+    }
+
+    fn start_restore(&mut self, job: &Job) -> PendingJob<RestoreResult> {
         let helper = self.start(worker_command(), ChildInput::Open);
-        self.send_message(helper, &Job::Restore(entry));
+        self.send_message(helper, job);
         PendingJob {
             helper,
             reply: PhantomData,
@@ -72,8 +96,12 @@ impl Helpers {
     }
 
     /// Consumers run meanwhile, so the entry is dropped unless the output folders still have the digest `outputs`.
-    /// The reply says whether it was stored.
-    pub fn save_entry(&mut self, entry: CacheEntry, metadata: OperationMetadata, outputs: Digest) -> PendingJob<bool> {
+    pub fn save_entry(
+        &mut self,
+        entry: CacheEntry,
+        metadata: OperationMetadata,
+        outputs: Digest,
+    ) -> PendingJob<SaveResult> {
         self.start_job(&Job::Save {
             entry,
             metadata,
@@ -81,7 +109,27 @@ impl Helpers {
         })
     }
 
-    /// The reply `false` is a miss.
+    pub fn save_learned(
+        &mut self,
+        entry: LearnedEntry,
+        observation: ObservationFile,
+        duration_ms: u32,
+        caches: LocalCaches,
+    ) -> PendingJob<()> {
+        self.start_job(&Job::SaveLearned {
+            entry,
+            observation,
+            duration_ms,
+            caches,
+        })
+    }
+
+    /// The reply says what was removed.
+    pub fn evict(&mut self, caches: LocalCaches) -> PendingJob<Size> {
+        self.start_job(&Job::Evict(caches))
+    }
+
+    /// The reply `false` is a miss of Rush's id.
     pub fn transfer_entry(&mut self, job: TransferJob) -> PendingJob<Result<bool, RemoteCacheError>> {
         self.start_job(&Job::Transfer(job))
     }

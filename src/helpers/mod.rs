@@ -9,7 +9,7 @@ mod tests;
 mod worker;
 
 pub use cobuild::CobuildHelper;
-pub use job::{Direction, PendingJob, TransferJob};
+pub use job::{PendingJob, Transfer, TransferJob};
 pub use node_version::{NodeVersionCache, NodeVersionQuery};
 pub use table::Helpers;
 pub use worker::worker_main;

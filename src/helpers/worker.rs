@@ -8,11 +8,10 @@ use std::time::Instant;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::job::{Direction, Job, TransferJob, json_line};
-use crate::base::{Context, Digest, Result, bail};
-use crate::cache::RemoteCacheError;
+use super::job::{Job, Transfer, TransferJob, json_line};
+use crate::base::{Context, Result, bail};
 use crate::cache::cobuild::{CobuildLockProvider, CobuildReply, RENEWAL_INTERVAL};
-use crate::cache::local::{self, CacheEntry, OperationMetadata};
+use crate::cache::{RemoteCacheError, learned, local};
 use crate::inputs::{changed_projects, stat_outputs};
 
 pub fn worker_main() -> Result<()> {
@@ -21,12 +20,22 @@ pub fn worker_main() -> Result<()> {
     };
     match job? {
         Job::ChangedProjects(request) => reply(changed_projects(&request)),
-        Job::Restore(entry) => reply(Ok(local::restore(&entry, ask_for_removal_check))),
+        Job::Restore(entry, source) => reply(Ok(local::restore(&entry, &source, ask_for_removal_check))),
+        Job::RestoreLearned(restore) => reply(Ok(learned::restore(&restore, ask_for_removal_check))),
         Job::Save {
             entry,
             metadata,
             outputs,
-        } => reply(save(&entry, &metadata, outputs)),
+        } => reply(local::save(&entry, &metadata, || {
+            stat_outputs(&entry.project_folder, &entry.output_folders).digest == outputs
+        })),
+        Job::SaveLearned {
+            entry,
+            observation,
+            duration_ms,
+            caches,
+        } => reply(learned::save(&entry, &observation, duration_ms, caches.bytes_max())),
+        Job::Evict(caches) => reply(caches.evict()),
         Job::Transfer(job) => reply(Ok(transfer(&job))),
         Job::Cobuild(runner) => match answer_queries(CobuildLockProvider::new(runner)) {
             Ok(()) => Ok(()),
@@ -44,24 +53,16 @@ fn ask_for_removal_check() -> Result<()> {
     }
 }
 
-/// Returns whether the outputs still had that digest once they were archived, and so were stored.
-fn save(entry: &CacheEntry, metadata: &OperationMetadata, outputs: Digest) -> Result<bool> {
-    let mut is_unchanged = false;
-    local::save(entry, metadata, || {
-        is_unchanged = stat_outputs(&entry.project_folder, &entry.output_folders).digest == outputs;
-        is_unchanged
-    })?;
-    Ok(is_unchanged)
-}
-
 fn transfer(job: &TransferJob) -> Result<bool, RemoteCacheError> {
-    match job.direction {
-        Direction::Download => job.remote.download(&job.id, &job.cache_folder, job.umask),
-        Direction::Upload => {
-            job.remote.upload(&job.id, &job.cache_folder)?;
-            Ok(true)
-        }
-    }
+    let TransferJob { remote, umask, .. } = job;
+    let observed = match &job.transfer {
+        Transfer::Download(id) => return remote.download(id, &job.cache_folder, *umask),
+        Transfer::Upload(id) => return remote.upload(id, &job.cache_folder).map(|()| true),
+        Transfer::DownloadLists(key) => remote.download_lists(key, *umask),
+        Transfer::DownloadObserved(key, hashes) => remote.download_observed(key, hashes, *umask),
+        Transfer::UploadObserved(archive) => remote.upload_observed(archive, *umask),
+    };
+    observed.map(|()| true).map_err(RemoteCacheError::ByObservation)
 }
 
 /// It ends with its stdin, so the locks of a daemon that has died expire.

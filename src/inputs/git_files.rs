@@ -20,6 +20,11 @@ impl<'a> GitFiles<'a> {
         folders.map(Path::to_owned).collect()
     }
 
+    /// The one of those that all worktrees share.
+    pub fn common_git_folder(self) -> &'a Path {
+        &self.0.common_git_folder
+    }
+
     /// Whether git tracks or would add this file, or one in this folder.
     pub fn contains(self, path: &Path) -> bool {
         let table = &self.0.table;

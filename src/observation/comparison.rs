@@ -20,6 +20,12 @@ pub enum ComparisonMode {
     Everything,
     /// The inputs of a cache entry's observation.
     CacheEntry,
+    /// Only what is known by its hash, for an entry that was found by the state of all its inputs.
+    Unlisted,
+    /// That, and the outputs that an entry of Rush's does not bring.
+    UndeclaredOutputs,
+    /// As for reasons to run, and the scratch outputs, which get their stamps that way.
+    Restored,
     /// The inputs that Rush's rule knows nothing of, for a watch command.
     InputsUnknownToRush,
 }
@@ -80,8 +86,11 @@ impl Comparison {
             ready!(self.compare_next(disk));
             self.compared_count += 1;
         }
-        if self.mode == ComparisonMode::Everything {
+        if let ComparisonMode::Everything | ComparisonMode::Unlisted | ComparisonMode::UndeclaredOutputs = self.mode {
             ready!(self.look_for_new_dependency_outputs(disk));
+        }
+        if self.mode == ComparisonMode::Everything {
+            self.compare_warning_logs();
         }
         self.changes.sort_by_key(|change| change.kind);
         Poll::Ready(())
@@ -93,8 +102,11 @@ impl Comparison {
         if !self.is_compared(entry, &path, disk) {
             return Poll::Ready(());
         }
-        let is_watched = entry.role != Role::WeakInput
-            && matches!(self.mode, ComparisonMode::ReasonsToRun | ComparisonMode::Everything);
+        let is_watched = matches!(entry.role, Role::Input | Role::Output)
+            && matches!(
+                self.mode,
+                ComparisonMode::ReasonsToRun | ComparisonMode::Everything | ComparisonMode::Restored
+            );
 
         let (now, version) = if let PathState::Listing { .. } = entry.state {
             if is_watched {
@@ -128,15 +140,21 @@ impl Comparison {
     fn is_compared(&self, entry: &ObservedPath, path: &Path, disk: &Disk) -> bool {
         match self.mode {
             ComparisonMode::ReasonsToRun => matches!(entry.role, Role::Input | Role::Output),
-            ComparisonMode::Everything => entry.role != Role::OtherWrite,
+            ComparisonMode::Everything => matches!(entry.role, Role::Input | Role::WeakInput | Role::Output),
+            ComparisonMode::Unlisted => false,
+            ComparisonMode::UndeclaredOutputs => {
+                entry.role.is_output()
+                    && self.scope.is_in_own_project(path)
+                    && !self.scope.is_in_own_output_folder(path)
+            }
+            ComparisonMode::Restored => matches!(entry.role, Role::Input | Role::Output | Role::ScratchOutput),
             ComparisonMode::CacheEntry => entry.role == Role::Input,
             ComparisonMode::InputsUnknownToRush => {
-                let is_listing = matches!(entry.state, PathState::Listing { .. });
                 let is_unknown_to_rush = match self.scope.step_for_project_of(path) {
                     Some(step) => step == self.scope.step && !self.scope.is_in_git(path, disk.tracker),
                     None => true,
                 };
-                entry.role == Role::Input && !is_listing && is_unknown_to_rush
+                entry.role == Role::Input && !entry.state.is_listing() && is_unknown_to_rush
             }
         }
     }
@@ -156,13 +174,12 @@ impl Comparison {
 
     fn kind_of_change(&self, entry: &ObservedPath, path: &Path, now: PathState, disk: &Disk) -> ChangeKind {
         let scope = &self.scope;
-        let is_listing = matches!(now, PathState::Listing { .. });
         match entry.role {
-            Role::WeakInput | Role::OtherWrite => ChangeKind::Doubt,
+            Role::WeakInput | Role::ScratchOutput | Role::OtherWrite => ChangeKind::Doubt,
             Role::Output if scope.is_written_by_other(path, disk.index) => ChangeKind::Doubt,
             Role::Output => ChangeKind::Output,
             // A project's folder lies above its outputs too, and its sources may be what has changed.
-            Role::Input if is_listing && scope.is_in_git(path, disk.tracker) => match (entry.state, now) {
+            Role::Input if now.is_listing() && scope.is_in_git(path, disk.tracker) => match (entry.state, now) {
                 (PathState::Listing { names: then, .. }, PathState::Listing { names: now, .. }) if then == now => {
                     ChangeKind::DependencyOutput
                 }
@@ -174,6 +191,19 @@ impl Comparison {
                 ChangeKind::Doubt
             }
             Role::Input => ChangeKind::Input,
+        }
+    }
+
+    /// Native Rush may have replaced them with those of a run on other inputs.
+    fn compare_warning_logs(&mut self) {
+        let stamps = &self.observation.warning_logs;
+        if !stamps.is_empty() && *stamps != self.scope.log_stamps() {
+            self.changes.push(Change {
+                kind: ChangeKind::Doubt,
+                path: "its log".to_owned(),
+                then: PathState::Other,
+                now: PathState::Other,
+            });
         }
     }
 
@@ -198,8 +228,12 @@ impl Change {
         Digest::of(format!("{:?}", self.now)).into()
     }
 
+    pub fn is_removal(&self) -> bool {
+        self.now == PathState::Absent
+    }
+
     pub fn is_of_listing(&self) -> bool {
-        matches!(self.now, PathState::Listing { .. })
+        self.now.is_listing()
     }
 }
 

@@ -20,7 +20,7 @@ use crate::store::{FileVersion, ObservedPath, PathHash, PathState};
 const CHUNK_BYTES: u64 = 256 << 10;
 
 /// An install or a first run makes these, and no script gives another result for it.
-const TOOL_FOLDERS: [&str; 4] = [".git", ".rush", "node_modules", "rush-logs"];
+pub(super) const TOOL_FOLDERS: [&str; 4] = [".git", ".rush", "node_modules", "rush-logs"];
 
 /// All that one slice of reading needs.
 pub struct Disk<'a> {
@@ -170,14 +170,8 @@ impl Reading {
     }
 
     fn of_file(content: Digest, metadata: &Metadata, version: FileVersion) -> Self {
-        // As in git, the owner's bit stands for all three.
-        let is_executable = metadata.mode() & 0o100 != 0;
         Self {
-            state: if is_executable {
-                PathState::Executable(content)
-            } else {
-                PathState::File(content)
-            },
+            state: PathState::of_file(content, metadata.mode()),
             stamp: Some(version.stamp),
             version: Some(version),
         }
@@ -200,7 +194,7 @@ fn state_of_other(path: &Path, metadata: &Metadata) -> PathState {
         return PathState::Folder;
     }
     match fs::read_link(path) {
-        Ok(target) => PathState::Link(Digest::of(target.as_os_str().as_encoded_bytes())),
+        Ok(target) => PathState::of_link(&target),
         Err(_) => PathState::Other,
     }
 }

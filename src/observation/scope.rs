@@ -7,11 +7,12 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use crate::base::FileStamp;
 use crate::engine::OperationKey;
 use crate::history::ObservationIndex;
 use crate::inputs::Tracker;
 use crate::plan::BuildContext;
-use crate::store::PathHash;
+use crate::store::{LogPaths, PathHash};
 use crate::workspace::{ProjectId, resolve_path};
 
 pub struct Scope {
@@ -55,6 +56,15 @@ impl Scope {
         } else {
             self.root.join(name)
         }
+    }
+
+    /// Of the logs of the operation's last run. `None` for one that is missing.
+    pub fn log_stamps(&self) -> Vec<Option<FileStamp>> {
+        let graph = self.context.graph();
+        let logs = LogPaths::new(&graph.project_folder(self.step), &graph.operation(self.step).log_base);
+        [logs.text, logs.errors, logs.chunks]
+            .map(|log| FileStamp::at(&log))
+            .into()
     }
 
     fn dependencies(&self) -> &Dependencies {

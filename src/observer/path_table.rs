@@ -80,6 +80,7 @@ struct Entry {
     opened: bool,
     /// It was opened only for writing, so its old content lives on unless it is emptied later.
     keeps_content: bool,
+    appended: bool,
     listed: bool,
     changed: bool,
     times_set: bool,
@@ -120,6 +121,10 @@ impl PathTable {
         self.update(target, |entry| entry.keeps_content = true);
     }
 
+    pub fn append(&mut self, target: &Target) {
+        self.update(target, |entry| entry.appended = true);
+    }
+
     pub fn list(&mut self, target: &Target) {
         self.update(target, |entry| entry.listed = true);
     }
@@ -141,7 +146,10 @@ impl PathTable {
 
     /// Node's `copyFile` opens its destination without truncation, and then empties it.
     pub fn empty(&mut self, target: &Target) {
-        self.update(target, |entry| entry.keeps_content = false);
+        self.update(target, |entry| {
+            entry.keeps_content = false;
+            entry.appended = false;
+        });
         self.replace(target);
     }
 
@@ -194,6 +202,7 @@ impl PathTable {
                     listed: entry.listed,
                     changed,
                     only_times_set: entry.times_set && !entry.changed,
+                    only_appended: entry.appended && !entry.opened,
                 });
             }
         }

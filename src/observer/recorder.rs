@@ -53,6 +53,8 @@ enum Effect {
     OpenAndChange,
     /// It is opened only for writing, and without truncation.
     KeepAndChange,
+    Append,
+    CreateToAppend,
     Empty,
     Replace,
     MoveAway,
@@ -175,7 +177,12 @@ impl Recorder {
         }
 
         if !target.exists() && flags.may_create() && !flags.only_looks() {
-            return Some(UnfinishedCall::Files(vec![(target, Effect::Replace)]));
+            let effect = if flags.only_appends() {
+                Effect::CreateToAppend
+            } else {
+                Effect::Replace
+            };
+            return Some(UnfinishedCall::Files(vec![(target, effect)]));
         }
         let opens_content = !flags.only_looks() && !flags.must_create();
         if opens_content && target.is_fifo() && !self.table.is_replaced(&target) {
@@ -194,6 +201,8 @@ impl Recorder {
             return None;
         } else if flags.reads() {
             Effect::OpenAndChange
+        } else if flags.only_appends() {
+            Effect::Append
         } else {
             Effect::KeepAndChange
         };
@@ -319,6 +328,14 @@ impl Recorder {
             Effect::KeepAndChange => {
                 self.table.keep_content(target);
                 self.table.change(target);
+            }
+            Effect::Append => {
+                self.table.append(target);
+                self.apply(target, Effect::KeepAndChange);
+            }
+            Effect::CreateToAppend => {
+                self.table.append(target);
+                self.apply(target, Effect::Replace);
             }
             Effect::Empty => self.table.empty(target),
             Effect::Replace => {

@@ -38,6 +38,8 @@ pub struct TracedPath {
     pub changed: bool,
     /// It is `changed`, but in nothing except its times.
     pub only_times_set: bool,
+    /// It is `changed` as a log is: opened to append to, and not to be read.
+    pub only_appended: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

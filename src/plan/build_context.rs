@@ -9,12 +9,12 @@ use super::hash_parameters::IncrementalStrategy;
 use super::hashed_graph::HashedGraph;
 use super::resolve::ResolvedBuild;
 use crate::base::{Digest, Environment, Umask};
-use crate::cache::local::CacheEntry;
+use crate::cache::SharedCache;
 use crate::engine::{Fingerprint, Plan, ReuseStrategy};
 use crate::history::{OperationPaths, SkipFileContent};
 use crate::inputs::{GitView, Tracker};
 use crate::platform::tracing;
-use crate::workspace::{BuildArguments, CacheConfiguration, Operation, Script};
+use crate::workspace::{BuildArguments, LearnedCacheConfiguration, Operation, Script};
 
 /// These differ between terminals and between commands of one user, and do not keep builds from sharing a run.
 const PER_TERMINAL_VARIABLES: [&str; 27] = [
@@ -52,6 +52,10 @@ pub struct BuildContext {
     pub resolved: Rc<ResolvedBuild>,
     pub hashed: Rc<HashedGraph>,
     pub git_view: GitView,
+    /// `None` outside a git repository.
+    pub shared_cache: Option<SharedCache>,
+    /// Loaded when it is first needed.
+    pub(super) learned_cache: OnceCell<Option<LearnedCacheConfiguration>>,
     /// What its scripts have in common, once the first of them starts.
     script_environment: OnceCell<Environment>,
     changes: RefCell<ChangedSteps>,
@@ -65,7 +69,13 @@ struct ChangedSteps {
 }
 
 impl BuildContext {
-    pub(super) fn new(resolved: Rc<ResolvedBuild>, hashed: Rc<HashedGraph>, git_view: GitView) -> Self {
+    pub(super) fn new(
+        resolved: Rc<ResolvedBuild>,
+        hashed: Rc<HashedGraph>,
+        git_view: GitView,
+        tracker: &Tracker,
+    ) -> Self {
+        let git_files = tracker.git_files(&git_view);
         let changes = ChangedSteps {
             inputs_generation: hashed.inputs_generation,
             by_step: Vec::new(),
@@ -73,6 +83,8 @@ impl BuildContext {
         Self {
             resolved,
             hashed,
+            shared_cache: git_files.and_then(|files| SharedCache::new(files.root(), files.common_git_folder())),
+            learned_cache: OnceCell::new(),
             git_view,
             script_environment: OnceCell::new(),
             changes: RefCell::new(changes),
@@ -173,71 +185,12 @@ impl BuildContext {
         })
     }
 
-    /// `None` with the build cache off.
-    pub fn cache(&self) -> Option<&CacheConfiguration> {
-        match &self.hashed.parameters.strategy {
-            IncrementalStrategy::Cache(cache, _) => Some(cache),
-            IncrementalStrategy::AlwaysRun | IncrementalStrategy::SkipFiles => None,
-        }
-    }
-
-    /// Whether the cache is on, but Rush would give the entries other ids than we do.
-    pub fn has_private_cache_ids(&self) -> bool {
-        matches!(&self.hashed.parameters.strategy, IncrementalStrategy::Cache(_, version) if !version.is_shared())
-    }
-
     /// Why a build that would use skip files cannot.
     pub fn unknown_inputs_reason(&self) -> Option<String> {
         match (&self.hashed.files, &self.hashed.parameters.strategy) {
             (Err(reason), IncrementalStrategy::SkipFiles) => Some(reason.to_string()),
             _ => None,
         }
-    }
-
-    /// `None` for a step that does not use the cache.
-    pub fn cache_id_if_cacheable(&self, step: usize) -> Option<String> {
-        if self.plan().steps[step].reuse == ReuseStrategy::Cache {
-            self.hashed.cache_id(step)
-        } else {
-            None
-        }
-    }
-
-    /// The step's outputs and logs, as the entry `id`.
-    pub fn cache_entry(&self, step: usize, id: String) -> Option<CacheEntry> {
-        let operation = self.graph().operation(step);
-        Some(CacheEntry {
-            cache_folder: self.cache()?.folder.clone(),
-            id,
-            project_folder: self.graph().project_folder(step),
-            output_folders: operation.settings.output_folders().to_vec(),
-            log_id: operation.log_id.clone(),
-            log_base: operation.log_base.clone(),
-            environment: self.environment().clone(),
-            umask: self.umask(),
-            observation: None,
-        })
-    }
-
-    /// Whether the build may make entries at all.
-    pub fn is_cache_writable(&self) -> bool {
-        self.cache().is_some_and(|cache| cache.write_allowed) && !self.arguments().watch
-    }
-
-    /// Whether the build may make an entry for the step. A cobuild can want one even if the step is not cacheable.
-    pub fn may_write_cache(&self, step: usize) -> bool {
-        self.is_cache_writable() && !self.graph().operation_infos[step].depends_on_unselected
-    }
-
-    /// Whether Rush would reuse a run of the step that wrote to stderr.
-    pub fn keeps_warnings(&self, step: usize) -> bool {
-        let experiments = &self.graph().repository.experiments;
-        let is_enabled = if self.cache().is_some() {
-            experiments.build_cache_with_allow_warnings_in_successful_build
-        } else {
-            experiments.build_skip_with_allow_warnings_in_successful_build
-        };
-        is_enabled && self.graph().operation(step).allow_warnings
     }
 
     /// This step, or a dependency direct or not, whose files are no longer those that were hashed.

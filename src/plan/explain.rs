@@ -78,6 +78,7 @@ impl Explainer {
         }
         let words = match reason {
             DirtyReason::Observation => "something that it used has changed".to_owned(),
+            DirtyReason::Warnings => "its last run had warnings, which are only repeated".to_owned(),
             DirtyReason::StateReset => "it has no complete observation, and --reset-state is given".to_owned(),
             DirtyReason::MayBeAffected(_) => self.describe_possible_run(step, history),
             DirtyReason::NotIncremental => "the command is not incremental".to_owned(),

@@ -6,6 +6,7 @@
 mod build_context;
 mod build_graph;
 mod cache_ids;
+mod cache_use;
 mod changed_projects;
 mod config;
 mod config_loader;

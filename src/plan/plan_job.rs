@@ -155,7 +155,7 @@ impl PlanJob {
                 error!("Cannot watch, because the inputs are unknown: {reason}").into()
             ));
         }
-        Poll::Ready(Ok(Some(BuildContext::new(build, hashed, view))))
+        Poll::Ready(Ok(Some(BuildContext::new(build, hashed, view, tracker))))
     }
 
     /// What a job that is pending waits for, in words.

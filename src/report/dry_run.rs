@@ -1,6 +1,5 @@
 //! What a dry run predicts for an operation, and the count with which it ends.
 
-use crate::cache::local;
 use crate::plan::BuildContext;
 use crate::protocol::wording::counted;
 use crate::protocol::{Prediction, UnaffectedTotal};
@@ -22,7 +21,7 @@ impl PredictedRun {
             && let Some(cache) = context.cache()
             && let Some(id) = context.cache_id_if_cacheable(step)
         {
-            if local::contains(&cache.folder, &id) {
+            if context.find_archive(&id).is_some() {
                 return Prediction::Restore;
             }
             if cache.provider != CacheProvider::LocalOnly {

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::files;
 use super::observation_gap::Gap;
 use crate::base::{Context, Digest, FileStamp, Result, Umask, bail, regular_file};
+use crate::engine::Coverage;
 
 /// Raise this when the meaning of the content changes.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const HEADER_BYTES_MAX: u64 = 1024;
 /// Room for the most paths that an observation may have.
 const BYTES_MAX: u64 = 256 << 20;
@@ -31,6 +32,48 @@ pub struct Observation {
     pub unrepaired: Vec<String>,
     /// `None` for a complete observation.
     pub gap: Option<Gap>,
+    /// The paths that it looked for, read or listed before it wrote them or something in them. Such a file may be
+    /// state, and such a folder may have been emptied.
+    pub read_before_written: Vec<String>,
+    /// Whether its learned outputs may not be all that a first run makes, or not all of its own making.
+    pub has_doubtful_outputs: bool,
+    /// Whether it wrote a file that git tracks or would add.
+    pub has_written_source: bool,
+    /// After a run with warnings, the stamp of each of the logs that can stand in for another run.
+    pub warning_logs: Vec<Option<FileStamp>>,
+}
+
+impl Observation {
+    pub fn coverage(&self) -> Coverage {
+        self.gap.as_ref().map_or(Coverage::Complete, Gap::coverage)
+    }
+
+    /// Whether its learned outputs are just what the script has made.
+    pub fn knows_outputs(&self) -> bool {
+        self.coverage() != Coverage::Incomplete && !self.has_doubtful_outputs
+    }
+
+    /// Whether a cache entry of the run's outputs can stand in for any run that would find the same inputs.
+    pub fn identifies_result(&self) -> bool {
+        let mut inputs = self.paths.iter().filter(|observed| !observed.role.is_write());
+        self.gap.is_none()
+            && !self.has_doubtful_outputs
+            && !self.has_written_source
+            && inputs.all(|input| input.state != PathState::Unknown)
+    }
+
+    /// Leaves out what is of use only on this machine.
+    pub fn for_cache_entry(mut self) -> Self {
+        let is_outside = |name: &str| Path::new(name).is_absolute();
+        self.paths
+            .retain(|observed| observed.role != Role::OtherWrite || !is_outside(&observed.path));
+        for observed in &mut self.paths {
+            observed.version = None;
+        }
+        self.state_files.retain(|name| !is_outside(name));
+        self.warning_logs.clear();
+        self
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,13 +95,20 @@ pub enum Role {
     WeakInput,
     /// A learned output. A change is damage.
     Output,
+    /// A file that it keeps in a scratch place or among Rush's state. A change is no damage, but a restore must not
+    /// leave another run's there.
+    ScratchOutput,
     /// It was written, and is not checked.
     OtherWrite,
 }
 
 impl Role {
     pub fn is_write(self) -> bool {
-        matches!(self, Self::Output | Self::OtherWrite)
+        self.is_output() || self == Self::OtherWrite
+    }
+
+    pub fn is_output(self) -> bool {
+        matches!(self, Self::Output | Self::ScratchOutput)
     }
 }
 
@@ -82,6 +132,25 @@ pub enum PathState {
     Other,
     /// It changed during the run, or was not looked at. Nothing on disk matches this.
     Unknown,
+}
+
+impl PathState {
+    /// As in git, the owner's bit of the `mode` stands for all three.
+    pub fn of_file(content: Digest, mode: u32) -> Self {
+        if mode & 0o100 != 0 {
+            Self::Executable(content)
+        } else {
+            Self::File(content)
+        }
+    }
+
+    pub fn of_link(target: &Path) -> Self {
+        Self::Link(Digest::of(target.as_os_str().as_encoded_bytes()))
+    }
+
+    pub fn is_listing(self) -> bool {
+        matches!(self, Self::Listing { .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -145,13 +214,22 @@ impl ObservationFile {
 
     /// `None` if there is no file, or it has another id or version. An error if it is damaged.
     pub fn read(&self) -> Result<Option<Observation>> {
+        self.read_if(|id| id == self.id)
+    }
+
+    /// For a caller that has another way to tell whether it is the right one.
+    pub fn read_with_any_id(&self) -> Result<Option<Observation>> {
+        self.read_if(|_| true)
+    }
+
+    fn read_if(&self, is_right_id: impl FnOnce(Digest) -> bool) -> Result<Option<Observation>> {
         let attempt = || format!("cannot read {}", self.path.display());
         let mut reader = match regular_file::open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => BufReader::new(opened.context(attempt)?),
         };
         let header = read_header(&mut reader).context(attempt)?;
-        if header.version != VERSION || header.id != self.id {
+        if header.version != VERSION || !is_right_id(header.id) {
             return Ok(None);
         }
 

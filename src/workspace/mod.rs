@@ -29,6 +29,7 @@ pub use config::build_cache::{
 pub use config::cobuild::{CobuildConfiguration, RedisServer};
 pub use config::dotenv::{dotenv_fifos, parse as parse_dotenv, request_environment};
 pub use config::glob::{Glob, GlobPattern, GlobSegment};
+pub use config::learned_cache::LearnedCacheConfiguration;
 pub use config::projects::{Project, ProjectLoader, Projects};
 pub use config::repository::Repository;
 pub use config::rush_json::{PackageManager, ProjectId};

@@ -64,6 +64,40 @@ fn check_entries(server: Server) {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs native Rush and nginx"]
+fn native_rush_finds_what_was_restored_by_observation() {
+    let server = Server::http("");
+    let lib = "mkdir -p dist && head -n 1 src/main.txt >dist/interface && cat src/main.txt >dist/body";
+    let builder = Workspace::builder("app -> lib")
+        .script("lib", "build", lib)
+        .script(
+            "app",
+            "build",
+            "mkdir -p dist && cat ../lib/dist/interface >dist/out && echo $$ >dist/pid",
+        )
+        .declare_outputs()
+        .json("common/config/rush/build-cache.json", server.configuration.clone());
+    let [before, after, theirs] = [(); 3].map(|()| builder.clone().create());
+    let run = |mut command: Command| {
+        let command = command.env("RUSH_BUILD_CACHE_CREDENTIAL", &server.credential);
+        command.env("CI", "true").run().success()
+    };
+    run(before.client("build"));
+    after.edit("lib");
+    run(after.client("build")).stdout_has("FROM CACHE: 1 operation");
+    theirs.edit("lib");
+    run(theirs.native_rush("build")).stdout_has("FROM CACHE: 2 operations");
+    assert_eq!(theirs.read("app/dist/pid"), before.read("app/dist/pid"));
+    assert_eq!(theirs.read("lib/dist/body"), "lib\nedited\n");
+
+    // What native Rush has in one worktree serves us in another.
+    theirs.commit();
+    let worktree = theirs.add_worktree("HEAD");
+    worktree.run("build").success().stdout_has("FROM CACHE: 2 operations");
+}
+
+#[test]
 #[ignore = "needs native Rush and nginx"]
 fn entries_pass_both_ways_over_http() {
     check_entries(Server::http(""));

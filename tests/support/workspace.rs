@@ -213,6 +213,8 @@ impl Workspace {
             .env("HOME", self.base.join("home"))
             .env("GIT_CONFIG_NOSYSTEM", "1");
         command.env("RUSHD_RUNTIME_DIR", self.base.join("run"));
+        // Whether a quick script gets an entry of learned outputs must not depend on the machine's load.
+        command.env("RUSHD_CACHE_MILLISECONDS_MIN", u32::MAX.to_string());
         command.env("RUSHD_NATIVE_RUSH", self.base.join("bin/native-rush"));
         command
     }
@@ -264,6 +266,23 @@ impl Workspace {
     pub fn commit(&self) {
         self.git("add --all");
         self.git("commit --quiet --allow-empty --message change");
+    }
+
+    /// A linked worktree at `commit`, with a home and a daemon of its own, as it is after an install.
+    #[track_caller]
+    pub fn add_worktree(&self, commit: &str) -> Self {
+        let worktree = Self::empty("repo", &self.rush_version);
+        self.git(&format!(
+            "worktree add --quiet --detach {} {commit}",
+            worktree.root.display()
+        ));
+        worktree.write("common/temp/last-link.flag", "{}\n");
+        let rush_json: Value = serde_json::from_str(&worktree.read("rush.json")).unwrap();
+        for project in rush_json["projects"].as_array().unwrap() {
+            let folder = project["projectFolder"].as_str().unwrap();
+            worktree.write(format!("{folder}/.rush/temp/shrinkwrap-deps.json"), "{}\n");
+        }
+        worktree
     }
 
     /// Holds the scripts that run `gate NAME`, and the steps with that label.

@@ -1,9 +1,10 @@
 //! Saves and restores entries of the local build cache, in Rush's format. This blocks, so a helper runs it.
 
 mod destination;
+mod sharing;
 #[cfg(test)]
 mod tests;
-mod tree;
+pub(super) mod tree;
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -13,8 +14,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use self::destination::Destination;
+pub use self::sharing::{ArchiveSharing, ArchiveSource, ObservedArchive};
 use super::archive;
 use super::pending_entry::{PendingEntry, entry_path};
+use super::shared::mark_used;
 use crate::base::{Context, Digest, Environment, Error, Result, Stream, Umask, bail, error, regular_file};
 use crate::store::{ChunkReader, LogPaths, ObservationFile, files};
 
@@ -43,6 +46,8 @@ pub struct CacheEntry {
     pub umask: Umask,
     /// What a new entry is to carry.
     pub observation: Option<ObservationFile>,
+    /// `None` if the shared cache cannot be written.
+    pub sharing: Option<ArchiveSharing>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +60,13 @@ pub enum RestoreResult {
     Miss,
     /// The script must run. A damaged entry leaves the outputs untouched; a failing disk may not.
     Failed(Error),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum SaveResult {
+    /// With its second name, if it can be found by observation too.
+    Stored(Option<ObservedArchive>),
+    OutputsChanged,
 }
 
 /// What an entry tells of the run that made it.
@@ -81,7 +93,7 @@ pub fn state_paths(project_folder: &Path, log_id: &str, log_base: &str) -> [Path
     ]
 }
 
-fn staging_folder(project_folder: &Path, log_id: &str) -> PathBuf {
+pub fn staging_folder(project_folder: &Path, log_id: &str) -> PathBuf {
     project_folder.join(format!("{RUSH_TEMP_FOLDER}/rushd-restore_{log_id}"))
 }
 
@@ -90,26 +102,38 @@ fn cache_log(project_folder: &Path, log_base: &str) -> PathBuf {
 }
 
 /// Replaces the output folders with the entry's, unless `check_removal` fails. That is called at the last moment.
-pub fn restore(entry: &CacheEntry, check_removal: impl FnOnce() -> Result<()>) -> RestoreResult {
-    try_restore(entry, check_removal).unwrap_or_else(RestoreResult::Failed)
+pub fn restore(
+    entry: &CacheEntry,
+    source: &ArchiveSource,
+    check_removal: impl FnOnce() -> Result<()>,
+) -> RestoreResult {
+    try_restore(entry, source, check_removal).unwrap_or_else(RestoreResult::Failed)
 }
 
-fn try_restore(entry: &CacheEntry, check_removal: impl FnOnce() -> Result<()>) -> Result<RestoreResult> {
-    let path = entry_path(&entry.cache_folder, &entry.id)?;
+fn try_restore(
+    entry: &CacheEntry,
+    source: &ArchiveSource,
+    check_removal: impl FnOnce() -> Result<()>,
+) -> Result<RestoreResult> {
+    let path = source.path(entry)?;
     let attempt = || format!("cannot restore {}", path.display());
     let archive = match regular_file::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(RestoreResult::Miss),
         opened => opened.context(attempt)?,
     };
 
+    mark_used(&archive);
+
     let folders = entry.folders()?;
     let staging = staging_folder(&entry.project_folder, &entry.log_id);
     let replaced = unpack(entry, archive, &folders, &staging).and_then(|unpacked| {
+        source.check(entry, &unpacked)?;
         check_removal()?;
         move_into_place(entry, &folders, &unpacked)
     });
     let _ = tree::remove(&staging);
     replaced.context(attempt)?;
+    source.note_restored(entry);
 
     let metadata_folder = entry.project_folder.join(entry.metadata_folder());
     restore_logs(entry, &metadata_folder)?;
@@ -222,7 +246,11 @@ fn has_leftover_error_log(metadata_folder: &Path) -> bool {
 }
 
 /// Archives the outputs and the logs. If `is_still_valid` says no, nothing is stored, and that is not an error.
-pub fn save(entry: &CacheEntry, metadata: &OperationMetadata, is_still_valid: impl FnOnce() -> bool) -> Result<()> {
+pub fn save(
+    entry: &CacheEntry,
+    metadata: &OperationMetadata,
+    is_still_valid: impl FnOnce() -> bool,
+) -> Result<SaveResult> {
     let folders = entry.folders()?;
     fill_metadata_folder(entry, metadata)?;
     let members = list_members(&entry.project_folder, folders)?;
@@ -233,13 +261,16 @@ pub fn save(entry: &CacheEntry, metadata: &OperationMetadata, is_still_valid: im
 
     let pending = PendingEntry::create(&entry.cache_folder, &entry.id, entry.umask)?;
     let created = archive::create(&pending.file, &entry.project_folder, &names, &entry.environment);
+    let is_portable = entry.is_portable();
     // A change to the outputs can also be why `tar` has failed.
-    if is_still_valid() {
-        created?;
-        pending.commit()?;
-        entry.write_cache_log("Successfully set cache entry.");
+    if !is_still_valid() {
+        return Ok(SaveResult::OutputsChanged);
     }
-    Ok(())
+    created?;
+    pending.commit()?;
+    entry.write_cache_log("Successfully set cache entry.");
+    // The entry serves this checkout all the same.
+    Ok(SaveResult::Stored(entry.share(is_portable).unwrap_or_default()))
 }
 
 fn fill_metadata_folder(entry: &CacheEntry, metadata: &OperationMetadata) -> Result<()> {
@@ -254,12 +285,9 @@ fn fill_metadata_folder(entry: &CacheEntry, metadata: &OperationMetadata) -> Res
     file.write_all(json.as_bytes()).context(attempt)?;
 
     // An entry serves without one, as native Rush's do.
-    if let Some(Ok(Some(mut observation))) = entry.observation.as_ref().map(ObservationFile::read) {
-        for observed in &mut observation.paths {
-            observed.version = None;
-        }
+    if let Some(Ok(Some(observation))) = entry.observation.as_ref().map(ObservationFile::read) {
         let file = entry.observation_in(&entry.project_folder);
-        file.write(&observation, &entry.project_folder, entry.umask)?;
+        file.write(&observation.for_cache_entry(), &entry.project_folder, entry.umask)?;
     }
 
     for (log, name) in entry.logs_with_stored_names() {

@@ -20,6 +20,7 @@ impl CachedProject {
         let root = tempfile::tempdir().unwrap();
         let entry = CacheEntry {
             observation: None,
+            sharing: None,
             cache_folder: root.path().join("common/temp/build-cache"),
             id: "a/1".into(),
             project_folder: root.path().join("a"),
@@ -221,5 +222,5 @@ fn an_entry_follows_the_umask_and_so_do_restored_modes_except_for_root() {
 }
 
 fn restore(entry: &CacheEntry) -> RestoreResult {
-    super::restore(entry, || Ok(()))
+    super::restore(entry, &ArchiveSource::BuildCache, || Ok(()))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, Metadata, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::base::{Context, Result, regular_file};
@@ -56,6 +56,19 @@ fn remove_children_around_mounts(folder: &Path) -> Result<bool> {
 /// Moves `from` to `to`, whose parent exists. If `to` is a folder already, it is filled and keeps its mode.
 pub fn move_to(from: &Path, to: &Path) -> Result<()> {
     move_recursively(from, to, &mut HashMap::new()).context(|| format!("cannot create {}", to.display()))
+}
+
+/// The same for a file or a link, where nothing is at `to`. No kill leaves half of it there.
+pub fn move_file_to(from: &Path, to: &Path) -> Result<()> {
+    let moved = fs::rename(from, to).or_else(|_| {
+        let mut beside = to.as_os_str().to_owned();
+        beside.push(".rushd-restore");
+        match from.read_link() {
+            Ok(target) => symlink(target, to),
+            Err(_) => regular_file::copy(from, beside.as_ref()).and_then(|()| fs::rename(&beside, to)),
+        }
+    });
+    moved.context(|| format!("cannot create {}", to.display()))
 }
 
 /// `copies` says, by inode, where each file with several names was copied to.

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod curl;
+mod observed;
 mod provider;
 mod signature;
 #[cfg(test)]
@@ -17,7 +18,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::curl::{HttpRequest, HttpResponse};
-use self::provider::{ProviderKind, RemoteProvider};
+use self::provider::{KEEP_BLOB_HEADER, ProviderKind, RemoteProvider};
 use self::url::Url;
 use super::pending_entry::{PendingEntry, entry_path};
 use super::{archive, tool};
@@ -42,6 +43,16 @@ pub enum RemoteCacheError {
     Unavailable(Error),
     /// Only this entry is affected.
     Entry(Error),
+    /// Of a transfer that Rush would not have made. A store need not accept those, so it is only logged.
+    ByObservation(Error),
+}
+
+/// What an upload does to an entry that is there already.
+#[derive(Clone, Copy, PartialEq)]
+enum IfPresent {
+    /// Azure keeps it, and the others decide for themselves.
+    AsInRush,
+    Replace,
 }
 
 /// The response at the end of any redirects.
@@ -69,30 +80,49 @@ impl RemoteCache {
     /// Copies the entry into the local cache once it has proved to be a whole archive. `false` is a miss.
     pub fn download(&self, id: &str, cache_folder: &Path, umask: Umask) -> Result<bool, RemoteCacheError> {
         let pending = PendingEntry::create(cache_folder, id, umask).map_err(RemoteCacheError::Unavailable)?;
-        let FinalResponse {
-            response,
-            is_from_other_origin,
-        } = self.send_following_redirects(id, None, &pending.file)?;
-        match (response.status, response.code.as_deref()) {
-            (200..300, _) => {}
-            (404, Some("NoSuchBucket" | "ContainerNotFound")) => return Err(self.error_of(id, &response)),
-            (404 | 410, _) => return Ok(false),
-            // A link that the cache signed for a bucket is refused like this when there is no such object.
-            (401 | 403, _) if is_from_other_origin => return Ok(false),
-            (403, Some("AccessDenied")) => {
-                let answer = self.describe(id, &response);
-                return Err(RemoteCacheError::Entry(error!(
-                    "{answer}; S3 says so of a miss too, unless s3:ListBucket is granted"
-                )));
-            }
-            _ => return Err(self.error_of(id, &response)),
+        if !self.download_archive(id, &pending, cache_folder)? {
+            return Ok(false);
         }
+        pending.commit().map_err(RemoteCacheError::Entry)?;
+        Ok(true)
+    }
 
+    fn download_archive(
+        &self,
+        id: &str,
+        pending: &PendingEntry,
+        cache_folder: &Path,
+    ) -> Result<bool, RemoteCacheError> {
+        if !self.get(id, &pending.file)? {
+            return Ok(false);
+        }
         self.verify_download(&pending.path, cache_folder)
             .context(|| format!("{} is not a usable cache entry", self.provider.address(id)))
             .map_err(RemoteCacheError::Entry)?;
-        pending.commit().map_err(RemoteCacheError::Entry)?;
         Ok(true)
+    }
+
+    /// `false` is a miss.
+    fn get(&self, id: &str, body: &File) -> Result<bool, RemoteCacheError> {
+        let request = self.provider.request(id, None).map_err(RemoteCacheError::Entry)?;
+        let FinalResponse {
+            response,
+            is_from_other_origin,
+        } = self.send_following_redirects(request, body)?;
+        match (response.status, response.code.as_deref()) {
+            (200..300, _) => Ok(true),
+            (404, Some("NoSuchBucket" | "ContainerNotFound")) => Err(self.error_of(id, &response)),
+            (404 | 410, _) => Ok(false),
+            // A link that the cache signed for a bucket is refused like this when there is no such object.
+            (401 | 403, _) if is_from_other_origin => Ok(false),
+            (403, Some("AccessDenied")) => {
+                let answer = self.describe(id, &response);
+                Err(RemoteCacheError::Entry(error!(
+                    "{answer}; S3 says so of a miss too, unless s3:ListBucket is granted"
+                )))
+            }
+            _ => Err(self.error_of(id, &response)),
+        }
     }
 
     fn verify_download(&self, path: &Path, cache_folder: &Path) -> Result<()> {
@@ -102,19 +132,27 @@ impl RemoteCache {
 
     /// Copies a local entry to the remote cache.
     pub fn upload(&self, id: &str, cache_folder: &Path) -> Result<(), RemoteCacheError> {
+        let path = entry_path(cache_folder, id).map_err(RemoteCacheError::Entry)?;
+        self.put(id, &path, IfPresent::AsInRush)
+    }
+
+    fn put(&self, id: &str, path: &Path, if_present: IfPresent) -> Result<(), RemoteCacheError> {
         if !self.may_write {
             return Err(RemoteCacheError::Unavailable(error!(
                 "writing to {} is not allowed",
                 self.provider.base
             )));
         }
-        let path = entry_path(cache_folder, id).map_err(RemoteCacheError::Entry)?;
         path.metadata()
             .context(|| format!("cannot upload {}", path.display()))
             .map_err(RemoteCacheError::Entry)?;
 
         let body = tool::memory_file(b"").map_err(RemoteCacheError::Unavailable)?;
-        let response = self.send_following_redirects(id, Some(&path), &body)?.response;
+        let mut request = self.provider.request(id, Some(path)).map_err(RemoteCacheError::Entry)?;
+        if if_present == IfPresent::Replace && matches!(self.provider.kind, ProviderKind::Azure) {
+            request.headers.retain(|(name, _)| name != KEEP_BLOB_HEADER);
+        }
+        let response = self.send_following_redirects(request, &body)?.response;
         match (response.status, &self.provider.kind) {
             (200..300, _) => Ok(()),
             // The blob exists already.
@@ -125,11 +163,9 @@ impl RemoteCache {
 
     fn send_following_redirects(
         &self,
-        id: &str,
-        upload: Option<&Path>,
+        mut request: HttpRequest,
         body: &File,
     ) -> Result<FinalResponse, RemoteCacheError> {
-        let mut request = self.provider.request(id, upload).map_err(RemoteCacheError::Entry)?;
         let redirects_max = match self.provider.kind {
             ProviderKind::Http { .. } => REDIRECTS_MAX,
             // Their credentials are tied to one address, or are part of it.
@@ -221,7 +257,7 @@ impl Debug for RemoteCache {
 
 impl Display for RemoteCacheError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Unavailable(error) | Self::Entry(error)) = self;
+        let (Self::Unavailable(error) | Self::Entry(error) | Self::ByObservation(error)) = self;
         Display::fmt(error, formatter)
     }
 }

@@ -14,6 +14,7 @@ use crate::workspace::{AzureConfiguration, HttpConfiguration, S3Configuration};
 
 /// The first in which one request can upload 5,000 MiB.
 const AZURE_API_VERSION: &str = "2019-12-12";
+pub const KEEP_BLOB_HEADER: &str = "If-None-Match";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RemoteProvider {
@@ -163,7 +164,7 @@ fn azure_headers(upload: Option<&Path>) -> Vec<(String, String)> {
     if upload.is_some() {
         headers.push(("x-ms-blob-type".to_owned(), "BlockBlob".to_owned()));
         // As in Rush, a blob that exists is left as it is.
-        headers.push(("If-None-Match".to_owned(), "*".to_owned()));
+        headers.push((KEEP_BLOB_HEADER.to_owned(), "*".to_owned()));
     }
     headers.push(("x-ms-version".to_owned(), AZURE_API_VERSION.to_owned()));
     headers

@@ -32,9 +32,19 @@ pub enum DaemonCommand {
     Restart,
     Cancel,
     Doctor,
+    Cache { json: bool },
+    PruneCache(PruneExtent),
     Logs(LogsOptions),
     Status(StatusOptions),
     WaitIdle { timeout: Option<Duration> },
+}
+
+/// How much `daemon cache prune` leaves.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PruneExtent {
+    ToLimit,
+    ToMegabytes(u64),
+    All,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

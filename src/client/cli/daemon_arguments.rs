@@ -1,8 +1,9 @@
 //! Parses what follows `rushd-client daemon`.
 
 use lexopt::Arg::{Long, Short, Value};
+use lexopt::ValueExt;
 
-use super::command::{ClientCommand, DaemonCommand, LogsOptions, StatusOptions};
+use super::command::{ClientCommand, DaemonCommand, LogsOptions, PruneExtent, StatusOptions};
 use crate::base::parse_seconds;
 
 pub fn parse_daemon_command(mut parser: lexopt::Parser) -> Result<ClientCommand, lexopt::Error> {
@@ -18,6 +19,7 @@ pub fn parse_daemon_command(mut parser: lexopt::Parser) -> Result<ClientCommand,
         "restart" => DaemonCommand::Restart,
         "cancel" => DaemonCommand::Cancel,
         "doctor" => DaemonCommand::Doctor,
+        "cache" => DaemonCommand::Cache { json: false },
         "logs" => DaemonCommand::Logs(LogsOptions::default()),
         "status" => DaemonCommand::Status(StatusOptions::default()),
         "wait-idle" => DaemonCommand::WaitIdle { timeout: None },
@@ -29,6 +31,14 @@ pub fn parse_daemon_command(mut parser: lexopt::Parser) -> Result<ClientCommand,
     while let Some(argument) = parser.next()? {
         match (&mut command, argument) {
             (_, Short('h') | Long("help")) => return Ok(ClientCommand::Help),
+            (DaemonCommand::Cache { json }, Long("json")) => *json = true,
+            (DaemonCommand::Cache { json: false }, Value(word)) if word == "prune" => {
+                command = DaemonCommand::PruneCache(PruneExtent::ToLimit);
+            }
+            (DaemonCommand::PruneCache(extent), Long("all")) => *extent = PruneExtent::All,
+            (DaemonCommand::PruneCache(extent), Long("megabytes")) => {
+                *extent = PruneExtent::ToMegabytes(parser.value()?.parse()?);
+            }
             (DaemonCommand::Logs(options), Short('f') | Long("follow")) => options.follow = true,
             (DaemonCommand::Status(options), Long("json")) => options.json = true,
             (DaemonCommand::Status(options), Long("watch")) => options.watch = true,

@@ -12,6 +12,8 @@ usage: rushd-client [OPTIONS] <rush command> [its arguments]
        rushd-client daemon start | stop | restart | cancel | logs [--follow]
        rushd-client daemon status [--json] [--watch]
        rushd-client daemon wait-idle [--timeout SECONDS]
+       rushd-client daemon cache [--json]
+       rushd-client daemon cache prune [--all | --megabytes N]
        rushd-client daemon doctor
        rushd-client daemon completion bash | fish | zsh
 
@@ -35,7 +37,8 @@ Options, before the command:
 ";
 
 /// Each name with its description.
-pub const DAEMON_COMMANDS: [(&str, &str); 9] = [
+pub const DAEMON_COMMANDS: [(&str, &str); 10] = [
+    ("cache", "Show the size and hit rate of the local caches, or prune them"),
     ("cancel", "End the work that continues without a client"),
     ("completion", "Print the completion script for a shell"),
     ("doctor", "Say which commands are served, and what is wrong"),

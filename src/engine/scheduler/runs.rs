@@ -1,11 +1,13 @@
 //! Starts and stops runs, records their results, and passes those on to the steps that wait for them.
 
 use super::{Scheduler, active_build};
-use crate::engine::build::{BuildStage, StepOutputs, StepState};
+use crate::engine::build::{ActiveBuild, BuildStage, StepOutputs, StepState};
 use crate::engine::cache_policy::what_to_keep;
-use crate::engine::events::{Action, BuildId, DirtyReason, RunId, RunResult, StepId, StepStatus};
+use crate::engine::events::{
+    Action, BuildId, DirtyReason, ResultOrigin, RunId, RunOptions, RunResult, StepId, StepStatus,
+};
 use crate::engine::plan::{OperationKey, ReuseStrategy, StepKind};
-use crate::engine::records::{ObservationRecord, RecordState};
+use crate::engine::records::{ObservationRecord, RecordEntry, RecordState};
 use crate::engine::run::{ActiveRun, RunState};
 
 impl Scheduler {
@@ -18,26 +20,21 @@ impl Scheduler {
         let planned = &build.plan.steps[step.index];
         let key = planned.key;
         let dependencies = build.dependency_summary(step.index);
-        // A script reads the files as they are, but an old plan's cache entry would undo a newer build's work.
-        let may_restore = planned.reuse == ReuseStrategy::Cache
-            && build.options.is_incremental
-            && !build.is_outdated(step.index)
-            && reason.allows_restore();
-        let uses_incremental_script =
-            planned.has_incremental_script && build.has_run_during_watch(&self.records.get(key));
+        let options = run_options(build, step.index, reason, &self.records.get(key));
         let run = ActiveRun {
             plan: build.plan.clone(),
             index: step.index,
             sequence: build.sequence,
             environment_hash: build.options.environment_hash,
             dependencies_hash: dependencies.made_from,
-            unobserved_inputs: build.unobserved_inputs(step.index),
+            options,
             weight: planned.weight.min(self.slot_limit(build)),
             subscribers: Vec::new(),
             state: RunState::Active,
             is_stopping: false,
             inputs_changed: build.is_dependency_rebuilt(step.index, &self.records),
-            is_provisional: uses_incremental_script || (build.is_later_watch_pass() && dependencies.is_provisional),
+            is_provisional: options.uses_incremental_script
+                || (build.is_later_watch_pass() && dependencies.is_provisional),
         };
         self.runs.insert(id, run);
 
@@ -48,13 +45,7 @@ impl Scheduler {
         self.records.get_mut(key).is_observation_verified = true;
         self.actions.push(Action::SaveRecord { key, record });
 
-        self.actions.push(Action::StartRun {
-            run: id,
-            step,
-            may_restore,
-            uses_incremental_script,
-            resets_state: reason == DirtyReason::StateReset,
-        });
+        self.actions.push(Action::StartRun { run: id, step, options });
         self.attach(step, id, reason);
         self.wake_steps_queued_for(key);
     }
@@ -77,7 +68,7 @@ impl Scheduler {
             sequence: build.sequence,
             environment_hash: build.options.environment_hash,
             dependencies_hash: record.dependencies_hash,
-            unobserved_inputs: build.unobserved_inputs(step.index),
+            options: RunOptions::default(),
             weight: 0,
             subscribers: vec![step],
             state: RunState::Ended,
@@ -209,6 +200,8 @@ impl Scheduler {
             let has_joined_late = id.0 <= build.run_count_at_plan && build.stage != BuildStage::Cancelled;
             if result.has_observed_input_changed && has_joined_late {
                 self.build_mut(step.build).examine_again(step.index);
+            } else if result.origin == ResultOrigin::LastRun && result.status.lets_consumers_run() {
+                self.pass(step, result.status, StepOutputs::Existing(&entry));
             } else if result.status.lets_consumers_run() {
                 self.pass(step, result.status, StepOutputs::MadeBy(id, &entry));
             } else {
@@ -225,23 +218,30 @@ impl Scheduler {
         let mut record = self.records.get(key).record;
         record.state = state;
         record.needs_cache_entry = policy.cache_entry_later;
-        record.finished_ns = result.finished_ns;
+        let is_last_run_repeated = result.origin == ResultOrigin::LastRun && state != RecordState::Unfinished;
+        if !is_last_run_repeated {
+            record.finished_ns = result.finished_ns;
+        }
         if state == RecordState::Unfinished {
             // Native Rush may run an operation that we keep nothing of, and no watch on its files would tell us.
             self.records.get_mut(key).is_verified = false;
         } else {
             record.inputs = run.step().inputs;
-            record.duration_ms = result.duration_ms;
+            if !is_last_run_repeated {
+                record.duration_ms = result.duration_ms;
+            }
             record.observation = result.coverage.map(|coverage| ObservationRecord {
                 coverage,
-                unobserved_inputs: run.unobserved_inputs,
+                unobserved_inputs: run.options.unobserved_inputs,
+                can_repeat_warnings: result.can_repeat_warnings && !run.is_provisional,
             });
             // A cache entry was made from clean dependencies, whatever those here are.
-            record.dependencies_hash = if result.status == StepStatus::FromCache {
-                run.expected().dependencies_hash
-            } else {
-                run.dependencies_hash
-            };
+            record.dependencies_hash =
+                if result.status == StepStatus::FromCache && result.origin == ResultOrigin::CacheId {
+                    run.expected().dependencies_hash
+                } else {
+                    run.dependencies_hash
+                };
         }
         self.records.set(key, record, id.0);
 
@@ -260,7 +260,7 @@ impl Scheduler {
         };
         let key = run.step().key;
         let known = self.records.get_mut(key);
-        if known.run_number == id.0 {
+        if known.run_number == id.0 && run.step().reuse == ReuseStrategy::Cache {
             known.record.needs_cache_entry = true;
             self.actions.push(Action::SaveRecord {
                 key,
@@ -271,5 +271,25 @@ impl Scheduler {
 
     pub fn run_closed(&mut self, id: RunId) {
         self.runs.remove(&id);
+    }
+}
+
+fn run_options(build: &ActiveBuild, index: usize, reason: DirtyReason, known: &RecordEntry) -> RunOptions {
+    let planned = &build.plan.steps[index];
+    // A script reads the files as they are, but an old plan's cache entry would undo a newer build's work.
+    let may_restore =
+        planned.reuse != ReuseStrategy::Never && build.options.is_incremental && !build.is_outdated(index);
+    let repeats_warnings = reason == DirtyReason::Warnings;
+    RunOptions {
+        may_restore_by_id: may_restore && planned.reuse == ReuseStrategy::Cache && reason.allows_restore_by_id(),
+        may_restore_by_observation: may_restore
+            && build.options.uses_observations
+            && reason.allows_restore_by_observation(),
+        repeats_warnings,
+        uses_incremental_script: planned.has_incremental_script
+            && build.has_run_during_watch(known)
+            && !repeats_warnings,
+        resets_state: reason == DirtyReason::StateReset,
+        unobserved_inputs: build.unobserved_inputs(index),
     }
 }

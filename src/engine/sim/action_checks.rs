@@ -36,15 +36,11 @@ impl Simulator {
                 let is_running = self.runs.values().any(|run| run.operation == operation);
                 assert!(!is_running, "touched the files of a run");
             }
-            Action::StartRun {
-                step,
-                uses_incremental_script,
-                ..
-            } => {
+            Action::StartRun { step, options, .. } => {
                 let client = self.client_of(step.build);
                 let wants_runs = !client.is_cancelled && !client.command.options.is_dry_run;
                 assert!(wants_runs, "started for a request that wants no run");
-                if uses_incremental_script {
+                if options.uses_incremental_script {
                     assert!(client.step(step.index).has_incremental_script, "no incremental script");
                     assert!(client.pass_count > 1, "incremental script in a first pass");
                 }

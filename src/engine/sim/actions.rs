@@ -65,10 +65,8 @@ impl Simulator {
                 self.disk.files[operation].skip_file = None;
             }
 
-            Action::StartRun {
-                run, step, may_restore, ..
-            } => {
-                self.add_run(run, step).may_restore = may_restore;
+            Action::StartRun { run, step, options } => {
+                self.add_run(run, step, options);
                 self.pause_or_execute(run);
             }
             Action::ResumeRun { run } => self.pause_or_execute(run),

@@ -120,6 +120,8 @@ pub struct Disk {
     /// By operation.
     pub files: Vec<SimulatedFiles>,
     pub cache: HashMap<SimCacheKey, SimCacheEntry>,
+    /// Each with its operation, and the engine's hash of what no observation shows.
+    pub entries_by_observation: Vec<(usize, Fingerprint, Rc<Product>)>,
     pub was_built_natively: bool,
     wall_clock_ns: i64,
 }
@@ -132,6 +134,7 @@ impl Disk {
             shared: 0,
             graph,
             cache: HashMap::new(),
+            entries_by_observation: Vec::new(),
             was_built_natively: false,
             wall_clock_ns: 0,
         }

@@ -14,7 +14,8 @@ pub struct SimRun {
     /// The request that started it.
     pub request: RequestId,
     pub weight: u32,
-    pub may_restore: bool,
+    pub options: RunOptions,
+    pub origin: ResultOrigin,
     pub started_ms: u64,
     /// Whether the sources were those of its plan when it started.
     pub inputs_unchanged: bool,
@@ -57,7 +58,7 @@ impl Simulator {
         projects.all(|project| self.client(request).sources[project] == self.disk.sources[project])
     }
 
-    pub fn add_run(&mut self, id: RunId, step: StepId) -> &mut SimRun {
+    pub fn add_run(&mut self, id: RunId, step: StepId, options: RunOptions) {
         let request = self.request_of(step.build);
         let operation = self.operation_of(step);
         let limit = self.client(request).command.options.parallelism.min(self.slot_count);
@@ -65,7 +66,8 @@ impl Simulator {
             operation,
             request,
             weight: self.disk.graph.operations[operation].weight.min(limit),
-            may_restore: false,
+            options,
+            origin: ResultOrigin::Script,
             started_ms: self.now_ms,
             inputs_unchanged: self.inputs_hold(request, operation),
             plan_saw_edit: false,
@@ -81,10 +83,11 @@ impl Simulator {
         }
 
         self.disk.files[operation].skip_file = None;
-        self.disk.write_output(operation, None);
         self.runs.insert(id, run);
-        self.report_project_changed(self.disk.graph.operations[operation].project);
-        self.run_mut(id)
+        if !options.repeats_warnings {
+            self.disk.write_output(operation, None);
+            self.report_project_changed(self.disk.graph.operations[operation].project);
+        }
     }
 
     pub fn add_save(&mut self, id: RunId, step: StepId) {
@@ -93,7 +96,8 @@ impl Simulator {
             operation: self.operation_of(step),
             request: self.request_of(step.build),
             weight: 0,
-            may_restore: false,
+            options: RunOptions::default(),
+            origin: ResultOrigin::Script,
             started_ms: self.now_ms,
             inputs_unchanged: true,
             plan_saw_edit: false,
@@ -162,7 +166,17 @@ impl Simulator {
         if !self.is_alive(id) {
             return;
         }
-        let (mut status, mut output) = self.outcome(&self.runs[&id]);
+        if self.runs[&id].options.repeats_warnings {
+            let run = self.run_mut(id);
+            run.origin = ResultOrigin::LastRun;
+            run.status = Some(StepStatus::SuccessWithWarnings);
+            run.coverage = Some(Coverage::Complete);
+            self.tell(EngineEvent::RunExited { run: id });
+            self.soon(SimTimer::EndRun(id));
+            return;
+        }
+        let (mut status, mut output, origin) = self.outcome(&self.runs[&id]);
+        self.run_mut(id).origin = origin;
         let is_flaky = self.happens(3);
         if is_flaky && status == StepStatus::Success {
             status = StepStatus::Failure;
@@ -184,6 +198,7 @@ impl Simulator {
         let operation = run.operation;
         let output = self.disk.files[operation].output.clone();
         let (used, coverage) = match self.entry_for(run) {
+            _ if run.origin == ResultOrigin::EntryByObservation => (output.clone(), Some(Coverage::Complete)),
             Some(entry) if status == StepStatus::FromCache => (output.clone(), entry.coverage),
             _ => (run.product.clone(), self.disk.graph.operations[operation].coverage),
         };
@@ -208,20 +223,39 @@ impl Simulator {
         Some(entry)
     }
 
-    fn outcome(&self, run: &SimRun) -> (StepStatus, SimOutput) {
+    fn entry_by_observation(&self, run: &SimRun) -> SimOutput {
+        let mut entries = self.disk.entries_by_observation.iter();
+        let (.., product) = entries.find(|(operation, unobserved_inputs, product)| {
+            (*operation, *unobserved_inputs) == (run.operation, run.options.unobserved_inputs)
+                && self.disk.compare_inputs(run.operation, product).is_none()
+        })?;
+        Some(product.clone())
+    }
+
+    fn outcome(&self, run: &SimRun) -> (StepStatus, SimOutput, ResultOrigin) {
         if run.is_stopped {
-            return (StepStatus::Aborted, None);
+            return (StepStatus::Aborted, None, ResultOrigin::Script);
         }
-        if run.may_restore
+        if run.options.may_restore_by_id
             && let Some(entry) = self.entry_for(run)
         {
-            return (StepStatus::FromCache, Some(entry.product.clone()));
+            return (
+                StepStatus::FromCache,
+                Some(entry.product.clone()),
+                ResultOrigin::CacheId,
+            );
         }
-        match run.product.as_ref().map(|product| product.inputs.source) {
+        if run.options.may_restore_by_observation
+            && let Some(product) = self.entry_by_observation(run)
+        {
+            return (StepStatus::FromCache, Some(product), ResultOrigin::EntryByObservation);
+        }
+        let (status, output) = match run.product.as_ref().map(|product| product.inputs.source) {
             None | Some(BROKEN) => (StepStatus::Failure, None),
             Some(WARNING) => (StepStatus::SuccessWithWarnings, run.product.clone()),
             Some(_) => (StepStatus::Success, run.product.clone()),
-        }
+        };
+        (status, output, ResultOrigin::Script)
     }
 
     fn apply_own_edit(&mut self, operation: usize) {
@@ -241,10 +275,12 @@ impl Simulator {
             status,
             inputs_unchanged: run.inputs_unchanged && self.inputs_hold(run.request, run.operation),
             has_run_alone: true,
-            has_executed: status != StepStatus::FromCache,
+            origin: run.origin,
+            can_repeat_warnings: status == StepStatus::SuccessWithWarnings,
             holds_cobuild_lock: false,
             rules: CacheRules {
                 may_write_cache: self.client(run.request).command.options.may_write_cache,
+                may_write_learned_entry: self.chaos.is_some() && id.0 % 3 != 0,
                 ..CacheRules::default()
             },
             duration_ms: (self.now_ms - run.started_ms) as u32,
@@ -267,6 +303,11 @@ impl Simulator {
 
     pub fn close_run(&mut self, id: RunId, policy: CachePolicy) {
         let run = self.runs.remove(&id).unwrap();
+        if policy.entry_by_observation {
+            let product = self.disk.files[run.operation].output.clone().unwrap();
+            let entry = (run.operation, run.options.unobserved_inputs, product);
+            self.disk.entries_by_observation.push(entry);
+        }
         let fails_to_save = self.happens(10);
         if policy.cache_entry && fails_to_save {
             self.tell(EngineEvent::EntryNotSaved { run: id });

@@ -139,7 +139,7 @@ impl Cobuild {
         let id = &step.operation.cache_id;
         let context_id = &self.context_id;
         let (status, entry_id) = match status {
-            StepStatus::Success => (CompletedStatus::Success, id.clone()),
+            StepStatus::Success | StepStatus::FromCache => (CompletedStatus::Success, id.clone()),
             StepStatus::SuccessWithWarnings if operation.allow_warnings => {
                 (CompletedStatus::SuccessWithWarnings, id.clone())
             }

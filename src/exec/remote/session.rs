@@ -5,12 +5,12 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use super::cobuild::{Cobuild, QueryId};
-use super::transfer_queue::{TransferId, TransferQueue};
+use super::transfer_queue::{Direction, TransferId, TransferQueue};
 use crate::base::{Result, error};
+use crate::cache::RemoteCache;
 use crate::cache::cobuild::CobuildReply;
-use crate::cache::{RemoteCache, local};
 use crate::engine::{Engine, RequestId, StepKind};
-use crate::helpers::{Direction, Helpers};
+use crate::helpers::{Helpers, Transfer};
 use crate::plan::BuildContext;
 use crate::reactor::Turn;
 use crate::workspace::CacheProvider;
@@ -69,23 +69,27 @@ impl RemoteSession {
     }
 
     /// `None` if there is no remote cache.
-    pub fn download(&mut self, id: &str) -> Option<TransferId> {
-        Some(self.downloads.as_mut()?.push(id))
+    pub fn download(&mut self, transfer: Transfer) -> Option<TransferId> {
+        Some(self.downloads.as_mut()?.push(transfer))
     }
 
-    /// The same, but an entry that the build has asked for before is not asked for again.
+    /// The same for an entry of Rush's. One that the build has asked for before is not asked for again.
     pub fn download_once(&mut self, id: &str) -> Option<TransferId> {
         if let Some(&known) = self.known_downloads.get(id) {
             return Some(known);
         }
-        let transfer = self.download(id)?;
+        let transfer = self.download(Transfer::Download(id.to_owned()))?;
         self.known_downloads.insert(id.to_owned(), transfer);
         Some(transfer)
     }
 
     /// `None` if there is no remote cache to write to.
-    pub fn upload(&mut self, id: &str) -> Option<TransferId> {
-        Some(self.uploads.as_mut()?.push(id))
+    pub fn upload(&mut self, transfer: Transfer) -> Option<TransferId> {
+        Some(self.uploads.as_mut()?.push(transfer))
+    }
+
+    pub fn can_download(&self) -> bool {
+        self.downloads.as_ref().is_some_and(TransferQueue::is_usable)
     }
 
     /// Whether the entry has arrived.
@@ -149,8 +153,7 @@ impl RemoteSession {
 
     fn next_missing_entry(&mut self, engine: &Engine, turn: &Turn) -> Option<String> {
         let context = self.context.as_ref()?;
-        let cache = context.cache()?;
-        if !context.arguments().command.incremental || !self.downloads.as_ref()?.is_usable() {
+        if !context.arguments().command.incremental || !self.can_download() {
             return None;
         }
         let plan = context.plan();
@@ -160,7 +163,7 @@ impl RemoteSession {
                 && !engine.has_record_of(plan, step)
                 && let Some(id) = context.cache_id_if_cacheable(step)
                 && !self.known_downloads.contains_key(&id)
-                && !local::contains(&cache.folder, &id)
+                && context.find_archive(&id).is_none()
             {
                 return Some(id);
             }

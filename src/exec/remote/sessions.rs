@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use super::cobuild::Cobuild;
 use super::session::RemoteSession;
-use super::transfer_queue::TransferId;
+use super::transfer_queue::{Direction, TransferId};
 use crate::base::Error;
 use crate::engine::{BuildId, Engine, RequestId};
-use crate::helpers::{Direction, Helpers};
+use crate::helpers::Helpers;
 use crate::plan::BuildContext;
 use crate::reactor::Turn;
 
@@ -158,6 +158,11 @@ impl RemoteSessions {
             uploads.extend(session.unfinished_uploads().map(|transfer| Upload { build, transfer }));
         }
         uploads
+    }
+
+    pub(in crate::exec) fn has_uploads(&self) -> bool {
+        let mut sessions = self.sessions.values();
+        sessions.any(|session| session.unfinished_uploads().next().is_some())
     }
 
     pub fn is_finished(&self, upload: Upload) -> bool {

@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use crate::base::{Result, Umask};
 use crate::cache::{RemoteCache, RemoteCacheError};
-use crate::helpers::{Direction, Helpers, PendingJob, TransferJob};
+use crate::helpers::{Helpers, PendingJob, Transfer, TransferJob};
 use crate::reactor::Turn;
 
 /// Whether the entry has arrived.
@@ -15,14 +15,19 @@ type TransferResult = Result<bool, RemoteCacheError>;
 #[derive(Clone, Copy)]
 pub struct TransferId(usize);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Download,
+    Upload,
+}
+
 pub struct TransferQueue {
     direction: Direction,
     /// An error if its address or credential is unusable.
     remote: Result<RemoteCache>,
     cache_folder: PathBuf,
     umask: Umask,
-    /// With the id of each one's entry.
-    queued: VecDeque<(TransferId, String)>,
+    queued: VecDeque<(TransferId, Transfer)>,
     active: Vec<(TransferId, PendingJob<TransferResult>)>,
     /// By transfer: whether its entry has arrived, once that is known.
     arrivals: Vec<Poll<bool>>,
@@ -48,15 +53,15 @@ impl TransferQueue {
         }
     }
 
-    pub fn push(&mut self, entry_id: &str) -> TransferId {
-        let transfer = TransferId(self.arrivals.len());
+    pub fn push(&mut self, transfer: Transfer) -> TransferId {
+        let id = TransferId(self.arrivals.len());
         if self.is_closed {
             self.arrivals.push(Poll::Ready(false));
         } else {
             self.arrivals.push(Poll::Pending);
-            self.queued.push_back((transfer, entry_id.to_owned()));
+            self.queued.push_back((id, transfer));
         }
-        transfer
+        id
     }
 
     /// Whether the entry has arrived.
@@ -79,22 +84,21 @@ impl TransferQueue {
 
     /// Returns whether one was queued.
     pub fn start_next(&mut self, helpers: &mut Helpers, turn: &Turn) -> bool {
-        let Some((transfer, id)) = self.queued.pop_front() else {
+        let Some((id, transfer)) = self.queued.pop_front() else {
             return false;
         };
         match self.remote.clone() {
             Ok(remote) => {
                 let job = TransferJob {
-                    direction: self.direction,
+                    transfer,
                     remote,
-                    id,
                     cache_folder: self.cache_folder.clone(),
                     umask: self.umask,
                 };
-                self.active.push((transfer, helpers.transfer_entry(job)));
+                self.active.push((id, helpers.transfer_entry(job)));
             }
             Err(error) => {
-                self.finish(transfer, Err(RemoteCacheError::Unavailable(error)), helpers);
+                self.finish(id, Err(RemoteCacheError::Unavailable(error)), helpers);
                 turn.request_another();
             }
         }

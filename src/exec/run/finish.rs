@@ -4,8 +4,9 @@ use std::task::Poll;
 
 use super::{Run, RunStage};
 use crate::base::{Error, Stream, now_ns, now_us};
-use crate::engine::{CacheRules, Engine, RunResult, StepStatus};
+use crate::engine::{CacheRules, Engine, ResultOrigin, RunResult, StepStatus};
 use crate::exec::events::RunEvent;
+use crate::exec::remote::RemoteSession;
 use crate::exec::runner::{Runner, RunnerResult};
 use crate::helpers::Helpers;
 use crate::history::History;
@@ -21,25 +22,9 @@ impl Run {
         }
     }
 
-    /// Tells a restore that has unpacked its entry whether it may replace the outputs.
-    pub fn check_restore(&mut self, tracker: &mut Tracker, helpers: &mut Helpers, turn: &Turn) {
-        if let RunStage::Running(runner) = &self.stage
-            && let Runner::Restore(restore) = &**runner
-            && restore.waits_for_removal_check(helpers)
-        {
-            let Poll::Ready(holds) = self.observation.poll_entry(&restore.observation, tracker) else {
-                turn.request_another();
-                return;
-            };
-            if self.removal_check.poll_sync(tracker, turn).is_ready() {
-                let answer = holds.and_then(|()| self.removal_check.check_cache_entry(tracker));
-                restore.answer_removal_check(&answer, helpers);
-            }
-        }
-    }
-
     pub fn advance_runner(
         &mut self,
+        session: Option<&mut RemoteSession>,
         tracker: &mut Tracker,
         helpers: &mut Helpers,
         spawner: &mut Spawner<'_>,
@@ -66,12 +51,9 @@ impl Run {
                         self.exit(status);
                     }
                 }
-                RunnerResult::NotRestored(_) if self.is_stopping => self.end(StepStatus::Aborted, None),
-                RunnerResult::NotRestored(error) => {
-                    if let Some(error) = error {
-                        self.events.notice(format!("{error}; running the script"));
-                    }
-                    self.execute(tracker, spawner, turn);
+                RunnerResult::NotRestored(..) if self.is_stopping => self.end(StepStatus::Aborted, None),
+                RunnerResult::NotRestored(kind, reason) => {
+                    self.go_on_after_miss(kind, reason, session.as_deref(), tracker, spawner, turn);
                 }
             }
         }
@@ -111,7 +93,7 @@ impl Run {
     pub fn start_check(&mut self, history: &mut History, tracker: &mut Tracker) {
         if let RunStage::Exited(status) = self.stage {
             let mut check = self.input_check.start_final_check(history, tracker);
-            if !self.has_executed {
+            if self.origin == ResultOrigin::CacheId {
                 check.skip_script_checks();
             }
             self.stage = RunStage::Checking(status, check);
@@ -135,7 +117,7 @@ impl Run {
 
     /// Does a slice of the work on its observation, or on that of the entry that it is about to restore.
     pub fn advance_observation(&mut self, history: &History, disk: &mut Disk, turn: &Turn) {
-        if self.observation.advance_entry_check(disk) {
+        if self.observation.advance_entry_check(history, disk) {
             turn.request_another();
         }
         let RunStage::Recording(status, outputs) = &mut self.stage else {
@@ -149,16 +131,34 @@ impl Run {
                 .is_ready()
         {
             let (status, outputs) = (*status, outputs.take());
+            if self.has_logged_warnings(status, outputs.as_ref()) {
+                self.observation.note_warning_logs(disk.tracker);
+            }
             self.end(status, outputs);
         }
+    }
+
+    /// Whether a script has left warnings in its logs for which Rush would run it again.
+    fn has_logged_warnings(&self, status: StepStatus, outputs: Option<&OutputStat>) -> bool {
+        status == StepStatus::SuccessWithWarnings
+            && self.origin == ResultOrigin::Script
+            && self.details.log_path.is_some()
+            && outputs.is_some_and(|outputs| !self.has_link_for_cache(outputs))
+            && !self.spec.context.keeps_warnings(self.spec.step.index)
+    }
+
+    fn has_link_for_cache(&self, outputs: &OutputStat) -> bool {
+        let context = &self.spec.context;
+        outputs.first_symlink.is_some()
+            && context.may_write_cache(self.spec.step.index)
+            && context.graph().operation(self.spec.step.index).cacheable
     }
 
     /// As in Rush, an output that the cache cannot hold turns a success into a warning.
     fn warn_of_symlink(&mut self, status: StepStatus, outputs: &OutputStat) -> StepStatus {
         if let Some(link) = &outputs.first_symlink
             && status == StepStatus::Success
-            && self.spec.context.may_write_cache(self.spec.step.index)
-            && self.spec.context.graph().operation(self.spec.step.index).cacheable
+            && self.has_link_for_cache(outputs)
         {
             let warning = format!("The output {link:?} is a symbolic link, which the build cache cannot hold.\n");
             self.events.output(Stream::Stderr, warning.as_bytes());
@@ -188,14 +188,17 @@ impl Run {
             status,
             inputs_unchanged: self.input_check.are_inputs_unchanged(),
             has_run_alone,
-            has_executed: self.has_executed,
+            origin: self.origin,
             // A result that was never checked is not for the other runners either.
             holds_cobuild_lock: self.lookup.holds_cobuild_lock() && outputs.is_some(),
             coverage: self.observation.coverage(),
+            can_repeat_warnings: self.observation.can_repeat_warnings(),
             has_damaged_output: self.observation.has_damaged_output(),
             has_observed_input_changed: self.observation.has_input_changed(),
             rules: CacheRules {
                 may_write_cache: context.may_write_cache(step),
+                may_write_learned_entry: self.origin == ResultOrigin::Script
+                    && context.may_write_learned_entry(step, self.details.duration_ms),
                 keeps_warnings: context.keeps_warnings(step),
                 cobuild_needs_entry: self.lookup.cobuild_needs_entry(),
             },

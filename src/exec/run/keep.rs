@@ -4,8 +4,9 @@ use std::task::Poll;
 
 use super::{Run, RunStage};
 use crate::base::Result;
-use crate::engine::{CachePolicy, Fingerprint};
+use crate::engine::{CachePolicy, Fingerprint, ResultOrigin, ReuseStrategy, StepStatus};
 use crate::exec::cache_save::{CacheSave, RecordedOutputs};
+use crate::exec::cache_upkeep::CacheUse;
 use crate::exec::events::RunEvent;
 use crate::exec::remote::RemoteSession;
 use crate::helpers::Helpers;
@@ -56,7 +57,11 @@ impl Run {
             history.write_manifest(paths.key, &input_manifest(&context.hashed, step), context.umask());
         }
 
-        if !policy.cache_entry && !policy.publish {
+        let stores_learned_outputs = policy.entry_by_observation
+            && !policy.cache_entry
+            && noted.is_ok()
+            && self.removal_check.check_learned_entry(tracker).is_ok();
+        if !policy.cache_entry && !policy.publish && !stores_learned_outputs {
             self.close(noted, session);
             return;
         }
@@ -64,6 +69,10 @@ impl Run {
             duration_ms: self.details.duration_ms,
             digest: outputs.digest,
             observation: history.observation_file(paths.key).filter(|_| is_observed),
+            unobserved_inputs: policy
+                .entry_by_observation
+                .then_some(self.spec.options.unobserved_inputs),
+            is_from_script: self.origin == ResultOrigin::Script,
         };
         let mut save = CacheSave::new(context.clone(), step, recorded);
         let mut entry_id = context.cache_id_if_cacheable(step);
@@ -78,7 +87,42 @@ impl Run {
         {
             save.store_as(id);
         }
+        if stores_learned_outputs {
+            save.store_learned_outputs();
+        }
         self.stage = RunStage::Saving(save);
+    }
+
+    /// For a run that has ended. A script counts as a miss only if it might have been restored, now or later.
+    pub fn cache_use(&self, policy: CachePolicy) -> CacheUse {
+        let context = &self.spec.context;
+        let step = self.spec.step.index;
+        let options = self.spec.options;
+        let mut used = CacheUse {
+            may_have_stored: policy.cache_entry || policy.entry_by_observation,
+            ..CacheUse::default()
+        };
+        let RunStage::Ended { status, .. } = self.stage else {
+            return used;
+        };
+
+        let has_looked = options.may_restore_by_id || options.may_restore_by_observation;
+        let is_hit = status == StepStatus::FromCache;
+        let counts = if context.plan().steps[step].reuse == ReuseStrategy::Cache {
+            used.may_have_stored |= is_hit;
+            &mut used.statistics.build_cache
+        } else if is_hit || context.is_worth_learned_entry(step, self.details.duration_ms) {
+            &mut used.statistics.learned_outputs
+        } else {
+            return used;
+        };
+        if is_hit {
+            counts.hits = 1;
+            counts.saved_ms = self.details.duration_ms.into();
+        } else if has_looked && self.origin == ResultOrigin::Script {
+            counts.misses = 1;
+        }
+        used
     }
 
     /// Returns whether it had an entry queued, which is now being made.
@@ -91,7 +135,7 @@ impl Run {
         let RunStage::Saving(save) = &mut self.stage else {
             return false;
         };
-        if save.is_queued()
+        if save.is_archive_queued()
             && let Err(reason) = self.removal_check.check_cache_entry(tracker)
         {
             self.close(Err(reason), session);

@@ -1,18 +1,22 @@
-//! One run, from the engine's `StartRun` until it is closed. Its stages are in `start`, `finish` and `keep`, in that order.
+//! One run, from the engine's `StartRun` until it is closed. Its stages are in `start`, `restore`, `finish` and `keep`.
 
 mod finish;
 mod keep;
+mod restore;
 mod start;
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::engine::{BuildId, StepStatus};
+use crate::base::Error;
+use crate::engine::{BuildId, ResultOrigin, StepStatus};
 use crate::exec::cache_lookup::CacheLookup;
 use crate::exec::cache_save::{CacheSave, RecordedOutputs};
 use crate::exec::events::{RunDetails, RunEvent, RunEvents};
 use crate::exec::input_check::{FinalCheck, InputCheck};
+use crate::exec::observed_lookup::ObservedLookup;
 use crate::exec::overlap_check::OverlapCheck;
 use crate::exec::removal_check::RemovalCheck;
 use crate::exec::run_observation::RunObservation;
@@ -20,6 +24,7 @@ use crate::exec::run_spec::RunSpec;
 use crate::exec::runner::Runner;
 use crate::helpers::Helpers;
 use crate::inputs::OutputStat;
+use crate::plan::BuildContext;
 use crate::reactor::{ChildId, Children, GRACE_PERIOD, Turn};
 
 pub(super) struct Run {
@@ -30,7 +35,9 @@ pub(super) struct Run {
     removal_check: RemovalCheck,
     overlap_check: OverlapCheck,
     observation: RunObservation,
-    has_executed: bool,
+    origin: ResultOrigin,
+    /// Why the first entry that it has found could not be restored.
+    miss_reason: Option<Error>,
     /// Whether its runner was told to stop.
     is_stopping: bool,
     /// When a run that was stopped after its exit ceases to be checked or saved.
@@ -43,6 +50,7 @@ pub(super) struct Run {
 enum RunStage {
     New,
     LookingUp,
+    LookingUpByObservation(Box<ObservedLookup>),
     /// It waits to learn whether the logs may be replaced.
     AboutToExecute,
     Running(Box<Runner>),
@@ -69,7 +77,8 @@ impl Run {
             removal_check: RemovalCheck::new(spec.context.clone(), spec.step.index),
             overlap_check: OverlapCheck::Off,
             observation: RunObservation::new(spec.context.clone(), spec.step.index),
-            has_executed: false,
+            origin: ResultOrigin::CacheId,
+            miss_reason: None,
             is_stopping: false,
             give_up_at: None,
             details: RunDetails::default(),
@@ -93,7 +102,9 @@ impl Run {
     /// A run whose processes have already exited ends as it would have, if that takes less than the grace period.
     pub fn stop(&mut self, signal: Signal, children: &mut Children, helpers: &mut Helpers, turn: &Turn) {
         match &mut self.stage {
-            RunStage::New | RunStage::LookingUp | RunStage::AboutToExecute => self.end(StepStatus::Aborted, None),
+            RunStage::New | RunStage::LookingUp | RunStage::LookingUpByObservation(_) | RunStage::AboutToExecute => {
+                self.end(StepStatus::Aborted, None);
+            }
             RunStage::Running(runner) => self.is_stopping |= runner.stop(signal, children, helpers),
             RunStage::Exited(_)
             | RunStage::Checking(..)
@@ -110,6 +121,10 @@ impl Run {
 
     fn name(&self) -> &str {
         self.spec.context.graph().name(self.spec.step.index)
+    }
+
+    pub fn context(&self) -> &Rc<BuildContext> {
+        &self.spec.context
     }
 
     pub fn build(&self) -> BuildId {
@@ -157,6 +172,10 @@ impl Run {
             RunStage::New | RunStage::AboutToExecute if self.removal_check.is_waiting() => None,
             RunStage::New | RunStage::AboutToExecute | RunStage::Exited(_) | RunStage::Recording(..) => Some(now),
             RunStage::LookingUp => self.lookup.deadline(),
+            RunStage::LookingUpByObservation(lookup) if lookup.is_downloading() => self.lookup.wait_notice_at(),
+            // It waits for its slot.
+            RunStage::LookingUpByObservation(lookup) if lookup.is_done() => None,
+            RunStage::LookingUpByObservation(_) => Some(now),
             RunStage::Running(runner) => runner.deadline(),
             RunStage::Checking(..) | RunStage::Saving(_) => self.give_up_at,
             RunStage::Ended { .. } | RunStage::Closed => None,

@@ -1,18 +1,19 @@
-//! Takes a run to its runner: prepares the project, looks in the caches, and restores an entry or starts the script.
+//! Takes a run to its runner: prepares the project, looks in the caches, and starts the script if they have nothing.
 
 use std::task::Poll;
 
 use super::{Run, RunStage};
 use crate::base::Result;
+use crate::engine::ResultOrigin;
 use crate::exec::cache_lookup::ResultSource;
 use crate::exec::overlap_check::OverlapCheck;
 use crate::exec::remote::RemoteSession;
-use crate::exec::runner::{CacheRestore, Replay, Runner, ShellRunner};
+use crate::exec::runner::{Replay, Runner, ShellRunner};
 use crate::helpers::Helpers;
 use crate::history::{History, OperationPaths};
 use crate::inputs::Tracker;
 use crate::reactor::Turn;
-use crate::store::{OperationLog, Spawner, files};
+use crate::store::{LogPaths, OperationLog, Spawner, files};
 
 impl Run {
     pub fn prepare(
@@ -34,11 +35,15 @@ impl Run {
 
         let paths = self.spec.context.operation_paths(self.spec.step.index);
         history.output_watches.close(paths.key, tracker);
+        if self.spec.options.repeats_warnings {
+            self.repeat_warnings();
+            return;
+        }
         tracker.forget_observed_folders(paths.key);
         let mut prepared = self
             .remove_skip_files(&paths, history, tracker)
             .and_then(|()| self.observation.put_back_left_state());
-        if prepared.is_ok() && self.spec.resets_state {
+        if prepared.is_ok() && self.spec.options.resets_state {
             prepared = self.observation.reset_state(history, tracker, &mut self.events);
         }
         if let Err(error) = prepared {
@@ -46,7 +51,7 @@ impl Run {
             return;
         }
 
-        if self.spec.may_restore {
+        if self.spec.options.may_restore_by_id {
             self.lookup.allow_restore();
         }
         // With other inputs than those that were hashed, it would give a cobuild a result under the wrong id.
@@ -80,7 +85,7 @@ impl Run {
 
     pub fn look_up_and_start(
         &mut self,
-        session: Option<&mut RemoteSession>,
+        mut session: Option<&mut RemoteSession>,
         tracker: &mut Tracker,
         helpers: &mut Helpers,
         spawner: &mut Spawner<'_>,
@@ -89,34 +94,36 @@ impl Run {
         if matches!(self.stage, RunStage::AboutToExecute) {
             self.execute(tracker, spawner, turn);
         }
-        if !matches!(self.stage, RunStage::LookingUp) {
-            return;
-        }
-        let Poll::Ready(source) = self.lookup.poll(session, &mut self.events, turn.now()) else {
-            return;
-        };
-        let context = &self.spec.context;
-        match source {
-            Ok(ResultSource::Script) => self.execute(tracker, spawner, turn),
-            Ok(ResultSource::CacheEntry { id, status }) => match context.cache_entry(self.spec.step.index, id) {
-                Some(entry) => {
-                    // The worker starts by replacing its staging folder. It asks again before it touches the outputs.
-                    if let Err(reason) = self.removal_check.check_cache_entry(tracker) {
-                        let notice = format!("cannot restore {}: {reason}; running the script", self.name());
-                        self.events.notice(notice);
-                        self.execute(tracker, spawner, turn);
-                        return;
-                    }
-                    let restore = CacheRestore::start(entry, status, helpers);
-                    self.set_runner(Runner::Restore(restore));
+        if let RunStage::LookingUp = self.stage
+            && let Poll::Ready(source) = self.lookup.poll(session.as_deref_mut(), &mut self.events, turn.now())
+        {
+            match source {
+                Ok(ResultSource::Script) => self.look_up_by_observation(session.as_deref(), tracker, spawner, turn),
+                Ok(ResultSource::CacheEntry { id, source, status }) => {
+                    let started = self.restore_archive(id, source, status, tracker, helpers);
+                    self.execute_unless_restoring(started, tracker, spawner, turn);
                 }
-                None => self.execute(tracker, spawner, turn),
-            },
-            Ok(ResultSource::OtherCobuildRunner(status)) => {
-                self.set_runner(Runner::Replay(Replay::without_output(status)))
+                Ok(ResultSource::OtherCobuildRunner(status)) => {
+                    self.set_runner(Runner::Replay(Replay::without_output(status)));
+                }
+                Err(error) => self.fail(&error),
             }
-            Err(error) => self.fail(&error),
         }
+        self.finish_observed_lookup(session, tracker, helpers, spawner, turn);
+    }
+
+    fn repeat_warnings(&mut self) {
+        let graph = self.spec.context.graph();
+        let step = self.spec.step.index;
+        let logs = LogPaths::new(&graph.project_folder(step), &graph.operation(step).log_base);
+        let notice = format!(
+            "{} does not run, since nothing that it used has changed; its warnings are those of its last run",
+            self.name()
+        );
+        self.events.notice(notice);
+        self.origin = ResultOrigin::LastRun;
+        self.observation.keep_last();
+        self.set_runner(Runner::Replay(Replay::of_warnings(&logs)));
     }
 
     pub(super) fn execute(&mut self, tracker: &mut Tracker, spawner: &mut Spawner<'_>, turn: &Turn) {
@@ -124,7 +131,10 @@ impl Run {
             self.stage = RunStage::AboutToExecute;
             return;
         }
-        self.has_executed = true;
+        if let Some(reason) = self.miss_reason.take() {
+            self.events.notice(format!("{reason}; running the script"));
+        }
+        self.origin = ResultOrigin::Script;
         self.observation.forget_entry();
         let log = self.create_log(tracker);
         match log.and_then(|log| ShellRunner::start(&self.spec, log, spawner, &mut self.events, turn.now())) {
@@ -148,7 +158,7 @@ impl Run {
         )
     }
 
-    fn set_runner(&mut self, runner: Runner) {
+    pub(super) fn set_runner(&mut self, runner: Runner) {
         self.stage = RunStage::Running(Box::new(runner));
     }
 }

@@ -6,24 +6,44 @@ use nix::sys::signal::Signal;
 
 use super::replay::Replay;
 use crate::base::Result;
-use crate::cache::local::{CacheEntry, RestoreResult};
+use crate::cache::learned::LearnedRestore;
+use crate::cache::local::{ArchiveSource, CacheEntry, RestoreResult};
 use crate::engine::StepStatus;
+use crate::exec::entry_check::EntryKind;
 use crate::helpers::{Helpers, PendingJob};
 use crate::store::ObservationFile;
 
-pub struct CacheRestore {
+pub(in crate::exec) struct CacheRestore {
     job: PendingJob<RestoreResult>,
     /// `FromCache`, or how the run ended on another runner of the cobuild.
     status: StepStatus,
+    pub kind: EntryKind,
     pub observation: ObservationFile,
+    /// The learned outputs of the last run, which it may replace or remove.
+    pub previous_outputs: Vec<String>,
 }
 
 impl CacheRestore {
-    pub fn start(entry: CacheEntry, status: StepStatus, helpers: &mut Helpers) -> Self {
+    pub fn start(entry: CacheEntry, source: ArchiveSource, status: StepStatus, helpers: &mut Helpers) -> Self {
         Self {
+            kind: match source {
+                ArchiveSource::BuildCache | ArchiveSource::OtherWorktree(_) => EntryKind::ArchiveById,
+                ArchiveSource::Observed { .. } => EntryKind::ArchiveByObservation,
+            },
             observation: entry.unpacked_observation(),
-            job: helpers.restore_entry(entry),
+            previous_outputs: Vec::new(),
+            job: helpers.restore_entry(entry, source),
             status,
+        }
+    }
+
+    pub fn start_learned(restore: LearnedRestore, helpers: &mut Helpers) -> Self {
+        Self {
+            kind: EntryKind::Learned,
+            observation: restore.unpacked_observation(),
+            previous_outputs: restore.previous.files.keys().cloned().collect(),
+            job: helpers.restore_learned(restore),
+            status: StepStatus::FromCache,
         }
     }
 

@@ -13,6 +13,7 @@ use nix::sys::signal::Signal;
 pub(super) use self::cache_restore::CacheRestore;
 pub(super) use self::replay::Replay;
 pub(super) use self::shell::ShellRunner;
+use super::entry_check::EntryKind;
 use super::events::{RunDetails, RunEvents};
 use crate::base::Error;
 use crate::engine::StepStatus;
@@ -31,8 +32,8 @@ pub(super) enum Runner {
 
 pub(super) enum RunnerResult {
     Finished(StepStatus, RunDetails),
-    /// The cache entry has gone, or is unusable for this reason. The script must run.
-    NotRestored(Option<Error>),
+    /// The cache entry has gone, or is unusable for this reason.
+    NotRestored(EntryKind, Option<Error>),
 }
 
 impl Runner {
@@ -57,8 +58,8 @@ impl Runner {
                     *self = Self::Replay(replay);
                     return self.poll(helpers, spawner, events, turn);
                 }
-                Ok(None) => return Poll::Ready(RunnerResult::NotRestored(None)),
-                Err(error) => return Poll::Ready(RunnerResult::NotRestored(Some(error))),
+                Ok(None) => return Poll::Ready(RunnerResult::NotRestored(restore.kind, None)),
+                Err(error) => return Poll::Ready(RunnerResult::NotRestored(restore.kind, Some(error))),
             },
         };
         Poll::Ready(RunnerResult::Finished(status, details))

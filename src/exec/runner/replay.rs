@@ -6,7 +6,7 @@ use std::task::Poll;
 use crate::engine::StepStatus;
 use crate::exec::events::{RunDetails, RunEvents};
 use crate::reactor::Turn;
-use crate::store::{ChunkReader, LogExcerpt};
+use crate::store::{ChunkReader, LogExcerpt, LogPaths};
 
 const CHUNKS_PER_TURN: usize = 500;
 
@@ -15,6 +15,7 @@ pub struct Replay {
     duration_ms: u32,
     chunks: Option<ChunkReader>,
     excerpt: LogExcerpt,
+    log_path: Option<String>,
 }
 
 impl Replay {
@@ -24,6 +25,15 @@ impl Replay {
             duration_ms,
             chunks: chunk_log.and_then(|path| ChunkReader::open(path).ok()),
             excerpt: LogExcerpt::default(),
+            log_path: None,
+        }
+    }
+
+    /// For an operation whose last run had warnings, and left these logs.
+    pub fn of_warnings(logs: &LogPaths) -> Self {
+        Self {
+            log_path: Some(logs.text.to_string_lossy().into_owned()),
+            ..Self::new(StepStatus::SuccessWithWarnings, 0, Some(&logs.chunks))
         }
     }
 
@@ -49,6 +59,7 @@ impl Replay {
         let mut details = RunDetails {
             duration_ms: self.duration_ms,
             excerpt: std::mem::take(&mut self.excerpt).render(),
+            log_path: self.log_path.take(),
             ..RunDetails::default()
         };
         if self.status == StepStatus::Failure {

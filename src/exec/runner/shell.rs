@@ -60,7 +60,7 @@ impl ShellRunner {
 
         let mut script = context.script(spec.step.index);
         let mut label = " (initial)";
-        if spec.uses_incremental_script
+        if spec.options.uses_incremental_script
             && let Some(command) = &operation.incremental_command
         {
             script.text = command.clone();

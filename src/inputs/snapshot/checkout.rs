@@ -34,6 +34,8 @@ pub struct Checkout {
     pub git_files: BTreeMap<PathBuf, Option<FileStamp>>,
     /// git changes one of these when it checks out, resets, merges or rebases. A stash comes and goes in `refs`.
     pub head_files: Vec<PathBuf>,
+    /// The git folder that all its worktrees have in common.
+    pub common_git_folder: PathBuf,
     /// A time before git began to look.
     pub scanned_at: Option<SystemTime>,
     /// Some change may go, or may have gone, unreported.

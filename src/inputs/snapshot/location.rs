@@ -74,6 +74,7 @@ impl LocationQuery {
                 folders.own.join("ORIG_HEAD"),
                 folders.common.join("refs"),
             ],
+            common_git_folder: folders.common.to_owned(),
             ..Checkout::default()
         };
         checkout.note_git_file(path_of(index).to_owned());

@@ -1,6 +1,7 @@
 //! Makes an observation of a trace, a little at a time: first its `writes`, then its `reads`, and then what is kept
 //! of the operation's `previous` observation.
 
+mod doubtful_outputs;
 mod previous;
 mod reads;
 mod writes;
@@ -78,6 +79,8 @@ struct StateUse {
     unknown_files: BTreeSet<String>,
     /// Whether it has opened one of those. An unobserved run has then made the state, and the outputs along with it.
     has_opened_unknown_file: bool,
+    /// Whether it has opened a file of nobody's in a scratch place outside its project. That may be state, or a program.
+    has_opened_unknown_scratch: bool,
 }
 
 pub struct Recorded {
@@ -176,6 +179,9 @@ impl Recording {
             traced.looked_at = true;
         }
         let place = self.places.of(&traced, &self.scope, disk.tracker);
+        if place == Place::Scratch && traced.only_appended {
+            traced.opened = false;
+        }
         let name = self.scope.name_of(&traced.path);
         let Some(name) = name.to_str() else {
             let path = name.to_string_lossy().into_owned();
@@ -204,7 +210,7 @@ impl Recording {
 
     fn add(&mut self, name: &str, role: Role, reading: Reading) {
         if !role.is_write() {
-            let is_listing = matches!(reading.state, PathState::Listing { .. });
+            let is_listing = reading.state.is_listing();
             self.inputs.insert((name.to_owned(), is_listing));
         }
         self.observation.paths.push(ObservedPath {
@@ -256,11 +262,14 @@ impl Recording {
         if self.adds_to_previous() {
             self.add_rest_of_previous(disk);
         }
+        self.observation.has_doubtful_outputs |= self.may_have_found_work_done(disk);
 
         let mut observation = std::mem::take(&mut self.observation);
         observation.state_files = std::mem::take(&mut self.state.files).into_iter().collect();
         observation.unlisted.sort_unstable();
         observation.unlisted.dedup();
+        observation.read_before_written.sort_unstable();
+        observation.read_before_written.dedup();
         let write_count = observation.paths.iter().filter(|entry| entry.role.is_write()).count();
         if write_count > WRITES_MAX || observation.paths.len() + observation.unlisted.len() > ENTRIES_MAX {
             observation = Observation {

@@ -12,7 +12,7 @@ use crate::store::{Gap, ObservedPath, PathState, Role};
 impl Recording {
     pub(super) fn keep_of_previous(&mut self, entry: ObservedPath, disk: &mut Disk) -> Poll<()> {
         let path = self.scope.path_of(&entry.path);
-        let is_listing = matches!(entry.state, PathState::Listing { .. });
+        let is_listing = entry.state.is_listing();
         if self.changed.contains(&entry.path) && !is_listing {
             return Poll::Ready(());
         }
@@ -23,7 +23,8 @@ impl Recording {
                 }
             }
             Role::Output if self.adds_to_previous() => ready!(self.keep_output(entry, &path, disk)),
-            Role::Output | Role::OtherWrite => self.keep_leftover(entry, &path),
+            Role::ScratchOutput if self.state.files.contains(&entry.path) => self.observation.paths.push(entry),
+            Role::Output | Role::ScratchOutput | Role::OtherWrite => self.keep_leftover(entry, &path),
         }
         Poll::Ready(())
     }
@@ -43,6 +44,8 @@ impl Recording {
     }
 
     fn keep_output(&mut self, entry: ObservedPath, path: &Path, disk: &mut Disk) -> Poll<()> {
+        self.observation.has_doubtful_outputs |= !self.previous.knows_outputs();
+        self.observation.has_written_source |= self.scope.is_in_git(path, disk.tracker);
         // The next run that succeeds will show whether any damage stays.
         if self.outcome == RunOutcome::FailedOrStopped {
             if self.previous.unrepaired.binary_search(&entry.path).is_ok() {
@@ -70,6 +73,7 @@ impl Recording {
             self.observation.unrepaired.push(entry.path.clone());
         }
         // With its present state, so that this damage causes no further run.
+        self.observation.has_doubtful_outputs |= reading.state != entry.state;
         self.add(&entry.path, Role::Output, reading);
         Poll::Ready(())
     }
@@ -95,6 +99,7 @@ impl Recording {
             }
         }
         self.observation.unrepaired.sort_unstable();
+        self.observation.has_doubtful_outputs |= self.state.has_read_output_state && self.previous.has_doubtful_outputs;
 
         // A cache in a scratch place is no reason to doubt this run because of an earlier one.
         if self.state.has_read_in_project || self.outcome == RunOutcome::FailedOrStopped {

@@ -23,8 +23,16 @@ impl Recording {
 
         let is_dependency_output = self.scope.is_dependency_output(&traced.path, disk.index);
         let is_ignored_file = is_file(traced) && !self.scope.is_in_git(&traced.path, disk.tracker);
-        if is_ignored_file && !is_dependency_output && was_read(traced) && self.is_state(touched, disk) {
-            return self.record_state(touched, disk);
+        if is_ignored_file && !is_dependency_output && was_read(traced) {
+            if traced.opened {
+                self.look_for_unknown_state(touched);
+            }
+            if self.is_state(touched, disk) {
+                return self.record_state(touched, disk);
+            }
+        }
+        if place == Place::OwnProject && traced.listed && self.changed.contains(name) {
+            self.note_read_before_written(touched, disk);
         }
 
         let role = if is_dependency_output {
@@ -171,8 +179,8 @@ impl Recording {
                 self.state.has_opened_unknown_file |= traced.opened;
             }
             self.state.has_read_in_project = true;
-        } else if !self.changed.contains(name) && place == Place::Scratch {
-            // Of a scratch place, only what is still in use is remembered.
+        } else if !self.changed.contains(name) && place == Place::Scratch && !self.is_scratch_output(touched) {
+            // Of a tool's cache, only what is still in use is remembered.
             self.add(name, Role::OtherWrite, Reading::without_stamp(PathState::Unknown));
         }
 
@@ -194,7 +202,7 @@ fn role_of_dependency_output(touched: &Touched) -> Option<Role> {
     let traced = touched.traced;
     match touched.place {
         // npm, for one, lists and `stat`s the logs of all earlier runs.
-        Place::Scratch if !traced.opened && traced.found.is_some() => None,
+        Place::Scratch if !traced.opened && (traced.found.is_some() || traced.only_appended) => None,
         Place::Scratch | Place::Outside => Some(Role::WeakInput),
         // It has been recorded as a write. Whatever else is there later is the dependency's.
         _ if traced.changed => Some(Role::WeakInput),
@@ -221,7 +229,7 @@ fn is_link(traced: &TracedPath) -> bool {
 }
 
 /// The time of the inode's last change is left out, because a new hard link sets it too.
-fn is_same_file(then: FileStamp, now: FileStamp) -> bool {
+pub(super) fn is_same_file(then: FileStamp, now: FileStamp) -> bool {
     (then.inode, then.size, then.modified_ns) == (now.inode, now.size, now.modified_ns)
 }
 

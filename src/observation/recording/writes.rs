@@ -21,7 +21,10 @@ impl Recording {
         let is_own = place != Place::Git && self.scope.is_in_own_project(&traced.path);
         let is_as_found = match (traced.found, &now) {
             (None, None) => true,
-            (Some(found), Some(_)) if found.kind == FileKind::Folder => is_folder,
+            (Some(found), Some(_)) if found.kind == FileKind::Folder => {
+                // A restore must make an output folder even if it stays empty.
+                is_folder && (place != Place::OwnProject || self.scope.is_in_git(&traced.path, disk.tracker))
+            }
             // A file may be opened for writing and left alone.
             (Some(found), Some(now)) => !is_own && found.stamp == FileStamp::from(now),
             (Some(_), None) | (None, Some(_)) => false,
@@ -44,12 +47,31 @@ impl Recording {
             ready!(self.record_written_file(touched, disk));
         }
         insert_with_ancestors(&mut self.changed, name);
+        if is_own && now.is_some() && (traced.opened || traced.looked_at) {
+            self.note_read_before_written(touched, disk);
+        }
 
         let is_harmless = place == Place::Scratch || (is_folder && self.places.scratch.lies_above_one(&traced.path));
         if !is_own && !is_harmless {
             self.note_gap(Gap::WroteOutside { path: name.to_owned() });
         }
         Poll::Ready(())
+    }
+
+    pub(super) fn note_read_before_written(&mut self, touched: &Touched, disk: &Disk) {
+        // Nothing empties `node_modules` or `.rush`.
+        let is_folder_of_others = touched.place != Place::OwnProject && touched.traced.path.is_dir();
+        if !is_folder_of_others && !self.scope.is_in_git(&touched.traced.path, disk.tracker) {
+            self.observation.read_before_written.push(touched.name.to_owned());
+        }
+    }
+
+    /// For a file that the run has written or has kept as state. Logs and the well-known caches are of no account.
+    pub(super) fn is_scratch_output(&self, touched: &Touched) -> bool {
+        let traced = touched.traced;
+        matches!(touched.place, Place::Scratch | Place::RushState)
+            && !traced.only_appended
+            && self.places.scratch.may_hold_output_state(&traced.path)
     }
 
     fn record_removal(&mut self, touched: &Touched, disk: &Disk) {
@@ -83,13 +105,19 @@ impl Recording {
         let unread = Reading::without_stamp(PathState::Unknown);
         match place {
             Place::OwnProject | Place::DependencyProject | Place::Checkout | Place::Injected | Place::Installed => {
+                let is_source = self.scope.is_in_git(&traced.path, disk.tracker);
+                self.observation.has_written_source |= is_source;
                 // A source that it has read and rewritten, as a formatter does, is an input and no output.
-                if was_read(traced) && self.scope.is_in_git(&traced.path, disk.tracker) {
+                if was_read(traced) && is_source {
                     self.add(name, Role::OtherWrite, unread);
                 } else {
                     let reading = ready!(self.read(&traced.path, Role::Output, None, disk));
                     self.add(name, Role::Output, reading);
                 }
+            }
+            Place::RushState | Place::Scratch if self.is_scratch_output(touched) => {
+                let reading = ready!(self.read(&traced.path, Role::ScratchOutput, None, disk));
+                self.add(name, Role::ScratchOutput, reading);
             }
             Place::RushState | Place::Scratch | Place::CompileCache | Place::Git | Place::Outside => {
                 self.add(name, Role::OtherWrite, unread);

@@ -44,22 +44,14 @@ impl Dispatcher {
             } => self.rewrite_skip_file(step, dependencies_hash),
             Action::RemoveSkipFile { step } => self.remove_skip_file(step),
 
-            Action::StartRun {
-                run,
-                step,
-                may_restore,
-                uses_incremental_script,
-                resets_state,
-            } => {
+            Action::StartRun { run, step, options } => {
                 if let Some(build) = self.builds.get(&step.build) {
                     let is_hindered = self.history.is_hindered(build.context.graph().key(step.index));
                     let spec = RunSpec {
                         context: build.context.clone(),
                         step,
-                        may_restore,
-                        uses_incremental_script,
-                        is_observed: build.context.observes() && (resets_state || !is_hindered),
-                        resets_state,
+                        options,
+                        is_observed: build.context.observes() && (options.resets_state || !is_hindered),
                     };
                     self.start_run(run, spec, build.request);
                 }

@@ -140,6 +140,7 @@ impl Dispatcher {
         }
 
         self.advance_remote();
+        self.executor.advance_upkeep(&mut self.helpers);
         self.flush_helpers();
         self.flush_reports();
         self.explain_long_waits();

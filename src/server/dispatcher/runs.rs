@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use super::Dispatcher;
 use super::transcript::Transcript;
 use crate::base::Stream;
-use crate::engine::{BuildId, DirtyReason, EngineEvent, Fingerprint, RequestId, RunId, StepId, StepStatus};
+use crate::engine::{BuildId, DirtyReason, EngineEvent, Fingerprint, RequestId, RunId, RunOptions, StepId, StepStatus};
 use crate::exec::{RecordedOutputs, RemovalCheck, RunDetails, RunEvent, RunSpec};
 use crate::protocol::FailedOperation;
 use crate::report::PredictedRun;
@@ -78,10 +78,8 @@ impl Dispatcher {
         let spec = RunSpec {
             context: build.context.clone(),
             step,
-            may_restore: false,
-            uses_incremental_script: false,
+            options: RunOptions::default(),
             is_observed: false,
-            resets_state: false,
         };
         let record = self.engine.record(key);
         let stamp = self.history.build_log.stamp(key);
@@ -89,6 +87,8 @@ impl Dispatcher {
             duration_ms: record.duration_ms,
             digest: stamp.map(|stamp| stamp.outputs).unwrap_or_default(),
             observation: record.observation.and(self.history.observation_file(key)),
+            unobserved_inputs: record.observation.map(|observation| observation.unobserved_inputs),
+            is_from_script: false,
         };
         self.executor
             .add_save(run, spec, outputs, build.request, &mut self.helpers);
@@ -156,7 +156,7 @@ impl Dispatcher {
                     record.inputs.combine(record.dependencies_hash)
                         != build.context.plan().transitive_inputs(step.index)
                 }
-                _ => reason.allows_restore(),
+                _ => reason.allows_restore_by_id(),
             };
             let run = PredictedRun {
                 cause,

@@ -163,7 +163,8 @@ impl CacheConfiguration {
         let hotlinked_subspaces = hotlinked_subspaces(&temp_folder, read_set)?;
         let write_allowed = variables::switch(environment, "RUSH_BUILD_CACHE_WRITE_ALLOWED");
         Ok(Some(Self {
-            folder: user_cache_folder(environment, read_set)?.unwrap_or_else(|| temp_folder.join("build-cache")),
+            folder: user_cache_folder(environment, read_set)?
+                .unwrap_or_else(|| Self::default_folder(repository, environment)),
             hash_salt: file.cache_hash_salt,
             write_allowed: write_allowed != Some(false),
             remote_write_allowed: write_allowed.unwrap_or(provider.is_write_allowed()),
@@ -172,6 +173,11 @@ impl CacheConfiguration {
             name_pattern,
             hotlinked_subspaces,
         }))
+    }
+
+    /// Where local entries are kept unless the user's settings name another folder.
+    pub fn default_folder(repository: &Repository, environment: &Environment) -> PathBuf {
+        repository.temp_folder(environment).join("build-cache")
     }
 
     /// Projects in a subspace with hotlinked packages do not use the cache.
@@ -251,7 +257,7 @@ fn user_cache_folder(environment: &Environment, read_set: &mut ReadSet) -> Resul
     Ok(folder)
 }
 
-fn hotlinked_subspaces(temp_folder: &Path, read_set: &mut ReadSet) -> Result<Vec<String>, Refusal> {
+pub(super) fn hotlinked_subspaces(temp_folder: &Path, read_set: &mut ReadSet) -> Result<Vec<String>, Refusal> {
     let state: Option<HotlinkStateJson> = json::load(&temp_folder.join("rush-hotlink-state.json"), read_set)?;
     let Some(mut state) = state else {
         return Ok(Vec::new());

@@ -8,6 +8,7 @@ pub mod core_count;
 pub mod dotenv;
 pub mod glob;
 pub mod json;
+pub mod learned_cache;
 mod package_json;
 pub mod plugins;
 pub mod projects;

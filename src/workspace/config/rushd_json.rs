@@ -24,6 +24,8 @@ pub struct RushdSettings {
     pub scratch_paths: Vec<String>,
     /// Globs for files that git ignores and that are inputs, not a tool's state. They start at each project.
     pub git_ignored_inputs: Vec<String>,
+    /// For all local cache entries, Rush's included.
+    pub cache_megabytes_max: Option<u64>,
 }
 
 /// What happens to the processes that a rushx script or global command leaves behind.

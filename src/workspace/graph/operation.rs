@@ -44,6 +44,8 @@ pub struct Operation {
     pub ignored_parameters_line: Option<String>,
     /// Whether rush-project.json lets it use the build cache.
     pub cacheable: bool,
+    /// Whether rush-project.json forbids that, and is not merely silent.
+    pub is_cache_disabled: bool,
     /// Its own settings, whose output folders are the ones to cache.
     pub settings: Rc<OperationSettings>,
     /// The phase's settings, which decide its inputs and its hash. They differ from `settings` for a shard only.

@@ -189,6 +189,7 @@ impl OperationBuilder<'_> {
             enabled: self.enabled,
             silent: !self.enabled || is_hidden_no_op,
             cacheable: command.is_some() && self.allows_build_cache(),
+            is_cache_disabled: self.disables_build_cache(),
             command,
             incremental_command: None,
             allow_warnings: phase.allow_warnings || self.build.allow_warnings,
@@ -201,12 +202,15 @@ impl OperationBuilder<'_> {
     }
 
     fn allows_build_cache(&self) -> bool {
-        let Some(project_settings) = self.project.valid_settings() else {
-            return false;
-        };
-        !project_settings.disable_build_cache
-            && project_settings.operation(&self.phase.name).is_some()
-            && self.settings.disable_build_cache_for_operation != Some(true)
+        let project_settings = self.project.valid_settings();
+        project_settings.is_some_and(|settings| settings.operation(&self.phase.name).is_some())
+            && !self.disables_build_cache()
+    }
+
+    fn disables_build_cache(&self) -> bool {
+        let project_settings = self.project.valid_settings();
+        project_settings.is_some_and(|settings| settings.disable_build_cache)
+            || self.settings.disable_build_cache_for_operation == Some(true)
     }
 
     /// Rush quotes nothing here, and keeps the space after the script even when no word follows.

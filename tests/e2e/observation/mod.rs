@@ -9,9 +9,11 @@ mod inputs;
 mod opaque;
 mod outputs;
 mod report;
+mod reuse;
 mod state;
 mod tool_habits;
 mod tools;
+mod warnings;
 mod watch;
 
 use serde_json::Value;

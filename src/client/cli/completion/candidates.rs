@@ -99,6 +99,8 @@ fn after_daemon(arguments: &[&str]) -> Vec<CompletionCandidate> {
         ["completion"] => without_descriptions(&["bash", "fish", "zsh"]),
         ["logs"] => without_descriptions(&["--follow"]),
         ["status", ..] => without_descriptions(&["--json", "--watch"]),
+        ["cache"] => without_descriptions(&["prune", "--json"]),
+        ["cache", "prune"] => without_descriptions(&["--all", "--megabytes"]),
         ["wait-idle"] => without_descriptions(&["--timeout"]),
         _ => Vec::new(),
     }

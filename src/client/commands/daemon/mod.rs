@@ -1,5 +1,6 @@
-//! Carries out the `daemon` commands: start, stop, restart, cancel, doctor, logs, status and wait-idle.
+//! Carries out the `daemon` commands: start, stop, restart, cancel, cache, doctor, logs, status and wait-idle.
 
+mod cache;
 mod doctor;
 mod status;
 
@@ -69,6 +70,8 @@ pub fn execute(command: DaemonCommand, root: &Path, environment: &Environment) -
         DaemonCommand::Restart => context.restart(),
         DaemonCommand::Cancel => context.cancel(),
         DaemonCommand::Doctor => context.doctor(),
+        DaemonCommand::Cache { json } => context.show_cache(json),
+        DaemonCommand::PruneCache(extent) => context.prune_cache(extent),
         DaemonCommand::Logs(options) => context.logs(options),
         DaemonCommand::Status(options) if options.watch => context.watch_status(options),
         DaemonCommand::Status(options) => context.print_status(options),

@@ -101,6 +101,10 @@ impl OpenFlags {
         self.has(libc::O_TRUNC)
     }
 
+    pub fn only_appends(self) -> bool {
+        self.has(libc::O_APPEND) && !self.reads() && !self.truncates()
+    }
+
     pub fn reads(self) -> bool {
         self.0 & 3 != libc::O_WRONLY
     }

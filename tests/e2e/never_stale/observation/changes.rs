@@ -77,6 +77,8 @@ impl World {
             62..66 => format!("probe {place} {}", self.random.pick(&USED_FOLDERS)),
             66..80 => format!("list {place} {}", self.random.pick(&USED_FOLDERS)),
             80..88 => format!("emit {}", self.random.range(0..3)),
+            88..91 if self.is_worktree => "where".to_owned(),
+            91..94 if self.is_worktree => "warn".to_owned(),
             _ => format!("text {}", self.random.range(0..100)),
         }
     }

@@ -4,6 +4,7 @@
 mod changes;
 mod last_run;
 mod script;
+mod worktrees;
 
 use std::fs;
 use std::ops::RangeInclusive;
@@ -47,13 +48,7 @@ fn builder() -> Builder {
 }
 
 fn check(builder: Builder, variant: u64) {
-    let mut world = World {
-        workspace: builder.create(),
-        random: Random::new(3 * super::seed() + variant),
-        trace: Trace::default(),
-        last_edit: None,
-        last_runs: Default::default(),
-    };
+    let mut world = World::new(builder.create(), 3 * super::seed() + variant);
     world.workspace.link("shared/link", "one");
     for step in 0..super::step_count(150) {
         world.trace.begin_step(step);
@@ -68,9 +63,22 @@ struct World {
     /// The file that was edited last, and what it held before.
     last_edit: Option<(String, Option<String>)>,
     last_runs: [LastRun; PROJECTS.len()],
+    /// Whether it is one of several that share their entries. The model then cannot tell which runs are needed.
+    is_worktree: bool,
 }
 
 impl World {
+    fn new(workspace: Workspace, seed: u64) -> Self {
+        Self {
+            workspace,
+            random: Random::new(seed),
+            trace: Trace::default(),
+            last_edit: None,
+            last_runs: Default::default(),
+            is_worktree: false,
+        }
+    }
+
     fn step(&mut self) {
         self.change();
         while self.random.chance(20) {

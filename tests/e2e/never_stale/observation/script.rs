@@ -22,6 +22,8 @@ visit() {
         case $verb in
             emit) extra=$place ;;
             fail) status=1 ;;
+            warn) echo warning >&2 ;;
+            where) log="$log$PWD" ;;
         esac
         case "$place/$path" in "$own"/dist*) continue ;; esac
         case " shared $projects " in *" $place "*) ;; *) continue ;; esac
@@ -97,6 +99,7 @@ pub struct CleanRun {
     extra: String,
     pub is_incremental: bool,
     pub fails: bool,
+    pub warns: bool,
     pub uses: BTreeSet<Use>,
 }
 
@@ -110,6 +113,7 @@ impl CleanRun {
             extra: String::new(),
             is_incremental: false,
             fails: false,
+            warns: false,
             uses: BTreeSet::new(),
         };
         let sources = root.join(PROJECTS[project]).join("src");
@@ -142,6 +146,8 @@ impl CleanRun {
             match verb {
                 "emit" => self.extra = place.to_owned(),
                 "fail" => self.fails = true,
+                "warn" => self.warns = true,
+                "where" => self.log += self.root.join(PROJECTS[self.project]).to_str().unwrap(),
                 _ if is_own_output || !is_visible => {}
                 _ => self.obey(verb, &self.root.join(place).join(path), depth),
             }

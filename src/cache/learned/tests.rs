@@ -1,0 +1,1 @@
+//! Tests of entries of learned outputs, on real files.
