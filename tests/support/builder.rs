@@ -20,6 +20,7 @@ pub struct Builder {
     files: Vec<(String, String)>,
     declares_outputs: bool,
     has_git: bool,
+    stores_learned_outputs: bool,
     root: &'static str,
 }
 
@@ -54,6 +55,7 @@ impl Workspace {
             files: Vec::new(),
             declares_outputs: false,
             has_git: true,
+            stores_learned_outputs: false,
             root: "repo",
         };
         let mut edges = BTreeMap::<&str, Vec<String>>::new();
@@ -167,6 +169,12 @@ impl Builder {
             .json("common/config/rush/build-cache.json", content)
     }
 
+    /// Even the quickest script gets an entry of learned outputs. Otherwise none does.
+    pub fn store_learned_outputs(mut self) -> Self {
+        self.stores_learned_outputs = true;
+        self
+    }
+
     /// Adds a file, or replaces one that the builder makes.
     pub fn file(mut self, path: &str, content: &str) -> Self {
         self.files.push((path.to_owned(), content.to_owned()));
@@ -190,7 +198,8 @@ impl Builder {
 
     /// Writes the files and commits them on the branch `main`.
     pub fn create(mut self) -> Workspace {
-        let workspace = Workspace::empty(self.root, self.rush_json["rushVersion"].as_str().unwrap());
+        let mut workspace = Workspace::empty(self.root, self.rush_json["rushVersion"].as_str().unwrap());
+        workspace.stores_learned_outputs = self.stores_learned_outputs;
         self.rush_json["projects"] = self.projects.iter().map(|project| project.entry.clone()).collect();
         workspace.write("rush.json", format!("{:#}\n", self.rush_json));
         workspace.write(".gitignore", GIT_IGNORE);

@@ -40,6 +40,7 @@ pub struct Workspace {
     base: PathBuf,
     root: PathBuf,
     rush_version: String,
+    pub(super) stores_learned_outputs: bool,
     taken_runs: AtomicUsize,
     _folder: TempDir,
 }
@@ -69,6 +70,7 @@ impl Workspace {
             base,
             root,
             rush_version: rush_version.to_owned(),
+            stores_learned_outputs: false,
             taken_runs: AtomicUsize::new(0),
             _folder: folder,
         }
@@ -214,7 +216,8 @@ impl Workspace {
             .env("GIT_CONFIG_NOSYSTEM", "1");
         command.env("RUSHD_RUNTIME_DIR", self.base.join("run"));
         // Whether a quick script gets an entry of learned outputs must not depend on the machine's load.
-        command.env("RUSHD_CACHE_MILLISECONDS_MIN", u32::MAX.to_string());
+        let milliseconds_min = if self.stores_learned_outputs { 0 } else { u32::MAX };
+        command.env("RUSHD_CACHE_MILLISECONDS_MIN", milliseconds_min.to_string());
         command.env("RUSHD_NATIVE_RUSH", self.base.join("bin/native-rush"));
         command
     }
@@ -271,7 +274,8 @@ impl Workspace {
     /// A linked worktree at `commit`, with a home and a daemon of its own, as it is after an install.
     #[track_caller]
     pub fn add_worktree(&self, commit: &str) -> Self {
-        let worktree = Self::empty("repo", &self.rush_version);
+        let mut worktree = Self::empty("repo", &self.rush_version);
+        worktree.stores_learned_outputs = self.stores_learned_outputs;
         self.git(&format!(
             "worktree add --quiet --detach {} {commit}",
             worktree.root.display()

@@ -1,5 +1,6 @@
 //! The header of an entry of learned outputs, and the copying of the bytes that follow it.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read, Write};
 use std::path::PathBuf;
 
@@ -24,6 +25,8 @@ pub struct Header {
     pub(super) observation: Observation,
     /// In the order of their bytes. Those of a link are its target.
     pub(super) members: Vec<Member>,
+    /// Of the folders that the run has made.
+    pub(super) folder_modes: BTreeMap<String, u32>,
     pub(super) log_size: u64,
     pub(super) log_content: Digest,
 }

@@ -8,8 +8,6 @@ mod entry_file;
 mod replacement;
 mod restore;
 mod save;
-#[cfg(test)]
-mod tests;
 
 use std::path::{Path, PathBuf};
 

@@ -1,13 +1,14 @@
 //! Works out which files a restore replaces or removes, and refuses if any may be a person's. Then it makes the changes.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::LearnedEntry;
-use super::disk_state::{DiskState, has_content};
+use super::disk_state::{DiskState, MODE_BITS, has_content};
 use super::entry_file::Member;
 use crate::base::{Context, FileStamp, Result, bail};
 use crate::cache::local::tree;
@@ -197,7 +198,7 @@ impl<'a> Replacement<'a> {
     }
 
     /// State goes first and comes back last. So if this is killed, no tool finds state that speaks of other outputs.
-    pub fn apply(self) -> Result<()> {
+    pub fn apply(self, folder_modes: &BTreeMap<String, u32>) -> Result<()> {
         for change in &self.changes {
             let now = self.entry.path_of(&change.name).symlink_metadata().ok();
             let now = now.filter(|metadata| !metadata.is_dir());
@@ -220,8 +221,12 @@ impl<'a> Replacement<'a> {
         }
         for name in &self.folders {
             let folder = self.entry.path_of(name);
-            files::create_folder_below(&self.entry.project_folder, &folder, self.entry.umask)
-                .context(|| format!("cannot create {name}"))?;
+            let attempt = || format!("cannot create {name}");
+            files::create_folder_below(&self.entry.project_folder, &folder, self.entry.umask).context(attempt)?;
+            if let Some(mode) = folder_modes.get(*name) {
+                // We must be able to fill it, and later to empty it.
+                fs::set_permissions(&folder, Permissions::from_mode(mode & MODE_BITS | 0o700)).context(attempt)?;
+            }
         }
         for change in others.iter().chain(&state) {
             self.install(change)?;

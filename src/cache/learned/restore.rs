@@ -89,7 +89,7 @@ impl LearnedRestore {
         self.check_is_whole(log, PathState::File(header.log_content))?;
 
         check_removal()?;
-        replacement.apply()?;
+        replacement.apply(&header.folder_modes)?;
         self.write_logs(&header, &staged_log)?;
         // Losing the list costs only time.
         let _ = entry.key.store_list(&description.list, entry.umask);

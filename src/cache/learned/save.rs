@@ -1,5 +1,6 @@
 //! Makes an entry of the outputs that an observation names.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
@@ -35,6 +36,7 @@ pub fn save(entry: &LearnedEntry, observation: &ObservationFile, duration_ms: u3
     let header = Header {
         checkout: entry.checkout().to_owned(),
         duration_ms,
+        folder_modes: read_folder_modes(entry, &observation),
         observation: observation.for_cache_entry(),
         members,
         log_size: log.size,
@@ -97,6 +99,18 @@ fn list_members(entry: &LearnedEntry, observation: &Observation) -> Option<(Vec<
         states.push(output.state);
     }
     Some((members, states))
+}
+
+fn read_folder_modes(entry: &LearnedEntry, observation: &Observation) -> BTreeMap<String, u32> {
+    let mut modes = BTreeMap::new();
+    for written in observation.paths.iter().filter(|observed| observed.role.is_write()) {
+        if written.state == PathState::Folder
+            && let Ok(metadata) = entry.path_of(&written.path).symlink_metadata()
+        {
+            modes.insert(written.path.clone(), metadata.mode() & MODE_BITS);
+        }
+    }
+    modes
 }
 
 /// Returns the state of what it has copied.

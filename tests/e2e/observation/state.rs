@@ -93,7 +93,7 @@ fn an_ignored_file_is_an_input_on_the_users_word() {
 fn damage_that_a_run_leaves_is_named_once_and_stores_nothing() {
     for has_cache in [false, true] {
         let workspace = built(incremental().cache(has_cache));
-        shell(&workspace, "rm -rf app/dist common/temp/build-cache");
+        shell(&workspace, "rm -rf app/dist common/temp/build-cache .git/rushd-cache");
         check_build(&workspace, &["app"])
             .stdout_has("has not made its damaged output app/dist/")
             .stdout_has("its state in app/dist-state/interface");

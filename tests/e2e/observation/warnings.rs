@@ -25,7 +25,7 @@ fn build_with_warning(workspace: &Workspace, arguments: &str, warning: &str) -> 
 #[test]
 fn warnings_are_repeated_with_the_same_status_and_exit_code() {
     for builder in [warning_lib(""), warning_lib("").cache(true)] {
-        let workspace = builder.file(".env", "RUSHD_CACHE_MILLISECONDS_MIN=0\n").create();
+        let workspace = builder.store_learned_outputs().create();
         assert!(build_with_warning(&workspace, "build", "careful: old"));
         for arguments in ["build", "--no-daemon build", "build"] {
             assert!(!build_with_warning(&workspace, arguments, "careful: old"));

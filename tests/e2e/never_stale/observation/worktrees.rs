@@ -31,7 +31,7 @@ fn with_the_build_cache() {
 
 fn check(builder: Builder, variant: u64) {
     let builder = builder
-        .file(".env", "RUSHD_CACHE_MILLISECONDS_MIN=0\n")
+        .store_learned_outputs()
         .json("common/config/rushd.json", json!({ "cacheMegabytesMax": 1 }));
     let mut main = World::new(builder.create(), seed());
     main.is_worktree = true;

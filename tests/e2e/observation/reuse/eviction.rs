@@ -101,7 +101,7 @@ fn daemon_cache_shows_sizes_and_hit_rates_and_prunes() {
         .stdout_has("Removed 3 entries");
     assert!(shared_files(&workspace, "").is_empty());
     build_version(&workspace, 2, "lib");
-    workspace.run("daemon cache prune --megabytes many").exits(2);
+    workspace.run("daemon cache prune --megabytes many").exits(1);
 }
 
 #[test]

@@ -270,14 +270,22 @@ fn a_log_in_a_scratch_place_is_neither_restored_nor_in_the_way() {
 
 #[test]
 fn random_trees_come_back_as_they_were_made() {
-    for seed in 0..5 {
-        let builder = Workspace::builder("lib").script("lib", "build", "cp -r ../../tree dist");
+    let mut restore_count = 0;
+    for seed in 0..20 {
+        let builder = Workspace::builder("lib").script("lib", "build", "cp -r ../../tree dist; echo 1 >dist/file");
         let workspace = storing(builder).create();
         output_tree::create(&workspace.path("../tree"), &mut Random::new(seed));
         check_build(&workspace, &["lib"]);
         let made = output_tree::describe(&workspace.path("lib/dist"));
         shell(&workspace, "chmod -R u+w lib/dist; rm -r lib/dist");
-        workspace.run("build").success();
+        // A name that is not UTF-8 makes the run opaque.
+        if made.keys().all(|name| name.to_str().is_some()) {
+            check_build(&workspace, &["lib restored"]);
+            restore_count += 1;
+        } else {
+            check_build(&workspace, &["lib"]);
+        }
         assert_eq!(output_tree::describe(&workspace.path("lib/dist")), made, "{seed}");
     }
+    assert!(restore_count > 0);
 }

@@ -15,9 +15,8 @@ use super::*;
 
 const SHARED_CACHE: &str = ".git/rushd-cache";
 
-/// Even the quickest script gets an entry.
 fn storing(builder: Builder) -> Builder {
-    builder.file(".env", "RUSHD_CACHE_MILLISECONDS_MIN=0\n")
+    builder.store_learned_outputs()
 }
 
 /// `lib` is built from its first source, then from another, and has the first again.

@@ -7,7 +7,7 @@ fn an_output_that_was_edited_is_left_to_the_script() {
     let script = "mkdir -p dist; [ -e dist/settings ] || echo default >dist/settings";
     let workspace = after_undone_edit(with_lib_script(script));
     workspace.write("lib/dist/settings", "mine");
-    check_build(&workspace, &["lib"]).stdout_has("lib/dist/settings has been changed since a run made it");
+    check(&workspace, "build --to lib", &["lib"]).stdout_has("lib/dist/settings has been changed since a run made it");
     assert_eq!(workspace.read("lib/dist/settings"), "mine");
 
     // Later observations have the edited file among their outputs.
@@ -35,7 +35,7 @@ fn a_file_that_no_run_made_is_not_overwritten() {
     let workspace = built(storing(with_lib_script(script)));
     let worktree = workspace.add_worktree("HEAD");
     worktree.write("lib/dist/settings", "mine");
-    check_build(&worktree, &["app restored", "lib"]).stdout_has("lib/dist/settings is not from its last run");
+    check(&worktree, "build --to lib", &["lib"]).stdout_has("lib/dist/settings is not from its last run");
     assert_eq!(worktree.read("lib/dist/settings"), "mine");
 }
 

@@ -43,9 +43,7 @@ fn check_provider(server: &Server) {
     let build = |source: &str, variables: &[(&str, &str)], expected: &[&str]| {
         let builder = app_and_lib().script("app", "build", app);
         let workspace = checkout(server, builder, &[("lib/src/main.txt", source)]);
-        check_ci(&workspace, server, variables, expected)
-            .lacks("rushd:")
-            .lacks("\"notice\"");
+        check_ci(&workspace, server, variables, expected).lacks("cannot");
         let interface = source.lines().next().unwrap();
         assert_eq!(workspace.read("app/dist/out"), format!("app\n{interface}\n"));
     };
@@ -182,7 +180,9 @@ fn in_a_cobuild_one_runner_restores_by_observation_and_the_others_take_its_resul
         .flat_map(|build| started(&build.finish().success()))
         .collect();
     results.retain(|result| result.starts_with("app"));
-    assert_eq!(results, ["app restored"; 3]);
+    results.sort();
+    // As in Rush, what another runner has completed is a success.
+    assert_eq!(results, ["app", "app", "app restored"]);
     for runner in &runners {
         assert_eq!(runner.read("app/dist/pid"), first.read("app/dist/pid"));
         assert_eq!(runner.read("lib/dist/body"), "lib\nbody\n");

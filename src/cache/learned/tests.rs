@@ -1,1 +1,0 @@
-//! Tests of entries of learned outputs, on real files.
