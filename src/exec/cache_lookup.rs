@@ -1,6 +1,7 @@
 //! Decides where a run's result comes from: a cache entry, another runner of its cobuild, or its script.
 //!
-//! Where that is the script, `observed_lookup` gets a try first. With only a local cache there is no session, and `find_entry` answers at once. The rest is for other machines.
+//! Where that is the script, `observed_lookup` gets a try first. With only a local cache there is no session, and
+//! `find_entry` answers at once. The rest is for other machines.
 
 use std::rc::Rc;
 use std::task::{Poll, ready};
