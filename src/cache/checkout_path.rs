@@ -47,9 +47,14 @@ impl CheckoutPathSearch {
         })
     }
 
-    /// Whether any of these files, which are named from `folder`, holds the path.
+    pub fn search_name(&mut self, name: &Path) {
+        self.has_found |= self.spellings.is_match(name.as_os_str().as_encoded_bytes());
+    }
+
+    /// Whether any of these files, which are named from `folder`, has the path in its name or its content.
     pub fn is_in_files<'a>(mut self, folder: &Path, files: impl IntoIterator<Item = &'a PathBuf>) -> Result<bool> {
         for name in files {
+            self.search_name(name);
             let path = folder.join(name);
             regular_file::open(&path)
                 .and_then(|mut file| io::copy(&mut file, &mut self))

@@ -221,9 +221,10 @@ fn files_with_hash_in_name(cache_folder: &Path) -> Vec<(PathBuf, Metadata)> {
     found
 }
 
-/// Native Rush writes an entry under its id and `.temp` first.
+/// An id has no extension, unlike `release-<commit>.tgz` or the `.temp` file that native Rush writes first.
 fn is_id(name: &Path) -> bool {
     let bytes = name.as_os_str().as_encoded_bytes();
-    let mut runs_of_digits = bytes.split(|byte| !byte.is_ascii_hexdigit());
-    runs_of_digits.any(|digits| digits.len() >= HASH_DIGIT_COUNT) && !bytes.ends_with(b".temp")
+    let after_last_dot = bytes.rsplit(|&byte| byte == b'.').next().unwrap_or_default();
+    let mut runs_of_digits = after_last_dot.split(|byte| !byte.is_ascii_hexdigit());
+    runs_of_digits.any(|digits| digits.len() >= HASH_DIGIT_COUNT)
 }

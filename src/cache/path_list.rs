@@ -5,6 +5,7 @@
 use std::io::Read;
 use std::path::Path;
 
+use nix::libc::PATH_MAX;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Context, Result, bail, regular_file};
@@ -87,7 +88,7 @@ pub(super) fn is_plain_name(name: &str) -> bool {
     let Some(path) = files::inner_path(name) else {
         return false;
     };
-    path.as_os_str() == name && !path.iter().any(|part| part == ".git")
+    name.len() < PATH_MAX as usize && path.as_os_str() == name && !path.iter().any(|part| part == ".git")
 }
 
 #[cfg(test)]
@@ -111,7 +112,8 @@ mod tests {
 
     #[test]
     fn a_list_that_leaves_the_checkout_or_is_too_long_is_refused() {
-        let long = "a".repeat(BYTES_MAX as usize);
+        let long = "a".repeat(PATH_MAX as usize);
+        assert!(parse(&vec!["a"; BYTES_MAX as usize / 4]).is_err());
         for name in [
             "/etc/passwd",
             "..",

@@ -127,11 +127,21 @@ impl SharedCache {
     }
 }
 
-/// As gitrepository-layout(5) has it, `gitdir` names the worktree's `.git` file. It may start at its own folder.
+/// As gitrepository-layout(5) has it, `gitdir` names the worktree's `.git` file, and that names the folder again.
+/// After an `rm -r`, another repository may have taken the worktree's place.
 fn checkout_of(worktree_folder: &Path) -> Option<PathBuf> {
-    let text = String::from_utf8(regular_file::read(&worktree_folder.join("gitdir")).ok()?).ok()?;
-    let git_file = worktree_folder.join(text.trim_end_matches('\n'));
-    git_file.parent()?.canonicalize().ok()
+    let git_file = path_in_file(&worktree_folder.join("gitdir"), "")?;
+    if path_in_file(&git_file, "gitdir: ")? != worktree_folder.canonicalize().ok()? {
+        return None;
+    }
+    git_file.parent().map(Path::to_owned)
+}
+
+/// The path may start at the file's own folder.
+fn path_in_file(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = String::from_utf8(regular_file::read(file).ok()?).ok()?;
+    let path = text.strip_prefix(prefix)?.trim_end_matches('\n');
+    file.parent()?.join(path).canonicalize().ok()
 }
 
 /// Eviction goes by this time. Another user's entry keeps its own.

@@ -14,21 +14,21 @@ pub struct CacheUpkeep {
     context: Option<Rc<BuildContext>>,
     statistics: Statistics,
     has_stored: bool,
-    has_build_finished: bool,
+    is_eviction_due: bool,
     eviction: Option<PendingJob<Size>>,
 }
 
 /// What one run has done with the caches.
 #[derive(Default, PartialEq)]
-pub(super) struct CacheUse {
+pub(super) struct CacheActivity {
     pub statistics: Statistics,
     /// Whether it may have added a file, by a save or by a download.
     pub may_have_stored: bool,
 }
 
 impl CacheUpkeep {
-    pub(super) fn note(&mut self, context: &Rc<BuildContext>, used: CacheUse) {
-        if used != CacheUse::default() {
+    pub(super) fn note(&mut self, context: &Rc<BuildContext>, used: CacheActivity) {
+        if used != CacheActivity::default() {
             self.context = Some(context.clone());
             self.statistics.add(used.statistics);
             self.has_stored |= used.may_have_stored;
@@ -36,7 +36,7 @@ impl CacheUpkeep {
     }
 
     pub(super) fn note_build_finished(&mut self) {
-        self.has_build_finished = self.has_stored;
+        self.is_eviction_due = self.has_stored;
         let statistics = std::mem::take(&mut self.statistics);
         if statistics != Statistics::default()
             && let Some(context) = &self.context
@@ -60,8 +60,8 @@ impl CacheUpkeep {
             }
             self.eviction = None;
         }
-        if self.has_build_finished && !has_uploads {
-            self.has_build_finished = false;
+        if self.is_eviction_due && !has_uploads {
+            self.is_eviction_due = false;
             self.has_stored = false;
             if let Some(caches) = self.context.take().and_then(|context| context.local_caches()) {
                 self.eviction = Some(helpers.evict(caches));

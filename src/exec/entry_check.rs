@@ -33,7 +33,7 @@ impl EntryCheck {
         let (observation, mode) = match kind {
             EntryKind::ArchiveById => (file.read()?, ComparisonMode::CacheEntry),
             EntryKind::ArchiveByObservation => (file.read_with_any_id()?, ComparisonMode::UndeclaredOutputs),
-            EntryKind::Learned => (file.read()?, ComparisonMode::Unlisted),
+            EntryKind::Learned => (file.read()?, ComparisonMode::LearnedEntry),
         };
         let Some(observation) = observation else {
             if kind == EntryKind::ArchiveById {
@@ -62,9 +62,12 @@ impl EntryCheck {
             match self.kind {
                 EntryKind::ArchiveById if change.kind == ChangeKind::Doubt => {}
                 EntryKind::ArchiveById => bail!("since it was made, {change}"),
+                EntryKind::Learned => bail!("{} holds an ignored file that its run did not see", change.path),
                 // A fresh checkout lacks it after any hit. Elsewhere the run that Rush asks for would bring it back.
-                _ if change.is_removal() && !self.has_earlier_outputs => {}
-                _ => bail!("it would not bring {}, which is in no output folder", change.path),
+                EntryKind::ArchiveByObservation if change.is_removal() && !self.has_earlier_outputs => {}
+                EntryKind::ArchiveByObservation => {
+                    bail!("it would not bring {}, which is in no output folder", change.path)
+                }
             }
         }
         Ok(std::mem::take(&mut self.comparison.observation))

@@ -8,7 +8,7 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 
 use super::cache_save::RecordedOutputs;
-use super::cache_upkeep::{CacheUpkeep, CacheUse};
+use super::cache_upkeep::{CacheActivity, CacheUpkeep};
 use super::events::RunEvent;
 use super::observation_checks::ObservationChecks;
 use super::remote::RemoteSessions;
@@ -58,9 +58,9 @@ impl Executor {
         helpers: &mut Helpers,
     ) {
         self.remote.open(spec.step.build, request, &spec.context, helpers);
-        let stored = CacheUse {
+        let stored = CacheActivity {
             may_have_stored: true,
-            ..CacheUse::default()
+            ..CacheActivity::default()
         };
         self.upkeep.note(&spec.context, stored);
         self.runs.insert(id, Run::saving(spec, outputs));
@@ -132,7 +132,7 @@ impl Executor {
         lease: Option<&Lease>,
     ) {
         if let Some(run) = self.runs.get_mut(&id) {
-            self.upkeep.note(run.context(), run.cache_use(policy));
+            self.upkeep.note(run.context(), run.cache_activity(policy));
             run.keep_result(
                 policy,
                 dependencies_hash,

@@ -20,9 +20,9 @@ pub enum ComparisonMode {
     Everything,
     /// The inputs of a cache entry's observation.
     CacheEntry,
-    /// Only what is known by its hash, for an entry that was found by the state of all its inputs.
-    Unlisted,
-    /// That, and the outputs that an entry of Rush's does not bring.
+    /// For an entry that was found by the state of all its inputs: only what its observation knows by a hash.
+    LearnedEntry,
+    /// The same for an entry of Rush's, and the outputs that it does not bring.
     UndeclaredOutputs,
     /// As for reasons to run, and the scratch outputs, which get their stamps that way.
     Restored,
@@ -86,7 +86,8 @@ impl Comparison {
             ready!(self.compare_next(disk));
             self.compared_count += 1;
         }
-        if let ComparisonMode::Everything | ComparisonMode::Unlisted | ComparisonMode::UndeclaredOutputs = self.mode {
+        if let ComparisonMode::Everything | ComparisonMode::LearnedEntry | ComparisonMode::UndeclaredOutputs = self.mode
+        {
             ready!(self.look_for_new_dependency_outputs(disk));
         }
         if self.mode == ComparisonMode::Everything {
@@ -99,6 +100,15 @@ impl Comparison {
     fn compare_next(&mut self, disk: &mut Disk) -> Poll<()> {
         let entry = &self.observation.paths[self.compared_count];
         let path = self.scope.path_of(&entry.path);
+        if self.mode == ComparisonMode::LearnedEntry && self.has_new_ignored_name(entry, &path, disk) {
+            self.changes.push(Change {
+                kind: ChangeKind::Doubt,
+                path: entry.path.clone(),
+                then: entry.state,
+                now: entry.state,
+            });
+            return Poll::Ready(());
+        }
         if !self.is_compared(entry, &path, disk) {
             return Poll::Ready(());
         }
@@ -141,7 +151,7 @@ impl Comparison {
         match self.mode {
             ComparisonMode::ReasonsToRun => matches!(entry.role, Role::Input | Role::Output),
             ComparisonMode::Everything => matches!(entry.role, Role::Input | Role::WeakInput | Role::Output),
-            ComparisonMode::Unlisted => false,
+            ComparisonMode::LearnedEntry => false,
             ComparisonMode::UndeclaredOutputs => {
                 entry.role.is_output()
                     && self.scope.is_in_own_project(path)
@@ -157,6 +167,17 @@ impl Comparison {
                 entry.role == Role::Input && !entry.state.is_listing() && is_unknown_to_rush
             }
         }
+    }
+
+    /// Such a name, say of generated code, is no reason to run. But the run that Rush asks for might use it.
+    fn has_new_ignored_name(&self, entry: &ObservedPath, path: &Path, disk: &Disk) -> bool {
+        if !entry.state.is_listing() || entry.role != Role::Input || !self.scope.is_in_git(path, disk.tracker) {
+            return false;
+        }
+        let left_out = read_listing(path, &self.scope, disk).left_out;
+        left_out.iter().any(|name| {
+            self.observation.unlisted.binary_search(name).is_err() && disk.index.writers(*name).next().is_none()
+        })
     }
 
     fn is_same(&self, then: PathState, now: PathState) -> bool {

@@ -19,7 +19,8 @@ pub struct ListedStates {
     own_outputs: HashSet<String>,
     /// `None` for a path that leads through a link. No observation has such a one, and it may lead anywhere.
     states: HashMap<ListedPath, Option<PathState>>,
-    is_link_by_folder: HashMap<String, bool>,
+    /// Those that are known to be no links.
+    real_folders: HashSet<String>,
     reader: PathReader,
     /// Of the list that is being read.
     read: Vec<PathState>,
@@ -41,7 +42,7 @@ impl ListedStates {
             last_seen: with_stamps.map(|observed| (observed.path.clone(), observed)).collect(),
             own_outputs,
             states: HashMap::new(),
-            is_link_by_folder: HashMap::new(),
+            real_folders: HashSet::new(),
             reader: PathReader::default(),
             read: Vec::new(),
         }
@@ -95,17 +96,14 @@ impl ListedStates {
         let parents = name.match_indices('/').map(|(end, _)| &name[..end]);
         let listed_folder = if listed.is_listing { Some(name) } else { None };
         for folder in parents.chain(listed_folder) {
-            let is_link = match self.is_link_by_folder.get(folder) {
-                Some(&is_link) => is_link,
-                None => {
-                    let is_link = self.scope.path_of(folder).is_symlink();
-                    self.is_link_by_folder.insert(folder.to_owned(), is_link);
-                    is_link
-                }
-            };
-            if is_link {
-                return true;
+            if self.real_folders.contains(folder) {
+                continue;
             }
+            match self.scope.path_of(folder).symlink_metadata() {
+                Ok(metadata) if metadata.is_dir() => self.real_folders.insert(folder.to_owned()),
+                Ok(metadata) => return metadata.is_symlink(),
+                Err(_) => return false,
+            };
         }
         false
     }

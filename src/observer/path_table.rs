@@ -201,6 +201,7 @@ impl PathTable {
                     opened,
                     listed: entry.listed,
                     changed,
+                    replaced: entry.is_replaced,
                     only_times_set: entry.times_set && !entry.changed,
                     only_appended: entry.appended && !entry.opened,
                 });

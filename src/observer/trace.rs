@@ -36,6 +36,8 @@ pub struct TracedPath {
     /// It was created, opened for writing, truncated, removed, or renamed from or to, alone or with a folder above it;
     /// or its mode, owner or times were set. A call that could change nothing only looks.
     pub changed: bool,
+    /// It is `changed`, and none of its old content is left.
+    pub replaced: bool,
     /// It is `changed`, but in nothing except its times.
     pub only_times_set: bool,
     /// It is `changed` as a log is: opened to append to, and not to be read.

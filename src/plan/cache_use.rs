@@ -11,7 +11,7 @@ use crate::cache::local::{self, ArchiveSharing, ArchiveSource, CacheEntry};
 use crate::cache::{EntryFormat, ObservedKey, SharedCache};
 use crate::engine::{Fingerprint, ReuseStrategy};
 use crate::store::files;
-use crate::workspace::{CacheConfiguration, CacheProvider, LearnedCacheConfiguration};
+use crate::workspace::{CacheConfiguration, LearnedCacheConfiguration};
 
 impl BuildContext {
     /// `None` with the build cache off.
@@ -52,7 +52,7 @@ impl BuildContext {
             observation: None,
             sharing: self.writable_shared_cache().map(|shared| ArchiveSharing {
                 shared: shared.clone(),
-                has_remote_cache: cache.provider != CacheProvider::LocalOnly,
+                has_remote_cache: cache.is_remote(),
                 observed_key: None,
             }),
         })
@@ -146,7 +146,8 @@ impl BuildContext {
         let format = self.entry_format(step, project)?;
 
         let mut unobserved_inputs = unobserved_inputs.0.to_le_bytes().to_vec();
-        if let EntryFormat::Learned = format {
+        if let Some(cache) = self.learned_cache(step) {
+            unobserved_inputs.extend(cache.node.as_ref());
             // Such an entry gives each file the very mode that it had.
             unobserved_inputs.extend(self.umask().bits().to_le_bytes());
         }

@@ -3,7 +3,6 @@
 use crate::plan::BuildContext;
 use crate::protocol::wording::counted;
 use crate::protocol::{Prediction, UnaffectedTotal};
-use crate::workspace::CacheProvider;
 
 /// A step that a dry run cannot skip.
 pub struct PredictedRun {
@@ -24,7 +23,7 @@ impl PredictedRun {
             if context.find_archive(&id).is_some() {
                 return Prediction::Restore;
             }
-            if cache.provider != CacheProvider::LocalOnly {
+            if cache.is_remote() {
                 return Prediction::RunOrDownload;
             }
         }

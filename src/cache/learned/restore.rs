@@ -134,10 +134,10 @@ impl LearnedRestore {
     /// A path in a message must lead to this checkout's file.
     fn write_logs(&self, header: &Header, chunk_log: &Path) -> Result<()> {
         let entry = &self.entry;
-        let (then, now) = (header.checkout.to_string_lossy(), entry.checkout().to_string_lossy());
+        let [then, now] = [&header.checkout, entry.checkout()].map(|checkout| format!("{}/", checkout.display()));
         let mut log = OperationLog::create(&entry.project_folder, &entry.log_base, entry.umask)?;
         for chunk in ChunkReader::open(chunk_log)? {
-            log.write(chunk.stream, chunk.text.replace(&*then, &now).as_bytes());
+            log.write(chunk.stream, chunk.text.replace(&then, &now).as_bytes());
         }
         log.finish()?;
         Ok(())

@@ -1,9 +1,9 @@
 //! Makes an entry of the outputs that an observation names.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use super::LearnedEntry;
@@ -49,9 +49,22 @@ pub fn save(entry: &LearnedEntry, observation: &ObservationFile, duration_ms: u3
     let portable_name = key.entry_name(description.hash);
     let pending = PendingEntry::create(&key.shared.folder(), &portable_name, entry.umask)?;
     let attempt = || format!("cannot write {}", pending.path.display());
+    // Others may read the entry only if they may read all that is in it.
+    let modes = header.members.iter().map(|member| member.mode);
+    let mode = modes.fold(0o666 & !entry.umask.bits(), |mode, member| mode & (member | 0o622));
+    let permissions = Permissions::from_mode(mode);
+    pending.file.set_permissions(permissions).context(attempt)?;
     let mut writer = BufWriter::new(&pending.file);
     writer.write_all(&header_bytes).context(attempt)?;
     let mut search = CheckoutPathSearch::new(entry.checkout())?;
+    for name in header
+        .members
+        .iter()
+        .map(|member| &member.name)
+        .chain(header.folder_modes.keys())
+    {
+        search.search_name(name.as_ref());
+    }
     for (member, state) in header.members.iter().zip(states) {
         let copied = copy_member(entry, member, &mut [&mut writer, &mut search]).context(attempt)?;
         if copied != state {

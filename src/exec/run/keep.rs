@@ -6,7 +6,7 @@ use super::{Run, RunStage};
 use crate::base::Result;
 use crate::engine::{CachePolicy, Fingerprint, ResultOrigin, ReuseStrategy, StepStatus};
 use crate::exec::cache_save::{CacheSave, RecordedOutputs};
-use crate::exec::cache_upkeep::CacheUse;
+use crate::exec::cache_upkeep::CacheActivity;
 use crate::exec::events::RunEvent;
 use crate::exec::remote::RemoteSession;
 use crate::helpers::Helpers;
@@ -15,6 +15,7 @@ use crate::inputs::Tracker;
 use crate::plan::input_manifest;
 use crate::reactor::Turn;
 use crate::store::Lease;
+use crate::workspace::CacheConfiguration;
 
 impl Run {
     pub fn keep_result(
@@ -94,13 +95,13 @@ impl Run {
     }
 
     /// For a run that has ended. A script counts as a miss only if it might have been restored, now or later.
-    pub fn cache_use(&self, policy: CachePolicy) -> CacheUse {
+    pub fn cache_activity(&self, policy: CachePolicy) -> CacheActivity {
         let context = &self.spec.context;
         let step = self.spec.step.index;
         let options = self.spec.options;
-        let mut used = CacheUse {
+        let mut used = CacheActivity {
             may_have_stored: policy.cache_entry || policy.entry_by_observation,
-            ..CacheUse::default()
+            ..CacheActivity::default()
         };
         let RunStage::Ended { status, .. } = self.stage else {
             return used;
@@ -109,7 +110,7 @@ impl Run {
         let has_looked = options.may_restore_by_id || options.may_restore_by_observation;
         let is_hit = status == StepStatus::FromCache;
         let counts = if context.plan().steps[step].reuse == ReuseStrategy::Cache {
-            used.may_have_stored |= is_hit;
+            used.may_have_stored |= is_hit && context.cache().is_some_and(CacheConfiguration::is_remote);
             &mut used.statistics.build_cache
         } else if is_hit || context.is_worth_learned_entry(step, self.details.duration_ms) {
             &mut used.statistics.learned_outputs

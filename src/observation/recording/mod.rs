@@ -79,8 +79,10 @@ struct StateUse {
     unknown_files: BTreeSet<String>,
     /// Whether it has opened one of those. An unobserved run has then made the state, and the outputs along with it.
     has_opened_unknown_file: bool,
-    /// Whether it has opened a file of nobody's in a scratch place outside its project. That may be state, or a program.
-    has_opened_unknown_scratch: bool,
+    /// Whether it has seen a file of nobody's in a scratch place. That may be state, but also a program or a log.
+    has_seen_unknown_scratch: bool,
+    /// The folders that earlier runs have made, and that it has found there and left as they were.
+    found_folders: HashSet<String>,
 }
 
 pub struct Recorded {

@@ -86,6 +86,7 @@ impl Recording {
             _ => path.symlink_metadata().is_ok(),
         };
         if is_kept {
+            self.look_for_skipped_work(&entry);
             entry.role = Role::OtherWrite;
             self.observation.paths.push(entry);
         }

@@ -24,13 +24,12 @@ impl Recording {
         let is_dependency_output = self.scope.is_dependency_output(&traced.path, disk.index);
         let is_ignored_file = is_file(traced) && !self.scope.is_in_git(&traced.path, disk.tracker);
         if is_ignored_file && !is_dependency_output && was_read(traced) {
-            if traced.opened {
-                self.look_for_unknown_state(touched);
-            }
+            self.look_for_unknown_state(touched);
             if self.is_state(touched, disk) {
                 return self.record_state(touched, disk);
             }
         }
+        self.look_for_found_folder(touched, disk);
         if place == Place::OwnProject && traced.listed && self.changed.contains(name) {
             self.note_read_before_written(touched, disk);
         }

@@ -103,6 +103,7 @@ impl Recording {
     fn record_written_file(&mut self, touched: &Touched, disk: &mut Disk) -> Poll<()> {
         let Touched { traced, name, place } = *touched;
         let unread = Reading::without_stamp(PathState::Unknown);
+        self.look_for_foreign_content(touched, disk);
         match place {
             Place::OwnProject | Place::DependencyProject | Place::Checkout | Place::Injected | Place::Installed => {
                 let is_source = self.scope.is_in_git(&traced.path, disk.tracker);

@@ -137,6 +137,10 @@ struct HotlinkStateJson {
 }
 
 impl CacheConfiguration {
+    pub fn is_remote(&self) -> bool {
+        self.provider != CacheProvider::LocalOnly
+    }
+
     /// `None` if there is no cache or it is turned off.
     pub fn load(
         repository: &Repository,

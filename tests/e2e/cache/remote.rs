@@ -50,6 +50,11 @@ fn take_requests(server: &mut Server) -> Vec<String> {
     requests
 }
 
+/// Each asks for its id and for four lists. The scripts here are opaque, so no later run asks for lists again.
+fn requests_of_first_runs(count: usize) -> Vec<&'static str> {
+    [["GET 404"].repeat(5 * count), ["PUT 201"].repeat(count)].concat()
+}
+
 #[track_caller]
 fn assert_one_warning_per_direction(output: &Output) {
     let counts = [
@@ -124,10 +129,7 @@ fn only_what_is_neither_built_nor_in_the_local_cache_costs_a_request() {
     let mut server = Server::http("");
     let workspace = checkout(&server, GRAPH);
     build_on_ci(&workspace, &server);
-    assert_eq!(
-        take_requests(&mut server),
-        ["GET 404", "GET 404", "GET 404", "PUT 201", "PUT 201", "PUT 201"]
-    );
+    assert_eq!(take_requests(&mut server), requests_of_first_runs(3));
 
     workspace.remove("lib/dist");
     build_on_ci(&workspace, &server).stdout_has("FROM CACHE");
@@ -204,7 +206,7 @@ fn an_upload_outlasts_the_lease_and_a_stopping_daemon_lets_it_end() {
     stop.wait_for_stdout("1 upload");
     upload.release();
     stop.finish().success();
-    assert_eq!(take_requests(&mut server), ["GET 404", "PUT 201"]);
+    assert_eq!(take_requests(&mut server), requests_of_first_runs(1));
 }
 
 #[test]
@@ -231,7 +233,7 @@ fn a_command_on_ci_or_without_a_daemon_returns_after_its_uploads() {
         build.wait_for_stderr("waiting for 1 upload");
         upload.release();
         build.finish().success();
-        assert_eq!(take_requests(&mut server), ["GET 404", "PUT 201"]);
+        assert_eq!(take_requests(&mut server), requests_of_first_runs(1));
     }
 }
 
@@ -279,7 +281,7 @@ fn the_idle_timeout_spares_an_upload() {
     assert_eq!(uploading.daemon_pid(), daemon);
     upload.release();
     wait_for_death(daemon);
-    assert_eq!(take_requests(&mut server), ["GET 404", "PUT 201"]);
+    assert_eq!(take_requests(&mut server), requests_of_first_runs(1));
 }
 
 #[test]

@@ -110,7 +110,10 @@ fn only_entries_are_removed_from_a_folder_that_the_user_has_chosen() {
     let folder = workspace.base().join("documents");
     let settings = json!({ "buildCacheFolder": folder });
     workspace.write("../home/.rush-user/settings.json", settings.to_string());
-    let own_files = [folder.join("0".repeat(40)), folder.join("notes.gz")];
+    let own_files = [
+        folder.join("0".repeat(40)),
+        folder.join(format!("release-{}.tgz", "0".repeat(40))),
+    ];
     workspace.write(&own_files[0], "no archive");
     workspace.write(&own_files[1], [0x1f, 0x8b]);
     workspace.client("--no-daemon build").run().success();

@@ -220,6 +220,78 @@ fn an_incremental_tool_whose_first_run_was_not_seen_leaves_no_entry() {
 }
 
 #[test]
+fn nor_does_one_that_only_looks_at_its_state_and_always_writes_something() {
+    for (state, test) in [
+        ("node_modules/.cache", "test -e"),
+        ("$HOME/.cache", "test -e"),
+        ("$HOME/.cache", "cat"),
+    ] {
+        let script = format!("{test} {state}/done || {{ mkdir -p dist {state}; echo 1 >dist/once; : >{state}/done; }}");
+        let workspace = storing(Workspace::builder("lib").script("lib", "build", &format!("{script}; {LIB}"))).create();
+        workspace.run("-C lib rushx build").success();
+        for _ in 0..2 {
+            edit_body(&workspace);
+            check_build(&workspace, &["lib"]);
+        }
+        assert!(shared_files(&workspace, "learned").is_empty(), "{test} {state}");
+    }
+}
+
+#[test]
+fn work_that_a_script_skips_for_a_folder_is_never_lost() {
+    let script = "[ -d dist/vendor ] || { mkdir -p dist/vendor; echo v >dist/vendor/v; }";
+    let workspace = built(storing(with_lib_script(script)));
+    for _ in 0..2 {
+        for _ in 0..2 {
+            edit_body(&workspace);
+            workspace.run("build").success();
+            assert!(workspace.exists("lib/dist/vendor/v"));
+        }
+        undo(&workspace);
+        workspace.run("build").success();
+    }
+    edit_body(&workspace);
+    workspace.commit();
+    let worktree = workspace.add_worktree("HEAD");
+    worktree.run("build").success();
+    assert!(worktree.exists("lib/dist/vendor/v"));
+}
+
+#[test]
+fn a_new_ignored_file_in_a_listed_source_folder_makes_the_script_run() {
+    let workspace = built(storing(with_lib_script("mkdir -p dist; cat src/* >dist/all")));
+    let worktree = workspace.add_worktree("HEAD");
+    worktree.write(".gitignore", worktree.read(".gitignore") + "*.local\n");
+    worktree.write("lib/src/z.local", "generated\n");
+    check(&worktree, "build --to lib", &["lib"]).stdout_has("lib/src holds an ignored file");
+    assert_eq!(worktree.read("lib/dist/all"), "lib\ngenerated\n");
+}
+
+#[test]
+fn another_node_env_or_node_has_another_entry() {
+    let workspace = built(storing(app_and_lib()));
+    let node = workspace.base().join("bin/node");
+    let path = format!(
+        "{}:{}",
+        workspace.base().join("bin").display(),
+        std::env::var("PATH").unwrap()
+    );
+    let build = |name: &str, value: &str| {
+        workspace.remove("lib/dist");
+        let mut client = workspace.client("--json build --to lib");
+        started(&client.env(name, value).run().success())
+    };
+    assert_eq!(build("NODE_ENV", "production"), ["lib"]);
+    assert_eq!(build("NODE_ENV", "production"), ["lib restored"]);
+    for version in ["22.1.0", "22.10.0"] {
+        workspace.write(&node, format!("#!/bin/sh\necho v{version}\n"));
+        shell(&workspace, "chmod +x ../bin/node");
+        assert_eq!(build("PATH", &path), ["lib"]);
+        assert_eq!(build("PATH", &path), ["lib restored"]);
+    }
+}
+
+#[test]
 fn an_incremental_tool_is_restored_whole_and_with_its_state() {
     for state in STATE_FOLDERS {
         let workspace = incremental_tool(state).create();

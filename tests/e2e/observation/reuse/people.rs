@@ -79,3 +79,33 @@ fn nothing_is_written_through_a_link_in_place_of_an_output_folder() {
     worktree.link("lib/dist", "../../elsewhere");
     check(&worktree, "build --to lib", &["lib"]).stdout_has("lib/dist is not a folder");
 }
+
+#[test]
+fn a_file_whose_attributes_the_script_sets_is_neither_stored_nor_removed() {
+    for command in ["chmod 600 dist/notes", "touch -c dist/notes", "chmod -R u+w dist"] {
+        let workspace = built(storing(with_lib_script(&format!(
+            "! grep -q body src/main.txt || {command}"
+        ))));
+        workspace.write("lib/dist/notes", "mine");
+        for _ in 0..2 {
+            edit_body(&workspace);
+            check_build(&workspace, &["lib"]);
+        }
+        assert_eq!(shared_files(&workspace, "learned").len(), 2, "{command}");
+        undo(&workspace);
+        workspace.run("build").success();
+        assert_eq!(workspace.read("lib/dist/notes"), "mine", "{command}");
+    }
+}
+
+#[test]
+fn the_entry_of_a_private_output_is_private() {
+    use std::os::unix::fs::MetadataExt;
+
+    let workspace = built(storing(with_lib_script(
+        "mkdir -p dist; echo key >dist/key; chmod 600 dist/key",
+    )));
+    let entries = shared_files(&workspace, "learned");
+    let is_private = |entry: &&PathBuf| entry.metadata().unwrap().mode() & 0o044 == 0;
+    assert_eq!((entries.len(), entries.iter().filter(is_private).count()), (2, 1));
+}

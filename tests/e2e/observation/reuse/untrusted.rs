@@ -179,10 +179,9 @@ fn a_restore_that_is_killed_leaves_no_state_that_misleads_a_tool() {
     let script = "cmp -s src/main.txt dist/m-state && exit; mkdir -p dist; \
                   for name in a z m-state; do cat src/main.txt >dist/$name; done";
     let names = ["a", "m-state", "z"];
-    for (name, calls) in names
-        .into_iter()
-        .flat_map(|name| [(name, "/unlink"), (name, "/rename")])
-    {
+    let removals = names.map(|name| ("/unlink", format!("lib/dist/{name}")));
+    let installs = [0, 1, 2].map(|index| ("/rename", format!("lib/.rush/temp/rushd-restore_build/{index}")));
+    for (calls, name) in removals.into_iter().chain(installs) {
         for later_source in ["lib\n", "lib\nbody\n"] {
             let workspace = lib_alone(script);
             edit_body(&workspace);
@@ -193,7 +192,7 @@ fn a_restore_that_is_killed_leaves_no_state_that_misleads_a_tool() {
             // With no shell to be had, the script cannot follow and mend the outputs.
             let mut strace = workspace.command("strace");
             strace.args(["-f", "-o", "../trace", "-e", &format!("inject={calls}:signal=KILL")]);
-            strace.arg("-P").arg(workspace.path(format!("lib/dist/{name}")));
+            strace.arg("-P").arg(workspace.path(&name));
             let killer = workspace.install_program("sh", "exit 9");
             strace.args([CLIENT, "--no-daemon", "build"]).run().exits(1);
             fs::remove_file(killer).unwrap();

@@ -105,3 +105,22 @@ fn daemons_of_several_worktrees_store_and_restore_at_once() {
         }
     }
 }
+
+#[test]
+fn an_output_with_the_checkouts_path_in_its_name_stays_there_too() {
+    for builder in both_caches(with_lib_script("mkdir -p \"dist$PWD\"; echo 1 >\"dist$PWD/out\"")) {
+        let main = built(builder);
+        check_build(&main.add_worktree("HEAD"), &["app restored", "lib"]);
+    }
+}
+
+#[test]
+fn another_repository_in_the_place_of_a_deleted_worktree_is_left_alone() {
+    let main = Workspace::builder("lib").cache(true).create();
+    let worktree = main.add_worktree("HEAD");
+    worktree.run("--no-daemon build").success();
+    worktree.remove(".git");
+    worktree.git("init --quiet");
+    main.run("daemon cache prune --all").success();
+    assert_eq!(files_below(&worktree.path("common/temp/build-cache")).len(), 1);
+}
