@@ -82,6 +82,10 @@ impl ObservedKey {
             if input.state == PathState::Absent && self.is_emptied(&input.path) {
                 continue;
             }
+            // Such as the home folder, which counts as written by a dependency that keeps a log below it.
+            if input.state == PathState::Folder && Path::new(&input.path).is_absolute() {
+                continue;
+            }
             let path = ListedPath {
                 is_listing: input.state.is_listing(),
                 name: input.path.clone(),

@@ -341,6 +341,18 @@ fn a_log_in_a_scratch_place_is_neither_restored_nor_in_the_way() {
 }
 
 #[test]
+fn a_consumer_that_looks_at_a_folder_above_such_a_log_is_restored() {
+    let builder = with_lib_script("mkdir -p $HOME/.cache; echo lib >>$HOME/.cache/log");
+    let workspace = built(storing(builder.script(
+        "app",
+        "build",
+        &format!("test -d / -a -d $HOME && {APP}"),
+    )));
+    workspace.remove("app/dist");
+    check_build(&workspace, &["app restored"]);
+}
+
+#[test]
 fn random_trees_come_back_as_they_were_made() {
     let mut restore_count = 0;
     for seed in 0..20 {
