@@ -64,9 +64,7 @@ impl BuildGraph {
                 additional_files: settings.additional_files().to_vec(),
             };
             let depends_on_unselected = operation.dependencies.iter().any(|&index| {
-                let dependency = &operations[index as usize];
-                let is_unselected = !dependency.enabled && dependency.command.is_some();
-                is_unselected || operation_infos[index as usize].depends_on_unselected
+                operations[index as usize].blocks_cache_writes || operation_infos[index as usize].depends_on_unselected
             });
             operation_infos.push(OperationInfo {
                 name: keys.name(key).clone(),

@@ -7,7 +7,7 @@ use super::resolve::ResolvedBuild;
 use crate::base::Result;
 use crate::helpers::{Helpers, PendingJob};
 use crate::inputs::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace};
-use crate::workspace::{ProjectId, Projects, ReadSet};
+use crate::workspace::{DEFAULT_SUBSPACE, ProjectId, Projects, ReadSet, RushChange};
 
 /// By git reference.
 type ChangedProjects = HashMap<String, Vec<ProjectId>>;
@@ -61,6 +61,7 @@ impl ChangedProjectsQuery {
 
 fn change_request(build: &ResolvedBuild, projects: &Projects, reference: &str) -> ChangeRequest {
     let repository = &build.config.repository;
+    let version = &build.arguments.rush_version;
     let mut subspace_names: Vec<&str> = projects.iter().map(|project| &*project.subspace).collect();
     subspace_names.sort_unstable();
     subspace_names.dedup();
@@ -76,6 +77,8 @@ fn change_request(build: &ResolvedBuild, projects: &Projects, reference: &str) -
         ChangeRequestSubspace {
             lockfile: files.lockfile,
             pnpm_config: files.pnpm_config,
+            compares_lockfile: *name == DEFAULT_SUBSPACE || version.has(RushChange::GitSelectorComparesEveryLockfile),
+            compares_catalogs: version.has(RushChange::GitSelectorComparesCatalogs),
             temp_folder: files.temp_folder,
         }
     });

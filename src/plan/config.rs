@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::graph_cache::GraphCache;
 use crate::base::Result;
 use crate::inputs::{InputRules, InstalledDependencies, ProjectLayout, Tracker};
-use crate::workspace::{Commands, PackageManager, ProjectLoader, Projects, ReadSet, Repository};
+use crate::workspace::{Commands, PackageManager, ProjectLoader, Projects, ReadSet, Repository, RushChange};
 
 /// About two milliseconds' worth.
 const PROJECTS_PER_TURN: usize = 100;
@@ -95,6 +95,6 @@ fn input_rules(repository: &Repository) -> InputRules {
     };
     InputRules {
         installed_dependencies,
-        symlinks_are_files: repository.pinned_version.hashes_symlinks_as_files(),
+        symlinks_are_files: !repository.pinned_version.has(RushChange::SymlinksAreNoInputs),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::build_graph::BuildGraph;
 use crate::base::{Digest, Environment};
-use crate::workspace::{BuildArguments, CacheConfiguration, CacheKeyVersion, Operation};
+use crate::workspace::{BuildArguments, CacheConfiguration, CacheKeyVersion, Operation, RushVersion};
 
 #[derive(PartialEq)]
 pub struct HashParameters {
@@ -14,6 +14,7 @@ pub struct HashParameters {
     node_version: Option<String>,
     pub(super) changed_projects_only: bool,
     pub(super) cores: u32,
+    pub(super) rush_version: RushVersion,
 }
 
 /// How a build avoids running what is up to date.
@@ -53,7 +54,7 @@ impl HashParameters {
         let strategy = if arguments.command.disable_build_cache {
             IncrementalStrategy::AlwaysRun
         } else if let Some(cache) = cache {
-            let key_version = graph.repository.rush_version(environment).cache_key_version();
+            let key_version = arguments.rush_version.cache_key_version();
             IncrementalStrategy::Cache(Box::new(cache), key_version)
         } else {
             IncrementalStrategy::SkipFiles
@@ -64,6 +65,7 @@ impl HashParameters {
             node_version,
             changed_projects_only: arguments.changed_projects_only,
             cores,
+            rush_version: arguments.rush_version.clone(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! A build graph with the hashes of its inputs at one moment. This is where the engine's plan is made.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::SystemTime;
 
@@ -9,6 +10,7 @@ use super::hash_parameters::{HashParameters, IncrementalStrategy};
 use crate::base::{Digest, Result, bail};
 use crate::engine::{Fingerprint, Plan, ReuseStrategy, Step, StepKind};
 use crate::inputs::{FileList, GitView, NoSnapshot, Tracker};
+use crate::workspace::{TrackedOutput, TrackedOutputRule};
 
 pub struct HashedGraph {
     pub graph: Rc<BuildGraph>,
@@ -19,6 +21,8 @@ pub struct HashedGraph {
     /// The tracker's, when the files were listed.
     pub(super) inputs_generation: u64,
     cache_ids: CacheIds,
+    /// By step, for those that are never reused because of it.
+    tracked_outputs: BTreeMap<usize, TrackedOutput>,
 }
 
 impl HashedGraph {
@@ -32,8 +36,9 @@ impl HashedGraph {
     ) -> Result<Self> {
         let infos = graph.operation_infos.iter();
         let files: Result<Vec<_>, NoSnapshot> = infos.map(|info| tracker.files(view, &info.inputs)).collect();
+        let is_cache_on = matches!(parameters.strategy, IncrementalStrategy::Cache(..));
         if let Err(reason) = &files
-            && matches!(parameters.strategy, IncrementalStrategy::Cache(..))
+            && is_cache_on
         {
             bail!("Build cache is only supported if running in a Git repository, and the inputs are unknown: {reason}");
         }
@@ -42,23 +47,39 @@ impl HashedGraph {
         let step_count = graph.operation_infos.len();
         let mut steps = Vec::with_capacity(step_count);
         let mut cache_ids = CacheIds::new(step_count);
+        let rule = TrackedOutputRule::of(&parameters.rush_version, is_cache_on);
+        let mut tracked_outputs = BTreeMap::new();
         for index in 0..step_count {
             let own_files = files.as_ref().ok().map(|files| &*files[index]);
-            match earlier {
-                Some(earlier) if earlier.has_same_files(index, own_files) => {
-                    if let Some(own_files) = own_files {
-                        check_outputs_are_untracked(&graph, index, |folder| own_files.first_excluded_under(folder))?;
-                    }
-                    cache_ids.copy_local_hash(index, &earlier.cache_ids);
-                    steps.push(earlier.plan.steps[index].clone());
+            let operation = graph.operation(index);
+            let unchanged = earlier.filter(|earlier| earlier.can_keep_step(index, own_files));
+            let tracked_output = match own_files {
+                Some(_) if rule == TrackedOutputRule::Allowed => None,
+                // Only a file that the digest leaves out can have been added.
+                Some(files) if unchanged.is_some() => {
+                    TrackedOutput::find(operation, |folder| files.first_excluded_under(folder))
                 }
-                _ => {
-                    if let Some(own_files) = own_files {
-                        check_outputs_are_untracked(&graph, index, |folder| own_files.first_under(folder))?;
-                    }
-                    steps.push(plan_step(&graph, &parameters, index, own_files));
+                Some(files) => TrackedOutput::find(operation, |folder| files.first_under(folder)),
+                None => None,
+            };
+
+            let mut step = match unchanged {
+                Some(earlier) => {
+                    cache_ids.copy_local_hash(index, &earlier.cache_ids);
+                    earlier.plan.steps[index].clone()
+                }
+                None => plan_step(&graph, &parameters, index, own_files),
+            };
+            if let Some(tracked_output) = tracked_output {
+                if rule == TrackedOutputRule::Fatal {
+                    return Err(tracked_output.error(operation));
+                }
+                if step.reuse != ReuseStrategy::Never {
+                    step.reuse = ReuseStrategy::Never;
+                    tracked_outputs.insert(index, tracked_output);
                 }
             }
+            steps.push(step);
         }
         Ok(Self {
             graph,
@@ -67,6 +88,7 @@ impl HashedGraph {
             files,
             inputs_generation: tracker.generation(view),
             cache_ids,
+            tracked_outputs,
         })
     }
 
@@ -74,11 +96,25 @@ impl HashedGraph {
         self.inputs_generation == tracker.generation(view) && self.are_inputs_known() && self.parameters == *parameters
     }
 
-    fn has_same_files(&self, step: usize, files: Option<&FileList>) -> bool {
+    fn can_keep_step(&self, step: usize, files: Option<&FileList>) -> bool {
+        if self.tracked_outputs.contains_key(&step) {
+            return false;
+        }
         match (self.files_of(step), files) {
             (Some(then), Some(now)) => then.digest() == now.digest(),
             _ => false,
         }
+    }
+
+    /// One for each script that runs every time because of a tracked file among its outputs.
+    pub fn tracked_output_notices(&self) -> Vec<String> {
+        let mut notices = Vec::new();
+        for (&step, tracked_output) in &self.tracked_outputs {
+            if self.plan.steps[step].kind == StepKind::Script {
+                notices.push(tracked_output.notice(self.graph.operation(step)));
+            }
+        }
+        notices
     }
 
     /// False if git could not tell, as outside a git repository.
@@ -101,23 +137,6 @@ impl HashedGraph {
         let files = self.files.as_ref().ok()?;
         self.cache_ids.id(step, &self.graph, &self.parameters, files, derive)
     }
-}
-
-fn check_outputs_are_untracked(
-    graph: &BuildGraph,
-    step: usize,
-    first_file_under: impl Fn(&str) -> Option<String>,
-) -> Result<()> {
-    let operation = graph.operation(step);
-    for folder in operation.hashed_settings.output_folders() {
-        if let Some(file) = first_file_under(folder) {
-            bail!(
-                "Configured output folder {folder:?} of {:?} contains tracked input file {file:?}. Have git ignore it.",
-                operation.name
-            );
-        }
-    }
-    Ok(())
 }
 
 fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, files: Option<&FileList>) -> Step {
@@ -169,7 +188,7 @@ fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, file
         inputs: settings_hash.combine(files_digest.into()),
         declared_inputs: settings_hash.combine(inherited_inputs),
         inherited_inputs,
-        weight: operation.weight(parameters.cores),
+        weight: operation.weight(parameters.cores, &parameters.rush_version),
         ignores_dependency_changes: parameters.changed_projects_only && !operation.ignores_changed_projects_only,
         is_target: operation.is_target,
         has_incremental_script: operation.incremental_command.is_some(),

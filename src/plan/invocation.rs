@@ -6,6 +6,7 @@ use std::rc::Rc;
 use crate::base::{Environment, Umask};
 use crate::protocol::{FifoVariables, InvocationKind};
 
+#[derive(Clone)]
 pub struct Invocation {
     pub kind: InvocationKind,
     pub argv: Vec<String>,
@@ -17,4 +18,5 @@ pub struct Invocation {
     pub umask: Umask,
     pub is_dry_run: bool,
     pub resets_state: bool,
+    pub is_later_watch_pass: bool,
 }

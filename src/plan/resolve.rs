@@ -177,7 +177,8 @@ impl Resolver {
                 });
                 Poll::Ready(Ok((Task::GlobalCommand(script), admission)))
             }
-            ParsedCommand::Build(arguments) => {
+            ParsedCommand::Build(mut arguments) => {
+                arguments.is_later_watch_pass = self.invocation.is_later_watch_pass;
                 let build = ResolvedBuild {
                     invocation: self.invocation.clone(),
                     config: config.clone(),
@@ -210,7 +211,7 @@ impl ResolvedBuild {
     /// Whether Rush would come to the hooks for `event`, to run them or to say that `--ignore-hooks` skips them.
     pub fn has_hooks(&self, event: HookEvent) -> bool {
         // A watch never ends, and so never comes to these.
-        if self.arguments.watch && event == HookEvent::PostRushBuild {
+        if !self.arguments.is_ordinary_build() && event == HookEvent::PostRushBuild {
             return false;
         }
         self.arguments.command.runs_build_hooks

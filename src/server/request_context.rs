@@ -43,6 +43,7 @@ impl RequestContext {
             umask,
             is_dry_run: details.dry_run,
             resets_state: details.reset_state,
+            is_later_watch_pass: false,
         };
         let palette = Palette {
             has_color: start.terminal.supports_color,

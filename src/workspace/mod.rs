@@ -13,6 +13,7 @@ mod rush_version;
 mod script;
 mod suggestion;
 mod support;
+mod tracked_output;
 
 #[cfg(test)]
 mod tests;
@@ -31,16 +32,17 @@ pub use config::dotenv::{dotenv_fifos, parse as parse_dotenv, request_environmen
 pub use config::glob::{Glob, GlobPattern, GlobSegment};
 pub use config::learned_cache::LearnedCacheConfiguration;
 pub use config::projects::{Project, ProjectLoader, Projects};
-pub use config::repository::Repository;
+pub use config::repository::{DEFAULT_SUBSPACE, Repository};
 pub use config::rush_json::{PackageManager, ProjectId};
 pub use config::rushd_json::BackgroundProcesses;
 pub use graph::OperationGraph;
 pub use graph::operation::Operation;
 pub use paths::{find_root, missing_root, resolve as resolve_path, temp_folder};
 pub use read_set::ReadSet;
-pub use rush_version::{CacheKeyVersion, RushVersion};
+pub use rush_version::{CacheKeyVersion, RushChange, RushVersion};
 pub use script::Script;
 pub use script::hooks::HookEvent;
 pub use script::rushx::{ResolvedRushx, RushxArguments};
 pub use script::sequence::{ScriptAction, ScriptSequence};
 pub use support::{HandOver, HandOverReason, Refusal};
+pub use tracked_output::{TrackedOutput, TrackedOutputRule};

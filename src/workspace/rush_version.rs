@@ -1,11 +1,126 @@
-//! Answers every question on which the releases of Rush differ.
+//! Lists all that differs between the releases of Rush, and says what one release has of it.
 
 use std::fmt::{self, Display};
 
 use nodejs_semver::Version;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Major, minor and patch. A prerelease counts as the release that it leads to.
+type Release = (u64, u64, u64);
+
+const NEWEST_KNOWN: Release = (5, 179, 0);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RushVersion(Version);
+
+/// A change in what Rush does. Each comment says what it did before.
+///
+/// Bugs that a later release has fixed are not followed, and are not here. `docs/compatibility.md` lists them.
+#[derive(Clone, Copy, Debug)]
+pub enum RushChange {
+    /// Only `shardOperationSettings` gave a shard its settings, and no entry named `<phase>:shard`.
+    ShardEntry,
+    /// A watch ran no `<phase>:incremental` script.
+    IncrementalScripts,
+    /// A tracked file in an output folder only kept the operation out of the build cache.
+    TrackedOutputIsChecked,
+    /// An unselected operation had no shards, and needed no script.
+    UnselectedOperationsAreComplete,
+    /// An unselected no-op kept its consumers from writing cache entries, as an unselected script does.
+    UnselectedNoOpAllowsCacheWrites,
+    /// Only a command with `enableParallelism` had `--timeline`.
+    TimelineForEveryCommand,
+    /// Rush complained of a plugin that defines `build` or `rebuild`, and went on.
+    PluginMayDefineBuild,
+    /// With the build cache off, an operation with a tracked file in an output folder ran every time.
+    TrackedOutputIsFatal,
+    /// A phase that the command does not list ran only where another operation needed it.
+    ImpliedPhasesInEveryProject,
+    /// No `.env` file was read.
+    DotenvFiles,
+    /// The only path that selected was `.`, and only within a project.
+    PathSelectors,
+    /// A link that git tracks was hashed as if it were a file.
+    SymlinksAreNoInputs,
+    /// `git:` compared only the lockfile of the default subspace.
+    GitSelectorComparesEveryLockfile,
+    /// `RUSHSTACK_CLI_IGNORED_PARAMETER_NAMES` was not set.
+    IgnoredParametersVariable,
+    /// `rushx` quoted every argument, and not only one with a space.
+    RushxQuotesOnlySpaces,
+    /// A `weight` of 0 counted as 1.
+    ZeroWeight,
+    /// A `weight` could not be a percentage.
+    PercentageWeight,
+    /// `git:` did not compare pnpm's catalogs.
+    GitSelectorComparesCatalogs,
+    /// A log said "Invoking:", and not "Invoking (initial):" or "Invoking (incremental):".
+    LogNamesScriptKind,
+    /// The first pass of a watch ran all the command's phases, as an ordinary build.
+    FirstPassRunsWatchPhases,
+    /// A watch ran `<phase>:incremental` scripts even for a command that is not incremental.
+    IncrementalScriptsNeedIncrementalCommand,
+}
+
+impl RushChange {
+    fn first_release(self) -> Release {
+        match self {
+            Self::ShardEntry => (5, 135, 0),
+            Self::IncrementalScripts => (5, 138, 0),
+            Self::TrackedOutputIsChecked => (5, 139, 0),
+            Self::UnselectedOperationsAreComplete => (5, 139, 0),
+            Self::UnselectedNoOpAllowsCacheWrites => (5, 147, 1),
+            Self::TimelineForEveryCommand => (5, 149, 0),
+            Self::PluginMayDefineBuild => (5, 151, 0),
+            Self::TrackedOutputIsFatal => (5, 152, 0),
+            Self::ImpliedPhasesInEveryProject => (5, 153, 0),
+            Self::DotenvFiles => (5, 156, 0),
+            Self::PathSelectors => (5, 163, 0),
+            Self::SymlinksAreNoInputs => (5, 164, 0),
+            Self::GitSelectorComparesEveryLockfile => (5, 164, 0),
+            Self::IgnoredParametersVariable => (5, 165, 0),
+            Self::RushxQuotesOnlySpaces => (5, 166, 0),
+            Self::ZeroWeight => (5, 170, 0),
+            Self::PercentageWeight => (5, 170, 0),
+            Self::GitSelectorComparesCatalogs => (5, 174, 0),
+            Self::LogNamesScriptKind => (5, 178, 0),
+            Self::FirstPassRunsWatchPhases => (5, 178, 0),
+            Self::IncrementalScriptsNeedIncrementalCommand => (5, 178, 0),
+        }
+    }
+}
+
+/// The names that Rush has gained. An earlier release refuses them, unless the repository defines a parameter or a
+/// command of that name.
+const ADDED_NAMES: &[(&str, Release)] = &[
+    // Flags and built-in actions.
+    ("--variant", (5, 136, 0)),
+    ("--node-diagnostic-dir", (5, 149, 0)),
+    ("--include-phase-deps", (5, 150, 0)),
+    ("--debug-build-cache-ids", (5, 152, 0)),
+    ("bridge-package", (5, 152, 0)),
+    ("link-package", (5, 152, 0)),
+    // Variables.
+    ("RUSH_VARIANT", (5, 136, 0)),
+    ("RUSH_BUILD_CACHE_OVERRIDE_JSON", (5, 156, 0)),
+    ("RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH", (5, 156, 0)),
+    ("RUSH_QUIET_MODE", (5, 171, 0)),
+    // Keys of command-line.json.
+    ("allowOversubscription", (5, 161, 0)),
+    ("includeAllProjectsInWatchGraph", (5, 178, 0)),
+    // Keys of rush-project.json. The first is an experiment too.
+    ("allowCobuildWithoutCache", (5, 135, 0)),
+    ("ignoreChangedProjectsOnlyFlag", (5, 153, 0)),
+    ("parameterNamesToIgnore", (5, 163, 0)),
+    ("dependsOnNodeVersion", (5, 169, 0)),
+    // Experiments.
+    ("enableSubpathScan", (5, 147, 0)),
+    ("exemptDecoupledDependenciesBetweenSubspaces", (5, 148, 0)),
+    ("omitAppleDoubleFilesFromBuildCache", (5, 169, 0)),
+    ("strictChangefileValidation", (5, 174, 0)),
+    ("useDirectFileTransfersForBuildCache", (5, 178, 0)),
+    ("provideNpmrcCredentialsViaEnvironment", (5, 179, 0)),
+    ("trimRushEnvironmentVariablesForOperations", (5, 179, 0)),
+];
 
 /// How a release of Rush combines hashes into a cache id. The `cache` module has the formulas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,27 +138,40 @@ impl RushVersion {
         Version::parse(text).ok().map(Self)
     }
 
+    pub fn has(&self, change: RushChange) -> bool {
+        self.release() >= change.first_release()
+    }
+
+    /// For a name that the newest known release has.
+    pub(super) fn has_name(&self, name: &str) -> bool {
+        match ADDED_NAMES.iter().find(|(added, _)| *added == name) {
+            Some(&(_, first_release)) => self.release() >= first_release,
+            None => true,
+        }
+    }
+
+    /// The first key that is present and that it does not have yet. Each comes with whether it is present.
+    pub(super) fn first_later_key<'a>(&self, keys: impl IntoIterator<Item = (&'a str, bool)>) -> Option<&'a str> {
+        let (key, _) = keys
+            .into_iter()
+            .find(|&(key, is_present)| is_present && !self.has_name(key))?;
+        Some(key)
+    }
+
     /// Whether it may have keys, files, variables, actions or parameters that are unknown here.
     pub fn is_newer_than_known(&self) -> bool {
-        self.is_at_least(5, 180)
+        self.release() > NEWEST_KNOWN
     }
 
-    /// Whether a link that git tracks is hashed as if it were a file.
-    pub fn hashes_symlinks_as_files(&self) -> bool {
-        !self.is_at_least(5, 164)
-    }
-
-    /// Whether a log says "Invoking (initial):" or "Invoking (incremental):" instead of "Invoking:".
     pub fn labels_script_kind(&self) -> bool {
-        self.is_at_least(5, 178)
+        self.has(RushChange::LogNamesScriptKind)
     }
 
     pub fn cache_key_version(&self) -> CacheKeyVersion {
-        let version = &self.0;
-        if version.is_prerelease() || !version.build().is_empty() {
+        if self.0.is_prerelease() || !self.0.build().is_empty() {
             return CacheKeyVersion::Private;
         }
-        match (version.major(), version.minor(), version.patch()) {
+        match self.release() {
             (5, 139..=147, _) => CacheKeyVersion::Since5_139,
             (5, 148..=151, _) => CacheKeyVersion::Since5_148,
             (5, 152..=177, _) => CacheKeyVersion::Since5_152,
@@ -52,8 +180,8 @@ impl RushVersion {
         }
     }
 
-    fn is_at_least(&self, major: u64, minor: u64) -> bool {
-        (self.0.major(), self.0.minor()) >= (major, minor)
+    fn release(&self) -> Release {
+        (self.0.major(), self.0.minor(), self.0.patch())
     }
 }
 
@@ -72,15 +200,31 @@ mod tests {
     }
 
     #[test]
-    fn each_answer_changes_at_its_release() {
-        assert!(version("5.163.9").hashes_symlinks_as_files());
-        assert!(!version("5.164.0").hashes_symlinks_as_files());
+    fn a_change_starts_at_its_release() {
+        let change = RushChange::UnselectedNoOpAllowsCacheWrites;
+        for (text, expected) in [
+            ("4.200.0", false),
+            ("5.147.0", false),
+            ("5.147.1-pr1", true),
+            ("5.147.1", true),
+            ("5.148.0", true),
+            ("6.0.0", true),
+        ] {
+            assert_eq!(version(text).has(change), expected, "{text}");
+        }
+    }
 
-        assert!(!version("5.177.9").labels_script_kind());
-        assert!(version("5.178.0").labels_script_kind());
+    #[test]
+    fn a_name_starts_at_its_release() {
+        assert!(!version("5.170.1").has_name("RUSH_QUIET_MODE"));
+        assert!(version("5.171.0").has_name("RUSH_QUIET_MODE"));
+        assert!(version("5.100.0").has_name("--to"));
+    }
 
-        assert!(!version("5.179.9").is_newer_than_known());
-        assert!(version("5.180.0").is_newer_than_known());
+    #[test]
+    fn a_later_patch_is_unknown() {
+        assert!(!version("5.179.0").is_newer_than_known());
+        assert!(version("5.179.1").is_newer_than_known());
         assert!(version("6.0.0").is_newer_than_known());
     }
 }

@@ -10,6 +10,7 @@
 use std::fmt::{self, Display};
 use std::path::Path;
 
+use super::rush_version::RushVersion;
 use crate::base::Error;
 
 /// Why a command is not served.
@@ -44,36 +45,87 @@ pub struct HandOver {
 pub enum HandOverReason<'a> {
     // The command line.
     NativeOption,
-    BuiltInAction { name: &'a str },
-    NativeOnlyFlag { flag: &'a str },
-    AlwaysInstalls { command: &'a str },
+    BuiltInAction {
+        name: &'a str,
+    },
+    NativeOnlyFlag {
+        flag: &'a str,
+    },
+    AlwaysInstalls {
+        command: &'a str,
+    },
     IpcWatch,
 
     // What a newer Rush may know.
-    UnknownCommand { name: &'a str },
-    UnknownParameter { message: &'a str },
-    UnknownKey { location: &'a str, key: &'a str },
-    UnknownFile { path: &'a Path },
-    UnknownVariable { name: &'a str },
+    UnknownCommand {
+        name: &'a str,
+    },
+    UnknownParameter {
+        message: &'a str,
+    },
+    UnknownKey {
+        location: &'a str,
+        key: &'a str,
+    },
+    UnknownFile {
+        path: &'a Path,
+    },
+    UnknownVariable {
+        name: &'a str,
+    },
+
+    // What only a later release than the pinned one knows.
+    LaterSetting {
+        location: &'a str,
+        setting: &'a str,
+        version: &'a RushVersion,
+    },
 
     // The environment.
-    RelativePath { variable: &'a str },
+    RelativePath {
+        variable: &'a str,
+    },
 
     // Plugins and autoinstallers.
-    PluginWithoutManifest { plugin: &'a str, path: &'a Path },
-    PluginRunsCode { plugin: &'a str, command: &'a str },
-    PluginCommand { command: &'a str },
-    AutoinstallerNotInstalled { name: &'a str },
-    AutoinstallerForOtherNode { installed: &'a str, current: &'a str },
+    PluginWithoutManifest {
+        plugin: &'a str,
+        path: &'a Path,
+    },
+    PluginRunsCode {
+        plugin: &'a str,
+        command: &'a str,
+    },
+    PluginCommand {
+        command: &'a str,
+    },
+    PluginDefinesBuild {
+        plugin: &'a str,
+    },
+    AutoinstallerNotInstalled {
+        name: &'a str,
+    },
+    AutoinstallerForOtherNode {
+        installed: &'a str,
+        current: &'a str,
+    },
 
     // Projects.
-    ExtendedGlob { project: &'a str, glob: &'a str },
-    PnpmSyncAfterOperation { project: &'a str },
+    ExtendedGlob {
+        project: &'a str,
+        glob: &'a str,
+    },
+    PnpmSyncAfterOperation {
+        project: &'a str,
+    },
     PnpmSyncAfterScript,
 
     // The build cache.
-    PluginCacheProvider { name: &'a str },
-    PluginLockProvider { name: &'a str },
+    PluginCacheProvider {
+        name: &'a str,
+    },
+    PluginLockProvider {
+        name: &'a str,
+    },
     RedisWithoutTls,
 }
 
@@ -92,6 +144,14 @@ impl Display for HandOverReason<'_> {
             Self::UnknownFile { path } => write!(f, "{}: unknown file in Rush's configuration folder", path.display()),
             Self::UnknownVariable { name } => write!(f, "the variable {name} is unknown"),
 
+            Self::LaterSetting {
+                location,
+                setting,
+                version,
+            } => {
+                write!(f, "{location} has {setting}, which came after Rush {version}")
+            }
+
             Self::RelativePath { variable } => write!(f, "{variable} is a relative path"),
 
             Self::PluginWithoutManifest { plugin, path } => {
@@ -101,6 +161,12 @@ impl Display for HandOverReason<'_> {
                 write!(f, "the plugin {plugin} runs its own code for \"{command}\"")
             }
             Self::PluginCommand { command } => write!(f, "a plugin implements \"{command}\""),
+            Self::PluginDefinesBuild { plugin } => {
+                write!(
+                    f,
+                    "the plugin {plugin} defines build or rebuild, which the pinned Rush does not support"
+                )
+            }
             Self::AutoinstallerNotInstalled { name } => write!(f, "the autoinstaller {name} must be installed first"),
             Self::AutoinstallerForOtherNode { installed, current } => {
                 write!(

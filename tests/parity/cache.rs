@@ -81,8 +81,8 @@ fn rush_5_163() {
 
 #[test]
 #[ignore = "needs native Rush"]
-fn rush_5_148() {
-    check("5.148.0");
+fn rush_5_150() {
+    check("5.150.0");
 }
 
 #[test]

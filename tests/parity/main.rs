@@ -1,6 +1,7 @@
 //! Compares rushd with native Rush, which `.ci/install-tools rush` puts in the folder that `RUSHD_TEST_TOOLS` names.
 //!
-//! Run with `cargo test --test parity -- --ignored`. `RUSHD_TEST_SEEDS=100..200` chooses other generated workspaces.
+//! Run with `cargo test --test parity -- --ignored`. `RUSHD_TEST_SEEDS=100..200` chooses other generated workspaces,
+//! and `RUSHD_TEST_RUSH=5.150.0` another release for the cases that name none.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -17,6 +18,7 @@ mod execution;
 mod generated;
 mod lock;
 mod projects;
+mod releases;
 mod remote;
 mod restore;
 mod scripts;

@@ -5,6 +5,9 @@ use std::fmt::Debug;
 use std::fs;
 use std::path::Path;
 
+use serde_json::Value;
+
+use crate::support::tools::is_before;
 use crate::support::{Output, Run, Workspace};
 
 pub struct Observation {
@@ -32,12 +35,42 @@ impl Observation {
         for text in files.values_mut() {
             *text = text.replace(&base, "<base>");
         }
-        Self {
+        let mut observation = Self {
             summary: summary(&output.stdout.replace(&base, "<base>")),
             output,
             runs,
             files,
             base,
+        };
+        observation.leave_out_old_forms(workspace.rush_version());
+        observation
+    }
+
+    /// rushd writes its summary and its logs as the newest release does, whichever is pinned.
+    fn leave_out_old_forms(&mut self, version: &str) {
+        if is_before(version, "5.135.0") {
+            self.files.retain(|path, _| !path.ends_with(".chunks.jsonl"));
+        }
+        if is_before(version, "5.139.0") {
+            for (path, text) in &mut self.files {
+                if path.contains("/package-deps_") {
+                    // This sorts the keys.
+                    *text = serde_json::from_str::<Value>(text).unwrap().to_string();
+                }
+            }
+        }
+        if is_before(version, "5.141.0") {
+            self.files
+                .retain(|path, text| !path.ends_with(".error.log") || !text.is_empty());
+            // The exit code counted as output on stderr, which changes what the excerpt is taken from.
+            if let Some(lines) = self.summary.get_mut("FAILURE") {
+                lines.retain(|line| line.starts_with("--[ "));
+            }
+        }
+        if is_before(version, "5.152.0") {
+            for lines in self.summary.values_mut() {
+                lines.sort();
+            }
         }
     }
 
@@ -155,6 +188,8 @@ fn without_our_keys(text: String) -> String {
 
 fn summary(stdout: &str) -> BTreeMap<String, Vec<String>> {
     let mut lines: Vec<_> = plain_lines(stdout).collect();
+    // Before 5.178 Rush says so for `postRushBuild` too.
+    lines.pop_if(|line| line.starts_with("Skipping event hooks"));
     // The closing line names the tool.
     lines.pop_if(|line| line.starts_with("rush"));
     let mut sections = BTreeMap::<_, Vec<_>>::new();

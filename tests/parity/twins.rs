@@ -1,5 +1,6 @@
 //! Runs a command in two copies of one workspace, with native Rush and with rushd, and compares the results.
 
+use std::fs;
 use std::process::Command;
 
 use crate::observation::Observation;
@@ -44,6 +45,30 @@ impl Twins {
             native.output
         );
         native
+    }
+
+    /// Requires that each tool runs `count` of the steps with this label at once, and never more.
+    #[track_caller]
+    pub fn expect_at_once(&self, arguments: &str, label: &str, count: usize) {
+        let commands = [self.native.native_rush(arguments), self.ours.client(arguments)];
+        for (workspace, mut command) in [&self.native, &self.ours].into_iter().zip(commands) {
+            // Each step has a file in `active` while it runs, and fails if it sees too many.
+            let active = workspace.base().join("active");
+            fs::create_dir_all(&active).unwrap();
+            let behaviour = format!(
+                "cd '{}' && : >$$ && gate active && set -- * && rm $$ && test $# -le {count}",
+                active.display()
+            );
+            workspace.set_behaviour(label, &behaviour);
+
+            let mut gate = workspace.gate("active");
+            let build = command.start();
+            for _ in 0..count {
+                gate.wait_for_arrival();
+            }
+            gate.release();
+            build.finish().success();
+        }
     }
 
     /// Also requires the same text on the console.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::tools::RUSH_VERSION;
+use super::tools::default_rush_version;
 use super::workspace::Workspace;
 
 const GIT_IGNORE: &str = "common/temp/\n.rush/\nrush-logs/\nnode_modules/\ndist*/\n";
@@ -51,7 +51,7 @@ impl Workspace {
     pub fn builder(graph: &str) -> Builder {
         let mut builder = Builder {
             projects: Vec::new(),
-            rush_json: json!({ "rushVersion": RUSH_VERSION, "pnpmVersion": "9.15.9", "suppressNodeLtsWarning": true }),
+            rush_json: json!({ "rushVersion": default_rush_version(), "pnpmVersion": "9.15.9", "suppressNodeLtsWarning": true }),
             files: Vec::new(),
             declares_outputs: false,
             has_git: true,

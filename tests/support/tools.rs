@@ -1,10 +1,16 @@
 //! Finds the programs from npm that `.ci/install-tools` puts in the folder that `RUSHD_TEST_TOOLS` names.
 
 use std::env;
+use std::fs;
 use std::path::{self, PathBuf};
 
-/// The Rush release that workspaces pin unless they say otherwise.
+/// The newest Rush release that rushd follows.
 pub const RUSH_VERSION: &str = "5.179.0";
+
+/// The release that workspaces pin unless they say otherwise.
+pub fn default_rush_version() -> String {
+    env::var("RUSHD_TEST_RUSH").unwrap_or_else(|_| RUSH_VERSION.to_owned())
+}
 
 /// `<tools>/<package_folder>/node_modules/.bin/<program>`, if it is installed.
 pub fn find(package_folder: &str, program: &str) -> Option<PathBuf> {
@@ -18,6 +24,29 @@ pub fn rush(version: &str, program: &str) -> PathBuf {
     find(&format!("rush-{version}"), program).unwrap_or_else(|| {
         panic!("native Rush {version} is missing: set RUSHD_TEST_TOOLS to a folder, and run .ci/install-tools rush")
     })
+}
+
+/// The installed releases of Rush, oldest first.
+pub fn rush_versions() -> Vec<String> {
+    let tools =
+        env::var_os("RUSHD_TEST_TOOLS").expect("set RUSHD_TEST_TOOLS to a folder, and run .ci/install-tools rush");
+    let mut versions = Vec::new();
+    for entry in fs::read_dir(tools).unwrap() {
+        let folder = entry.unwrap().file_name().into_string().unwrap();
+        if let Some(version) = folder.strip_prefix("rush-") {
+            versions.push(version.to_owned());
+        }
+    }
+    versions.sort_by_key(|version| version_numbers(version));
+    versions
+}
+
+pub fn is_before(version: &str, other: &str) -> bool {
+    version_numbers(version) < version_numbers(other)
+}
+
+fn version_numbers(version: &str) -> Vec<u32> {
+    version.split('.').map(|number| number.parse().unwrap()).collect()
 }
 
 /// The `node_modules` that holds TypeScript, Heft, esbuild, webpack, ESLint, Jest and Vitest.

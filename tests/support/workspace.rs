@@ -81,6 +81,10 @@ impl Workspace {
         &self.base
     }
 
+    pub fn rush_version(&self) -> &str {
+        &self.rush_version
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }

@@ -49,6 +49,9 @@ pub struct ChangeRequestSubspace {
     pub lockfile: PathBuf,
     /// `None` under npm and Yarn.
     pub pnpm_config: Option<PathBuf>,
+    /// An older Rush leaves out these two comparisons.
+    pub compares_lockfile: bool,
+    pub compares_catalogs: bool,
     /// Where pnpm runs: `common/temp`, or `common/temp/<subspace>` with subspaces on.
     pub temp_folder: PathBuf,
 }
@@ -59,8 +62,12 @@ pub fn changed_projects(request: &ChangeRequest) -> Result<Vec<usize>> {
     let mut changed = diff.projects_with_changed_files()?;
     for (number, subspace) in request.subspaces.iter().enumerate() {
         let members = diff.members_of(number);
-        changed.extend(diff.projects_with_changed_lockfile(subspace, &members)?);
-        changed.extend(diff.projects_with_changed_catalogs(subspace, &members)?);
+        if subspace.compares_lockfile {
+            changed.extend(diff.projects_with_changed_lockfile(subspace, &members)?);
+        }
+        if subspace.compares_catalogs {
+            changed.extend(diff.projects_with_changed_catalogs(subspace, &members)?);
+        }
     }
     Ok(changed.into_iter().collect())
 }

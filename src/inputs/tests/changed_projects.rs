@@ -57,6 +57,8 @@ fn select(fixture: &Fixture, reference: &str) -> Result<Vec<usize>> {
         subspaces: vec![ChangeRequestSubspace {
             lockfile: "lock".into(),
             pnpm_config,
+            compares_lockfile: true,
+            compares_catalogs: true,
             temp_folder: "common/temp".into(),
         }],
     })

@@ -200,6 +200,7 @@ impl PlanFixture {
         };
         let words = arguments.split_whitespace().filter(|&word| word != "--dry-run");
         let invocation = Invocation {
+            is_later_watch_pass: false,
             kind,
             argv: words.map(str::to_owned).collect(),
             cwd,

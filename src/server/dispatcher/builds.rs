@@ -158,12 +158,10 @@ impl Dispatcher {
         if let Some(reason) = build_context.unknown_inputs_reason() {
             notices.push(format!("everything runs, because the inputs are unknown: {reason}"));
         }
+        notices.extend(build_context.hashed.tracked_output_notices());
         if build_context.has_private_cache_ids() && !self.has_warned_of_private_cache_ids {
             self.has_warned_of_private_cache_ids = true;
-            let version = build_context
-                .graph()
-                .repository
-                .rush_version(build_context.environment());
+            let version = &build_context.arguments().rush_version;
             notices.push(format!(
                 "the cache ids of Rush {version} are unknown here, so the two share no entries"
             ));

@@ -135,6 +135,8 @@ impl Dispatcher {
         let cause = cause.unwrap_or_else(|| "files changed under the last build".to_owned());
         self.send_watch_progress(request.context.id, WatchProgress::PassStarted { cause: Some(cause) });
 
+        // Not before now: the check for changes has compared the first pass with a plan of the same phases.
+        Rc::make_mut(&mut request.context.invocation).is_later_watch_pass = true;
         let class = admission.class;
         request.clock = RequestClock::new(self.turn.now());
         self.submit(request, class, NodeVersionQuery::default());

@@ -8,18 +8,24 @@ use super::flags::{FlagError, Flags};
 use super::selection::Selection;
 use crate::base::Environment;
 use crate::workspace::config::core_count::CoreCount;
+use crate::workspace::config::repository::Repository;
 use crate::workspace::config::variables;
 use crate::workspace::paths;
+use crate::workspace::rush_version::{RushChange, RushVersion};
 
 #[derive(Clone, Debug)]
 pub struct BuildArguments {
     pub command: Rc<BuildCommand>,
+    /// The release that would run it.
+    pub rush_version: RushVersion,
     pub verbose: bool,
     pub changed_projects_only: bool,
     pub timeline: bool,
     pub ignore_hooks: bool,
     pub debug: bool,
     pub watch: bool,
+    /// False until the caller knows better.
+    pub is_later_watch_pass: bool,
     pub(in crate::workspace) selection: Selection,
     /// Every custom parameter of the command, with the words that scripts get for it.
     pub(in crate::workspace) parameters: Vec<(Rc<Parameter>, Vec<String>)>,
@@ -34,16 +40,18 @@ pub struct BuildArguments {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct GraphKey {
     command: String,
+    rush_version: RushVersion,
     selection: Selection,
     cwd: Option<PathBuf>,
     parameters: Vec<Vec<String>>,
     include_phase_deps: bool,
-    watch: bool,
+    is_ordinary_build: bool,
     allow_warnings: bool,
 }
 
 impl BuildArguments {
     pub(in crate::workspace) fn new(
+        repository: &Repository,
         command: &Rc<BuildCommand>,
         parameters: &[Rc<Parameter>],
         leading: &Flags,
@@ -54,12 +62,14 @@ impl BuildArguments {
         let node_diagnostic_dir = flags.built_in("--node-diagnostic-dir").filter(|path| !path.is_empty());
         Ok(Self {
             command: command.clone(),
+            rush_version: repository.rush_version(environment),
             verbose: flags.has("--verbose"),
             changed_projects_only: flags.has("--changed-projects-only"),
             timeline: flags.has("--timeline"),
             ignore_hooks: flags.has("--ignore-hooks"),
             debug: leading.has("--debug"),
             watch: command.always_watch || flags.has("--watch"),
+            is_later_watch_pass: false,
             selection: Selection::of(flags),
             parameters: parameters.iter().map(custom_words).collect(),
             include_phase_deps: flags.has("--include-phase-deps"),
@@ -67,6 +77,24 @@ impl BuildArguments {
             parallelism: requested_parallelism(command, flags, environment)?,
             node_diagnostic_dir: node_diagnostic_dir.map(str::to_owned),
         })
+    }
+
+    /// True outside a watch, and for the first pass of one that an older Rush would start with an ordinary build.
+    pub fn is_ordinary_build(&self) -> bool {
+        if !self.watch {
+            return true;
+        }
+        let is_rush_watch = !self.command.watch_phases.is_empty();
+        is_rush_watch && !self.is_later_watch_pass && !self.rush_version.has(RushChange::FirstPassRunsWatchPhases)
+    }
+
+    /// Whether an operation that runs again takes its `<phase>:incremental` script.
+    pub(in crate::workspace) fn uses_incremental_scripts(&self) -> bool {
+        let version = &self.rush_version;
+        if self.is_ordinary_build() || !version.has(RushChange::IncrementalScripts) {
+            return false;
+        }
+        self.command.incremental || !version.has(RushChange::IncrementalScriptsNeedIncrementalCommand)
     }
 
     pub fn parallelism(&self, cores: u32) -> u32 {
@@ -86,6 +114,7 @@ impl BuildArguments {
     pub fn graph_key(&self, cwd: &Path) -> GraphKey {
         GraphKey {
             command: self.command.name.clone(),
+            rush_version: self.rush_version.clone(),
             selection: self.selection.clone(),
             cwd: if self.selection.depends_on_cwd() {
                 Some(cwd.to_owned())
@@ -94,14 +123,27 @@ impl BuildArguments {
             },
             parameters: self.parameters.iter().map(|(_, words)| words.clone()).collect(),
             include_phase_deps: self.include_phase_deps,
-            watch: self.watch,
+            is_ordinary_build: self.is_ordinary_build(),
             allow_warnings: self.allow_warnings,
         }
     }
 
-    /// The phases that run in the selected projects.
+    /// The phases that the graph has in every selected project. Their dependencies make up the rest of it.
+    pub(in crate::workspace) fn root_phases(&self) -> Vec<usize> {
+        if self.runs_watch_phases() || self.rush_version.has(RushChange::ImpliedPhasesInEveryProject) {
+            self.selected_phases()
+        } else {
+            self.command.listed_phases.clone()
+        }
+    }
+
+    fn runs_watch_phases(&self) -> bool {
+        !self.is_ordinary_build() && !self.command.watch_phases.is_empty()
+    }
+
+    /// The phases that run in the selected projects, where the graph has them.
     pub(in crate::workspace) fn selected_phases(&self) -> Vec<usize> {
-        if self.watch && !self.command.watch_phases.is_empty() {
+        if self.runs_watch_phases() {
             self.command.watch_phases.clone()
         } else if self.include_phase_deps {
             self.command.listed_phases.clone()

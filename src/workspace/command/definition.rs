@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::workspace::config::plugins::Plugin;
+use crate::workspace::rush_version::{RushChange, RushVersion};
 
 #[derive(Debug)]
 pub struct CommandDefinition {
@@ -20,6 +21,8 @@ pub struct CommandDefinition {
     pub kind: CommandKind,
     /// The plugin whose file defines the command.
     pub(in crate::workspace) plugin: Option<Rc<Plugin>>,
+    /// The release in rush.json, which decides its built-in parameters.
+    pub(in crate::workspace) pinned_version: RushVersion,
 }
 
 #[derive(Debug)]
@@ -165,6 +168,7 @@ impl CommandDefinition {
         let project = Some("PROJECT");
         let policy = Some("POLICY");
         let watches = !command.watch_phases.is_empty();
+        let has_timeline = command.enable_parallelism || self.pinned_version.has(RushChange::TimelineForEveryCommand);
         // Whether the command has it, its names, the name of its value, and its description.
         #[rustfmt::skip]
         let table = [
@@ -180,7 +184,7 @@ impl CommandDefinition {
             (command.incremental, "-c --changed-projects-only", None, "Ignore changes in dependencies."),
             (command.enable_parallelism, "-p --parallelism", Some("COUNT"), "Scripts at once: 4, 50% or max."),
             (true, "-v --verbose", None, "Show the standard output of scripts."),
-            (true, "--timeline", None, "Finish with a chart of when each operation ran."),
+            (has_timeline, "--timeline", None, "Finish with a chart of when each operation ran."),
             (true, "--ignore-hooks", None, "Skip the eventHooks of rush.json."),
             (watches && !command.always_watch, "--watch", None, "Run again whenever a file changes."),
             (watches, "--no-ipc", None, "Do not use \":ipc\" scripts while watching."),
@@ -193,7 +197,7 @@ impl CommandDefinition {
 
         let mut parameters = vec![help];
         for (is_offered, names, argument_name, description) in table {
-            if is_offered {
+            if is_offered && self.pinned_version.has_name(names) {
                 parameters.push(Parameter::built_in(names, argument_name, description));
             }
         }

@@ -99,8 +99,15 @@ impl Commands {
                 Ok(ParsedCommand::Global(global))
             }
             CommandKind::Build(build_command) => {
-                let build = BuildArguments::new(build_command, &command.parameters, leading, &flags, environment)
-                    .map_err(|error| usage_error(error, help::usage(command)))?;
+                let build = BuildArguments::new(
+                    repository,
+                    build_command,
+                    &command.parameters,
+                    leading,
+                    &flags,
+                    environment,
+                )
+                .map_err(|error| usage_error(error, help::usage(command)))?;
                 check_build_flags(repository, &build, &flags)?;
                 Ok(ParsedCommand::Build(build))
             }
@@ -139,14 +146,15 @@ fn parse_flags(
         exact_only: command.added_watch_parameter(),
         reserved: leading_parameters(),
     };
+    // The parameters are those of the pinned release, and `RUSH_PREVIEW_VERSION` can name another.
+    let version = repository.rush_version(environment);
+    let may_have_others = version.is_newer_than_known() || version != command.pinned_version;
     match parser.parse(arguments) {
         Ok(flags) => Ok(flags),
-        Err(error) if error.is_unknown && repository.rush_version(environment).is_newer_than_known() => {
-            Err(HandOverReason::UnknownParameter {
-                message: &error.message,
-            }
-            .into())
+        Err(error) if error.is_unknown && may_have_others => Err(HandOverReason::UnknownParameter {
+            message: &error.message,
         }
+        .into()),
         Err(error) => Err(usage_error(error, help::usage(command)).into()),
     }
 }

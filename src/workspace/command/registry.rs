@@ -11,6 +11,7 @@ use crate::workspace::config::json;
 use crate::workspace::config::plugins::{Plugin, installed_with_node};
 use crate::workspace::config::repository::Repository;
 use crate::workspace::read_set::ReadSet;
+use crate::workspace::rush_version::{RushChange, RushVersion};
 use crate::workspace::support::{HandOver, HandOverReason, Refusal};
 
 pub const BUILT_IN_ACTIONS: [&str; 27] = [
@@ -82,15 +83,21 @@ impl Commands {
     }
 
     fn load_understood(repository: &Repository, read_set: &mut ReadSet) -> Result<Self, Refusal> {
+        let version = &repository.pinned_version;
         let mut loaded = Self::default();
         for plugin in Plugin::load_all(repository, read_set)? {
             let plugin = Rc::new(plugin);
             let path = plugin.command_line_file(repository);
             if let Some(mut file) = json::load::<CommandLineJson>(&path, read_set)? {
+                if !version.has(RushChange::PluginMayDefineBuild) && (file.defines("build") || file.defines("rebuild"))
+                {
+                    let plugin = &plugin.plugin_name;
+                    return Err(HandOverReason::PluginDefinesBuild { plugin }.into());
+                }
                 if file.defines("rebuild") {
                     file.add_default_build();
                 }
-                loaded.add(&path, file, Some(&plugin))?;
+                loaded.add(&path, file, Some(&plugin), version)?;
             }
             loaded.plugins.push(plugin);
         }
@@ -100,7 +107,7 @@ impl Commands {
         if loaded.find("build").is_none() {
             file.add_default_build();
         }
-        loaded.add(&path, file, None)?;
+        loaded.add(&path, file, None, version)?;
 
         loaded.commands.sort_by(|left, right| left.name.cmp(&right.name));
         loaded.load_autoinstallers(repository, read_set);
@@ -122,9 +129,25 @@ impl Commands {
         }
     }
 
-    fn add(&mut self, path: &Path, file: CommandLineJson, plugin: Option<&Rc<Plugin>>) -> Result<()> {
-        for command in file.into_commands(plugin).context(|| path.display())? {
-            if is_built_in_action(&command.name) || self.find(&command.name).is_some() {
+    fn add(
+        &mut self,
+        path: &Path,
+        file: CommandLineJson,
+        plugin: Option<&Rc<Plugin>>,
+        version: &RushVersion,
+    ) -> Result<(), Refusal> {
+        if let Some(setting) = file.later_key(version) {
+            let location = &path.display().to_string();
+            return Err(HandOverReason::LaterSetting {
+                location,
+                setting,
+                version,
+            }
+            .into());
+        }
+        for command in file.into_commands(plugin, version).context(|| path.display())? {
+            let is_built_in = is_built_in_action(&command.name) && version.has_name(&command.name);
+            if is_built_in || self.find(&command.name).is_some() {
                 bail!(
                     "{}: there already is a command named {:?}",
                     path.display(),

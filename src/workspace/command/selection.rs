@@ -9,6 +9,7 @@ use crate::workspace::config::projects::{Project, Projects, unscoped};
 use crate::workspace::config::repository::Repository;
 use crate::workspace::config::rush_json::{ProjectEntry, ProjectId};
 use crate::workspace::paths;
+use crate::workspace::rush_version::{RushChange, RushVersion};
 use crate::workspace::suggestion::suggestion;
 
 const SCOPES: [&str; 6] = ["git", "name", "path", "subspace", "tag", "version-policy"];
@@ -59,6 +60,7 @@ impl Selection {
     pub fn resolve(
         &self,
         repository: &Repository,
+        version: &RushVersion,
         projects: &Projects,
         cwd: &Path,
         changed: &HashMap<String, Vec<ProjectId>>,
@@ -73,7 +75,7 @@ impl Selection {
         let mut from = Vec::new();
         let mut impacted_by = Vec::new();
         for selector in &self.0 {
-            let named = selector.named_projects(repository, cwd, changed)?;
+            let named = selector.named_projects(repository, version, cwd, changed)?;
             match selector.expansion {
                 Expansion::Only => only.extend(named),
                 Expansion::To => to.extend(named),
@@ -140,13 +142,20 @@ impl Selector {
     fn named_projects(
         &self,
         repository: &Repository,
+        version: &RushVersion,
         cwd: &Path,
         changed: &HashMap<String, Vec<ProjectId>>,
     ) -> Result<Vec<ProjectId>> {
         let value = &self.value;
         match self.scope.as_str() {
             "name" => Ok(vec![project_by_name(repository, value)?]),
-            "path" => projects_by_path(repository, &paths::resolve(cwd, value)),
+            "path" if version.has(RushChange::PathSelectors) => {
+                projects_by_path(repository, &paths::resolve(cwd, value))
+            }
+            "path" => match repository.owner_of(cwd) {
+                Some(project) if value == "." => Ok(vec![project]),
+                _ => bail!("Rush {version} selects by no other path than \".\", and by that only within a project."),
+            },
             "tag" => projects_by_tag(repository, value),
             "version-policy" => {
                 check_defined("version policy", value, &repository.version_policy_names)?;

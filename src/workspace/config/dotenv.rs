@@ -10,6 +10,7 @@ use crate::base::{Environment, Result, bail};
 use crate::protocol::FifoVariables;
 use crate::workspace::paths;
 use crate::workspace::read_set::ReadSet;
+use crate::workspace::rush_version::RushChange;
 use crate::workspace::suggestion::suggestion;
 
 /// The caller's variables win over the repository's file, which wins over the user's.
@@ -19,23 +20,32 @@ pub fn request_environment(
     fifo_variables: &FifoVariables,
     read_set: &mut ReadSet,
 ) -> Result<Environment> {
-    let root = repository.map(|repository| repository.root.as_path());
-    for file in dotenv_files(root, &caller) {
-        for (name, value) in variables_of(&file, fifo_variables, read_set)? {
-            caller.0.entry(name).or_insert(value);
+    if repository.is_none_or(|repository| reads_dotenv_files(repository, &caller)) {
+        let root = repository.map(|repository| repository.root.as_path());
+        for file in dotenv_files(root, &caller) {
+            for (name, value) in variables_of(&file, fifo_variables, read_set)? {
+                caller.0.entry(name).or_insert(value);
+            }
         }
     }
 
     if let Some(repository) = repository {
         variables::check_values(&caller)?;
-        if let Some(name) = variables::first_unknown(&caller)
-            && !repository.rush_version(&caller).is_newer_than_known()
+        let version = repository.rush_version(&caller);
+        if let Some(name) = variables::first_unknown(&caller, &version)
+            && !version.is_newer_than_known()
         {
-            let suggestion = suggestion(name, variables::known());
-            bail!("The environment variable {name} has the prefix RUSH_, but Rush does not know it.{suggestion}");
+            let suggestion = suggestion(name, variables::known(&version));
+            bail!(
+                "The environment variable {name} has the prefix RUSH_, but Rush {version} does not know it.{suggestion}"
+            );
         }
     }
     Ok(caller)
+}
+
+fn reads_dotenv_files(repository: &Repository, caller: &Environment) -> bool {
+    repository.rush_version(caller).has(RushChange::DotenvFiles)
 }
 
 fn dotenv_files(root: Option<&Path>, caller: &Environment) -> Vec<PathBuf> {
@@ -47,6 +57,14 @@ fn dotenv_files(root: Option<&Path>, caller: &Environment) -> Vec<PathBuf> {
 pub fn dotenv_fifos(root: Option<&Path>, caller: &Environment) -> Vec<PathBuf> {
     let mut files = dotenv_files(root, caller);
     files.retain(|file| is_fifo(file));
+    // A FIFO is rare, so most commands are spared the load.
+    if !files.is_empty()
+        && let Some(root) = root
+        && let Ok(repository) = Repository::load(root, &mut ReadSet::default())
+        && !reads_dotenv_files(&repository, caller)
+    {
+        return Vec::new();
+    }
     files
 }
 

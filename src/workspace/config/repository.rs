@@ -19,7 +19,7 @@ use crate::workspace::rush_version::RushVersion;
 use crate::workspace::support::{HandOverReason, Refusal};
 
 const CONFIGURATION_FOLDER: &str = "common/config/rush";
-const DEFAULT_SUBSPACE: &str = "default";
+pub const DEFAULT_SUBSPACE: &str = "default";
 
 #[derive(Debug)]
 pub struct Repository {
@@ -278,7 +278,17 @@ impl Repository {
         if let Some(refusal) = &self.not_understood {
             return Err(refusal.clone());
         }
-        if let Some(name) = variables::first_unknown(environment) {
+        let version = &self.rush_version(environment);
+        if let Some(setting) = self.experiments.later_key(version) {
+            let location = "experiments.json";
+            return Err(HandOverReason::LaterSetting {
+                location,
+                setting,
+                version,
+            }
+            .into());
+        }
+        if let Some(name) = variables::first_unknown(environment, version) {
             return Err(HandOverReason::UnknownVariable { name }.into());
         }
         for variable in ["RUSH_TEMP_FOLDER", "RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH"] {
@@ -334,6 +344,18 @@ impl Repository {
             return false;
         }
         read_set.exists(&self.root.join(folder).join("node_modules/.pnpm-sync.json"))
+    }
+}
+
+impl Experiments {
+    /// A key that `version` does not have yet.
+    fn later_key(&self, version: &RushVersion) -> Option<&str> {
+        let trims = (
+            "trimRushEnvironmentVariablesForOperations",
+            self.trim_rush_environment_variables_for_operations,
+        );
+        let others = self.other.keys().map(|key| (key.as_str(), true));
+        version.first_later_key(others.chain([trims]))
     }
 }
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::core_count::CoreCount;
 use super::glob::Glob;
 use crate::base::{Result, bail};
+use crate::workspace::rush_version::{RushChange, RushVersion};
 
 #[derive(Debug, Default)]
 pub struct ProjectSettings {
@@ -238,6 +239,21 @@ impl OperationSettings {
         self.parameter_names_to_ignore.as_deref().unwrap_or_default()
     }
 
+    fn later_setting(&self, version: &RushVersion) -> Option<&'static str> {
+        if matches!(self.weight, Some(CoreCount::Percent(_))) && !version.has(RushChange::PercentageWeight) {
+            return Some("a percentage as weight");
+        }
+        version.first_later_key([
+            ("allowCobuildWithoutCache", self.allow_cobuild_without_cache.is_some()),
+            (
+                "ignoreChangedProjectsOnlyFlag",
+                self.ignore_changed_projects_only_flag.is_some(),
+            ),
+            ("parameterNamesToIgnore", self.parameter_names_to_ignore.is_some()),
+            ("dependsOnNodeVersion", self.depends_on_node_version.is_some()),
+        ])
+    }
+
     fn check_no_repeats(&self) -> Result<()> {
         let lists = [
             ("outputFolderNames", self.output_folders()),
@@ -280,6 +296,13 @@ impl OperationSettings {
 }
 
 impl ProjectSettings {
+    /// A setting that `version` does not have yet.
+    pub(in crate::workspace) fn later_setting(&self, version: &RushVersion) -> Option<&'static str> {
+        self.operations
+            .iter()
+            .find_map(|operation| operation.later_setting(version))
+    }
+
     pub fn operation(&self, name: &str) -> Option<&Rc<OperationSettings>> {
         self.operations
             .iter()

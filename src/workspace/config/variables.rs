@@ -46,20 +46,21 @@ pub fn is_on(environment: &Environment, name: &str) -> bool {
     switch(environment, name) == Some(true)
 }
 
-pub fn known() -> impl Iterator<Item = &'static str> {
-    SWITCHES.into_iter().chain(TRUE_FALSE_SWITCHES).chain(TEXTS)
+pub fn known(version: &RushVersion) -> impl Iterator<Item = &'static str> {
+    let all = SWITCHES.into_iter().chain(TRUE_FALSE_SWITCHES).chain(TEXTS);
+    all.filter(|name| version.has_name(name))
 }
 
 pub fn has_rush_prefix(name: &str) -> bool {
     name.get(..5).is_some_and(|prefix| prefix.eq_ignore_ascii_case("RUSH_"))
 }
 
-pub fn first_unknown(environment: &Environment) -> Option<&str> {
+pub fn first_unknown<'a>(environment: &'a Environment, version: &RushVersion) -> Option<&'a str> {
     environment
         .0
         .keys()
         .map(String::as_str)
-        .find(|name| has_rush_prefix(name) && !known().any(|known| known == *name))
+        .find(|name| has_rush_prefix(name) && !known(version).any(|known| known == *name))
 }
 
 pub fn check_values(environment: &Environment) -> Result<()> {

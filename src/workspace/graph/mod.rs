@@ -36,11 +36,14 @@ impl OperationGraph {
         cwd: &Path,
         changed: &HashMap<String, Vec<ProjectId>>,
     ) -> Result<Self, Refusal> {
-        let selected_projects = build.selection.resolve(repository, projects, cwd, changed)?;
+        let selected_projects = build
+            .selection
+            .resolve(repository, &build.rush_version, projects, cwd, changed)?;
         let selected_phases = build.selected_phases();
+        let root_phases = build.root_phases();
         let mut roots = Vec::new();
         for &project in &selected_projects {
-            for &phase in &selected_phases {
+            for &phase in &root_phases {
                 roots.push(ProjectPhase { project, phase });
             }
         }
@@ -65,6 +68,19 @@ fn check_support(order: &[OrderedPhase], projects: &Projects, build: &BuildArgum
         let project = &projects[id.project];
         if let Err(refusal @ Refusal::HandOver(_)) = &project.settings {
             return Err(refusal.clone());
+        }
+        let version = &build.rush_version;
+        if let Some(setting) = project
+            .valid_settings()
+            .and_then(|settings| settings.later_setting(version))
+        {
+            let location = &format!("the rush-project.json of {}", project.name);
+            return Err(HandOverReason::LaterSetting {
+                location,
+                setting,
+                version,
+            }
+            .into());
         }
         if let Some(settings) = project.operation_settings(&build.command.phases[id.phase].name)
             && let Some(glob) = settings.unsupported_glob()

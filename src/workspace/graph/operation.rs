@@ -13,6 +13,7 @@ use crate::workspace::config::rush_json::ProjectId;
 use crate::workspace::config::rush_project::OperationSettings;
 use crate::workspace::config::variables;
 use crate::workspace::paths;
+use crate::workspace::rush_version::{RushChange, RushVersion};
 use crate::workspace::script::Script;
 
 #[derive(Clone, Debug)]
@@ -37,6 +38,8 @@ pub struct Operation {
     /// Replaces `command` when watch mode runs the operation again.
     pub incremental_command: Option<String>,
     pub allow_warnings: bool,
+    /// Rush writes no cache entry for its consumers, whose ids would claim that it was built.
+    pub blocks_cache_writes: bool,
     /// Its project is selected and has no selected consumer.
     pub is_target: bool,
     pub ignores_changed_projects_only: bool,
@@ -53,11 +56,16 @@ pub struct Operation {
 }
 
 impl Operation {
-    pub fn weight(&self, cores: u32) -> u32 {
+    pub fn weight(&self, cores: u32, version: &RushVersion) -> u32 {
         if self.command.is_none() {
             return 0;
         }
-        self.settings.weight.unwrap_or(CoreCount::Count(1)).of(cores)
+        let weight = self.settings.weight.unwrap_or(CoreCount::Count(1)).of(cores);
+        if version.has(RushChange::ZeroWeight) {
+            weight
+        } else {
+            weight.max(1)
+        }
     }
 
     /// The variables that all operations of one request have in common.
@@ -82,7 +90,11 @@ impl Operation {
             script.environment.0.retain(|name, _| !variables::has_rush_prefix(name));
         }
         let ignored_names = self.settings.ignored_parameters();
-        if !ignored_names.is_empty() {
+        if !ignored_names.is_empty()
+            && repository
+                .rush_version(shared)
+                .has(RushChange::IgnoredParametersVariable)
+        {
             let value = json!(ignored_names).to_string();
             script.environment.set("RUSHSTACK_CLI_IGNORED_PARAMETER_NAMES", value);
         }

@@ -9,6 +9,7 @@ use crate::workspace::command::definition::{MissingScript, Phase};
 use crate::workspace::config::projects::{Project, unscoped};
 use crate::workspace::config::rush_json::ProjectId;
 use crate::workspace::config::rush_project::{OperationSettings, Sharding};
+use crate::workspace::rush_version::RushChange;
 
 /// Each shard is an operation, so a slip of the finger must not fill the memory.
 const SHARDS_MAX: u32 = 1000;
@@ -58,10 +59,11 @@ impl OperationBuilder<'_> {
     pub fn append_to(&self, operations: &mut Vec<Operation>, dependencies: Vec<u32>) -> Result<()> {
         let Self { phase, project, .. } = self;
         let script = phase.shell_command.as_deref().or_else(|| project.script(&phase.name));
-        if script.is_none() && phase.missing_script == MissingScript::Error {
+        let is_complete = self.enabled || self.build.rush_version.has(RushChange::UnselectedOperationsAreComplete);
+        if is_complete && script.is_none() && phase.missing_script == MissingScript::Error {
             return Err(self.missing_script_error(&phase.name));
         }
-        if let Some(sharding) = &self.settings.sharding {
+        if is_complete && let Some(sharding) = &self.settings.sharding {
             return self.append_sharded(operations, dependencies, sharding, script);
         }
 
@@ -74,7 +76,7 @@ impl OperationBuilder<'_> {
     }
 
     fn incremental_command(&self) -> Option<String> {
-        if !self.build.watch || !self.build.command.incremental || self.phase.shell_command.is_some() {
+        if !self.build.uses_incremental_scripts() || self.phase.shell_command.is_some() {
             return None;
         }
         self.command(self.project.script(&format!("{}:incremental", self.phase.name)), &[])
@@ -94,8 +96,8 @@ impl OperationBuilder<'_> {
         };
         let formats = self.shard_formats(sharding)?;
         let shard_settings = match self.project.operation_settings(&shard_name) {
-            Some(settings) => OperationSettings::clone(settings),
-            None => sharding.shard_operation_settings.clone().unwrap_or_default(),
+            Some(settings) if self.build.rush_version.has(RushChange::ShardEntry) => OperationSettings::clone(settings),
+            _ => sharding.shard_operation_settings.clone().unwrap_or_default(),
         };
         // Rush runs the shards even of a project that is not selected.
         let enabled_builder = OperationBuilder { enabled: true, ..*self };
@@ -178,6 +180,8 @@ impl OperationBuilder<'_> {
         };
         let log_id = self.phase_log_id() + &role.log_suffix();
         let is_hidden_no_op = command.is_none() && phase.missing_script == MissingScript::Silent;
+        let counts_as_work =
+            command.is_some() || !self.build.rush_version.has(RushChange::UnselectedNoOpAllowsCacheWrites);
 
         Operation {
             name,
@@ -193,6 +197,7 @@ impl OperationBuilder<'_> {
             command,
             incremental_command: None,
             allow_warnings: phase.allow_warnings || self.build.allow_warnings,
+            blocks_cache_writes: !self.enabled && counts_as_work,
             is_target: self.is_target,
             ignores_changed_projects_only: settings.ignore_changed_projects_only_flag == Some(true),
             ignored_parameters_line: self.ignored_parameters_line(),

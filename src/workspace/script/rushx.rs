@@ -12,6 +12,7 @@ use crate::protocol::wording::printable;
 use crate::workspace::config::repository::Repository;
 use crate::workspace::config::variables;
 use crate::workspace::read_set::ReadSet;
+use crate::workspace::rush_version::{RushChange, RushVersion};
 use crate::workspace::support::{HandOverReason, Refusal};
 
 const USAGE: &str = "\
@@ -119,8 +120,9 @@ impl RushxArguments {
             run.stdout += &format!("> {}\n\n", printable(&json!(words.join(" ")).to_string()));
         }
 
+        let version = repository.map(|repository| repository.rush_version(environment));
         let mut script = Script::new(
-            shell_command(body, arguments),
+            shell_command(body, arguments, version.as_ref()),
             folder.clone(),
             repository,
             environment,
@@ -151,12 +153,13 @@ impl RushxArguments {
     }
 }
 
-/// Rush pastes an argument without a space into the shell command as it is.
-fn shell_command(body: &str, arguments: &[String]) -> String {
+/// An argument that Rush does not quote goes into the shell command as it is. `version` is `None` outside a repository.
+fn shell_command(body: &str, arguments: &[String], version: Option<&RushVersion>) -> String {
+    let quotes_all = version.is_some_and(|version| !version.has(RushChange::RushxQuotesOnlySpaces));
     let mut text = body.to_owned();
     for argument in arguments {
         text.push(' ');
-        if argument.contains(' ') {
+        if quotes_all || argument.contains(' ') {
             text.push_str(&json!(argument).to_string());
         } else {
             text.push_str(argument);

@@ -116,7 +116,7 @@ fn shards_run_between_a_hidden_start_and_a_collator() {
         } = operation;
         format!(
             "{name}|{log_base}|{dependencies:?}|{}|{}",
-            operation.weight(8),
+            operation.weight(8, &RushVersion::parse("5.179.0").unwrap()),
             operation.command.as_deref().unwrap_or("")
         )
     };

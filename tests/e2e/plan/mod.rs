@@ -7,3 +7,4 @@ mod changed_while_waiting;
 mod explain;
 mod hand_over;
 mod invalid_configuration;
+mod releases;

@@ -10,6 +10,7 @@ use super::phases::find_phases;
 use crate::base::{Error, Result, bail, error};
 use crate::workspace::command::definition::{BuildCommand, CommandDefinition, CommandKind, MissingScript, Phase};
 use crate::workspace::config::plugins::Plugin;
+use crate::workspace::rush_version::RushVersion;
 
 const BUILD_SUMMARY: &str = "Build the projects that are not up to date.";
 const REBUILD_SUMMARY: &str = "Build every project, whether or not it is up to date.";
@@ -56,8 +57,7 @@ struct WatchOptionsJson {
     watch_phases: Vec<String>,
     debounce_ms: Option<f64>,
     /// It adds operations that only a plugin could enable.
-    #[serde(default, rename = "includeAllProjectsInWatchGraph")]
-    _include_all_projects: IgnoredAny,
+    include_all_projects_in_watch_graph: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -99,7 +99,12 @@ impl CommandJson {
     }
 
     /// The result has no parameters yet.
-    pub fn resolve(&self, phases: &Rc<[Phase]>, plugin: Option<&Rc<Plugin>>) -> Result<CommandDefinition> {
+    pub fn resolve(
+        &self,
+        phases: &Rc<[Phase]>,
+        plugin: Option<&Rc<Plugin>>,
+        pinned_version: &RushVersion,
+    ) -> Result<CommandDefinition> {
         let name = &self.name;
         let is_global = matches!(
             self.command_kind,
@@ -140,6 +145,7 @@ impl CommandJson {
             parameters: Vec::new(),
             kind,
             plugin: plugin.cloned(),
+            pinned_version: pinned_version.clone(),
         })
     }
 
@@ -180,6 +186,16 @@ impl CommandJson {
             listed_phases: find_phases(listed, &phase_names, name)?,
             watch_phases: find_phases(watched, &phase_names, name)?,
         })
+    }
+
+    /// A key that `version` does not have yet.
+    pub fn later_key(&self, version: &RushVersion) -> Option<&'static str> {
+        let watch_options = self.watch_options.as_ref();
+        let includes_all = watch_options.is_some_and(|options| options.include_all_projects_in_watch_graph.is_some());
+        version.first_later_key([
+            ("allowOversubscription", self.allow_oversubscription.is_some()),
+            ("includeAllProjectsInWatchGraph", includes_all),
+        ])
     }
 
     fn takes_lock(&self) -> bool {
@@ -252,5 +268,6 @@ pub fn implicit_rebuild(commands: &[CommandDefinition]) -> Option<CommandDefinit
         parameters: Vec::new(),
         kind: CommandKind::Build(Rc::new(rebuild)),
         plugin: build.plugin.clone(),
+        pinned_version: build.pinned_version.clone(),
     })
 }

@@ -14,6 +14,7 @@ use self::phases::{PhaseJson, resolve_phases};
 use super::plugins::Plugin;
 use crate::base::{Result, bail};
 use crate::workspace::command::definition::{CommandDefinition, Parameter, Phase};
+use crate::workspace::rush_version::RushVersion;
 
 /// Phases, commands and parameters are searched in lists, so their number has a bound.
 const DEFINITIONS_MAX: usize = 1000;
@@ -33,6 +34,11 @@ impl CommandLineJson {
         self.commands.iter().any(|command| command.name == name)
     }
 
+    /// A key that `version` does not have yet.
+    pub fn later_key(&self, version: &RushVersion) -> Option<&'static str> {
+        self.commands.iter().find_map(|command| command.later_key(version))
+    }
+
     /// Does nothing if the file defines `build` itself.
     pub fn add_default_build(&mut self) {
         if !self.defines("build") {
@@ -41,7 +47,11 @@ impl CommandLineJson {
     }
 
     /// A missing `rebuild` follows `build`.
-    pub fn into_commands(self, plugin: Option<&Rc<Plugin>>) -> Result<Vec<CommandDefinition>> {
+    pub fn into_commands(
+        self,
+        plugin: Option<&Rc<Plugin>>,
+        pinned_version: &RushVersion,
+    ) -> Result<Vec<CommandDefinition>> {
         if self.commands.len().max(self.phases.len()).max(self.parameters.len()) > DEFINITIONS_MAX {
             bail!("there are more commands, phases or parameters than the limit of {DEFINITIONS_MAX}");
         }
@@ -49,7 +59,7 @@ impl CommandLineJson {
 
         let mut commands = Vec::new();
         for command in &self.commands {
-            commands.push(command.resolve(&phases, plugin)?);
+            commands.push(command.resolve(&phases, plugin, pinned_version)?);
         }
         // The commands that get each other's parameters.
         let mut sharing: &[&str] = &[];

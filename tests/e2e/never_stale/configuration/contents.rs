@@ -67,7 +67,8 @@ pub fn rush_json(choices: &mut Choices) -> Option<String> {
     choices.random.shuffle(&mut projects);
 
     let mut content = json!({
-        "rushVersion": choices.one_of(&["5.179.0", "5.179.0", "5.160.0"]),
+        // The last has other cache ids. An older release would lack some of the settings below.
+        "rushVersion": choices.one_of(&["5.179.0", "5.179.0", "5.179.0-pr1"]),
         "pnpmVersion": "9.15.9",
         "projects": projects,
     });

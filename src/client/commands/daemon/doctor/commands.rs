@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
+use super::checkout_files::CheckoutFiles;
 use super::observation_gaps::KnownOperations;
 use super::report::DoctorReport;
 use crate::base::{Environment, Error, Result};
 use crate::client::foreground::script::node_version;
 use crate::workspace::{
-    Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet, Refusal, Repository, check_build,
+    Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet, Refusal, Repository, TrackedOutput,
+    TrackedOutputRule, check_build, resolve_path,
 };
 
 const NAME_COLUMNS_MAX: usize = 30;
@@ -26,6 +28,7 @@ pub fn examine_commands(
         commands: &commands,
         projects: projects.map(Option::unwrap_or_default),
         environment,
+        files: CheckoutFiles::list(&repository.root, environment),
         operations: KnownOperations::new(&repository.temp_folder(environment)),
     };
 
@@ -68,6 +71,7 @@ struct DoctorContext<'a> {
     /// An error here fails only the commands that build projects.
     projects: Result<Projects>,
     environment: &'a Environment,
+    files: CheckoutFiles,
     operations: KnownOperations,
 }
 
@@ -92,7 +96,25 @@ impl DoctorContext<'_> {
                 let graph = OperationGraph::new(repository, projects, &build, root, &HashMap::new())?;
                 self.operations.add(&build, &graph, projects);
                 let mut read_set = ReadSet::default();
-                check_build(repository, projects, &build, &graph, environment, &mut read_set)?;
+                let cache = check_build(repository, projects, &build, &graph, environment, &mut read_set)?;
+                if TrackedOutputRule::of(&build.rush_version, cache.is_some()) == TrackedOutputRule::Fatal {
+                    self.check_outputs_are_untracked(&graph, projects)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_outputs_are_untracked(&self, graph: &OperationGraph, projects: &Projects) -> Result<()> {
+        let root = &self.repository.root;
+        for operation in &graph.operations {
+            let project_folder = root.join(&projects[operation.project].folder);
+            let first_file_under = |folder: &str| {
+                let file = self.files.first_under(&resolve_path(&project_folder, folder))?;
+                Some(file.strip_prefix(root).ok()?.to_string_lossy().into_owned())
+            };
+            if let Some(tracked_output) = TrackedOutput::find(operation, first_file_under) {
+                return Err(tracked_output.error(operation));
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Carries out `daemon doctor`: checks the daemon, the tools and the repository, and lists their problems.
 
+mod checkout_files;
 mod commands;
 mod observation_gaps;
 mod report;
