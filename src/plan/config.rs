@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::graph_cache::GraphCache;
 use crate::base::Result;
 use crate::inputs::{InputRules, InstalledDependencies, ProjectLayout, Tracker};
-use crate::workspace::{Commands, PackageManager, ProjectLoader, Projects, ReadSet, Repository, RushChange};
+use crate::workspace::{Commands, PackageManager, ProjectLoader, Projects, ReadSet, Refusal, Repository, RushChange};
 
 /// About two milliseconds' worth.
 const PROJECTS_PER_TURN: usize = 100;
@@ -36,7 +36,7 @@ struct ProjectLoad {
 
 impl Config {
     /// Notes each file that it looks at in `read_set`.
-    pub(super) fn load(root: &Path, generation: u64, read_set: &mut ReadSet) -> Result<Self> {
+    pub(super) fn load(root: &Path, generation: u64, read_set: &mut ReadSet) -> Result<Self, Refusal> {
         let repository = Repository::load(root, read_set)?;
         Ok(Self {
             generation,

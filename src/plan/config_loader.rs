@@ -8,7 +8,7 @@ use super::config::Config;
 use crate::base::Result;
 use crate::inputs::{PathWatchId, Tracker};
 use crate::reactor::Turn;
-use crate::workspace::{Projects, ReadSet};
+use crate::workspace::{Projects, ReadSet, Refusal};
 
 pub struct ConfigLoader {
     root: PathBuf,
@@ -42,7 +42,7 @@ impl ConfigLoader {
 
     /// The configuration as it is on disk: the repository's files as of now, and the projects' as of the tracker's
     /// last sync.
-    pub fn current(&mut self, tracker: &mut Tracker) -> Result<Rc<Config>> {
+    pub fn current(&mut self, tracker: &mut Tracker) -> Result<Rc<Config>, Refusal> {
         if let Some(loaded) = &mut self.loaded
             && loaded.is_current(tracker)
         {

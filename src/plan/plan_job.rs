@@ -104,7 +104,8 @@ impl PlanJob {
             // A hook may yet mend a project, but not the cache's provider.
             Err(_) if build.arguments.command.disable_build_cache => {}
             Err(_) => {
-                CacheConfiguration::load(&build.config.repository, &build.environment, &mut ReadSet::default())?;
+                CacheConfiguration::load(&build.config.repository, &build.environment, &mut ReadSet::default())
+                    .map_err(|refusal| build.arguments.refuse_configuration(refusal))?;
             }
         }
         Poll::Ready(Ok(build))
@@ -186,7 +187,12 @@ impl PlanJob {
         self.changed_projects.cancel(helpers);
     }
 
-    fn poll_config(&mut self, planner: &mut Planner, tracker: &mut Tracker, turn: &Turn) -> Poll<Result<Rc<Config>>> {
+    fn poll_config(
+        &mut self,
+        planner: &mut Planner,
+        tracker: &mut Tracker,
+        turn: &Turn,
+    ) -> Poll<Result<Rc<Config>, Refusal>> {
         let loader = &mut planner.config_loader;
         loop {
             self.config = match &self.config {
@@ -273,7 +279,8 @@ impl PlanJob {
         let graph = if let Some(earlier) = &self.earlier_hashes {
             earlier.graph.clone()
         } else {
-            let projects = ready!(planner.config_loader.poll_projects(config, tracker, turn))?;
+            let projects = ready!(planner.config_loader.poll_projects(config, tracker, turn))
+                .map_err(|error| build.arguments.refuse_configuration(error))?;
             let changed = ready!(self.changed_projects.poll(build, &projects, helpers))?;
             let operations = OperationGraph::new(&config.repository, &projects, &build.arguments, cwd, changed)?;
             let layout = config.layout(tracker);

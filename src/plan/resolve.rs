@@ -153,7 +153,10 @@ impl Resolver {
         helpers: &mut Helpers,
     ) -> Poll<Result<(Task, Option<AdmissionKey>), Refusal>> {
         let repository = &config.repository;
-        let commands = config.commands.as_ref().map_err(Error::clone)?;
+        let commands = config
+            .commands
+            .as_ref()
+            .map_err(|error| Refusal::from(error.clone()).for_release(&repository.rush_version(environment)))?;
         match commands.parse(repository, &self.invocation.argv, environment)? {
             ParsedCommand::Help(text) => Poll::Ready(Ok((Task::Help(text), None))),
             ParsedCommand::Global(command) => {

@@ -23,7 +23,7 @@ pub fn check_build(
     environment: &Environment,
     read_set: &mut ReadSet,
 ) -> Result<Option<CacheConfiguration>, Refusal> {
-    let for_this_command = |refusal: Refusal| refusal.with_takes_lock(build.command.takes_lock);
+    let for_this_command = |refusal: Refusal| build.refuse_configuration(refusal);
 
     check_pnpm_sync(repository, projects, graph, read_set).map_err(for_this_command)?;
     if build.command.disable_build_cache {

@@ -7,6 +7,8 @@ use nodejs_semver::Version;
 /// Major, minor and patch. A prerelease counts as the release that it leads to.
 type Release = (u64, u64, u64);
 
+/// An earlier release is served as this one.
+const OLDEST_KNOWN: Release = (5, 133, 0);
 const NEWEST_KNOWN: Release = (5, 179, 0);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -158,9 +160,18 @@ impl RushVersion {
         Some(key)
     }
 
-    /// Whether it may have keys, files, variables, actions or parameters that are unknown here.
-    pub fn is_newer_than_known(&self) -> bool {
-        self.release() > NEWEST_KNOWN
+    /// Any other release may accept keys, values, files, variables, actions or parameters that are wrong here.
+    pub fn is_known(&self) -> bool {
+        (OLDEST_KNOWN..=NEWEST_KNOWN).contains(&self.release())
+    }
+
+    /// For a release that is not known, the nearest that is.
+    pub fn served_as(&self) -> Option<String> {
+        if self.is_known() {
+            return None;
+        }
+        let (major, minor, patch) = self.release().clamp(OLDEST_KNOWN, NEWEST_KNOWN);
+        Some(format!("{major}.{minor}.{patch}"))
     }
 
     pub fn labels_script_kind(&self) -> bool {
@@ -222,9 +233,15 @@ mod tests {
     }
 
     #[test]
-    fn a_later_patch_is_unknown() {
-        assert!(!version("5.179.0").is_newer_than_known());
-        assert!(version("5.179.1").is_newer_than_known());
-        assert!(version("6.0.0").is_newer_than_known());
+    fn an_unknown_release_is_served_as_the_nearest_known_one() {
+        for (text, expected) in [
+            ("5.132.9", Some("5.133.0")),
+            ("5.133.0", None),
+            ("5.179.0", None),
+            ("5.179.1", Some("5.179.0")),
+            ("6.0.0", Some("5.179.0")),
+        ] {
+            assert_eq!(version(text).served_as().as_deref(), expected, "{text}");
+        }
     }
 }

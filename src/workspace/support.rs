@@ -56,7 +56,11 @@ pub enum HandOverReason<'a> {
     },
     IpcWatch,
 
-    // What a newer Rush may know.
+    // What another release of Rush may know.
+    UnknownRelease {
+        version: &'a RushVersion,
+        error: &'a Error,
+    },
     UnknownCommand {
         name: &'a str,
     },
@@ -138,6 +142,9 @@ impl Display for HandOverReason<'_> {
             Self::AlwaysInstalls { command } => write!(f, "\"{command}\" installs before it builds"),
             Self::IpcWatch => write!(f, "watching with IPC scripts needs Node.js; --no-ipc turns them off"),
 
+            Self::UnknownRelease { version, error } => {
+                write!(f, "Rush {version} is unknown here, and may accept this: {error}")
+            }
             Self::UnknownCommand { name } => write!(f, "the command {name:?} is unknown"),
             Self::UnknownParameter { message } => write!(f, "{message}"),
             Self::UnknownKey { location, key } => write!(f, "{location}: unknown key `{key}`"),
@@ -194,6 +201,16 @@ impl Display for HandOverReason<'_> {
 }
 
 impl Refusal {
+    /// For a fault in Rush's configuration or variables. Under a release that is not known it may be none.
+    pub fn for_release(self, version: &RushVersion) -> Self {
+        match self {
+            Self::Invalid(error) if !version.is_known() => {
+                HandOverReason::UnknownRelease { version, error: &error }.into()
+            }
+            other => other,
+        }
+    }
+
     /// Corrects a hand-over that was found where the command was not known.
     pub(super) fn with_takes_lock(self, takes_lock: bool) -> Self {
         match self {
@@ -206,7 +223,7 @@ impl Refusal {
     }
 
     /// For `rushx` and for help, which native Rush serves without the repository lock.
-    pub(super) fn without_lock(self) -> Self {
+    pub fn without_lock(self) -> Self {
         self.with_takes_lock(false)
     }
 }

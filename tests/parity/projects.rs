@@ -147,3 +147,12 @@ fn broken_workspaces_run_nothing() {
         Twins::new(builder).expect("rush build", 1, "");
     }
 }
+
+#[test]
+#[ignore = "needs native Rush"]
+fn pnpmfile_js_belongs_to_pnpm_5() {
+    for (pnpm_version, code, ran) in [("5.18.10", 0, "a"), ("6.0.0", 1, "")] {
+        let builder = Workspace::builder("a").rush_json("pnpmVersion", json!(pnpm_version));
+        Twins::new(builder.file("common/config/rush/pnpmfile.js", "")).expect("rush build", code, ran);
+    }
+}

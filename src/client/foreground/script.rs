@@ -23,7 +23,7 @@ pub fn resolve_rushx(
 ) -> Result<ResolvedRushx, Refusal> {
     let mut read_set = ReadSet::default();
     let repository = match root {
-        Some(root) => Some(Repository::load(root, &mut read_set)?),
+        Some(root) => Some(Repository::load(root, &mut read_set).map_err(Refusal::without_lock)?),
         None => None,
     };
     let environment = request_environment(repository.as_ref(), environment, fifo_variables, &mut read_set)?;

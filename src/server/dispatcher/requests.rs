@@ -10,11 +10,11 @@ use crate::engine::{AdmissionClass, EngineEvent};
 use crate::exec::SequenceRunner;
 use crate::helpers::NodeVersionQuery;
 use crate::plan::{AdmissionKey, Resolved, Resolver, Task, WatchedInputs};
-use crate::protocol::{Fallback, Message, RequestOutcome, RequestResult, RequestStart};
+use crate::protocol::{Fallback, InvocationKind, Message, RequestOutcome, RequestResult, RequestStart};
 use crate::server::request::{Request, RequestState};
 use crate::server::request_context::RequestContext;
 use crate::server::response::Response;
-use crate::workspace::{ScriptSequence, find_root};
+use crate::workspace::{Refusal, ScriptSequence, find_root};
 
 impl Dispatcher {
     /// It is first polled in this turn's `advance`.
@@ -131,11 +131,14 @@ impl Dispatcher {
     pub(super) fn start_resolving(&mut self, request: &mut Request, node_version: NodeVersionQuery) {
         match self.new_resolver(request) {
             Ok(resolver) => request.state = RequestState::Resolving(resolver.with_node_version(node_version)),
-            Err(error) => self.end(request, error.into()),
+            Err(refusal) if request.context.invocation.kind == InvocationKind::Rushx => {
+                self.end(request, refusal.without_lock().into());
+            }
+            Err(refusal) => self.end(request, refusal.into()),
         }
     }
 
-    fn new_resolver(&mut self, request: &Request) -> Result<Resolver> {
+    fn new_resolver(&mut self, request: &Request) -> Result<Resolver, Refusal> {
         // Only a private daemon can be outside a repository, for `rushx`.
         let config = if self.is_private && find_root(self.root()).is_none() {
             None

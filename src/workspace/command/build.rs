@@ -12,6 +12,7 @@ use crate::workspace::config::repository::Repository;
 use crate::workspace::config::variables;
 use crate::workspace::paths;
 use crate::workspace::rush_version::{RushChange, RushVersion};
+use crate::workspace::support::Refusal;
 
 #[derive(Clone, Debug)]
 pub struct BuildArguments {
@@ -95,6 +96,12 @@ impl BuildArguments {
             return false;
         }
         self.command.incremental || !version.has(RushChange::IncrementalScriptsNeedIncrementalCommand)
+    }
+
+    /// For a fault in the configuration that this build reads.
+    pub fn refuse_configuration(&self, fault: impl Into<Refusal>) -> Refusal {
+        let refusal = fault.into().for_release(&self.rush_version);
+        refusal.with_takes_lock(self.command.takes_lock)
     }
 
     pub fn parallelism(&self, cores: u32) -> u32 {

@@ -78,17 +78,19 @@ impl GlobalCommand {
         Err(refusal.with_takes_lock(self.takes_lock))
     }
 
-    pub fn script(&self, repository: &Repository, environment: &Environment, invoked_from: &Path) -> Result<Script> {
-        let Self { name, text, .. } = self;
-        if text.is_empty() {
-            bail!("The command {name:?} has an empty shellCommand.");
-        }
-        if text.contains(['<', '>']) {
-            bail!("Rush keeps \"<\" and \">\" for tokens, so the global command {name:?} cannot run: {text}");
+    pub fn script(
+        &self,
+        repository: &Repository,
+        environment: &Environment,
+        invoked_from: &Path,
+    ) -> Result<Script, Refusal> {
+        if let Err(error) = self.check_text() {
+            let refusal = Refusal::from(error).for_release(&repository.rush_version(environment));
+            return Err(refusal.with_takes_lock(self.takes_lock));
         }
 
         let folder = repository.root.clone();
-        let mut script = Script::new(text.clone(), folder, Some(repository), environment, invoked_from);
+        let mut script = Script::new(self.text.clone(), folder, Some(repository), environment, invoked_from);
         // Rush adds the temp folder once for itself and once for the script.
         let temp_folder = repository.temp_folder(environment);
         script.prefer_programs_of(&temp_folder);
@@ -97,6 +99,17 @@ impl GlobalCommand {
             script.prefer_programs_of(folder);
         }
         Ok(script)
+    }
+
+    fn check_text(&self) -> Result<()> {
+        let Self { name, text, .. } = self;
+        if text.is_empty() {
+            bail!("The command {name:?} has an empty shellCommand.");
+        }
+        if text.contains(['<', '>']) {
+            bail!("Rush keeps \"<\" and \">\" for tokens, so the global command {name:?} cannot run: {text}");
+        }
+        Ok(())
     }
 }
 

@@ -32,7 +32,10 @@ impl Commands {
     ) -> Result<ParsedCommand, Refusal> {
         let leading_count = argv.iter().take_while(|argument| argument.starts_with('-')).count();
         let (leading, rest) = argv.split_at(leading_count);
-        let leading = parse_leading_flags(leading)?;
+        let leading = parse_leading_flags(leading).map_err(|error| {
+            let may_be_right = error.is_unknown && !repository.rush_version(environment).is_known();
+            refuse_flags(error, help::USAGE.to_owned(), may_be_right)
+        })?;
 
         let (name, arguments) = match rest.split_first() {
             Some(command_line) if !leading.has("--help") => command_line,
@@ -58,7 +61,7 @@ impl Commands {
     }
 
     fn refuse_unknown_command(&self, repository: &Repository, name: &str, environment: &Environment) -> Refusal {
-        if repository.rush_version(environment).is_newer_than_known() {
+        if !repository.rush_version(environment).is_known() {
             return HandOverReason::UnknownCommand { name }.into();
         }
         let names = self.iter().map(|command| command.name.as_str()).chain(BUILT_IN_ACTIONS);
@@ -107,7 +110,10 @@ impl Commands {
                     &flags,
                     environment,
                 )
-                .map_err(|error| usage_error(error, help::usage(command)))?;
+                .map_err(|error| {
+                    let may_be_right = !repository.rush_version(environment).is_known();
+                    refuse_flags(error, help::usage(command), may_be_right)
+                })?;
                 check_build_flags(repository, &build, &flags)?;
                 Ok(ParsedCommand::Build(build))
             }
@@ -123,16 +129,14 @@ fn leading_parameters() -> Vec<Rc<Parameter>> {
     ]
 }
 
-fn parse_leading_flags(arguments: &[String]) -> Result<Flags, UsageError> {
+fn parse_leading_flags(arguments: &[String]) -> Result<Flags, FlagError> {
     let mut parameters = leading_parameters();
     parameters.push(Parameter::built_in("-h --help", None, ""));
     let parser = FlagParser {
         parameters,
         ..FlagParser::default()
     };
-    parser
-        .parse(arguments)
-        .map_err(|error| usage_error(error, help::USAGE.to_owned()))
+    parser.parse(arguments)
 }
 
 fn parse_flags(
@@ -148,15 +152,11 @@ fn parse_flags(
     };
     // The parameters are those of the pinned release, and `RUSH_PREVIEW_VERSION` can name another.
     let version = repository.rush_version(environment);
-    let may_have_others = version.is_newer_than_known() || version != command.pinned_version;
-    match parser.parse(arguments) {
-        Ok(flags) => Ok(flags),
-        Err(error) if error.is_unknown && may_have_others => Err(HandOverReason::UnknownParameter {
-            message: &error.message,
-        }
-        .into()),
-        Err(error) => Err(usage_error(error, help::usage(command)).into()),
-    }
+    let may_have_others = !version.is_known() || version != command.pinned_version;
+    parser.parse(arguments).map_err(|error| {
+        let may_be_right = error.is_unknown && may_have_others;
+        refuse_flags(error, help::usage(command), may_be_right)
+    })
 }
 
 fn check_build_flags(repository: &Repository, build: &BuildArguments, flags: &Flags) -> Result<(), Refusal> {
@@ -177,10 +177,15 @@ fn check_build_flags(repository: &Repository, build: &BuildArguments, flags: &Fl
     Ok(())
 }
 
-fn usage_error(error: FlagError, usage: String) -> UsageError {
-    UsageError {
+/// `may_be_right` says that the release that would run can have a parameter or a value that is unknown here.
+fn refuse_flags(error: FlagError, usage: String, may_be_right: bool) -> Refusal {
+    if may_be_right {
+        let message = &error.message;
+        return HandOverReason::UnknownParameter { message }.into();
+    }
+    Refusal::Usage(UsageError {
         usage,
         message: error.message,
         exit_code: error.exit_code,
-    }
+    })
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use super::flags::Flags;
-use crate::base::{Result, bail};
+use crate::base::{Error, Result, bail, error};
 use crate::workspace::config::projects::{Project, Projects, unscoped};
 use crate::workspace::config::repository::Repository;
 use crate::workspace::config::rush_json::{ProjectEntry, ProjectId};
@@ -51,6 +51,17 @@ impl Selection {
         references.sort_unstable();
         references.dedup();
         references
+    }
+
+    pub fn check_prefixes(&self) -> Result<()> {
+        match self
+            .0
+            .iter()
+            .find(|selector| !SCOPES.contains(&selector.scope.as_str()))
+        {
+            Some(selector) => Err(unknown_prefix(&selector.scope)),
+            None => Ok(()),
+        }
     }
 
     pub fn depends_on_cwd(&self) -> bool {
@@ -173,12 +184,16 @@ impl Selector {
                 Some(projects) => Ok(projects.clone()),
                 None => bail!("Cannot select git:{value}: git was not asked"),
             },
-            scope => bail!(
-                "Unknown selector prefix {scope:?}. The prefixes are {}.",
-                SCOPES.join(", ")
-            ),
+            scope => Err(unknown_prefix(scope)),
         }
     }
+}
+
+fn unknown_prefix(scope: &str) -> Error {
+    error!(
+        "Unknown selector prefix {scope:?}. The prefixes are {}.",
+        SCOPES.join(", ")
+    )
 }
 
 /// The scope of a package may be left out, as long as that leaves one project.

@@ -39,8 +39,10 @@ pub struct RedisServer {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct CobuildJson {
+    #[serde(default, rename = "$schema")]
+    _schema: IgnoredAny,
     cobuild_feature_enabled: bool,
     cobuild_lock_provider: String,
 }

@@ -11,7 +11,6 @@ use crate::protocol::FifoVariables;
 use crate::workspace::paths;
 use crate::workspace::read_set::ReadSet;
 use crate::workspace::rush_version::RushChange;
-use crate::workspace::suggestion::suggestion;
 
 /// The caller's variables win over the repository's file, which wins over the user's.
 pub fn request_environment(
@@ -30,15 +29,11 @@ pub fn request_environment(
     }
 
     if let Some(repository) = repository {
-        variables::check_values(&caller)?;
+        // Under any other release, `Repository::check_support` hands over instead.
         let version = repository.rush_version(&caller);
-        if let Some(name) = variables::first_unknown(&caller, &version)
-            && !version.is_newer_than_known()
-        {
-            let suggestion = suggestion(name, variables::known(&version));
-            bail!(
-                "The environment variable {name} has the prefix RUSH_, but Rush {version} does not know it.{suggestion}"
-            );
+        if version.is_known() {
+            variables::check_values(&caller)?;
+            variables::check_names(&caller, &version)?;
         }
     }
     Ok(caller)

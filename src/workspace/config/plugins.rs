@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::json;
@@ -11,7 +12,7 @@ use crate::workspace::read_set::ReadSet;
 use crate::workspace::support::{HandOverReason, Refusal};
 
 #[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Plugin {
     pub plugin_name: String,
     pub package_name: String,
@@ -21,23 +22,34 @@ pub struct Plugin {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct PluginManifest {
     plugin_name: String,
     entry_point: Option<String>,
     /// Absent means every command.
     associated_commands: Option<Vec<String>>,
+    #[serde(default, rename = "description")]
+    _description: IgnoredAny,
+    #[serde(default, rename = "optionsSchema")]
+    _options_schema: IgnoredAny,
+    #[serde(default, rename = "commandLineJsonFilePath")]
+    _command_line_file: IgnoredAny,
+    #[serde(default, rename = "rushVersionRange")]
+    _rush_version_range: IgnoredAny,
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct PluginList<T> {
+    #[serde(default, rename = "$schema")]
+    _schema: IgnoredAny,
     plugins: Vec<T>,
 }
 
 impl Plugin {
     pub fn load_all(repository: &Repository, read_set: &mut ReadSet) -> Result<Vec<Self>, Refusal> {
         let path = repository.configuration_file("rush-plugins.json");
-        let Some(PluginList { mut plugins }) = json::load::<PluginList<Self>>(&path, read_set)? else {
+        let Some(PluginList { mut plugins, .. }) = json::load::<PluginList<Self>>(&path, read_set)? else {
             return Ok(Vec::new());
         };
         for plugin in &mut plugins {

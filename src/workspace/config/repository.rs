@@ -39,7 +39,7 @@ pub struct Repository {
     node_requirement: Option<NodeRequirement>,
     by_name: HashMap<String, ProjectId>,
     by_folder: HashMap<PathBuf, ProjectId>,
-    /// The hand-over for a key or file that only the newer Rush of this repository can know.
+    /// The hand-over for a key or file that only the unknown release of this repository can know.
     not_understood: Option<Refusal>,
 }
 
@@ -118,7 +118,12 @@ const IGNORED_EXTENSIONS: [&str; 5] = [".bak", ".disabled", ".md", ".old", ".ori
 struct SubspacesJson {
     subspaces_enabled: bool,
     subspace_names: Vec<String>,
+    #[serde(flatten)]
+    other: OtherKeys,
 }
+
+const SUBSPACES_KEYS_WITHOUT_EFFECT: [&str; 3] =
+    ["$schema", "preventSelectingAllSubspaces", "splitWorkspaceCompatibility"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -128,14 +133,29 @@ struct VersionPolicy {
 
 impl Repository {
     /// `root` is a real path, as `find_root` gives it.
-    pub fn load(root: &Path, read_set: &mut ReadSet) -> Result<Self> {
+    pub fn load(root: &Path, read_set: &mut ReadSet) -> Result<Self, Refusal> {
         let path = root.join("rush.json");
         let Some(text) = read_set.read(&path)? else {
             bail!("{} is missing", path.display());
         };
-        let location = |keys: &[&str]| json::location(&path, &text, keys);
+        let settings = RushdSettings::load(root, read_set)?;
+
+        let error = match Self::parse(root, &path, &text, settings, read_set) {
+            Ok(repository) => return Ok(repository),
+            Err(error) => Refusal::from(error),
+        };
+        let file = json::parse::<Value>(Dialect::Json5, &path, &text).unwrap_or_default();
+        match file["rushVersion"].as_str().and_then(RushVersion::parse) {
+            Some(version) => Err(error.for_release(&version)),
+            None => Err(error),
+        }
+    }
+
+    /// `text` is that of rush.json, at `path`.
+    fn parse(root: &Path, path: &Path, text: &str, settings: RushdSettings, read_set: &mut ReadSet) -> Result<Self> {
+        let location = |keys: &[&str]| json::location(path, text, keys);
         let location_of = |entry: &ProjectEntry| location(&["projects", &entry.index_in_file.to_string()]);
-        let mut file: RushJson = json::parse(Dialect::Json5, &path, &text)?;
+        let mut file: RushJson = json::parse(Dialect::Json5, path, text)?;
 
         let Some(pinned_version) = RushVersion::parse(&file.rush_version) else {
             bail!(
@@ -148,14 +168,20 @@ impl Repository {
 
         let folder = root.join(CONFIGURATION_FOLDER);
         let experiments: Experiments = json::load(&folder.join("experiments.json"), read_set)?.unwrap_or_default();
-        let file_names = read_set.list_files(&folder)?;
-        let not_understood = match check_all_known(root, &file_names, package_manager, &file, &experiments) {
-            Ok(()) => None,
-            Err(refusal) if pinned_version.is_newer_than_known() => Some(refusal),
-            Err(refusal) => return Err(refusal.into()),
+        let subspaces: SubspacesJson = json::load(&folder.join("subspaces.json"), read_set)?.unwrap_or_default();
+
+        let mut file_names = read_set.list_files(&folder)?;
+        if pinned_version.is_known() && uses_pnpmfile_js(package_manager, &package_manager_version) {
+            file_names.retain(|name| name != "pnpmfile.js");
+        }
+        let all_known = check_all_known(root, &file_names, package_manager, &file, &experiments);
+        let not_understood = if pinned_version.is_known() {
+            all_known?;
+            None
+        } else {
+            all_known.and_then(|()| subspaces.check_all_known(&folder)).err()
         };
 
-        let subspaces: SubspacesJson = json::load(&folder.join("subspaces.json"), read_set)?.unwrap_or_default();
         let policies: Vec<VersionPolicy> =
             json::load(&folder.join("version-policies.json"), read_set)?.unwrap_or_default();
         let mut repository = Self {
@@ -166,7 +192,7 @@ impl Repository {
             projects: file.take_projects(location_of)?,
             experiments,
             subspaces_enabled: subspaces.subspaces_enabled,
-            settings: RushdSettings::load(root, read_set)?,
+            settings,
             subspace_names: subspaces.into_names(),
             version_policy_names: policies.into_iter().map(|policy| policy.policy_name).collect(),
             node_requirement: NodeRequirement::of(&file).context(|| location(&["nodeSupportedVersionRange"]))?,
@@ -291,6 +317,9 @@ impl Repository {
         if let Some(name) = variables::first_unknown(environment, version) {
             return Err(HandOverReason::UnknownVariable { name }.into());
         }
+        if let Err(error) = variables::check_values(environment) {
+            return Err(Refusal::from(error).for_release(version));
+        }
         for variable in ["RUSH_TEMP_FOLDER", "RUSH_BUILD_CACHE_OVERRIDE_JSON_FILE_PATH"] {
             if environment
                 .non_empty(variable)
@@ -360,6 +389,15 @@ impl Experiments {
 }
 
 impl SubspacesJson {
+    /// The known releases ignore any other key.
+    fn check_all_known(&self, folder: &Path) -> Result<(), Refusal> {
+        let Some(key) = first_unknown(&self.other, &SUBSPACES_KEYS_WITHOUT_EFFECT) else {
+            return Ok(());
+        };
+        let location = &folder.join("subspaces.json").display().to_string();
+        Err(HandOverReason::UnknownKey { location, key }.into())
+    }
+
     fn into_names(self) -> Vec<String> {
         let mut names = if self.subspaces_enabled {
             self.subspace_names
@@ -414,6 +452,11 @@ fn check_all_known(
         return Err(HandOverReason::UnknownKey { location, key }.into());
     }
     Ok(())
+}
+
+/// pnpm 6 has renamed it to `.pnpmfile.cjs`.
+fn uses_pnpmfile_js(package_manager: PackageManager, version: &str) -> bool {
+    package_manager == PackageManager::Pnpm && Version::parse(version).is_ok_and(|version| version.major() < 6)
 }
 
 fn is_known_file(name: &str, package_manager: PackageManager) -> bool {

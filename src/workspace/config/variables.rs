@@ -2,6 +2,7 @@
 
 use crate::base::{Environment, Result, bail};
 use crate::workspace::rush_version::RushVersion;
+use crate::workspace::suggestion::suggestion;
 
 const SWITCHES: [&str; 5] = [
     "RUSH_ABSOLUTE_SYMLINKS",
@@ -46,7 +47,7 @@ pub fn is_on(environment: &Environment, name: &str) -> bool {
     switch(environment, name) == Some(true)
 }
 
-pub fn known(version: &RushVersion) -> impl Iterator<Item = &'static str> {
+fn known(version: &RushVersion) -> impl Iterator<Item = &'static str> {
     let all = SWITCHES.into_iter().chain(TRUE_FALSE_SWITCHES).chain(TEXTS);
     all.filter(|name| version.has_name(name))
 }
@@ -61,6 +62,14 @@ pub fn first_unknown<'a>(environment: &'a Environment, version: &RushVersion) ->
         .keys()
         .map(String::as_str)
         .find(|name| has_rush_prefix(name) && !known(version).any(|known| known == *name))
+}
+
+pub fn check_names(environment: &Environment, version: &RushVersion) -> Result<()> {
+    if let Some(name) = first_unknown(environment, version) {
+        let suggestion = suggestion(name, known(version));
+        bail!("The environment variable {name} has the prefix RUSH_, but Rush {version} does not know it.{suggestion}");
+    }
+    Ok(())
 }
 
 pub fn check_values(environment: &Environment) -> Result<()> {

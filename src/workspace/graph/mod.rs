@@ -36,6 +36,10 @@ impl OperationGraph {
         cwd: &Path,
         changed: &HashMap<String, Vec<ProjectId>>,
     ) -> Result<Self, Refusal> {
+        build
+            .selection
+            .check_prefixes()
+            .map_err(|error| build.refuse_configuration(error))?;
         let selected_projects = build
             .selection
             .resolve(repository, &build.rush_version, projects, cwd, changed)?;
@@ -52,10 +56,12 @@ impl OperationGraph {
         // This comes first, so that an error that `preRushBuild` goes on to mend does not hide a hand-over.
         check_support(&order, projects, build).map_err(|refusal| refusal.with_takes_lock(build.command.takes_lock))?;
 
-        let operations = make_operations(order, projects, build, &selected_projects, &selected_phases)?;
-        check_ignored_parameters(&operations, projects, build)?;
+        let operations = make_operations(order, projects, build, &selected_projects, &selected_phases)
+            .map_err(|refusal| build.refuse_configuration(refusal))?;
+        check_ignored_parameters(&operations, projects, build).map_err(|error| build.refuse_configuration(error))?;
+        // Never handed over, since native Rush would empty such a folder.
         check_output_folder_names(&operations, repository, projects)?;
-        check_output_folders(&operations, projects)?;
+        check_output_folders(&operations, projects).map_err(|error| build.refuse_configuration(error))?;
         Ok(Self {
             operations,
             selected_projects: selected_projects.len(),

@@ -181,7 +181,7 @@ fn a_load_that_fails_has_noted_its_files() {
         let mut read_set = ReadSet::default();
         let outcome = Repository::load(&fixture.root, &mut read_set).and_then(|repository| {
             Commands::load(&repository, &mut read_set)?;
-            ProjectLoader::new(&repository).advance(&repository, 1, &mut read_set)
+            Ok(ProjectLoader::new(&repository).advance(&repository, 1, &mut read_set)?)
         });
         assert!(outcome.is_err(), "{path}");
         assert_noticed(path, read_set, || {

@@ -102,11 +102,7 @@ fn a_global_command_quotes_spaces_and_needs_a_current_autoinstaller() {
         ("greet --to a~b", "hi --to \"a b\""),
         ("greet --to a>b", "…cannot run…"),
     ] {
-        check(
-            line,
-            script(line).map_or_else(|error| error.to_string(), |script| script.text),
-            expected,
-        );
+        check(line, script(line).map_or_else(describe, |script| script.text), expected);
     }
     let path = format!("{tools}/node_modules/.bin:{TEMP_PROGRAMS}:{TEMP_PROGRAMS}:/none");
     assert_eq!(variables(&fixture, &script("greet").unwrap(), "PATH"), path);

@@ -89,3 +89,109 @@ fn a_fifo_is_not_opened_for_a_release_that_reads_no_dotenv() {
     workspace.check_build(&["a"]);
     workspace.client("-C a rushx build").run().success();
 }
+
+/// What no known release accepts: a file and its content, the command line, and a part of the reason.
+#[rustfmt::skip]
+const NOVELTIES: [(&str, &str, &str, &str); 17] = [
+    (COMMAND_LINE, "{commands: [{commandKind: 'novel', name: 'x', summary: ''}]}", "build", "`novel`"),
+    (COMMAND_LINE, "{parameters: [{parameterKind: 'novel', longName: '--x'}]}", "build", "`novel`"),
+    (COMMAND_LINE, "{commands: [{commandKind: 'global', name: 'x', summary: '', shellCommand: '<novel>'}]}", "x", "<novel>"),
+    ("a/config/rush-project.json", "{operationSettings: [{operationName: 'build', weight: 'max'}]}", "build", "a weight is"),
+    ("a/package.json", r#"{"name": "a"}"#, "build", "version"),
+    ("common/config/rush/build-cache.json", NOVEL_TOKEN, "build", "[novel] is not a token"),
+    ("common/config/rush/version-policies.json", "{policies: []}", "build", "version-policies.json"),
+    ("common/config/rush/version-policies.json", "{policies: []}", "-C a rushx build", "version-policies.json"),
+    ("common/config/rush/pnpmfile.js", "", "build", "pnpmfile.js"),
+    ("common/config/rush/experiments.json", "{novel: true}", "build", "`novel`"),
+    ("unused", "", "build --to novel:a", "prefix \"novel\""),
+    ("unused", "", "build --parallelism novel", "\"novel\""),
+    ("unused", "", "build --novel", "--novel"),
+    ("unused", "", "-d --novel build", "--novel"),
+    ("unused", "", "novel", "\"novel\""),
+    ("unused", "", "RUSH_NOVEL=1 build", "RUSH_NOVEL"),
+    ("unused", "", "RUSH_BUILD_CACHE_ENABLED=novel build", "\"novel\""),
+];
+const COMMAND_LINE: &str = "common/config/rush/command-line.json";
+const NOVEL_TOKEN: &str =
+    "{buildCacheEnabled: true, cacheProvider: 'local-only', cacheEntryNamePattern: '[novel][hash]'}";
+
+#[test]
+fn a_fault_is_handed_over_only_under_an_unknown_release() {
+    for version in ["5.132.0", "5.179.0", "5.179.1"] {
+        let hooks = json!({ "preRushBuild": ["true"] });
+        let workspace = Workspace::builder("a")
+            .rush_version(version)
+            .rush_json("eventHooks", hooks)
+            .create();
+        for (path, content, line, reason) in NOVELTIES {
+            workspace.write(path, content);
+            let mut command = workspace.client(line);
+            if let Some((name, rest)) = line.split_once('=') {
+                let (value, arguments) = rest.split_once(' ').unwrap();
+                command = workspace.client(arguments);
+                command.env(name, value);
+            }
+
+            let output = command.run().stderr_has(reason);
+            if version == "5.179.0" {
+                assert_ne!(output.code(), 0, "{output}");
+                assert_eq!(workspace.take_ran(), [""; 0], "{output}");
+            } else {
+                assert_eq!(workspace.take_ran(), ["native-rush"], "{output}");
+                workspace.run("daemon doctor").success();
+            }
+            workspace.remove(path);
+            workspace.git("checkout .");
+        }
+        workspace.check_build(&["a"]);
+    }
+}
+
+#[test]
+fn an_unknown_key_is_not_ignored_under_an_unknown_release() {
+    const PLUGINS: &str = "common/config/rush/rush-plugins.json";
+    let entry = "packageName: 'kit', pluginName: 'kit', autoinstallerName: 'tools'";
+    let manifest = "common/autoinstallers/tools/rush-plugins/kit/rush-plugin-manifest.json";
+    for (path, content) in [
+        ("common/config/rush/subspaces.json", "{novel: 1}".to_owned()),
+        (PLUGINS, "{plugins: [], novel: 1}".to_owned()),
+        (PLUGINS, format!("{{plugins: [{{{entry}, novel: 1}}]}}")),
+        (manifest, "{plugins: [{pluginName: 'kit', novel: 1}]}".to_owned()),
+    ] {
+        let workspace = Workspace::builder("a")
+            .rush_version("5.181.0")
+            .file(PLUGINS, &format!("{{plugins: [{{{entry}}}]}}"))
+            .file(manifest, "{plugins: [{pluginName: 'kit', description: ''}]}")
+            .create();
+        workspace.check_build(&["a"]);
+        workspace.write(path, content);
+        workspace
+            .check_ran(&mut workspace.client("build"), &["native-rush"])
+            .stderr_has("unknown key `novel`");
+    }
+}
+
+#[test]
+fn an_unknown_release_is_still_refused_what_is_wrong_in_any() {
+    let workspace = Workspace::builder("a").rush_version("5.181.0").create();
+    workspace.run("build --to b").exits(1).stderr_has("does not exist");
+    let settings = json!({ "operationSettings": [{ "operationName": "build", "outputFolderNames": ["."] }] });
+    workspace.write("a/config/rush-project.json", settings.to_string());
+    workspace.run("build").exits(1).stderr_has("holds the whole project");
+    workspace.write("common/config/rushd.json", "{");
+    workspace.run("build").exits(1).stderr_has("rushd.json");
+    assert_eq!(workspace.take_ran(), [""; 0]);
+}
+
+#[test]
+fn the_doctor_says_what_an_unknown_release_is_served_as() {
+    for (version, nearest) in [("5.100.0", "5.133.0"), ("5.181.0", "5.179.0")] {
+        let workspace = Workspace::builder("a").rush_version(version).create();
+        let output = workspace.run("daemon doctor").success();
+        output
+            .stdout_has(&format!("served as {nearest}"))
+            .lacks("handed over: ");
+        workspace.check_build(&["a"]);
+    }
+    Workspace::new("a").run("daemon doctor").success().lacks("served as");
+}

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::checkout_files::CheckoutFiles;
 use super::observation_gaps::KnownOperations;
 use super::report::DoctorReport;
-use crate::base::{Environment, Error, Result};
+use crate::base::{Environment, Result};
 use crate::client::foreground::script::node_version;
 use crate::workspace::{
     Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet, Refusal, Repository, TrackedOutput,
@@ -21,7 +21,23 @@ pub fn examine_commands(
     environment: &Environment,
 ) -> Result<KnownOperations> {
     let mut read_set = ReadSet::default();
-    let commands = Commands::load(repository, &mut read_set)?;
+    let operations = KnownOperations::new(&repository.temp_folder(environment));
+    let loaded = Commands::load(repository, &mut read_set);
+    let commands = match loaded.map_err(|error| Refusal::from(error).for_release(&repository.rush_version(environment)))
+    {
+        Ok(commands) => commands,
+        Err(refusal @ Refusal::HandOver(_)) => {
+            add_table(
+                report,
+                vec![
+                    ("(all)", Err(refusal)),
+                    ("rushx", repository.check_support(environment)),
+                ],
+            );
+            return Ok(operations);
+        }
+        Err(refusal) => return Err(refusal.into()),
+    };
     let projects = ProjectLoader::new(repository).advance(repository, usize::MAX, &mut read_set);
     let mut context = DoctorContext {
         repository,
@@ -29,7 +45,7 @@ pub fn examine_commands(
         projects: projects.map(Option::unwrap_or_default),
         environment,
         files: CheckoutFiles::list(&repository.root, environment),
-        operations: KnownOperations::new(&repository.temp_folder(environment)),
+        operations,
     };
 
     let mut results = Vec::new();
@@ -46,7 +62,7 @@ pub fn examine_commands(
     Ok(context.operations)
 }
 
-fn add_table(report: &mut DoctorReport, results: Vec<(&str, Result<(), Refusal>)>) {
+pub fn add_table(report: &mut DoctorReport, results: Vec<(&str, Result<(), Refusal>)>) {
     let longest_name = results.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
     let name_columns = longest_name.min(NAME_COLUMNS_MAX);
 
@@ -92,7 +108,10 @@ impl DoctorContext<'_> {
                 command.script(repository, environment, root)?;
             }
             ParsedCommand::Build(build) => {
-                let projects = self.projects.as_ref().map_err(Error::clone)?;
+                let projects = self
+                    .projects
+                    .as_ref()
+                    .map_err(|error| build.refuse_configuration(error.clone()))?;
                 let graph = OperationGraph::new(repository, projects, &build, root, &HashMap::new())?;
                 self.operations.add(&build, &graph, projects);
                 let mut read_set = ReadSet::default();

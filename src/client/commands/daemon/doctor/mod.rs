@@ -107,7 +107,14 @@ fn check_git(root: &Path, environment: &Environment) -> Result<()> {
 /// An error means that nothing further can be examined.
 fn examine_repository(report: &mut DoctorReport, root: &Path, environment: &Environment) -> Result<()> {
     let mut read_set = ReadSet::default();
-    let repository = Repository::load(root, &mut read_set)?;
+    let repository = match Repository::load(root, &mut read_set) {
+        Ok(repository) => repository,
+        Err(refusal @ Refusal::HandOver(_)) => {
+            commands::add_table(report, vec![("(all)", Err(refusal))]);
+            return Ok(());
+        }
+        Err(refusal) => return Err(refusal.into()),
+    };
     // They count as empty here, because reading one may ask for a password.
     let mut fifo_variables = FifoVariables::new();
     for fifo in dotenv_fifos(Some(root), environment) {
@@ -119,7 +126,13 @@ fn examine_repository(report: &mut DoctorReport, root: &Path, environment: &Envi
     let projects = counted(repository.projects.len(), "project");
     report.add_finding("Rush", &format!("{rush_version}, with {projects}"));
 
-    match CacheConfiguration::load(&repository, &environment, &mut read_set) {
+    if let Some(nearest) = rush_version.served_as() {
+        let finding = format!("unknown here, so it is served as {nearest}, and what that would refuse is handed over");
+        report.add_finding("Release", &finding);
+    }
+
+    let cache = CacheConfiguration::load(&repository, &environment, &mut read_set);
+    match cache.map_err(|refusal| refusal.for_release(&rush_version)) {
         Ok(cache) => report.add_finding("Build cache", describe_cache(cache.as_ref())),
         Err(Refusal::HandOver(_)) => report.add_finding("Build cache", "on, in a way that only native Rush can use"),
         Err(problem) => report.add_problem(problem.into()),
