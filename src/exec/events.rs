@@ -34,6 +34,7 @@ pub struct RunDetails {
     /// The part of its output that the summary repeats.
     pub excerpt: String,
     pub log_path: Option<String>,
+    pub is_from_other_cobuild_runner: bool,
 }
 
 impl RunDetails {

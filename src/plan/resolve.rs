@@ -15,7 +15,7 @@ use crate::protocol::InvocationKind;
 use crate::reactor::Completion;
 use crate::workspace::{
     BackgroundProcesses, BuildArguments, HookEvent, ParsedCommand, ReadSet, Refusal, ResolvedRushx, RushxArguments,
-    Script, ScriptSequence, missing_root, request_environment, temp_folder,
+    Script, ScriptSequence, TelemetryCommand, missing_root, request_environment, temp_folder,
 };
 
 /// It waits only for `node --version`.
@@ -45,7 +45,7 @@ pub struct Resolved {
 pub enum Task {
     Help(String),
     Rushx(Box<ResolvedRushx>),
-    GlobalCommand(Script),
+    GlobalCommand(Script, Option<TelemetryCommand>),
     Build(Rc<ResolvedBuild>),
 }
 
@@ -178,7 +178,7 @@ impl Resolver {
                     kind: QueuedTask::GlobalCommand,
                     temp_folder: temp_folder(&repository.root, environment),
                 });
-                Poll::Ready(Ok((Task::GlobalCommand(script), admission)))
+                Poll::Ready(Ok((Task::GlobalCommand(script, command.telemetry), admission)))
             }
             ParsedCommand::Build(mut arguments) => {
                 arguments.is_later_watch_pass = self.invocation.is_later_watch_pass;

@@ -62,6 +62,9 @@ pub enum Message {
         /// Only with our extension: the name of the signal for the request's processes.
         #[serde(skip_serializing_if = "Option::is_none")]
         signal: Option<String>,
+        /// Only with our extension, after `runScript`: how the script has ended.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        exit_code: Option<u8>,
     },
     RequestResult(RequestResult),
     RequestRejected(Rejection),

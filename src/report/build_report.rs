@@ -7,6 +7,7 @@ use super::dry_run::{DryRunCounts, PredictedRun};
 use super::estimate::{Outstanding, remaining_ms};
 use super::operations::ReportedOperations;
 use super::summary::{last_line, summary, verdict};
+use super::telemetry::telemetry_entry;
 use super::timeline::timeline;
 use crate::base::{Stream, now_us};
 use crate::engine::{Engine, StepStatus};
@@ -14,6 +15,7 @@ use crate::exec::RunDetails;
 use crate::plan::BuildContext;
 use crate::protocol::wording::{Palette, counted, printable};
 use crate::protocol::{FinishedOperation, NameList, OperationStatus, Progress, RequestOutcome, RequestResult};
+use crate::store::TelemetryEntry;
 
 /// Keeps one message far below the frame limit.
 const OPERATIONS_PER_MESSAGE_MAX: usize = 2000;
@@ -172,7 +174,8 @@ impl BuildReport {
         if is_other_kind || self.batch.len() == OPERATIONS_PER_MESSAGE_MAX {
             self.flush();
         }
-        if self.operations.context.arguments().timeline {
+        let arguments = self.operations.context.arguments();
+        if arguments.timeline || arguments.telemetry.is_some() {
             self.operations.started_us.insert(step, now_us());
         }
         self.batch.push(step);
@@ -236,7 +239,15 @@ impl BuildReport {
         result
     }
 
-    /// The same for a client that leaves once its build has failed, while the rest of the work goes on.
+    /// `None` unless the repository keeps telemetry. Like Rush, it keeps none of a build that was only cancelled.
+    pub fn telemetry_entry(&self, time: Duration, result: &RequestResult) -> Option<TelemetryEntry> {
+        if self.is_dry_run() || result.outcome == RequestOutcome::Aborted {
+            return None;
+        }
+        telemetry_entry(&self.operations, time, result.exit_code)
+    }
+
+    /// The same as [`Self::finish`], for a client that leaves once its build has failed, while the rest of the work goes on.
     pub fn finish_early(&mut self, time: Duration) -> RequestResult {
         let result = self.finish(time);
         let unfinished = self.unfinished_scripts();

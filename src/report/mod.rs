@@ -7,6 +7,7 @@ mod operations;
 mod plain_protocol;
 mod status;
 mod summary;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod timeline;

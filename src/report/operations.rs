@@ -13,7 +13,7 @@ pub struct ReportedOperations {
     pub context: Rc<BuildContext>,
     pub statuses: Vec<OperationStatus>,
     pub run_details: HashMap<usize, RunDetails>,
-    /// When each run began for this build. For a timeline, also when a step was found to need none.
+    /// When each run began for this build. For a timeline or telemetry, also when a step was found to need none.
     pub started_us: HashMap<usize, u64>,
     /// The steps that Rush would have run and we did not, with how long each took when it last ran.
     pub unaffected_ms: HashMap<usize, u32>,

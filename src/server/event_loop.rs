@@ -237,7 +237,16 @@ impl Server {
         let dispatcher = &mut self.dispatcher;
         match event {
             ClientEvent::Start { request, peer, start } => self.start_request(request, peer, *start, now),
-            ClientEvent::Cancel { request, signal } => dispatcher.cancel_for_client(request, signal),
+            ClientEvent::Cancel {
+                request,
+                signal,
+                exit_code,
+            } => {
+                if let Some(exit_code) = exit_code {
+                    dispatcher.note_script_exit(request, exit_code);
+                }
+                dispatcher.cancel_for_client(request, signal);
+            }
             ClientEvent::Input { request, bytes } => dispatcher.write_input(request, bytes),
             ClientEvent::InputEnd(request) => dispatcher.close_input(request),
             ClientEvent::Estimate(request) => dispatcher.send_estimate(request),

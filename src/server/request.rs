@@ -16,6 +16,7 @@ use crate::helpers::NodeVersionQuery;
 use crate::observation::{Change, WatchedPathsCheck};
 use crate::plan::{AdmissionKey, BuildContext, PlanJob, ResolvedBuild, Resolver, WatchChanges, WatchedInputs};
 use crate::protocol::RequestResult;
+use crate::workspace::TelemetryCommand;
 
 pub struct Request {
     pub context: RequestContext,
@@ -26,6 +27,8 @@ pub struct Request {
     pub queued_as: Option<AdmissionKey>,
     /// How it was last resolved, if it is a build.
     pub resolved_build: Option<Rc<ResolvedBuild>>,
+    /// Set while a global command runs in a repository that keeps telemetry.
+    pub global_telemetry: Option<TelemetryCommand>,
     /// Set for a watch, from its first pass until it is cancelled.
     pub watch: Option<Watch>,
     /// Whether the engine knows it, and so decides when it is answered.
@@ -126,6 +129,7 @@ impl Request {
             state: RequestState::New,
             queued_as: None,
             resolved_build: None,
+            global_telemetry: None,
             watch: None,
             is_submitted: false,
             clock: RequestClock::new(now),

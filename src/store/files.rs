@@ -1,7 +1,7 @@
 //! File operations that open a file at once in the usual case, and never bring a deleted workspace back.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -80,6 +80,17 @@ pub fn create_below(base: &Path, path: &Path, umask: Umask) -> Result<File> {
         }
         created => created.context(attempt),
     }
+}
+
+/// Makes the file appear whole at `path`, whose folder must exist and be within Rush's `temp_folder`.
+pub fn write_by_rename(temp_folder: &Path, path: &Path, content: &[u8], umask: Umask) -> Result<()> {
+    let unfinished = temp_folder.join(format!("rushd/unfinished.{}", std::process::id()));
+    let mut file = create_below(base_of(temp_folder), &unfinished, umask)?;
+    let written = file.write_all(content).and_then(|()| fs::rename(&unfinished, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&unfinished);
+    }
+    written.context(|| format!("cannot write {}", path.display()))
 }
 
 /// A file that is missing already is no error.

@@ -1,4 +1,4 @@
-//! Reads and writes what Rush keeps on disk (the lock, skip files and logs), and our own records beside it.
+//! Reads and writes what Rush keeps on disk (the lock, skip files, logs and telemetry), and our own records beside it.
 
 pub mod chunk_log;
 pub mod files;
@@ -12,6 +12,7 @@ mod operation_log;
 mod run_marker;
 pub mod skip_file;
 mod spawner;
+mod telemetry;
 
 pub use chunk_log::ChunkReader;
 pub use journal::Journal;
@@ -22,3 +23,4 @@ pub use observation_gap::Gap;
 pub use operation_log::{LogPaths, OperationLog};
 pub use run_marker::RunMarker;
 pub use spawner::Spawner;
+pub use telemetry::{TelemetryEntry, TelemetryOperation};

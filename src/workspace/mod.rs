@@ -24,6 +24,7 @@ pub use command::completion::{CompletionCandidate, script_candidates};
 pub use command::help::command_overview;
 pub use command::parse::ParsedCommand;
 pub use command::registry::{Commands, built_in_hand_over};
+pub use command::telemetry::TelemetryCommand;
 pub use config::build_cache::{
     AzureConfiguration, CacheConfiguration, CacheProvider, HttpConfiguration, S3Configuration,
 };

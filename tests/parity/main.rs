@@ -23,5 +23,6 @@ mod remote;
 mod restore;
 mod scripts;
 mod selection;
+mod telemetry;
 #[cfg(target_arch = "x86_64")]
 mod unaffected;

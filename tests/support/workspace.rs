@@ -330,6 +330,19 @@ impl Workspace {
         labels
     }
 
+    /// The entries in `common/temp/telemetry`, oldest first. The folder is removed.
+    pub fn take_telemetry(&self) -> Vec<Value> {
+        let folder = self.path("common/temp/telemetry");
+        let mut paths: Vec<_> = folder.read_dir().unwrap().map(|file| file.unwrap().path()).collect();
+        paths.sort();
+        let mut entries = Vec::new();
+        for path in paths {
+            entries.extend(serde_json::from_str::<Vec<Value>>(&self.read(path)).unwrap());
+        }
+        self.remove(folder);
+        entries
+    }
+
     /// A build must succeed, and run exactly these steps, in any order.
     #[track_caller]
     pub fn check_build(&self, expected: &[&str]) -> Output {

@@ -71,14 +71,16 @@ impl RequestSender {
         self.send(&Message::RequestCancel {
             request_id: REQUEST_ID.into(),
             signal: Some(signal_for_scripts.to_string()),
+            exit_code: None,
         });
     }
 
     /// Ends a request that only held its admission for a program in the client.
-    pub fn release_admission(&self) {
+    pub fn release_admission(&self, exit_code: Option<u8>) {
         self.send(&Message::RequestCancel {
             request_id: REQUEST_ID.into(),
             signal: None,
+            exit_code,
         });
     }
 

@@ -16,9 +16,11 @@ pub struct Replay {
     chunks: Option<ChunkReader>,
     excerpt: LogExcerpt,
     log_path: Option<String>,
+    is_from_other_cobuild_runner: bool,
 }
 
 impl Replay {
+    /// `status` is `FromCache`, or how the run ended on another runner of the cobuild.
     pub fn new(status: StepStatus, duration_ms: u32, chunk_log: Option<&Path>) -> Self {
         Self {
             status,
@@ -26,6 +28,7 @@ impl Replay {
             chunks: chunk_log.and_then(|path| ChunkReader::open(path).ok()),
             excerpt: LogExcerpt::default(),
             log_path: None,
+            is_from_other_cobuild_runner: status != StepStatus::FromCache,
         }
     }
 
@@ -33,6 +36,7 @@ impl Replay {
     pub fn of_warnings(logs: &LogPaths) -> Self {
         Self {
             log_path: Some(logs.text.to_string_lossy().into_owned()),
+            is_from_other_cobuild_runner: false,
             ..Self::new(StepStatus::SuccessWithWarnings, 0, Some(&logs.chunks))
         }
     }
@@ -60,6 +64,7 @@ impl Replay {
             duration_ms: self.duration_ms,
             excerpt: std::mem::take(&mut self.excerpt).render(),
             log_path: self.log_path.take(),
+            is_from_other_cobuild_runner: self.is_from_other_cobuild_runner,
             ..RunDetails::default()
         };
         if self.status == StepStatus::Failure {

@@ -54,7 +54,7 @@ fn a_queued_command_goes_on_only_if_its_place_in_the_queue_still_fits() {
 
     fixture.write(COMMAND_LINE, global_command(true));
     let resolved = fixture.resolve("rush tidy", queued_as.clone()).unwrap();
-    assert!(matches!(resolved.task, Task::GlobalCommand(_)));
+    assert!(matches!(resolved.task, Task::GlobalCommand(..)));
 
     let bulk = json!({"commandKind": "bulk", "name": "tidy", "summary": "", "enableParallelism": true});
     fixture.write(COMMAND_LINE, json!({"commands": [bulk]}));

@@ -6,6 +6,7 @@ pub mod descriptor_signals;
 pub mod file_lock;
 mod inotify;
 pub mod local_time;
+pub mod machine;
 pub mod memory;
 pub mod process;
 pub mod process_attributes;

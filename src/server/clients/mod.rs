@@ -92,7 +92,11 @@ impl Clients {
                     connection.end_request();
                     self.routes.remove(&request);
                     let signal = Signal::SIGTERM;
-                    events.push(ClientEvent::Cancel { request, signal });
+                    events.push(ClientEvent::Cancel {
+                        request,
+                        signal,
+                        exit_code: None,
+                    });
                 }
             }
             let has_ended = connection.has_expired(now) || (connection.is_drained() && !awaits_answer);

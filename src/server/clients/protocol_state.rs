@@ -25,6 +25,8 @@ pub enum ClientEvent {
     Cancel {
         request: RequestId,
         signal: Signal,
+        /// Of a script that the client has run itself.
+        exit_code: Option<u8>,
     },
     Input {
         request: RequestId,
@@ -142,9 +144,17 @@ impl ProtocolState {
                 Ok(FrameEffect::Nothing)
             }
             Message::RequestStart(start) => self.start_request(start, last_request_id),
-            Message::RequestCancel { request_id, signal } => {
+            Message::RequestCancel {
+                request_id,
+                signal,
+                exit_code,
+            } => {
                 let signal = stop_signal(signal.as_deref());
-                self.event_for(&request_id, |request| ClientEvent::Cancel { request, signal })
+                self.event_for(&request_id, |request| ClientEvent::Cancel {
+                    request,
+                    signal,
+                    exit_code,
+                })
             }
             Message::StdinEnd { request_id } => {
                 self.check_input_is_open(&request_id)?;

@@ -218,10 +218,15 @@ impl Dispatcher {
             return;
         };
         self.update_request(build.request, |dispatcher, request| {
-            let result = build.report.finish(request.clock.since_start(Instant::now()));
+            let time = request.clock.since_start(Instant::now());
+            let result = build.report.finish(time);
             dispatcher
                 .clients
                 .send_report(build.request, build.report.take_messages());
+            // The hooks may read it.
+            if let Some(entry) = build.report.telemetry_entry(time, &result) {
+                dispatcher.log_telemetry(request, &entry);
+            }
             let runs_hooks = build.context.resolved.runs_hooks(HookEvent::PostRushBuild);
             if !runs_hooks || result.aborted || !dispatcher.clients.has_client(build.request) {
                 dispatcher.end(request, result.into());

@@ -12,6 +12,7 @@ mod requests;
 mod runs;
 mod sequences;
 mod status;
+mod telemetry;
 mod transcript;
 mod uploads;
 mod waits;

@@ -59,6 +59,9 @@ impl Dispatcher {
             },
             RequestState::RunningScripts(runner) => {
                 let result = ready!(self.poll_scripts(request.context.id, runner));
+                if !result.aborted {
+                    self.log_global_command(request, result.exit_code);
+                }
                 self.end(request, result.into());
             }
 
@@ -216,7 +219,8 @@ impl Dispatcher {
                 request.state =
                     RequestState::RunningScripts(SequenceRunner::new(ScriptSequence::rushx(*rushx), options));
             }
-            Task::GlobalCommand(script) if request.context.details.runs_scripts => {
+            Task::GlobalCommand(script, telemetry) if request.context.details.runs_scripts => {
+                request.global_telemetry = telemetry;
                 self.clients.send(id, |request_id| Message::RunScript {
                     request_id,
                     text: script.text,
@@ -225,7 +229,8 @@ impl Dispatcher {
                 });
                 request.state = RequestState::RunningInClient;
             }
-            Task::GlobalCommand(script) => {
+            Task::GlobalCommand(script, telemetry) => {
+                request.global_telemetry = telemetry;
                 request.state =
                     RequestState::RunningScripts(SequenceRunner::new(ScriptSequence::global(script), options));
             }

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::definition::{BuildCommand, Parameter};
+use super::definition::{BuildCommand, CommandDefinition, Parameter};
 use super::flags::{FlagError, Flags};
 use super::selection::Selection;
+use super::telemetry::TelemetryCommand;
 use crate::base::Environment;
 use crate::workspace::config::core_count::CoreCount;
 use crate::workspace::config::repository::Repository;
@@ -27,6 +28,7 @@ pub struct BuildArguments {
     pub watch: bool,
     /// False until the caller knows better.
     pub is_later_watch_pass: bool,
+    pub telemetry: Option<TelemetryCommand>,
     pub(in crate::workspace) selection: Selection,
     /// Every custom parameter of the command, with the words that scripts get for it.
     pub(in crate::workspace) parameters: Vec<(Rc<Parameter>, Vec<String>)>,
@@ -54,7 +56,7 @@ impl BuildArguments {
     pub(in crate::workspace) fn new(
         repository: &Repository,
         command: &Rc<BuildCommand>,
-        parameters: &[Rc<Parameter>],
+        definition: &CommandDefinition,
         leading: &Flags,
         flags: &Flags,
         environment: &Environment,
@@ -71,8 +73,9 @@ impl BuildArguments {
             debug: leading.has("--debug"),
             watch: command.always_watch || flags.has("--watch"),
             is_later_watch_pass: false,
+            telemetry: TelemetryCommand::of_build(repository, definition, flags, environment),
             selection: Selection::of(flags),
-            parameters: parameters.iter().map(custom_words).collect(),
+            parameters: definition.parameters.iter().map(custom_words).collect(),
             include_phase_deps: flags.has("--include-phase-deps"),
             allow_warnings: variables::is_on(environment, "RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD"),
             parallelism: requested_parallelism(command, flags, environment)?,

@@ -253,7 +253,7 @@ impl Flags {
     }
 
     /// Long names are unique within a command.
-    fn values<'a>(&'a self, wanted: &'a Parameter) -> impl DoubleEndedIterator<Item = &'a str> {
+    pub fn values<'a>(&'a self, wanted: &'a Parameter) -> impl DoubleEndedIterator<Item = &'a str> {
         self.iter()
             .filter(move |(parameter, _)| parameter.long_name == wanted.long_name)
             .map(|(_, value)| value)

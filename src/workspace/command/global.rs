@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::definition::CommandDefinition;
 use super::flags::Flags;
 use super::registry::Commands;
+use super::telemetry::TelemetryCommand;
 use crate::base::{Environment, Result, bail};
 use crate::workspace::config::plugins::autoinstaller_folder;
 use crate::workspace::config::repository::Repository;
@@ -15,6 +16,7 @@ use crate::workspace::support::{HandOverReason, Refusal};
 pub struct GlobalCommand {
     pub name: String,
     pub takes_lock: bool,
+    pub telemetry: Option<TelemetryCommand>,
     text: String,
     /// Folders whose installed programs come first on `PATH`, in that order.
     package_folders: Vec<PathBuf>,
@@ -30,11 +32,14 @@ impl GlobalCommand {
         shell_command: &str,
         autoinstaller_name: Option<&str>,
         flags: &Flags,
+        environment: &Environment,
     ) -> Result<Self, Refusal> {
+        let words = command.parameters.iter().flat_map(|parameter| flags.words(parameter));
+        let arguments: Vec<String> = words.map(|word| quote(&word)).collect();
         let mut text = shell_command.to_owned();
-        for word in command.parameters.iter().flat_map(|parameter| flags.words(parameter)) {
+        for argument in &arguments {
             text.push(' ');
-            text.push_str(&quote(&word));
+            text.push_str(argument);
         }
 
         let mut package_folders = Vec::new();
@@ -57,6 +62,7 @@ impl GlobalCommand {
         Ok(Self {
             name: command.name.clone(),
             takes_lock: command.takes_lock,
+            telemetry: TelemetryCommand::of_global(repository, command, &arguments, environment),
             text,
             package_folders,
             node_versions,

@@ -9,3 +9,4 @@ pub mod help;
 pub mod parse;
 pub mod registry;
 pub mod selection;
+pub mod telemetry;

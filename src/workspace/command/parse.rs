@@ -98,22 +98,23 @@ impl Commands {
                 autoinstaller_name,
             } => {
                 let autoinstaller_name = autoinstaller_name.as_deref();
-                let global = GlobalCommand::new(repository, self, command, shell_command, autoinstaller_name, &flags)?;
+                let global = GlobalCommand::new(
+                    repository,
+                    self,
+                    command,
+                    shell_command,
+                    autoinstaller_name,
+                    &flags,
+                    environment,
+                )?;
                 Ok(ParsedCommand::Global(global))
             }
             CommandKind::Build(build_command) => {
-                let build = BuildArguments::new(
-                    repository,
-                    build_command,
-                    &command.parameters,
-                    leading,
-                    &flags,
-                    environment,
-                )
-                .map_err(|error| {
-                    let may_be_right = !repository.rush_version(environment).is_known();
-                    refuse_flags(error, help::usage(command), may_be_right)
-                })?;
+                let build = BuildArguments::new(repository, build_command, command, leading, &flags, environment)
+                    .map_err(|error| {
+                        let may_be_right = !repository.rush_version(environment).is_known();
+                        refuse_flags(error, help::usage(command), may_be_right)
+                    })?;
                 check_build_flags(repository, &build, &flags)?;
                 Ok(ParsedCommand::Build(build))
             }

@@ -34,13 +34,15 @@ pub struct RushJson {
     project_folder_max_depth: Option<usize>,
     allowed_project_tags: Option<Vec<String>>,
     #[serde(default)]
+    pub telemetry_enabled: bool,
+    #[serde(default)]
     pub event_hooks: BTreeMap<String, Vec<String>>,
     pub projects: Vec<ProjectEntry>,
     #[serde(flatten)]
     other: OtherKeys,
 }
 
-const KEYS_WITHOUT_EFFECT: [&str; 14] = [
+const KEYS_WITHOUT_EFFECT: [&str; 13] = [
     "$schema",
     "allowMostlyStandardPackageNames",
     "approvedPackagesPolicy",
@@ -52,7 +54,6 @@ const KEYS_WITHOUT_EFFECT: [&str; 14] = [
     "repository",
     "suppressNodeLtsWarning",
     "suppressRushIsPublicVersionCheck",
-    "telemetryEnabled",
     "variants",
     "yarnOptions",
 ];

@@ -1,4 +1,5 @@
-//! Tests the events and the status that clients receive.
+//! Tests what is told of a build: events, status, telemetry, alerts and warnings.
 
 mod events;
 mod status_watch;
+mod telemetry;

@@ -85,8 +85,8 @@ impl<'a> RequestExchange<'a> {
     }
 
     /// Ends a request that was admitted so that the client could run a program itself.
-    pub fn release_admission(mut self) {
-        self.printer.sender().release_admission();
+    pub fn release_admission(mut self, script_exit_code: Option<u8>) {
+        self.printer.sender().release_admission(script_exit_code);
         // The answer only confirms it. The exit code is that of the client's own program.
         let _ = self.next_event();
     }

@@ -65,7 +65,7 @@ impl RushInvocation<'_> {
             match exchange.next_event()? {
                 ExchangeEvent::Started => {
                     let outcome = run_as_child(command);
-                    exchange.release_admission();
+                    exchange.release_admission(None);
                     return outcome;
                 }
                 ExchangeEvent::Finished { exit_code } => return exchange.finish(exit_code),

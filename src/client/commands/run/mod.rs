@@ -183,7 +183,7 @@ impl RushInvocation<'_> {
                 }
                 ExchangeEvent::RunScript(script) => {
                     let outcome = run_scripts(ScriptSequence::global(script));
-                    exchange.release_admission();
+                    exchange.release_admission(outcome.as_ref().ok().copied());
                     return Ok(AttemptResult::Finished { exit_code: outcome? });
                 }
                 ExchangeEvent::Rejected(rejection) => {
