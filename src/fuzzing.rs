@@ -168,7 +168,7 @@ impl SeedRepository {
                 command.script(&self.repository, &environment, cwd)?;
             }
             ParsedCommand::Build(build) => {
-                assert!(build.parallelism(8) <= 8);
+                assert!(build.parallelism(8) > 0);
                 let mut changed = HashMap::new();
                 for reference in build.git_references() {
                     changed.insert(reference.to_owned(), Vec::new());

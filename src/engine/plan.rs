@@ -101,6 +101,7 @@ pub(super) struct ExpectedHashes {
 pub struct BuildOptions {
     /// The environment and umask. Runs are shared only between requests that agree on it.
     pub environment_hash: Fingerprint,
+    /// If this is more than the daemon's slots, it has that many for as long as the build lasts.
     pub parallelism: u32,
     pub allows_oversubscription: bool,
     pub is_incremental: bool,

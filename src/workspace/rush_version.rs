@@ -61,6 +61,8 @@ pub enum RushChange {
     FirstPassRunsWatchPhases,
     /// A watch ran `<phase>:incremental` scripts even for a command that is not incremental.
     IncrementalScriptsNeedIncrementalCommand,
+    /// `--parallelism` and a `weight` could be more than the cores.
+    CoresCapParallelism,
 }
 
 impl RushChange {
@@ -87,6 +89,7 @@ impl RushChange {
             Self::LogNamesScriptKind => (5, 178, 0),
             Self::FirstPassRunsWatchPhases => (5, 178, 0),
             Self::IncrementalScriptsNeedIncrementalCommand => (5, 178, 0),
+            Self::CoresCapParallelism => (5, 178, 0),
         }
     }
 }

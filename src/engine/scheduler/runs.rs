@@ -1,5 +1,6 @@
 //! Starts and stops runs, records their results, and passes those on to the steps that wait for them.
 
+use super::slots::slot_limit;
 use super::{Scheduler, active_build};
 use crate::engine::build::{ActiveBuild, BuildStage, StepOutputs, StepState};
 use crate::engine::cache_policy::what_to_keep;
@@ -28,7 +29,7 @@ impl Scheduler {
             environment_hash: build.options.environment_hash,
             dependencies_hash: dependencies.made_from,
             options,
-            weight: planned.weight.min(self.slot_limit(build)),
+            weight: planned.weight.min(slot_limit(build)),
             subscribers: Vec::new(),
             state: RunState::Active,
             is_stopping: false,

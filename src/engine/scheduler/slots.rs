@@ -24,7 +24,7 @@ struct SlotRank {
 impl Scheduler {
     /// Resumes, starts or defers one step of the build with the lowest [`SlotRank`]. Returns whether there was one.
     pub(super) fn fill_one_slot(&mut self) -> bool {
-        let free_slots = self.slot_count.saturating_sub(load(self.runs.values()));
+        let free_slots = self.shared_slot_count().saturating_sub(load(self.runs.values()));
         if free_slots == 0 {
             return false;
         }
@@ -54,6 +54,12 @@ impl Scheduler {
         true
     }
 
+    /// All builds share the slots that one of them adds, or it would keep the others from ever finding one free.
+    fn shared_slot_count(&self) -> u32 {
+        let limits = self.builds.values().map(slot_limit);
+        limits.fold(self.slot_count, u32::max)
+    }
+
     fn candidate_of(&mut self, build: BuildId) -> Option<SlotCandidate> {
         if let Some(run) = self.first_resumable_run(build) {
             return Some(SlotCandidate::Resume(run));
@@ -77,7 +83,7 @@ impl Scheduler {
     }
 
     fn has_room_for(&self, build: &ActiveBuild, candidate: SlotCandidate, free_slots: u32) -> bool {
-        let limit = self.slot_limit(build);
+        let limit = slot_limit(build);
         let mut room = limit.saturating_sub(load(self.runs_of(build.id))).min(free_slots);
         let weight = match candidate {
             SlotCandidate::Resume(run) => self.runs[&run].weight,
@@ -87,11 +93,6 @@ impl Scheduler {
             }
         };
         room > 0 && (weight.min(limit) <= room || build.options.allows_oversubscription)
-    }
-
-    /// How many slots the build may hold at once. A heavier step counts as this heavy.
-    pub(super) fn slot_limit(&self, build: &ActiveBuild) -> u32 {
-        build.options.parallelism.clamp(1, self.slot_count)
     }
 
     /// The slots to keep from `queued` for more urgent steps, which only a check of some files still holds back.
@@ -122,6 +123,11 @@ impl Scheduler {
             sequence: build.sequence,
         }
     }
+}
+
+/// How many slots the build may hold at once. A heavier step counts as this heavy.
+pub(super) fn slot_limit(build: &ActiveBuild) -> u32 {
+    build.options.parallelism.max(1)
 }
 
 /// How many slots the runs hold.

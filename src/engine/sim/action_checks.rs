@@ -60,7 +60,10 @@ impl Simulator {
             Action::ResumeRun { run } => {
                 let run = &self.runs[&run];
                 assert!(run.is_paused && !run.is_stopped, "resumed a run that wants no slot");
-                assert!(load(self.runs.values()) < self.slot_count, "resumed with no free slot");
+                assert!(
+                    load(self.runs.values()) < self.shared_slot_count(),
+                    "resumed with no free slot"
+                );
             }
             Action::StopRun { run, build } => self.check_stop(run, build),
             Action::Attach { step, run, .. } => self.check_attach(step, &self.runs[&run]),
@@ -165,10 +168,16 @@ impl Simulator {
         }
     }
 
+    fn shared_slot_count(&self) -> u32 {
+        let clients = self.builds.values().map(|&request| self.client(request));
+        let limits = clients.map(|client| client.command.options.parallelism);
+        limits.fold(self.slot_count, u32::max)
+    }
+
     fn check_free_slot(&self, step: StepId) {
         let request = self.request_of(step.build);
         let options = self.client(request).command.options;
-        let limit = options.parallelism.min(self.slot_count);
+        let limit = options.parallelism;
         let needed = if options.allows_oversubscription {
             1
         } else {
@@ -181,7 +190,7 @@ impl Simulator {
             "started beyond the request's parallelism"
         );
         assert!(
-            load(self.runs.values()) + needed <= self.slot_count,
+            load(self.runs.values()) + needed <= self.shared_slot_count(),
             "started with no free slot"
         );
     }

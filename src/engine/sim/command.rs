@@ -32,7 +32,7 @@ pub enum SimSnapshot {
 
 impl SimCommand {
     /// Builds everything.
-    pub fn new(graph: &SimGraph) -> Self {
+    pub fn new(graph: &SimGraph, parallelism: u32) -> Self {
         Self {
             class: AdmissionClass::SharedBuild,
             phase: SimPhase::Build,
@@ -46,7 +46,7 @@ impl SimCommand {
                 uses_observations: false,
                 resets_state: false,
                 environment_hash: Fingerprint(0),
-                parallelism: u32::MAX,
+                parallelism,
                 allows_oversubscription: true,
                 is_incremental: true,
                 fails_early: false,

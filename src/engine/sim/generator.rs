@@ -167,7 +167,7 @@ impl RandomScenario {
     }
 
     fn plain_command(&self) -> SimCommand {
-        let mut command = SimCommand::new(&self.sim.disk.graph);
+        let mut command = SimCommand::new(&self.sim.disk.graph, self.sim.slot_count);
         command.options.uses_observations = self.observing != Observing::Never;
         command
     }
@@ -217,7 +217,8 @@ impl RandomScenario {
         }
         command.ignores_dependency_changes = self.is_unusual();
         command.options.may_write_cache = !self.is_unusual();
-        command.options.parallelism = *self.random.pick(&[1, 2, 8, 8]);
+        let slot_count = self.sim.slot_count;
+        command.options.parallelism = *self.random.pick(&[1, 2, slot_count, slot_count + 2]);
         command.options.allows_oversubscription = self.random.chance(70);
         command.options.fails_early = self.random.chance(70);
         command.options.is_dry_run = self.random.chance(self.unusual_percent / 3);

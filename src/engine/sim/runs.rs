@@ -61,7 +61,7 @@ impl Simulator {
     pub fn add_run(&mut self, id: RunId, step: StepId, options: RunOptions) {
         let request = self.request_of(step.build);
         let operation = self.operation_of(step);
-        let limit = self.client(request).command.options.parallelism.min(self.slot_count);
+        let limit = self.client(request).command.options.parallelism;
         let run = SimRun {
             operation,
             request,

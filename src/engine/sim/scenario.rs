@@ -58,7 +58,7 @@ impl Simulator {
 
     /// A word that starts with `+` stands for a setting or a variable, and not for an argument.
     pub fn parse(&self, line: &str) -> SimCommand {
-        let mut command = SimCommand::new(&self.disk.graph);
+        let mut command = SimCommand::new(&self.disk.graph, self.slot_count);
         let mut to = Vec::new();
         let mut only = Vec::new();
         for word in line.split(' ') {

@@ -18,12 +18,23 @@ fn check(projects: &str, weights: &[(&str, u32)], requests: &[&str], starts: &st
 
 #[test]
 fn the_daemons_limit_and_a_requests_own_both_hold() {
-    check("a, b, c, d", &[], &["build --parallelism=8"], "a@0 b@0 c@0 d@10");
+    check("a, b, c, d", &[], &["build"], "a@0 b@0 c@0 d@10");
     check(
         "a, b, c, d",
         &[],
         &["build --to=a,b --parallelism=1", "build --to=c,d"],
         "a@0 c@0 d@0 b@10",
+    );
+}
+
+#[test]
+fn a_build_that_asks_for_more_slots_adds_them_for_as_long_as_it_lasts() {
+    check("a, b, c, d, e", &[], &["build --parallelism=4"], "a@0 b@0 c@0 d@0 e@10");
+    check(
+        "a, b, u=20, v=20, w=20, x=20, y=20, z=20",
+        &[],
+        &["build --to=a,b --parallelism=4", "build --to=u,v,w", "build --to=x,y,z"],
+        "",
     );
 }
 

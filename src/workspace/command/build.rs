@@ -108,7 +108,7 @@ impl BuildArguments {
     }
 
     pub fn parallelism(&self, cores: u32) -> u32 {
-        self.parallelism.of(cores).max(1)
+        self.parallelism.of(cores, &self.rush_version).max(1)
     }
 
     /// The folder in which each operation gets one of its own for the reports of Node.js.

@@ -3,6 +3,11 @@
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
+use crate::workspace::rush_version::{RushChange, RushVersion};
+
+/// Beyond any real use, and small enough that sums of weights cannot overflow.
+const COUNT_MAX: u32 = 4096;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CoreCount {
     Count(u32),
@@ -10,9 +15,10 @@ pub enum CoreCount {
 }
 
 impl CoreCount {
-    pub fn of(self, cores: u32) -> u32 {
+    pub fn of(self, cores: u32, version: &RushVersion) -> u32 {
         match self {
-            Self::Count(count) => count.min(cores),
+            Self::Count(count) if version.has(RushChange::CoresCapParallelism) => count.min(cores),
+            Self::Count(count) => count.min(COUNT_MAX),
             Self::Percent(percent) => ((percent / 100.0 * f64::from(cores)) as u32).max(1),
         }
     }

@@ -60,7 +60,7 @@ impl Operation {
         if self.command.is_none() {
             return 0;
         }
-        let weight = self.settings.weight.unwrap_or(CoreCount::Count(1)).of(cores);
+        let weight = self.settings.weight.unwrap_or(CoreCount::Count(1)).of(cores, version);
         if version.has(RushChange::ZeroWeight) {
             weight
         } else {

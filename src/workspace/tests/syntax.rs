@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use serde::Deserialize;
 
 use super::{Value, check, describe, seeded};
+use crate::workspace::RushVersion;
 use crate::workspace::config::core_count::CoreCount;
 use crate::workspace::config::dotenv;
 use crate::workspace::config::json::{self, Dialect};
@@ -101,7 +102,7 @@ fn parallelism_is_a_count_or_a_percentage_of_eight_cores() {
     ];
     for (text, expected) in valid {
         assert_eq!(
-            CoreCount::parse_parallelism(text).map(|count| count.of(8)),
+            CoreCount::parse_parallelism(text).map(|count| count.of(8, &RushVersion::parse("5.179.0").unwrap())),
             Some(expected),
             "{text}"
         );

@@ -54,6 +54,25 @@ fn a_weight_of_zero() {
 
 #[test]
 #[ignore = "needs native Rush"]
+fn more_parallelism_than_cores() {
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let more = cores + 2;
+    let projects: Vec<_> = (0..more).map(|index| format!("p{index}")).collect();
+    for side in both_sides_of("5.178.0") {
+        let builder = Workspace::builder(&projects.join(" ")).rush_version(&side.version);
+        let mut builder = builder.phased().scripts("_phase:build", "step any");
+        let line = format!("build -p {more}");
+        Twins::new(builder.clone()).expect_at_once(&line, "any", side.pick(more, cores));
+
+        for project in &projects {
+            builder = builder.rush_project(project, build_settings(json!({ "weight": more })));
+        }
+        Twins::new(builder).expect_at_once(&line, "any", 1);
+    }
+}
+
+#[test]
+#[ignore = "needs native Rush"]
 fn an_unselected_operation_with_shards_or_without_a_script() {
     for side in both_sides_of("5.139.0") {
         let builder = Workspace::builder("app -> lib").rush_version(&side.version).phased();

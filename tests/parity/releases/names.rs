@@ -127,6 +127,7 @@ fn keys_of_rush_project_json() {
 #[ignore = "needs native Rush"]
 fn experiments() {
     for (key, first_release) in [
+        ("allowCobuildWithoutCache", "5.135.0"),
         ("enableSubpathScan", "5.147.0"),
         ("exemptDecoupledDependenciesBetweenSubspaces", "5.148.0"),
         ("omitAppleDoubleFilesFromBuildCache", "5.169.0"),
