@@ -38,8 +38,16 @@ pub fn extract(archive: File, folder: &Path, environment: &Environment, umask: U
 /// Reads the whole archive, which checks its structure and gzip's checksum.
 pub fn verify(archive: File, folder: &Path, environment: &Environment) -> Result<()> {
     let mut tar = command(folder, environment)?;
+    let listing = tool::memory_file(b"")?;
     tar.arg("-t").stdin(archive);
-    wait_for(tar.spawn())
+    tar.stdout(listing.try_clone().context(|| "cannot run tar")?);
+    wait_for(tar.spawn())?;
+
+    // tar takes a short text or a run of zeros for an empty archive. A real entry has at least Rush's state file.
+    if listing.metadata().context(|| "cannot run tar")?.len() == 0 {
+        bail!("it holds no file");
+    }
+    Ok(())
 }
 
 fn command(folder: &Path, environment: &Environment) -> Result<Command> {

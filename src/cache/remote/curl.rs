@@ -19,12 +19,24 @@ const TRANSFER_SECONDS_MAX: &str = "3600";
 const TRANSIENT_CODES: [i32; 8] = [7, 16, 18, 35, 52, 55, 56, 92];
 /// Further codes whose messages quote no URL: name lookup, a full disk, timeouts and certificates.
 const QUOTABLE_CODES: [i32; 6] = [5, 6, 23, 28, 60, 77];
+/// The response has a `Content-Encoding` that curl does not know, or that does not fit its body.
+const DECODING_FAILED_CODE: i32 = 61;
+
+/// Proxies that curl would use and Rush does not, so they must not get the credential.
+const IGNORED_PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "ALL_PROXY"];
 
 pub struct HttpRequest<'a> {
     pub method: &'a str,
     pub address: Url,
     pub headers: Vec<(String, String)>,
     pub upload: Option<&'a Path>,
+}
+
+/// What to do with a body that has a `Content-Encoding`.
+#[derive(Clone, Copy, PartialEq)]
+enum Decoding {
+    Decode,
+    Keep,
 }
 
 pub struct HttpResponse {
@@ -51,12 +63,11 @@ impl From<Error> for NoResponse {
 }
 
 /// Follows no redirect. The response's body replaces the content of `body`.
-pub fn send(request: &HttpRequest, mut body: &File, environment: &Environment) -> Result<HttpResponse, NoResponse> {
-    let attempt = || "cannot run curl";
-    body.set_len(0).and_then(|()| body.rewind()).context(attempt)?;
-    let mut curl = command(request, environment)?;
-    curl.stdout(body.try_clone().context(attempt)?);
-    let output = curl.output().context(attempt)?;
+pub fn send(request: &HttpRequest, body: &File, environment: &Environment) -> Result<HttpResponse, NoResponse> {
+    let output = match request.upload {
+        Some(_) => run(request, Decoding::Keep, body, environment)?,
+        None => download(request, body, environment)?,
+    };
 
     // The last line is that of `--write-out`.
     let stderr = String::from_utf8_lossy(&output.stderr);
@@ -74,8 +85,43 @@ pub fn send(request: &HttpRequest, mut body: &File, environment: &Environment) -
     Err(describe_failure(&output))
 }
 
+fn download(request: &HttpRequest, body: &File, environment: &Environment) -> Result<process::Output> {
+    let output = run(request, Decoding::Decode, body, environment)?;
+    // Some stores name an encoding that they have not applied, or call the entry's own gzip one.
+    if output.status.code() == Some(DECODING_FAILED_CODE) || is_uncompressed_archive(body) {
+        return run(request, Decoding::Keep, body, environment);
+    }
+    Ok(output)
+}
+
+fn is_uncompressed_archive(body: &File) -> bool {
+    const MAGIC_OFFSET: u64 = 257;
+    let mut magic = [0; 5];
+    body.read_exact_at(&mut magic, MAGIC_OFFSET).is_ok() && &magic == b"ustar"
+}
+
+fn run(
+    request: &HttpRequest,
+    decoding: Decoding,
+    mut body: &File,
+    environment: &Environment,
+) -> Result<process::Output> {
+    let attempt = || "cannot run curl";
+    body.set_len(0).and_then(|()| body.rewind()).context(attempt)?;
+    let mut curl = command(request, environment)?;
+    if decoding == Decoding::Decode {
+        // Like Rush, this asks for no encoding, since an entry is compressed already.
+        curl.args(["--compressed", "--header", "Accept-Encoding:"]);
+    }
+    curl.stdout(body.try_clone().context(attempt)?);
+    curl.output().context(attempt)
+}
+
 fn command(request: &HttpRequest, environment: &Environment) -> Result<Command> {
     let mut curl = environment.command("curl", Path::new("/"))?;
+    for name in IGNORED_PROXY_VARIABLES {
+        curl.env_remove(name);
+    }
     // `--disable` keeps `~/.curlrc` out, but only as the first argument.
     curl.args(["--disable", "--silent", "--show-error", "--globoff", "--config", "-"])
         .args([

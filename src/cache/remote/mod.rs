@@ -114,7 +114,13 @@ impl RemoteCache {
             (404, Some("NoSuchBucket" | "ContainerNotFound")) => Err(self.error_of(id, &response)),
             (404 | 410, _) => Ok(false),
             // A link that the cache signed for a bucket is refused like this when there is no such object.
-            (401 | 403, _) if is_from_other_origin => Ok(false),
+            (403, _) if is_from_other_origin => Ok(false),
+            // Other entries may lie elsewhere, or have links that work.
+            (401, _) if is_from_other_origin => Err(RemoteCacheError::Entry(error!(
+                "{} redirects to another server, which answered with status 401; \
+                 a credential goes only to the address in build-cache.json",
+                self.provider.address(id)
+            ))),
             (403, Some("AccessDenied")) => {
                 let answer = self.describe(id, &response);
                 Err(RemoteCacheError::Entry(error!(
@@ -157,6 +163,8 @@ impl RemoteCache {
             (200..300, _) => Ok(()),
             // The blob exists already.
             (409 | 412, ProviderKind::Azure) if response.code.as_deref() != Some("PublicAccessNotPermitted") => Ok(()),
+            // This is how some stores refuse to replace an entry.
+            (400, ProviderKind::Http { .. }) => Err(RemoteCacheError::Entry(Error::new(self.describe(id, &response)))),
             _ => Err(self.error_of(id, &response)),
         }
     }

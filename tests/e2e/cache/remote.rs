@@ -295,17 +295,118 @@ fn an_outage_costs_one_warning_per_build_and_direction() {
     assert_one_warning_per_direction(&build_on_ci(&workspace, &server));
 }
 
+/// Replaces each of the server's entries with what a shell command makes of it.
+fn rewrite_entries(server: &Server, filter: &str) {
+    let script = format!(r#"for entry in *; do ({filter}) <"$entry" >../new; mv ../new "$entry"; done"#);
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", &script]).current_dir(server.folder().join("cache"));
+    shell.run().success();
+}
+
 #[test]
 #[ignore = "needs nginx"]
-fn a_damaged_entry_runs_the_script() {
+fn what_is_no_archive_stays_out_of_the_local_cache() {
     let server = Server::http("");
-    let [writer, reader] = [(); 2].map(|()| checkout(&server, "lib"));
-    build_on_ci(&writer, &server);
-    for entry in fs::read_dir(server.folder().join("cache")).unwrap() {
-        fs::write(entry.unwrap().path(), "not an archive").unwrap();
+    build_on_ci(&checkout(&server, "lib"), &server);
+    for body in [
+        "echo text",
+        "true",
+        "echo text | gzip",
+        "true | gzip",
+        "head -c 10240 /dev/zero | gzip",
+    ] {
+        rewrite_entries(&server, body);
+        let reader = checkout(&server, "lib");
+        let mut build = client(&reader, &server, "build");
+        build.env("RUSH_BUILD_CACHE_WRITE_ALLOWED", "0");
+        reader
+            .check_ran(&mut build, &["lib"])
+            .stderr_has("is not a usable cache entry");
+        assert_eq!(
+            reader.path("common/temp/build-cache").read_dir().unwrap().count(),
+            0,
+            "{body}"
+        );
     }
-    build_on_ci(&reader, &server).stderr_has("is not a usable cache entry");
-    assert_eq!(reader.take_ran(), ["lib"]);
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn an_entry_is_restored_whatever_its_content_encoding() {
+    for (encoding, filter, request_count) in [("gzip", "gzip", 1), ("gzip", "cat", 2), ("aws-chunked", "cat", 2)] {
+        let mut server = Server::http(&format!("add_header Content-Encoding {encoding};"));
+        let [writer, reader] = [(); 2].map(|()| checkout(&server, "lib"));
+        build_on_ci(&writer, &server).lacks("cannot");
+        rewrite_entries(&server, filter);
+        server.take_requests();
+
+        build_on_ci(&reader, &server).stdout_has("FROM CACHE");
+        assert_eq!(reader.read("lib/dist/out"), writer.read("lib/dist/out"));
+        assert_eq!(take_requests(&mut server), vec!["GET 200"; request_count]);
+    }
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn only_the_proxies_of_rush_are_used() {
+    let mut proxy = Server::http("");
+    let mut server = Server::http("");
+    let workspace = checkout(&server, "lib");
+    for (variable, is_used) in [
+        ("http_proxy", false),
+        ("all_proxy", false),
+        ("ALL_PROXY", false),
+        ("HTTP_PROXY", true),
+        ("HTTPS_PROXY", true),
+    ] {
+        workspace.edit("lib");
+        let mut build = client(&workspace, &server, "build");
+        build.env("CI", "true").env(variable, &proxy.origin).run().success();
+        let counts = [&mut proxy, &mut server].map(|server| server.take_requests().len());
+        assert_eq!(counts, if is_used { [2, 0] } else { [0, 2] }, "{variable}");
+    }
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn a_store_that_refuses_to_replace_an_entry_still_gets_the_others() {
+    let mut server = Server::http("if (-f $request_filename) { return 400; }");
+    let workspace = checkout(&server, GRAPH);
+    let on_ci = |arguments| client(&workspace, &server, arguments).env("CI", "true").run().success();
+    on_ci("rebuild --to ui");
+
+    // The last upload starts only after the first has been refused.
+    let mut app = workspace.gate("app");
+    let mut rebuild = client(&workspace, &server, "rebuild").env("CI", "true").start();
+    app.wait_for_arrival();
+    rebuild.wait_for_stderr("status 400");
+    app.release();
+    let output = rebuild.finish().success().lacks("no more uploads");
+    assert_eq!(output.stderr.matches("status 400").count(), 1, "{output}");
+    assert_eq!(
+        take_requests(&mut server),
+        ["PUT 201", "PUT 201", "PUT 201", "PUT 400", "PUT 400"]
+    );
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn a_401_after_a_redirect_is_a_warning_and_a_403_is_a_miss() {
+    for (status, warning_count) in [(401, 1), (403, 0)] {
+        let mut bucket = Server::http(&format!("location = /entry {{ return {status}; }}"));
+        let redirect = format!("if ($request_uri ~ ^/cache/) {{ return 302 {}/entry; }}", bucket.origin);
+        let server = Server::http(&redirect);
+        let workspace = checkout(&server, GRAPH);
+        let mut build = client(&workspace, &server, "build");
+        build.env("RUSH_BUILD_CACHE_WRITE_ALLOWED", "0");
+        let output = workspace.check_ran(&mut build, &["lib", "ui", "app"]);
+        assert_eq!(
+            output.stderr.matches("another server").count(),
+            warning_count,
+            "{output}"
+        );
+        assert_eq!(bucket.take_requests(), vec![format!("GET /entry {status} - -"); 3]);
+    }
 }
 
 #[test]
