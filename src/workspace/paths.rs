@@ -22,7 +22,15 @@ pub fn missing_root(cwd: &Path) -> Error {
 }
 
 pub fn temp_folder(root: &Path, environment: &Environment) -> PathBuf {
-    resolve(root, environment.non_empty("RUSH_TEMP_FOLDER").unwrap_or("common/temp"))
+    let Some(path) = environment.non_empty("RUSH_TEMP_FOLDER") else {
+        return root.join("common/temp");
+    };
+    // Rush drops the extension of the last part, such as that of a folder from `mktemp -d`.
+    let folder = resolve(root, path);
+    match (folder.parent(), folder.file_stem()) {
+        (Some(parent), Some(stem)) => resolve(parent, stem),
+        _ => folder,
+    }
 }
 
 /// Joins like Node's `path.resolve`, which removes `.` and `..` without following links.
