@@ -1,5 +1,6 @@
 //! Reads and writes what Rush keeps on disk (the lock, skip files, logs and telemetry), and our own records beside it.
 
+mod alert_states;
 pub mod chunk_log;
 pub mod files;
 pub mod input_manifest;
@@ -14,6 +15,7 @@ pub mod skip_file;
 mod spawner;
 mod telemetry;
 
+pub use alert_states::{AlertState, AlertStates};
 pub use chunk_log::ChunkReader;
 pub use journal::Journal;
 pub use lease::{Lease, LeaseError, LeaseHolder, LeaseHolderKind};

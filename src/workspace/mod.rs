@@ -8,6 +8,7 @@ mod command;
 mod config;
 mod graph;
 mod paths;
+mod phantom_folders;
 mod read_set;
 mod rush_version;
 mod script;
@@ -25,6 +26,7 @@ pub use command::help::command_overview;
 pub use command::parse::ParsedCommand;
 pub use command::registry::{Commands, built_in_hand_over};
 pub use command::telemetry::TelemetryCommand;
+pub use config::alerts::Alert;
 pub use config::build_cache::{
     AzureConfiguration, CacheConfiguration, CacheProvider, HttpConfiguration, S3Configuration,
 };
@@ -39,6 +41,7 @@ pub use config::rushd_json::BackgroundProcesses;
 pub use graph::OperationGraph;
 pub use graph::operation::Operation;
 pub use paths::{find_root, missing_root, resolve as resolve_path, temp_folder};
+pub use phantom_folders::phantom_folders;
 pub use read_set::ReadSet;
 pub use rush_version::{CacheKeyVersion, RushChange, RushVersion};
 pub use script::Script;

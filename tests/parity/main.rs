@@ -10,11 +10,13 @@ mod configuration;
 mod observation;
 mod twins;
 
+mod alerts;
 mod alternation;
 mod cache;
 mod commands;
 mod differences;
 mod execution;
+mod folders;
 mod generated;
 mod lock;
 mod projects;

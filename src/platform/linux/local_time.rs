@@ -1,8 +1,8 @@
-//! Formats times in a given zone and locale.
+//! Formats and reads times in a given zone and locale.
 
 use std::ffi::{CString, OsStr};
 use std::sync::{Mutex, PoisonError};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{env, mem, ptr};
 
 use nix::libc;
@@ -39,6 +39,16 @@ pub fn time_of_day(time: SystemTime) -> Option<String> {
     let zone = env::var("TZ").ok();
     let time = calendar_time(seconds as i64, zone.as_deref())?;
     Some(format!("{:02}:{:02}:{:02}", time.tm_hour, time.tm_min, time.tm_sec))
+}
+
+/// When the clocks of `zone` show what those of UTC show at `reading`.
+pub fn time_of_clock_reading(reading: SystemTime, zone: Option<&str>) -> Option<SystemTime> {
+    let seconds = i64::try_from(reading.duration_since(UNIX_EPOCH).ok()?.as_secs()).ok()?;
+    let offset_at = |seconds| calendar_time(seconds, zone).map(|time| time.tm_gmtoff);
+    // The first offset is of a time some hours off, and summer time may start or end in between.
+    let estimate = seconds - offset_at(seconds)?;
+    let time = seconds - offset_at(estimate)?;
+    Some(UNIX_EPOCH + Duration::from_secs(time.try_into().ok()?))
 }
 
 /// The C library takes a zone only from the environment, so `TZ` is changed for the length of the call.

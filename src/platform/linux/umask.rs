@@ -15,6 +15,14 @@ pub fn set_process_umask(umask: Umask) {
     stat::umask(Mode::from_bits_truncate(umask.bits()));
 }
 
+pub fn process_umask() -> Umask {
+    let _guard = UMASK_IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+    // The call that tells the umask also sets it.
+    let current = stat::umask(Mode::all());
+    stat::umask(current);
+    Umask::from_bits(current.bits())
+}
+
 /// Runs `create`, which makes files or starts a child, under `umask`. Calls must not be nested.
 ///
 /// Setting a child's umask in `pre_exec` instead would take std off its `posix_spawn` path.

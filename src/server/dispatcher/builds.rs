@@ -15,7 +15,7 @@ use crate::protocol::{Message, RequestResult};
 use crate::reactor::Completion;
 use crate::report::BuildReport;
 use crate::server::request::{Request, RequestState};
-use crate::workspace::{HookEvent, Refusal};
+use crate::workspace::{HookEvent, Refusal, phantom_folders};
 
 /// A build that the engine has. Each pass of a watch is one.
 pub(super) struct ClientBuild {
@@ -159,6 +159,7 @@ impl Dispatcher {
             notices.push(format!("everything runs, because the inputs are unknown: {reason}"));
         }
         notices.extend(build_context.hashed.tracked_output_notices());
+        notices.extend(phantom_folder_notices(&build_context.resolved));
         if build_context.has_private_cache_ids() && !self.has_warned_of_private_cache_ids {
             self.has_warned_of_private_cache_ids = true;
             let version = &build_context.arguments().rush_version;
@@ -237,6 +238,22 @@ impl Dispatcher {
             }
         });
     }
+}
+
+/// Rush looks for them in the commands that have build hooks.
+fn phantom_folder_notices(build: &ResolvedBuild) -> Vec<String> {
+    if !build.arguments.command.runs_build_hooks || build.arguments.is_later_watch_pass {
+        return Vec::new();
+    }
+    let repository = &build.config.repository;
+    let mut notices = Vec::new();
+    for folder in phantom_folders(&repository.root, &repository.temp_folder(&build.environment)) {
+        notices.push(format!(
+            "{} is a phantom folder, where projects can find packages that they do not declare; best delete it",
+            folder.display()
+        ));
+    }
+    notices
 }
 
 fn build_options(request: &Request, build_context: &BuildContext) -> BuildOptions {

@@ -1,5 +1,6 @@
 //! Reads Rush's configuration files and environment variables.
 
+pub mod alerts;
 pub mod build_cache;
 mod cache_entry_name;
 pub mod cobuild;

@@ -18,7 +18,7 @@ use crate::workspace::read_set::ReadSet;
 use crate::workspace::rush_version::RushVersion;
 use crate::workspace::support::{HandOverReason, Refusal};
 
-const CONFIGURATION_FOLDER: &str = "common/config/rush";
+pub(super) const CONFIGURATION_FOLDER: &str = "common/config/rush";
 pub const DEFAULT_SUBSPACE: &str = "default";
 
 #[derive(Debug)]
@@ -64,6 +64,7 @@ pub struct Experiments {
     pub build_cache_with_allow_warnings_in_successful_build: bool,
     pub build_skip_with_allow_warnings_in_successful_build: bool,
     pub print_event_hooks_output_to_console: bool,
+    pub rush_alerts: bool,
     pub trim_rush_environment_variables_for_operations: bool,
     #[serde(rename = "useIPCScriptsInWatchMode")]
     pub use_ipc_scripts_in_watch_mode: bool,
@@ -72,7 +73,7 @@ pub struct Experiments {
     other: OtherKeys,
 }
 
-const EXPERIMENTS_WITHOUT_EFFECT: [&str; 18] = [
+const EXPERIMENTS_WITHOUT_EFFECT: [&str; 17] = [
     "$schema",
     "allowCobuildWithoutCache",
     "cleanInstallAfterNpmrcChanges",
@@ -85,7 +86,6 @@ const EXPERIMENTS_WITHOUT_EFFECT: [&str; 18] = [
     "omitImportersFromPreventManualShrinkwrapChanges",
     "phasedCommands",
     "provideNpmrcCredentialsViaEnvironment",
-    "rushAlerts",
     "strictChangefileValidation",
     "useDirectFileTransfersForBuildCache",
     "usePnpmFrozenLockfileForRushInstall",

@@ -1,5 +1,6 @@
 //! Tests what is told of a build: events, status, telemetry, alerts and warnings.
 
+mod alerts;
 mod events;
 mod status_watch;
 mod telemetry;

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use crate::base::{Context, Result, bail};
+use super::alerts::{AlertOutcome, alert_text};
+use crate::base::{Context, Result, Stream, bail};
 use crate::client::connect::connection::{DaemonConnection, SocketState, decode_message};
 use crate::client::connect::request_sender::{REQUEST_ID, RequestSender};
 use crate::client::exit_code;
@@ -14,7 +15,8 @@ use crate::client::poll::{WaitFor, wait_for_any};
 use crate::client::render::event_log::EventLog;
 use crate::client::render::request_printer::RequestPrinter;
 use crate::client::render::style::OutputStyle;
-use crate::protocol::{Frame, Message, Rejection};
+use crate::protocol::wording::{Palette, printable};
+use crate::protocol::{Frame, Message, Rejection, RequestResult};
 use crate::workspace::Script;
 
 /// What the protocol allows after one `stdinReady`.
@@ -76,6 +78,31 @@ impl<'a> RequestExchange<'a> {
                 let exit_code = exit_code::for_signal(cancellation.signal);
                 return Ok(ExchangeEvent::Finished { exit_code });
             }
+        }
+    }
+
+    /// After a successful build. Returns the exit code.
+    pub fn print_alert(&mut self, outcome: AlertOutcome, palette: Palette) -> u8 {
+        match outcome {
+            AlertOutcome::Nothing => 0,
+            AlertOutcome::Show(alert) => {
+                let text = alert_text(&alert, palette);
+                self.printer.print_request_output(Stream::Stdout, text.as_bytes());
+                0
+            }
+            AlertOutcome::Fault {
+                message,
+                is_fatal: true,
+            } => {
+                self.printer.print_result(&RequestResult::error(message));
+                1
+            }
+            AlertOutcome::Fault { message, .. } => {
+                let line = format!("rushd: {}\n", printable(&message));
+                self.printer.print_request_output(Stream::Stderr, line.as_bytes());
+                0
+            }
+            AlertOutcome::Interrupted { exit_code } => exit_code,
         }
     }
 

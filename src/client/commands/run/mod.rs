@@ -1,5 +1,6 @@
 //! Gets a Rush command or a `rushx` script run: by the daemon, a private daemon, the client or native Rush.
 
+mod alerts;
 mod dotenv_fifo;
 mod exchange;
 mod hand_over;
@@ -9,6 +10,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use self::alerts::next_alert;
 use self::exchange::{ExchangeEvent, RequestExchange};
 use self::request::RequestPurpose;
 use crate::base::{Context, Environment, Error, Result, bail, error};
@@ -98,9 +100,17 @@ impl RushInvocation<'_> {
             return false;
         }
         // A page of help is no reason to leave a daemon behind.
+        !self.prints_help()
+    }
+
+    fn prints_help(&self) -> bool {
         let has_help_option = self.argv.iter().any(|word| word == "-h" || word == "--help");
-        let prints_help = self.command_name().is_empty() || (!self.is_rushx() && has_help_option);
-        !prints_help
+        self.command_name().is_empty() || (!self.is_rushx() && has_help_option)
+    }
+
+    /// Of the commands that Rush follows with an alert, only `build` is not handed over.
+    fn may_have_alert(&self) -> bool {
+        !self.is_rushx() && self.command_name() == "build" && !self.prints_help() && !self.options.dry_run
     }
 
     fn run_in_daemon(&mut self, endpoint: &Endpoint) -> Result<u8> {
@@ -172,12 +182,21 @@ impl RushInvocation<'_> {
 
     /// Prints the request's output until it ends. `error_if_lost` is for a daemon that exits after it has started it.
     fn wait_for_result(&mut self, connection: DaemonConnection, error_if_lost: Error) -> Result<AttemptResult> {
-        let mut exchange = RequestExchange::new(connection, self.style(), self.event_log)?;
+        let style = self.style();
+        let may_have_alert = self.may_have_alert();
+        let mut exchange = RequestExchange::new(connection, style, self.event_log)?;
         let mut has_started = false;
         loop {
             match exchange.next_event()? {
                 ExchangeEvent::Started => has_started = true,
-                ExchangeEvent::Finished { exit_code } => {
+                ExchangeEvent::Finished { mut exit_code } => {
+                    if exit_code == 0
+                        && may_have_alert
+                        && let Some(root) = &self.root
+                    {
+                        let outcome = next_alert(root, &self.environment, &self.fifo_variables);
+                        exit_code = exchange.print_alert(outcome, style.palette);
+                    }
                     let exit_code = exchange.finish(exit_code)?;
                     return Ok(AttemptResult::Finished { exit_code });
                 }
