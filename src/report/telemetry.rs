@@ -8,6 +8,7 @@ use super::operations::ReportedOperations;
 use crate::base::now_us;
 use crate::protocol::OperationStatus;
 use crate::store::{TelemetryEntry, TelemetryOperation};
+use crate::workspace::RushChange;
 
 const COUNT_KEYS: [(OperationStatus, &str); 8] = [
     (OperationStatus::Success, "countSuccess"),
@@ -31,6 +32,9 @@ pub fn telemetry_entry(operations: &ReportedOperations, time: Duration, exit_cod
     data.insert("countAll".to_owned(), operations.visible().len().into());
     for (status, key) in COUNT_KEYS {
         data.insert(key.to_owned(), operations.visible_with(status).count().into());
+    }
+    if !arguments.rush_version.has(RushChange::TelemetryCountsAborted) {
+        data.remove("countAborted");
     }
 
     let build_started_us = now_us().saturating_sub(time.as_micros() as u64);
@@ -63,12 +67,14 @@ fn operation_result(
         Some(details) if operations.context.cache().is_some() => Some(details.duration_ms),
         _ => None,
     };
+    let version = &operations.context.arguments().rush_version;
+    let is_own = !details.is_some_and(|details| details.is_from_other_cobuild_runner);
     TelemetryOperation {
         start_timestamp_ms: started_us.map(timestamp_ms),
         // A build can join a run whose script has exited already.
         end_timestamp_ms: ended_us.max(started_us).map(timestamp_ms),
         non_cached_duration_ms,
-        was_executed_on_this_machine: !details.is_some_and(|details| details.is_from_other_cobuild_runner),
+        was_executed_on_this_machine: version.has(RushChange::TelemetryTellsMachine).then_some(is_own),
         result: operations.statuses[step],
         dependencies: dependencies.iter().map(|&name| name.clone()).collect(),
     }

@@ -13,7 +13,7 @@ use super::files;
 use crate::base::{Context, Result, Umask, now_us};
 use crate::platform::machine;
 use crate::protocol::OperationStatus;
-use crate::workspace::TelemetryCommand;
+use crate::workspace::{RushChange, TelemetryCommand};
 
 /// As many as Rush keeps.
 const FILE_COUNT_MAX: usize = 100;
@@ -30,7 +30,8 @@ pub struct TelemetryEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operation_results: Option<BTreeMap<Rc<str>, TelemetryOperation>>,
     /// Always empty: Rush lists the times of its own JavaScript functions here.
-    performance_entries: [Value; 0],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    performance_entries: Option<[Value; 0]>,
     machine_info: MachineInfo,
     timestamp_ms: u64,
     platform: &'static str,
@@ -48,7 +49,8 @@ pub struct TelemetryOperation {
     /// How long the script took, here or where its cache entry was made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub non_cached_duration_ms: Option<u32>,
-    pub was_executed_on_this_machine: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub was_executed_on_this_machine: Option<bool>,
     pub result: OperationStatus,
     pub dependencies: Vec<Rc<str>>,
 }
@@ -66,6 +68,7 @@ struct MachineInfo {
 impl TelemetryEntry {
     /// For a command that ends now.
     pub fn new(command: &TelemetryCommand, duration: Duration, exit_code: u8) -> Self {
+        let has_performance_entries = command.rush_version.has(RushChange::TelemetryHasPerformanceEntries);
         let memory = machine::memory();
         let mebibytes = |kibibytes: u64| (kibibytes as f64 / 1024.0).round() as u64;
         Self {
@@ -74,7 +77,7 @@ impl TelemetryEntry {
             result: if exit_code == 0 { "Succeeded" } else { "Failed" },
             extra_data: command.extra_data.clone(),
             operation_results: None,
-            performance_entries: [],
+            performance_entries: has_performance_entries.then_some([]),
             machine_info: MachineInfo {
                 machine_architecture: machine::architecture(),
                 machine_cpu: machine::processor_model().unwrap_or_else(|| "unknown".to_owned()),

@@ -27,6 +27,8 @@ pub enum RushChange {
     TrackedOutputIsChecked,
     /// An unselected operation had no shards, and needed no script.
     UnselectedOperationsAreComplete,
+    /// Telemetry had no `wasExecutedOnThisMachine`.
+    TelemetryTellsMachine,
     /// An unselected no-op kept its consumers from writing cache entries, as an unselected script does.
     UnselectedNoOpAllowsCacheWrites,
     /// Only a command with `enableParallelism` had `--timeline`.
@@ -37,6 +39,10 @@ pub enum RushChange {
     TrackedOutputIsFatal,
     /// A phase that the command does not list ran only where another operation needed it.
     ImpliedPhasesInEveryProject,
+    /// Telemetry had `--changed-projects-only` as text, like any other flag.
+    TelemetryHasBooleanFlag,
+    /// Telemetry had no `performanceEntries`.
+    TelemetryHasPerformanceEntries,
     /// No `.env` file was read.
     DotenvFiles,
     /// The only path that selected was `.`, and only within a project.
@@ -63,6 +69,8 @@ pub enum RushChange {
     IncrementalScriptsNeedIncrementalCommand,
     /// `--parallelism` and a `weight` could be more than the cores.
     CoresCapParallelism,
+    /// Telemetry had no `countAborted`.
+    TelemetryCountsAborted,
 }
 
 impl RushChange {
@@ -72,11 +80,14 @@ impl RushChange {
             Self::IncrementalScripts => (5, 138, 0),
             Self::TrackedOutputIsChecked => (5, 139, 0),
             Self::UnselectedOperationsAreComplete => (5, 139, 0),
+            Self::TelemetryTellsMachine => (5, 141, 0),
             Self::UnselectedNoOpAllowsCacheWrites => (5, 147, 1),
             Self::TimelineForEveryCommand => (5, 149, 0),
             Self::PluginMayDefineBuild => (5, 151, 0),
             Self::TrackedOutputIsFatal => (5, 152, 0),
             Self::ImpliedPhasesInEveryProject => (5, 153, 0),
+            Self::TelemetryHasBooleanFlag => (5, 153, 0),
+            Self::TelemetryHasPerformanceEntries => (5, 156, 0),
             Self::DotenvFiles => (5, 156, 0),
             Self::PathSelectors => (5, 163, 0),
             Self::SymlinksAreNoInputs => (5, 164, 0),
@@ -90,6 +101,7 @@ impl RushChange {
             Self::FirstPassRunsWatchPhases => (5, 178, 0),
             Self::IncrementalScriptsNeedIncrementalCommand => (5, 178, 0),
             Self::CoresCapParallelism => (5, 178, 0),
+            Self::TelemetryCountsAborted => (5, 178, 0),
         }
     }
 }

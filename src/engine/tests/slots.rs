@@ -34,7 +34,7 @@ fn a_build_that_asks_for_more_slots_adds_them_for_as_long_as_it_lasts() {
         "a, b, u=20, v=20, w=20, x=20, y=20, z=20",
         &[],
         &["build --to=a,b --parallelism=4", "build --to=u,v,w", "build --to=x,y,z"],
-        "",
+        "a@0 u@0 x@0 b@0 v@10 y@10 w@20 z@30",
     );
 }
 

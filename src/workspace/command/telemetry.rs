@@ -6,7 +6,7 @@ use super::definition::{CommandDefinition, Parameter, ParameterKind};
 use super::flags::Flags;
 use crate::base::Environment;
 use crate::workspace::config::repository::Repository;
-use crate::workspace::rush_version::RushVersion;
+use crate::workspace::rush_version::{RushChange, RushVersion};
 
 /// The part of a telemetry entry that is known before the command runs.
 #[derive(Clone, Debug)]
@@ -45,6 +45,15 @@ impl TelemetryCommand {
             if let Some(value) = parameter_value(parameter, flags, environment) {
                 data.insert(parameter.long_name.clone(), value);
             }
+        }
+        if telemetry.rush_version.has(RushChange::TelemetryHasBooleanFlag)
+            && let Some(value) = data.get_mut("--changed-projects-only")
+        {
+            *value = flags.has("--changed-projects-only").into();
+        }
+        // Rush has this flag only with the experiment.
+        if !repository.experiments.use_ipc_scripts_in_watch_mode {
+            data.remove("--no-ipc");
         }
         Some(telemetry)
     }
@@ -85,7 +94,6 @@ fn parameter_value(parameter: &Parameter, flags: &Flags, environment: &Environme
         "--parallelism" => flags.built_in(name).or(environment.get("RUSH_PARALLELISM")),
         "--variant" => flags.built_in(name).or(environment.get("RUSH_VARIANT")),
         "--node-diagnostic-dir" => flags.built_in(name),
-        "--changed-projects-only" => return Some(flags.has(name).into()),
         "--help" => return None,
         _ => return parameter_text(parameter, flags).map(Value::from),
     };

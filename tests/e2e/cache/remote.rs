@@ -362,8 +362,8 @@ fn only_the_proxies_of_rush_are_used() {
         workspace.edit("lib");
         let mut build = client(&workspace, &server, "build");
         build.env("CI", "true").env(variable, &proxy.origin).run().success();
-        let counts = [&mut proxy, &mut server].map(|server| server.take_requests().len());
-        assert_eq!(counts, if is_used { [2, 0] } else { [0, 2] }, "{variable}");
+        let was_asked = [&mut proxy, &mut server].map(|server| !server.take_requests().is_empty());
+        assert_eq!(was_asked, [is_used, !is_used], "{variable}");
     }
 }
 
@@ -399,13 +399,16 @@ fn a_401_after_a_redirect_is_a_warning_and_a_403_is_a_miss() {
         let workspace = checkout(&server, GRAPH);
         let mut build = client(&workspace, &server, "build");
         build.env("RUSH_BUILD_CACHE_WRITE_ALLOWED", "0");
-        let output = workspace.check_ran(&mut build, &["lib", "ui", "app"]);
+        // Look-ups by observation would add requests.
+        build.env("RUSHD_OBSERVE", "0");
+        let output = workspace.check_ran(&mut build, &["app", "lib", "ui"]);
         assert_eq!(
             output.stderr.matches("another server").count(),
             warning_count,
             "{output}"
         );
-        assert_eq!(bucket.take_requests(), vec![format!("GET /entry {status} - -"); 3]);
+        let expected = vec![format!("GET /entry {status} - -"); 3];
+        assert_eq!(bucket.take_requests(), expected);
     }
 }
 

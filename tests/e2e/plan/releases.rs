@@ -123,6 +123,7 @@ fn a_fault_is_handed_over_only_under_an_unknown_release() {
             .rush_version(version)
             .rush_json("eventHooks", hooks)
             .create();
+        workspace.install_program("native-rushx", "exec step native-rush");
         for (path, content, line, reason) in NOVELTIES {
             workspace.write(path, content);
             let mut command = workspace.client(line);

@@ -21,7 +21,7 @@ fn take_entry(workspace: &Workspace) -> Value {
 fn the_hook_finds_the_entry_of_its_build() {
     let hooks = json!({ "postRushBuild": [format!("cat {FOLDER}/*.json >../seen")] });
     let workspace = with_telemetry("app -> lib").rush_json("eventHooks", hooks).create();
-    workspace.check_build(&["lib", "app"]);
+    workspace.check_build(&["app", "lib"]);
 
     let seen: Value = serde_json::from_str(&workspace.read("../seen")).unwrap();
     let entry = take_entry(&workspace);

@@ -4,6 +4,7 @@ mod graphs;
 mod inputs;
 mod names;
 mod scripts;
+mod telemetry;
 mod watch;
 
 use crate::support::tools::{is_before, rush_versions};
