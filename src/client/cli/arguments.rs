@@ -6,7 +6,7 @@ use lexopt::Arg::{Long, Short, Value};
 
 use super::command::{ClientCommand, DaemonCommand};
 use super::daemon_arguments::parse_daemon_command;
-use crate::base::{Result, bail, error, parse_seconds};
+use crate::base::{Error, Result, bail, error, parse_seconds};
 use crate::protocol::{AdmissionOptions, InvocationKind};
 
 /// A parsed command line.
@@ -31,6 +31,8 @@ pub struct ClientOptions {
     pub reset_state: bool,
     pub json: bool,
     pub trace: Option<PathBuf>,
+    /// About an option before the command that is not ours. It is in `argv`, since another release of Rush may have it.
+    pub unknown_option: Option<Error>,
 }
 
 impl ClientArguments {
@@ -38,9 +40,7 @@ impl ClientArguments {
     pub fn parse(words: Vec<String>) -> Result<Self> {
         let mut options = ClientOptions::default();
         let words = options.take_global_options(words)?;
-        let mut command = options
-            .parse_up_to_command(words)
-            .map_err(|error| error!("{error}. See rushd-client --help."))?;
+        let mut command = options.parse_up_to_command(words).map_err(usage_error)?;
 
         options.check_applies_to(&command)?;
         if options.json
@@ -128,7 +128,16 @@ impl ClientOptions {
                     argv.push(name.to_string_lossy().into_owned());
                     return run_command(InvocationKind::Rush, argv, parser);
                 }
-                _ => return Err(argument.unexpected()),
+                Long(name) => {
+                    let mut word = format!("--{name}");
+                    self.unknown_option = Some(usage_error(argument.unexpected()));
+                    if let Some(value) = parser.optional_value() {
+                        word += &format!("={}", value.display());
+                    }
+                    argv.push(word);
+                    return run_command(InvocationKind::Rush, argv, parser);
+                }
+                Short(_) => return Err(argument.unexpected()),
             }
         }
         Ok(ClientCommand::Help)
@@ -154,6 +163,10 @@ impl ClientOptions {
         }
         Ok(())
     }
+}
+
+fn usage_error(error: lexopt::Error) -> Error {
+    error!("{error}. See rushd-client --help.")
 }
 
 /// Appends the rest of the line to `argv`, unparsed.
@@ -219,7 +232,7 @@ mod tests {
             ("build --wait-timeout soon", "not \"soon\""),
             ("build --wait-timeout NaN", "not \"NaN\""),
             ("build --no-wait --wait-timeout 1", "exclude each other"),
-            ("--bogus build", "--bogus"),
+            ("-z build", "-z"),
             ("daemon stop --json", "--json"),
             ("--json daemon stop", "--json is for"),
             ("--trace t.json daemon status", "--trace is for"),

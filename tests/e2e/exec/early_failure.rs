@@ -223,3 +223,16 @@ fn an_install_waits_for_the_drain_and_the_next_build_sees_it() {
     build.finish().success();
     assert_eq!(workspace.take_ran(), ["next", "native-rush", "slow"]);
 }
+
+#[test]
+fn telemetry_is_written_when_the_continuing_work_has_ended() {
+    let builder = Workspace::builder(GRAPH).rush_json("telemetryEnabled", json!(true));
+    let Draining { workspace, slow, .. } = drain(builder.create());
+    assert!(!workspace.exists("common/temp/telemetry"));
+    slow.release();
+    workspace.run("daemon wait-idle").success();
+
+    let [entry] = workspace.take_telemetry().try_into().unwrap();
+    assert_eq!(entry["result"], "Failed");
+    assert_eq!(entry["operationResults"]["next"]["result"], "SUCCESS");
+}

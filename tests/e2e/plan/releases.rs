@@ -196,3 +196,14 @@ fn the_doctor_says_what_an_unknown_release_is_served_as() {
     }
     Workspace::new("a").run("daemon doctor").success().lacks("served as");
 }
+
+#[test]
+fn an_unknown_option_before_the_command_reaches_native_rush_as_it_is() {
+    for (version, own_options) in [("5.181.0", ""), ("5.179.0", "--native")] {
+        let workspace = Workspace::builder("a").rush_version(version).create();
+        for line in ["--novel=a=b build -t a", "--novel value build"] {
+            workspace.run(&format!("{own_options} {line}")).success();
+            assert_eq!(workspace.take_runs()[0].arguments.join(" "), line);
+        }
+    }
+}

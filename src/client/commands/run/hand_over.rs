@@ -7,12 +7,12 @@ use std::process::Command;
 use super::RushInvocation;
 use super::exchange::{ExchangeEvent, RequestExchange};
 use super::request::RequestPurpose;
-use crate::base::{Result, bail};
+use crate::base::{Error, Result, bail};
 use crate::client::connect::connection::DaemonConnection;
 use crate::client::foreground::child::run_in_foreground;
 use crate::client::foreground::native_rush::native_command;
 use crate::client::render::json_event::JsonEvent;
-use crate::workspace::{HandOver, HandOverReason, built_in_hand_over};
+use crate::workspace::{HandOver, HandOverReason, ReadSet, Refusal, Repository, built_in_hand_over};
 
 impl RushInvocation<'_> {
     /// `Some` for a command that only Rush has, such as `install`. No daemon needs to be asked about those.
@@ -35,6 +35,22 @@ impl RushInvocation<'_> {
         let text = format!("handing over to native Rush: {reason}");
         self.print_notice(&text, &JsonEvent::HandOver { reason });
         self.run_native_rush(&hand_over)
+    }
+
+    /// `error` is about an option before the command. Under a known release it stands.
+    pub(super) fn hand_over_unknown_option(&mut self, error: Error) -> Result<u8> {
+        let Some(root) = &self.root else {
+            return Err(error);
+        };
+        let refusal = match Repository::load(root, &mut ReadSet::default()) {
+            Ok(repository) => Refusal::from(error).for_release(&repository.rush_version(&self.environment)),
+            Err(refusal @ Refusal::HandOver(_)) => refusal,
+            Err(_) => error.into(),
+        };
+        match refusal {
+            Refusal::HandOver(hand_over) => self.hand_over(hand_over),
+            refusal => Err(refusal.into()),
+        }
     }
 
     /// For `--native`, whose user needs no notice.

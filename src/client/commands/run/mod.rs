@@ -64,6 +64,9 @@ impl RushInvocation<'_> {
         if self.options.native {
             return self.hand_over_as_asked();
         }
+        if let Some(error) = self.options.unknown_option.take() {
+            return self.hand_over_unknown_option(error);
+        }
         if let Some(hand_over) = self.built_in_hand_over() {
             return self.hand_over(hand_over);
         }
