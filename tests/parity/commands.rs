@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::configuration::{bulk, every_parameter, not_incremental, parameter, phased};
 use crate::support::Workspace;
+use crate::support::tools::default_rush_is_at_least;
 use crate::twins::Twins;
 
 fn with_every_parameter() -> Twins {
@@ -152,6 +153,10 @@ fn phased_commands() {
             })),
     );
     twins.expect("rush retest --only app", 0, "app:build app:test");
+    // The flag came with this release, and the rest builds on its result.
+    if !default_rush_is_at_least("5.150.0") {
+        return;
+    }
     twins.expect(
         "rush retest --only app --include-phase-deps",
         0,
@@ -171,6 +176,10 @@ fn phased_commands() {
 #[test]
 #[ignore = "needs native Rush"]
 fn shards() {
+    // Rush stopped skipping at the no-op that precedes shards.
+    if !default_rush_is_at_least("5.141.0") {
+        return;
+    }
     let custom = json!({ "count": 2, "shardArgumentFormat": "--part={shardIndex}-of-{shardCount}",
                          "outputFolderArgumentFormat": "--into=dist-{phaseName}/{shardIndex}" });
     let settings =

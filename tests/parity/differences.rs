@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::support::tools::default_rush_is_at_least;
 use crate::support::{Builder, Workspace};
 use crate::twins::Twins;
 
@@ -34,6 +35,10 @@ fn a_dependency_was_built_alone() {
 #[test]
 #[ignore = "needs native Rush"]
 fn a_dependency_without_a_script_changed() {
+    // Rush stopped skipping at the first no-op.
+    if !default_rush_is_at_least("5.141.0") {
+        return;
+    }
     let builder = Workspace::builder("app -> sources, lib").script("sources", "build", "");
     check(
         builder,

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::configuration::bulk;
 use crate::support::Workspace;
+use crate::support::tools::default_rush_is_at_least;
 use crate::twins::Twins;
 
 const DOT_ENV: &str = "# comment\nexport EXPORTED=1\nCOLON: 2\nCUT=a#b\nDOUBLE=\"a\\nb\"\nSINGLE='$HOME\\n'\r\n\
@@ -16,10 +17,12 @@ fn environment() {
     twins.both(|workspace| workspace.write("../home/.rush-user/.env", "SHARED=user\nUSER_ONLY=1\n"));
     let line = "cd app/src && umask 027 && REAL=real NPM_CONFIG_A=1 npm_config_b=2 INIT_CWD=/ rush rebuild";
     let environment = &twins.expect(line, 0, "app lib").runs[0].environment;
-    assert_eq!(
-        ["REAL", "SHARED", "USER_ONLY"].map(|name| &environment[name]),
-        ["real", "repository", "1"]
-    );
+    if default_rush_is_at_least("5.156.0") {
+        assert_eq!(
+            ["REAL", "SHARED", "USER_ONLY"].map(|name| &environment[name]),
+            ["real", "repository", "1"]
+        );
+    }
     // Nothing of the first request or of the old file may linger.
     twins.both(|workspace| workspace.write(".env", "SHARED=changed\n"));
     twins.expect(
@@ -27,15 +30,21 @@ fn environment() {
         0,
         "app lib",
     );
-    let experiments = json!({ "trimRushEnvironmentVariablesForOperations": true }).to_string();
-    twins.both(|workspace| workspace.write("common/config/rush/experiments.json", &experiments));
-    twins.expect("RUSH_PARALLELISM=1 rush rebuild", 0, "app lib");
+    if default_rush_is_at_least("5.179.0") {
+        let experiments = json!({ "trimRushEnvironmentVariablesForOperations": true }).to_string();
+        twins.both(|workspace| workspace.write("common/config/rush/experiments.json", &experiments));
+        twins.expect("RUSH_PARALLELISM=1 rush rebuild", 0, "app lib");
+    }
     twins.expect("RUSH_UNKNOWN=1 rush rebuild", 1, "");
 }
 
 #[test]
 #[ignore = "needs native Rush"]
 fn node_diagnostics() {
+    // The flag came with this release.
+    if !default_rush_is_at_least("5.149.0") {
+        return;
+    }
     let twins = Twins::new(Workspace::builder("@s/app -> lib").phased());
     twins.expect(
         "cd lib && rush rebuild --node-diagnostic-dir '../../my reports'",

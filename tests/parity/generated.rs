@@ -6,6 +6,7 @@ use std::ops::Range;
 use serde_json::json;
 
 use crate::configuration::{every_parameter, phased};
+use crate::support::tools::default_rush_is_at_least;
 use crate::support::{Builder, Random, Reuse, Workspace};
 use crate::twins::Twins;
 
@@ -15,6 +16,10 @@ const NAMES: [&str; 9] = ["a", "a-b", "a.c", "a_d", "a1", "@s/b", "@s/b-c", "@t/
 #[test]
 #[ignore = "needs native Rush"]
 fn with_skip_files() {
+    // Rush stopped skipping at the first no-op.
+    if !default_rush_is_at_least("5.141.0") {
+        return;
+    }
     for seed in seeds(0..10) {
         check(seed, Reuse::SkipFiles);
     }
@@ -181,13 +186,12 @@ impl Case {
     fn selection(&mut self) -> String {
         let flags = (0..self.random.range(1..4)).map(|_| {
             let project = self.project();
-            let selectors = [
-                project,
-                folder(project),
-                &format!("path:{}", folder(project)),
-                "tag:tagged",
-                "git:HEAD",
-            ];
+            let by_path = if default_rush_is_at_least("5.163.0") {
+                format!("path:{}", folder(project))
+            } else {
+                format!("name:{project}")
+            };
+            let selectors = [project, folder(project), &by_path, "tag:tagged", "git:HEAD"];
             let flag = self.random.pick(&[
                 "--to ",
                 "-T ",

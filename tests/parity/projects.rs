@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::configuration::every_parameter;
 use crate::support::Workspace;
+use crate::support::tools::default_rush_is_at_least;
 use crate::twins::Twins;
 
 #[test]
@@ -72,6 +73,10 @@ fn inputs_are_what_git_sees() {
 #[test]
 #[ignore = "needs native Rush"]
 fn rigs_and_extends() {
+    // `parameterNamesToIgnore` shows which file was read.
+    if !default_rush_is_at_least("5.163.0") {
+        return;
+    }
     let rig = "rigs/test-rig/profiles/web/config/rush-project.json";
     let ignoring = |name| json!([{ "operationName": "build", "parameterNamesToIgnore": [name] }]);
     let rig_json = json!({ "rigPackageName": "test-rig", "rigProfile": "web" });
@@ -142,9 +147,11 @@ fn broken_workspaces_run_nothing() {
         workspace().file("lib/package.json", "{ \"name\": \"lib\", \"version\": \"1.0.0\", }"),
         workspace().rush_json("nodeSupportedVersionRange", json!("<1")),
         workspace().rush_project("lib", json!({ "extends": "./missing.json" })),
-        workspace().rush_project("lib", tracked_output),
     ] {
         Twins::new(builder).expect("rush build", 1, "");
+    }
+    if default_rush_is_at_least("5.152.0") {
+        Twins::new(workspace().rush_project("lib", tracked_output)).expect("rush build", 1, "");
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::support::redis::Cobuild;
 use crate::support::servers::Server;
-use crate::support::tools::{self, RUSH_VERSION};
+use crate::support::tools;
 use crate::support::{Builder, Launch, Workspace};
 
 /// The launcher starts a process for each command to Redis.
@@ -114,12 +114,12 @@ fn native_runner(cobuild: &Cobuild, workspace: &Workspace, arguments: &str) -> C
     workspace.write("../locks/launcher.js", LAUNCHER);
     let manifest = json!({ "plugins": [{ "pluginName": "locks", "description": "", "entryPoint": "launcher.js" }] });
     workspace.write("../locks/rush-plugin-manifest.json", manifest.to_string());
-    let library = tools::rush(RUSH_VERSION, "rush").with_file_name("../@microsoft/rush-lib");
+    let library = tools::rush(workspace.rush_version(), "rush").with_file_name("../@microsoft/rush-lib");
     let mut command = workspace.command("node");
     command.arg("../locks/launcher.js").args(arguments.split_whitespace());
     command
         .env("LIBRARY", library)
-        .env("VERSION", RUSH_VERSION)
+        .env("VERSION", workspace.rush_version())
         .env("REDIS_PORT", cobuild.redis.port.to_string());
     command
 }

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::configuration::bulk;
 use crate::support::Workspace;
+use crate::support::tools::default_rush_is_at_least;
 use crate::twins::Twins;
 
 /// `each` is not incremental, so it runs exactly what is selected.
@@ -64,7 +65,10 @@ fn selectors() {
         ("rush each -o path:common", 1, ""),
         ("rush each -o unknown:app", 1, ""),
     ] {
-        twins.expect(line, code, ran);
+        let selects_by_path = line.contains("path:") || line.ends_with(" .");
+        if !selects_by_path || default_rush_is_at_least("5.163.0") {
+            twins.expect(line, code, ran);
+        }
     }
 }
 

@@ -12,6 +12,11 @@ pub fn default_rush_version() -> String {
     env::var("RUSHD_TEST_RUSH").unwrap_or_else(|_| RUSH_VERSION.to_owned())
 }
 
+/// For what a case can try only from some release on.
+pub fn default_rush_is_at_least(version: &str) -> bool {
+    !is_before(&default_rush_version(), version)
+}
+
 /// `<tools>/<package_folder>/node_modules/.bin/<program>`, if it is installed.
 pub fn find(package_folder: &str, program: &str) -> Option<PathBuf> {
     let tools = path::absolute(env::var_os("RUSHD_TEST_TOOLS")?).ok()?;
