@@ -19,7 +19,7 @@ pub use error::{Context, Error, Result};
 pub(crate) use error::{bail, error};
 pub use process::{Exit, Stream};
 pub use seconds::parse_seconds;
-pub use stamp::FileStamp;
+pub use stamp::{FileStamp, PathStamps};
 pub use text::{ColorRemover, TextNormalizer};
 pub use timeline_rows::TimelineRows;
 pub use umask::Umask;

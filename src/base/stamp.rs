@@ -2,7 +2,7 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,24 @@ impl FileStamp {
             TIME_RESOLUTION
         };
         UNIX_EPOCH + changed + resolution < time
+    }
+}
+
+/// Some paths, each with what was there at one moment.
+#[derive(Serialize, Deserialize)]
+pub struct PathStamps(Vec<(PathBuf, Option<FileStamp>)>);
+
+impl PathStamps {
+    pub fn take(paths: Vec<PathBuf>) -> Self {
+        let stamped = paths.into_iter().map(|path| {
+            let stamp = FileStamp::at(&path);
+            (path, stamp)
+        });
+        Self(stamped.collect())
+    }
+
+    pub fn are_unchanged(&self) -> bool {
+        self.0.iter().all(|(path, stamp)| FileStamp::at(path) == *stamp)
     }
 }
 

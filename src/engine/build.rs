@@ -103,6 +103,7 @@ struct StepProgress {
     summary: DependencySummary,
     /// Kept for a step that is examined again, or two builds could take turns at checking for ever.
     checked_observation: Option<CheckedObservation>,
+    are_copies_synced: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -156,6 +157,7 @@ impl ActiveBuild {
                 seen_made_from: Fingerprint::default(),
                 summary: DependencySummary::default(),
                 checked_observation: None,
+                are_copies_synced: false,
             });
         }
 
@@ -359,6 +361,18 @@ impl ActiveBuild {
         } else {
             None
         }
+    }
+
+    /// Whether the step must not be skipped before an [`Action::SyncCopies`].
+    pub fn must_sync_copies(&self, index: usize) -> bool {
+        self.options.uses_pnpm_sync
+            && !self.options.is_dry_run
+            && self.plan.steps[index].kind == StepKind::Script
+            && !self.steps[index].are_copies_synced
+    }
+
+    pub fn note_copies_synced(&mut self, index: usize) {
+        self.steps[index].are_copies_synced = true;
     }
 
     pub fn is_later_watch_pass(&self) -> bool {

@@ -106,6 +106,10 @@ pub enum EngineEvent {
         key: OperationKey,
         result: ObservationCheck,
     },
+    CopiesSynced {
+        key: OperationKey,
+        has_succeeded: bool,
+    },
 
     /// The run has started on other inputs than its plan's. It must come before any plan that is read later.
     RunInputsChanged {
@@ -180,6 +184,13 @@ pub enum Action {
     CheckObservation {
         step: StepId,
         purpose: CheckPurpose,
+    },
+    /// Update any injected copies for a step that is about to be skipped, and answer with `CopiesSynced` even if the
+    /// build has finished.
+    SyncCopies {
+        step: StepId,
+        /// The copies may hold files that the script does not use, so these may have changed.
+        is_unaffected: bool,
     },
     /// Rush would have run the step, but nothing that it used has changed. Write what `policy` asks for.
     SkipUnaffected {

@@ -120,6 +120,7 @@ impl Engine {
                 self.scheduler.records.get_mut(key).is_observation_verified = false;
             }
             EngineEvent::ObservationChecked { key, result } => self.scheduler.observation_checked(key, result),
+            EngineEvent::CopiesSynced { key, has_succeeded } => self.scheduler.copies_synced(key, has_succeeded),
 
             EngineEvent::RunInputsChanged { run } => self.scheduler.run_inputs_changed(run),
             EngineEvent::RunPaused { run } => self.scheduler.set_run_state(run, RunState::Paused),

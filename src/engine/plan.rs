@@ -113,6 +113,8 @@ pub struct BuildOptions {
     pub uses_observations: bool,
     /// Whether an operation with no complete observation runs again, without its state.
     pub resets_state: bool,
+    /// Whether projects may have injected copies, which must be current before a step is skipped.
+    pub uses_pnpm_sync: bool,
 }
 
 impl Plan {

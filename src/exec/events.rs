@@ -38,7 +38,7 @@ pub struct RunDetails {
 }
 
 impl RunDetails {
-    pub(super) fn add_error(&mut self, error: &impl Display) {
+    pub fn add_error(&mut self, error: &impl Display) {
         self.error_message = Some(error.to_string());
         self.excerpt += &format!("{error}\n");
     }

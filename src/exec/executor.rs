@@ -11,6 +11,7 @@ use super::cache_save::RecordedOutputs;
 use super::cache_upkeep::{CacheActivity, CacheUpkeep};
 use super::events::RunEvent;
 use super::observation_checks::ObservationChecks;
+use super::pnpm_sync::PnpmSyncQueue;
 use super::remote::RemoteSessions;
 use super::run::Run;
 use super::run_spec::RunSpec;
@@ -26,6 +27,7 @@ pub struct Executor {
     runs: BTreeMap<RunId, Run>,
     pub remote: RemoteSessions,
     pub observation_checks: ObservationChecks,
+    pub pnpm_syncs: PnpmSyncQueue,
     upkeep: CacheUpkeep,
     /// Archiving takes no slot, so it has a limit of its own.
     saves_max: usize,
@@ -37,6 +39,7 @@ impl Executor {
             runs: BTreeMap::new(),
             remote: RemoteSessions::default(),
             observation_checks: ObservationChecks::default(),
+            pnpm_syncs: PnpmSyncQueue::default(),
             upkeep: CacheUpkeep::default(),
             saves_max: cores as usize,
         }
@@ -87,6 +90,7 @@ impl Executor {
             run.look_up_and_start(self.remote.session(run.build()), tracker, helpers, spawner, turn);
             run.check_restore(tracker, helpers, turn);
             run.advance_runner(self.remote.session(run.build()), tracker, helpers, spawner, turn);
+            run.advance_pnpm_sync(&mut self.pnpm_syncs, helpers, turn);
             run.advance_save(self.remote.session(run.build()), helpers, turn);
             if run.is_archiving() {
                 save_count += 1;
@@ -96,6 +100,9 @@ impl Executor {
             if save_count < self.saves_max && run.start_archiving(self.remote.session(run.build()), tracker, helpers) {
                 save_count += 1;
             }
+        }
+        if self.pnpm_syncs.advance(helpers) {
+            turn.request_another();
         }
     }
 
@@ -161,6 +168,7 @@ impl Executor {
         if let Some(session) = self.remote.session(build) {
             session.note_build_finished();
         }
+        self.pnpm_syncs.note_build_finished();
         self.upkeep.note_build_finished();
     }
 

@@ -14,6 +14,7 @@ mod input_check;
 mod observation_checks;
 mod observed_lookup;
 mod overlap_check;
+mod pnpm_sync;
 mod remote;
 mod removal_check;
 mod run;

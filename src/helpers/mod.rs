@@ -3,6 +3,7 @@
 mod cobuild;
 mod job;
 mod node_version;
+mod pnpm_sync;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -11,5 +12,6 @@ mod worker;
 pub use cobuild::CobuildHelper;
 pub use job::{PendingJob, Transfer, TransferJob};
 pub use node_version::{NodeVersionCache, NodeVersionQuery};
+pub use pnpm_sync::PnpmSyncHelper;
 pub use table::Helpers;
 pub use worker::worker_main;

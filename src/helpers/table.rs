@@ -6,12 +6,13 @@ use std::task::Poll;
 
 use nix::sys::signal::Signal;
 
-use crate::base::{Error, Exit, Result, Stream, error};
-use crate::reactor::{ChildEvent, ChildId, ChildInput, Spawn, Turn};
+use crate::base::{Error, Exit, Result, Stream, Umask, error};
+use crate::reactor::{ChildEvent, ChildId, ChildInput, Completion, Spawn, Turn};
 use crate::store::Spawner;
+use crate::workspace::Script;
 
-/// Helpers answer in a line or a list of numbers.
-const OUTPUT_BYTES_MAX: usize = 1024 * 1024;
+/// The longest answers are lists of a few thousand paths.
+const OUTPUT_BYTES_MAX: usize = 16 * 1024 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct HelperId(u64);
@@ -50,6 +51,19 @@ impl Helpers {
             ..Spawn::new(command)
         };
         self.add(Call::Start(Box::new(spawn)))
+    }
+
+    /// For one of our programs in Node.js, which gets its requests by [`Self::send`].
+    pub(super) fn start_script(&mut self, script: &Script, umask: Umask) -> HelperId {
+        match script.command() {
+            Ok(command) => self.add(Call::Start(Box::new(Spawn {
+                input: ChildInput::Open,
+                completion: Completion::OnExit,
+                umask: Some(umask),
+                ..Spawn::new(command)
+            }))),
+            Err(error) => self.fail_to_start(error),
+        }
     }
 
     /// For a helper whose input cannot be made. It fails as one that cannot be started does.
@@ -140,6 +154,10 @@ impl Helpers {
             let stderr = String::from_utf8_lossy(&helper.stderr);
             Poll::Ready(Err(error!("{exit}. {}", stderr.trim())))
         }
+    }
+
+    pub(super) fn has_exited(&self, id: HelperId) -> bool {
+        self.helpers.get(&id).is_none_or(|helper| helper.exit.is_some())
     }
 
     pub(super) fn is_next_line_empty(&self, id: HelperId) -> bool {

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 
 use sha1::{Digest as _, Sha1};
 
+use super::place::is_injected;
 use super::scope::Scope;
 use crate::base::{Digest, FileStamp, regular_file};
 use crate::history::{History, ObservationIndex};
@@ -209,6 +210,8 @@ pub(super) fn read_listing(folder: &Path, scope: &Scope, disk: &Disk) -> Listing
     let mut names = Vec::new();
     let mut undeclared_outputs = Vec::new();
     let mut left_out = Vec::new();
+    // git ignores all of it, and no script is seen to write it.
+    let is_injected_copy = is_injected(scope.name_of(folder));
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let path = entry.path();
         let is_source = scope.is_in_git(&path, disk.tracker) && !scope.is_ignored_by_glob(&path, disk.tracker);
@@ -223,7 +226,7 @@ pub(super) fn read_listing(folder: &Path, scope: &Scope, disk: &Disk) -> Listing
             Ok(kind) if kind.is_symlink() => name.extend(b"/link"),
             _ => {}
         }
-        if is_source || scope.is_declared_by_dependency(&path) {
+        if is_source || is_injected_copy || scope.is_declared_by_dependency(&path) {
             names.push(name);
         } else if scope.is_dependency_output(&path, disk.index) {
             undeclared_outputs.push(name);

@@ -71,6 +71,8 @@ impl Places {
             Some(Place::CompileCache)
         } else if self.scratch.contains(path, name) {
             Some(Place::Scratch)
+        } else if name.is_absolute() && path.starts_with(&self.rush_temp_folder) && is_injected(name) {
+            Some(Place::Injected)
         } else if name.is_absolute() {
             Some(Place::Outside)
         } else if has_part(name, "rush-logs") || is_in_rush_temp_of_project(name) {
@@ -96,7 +98,7 @@ fn is_in_rush_temp_of_project(name: &Path) -> bool {
 }
 
 /// pnpm names the folder `file+PATH`, or `NAME@file+PATH` from version 9.
-fn is_injected(name: &Path) -> bool {
+pub(super) fn is_injected(name: &Path) -> bool {
     let mut pairs = name.iter().zip(name.iter().skip(1));
     pairs.any(|(parent, child)| {
         let child = child.to_string_lossy();

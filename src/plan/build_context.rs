@@ -14,6 +14,7 @@ use crate::engine::{Fingerprint, Plan, ReuseStrategy};
 use crate::history::{OperationPaths, SkipFileContent};
 use crate::inputs::{GitView, Tracker};
 use crate::platform::tracing;
+use crate::store::InjectedCopies;
 use crate::workspace::{BuildArguments, LearnedCacheConfiguration, Operation, Script};
 
 /// These differ between terminals and between commands of one user, and do not keep builds from sharing a run.
@@ -146,6 +147,16 @@ impl BuildContext {
         graph
             .operation(step)
             .script(&graph.repository, graph.project(step), shared)
+    }
+
+    /// `None` unless pnpm-sync must follow the step.
+    pub fn injected_copies(&self, step: usize) -> Option<InjectedCopies> {
+        let repository = &self.graph().repository;
+        let sync_file = repository.pnpm_sync_file(&self.graph().project_folder(step))?;
+        Some(InjectedCopies::new(
+            sync_file,
+            repository.temp_folder(self.environment()),
+        ))
     }
 
     pub fn operation_paths(&self, step: usize) -> OperationPaths {

@@ -3,6 +3,7 @@
 mod alert_states;
 pub mod chunk_log;
 pub mod files;
+mod injected_copies;
 pub mod input_manifest;
 mod journal;
 mod lease;
@@ -17,6 +18,7 @@ mod telemetry;
 
 pub use alert_states::{AlertState, AlertStates};
 pub use chunk_log::ChunkReader;
+pub use injected_copies::InjectedCopies;
 pub use journal::Journal;
 pub use lease::{Lease, LeaseError, LeaseHolder, LeaseHolderKind};
 pub use log_excerpt::LogExcerpt;

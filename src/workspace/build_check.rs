@@ -8,7 +8,7 @@ use super::config::projects::Projects;
 use super::config::repository::Repository;
 use super::graph::OperationGraph;
 use super::read_set::ReadSet;
-use super::support::{HandOverReason, Refusal};
+use super::support::Refusal;
 use crate::base::Environment;
 
 /// The last of the checks of a build. It reads what an install or the request's environment can change while the graph
@@ -25,7 +25,7 @@ pub fn check_build(
 ) -> Result<Option<CacheConfiguration>, Refusal> {
     let for_this_command = |refusal: Refusal| build.refuse_configuration(refusal);
 
-    check_pnpm_sync(repository, projects, graph, read_set).map_err(for_this_command)?;
+    check_pnpm_sync(repository, projects, graph, environment).map_err(for_this_command)?;
     if build.command.disable_build_cache {
         return Ok(None);
     }
@@ -36,14 +36,14 @@ fn check_pnpm_sync(
     repository: &Repository,
     projects: &Projects,
     graph: &OperationGraph,
-    read_set: &mut ReadSet,
+    environment: &Environment,
 ) -> Result<(), Refusal> {
-    for operation in &graph.operations {
-        let project = &projects[operation.project];
-        let runs_script = operation.enabled && operation.command.is_some();
-        if runs_script && repository.needs_pnpm_sync(Path::new(&project.folder), read_set) {
-            return Err(HandOverReason::PnpmSyncAfterOperation { project: &project.name }.into());
-        }
+    let is_needed = graph.operations.iter().any(|operation| {
+        let folder = Path::new(&projects[operation.project].folder);
+        operation.enabled && operation.command.is_some() && repository.pnpm_sync_file(folder).is_some()
+    });
+    if is_needed {
+        repository.pnpm_sync_script(environment)?;
     }
     Ok(())
 }

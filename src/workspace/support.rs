@@ -89,6 +89,10 @@ pub enum HandOverReason<'a> {
     RelativePath {
         variable: &'a str,
     },
+    RushNotInstalled {
+        version: &'a RushVersion,
+        needed_by: &'a str,
+    },
 
     // Plugins and autoinstallers.
     PluginWithoutManifest {
@@ -118,10 +122,6 @@ pub enum HandOverReason<'a> {
         project: &'a str,
         glob: &'a str,
     },
-    PnpmSyncAfterOperation {
-        project: &'a str,
-    },
-    PnpmSyncAfterScript,
 
     // The build cache.
     PluginCacheProvider {
@@ -160,6 +160,9 @@ impl Display for HandOverReason<'_> {
             }
 
             Self::RelativePath { variable } => write!(f, "{variable} is a relative path"),
+            Self::RushNotInstalled { version, needed_by } => {
+                write!(f, "{needed_by} needs Rush {version}, which must be installed first")
+            }
 
             Self::PluginWithoutManifest { plugin, path } => {
                 write!(f, "the plugin {plugin} has no manifest in {}", path.display())
@@ -188,8 +191,6 @@ impl Display for HandOverReason<'_> {
                     "{project} has the extended glob {glob:?} in dependsOnAdditionalFiles"
                 )
             }
-            Self::PnpmSyncAfterOperation { project } => write!(f, "{project} is injected, and needs pnpm-sync"),
-            Self::PnpmSyncAfterScript => write!(f, "pnpm-sync must run after the script"),
 
             Self::PluginCacheProvider { name } => write!(f, "the cache provider {name:?} comes from a plugin"),
             Self::PluginLockProvider { name } => {

@@ -23,6 +23,7 @@
 mod builder;
 mod exit_paths;
 mod gate;
+pub mod injection;
 pub mod inspection;
 mod mount;
 pub mod output_tree;

@@ -247,6 +247,40 @@ impl Workspace {
         self.command_with(tools::rush(&self.rush_version, "rushx"), arguments)
     }
 
+    /// Puts the pinned release where Rush's version selector would have installed it.
+    #[track_caller]
+    pub fn install_rush(&self) {
+        let launcher = tools::rush(&self.rush_version, "rush");
+        let folder = self.base.join("home/.rush/node-for-tests");
+        fs::create_dir_all(&folder).unwrap();
+        let link = folder.join(format!("rush-{}", self.rush_version));
+        symlink(launcher.ancestors().nth(3).unwrap(), link).unwrap();
+    }
+
+    /// Puts pnpm where Rush would have installed it, so that `rush update` needs no registry.
+    #[track_caller]
+    pub fn install_pnpm(&self) {
+        let pnpm = tools::find("pnpm", "pnpm").expect("pnpm is missing: run .ci/install-tools rush");
+        let folder = self
+            .base
+            .join(format!("home/.rush/node-v{}/pnpm-9.15.9", self.node_version()));
+        let flag = json!({ "node": self.node_version() });
+        self.write(folder.join("last-install.flag"), flag.to_string());
+        symlink(pnpm.ancestors().nth(2).unwrap(), folder.join("node_modules")).unwrap();
+    }
+
+    pub fn node_version(&self) -> String {
+        let output = self.command_with("node", "--version").run().success();
+        output.stdout.trim().trim_start_matches('v').to_owned()
+    }
+
+    /// From now on, each start of Node.js shows as a step labelled `node`, whose gate and behaviour come first.
+    pub fn record_node_starts(&self) {
+        let node = self.command_with("node", "--print process.execPath").run().success();
+        let script = format!("step node </dev/null || exit; exec '{}' \"$@\"", node.stdout.trim());
+        self.install_program("node", &script);
+    }
+
     /// Runs the client to its end.
     #[track_caller]
     pub fn run(&self, arguments: &str) -> Output {

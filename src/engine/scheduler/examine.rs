@@ -181,6 +181,10 @@ impl Scheduler {
             Decision::Run(reason) if build.options.is_dry_run => self.predict(step, reason),
             Decision::Run(reason) => self.enqueue(step, key, reason),
             Decision::CheckObservation(purpose) => self.start_observation_check(step, key, purpose),
+            decision @ (Decision::SkipUnaffected { .. } | Decision::Skip) if build.must_sync_copies(step.index) => {
+                let is_unaffected = matches!(decision, Decision::SkipUnaffected { .. });
+                self.start_check(step, key, Action::SyncCopies { step, is_unaffected });
+            }
             Decision::SkipUnaffected { checked_ns } if build.options.is_dry_run => {
                 self.predict_unaffected(step, checked_ns);
             }
@@ -189,6 +193,24 @@ impl Scheduler {
                 self.skip_up_to_date(step, key);
             }
             Decision::Skip => self.skip_up_to_date(step, key),
+        }
+    }
+
+    pub fn copies_synced(&mut self, key: OperationKey, has_succeeded: bool) {
+        let Some(step) = self.disk_checks.remove(&key) else {
+            return;
+        };
+        let Some(build) = self.builds.get_mut(&step.build) else {
+            return;
+        };
+        if build.state(step.index) != StepState::CheckingDisk {
+            return;
+        }
+        if has_succeeded {
+            build.note_copies_synced(step.index);
+            self.skip_or_queue(step);
+        } else {
+            self.fail(step, StepStatus::Failure);
         }
     }
 

@@ -30,6 +30,12 @@ impl Simulator {
                 let is_running = runs.any(|run| run.operation == operation && !run.has_ended);
                 assert!(!is_running, "checked the observation of a run");
             }
+            Action::SyncCopies { step, .. } => {
+                let operation = self.operation_of(step);
+                let mut runs = self.runs.values();
+                let is_running = runs.any(|run| run.operation == operation && !run.has_ended);
+                assert!(!is_running, "synced the outputs of a run");
+            }
             Action::SkipUnaffected { step, policy, .. } => self.check_unaffected(step, policy),
             Action::CheckDisk { step } | Action::RewriteSkipFile { step, .. } | Action::RemoveSkipFile { step } => {
                 let operation = self.operation_of(step);

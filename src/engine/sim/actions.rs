@@ -46,6 +46,10 @@ impl Simulator {
 
             Action::CheckDisk { step } => self.start_disk_check(step),
             Action::CheckObservation { step, purpose } => self.start_observation_check(step, purpose),
+            Action::SyncCopies { step, .. } => {
+                self.disk_check_count += 1;
+                self.soon(SimTimer::SyncCopies(OperationKey(self.operation_of(step))));
+            }
             Action::SkipUnaffected {
                 step,
                 policy,

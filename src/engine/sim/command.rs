@@ -45,6 +45,7 @@ impl SimCommand {
             options: BuildOptions {
                 uses_observations: false,
                 resets_state: false,
+                uses_pnpm_sync: false,
                 environment_hash: Fingerprint(0),
                 parallelism,
                 allows_oversubscription: true,

@@ -216,6 +216,7 @@ impl RandomScenario {
             command.options.environment_hash = Fingerprint(2);
         }
         command.ignores_dependency_changes = self.is_unusual();
+        command.options.uses_pnpm_sync = self.random.chance(25);
         command.options.may_write_cache = !self.is_unusual();
         let slot_count = self.sim.slot_count;
         command.options.parallelism = *self.random.pick(&[1, 2, slot_count, slot_count + 2]);

@@ -288,7 +288,10 @@ impl Simulator {
         };
         if matches!(
             timer,
-            SimTimer::CheckDisk { .. } | SimTimer::CheckObservation { .. } | SimTimer::EndRun(_)
+            SimTimer::CheckDisk { .. }
+                | SimTimer::CheckObservation { .. }
+                | SimTimer::SyncCopies(_)
+                | SimTimer::EndRun(_)
         ) {
             delay_ms += self.file_check_ms;
         }

@@ -24,6 +24,7 @@ pub enum SimTimer {
         purpose: CheckPurpose,
         planned_sources: Vec<SourceVersion>,
     },
+    SyncCopies(OperationKey),
     WantSlot(RunId),
     ReadInputs(RunId),
     ExitRun(RunId),
@@ -55,6 +56,13 @@ impl Simulator {
                 purpose,
                 planned_sources,
             } => self.end_observation_check(key, purpose, &planned_sources),
+            SimTimer::SyncCopies(key) => {
+                self.disk_check_count -= 1;
+                self.tell(EngineEvent::CopiesSynced {
+                    key,
+                    has_succeeded: true,
+                });
+            }
             SimTimer::WantSlot(run) => self.want_slot(run),
             SimTimer::ReadInputs(run) => self.read_inputs(run),
             SimTimer::ExitRun(run) => self.exit_run(run),

@@ -6,6 +6,7 @@ use super::{Run, RunStage};
 use crate::base::{Error, Stream, now_ns, now_us};
 use crate::engine::{CacheRules, Engine, ResultOrigin, RunResult, StepStatus};
 use crate::exec::events::RunEvent;
+use crate::exec::pnpm_sync::PnpmSyncQueue;
 use crate::exec::remote::RemoteSession;
 use crate::exec::runner::{Runner, RunnerResult};
 use crate::helpers::Helpers;
@@ -67,10 +68,44 @@ impl Run {
         } else if status == StepStatus::Failure && !self.lookup.holds_cobuild_lock() {
             // Only the other runners of a cobuild have a use for a failure.
             self.end_unchecked(status);
+        } else if status == StepStatus::Failure {
+            self.await_check(status);
         } else {
-            self.give_up_slot();
-            self.stage = RunStage::Exited(status);
+            self.stage = RunStage::AboutToSync(status);
         }
+    }
+
+    /// This comes before the check, because a new link to an output changes that file's stamp.
+    pub fn advance_pnpm_sync(&mut self, syncs: &mut PnpmSyncQueue, helpers: &mut Helpers, turn: &Turn) {
+        let step = self.spec.step.index;
+        let key = self.spec.context.graph().key(step);
+        match self.stage {
+            RunStage::AboutToSync(status) => match self.spec.context.injected_copies(step) {
+                Some(copies) => {
+                    syncs.push(self.spec.context.clone(), step, copies);
+                    self.stage = RunStage::Syncing(status);
+                }
+                None => self.await_check(status),
+            },
+            RunStage::Syncing(_) if self.give_up_at.is_some_and(|time| time <= turn.now()) => {
+                syncs.cancel(key, helpers);
+                self.end_unchecked(StepStatus::Aborted);
+            }
+            RunStage::Syncing(status) => match syncs.poll(key) {
+                Poll::Ready(Ok(())) => self.await_check(status),
+                Poll::Ready(Err(error)) => {
+                    self.details.add_error(&error);
+                    self.end_unchecked(StepStatus::Failure);
+                }
+                Poll::Pending => {}
+            },
+            _ => {}
+        }
+    }
+
+    fn await_check(&mut self, status: StepStatus) {
+        self.give_up_slot();
+        self.stage = RunStage::Exited(status);
     }
 
     /// The next run may read the state that this one has left, and must know whose it is.

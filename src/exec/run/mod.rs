@@ -54,6 +54,9 @@ enum RunStage {
     /// It waits to learn whether the logs may be replaced.
     AboutToExecute,
     Running(Box<Runner>),
+    /// It has succeeded, and its project's injected copies are yet to be updated.
+    AboutToSync(StepStatus),
+    Syncing(StepStatus),
     /// It has a result that may be kept, once its inputs and outputs are checked.
     Exited(StepStatus),
     Checking(StepStatus, FinalCheck),
@@ -106,7 +109,9 @@ impl Run {
                 self.end(StepStatus::Aborted, None);
             }
             RunStage::Running(runner) => self.is_stopping |= runner.stop(signal, children, helpers),
-            RunStage::Exited(_)
+            RunStage::AboutToSync(_)
+            | RunStage::Syncing(_)
+            | RunStage::Exited(_)
             | RunStage::Checking(..)
             | RunStage::Recording(..)
             | RunStage::Ended { .. }
@@ -149,6 +154,7 @@ impl Run {
             RunStage::Running(runner) if matches!(**runner, Runner::Restore(_)) => {
                 Some(format!("the restore of {name} from the build cache"))
             }
+            RunStage::Syncing(_) => Some(format!("pnpm-sync of {name}")),
             RunStage::Saving(save) if save.is_archiving() => Some(format!("the cache entry of {name} to be written")),
             _ => None,
         }
@@ -170,14 +176,18 @@ impl Run {
         match &self.stage {
             RunStage::New if self.input_check.is_waiting_for_watches() => None,
             RunStage::New | RunStage::AboutToExecute if self.removal_check.is_waiting() => None,
-            RunStage::New | RunStage::AboutToExecute | RunStage::Exited(_) | RunStage::Recording(..) => Some(now),
+            RunStage::New
+            | RunStage::AboutToExecute
+            | RunStage::AboutToSync(_)
+            | RunStage::Exited(_)
+            | RunStage::Recording(..) => Some(now),
             RunStage::LookingUp => self.lookup.deadline(),
             RunStage::LookingUpByObservation(lookup) if lookup.is_downloading() => self.lookup.wait_notice_at(),
             // It waits for its slot.
             RunStage::LookingUpByObservation(lookup) if lookup.is_done() => None,
             RunStage::LookingUpByObservation(_) => Some(now),
             RunStage::Running(runner) => runner.deadline(),
-            RunStage::Checking(..) | RunStage::Saving(_) => self.give_up_at,
+            RunStage::Syncing(_) | RunStage::Checking(..) | RunStage::Saving(_) => self.give_up_at,
             RunStage::Ended { .. } | RunStage::Closed => None,
         }
     }

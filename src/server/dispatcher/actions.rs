@@ -27,6 +27,7 @@ impl Dispatcher {
 
             Action::CheckDisk { step } => self.check_disk(step),
             Action::CheckObservation { step, purpose } => self.check_observation(step, purpose),
+            Action::SyncCopies { step, is_unaffected } => self.sync_copies(step, is_unaffected),
             Action::SkipUnaffected {
                 step,
                 policy,

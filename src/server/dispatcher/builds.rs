@@ -214,6 +214,7 @@ impl Dispatcher {
     }
 
     pub(super) fn finish_build(&mut self, id: BuildId) {
+        self.cancel_syncs_of_skipped_steps(id);
         self.executor.finish_build(id);
         let Some(mut build) = self.builds.remove(&id) else {
             return;
@@ -270,6 +271,7 @@ fn build_options(request: &Request, build_context: &BuildContext) -> BuildOption
         may_write_cache: build_context.is_cache_writable(),
         uses_observations: build_context.observes(),
         resets_state: request.context.details.reset_state && !request.is_later_watch_pass(),
+        uses_pnpm_sync: build_context.graph().repository.uses_pnpm_sync(),
     }
 }
 

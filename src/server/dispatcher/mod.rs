@@ -6,6 +6,7 @@ mod actions;
 mod admission;
 mod builds;
 mod cancel;
+mod injected_copies;
 mod observations;
 mod reentrancy;
 mod requests;
@@ -33,7 +34,7 @@ use super::clients::Clients;
 use super::repository_lock::RepositoryLock;
 use super::request::{Request, RequestState};
 use crate::base::Digest;
-use crate::engine::{BuildId, Engine, EngineEvent, RequestId, RunId};
+use crate::engine::{BuildId, Engine, EngineEvent, OperationKey, RequestId, RunId, StepId};
 use crate::exec::Executor;
 use crate::helpers::Helpers;
 use crate::history::{DiskCheckQueue, History};
@@ -62,6 +63,8 @@ pub struct Dispatcher {
     builds: BTreeMap<BuildId, ClientBuild>,
     build_count: u64,
     transcripts: HashMap<RunId, Transcript>,
+    /// The steps that are skipped once pnpm-sync has run for them.
+    syncing_steps: BTreeMap<OperationKey, StepId>,
     status: StatusPublisher,
     uploads: UploadState,
     waits: Waits,
@@ -101,6 +104,7 @@ impl Dispatcher {
             builds: BTreeMap::new(),
             build_count: 0,
             transcripts: HashMap::new(),
+            syncing_steps: BTreeMap::new(),
             status: StatusPublisher::new(),
             uploads: UploadState::default(),
             waits: Waits::default(),
@@ -128,6 +132,7 @@ impl Dispatcher {
         self.requests_to_poll = self.requests.keys().copied().collect();
         loop {
             self.advance_runs();
+            self.poll_syncs_of_skipped_steps();
             self.poll_requests();
             // Planning syncs the tracker, which may have read further events.
             self.report_file_changes();

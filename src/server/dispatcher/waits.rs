@@ -70,7 +70,7 @@ impl Dispatcher {
             RequestState::CheckingSupport(job)
             | RequestState::Planning { job, .. }
             | RequestState::CheckingForChanges(job) => Some(job.awaited(&self.tracker)),
-            RequestState::Building(build) => self.executor.awaited_by(*build),
+            RequestState::Building(build) => self.executor.awaited_by(*build).or_else(|| self.awaited_sync(*build)),
             _ => None,
         }
     }

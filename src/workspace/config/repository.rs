@@ -368,14 +368,6 @@ impl Repository {
         }
         Ok(Some(message))
     }
-
-    /// Whether Rush would copy the package in `folder` to the places where it is injected, after a script.
-    pub(in crate::workspace) fn needs_pnpm_sync(&self, folder: &Path, read_set: &mut ReadSet) -> bool {
-        if self.package_manager != PackageManager::Pnpm || !self.experiments.use_pnpm_sync_for_injected_dependencies {
-            return false;
-        }
-        read_set.exists(&self.root.join(folder).join("node_modules/.pnpm-sync.json"))
-    }
 }
 
 impl Experiments {

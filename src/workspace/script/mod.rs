@@ -2,7 +2,8 @@
 
 pub mod hooks;
 pub mod package_scripts;
-mod rush_lib;
+pub mod pnpm_sync;
+pub mod rush_lib;
 pub mod rushx;
 pub mod sequence;
 
@@ -74,6 +75,21 @@ impl Script {
             folder,
             environment,
         }
+    }
+
+    /// Runs one of the programs in `src/node` with the request's Node.js. It is passed as text, so it needs no file.
+    pub(in crate::workspace) fn of_node_program(source: &str, folder: &Path, environment: &Environment) -> Self {
+        let mut script = Self {
+            text: "exec node -e".to_owned(),
+            folder: folder.to_owned(),
+            environment: environment.clone(),
+        };
+        script.add_argument(source);
+        script
+    }
+
+    pub(in crate::workspace) fn add_argument(&mut self, argument: &str) {
+        self.text += &format!(" '{}'", argument.replace('\'', r"'\''"));
     }
 
     /// Puts the programs that are installed in `package_folder` first on `PATH`.

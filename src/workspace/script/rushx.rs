@@ -13,7 +13,7 @@ use crate::workspace::config::repository::Repository;
 use crate::workspace::config::variables;
 use crate::workspace::read_set::ReadSet;
 use crate::workspace::rush_version::{RushChange, RushVersion};
-use crate::workspace::support::{HandOverReason, Refusal};
+use crate::workspace::support::Refusal;
 
 const USAGE: &str = "\
 usage: rushx [-q] [-d] [--ignore-hooks] <script> [its arguments]
@@ -43,6 +43,8 @@ pub struct ResolvedRushx {
     pub stderr: String,
     pub pre_hooks: Vec<Script>,
     pub script: Option<Script>,
+    /// It follows the script, even one that has failed.
+    pub pnpm_sync: Option<Script>,
     /// These run only after the script has succeeded.
     pub post_hooks: Vec<Script>,
     /// Printed in the place of `post_hooks`.
@@ -102,8 +104,12 @@ impl RushxArguments {
 
         if let Some(repository) = repository {
             repository.check_support(environment).map_err(Refusal::without_lock)?;
-            if repository.needs_pnpm_sync(&folder, read_set) {
-                return Err(Refusal::from(HandOverReason::PnpmSyncAfterScript).without_lock());
+            if let Some(file) = repository.pnpm_sync_file(&folder) {
+                let mut sync = repository
+                    .pnpm_sync_script(environment)
+                    .map_err(Refusal::without_lock)?;
+                sync.add_argument(&file.to_string_lossy());
+                run.pnpm_sync = Some(sync);
             }
             self.add_hooks(&mut run, repository, cwd, environment);
         }

@@ -40,6 +40,7 @@ enum SequenceItem {
 enum ScriptKind {
     Hook { text: String, shows_output: bool },
     Rushx { text: String },
+    PnpmSync,
     Global,
 }
 
@@ -62,6 +63,11 @@ impl ScriptSequence {
             sequence
                 .items
                 .push_back(SequenceItem::Run(script, ScriptKind::Rushx { text }));
+            if let Some(script) = run.pnpm_sync {
+                sequence
+                    .items
+                    .push_back(SequenceItem::Run(script, ScriptKind::PnpmSync));
+            }
             sequence.add_hooks(HookEvent::PostRushx, run.post_hooks, run.shows_hook_output);
             sequence
                 .items
@@ -113,6 +119,10 @@ impl ScriptSequence {
             Some(SequenceItem::Run(script, kind)) => {
                 let action = match kind {
                     ScriptKind::Hook { shows_output, .. } => ScriptAction::Hook { script, shows_output },
+                    ScriptKind::PnpmSync => ScriptAction::Hook {
+                        script,
+                        shows_output: true,
+                    },
                     ScriptKind::Rushx { .. } | ScriptKind::Global => ScriptAction::Main(script),
                 };
                 self.running = Some(kind);
@@ -148,6 +158,8 @@ impl ScriptSequence {
                 let message = format!("Error: Failed calling {text}.  {how}\n");
                 self.fail(exit_code, Stream::Stderr, message);
             }
+            // It has said why.
+            ScriptKind::PnpmSync => self.fail(1, Stream::Stderr, String::new()),
             ScriptKind::Global => {
                 let message = format!("\nThe script failed with exit code {exit_code}\n");
                 self.fail(exit_code, Stream::Stdout, message);
@@ -155,9 +167,10 @@ impl ScriptSequence {
         }
     }
 
-    /// Replaces all that was still to come with a message.
+    /// Replaces all that was still to come, other than pnpm-sync, with a message.
     fn fail(&mut self, exit_code: u8, stream: Stream, message: String) {
-        self.items.clear();
+        self.items
+            .retain(|item| matches!(item, SequenceItem::Run(_, ScriptKind::PnpmSync)));
         self.items.push_back(SequenceItem::Print(stream, message));
         self.exit_code = exit_code;
     }

@@ -413,14 +413,3 @@ fn files_in_a_submodule_are_inputs() {
     }
     workspace.check_build(&[]);
 }
-
-#[test]
-fn a_build_that_needs_pnpm_sync_goes_to_native_rush() {
-    let experiments = json!({ "usePnpmSyncForInjectedDependencies": true });
-    let workspace = built(Workspace::builder("a, b").json("common/config/rush/experiments.json", experiments));
-    workspace.write("a/node_modules/.pnpm-sync.json", "{}");
-    workspace
-        .check_ran(&mut workspace.client("build"), &["native-rush"])
-        .stderr_has("pnpm-sync");
-    workspace.client("build --only b").run().success().lacks("pnpm-sync");
-}

@@ -5,6 +5,7 @@
 
 mod cache;
 mod doctor;
+mod injected_copies;
 mod inputs;
 mod opaque;
 mod outputs;
