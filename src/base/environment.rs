@@ -8,10 +8,42 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
+use super::digest::Digest;
 use super::error::{Result, error};
 
 const CI_MARKERS: [&str; 5] = ["CI", "TF_BUILD", "GITHUB_ACTIONS", "JENKINS_URL", "TEAMCITY_VERSION"];
 const DEFAULT_PATH: &str = "/usr/bin:/bin";
+
+/// These differ between terminals and between commands of one user, and do not keep builds from sharing a run.
+const PER_TERMINAL_VARIABLES: [&str; 27] = [
+    "_",
+    "COLORTERM",
+    "COLUMNS",
+    "GPG_TTY",
+    "ITERM_SESSION_ID",
+    "KITTY_WINDOW_ID",
+    "LINES",
+    "OLDPWD",
+    "PWD",
+    "SHLVL",
+    "SSH_AUTH_SOCK",
+    "SSH_CLIENT",
+    "SSH_CONNECTION",
+    "SSH_TTY",
+    "STY",
+    "TERM",
+    "TERM_PROGRAM",
+    "TERM_PROGRAM_VERSION",
+    "TERM_SESSION_ID",
+    "TMUX",
+    "TMUX_PANE",
+    "VSCODE_GIT_IPC_HANDLE",
+    "VSCODE_IPC_HOOK_CLI",
+    "WEZTERM_PANE",
+    "WINDOWID",
+    "WT_SESSION",
+    "XDG_SESSION_ID",
+];
 
 /// Variables as Node sees them: bytes that are not UTF-8 have become U+FFFD.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +76,17 @@ impl Environment {
 
     pub fn is_ci(&self) -> bool {
         CI_MARKERS.iter().any(|marker| self.is_on(marker))
+    }
+
+    /// Equal for environments in which a program would behave alike.
+    pub fn digest(&self) -> Digest {
+        let mut words = Vec::new();
+        for (name, value) in &self.0 {
+            if !PER_TERMINAL_VARIABLES.contains(&name.as_str()) {
+                words.extend([name, value]);
+            }
+        }
+        Digest::of_parts(words)
     }
 
     pub fn set(&mut self, name: impl Into<String>, value: impl Into<String>) {

@@ -54,6 +54,12 @@ impl PathStamps {
         Self(stamped.collect())
     }
 
+    /// As [`FileStamp::was_settled`], for all that exist.
+    pub fn were_settled(&self, time: SystemTime) -> bool {
+        let mut stamps = self.0.iter().filter_map(|(_, stamp)| *stamp);
+        stamps.all(|stamp| stamp.was_settled(time))
+    }
+
     pub fn are_unchanged(&self) -> bool {
         self.0.iter().all(|(path, stamp)| FileStamp::at(path) == *stamp)
     }

@@ -16,7 +16,7 @@ use crate::cache::cobuild::CobuildRunner;
 use crate::cache::eviction::{LocalCaches, Size};
 use crate::cache::learned::{LearnedEntry, LearnedRestore};
 use crate::cache::local::{ArchiveSource, CacheEntry, ObservedArchive, OperationMetadata, RestoreResult, SaveResult};
-use crate::cache::{ObservedKey, RemoteCache, RemoteCacheError};
+use crate::cache::{ObservedKey, PluginDownload, RemoteCache, RemoteCacheError};
 use crate::inputs::ChangeRequest;
 use crate::platform::this_process;
 use crate::reactor::ChildInput;
@@ -41,6 +41,7 @@ pub(super) enum Job {
     },
     Evict(LocalCaches),
     Transfer(TransferJob),
+    PluginDownload(PluginDownload),
     Cobuild(CobuildRunner),
 }
 
@@ -135,7 +136,7 @@ impl Helpers {
     }
 
     /// A worker would wait for ever for a message that cannot be made, so then it is ended and its job fails.
-    fn send_message(&mut self, helper: HelperId, message: &impl Serialize) {
+    pub(super) fn send_message(&mut self, helper: HelperId, message: &impl Serialize) {
         match json_line(message) {
             Ok(line) => self.send(helper, line),
             Err(error) => {

@@ -39,6 +39,7 @@ enum Call {
     Start(Box<Spawn>),
     FailToStart(Error),
     Write(Vec<u8>),
+    CloseInput,
     Signal(Signal),
     /// Kill it, and forget its output.
     Cancel,
@@ -83,6 +84,10 @@ impl Helpers {
         self.pending_calls.push((id, Call::Write(bytes)));
     }
 
+    pub(super) fn close_input(&mut self, id: HelperId) {
+        self.pending_calls.push((id, Call::CloseInput));
+    }
+
     /// Its end is still reported by [`Self::poll_output`].
     pub(super) fn signal(&mut self, id: HelperId, signal: Signal) {
         self.pending_calls.push((id, Call::Signal(signal)));
@@ -108,8 +113,9 @@ impl Helpers {
                 },
                 (Call::FailToStart(error), _) => helper.fail(error, turn),
                 (Call::Write(bytes), Some(child)) => spawner.children.write_input(child, bytes),
+                (Call::CloseInput, Some(child)) => spawner.children.close_input(child),
                 (Call::Signal(signal), Some(child)) => spawner.children.cancel(child, signal),
-                (Call::Write(_) | Call::Signal(_), None) => {}
+                (Call::Write(_) | Call::CloseInput | Call::Signal(_), None) => {}
                 (Call::Cancel, child) => {
                     self.helpers.remove(&id);
                     if let Some(child) = child {
@@ -154,6 +160,13 @@ impl Helpers {
             let stderr = String::from_utf8_lossy(&helper.stderr);
             Poll::Ready(Err(error!("{exit}. {}", stderr.trim())))
         }
+    }
+
+    pub(super) fn take_stderr(&mut self, id: HelperId) -> Vec<u8> {
+        let helper = self.helpers.get_mut(&id);
+        helper
+            .map(|helper| std::mem::take(&mut helper.stderr))
+            .unwrap_or_default()
     }
 
     pub(super) fn has_exited(&self, id: HelperId) -> bool {

@@ -1,6 +1,7 @@
 //! The worker's side of a job: `rushd --worker` reads it from stdin, does it with blocking code, and replies on stdout.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Instant;
@@ -37,6 +38,7 @@ pub fn worker_main() -> Result<()> {
         } => reply(learned::save(&entry, &observation, duration_ms, caches.bytes_max())),
         Job::Evict(caches) => reply(caches.evict()),
         Job::Transfer(job) => reply(Ok(transfer(&job))),
+        Job::PluginDownload(download) => reply(download.receive(ask_for_download)),
         Job::Cobuild(runner) => match answer_queries(CobuildLockProvider::new(runner)) {
             Ok(()) => Ok(()),
             Err(error) => reply::<CobuildReply>(Err(error)),
@@ -47,10 +49,20 @@ pub fn worker_main() -> Result<()> {
 /// Only the daemon knows which files are git's. An empty line asks it.
 fn ask_for_removal_check() -> Result<()> {
     io::stdout().write_all(b"\n").context(|| "the daemon cannot be asked")?;
+    receive_answer()
+}
+
+fn receive_answer<T: DeserializeOwned>() -> Result<T> {
     match receive() {
         Some(answer) => answer?,
         None => bail!("the daemon has not answered"),
     }
+}
+
+/// Only the daemon speaks to the plugin host. It answers whether the entry has been written to `path`.
+fn ask_for_download(path: &Path) -> Result<bool> {
+    reply(Ok(path))?;
+    receive_answer()
 }
 
 fn transfer(job: &TransferJob) -> Result<bool, RemoteCacheError> {

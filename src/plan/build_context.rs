@@ -11,42 +11,12 @@ use super::resolve::ResolvedBuild;
 use crate::base::{Digest, Environment, Umask};
 use crate::cache::SharedCache;
 use crate::engine::{Fingerprint, Plan, ReuseStrategy};
+use crate::helpers::PluginHost;
 use crate::history::{OperationPaths, SkipFileContent};
 use crate::inputs::{GitView, Tracker};
 use crate::platform::tracing;
 use crate::store::InjectedCopies;
 use crate::workspace::{BuildArguments, LearnedCacheConfiguration, Operation, Script};
-
-/// These differ between terminals and between commands of one user, and do not keep builds from sharing a run.
-const PER_TERMINAL_VARIABLES: [&str; 27] = [
-    "_",
-    "COLORTERM",
-    "COLUMNS",
-    "GPG_TTY",
-    "ITERM_SESSION_ID",
-    "KITTY_WINDOW_ID",
-    "LINES",
-    "OLDPWD",
-    "PWD",
-    "SHLVL",
-    "SSH_AUTH_SOCK",
-    "SSH_CLIENT",
-    "SSH_CONNECTION",
-    "SSH_TTY",
-    "STY",
-    "TERM",
-    "TERM_PROGRAM",
-    "TERM_PROGRAM_VERSION",
-    "TERM_SESSION_ID",
-    "TMUX",
-    "TMUX_PANE",
-    "VSCODE_GIT_IPC_HANDLE",
-    "VSCODE_IPC_HOOK_CLI",
-    "WEZTERM_PANE",
-    "WINDOWID",
-    "WT_SESSION",
-    "XDG_SESSION_ID",
-];
 
 /// It outlives its build for as long as a run that the build started serves others.
 pub struct BuildContext {
@@ -55,6 +25,8 @@ pub struct BuildContext {
     pub git_view: GitView,
     /// `None` outside a git repository.
     pub shared_cache: Option<SharedCache>,
+    /// Set before the build starts, if the command has plugins with code.
+    pub plugin_host: Option<PluginHost>,
     /// Loaded when it is first needed.
     pub(super) learned_cache: OnceCell<Option<LearnedCacheConfiguration>>,
     /// What its scripts have in common, once the first of them starts.
@@ -85,6 +57,7 @@ impl BuildContext {
             resolved,
             hashed,
             shared_cache: git_files.and_then(|files| SharedCache::new(files.root(), files.common_git_folder())),
+            plugin_host: None,
             learned_cache: OnceCell::new(),
             git_view,
             script_environment: OnceCell::new(),
@@ -126,17 +99,16 @@ impl BuildContext {
 
     /// Equal for builds whose scripts would behave alike.
     pub fn environment_hash(&self) -> Fingerprint {
-        let mut words: Vec<&[u8]> = Vec::new();
-        for (name, value) in &self.environment().0 {
-            if !PER_TERMINAL_VARIABLES.contains(&name.as_str()) {
-                words.extend([name.as_bytes(), value.as_bytes()]);
-            }
-        }
+        let variables = self.environment().digest();
         let umask = self.umask().bits().to_le_bytes();
         let diagnostics_folder = self.arguments().diagnostics_folder(&self.resolved.invocation.cwd);
         let diagnostics_folder = diagnostics_folder.unwrap_or_default();
-        words.extend([&umask, diagnostics_folder.as_os_str().as_encoded_bytes()]);
-        Digest::of_parts(words).into()
+        Digest::of_parts([
+            variables.as_ref(),
+            &umask,
+            diagnostics_folder.as_os_str().as_encoded_bytes(),
+        ])
+        .into()
     }
 
     pub fn script(&self, step: usize) -> Script {

@@ -16,7 +16,7 @@ use crate::helpers::{Helpers, NodeVersionQuery};
 use crate::history::OperationKeys;
 use crate::inputs::{GitView, SyncToken, Tracker};
 use crate::reactor::{TimeBudget, Turn};
-use crate::workspace::{CacheConfiguration, OperationGraph, ReadSet, Refusal};
+use crate::workspace::{OperationGraph, ReadSet, Refusal, load_cache};
 
 /// All that it gives was on disk at some moment after it was first polled.
 ///
@@ -102,10 +102,14 @@ impl PlanJob {
             }
             Err(refusal @ Refusal::HandOver(_)) => return Poll::Ready(Err(refusal)),
             // A hook may yet mend a project, but not the cache's provider.
-            Err(_) if build.arguments.command.disable_build_cache => {}
             Err(_) => {
-                CacheConfiguration::load(&build.config.repository, &build.environment, &mut ReadSet::default())
-                    .map_err(|refusal| build.arguments.refuse_configuration(refusal))?;
+                let repository = &build.config.repository;
+                load_cache(
+                    repository,
+                    &build.arguments,
+                    &build.environment,
+                    &mut ReadSet::default(),
+                )?;
             }
         }
         Poll::Ready(Ok(build))

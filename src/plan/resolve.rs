@@ -14,8 +14,8 @@ use crate::helpers::{Helpers, NodeVersionQuery};
 use crate::protocol::InvocationKind;
 use crate::reactor::Completion;
 use crate::workspace::{
-    BackgroundProcesses, BuildArguments, HookEvent, ParsedCommand, ReadSet, Refusal, ResolvedRushx, RushxArguments,
-    Script, ScriptSequence, TelemetryCommand, missing_root, request_environment, temp_folder,
+    BackgroundProcesses, BuildArguments, HookEvent, ParsedCommand, PluginSetup, ReadSet, Refusal, ResolvedRushx,
+    RushxArguments, Script, ScriptSequence, TelemetryCommand, missing_root, request_environment, temp_folder,
 };
 
 /// It waits only for `node --version`.
@@ -45,8 +45,14 @@ pub struct Resolved {
 pub enum Task {
     Help(String),
     Rushx(Box<ResolvedRushx>),
-    GlobalCommand(Script, Option<TelemetryCommand>),
+    GlobalCommand(Box<ResolvedGlobal>),
     Build(Rc<ResolvedBuild>),
+}
+
+pub struct ResolvedGlobal {
+    pub script: Script,
+    pub telemetry: Option<TelemetryCommand>,
+    pub plugins: Option<Rc<PluginSetup>>,
 }
 
 /// A bulk or phased command.
@@ -56,6 +62,8 @@ pub struct ResolvedBuild {
     /// With the `.env` files applied.
     pub environment: Rc<Environment>,
     pub arguments: BuildArguments,
+    /// `None` if no plugin has code for it.
+    pub plugins: Option<Rc<PluginSetup>>,
     /// Answered if the repository's Node.js check has needed it.
     pub(super) node_version: NodeVersionQuery,
 }
@@ -157,7 +165,10 @@ impl Resolver {
             .commands
             .as_ref()
             .map_err(|error| Refusal::from(error.clone()).for_release(&repository.rush_version(environment)))?;
-        match commands.parse(repository, &self.invocation.argv, environment)? {
+        let Invocation { argv, cwd, .. } = &*self.invocation;
+        let parsed = commands.parse(repository, argv, environment)?;
+        let plugins = PluginSetup::new(repository, &parsed, argv, cwd, environment)?.map(Rc::new);
+        match parsed {
             ParsedCommand::Help(text) => Poll::Ready(Ok((Task::Help(text), None))),
             ParsedCommand::Global(command) => {
                 if self.invocation.is_dry_run {
@@ -178,7 +189,12 @@ impl Resolver {
                     kind: QueuedTask::GlobalCommand,
                     temp_folder: temp_folder(&repository.root, environment),
                 });
-                Poll::Ready(Ok((Task::GlobalCommand(script, command.telemetry), admission)))
+                let global = ResolvedGlobal {
+                    script,
+                    telemetry: command.telemetry,
+                    plugins,
+                };
+                Poll::Ready(Ok((Task::GlobalCommand(Box::new(global)), admission)))
             }
             ParsedCommand::Build(mut arguments) => {
                 arguments.is_later_watch_pass = self.invocation.is_later_watch_pass;
@@ -187,6 +203,7 @@ impl Resolver {
                     config: config.clone(),
                     environment: environment.clone(),
                     arguments,
+                    plugins,
                     node_version: self.node_version.clone(),
                 };
                 let admission = build.admission_key();
@@ -207,6 +224,16 @@ impl Resolver {
 
     pub fn cancel(&mut self, helpers: &mut Helpers) {
         self.node_version.cancel(helpers);
+    }
+}
+
+impl Task {
+    pub fn plugins(&self) -> Option<&Rc<PluginSetup>> {
+        match self {
+            Self::Help(_) | Self::Rushx(_) => None,
+            Self::GlobalCommand(global) => global.plugins.as_ref(),
+            Self::Build(build) => build.plugins.as_ref(),
+        }
     }
 }
 

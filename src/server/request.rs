@@ -12,11 +12,13 @@ use super::response::Response;
 use crate::base::{Environment, Error};
 use crate::engine::{BuildId, Fingerprint};
 use crate::exec::{SequenceRunner, Upload};
-use crate::helpers::NodeVersionQuery;
+use crate::helpers::{NodeVersionQuery, PluginCall, PluginHost};
 use crate::observation::{Change, WatchedPathsCheck};
-use crate::plan::{AdmissionKey, BuildContext, PlanJob, ResolvedBuild, Resolver, WatchChanges, WatchedInputs};
+use crate::plan::{
+    AdmissionKey, BuildContext, PlanJob, Resolved, ResolvedBuild, Resolver, WatchChanges, WatchedInputs,
+};
 use crate::protocol::RequestResult;
-use crate::workspace::TelemetryCommand;
+use crate::workspace::{PluginSetup, TelemetryCommand};
 
 pub struct Request {
     pub context: RequestContext,
@@ -29,6 +31,10 @@ pub struct Request {
     pub resolved_build: Option<Rc<ResolvedBuild>>,
     /// Set while a global command runs in a repository that keeps telemetry.
     pub global_telemetry: Option<TelemetryCommand>,
+    /// Set once the plugins of its command are loaded, if any has code.
+    pub plugin_host: Option<PluginHost>,
+    /// The calls that pass its telemetry to that host, until they are answered.
+    pub telemetry_calls: Vec<PluginCall>,
     /// Set for a watch, from its first pass until it is cancelled.
     pub watch: Option<Watch>,
     /// Whether the engine knows it, and so decides when it is answered.
@@ -52,6 +58,9 @@ pub enum RequestState {
         node_version: NodeVersionQuery,
     },
 
+    /// The plugin host finds out whether the command can be served.
+    LoadingPlugins(PluginHost, AfterPlugins),
+
     /// `rushx` or a global command.
     RunningScripts(SequenceRunner),
     /// The client runs native Rush, or a script on its terminal, and cancels the request when that is done.
@@ -70,6 +79,8 @@ pub enum RequestState {
     /// The engine says when the response is sent.
     Ended(Response),
     AwaitingUploads(Response, Vec<Upload>),
+    /// Plugins have yet to take its telemetry.
+    WindingUp(Response),
 
     /// A watch between two passes, which holds no lock.
     WaitingForChanges,
@@ -77,6 +88,16 @@ pub enum RequestState {
     CheckingObservedPaths(Box<WatchedPathsCheck>),
 
     Answered,
+}
+
+/// What a request goes on with once its plugins are loaded.
+pub enum AfterPlugins {
+    Task(Box<Resolved>),
+    /// They have changed since its task began.
+    Planning {
+        build: Rc<ResolvedBuild>,
+        has_run_hooks: bool,
+    },
 }
 
 /// What a watch takes from one pass to the next.
@@ -130,6 +151,8 @@ impl Request {
             queued_as: None,
             resolved_build: None,
             global_telemetry: None,
+            plugin_host: None,
+            telemetry_calls: Vec::new(),
             watch: None,
             is_submitted: false,
             clock: RequestClock::new(now),
@@ -161,6 +184,28 @@ impl Request {
         }
     }
 
+    /// `needed`, unless it has a host for just those. A dry run runs nobody's code.
+    pub fn plugins_to_load(&mut self, needed: Option<&Rc<PluginSetup>>) -> Option<Rc<PluginSetup>> {
+        let loaded = self.plugin_host.as_ref().map(PluginHost::setup);
+        if loaded.as_ref() == needed || self.context.details.dry_run {
+            return None;
+        }
+        self.forget_plugin_host();
+        needed.cloned()
+    }
+
+    pub fn forget_plugin_host(&mut self) {
+        self.plugin_host = None;
+        self.telemetry_calls.clear();
+    }
+
+    pub fn uses_plugin_host(&self, host: &PluginHost) -> bool {
+        match &self.state {
+            RequestState::LoadingPlugins(loading, _) => loading.setup() == host.setup(),
+            _ => self.plugin_host.as_ref().is_some_and(|own| own.setup() == host.setup()),
+        }
+    }
+
     /// Whether it runs a script that needs no lock.
     pub fn is_lone_script(&self) -> bool {
         !self.is_submitted && matches!(self.state, RequestState::RunningScripts(_))
@@ -178,7 +223,9 @@ impl Request {
     /// Takes the response out of a request that has ended.
     pub fn take_response(&mut self) -> Option<Response> {
         match std::mem::replace(&mut self.state, RequestState::Answered) {
-            RequestState::Ended(response) | RequestState::AwaitingUploads(response, _) => Some(response),
+            RequestState::Ended(response)
+            | RequestState::AwaitingUploads(response, _)
+            | RequestState::WindingUp(response) => Some(response),
             other => {
                 self.state = other;
                 None

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use super::command::build::BuildArguments;
 use super::config::build_cache::CacheConfiguration;
+use super::config::plugins::PluginProvider;
 use super::config::projects::Projects;
 use super::config::repository::Repository;
 use super::graph::OperationGraph;
 use super::read_set::ReadSet;
-use super::support::Refusal;
+use super::support::{HandOverReason, Refusal};
 use crate::base::Environment;
 
 /// The last of the checks of a build. It reads what an install or the request's environment can change while the graph
@@ -23,13 +24,33 @@ pub fn check_build(
     environment: &Environment,
     read_set: &mut ReadSet,
 ) -> Result<Option<CacheConfiguration>, Refusal> {
-    let for_this_command = |refusal: Refusal| build.refuse_configuration(refusal);
+    check_pnpm_sync(repository, projects, graph, environment).map_err(|refusal| build.refuse_configuration(refusal))?;
+    load_cache(repository, build, environment, read_set)
+}
 
-    check_pnpm_sync(repository, projects, graph, environment).map_err(for_this_command)?;
+/// The part of [`check_build`] that needs no graph.
+pub fn load_cache(
+    repository: &Repository,
+    build: &BuildArguments,
+    environment: &Environment,
+    read_set: &mut ReadSet,
+) -> Result<Option<CacheConfiguration>, Refusal> {
     if build.command.disable_build_cache {
         return Ok(None);
     }
-    CacheConfiguration::load(repository, environment, read_set).map_err(for_this_command)
+    let cache = CacheConfiguration::load(repository, environment, read_set)
+        .map_err(|refusal| build.refuse_configuration(refusal))?;
+    if let Some(cache) = &cache
+        && build.plugin_code.is_empty()
+    {
+        if let Some(PluginProvider { name, .. }) = cache.plugin_provider() {
+            return Err(build.refuse_configuration(HandOverReason::PluginCacheProvider { name }));
+        }
+        if let Some(PluginProvider { name, .. }) = cache.plugin_lock_provider() {
+            return Err(build.refuse_configuration(HandOverReason::PluginLockProvider { name }));
+        }
+    }
+    Ok(cache)
 }
 
 fn check_pnpm_sync(

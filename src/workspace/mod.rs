@@ -9,6 +9,7 @@ mod config;
 mod graph;
 mod paths;
 mod phantom_folders;
+mod plugin_setup;
 mod read_set;
 mod rush_version;
 mod script;
@@ -19,7 +20,7 @@ mod tracked_output;
 #[cfg(test)]
 mod tests;
 
-pub use build_check::check_build;
+pub use build_check::{check_build, load_cache};
 pub use command::build::{BuildArguments, GraphKey};
 pub use command::completion::{CompletionCandidate, script_candidates};
 pub use command::help::command_overview;
@@ -30,7 +31,7 @@ pub use config::alerts::Alert;
 pub use config::build_cache::{
     AzureConfiguration, CacheConfiguration, CacheProvider, HttpConfiguration, S3Configuration,
 };
-pub use config::cobuild::{CobuildConfiguration, RedisServer};
+pub use config::cobuild::{CobuildConfiguration, LockProvider, RedisServer};
 pub use config::dotenv::{dotenv_fifos, parse as parse_dotenv, request_environment};
 pub use config::glob::{Glob, GlobPattern, GlobSegment};
 pub use config::learned_cache::LearnedCacheConfiguration;
@@ -42,6 +43,7 @@ pub use graph::OperationGraph;
 pub use graph::operation::Operation;
 pub use paths::{find_root, missing_root, resolve as resolve_path, temp_folder};
 pub use phantom_folders::phantom_folders;
+pub use plugin_setup::PluginSetup;
 pub use read_set::ReadSet;
 pub use rush_version::{CacheKeyVersion, RushChange, RushVersion};
 pub use script::Script;

@@ -6,6 +6,7 @@
 //! 1. [`Commands::parse`](super::Commands::parse)
 //! 2. [`OperationGraph::new`](super::OperationGraph::new)
 //! 3. [`check_build`](super::check_build)
+//! 4. [`PluginSetup`](super::PluginSetup), and the plugin host that it starts
 
 use std::fmt::{self, Display};
 use std::path::Path;
@@ -99,9 +100,12 @@ pub enum HandOverReason<'a> {
         plugin: &'a str,
         path: &'a Path,
     },
-    PluginRunsCode {
+    PluginNotInstalled {
         plugin: &'a str,
-        command: &'a str,
+    },
+    /// What the plugin host has found, or why it could not.
+    PluginNotFollowed {
+        finding: &'a Error,
     },
     PluginCommand {
         command: &'a str,
@@ -167,9 +171,8 @@ impl Display for HandOverReason<'_> {
             Self::PluginWithoutManifest { plugin, path } => {
                 write!(f, "the plugin {plugin} has no manifest in {}", path.display())
             }
-            Self::PluginRunsCode { plugin, command } => {
-                write!(f, "the plugin {plugin} runs its own code for \"{command}\"")
-            }
+            Self::PluginNotInstalled { plugin } => write!(f, "the plugin {plugin} must be installed first"),
+            Self::PluginNotFollowed { finding } => write!(f, "{finding}"),
             Self::PluginCommand { command } => write!(f, "a plugin implements \"{command}\""),
             Self::PluginDefinesBuild { plugin } => {
                 write!(
@@ -192,9 +195,11 @@ impl Display for HandOverReason<'_> {
                 )
             }
 
-            Self::PluginCacheProvider { name } => write!(f, "the cache provider {name:?} comes from a plugin"),
+            Self::PluginCacheProvider { name } => {
+                write!(f, "the cache provider {name:?} is of no plugin that is loaded")
+            }
             Self::PluginLockProvider { name } => {
-                write!(f, "the cobuild lock provider {name:?} is not Rush's Redis plugin")
+                write!(f, "the cobuild lock provider {name:?} is of no plugin that is loaded")
             }
             Self::RedisWithoutTls => write!(f, "Redis needs TLS, and rushd was built without the feature redis-tls"),
         }
@@ -213,7 +218,7 @@ impl Refusal {
     }
 
     /// Corrects a hand-over that was found where the command was not known.
-    pub(super) fn with_takes_lock(self, takes_lock: bool) -> Self {
+    pub fn with_takes_lock(self, takes_lock: bool) -> Self {
         match self {
             Self::HandOver(hand_over) => Self::HandOver(HandOver {
                 takes_lock,

@@ -6,6 +6,7 @@ mod support;
 mod cache;
 mod client;
 mod exec;
+mod helpers;
 mod history;
 mod inputs;
 mod never_stale;

@@ -19,6 +19,7 @@ mod execution;
 mod folders;
 mod generated;
 mod lock;
+mod plugins;
 mod pnpm_sync;
 mod projects;
 mod releases;

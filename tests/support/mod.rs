@@ -27,6 +27,7 @@ pub mod injection;
 pub mod inspection;
 mod mount;
 pub mod output_tree;
+pub mod plugin;
 mod process;
 mod random;
 pub mod redis;

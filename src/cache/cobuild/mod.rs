@@ -13,7 +13,7 @@ use self::redis::RedisConnection;
 use crate::base::{Environment, Result};
 use crate::workspace::RedisServer;
 
-const LOCK_SECONDS: &str = "30";
+pub const LOCK_SECONDS: u32 = 30;
 pub const RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 
 /// One machine's part in a cobuild. Its serialised form holds a password, and is only for a helper's stdin.
@@ -30,6 +30,8 @@ pub struct CobuildRunner {
 pub struct CobuildOperation {
     pub cluster_id: String,
     pub cache_id: String,
+    pub package_name: String,
+    pub phase_name: String,
 }
 
 /// How an operation ended, and the cache entry that holds its outputs and logs.
@@ -92,7 +94,7 @@ impl CobuildLockProvider {
             CobuildQuery::AcquireLock => self.acquire_lock(operation),
             CobuildQuery::SetCompletedState(state) => {
                 self.redis
-                    .call(&["SET", &self.completed_key(&operation), &state.encode()])?;
+                    .call(&["SET", &operation.completed_key(&self.context_id), &state.encode()])?;
                 Ok(CobuildReply::Done)
             }
             CobuildQuery::StopRenewing => {
@@ -106,7 +108,7 @@ impl CobuildLockProvider {
         if let Some(state) = self.completed_state(operation)? {
             return Ok(CobuildReply::Completed(state));
         }
-        match self.redis.call(&["GET", &self.lock_key(operation)])? {
+        match self.redis.call(&["GET", &operation.lock_key(&self.context_id)])? {
             Some(holder) if holder != self.runner_id => Ok(CobuildReply::HeldBy(holder)),
             _ => Ok(CobuildReply::Unlocked),
         }
@@ -117,9 +119,9 @@ impl CobuildLockProvider {
             return Ok(CobuildReply::Completed(state));
         }
 
-        let lock_key = self.lock_key(&operation);
+        let lock_key = operation.lock_key(&self.context_id);
         self.redis
-            .call(&["SET", &lock_key, &self.runner_id, "NX", "EX", LOCK_SECONDS])?;
+            .call(&["SET", &lock_key, &self.runner_id, "NX", "EX", &LOCK_SECONDS.to_string()])?;
         let Some(holder) = self.redis.call(&["GET", &lock_key])? else {
             // It has expired between the two commands.
             return Ok(CobuildReply::Unlocked);
@@ -129,32 +131,38 @@ impl CobuildLockProvider {
         }
 
         // We may have held it since an earlier operation of the cluster.
-        self.redis.call(&["EXPIRE", &lock_key, LOCK_SECONDS])?;
+        self.redis.call(&["EXPIRE", &lock_key, &LOCK_SECONDS.to_string()])?;
         self.acquired.insert(operation);
         Ok(CobuildReply::Done)
     }
 
     fn completed_state(&mut self, operation: &CobuildOperation) -> Result<Option<CompletedState>> {
-        let text = self.redis.call(&["GET", &self.completed_key(operation)])?;
+        let text = self.redis.call(&["GET", &operation.completed_key(&self.context_id)])?;
         Ok(text.as_deref().and_then(CompletedState::parse))
     }
 
     /// With no lock to renew it still finds out whether Redis is there.
     pub fn renew(&mut self) -> Result<()> {
-        let lock_keys: BTreeSet<_> = self.acquired.iter().map(|operation| self.lock_key(operation)).collect();
+        let lock_keys: BTreeSet<_> = self
+            .acquired
+            .iter()
+            .map(|operation| operation.lock_key(&self.context_id))
+            .collect();
         for lock_key in lock_keys {
-            self.redis.call(&["EXPIRE", &lock_key, LOCK_SECONDS])?;
+            self.redis.call(&["EXPIRE", &lock_key, &LOCK_SECONDS.to_string()])?;
         }
         self.redis.call(&["PING"])?;
         Ok(())
     }
+}
 
-    fn lock_key(&self, operation: &CobuildOperation) -> String {
-        format!("cobuild:lock:{}:{}", self.context_id, operation.cluster_id)
+impl CobuildOperation {
+    pub fn lock_key(&self, context_id: &str) -> String {
+        format!("cobuild:lock:{context_id}:{}", self.cluster_id)
     }
 
-    fn completed_key(&self, operation: &CobuildOperation) -> String {
-        format!("cobuild:completed:{}:{}", self.context_id, operation.cache_id)
+    pub fn completed_key(&self, context_id: &str) -> String {
+        format!("cobuild:completed:{context_id}:{}", self.cache_id)
     }
 }
 
@@ -165,21 +173,21 @@ impl CompletedState {
 
     fn parse(text: &str) -> Option<Self> {
         let (status_text, entry_id) = text.split_once(';')?;
-        let statuses = [
-            CompletedStatus::Success,
-            CompletedStatus::SuccessWithWarnings,
-            CompletedStatus::Failure,
-        ];
         Some(Self {
-            status: statuses.into_iter().find(|status| status.as_str() == status_text)?,
+            status: CompletedStatus::parse(status_text)?,
             entry_id: entry_id.to_owned(),
         })
     }
 }
 
 impl CompletedStatus {
-    /// As Rush spells it in Redis.
-    fn as_str(self) -> &'static str {
+    pub fn parse(text: &str) -> Option<Self> {
+        let statuses = [Self::Success, Self::SuccessWithWarnings, Self::Failure];
+        statuses.into_iter().find(|status| status.as_str() == text)
+    }
+
+    /// As Rush spells it.
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Success => "SUCCESS",
             Self::SuccessWithWarnings => "SUCCESS WITH WARNINGS",

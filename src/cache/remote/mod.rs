@@ -62,10 +62,10 @@ struct FinalResponse {
 }
 
 impl RemoteCache {
-    /// `None` for a cache that is only local. It makes no request; an error is about the address or the credential.
+    /// `None` unless the provider is Rush's own. It makes no request; an error is about the address or the credential.
     pub fn new(configuration: &CacheConfiguration, environment: &Environment) -> Result<Option<Self>> {
         let provider = match &configuration.provider {
-            CacheProvider::LocalOnly => return Ok(None),
+            CacheProvider::LocalOnly | CacheProvider::Plugin(_) => return Ok(None),
             CacheProvider::Http(settings) => RemoteProvider::http(settings, environment)?,
             CacheProvider::AmazonS3(settings) => RemoteProvider::s3(settings, environment)?,
             CacheProvider::AzureBlobStorage(settings) => RemoteProvider::azure(settings, environment)?,

@@ -1,10 +1,10 @@
-//! One build's part in a cobuild: what its operations are called there, and its queries to Redis.
+//! One build's part in a cobuild: what its operations are called there, and its queries to the lock provider.
 
 use std::collections::{HashMap, HashSet};
 use std::task::Poll;
 
 use super::clusters::cluster_ids;
-use crate::base::{Context, Digest, Error, Result};
+use crate::base::{Context, Digest, Error, Result, bail};
 use crate::cache::cobuild::{
     CobuildOperation, CobuildQuery, CobuildReply, CobuildRunner, CompletedState, CompletedStatus,
 };
@@ -13,7 +13,7 @@ use crate::helpers::{CobuildHelper, Helpers};
 use crate::plan::BuildContext;
 use crate::platform;
 use crate::reactor::Turn;
-use crate::workspace::{CacheConfiguration, CobuildConfiguration, Operation};
+use crate::workspace::{CacheConfiguration, CobuildConfiguration, LockProvider, Operation};
 
 pub struct Cobuild {
     pub context_id: String,
@@ -23,7 +23,7 @@ pub struct Cobuild {
     cluster_ids: Vec<Digest>,
     /// The steps that take part for their logs if they are not cacheable.
     log_only_steps: HashSet<usize>,
-    /// An error once Redis is lost.
+    /// An error once the lock provider is lost.
     helper: Result<CobuildHelper>,
     loss: LossNotice,
     unsent: Vec<(CobuildOperation, CobuildQuery)>,
@@ -32,7 +32,7 @@ pub struct Cobuild {
     replies: HashMap<QueryId, CobuildReply>,
 }
 
-/// Who has learned that Redis is lost. The build hears first, so that its runs are stopped and do not each fail.
+/// Who has learned that the lock provider is lost. The build hears first, so that its runs are stopped and do not each fail.
 #[derive(PartialEq)]
 enum LossNotice {
     NotGiven,
@@ -70,15 +70,22 @@ impl Cobuild {
             Some(id) => Ok(id.clone()),
             None => platform::random::uuid().context(|| "cannot make up a runner id; set RUSH_COBUILD_RUNNER_ID"),
         };
-        let helper = runner_id.clone().and_then(|id| {
-            let runner = CobuildRunner {
-                id,
-                context_id: configuration.context_id.clone(),
-                server: configuration.redis.clone(),
-                environment: context.environment().clone(),
-            };
-            CobuildHelper::start(helpers, runner)
-        });
+        let context_id = configuration.context_id.clone();
+        let helper = runner_id
+            .clone()
+            .and_then(|id| match (&configuration.locks, &context.plugin_host) {
+                (LockProvider::Redis(server), _) => {
+                    let runner = CobuildRunner {
+                        id,
+                        context_id,
+                        server: server.clone(),
+                        environment: context.environment().clone(),
+                    };
+                    CobuildHelper::start(helpers, runner)
+                }
+                (LockProvider::Plugin(_), Some(host)) => Ok(CobuildHelper::of_plugin(host.clone(), context_id, id)),
+                (LockProvider::Plugin(provider), None) => bail!("no plugin has the lock provider {:?}", provider.name),
+            });
         let log_only_steps = if configuration.allows_log_only_leaves {
             steps_without_consumers(context.plan())
         } else {
@@ -129,6 +136,8 @@ impl Cobuild {
             operation: CobuildOperation {
                 cluster_id: self.cluster_ids[step].to_string(),
                 cache_id,
+                package_name: context.graph().project(step).name.clone(),
+                phase_name: operation.phase_name.clone(),
             },
             has_entry,
         })
@@ -175,7 +184,7 @@ impl Cobuild {
     /// Called at the end of a turn.
     pub(super) fn send(&mut self, helpers: &mut Helpers, turn: &Turn) {
         for (operation, query) in std::mem::take(&mut self.unsent) {
-            if let Ok(helper) = &self.helper
+            if let Ok(helper) = &mut self.helper
                 && let Err(error) = helper.send(helpers, &operation, &query)
             {
                 self.lose(error, helpers);
@@ -190,7 +199,7 @@ impl Cobuild {
     }
 
     pub(super) fn receive(&mut self, helpers: &mut Helpers) {
-        while let Ok(helper) = &self.helper
+        while let Ok(helper) = &mut self.helper
             && let Poll::Ready(reply) = helper.poll_reply(helpers)
         {
             match reply.context(|| "The cobuild cannot go on") {
@@ -219,7 +228,7 @@ impl Cobuild {
     }
 
     pub(super) fn leave(&mut self, helpers: &mut Helpers) {
-        if let Ok(helper) = &self.helper {
+        if let Ok(helper) = &mut self.helper {
             helper.cancel(helpers);
         }
     }

@@ -2,6 +2,7 @@
 
 mod clusters;
 mod cobuild;
+mod remote_store;
 mod session;
 mod sessions;
 mod transfer_queue;

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use super::cobuild::{Cobuild, QueryId};
+use super::remote_store::RemoteStore;
 use super::transfer_queue::{Direction, TransferId, TransferQueue};
 use crate::base::{Result, error};
-use crate::cache::RemoteCache;
 use crate::cache::cobuild::CobuildReply;
 use crate::engine::{Engine, RequestId, StepKind};
 use crate::helpers::{Helpers, Transfer};
@@ -54,13 +54,11 @@ impl RemoteSession {
             next_prefetch_step: 0,
             announced_waits: HashSet::new(),
         };
-        if let Some(remote) = RemoteCache::new(cache, context.environment()).transpose() {
-            let queue =
-                |direction| TransferQueue::new(direction, remote.clone(), cache.folder.clone(), context.umask());
-            session.downloads = Some(queue(Direction::Download));
-            if cache.remote_write_allowed {
-                session.uploads = Some(queue(Direction::Upload));
+        if let Some(store) = RemoteStore::new(cache, context) {
+            if store.may_write {
+                session.uploads = Some(TransferQueue::new(Direction::Upload, store.clone()));
             }
+            session.downloads = Some(TransferQueue::new(Direction::Download, store));
         }
         if let Some(configuration) = &cache.cobuild {
             session.cobuild = Some(Cobuild::join(context, cache, configuration, helpers));
@@ -70,7 +68,7 @@ impl RemoteSession {
 
     /// `None` if there is no remote cache.
     pub fn download(&mut self, transfer: Transfer) -> Option<TransferId> {
-        Some(self.downloads.as_mut()?.push(transfer))
+        self.downloads.as_mut()?.push(transfer)
     }
 
     /// The same for an entry of Rush's. One that the build has asked for before is not asked for again.
@@ -85,7 +83,7 @@ impl RemoteSession {
 
     /// `None` if there is no remote cache to write to.
     pub fn upload(&mut self, transfer: Transfer) -> Option<TransferId> {
-        Some(self.uploads.as_mut()?.push(transfer))
+        self.uploads.as_mut()?.push(transfer)
     }
 
     pub fn can_download(&self) -> bool {

@@ -176,6 +176,10 @@ impl RemoteSessions {
         sessions.any(|session| session.request == request && session.cobuild.is_some())
     }
 
+    pub fn has_session_of(&self, request: RequestId) -> bool {
+        self.sessions.values().any(|session| session.request == request)
+    }
+
     pub fn cancel_uploads(&mut self, request: RequestId, helpers: &mut Helpers) {
         for session in self.sessions.values_mut() {
             if session.request == request {

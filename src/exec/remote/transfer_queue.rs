@@ -1,16 +1,12 @@
 //! One build's transfers in one direction between the local cache and the remote one.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::task::Poll;
 
-use crate::base::{Result, Umask};
-use crate::cache::{RemoteCache, RemoteCacheError};
-use crate::helpers::{Helpers, PendingJob, Transfer, TransferJob};
+use super::remote_store::{ActiveTransfer, RemoteStore, TransferResult};
+use crate::cache::RemoteCacheError;
+use crate::helpers::{Helpers, Transfer};
 use crate::reactor::Turn;
-
-/// Whether the entry has arrived.
-type TransferResult = Result<bool, RemoteCacheError>;
 
 #[derive(Clone, Copy)]
 pub struct TransferId(usize);
@@ -23,12 +19,9 @@ pub enum Direction {
 
 pub struct TransferQueue {
     direction: Direction,
-    /// An error if its address or credential is unusable.
-    remote: Result<RemoteCache>,
-    cache_folder: PathBuf,
-    umask: Umask,
+    store: RemoteStore,
     queued: VecDeque<(TransferId, Transfer)>,
-    active: Vec<(TransferId, PendingJob<TransferResult>)>,
+    active: Vec<(TransferId, ActiveTransfer)>,
     /// By transfer: whether its entry has arrived, once that is known.
     arrivals: Vec<Poll<bool>>,
     /// Whether the build has given up on this direction.
@@ -38,12 +31,10 @@ pub struct TransferQueue {
 }
 
 impl TransferQueue {
-    pub fn new(direction: Direction, remote: Result<RemoteCache>, cache_folder: PathBuf, umask: Umask) -> Self {
+    pub fn new(direction: Direction, store: RemoteStore) -> Self {
         Self {
             direction,
-            remote,
-            cache_folder,
-            umask,
+            store,
             queued: VecDeque::new(),
             active: Vec::new(),
             arrivals: Vec::new(),
@@ -53,7 +44,11 @@ impl TransferQueue {
         }
     }
 
-    pub fn push(&mut self, transfer: Transfer) -> TransferId {
+    /// `None` if the remote cache is not for such transfers.
+    pub fn push(&mut self, transfer: Transfer) -> Option<TransferId> {
+        if !self.store.accepts(&transfer) {
+            return None;
+        }
         let id = TransferId(self.arrivals.len());
         if self.is_closed {
             self.arrivals.push(Poll::Ready(false));
@@ -61,7 +56,7 @@ impl TransferQueue {
             self.arrivals.push(Poll::Pending);
             self.queued.push_back((id, transfer));
         }
-        id
+        Some(id)
     }
 
     /// Whether the entry has arrived.
@@ -70,7 +65,7 @@ impl TransferQueue {
     }
 
     pub fn is_usable(&self) -> bool {
-        !self.is_closed && self.remote.is_ok()
+        !self.is_closed && self.store.is_usable()
     }
 
     pub fn active_count(&self) -> usize {
@@ -87,18 +82,10 @@ impl TransferQueue {
         let Some((id, transfer)) = self.queued.pop_front() else {
             return false;
         };
-        match self.remote.clone() {
-            Ok(remote) => {
-                let job = TransferJob {
-                    transfer,
-                    remote,
-                    cache_folder: self.cache_folder.clone(),
-                    umask: self.umask,
-                };
-                self.active.push((id, helpers.transfer_entry(job)));
-            }
+        match self.store.start(transfer, helpers) {
+            Ok(active) => self.active.push((id, active)),
             Err(error) => {
-                self.finish(id, Err(RemoteCacheError::Unavailable(error)), helpers);
+                self.finish(id, Err(error), helpers);
                 turn.request_another();
             }
         }
@@ -107,10 +94,9 @@ impl TransferQueue {
 
     pub fn receive(&mut self, helpers: &mut Helpers) {
         let mut finished = Vec::new();
-        for (transfer, job) in std::mem::take(&mut self.active) {
-            match job.poll_reply(helpers) {
-                Poll::Ready(Ok(result)) => finished.push((transfer, result)),
-                Poll::Ready(Err(error)) => finished.push((transfer, Err(RemoteCacheError::Entry(error)))),
+        for (transfer, mut job) in std::mem::take(&mut self.active) {
+            match job.poll(helpers) {
+                Poll::Ready(result) => finished.push((transfer, result)),
                 Poll::Pending => self.active.push((transfer, job)),
             }
         }

@@ -14,7 +14,7 @@ use crate::plan::{BuildContext, Explainer, PlanJob, ResolvedBuild};
 use crate::protocol::{Message, RequestResult};
 use crate::reactor::Completion;
 use crate::report::BuildReport;
-use crate::server::request::{Request, RequestState};
+use crate::server::request::{AfterPlugins, Request, RequestState};
 use crate::workspace::{HookEvent, Refusal, phantom_folders};
 
 /// A build that the engine has. Each pass of a watch is one.
@@ -105,14 +105,23 @@ impl Dispatcher {
         true
     }
 
-    pub(super) fn finish_planning(&mut self, request: &mut Request, planned: PlanResult) {
+    pub(super) fn finish_planning(&mut self, request: &mut Request, planned: PlanResult, has_run_hooks: bool) {
         match planned {
-            Ok(Some(build_context)) => self.start_build(request, Rc::new(build_context)),
+            Ok(Some(mut build_context)) => {
+                let build = build_context.resolved.clone();
+                if let Some(setup) = request.plugins_to_load(build.plugins.as_ref()) {
+                    self.load_plugins(request, setup, AfterPlugins::Planning { build, has_run_hooks });
+                    return;
+                }
+                build_context.plugin_host = request.plugin_host.clone();
+                self.start_build(request, Rc::new(build_context));
+            }
             Ok(None) => {
                 let line = "The command line selection parameters did not match any projects.\n";
                 self.clients.print(request.context.id, Stream::Stdout, line);
                 self.end(request, RequestResult::exit(0).into());
             }
+            Err(refusal) if has_run_hooks => self.end(request, forbid_hand_over(refusal).into()),
             Err(refusal) => self.end(request, refusal.into()),
         }
     }
@@ -283,13 +292,13 @@ fn hook_runner(request: &Request, resolved: &ResolvedBuild, event: HookEvent) ->
 }
 
 /// For a build whose `preRushBuild` hooks have run. Native Rush would run them a second time.
-pub(super) fn forbid_hand_over(planned: PlanResult) -> PlanResult {
-    let Err(Refusal::HandOver(hand_over)) = planned else {
-        return planned;
+pub(super) fn forbid_hand_over(refusal: Refusal) -> Refusal {
+    let Refusal::HandOver(hand_over) = refusal else {
+        return refusal;
     };
-    Err(error!(
+    error!(
         "Since the preRushBuild hooks ran, only native Rush can do this build: {}. Run the command again.",
         hand_over.reason
     )
-    .into())
+    .into()
 }

@@ -53,6 +53,7 @@ impl Dispatcher {
     pub(super) fn cancel(&mut self, request: &mut Request, signal: Signal) {
         let needs_last_line = match request.state {
             RequestState::Queued { .. }
+            | RequestState::LoadingPlugins(..)
             | RequestState::CheckingSupport(_)
             | RequestState::RunningPreBuildHooks(..)
             | RequestState::Planning { .. }
@@ -66,9 +67,10 @@ impl Dispatcher {
         self.end_watch(request);
 
         match &mut request.state {
-            RequestState::New | RequestState::WaitingForChanges | RequestState::CheckingObservedPaths(_) => {
-                self.end(request, RequestResult::aborted().into())
-            }
+            RequestState::New
+            | RequestState::LoadingPlugins(..)
+            | RequestState::WaitingForChanges
+            | RequestState::CheckingObservedPaths(_) => self.end(request, RequestResult::aborted().into()),
             RequestState::Resolving(resolver) => {
                 resolver.cancel(&mut self.helpers);
                 self.end(request, RequestResult::aborted().into());
@@ -88,6 +90,7 @@ impl Dispatcher {
             | RequestState::RunningPostBuildHooks(runner, _) => runner.cancel(signal, &mut self.reactor.children),
             // This is how the client says that it is done.
             RequestState::RunningInClient => self.end(request, RequestResult::exit(0).into()),
+            RequestState::WindingUp(_) => self.stop_winding_up(request),
             RequestState::Ended(_) | RequestState::AwaitingUploads(..) | RequestState::Answered => {}
         }
     }

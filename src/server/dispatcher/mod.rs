@@ -8,6 +8,7 @@ mod builds;
 mod cancel;
 mod injected_copies;
 mod observations;
+mod plugins;
 mod reentrancy;
 mod requests;
 mod runs;
@@ -26,6 +27,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use self::builds::ClientBuild;
+use self::plugins::PluginHosts;
 use self::status::StatusPublisher;
 use self::transcript::Transcript;
 use self::uploads::UploadState;
@@ -53,6 +55,7 @@ pub struct Dispatcher {
     turn: Turn,
     engine: Engine,
     helpers: Helpers,
+    plugin_hosts: PluginHosts,
     history: History,
     disk_checks: DiskCheckQueue,
     planner: Planner,
@@ -94,6 +97,7 @@ impl Dispatcher {
             turn: Turn::start(),
             engine: Engine::new(cores, seed.into()),
             helpers: Helpers::default(),
+            plugin_hosts: PluginHosts::default(),
             history: History::new(&temp_folder),
             lock: RepositoryLock::new(temp_folder),
             disk_checks: DiskCheckQueue::default(),
@@ -124,6 +128,7 @@ impl Dispatcher {
             self.tell_engine(EngineEvent::LockMayBeFree);
         }
         self.check_lease();
+        self.advance_plugin_hosts();
         // First, so that a run whose script has just exited is checked in this same turn.
         self.advance_runs();
         self.check_files();
@@ -147,6 +152,7 @@ impl Dispatcher {
 
         self.advance_remote();
         self.executor.advance_upkeep(&mut self.helpers);
+        self.advance_plugin_hosts();
         self.flush_helpers();
         self.flush_reports();
         self.explain_long_waits();
@@ -312,6 +318,7 @@ impl Dispatcher {
             self.lock.deadline(),
             self.status.deadline(),
             self.waits.deadline(),
+            self.plugin_hosts.deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }

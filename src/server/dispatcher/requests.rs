@@ -4,14 +4,13 @@ use std::task::{Poll, ready};
 use std::time::Instant;
 
 use super::Dispatcher;
-use super::builds::forbid_hand_over;
 use crate::base::{Result, Stream};
 use crate::engine::{AdmissionClass, EngineEvent};
 use crate::exec::SequenceRunner;
-use crate::helpers::NodeVersionQuery;
+use crate::helpers::{NodeVersionQuery, PluginHost};
 use crate::plan::{AdmissionKey, Resolved, Resolver, Task, WatchedInputs};
 use crate::protocol::{Fallback, InvocationKind, Message, RequestOutcome, RequestResult, RequestStart};
-use crate::server::request::{Request, RequestState};
+use crate::server::request::{AfterPlugins, Request, RequestState};
 use crate::server::request_context::RequestContext;
 use crate::server::response::Response;
 use crate::workspace::{Refusal, ScriptSequence, find_root};
@@ -57,6 +56,7 @@ impl Dispatcher {
                 Ok(resolved) => self.follow_resolution(request, resolved),
                 Err(refusal) => self.end(request, refusal.into()),
             },
+            RequestState::LoadingPlugins(..) => ready!(self.poll_plugins(request)),
             RequestState::RunningScripts(runner) => {
                 let result = ready!(self.poll_scripts(request.context.id, runner));
                 if !result.aborted {
@@ -85,12 +85,8 @@ impl Dispatcher {
             }
             RequestState::Planning { job, has_run_hooks } => {
                 let planned = ready!(self.poll_plan(job));
-                let planned = if *has_run_hooks {
-                    forbid_hand_over(planned)
-                } else {
-                    planned
-                };
-                self.finish_planning(request, planned);
+                let has_run_hooks = *has_run_hooks;
+                self.finish_planning(request, planned, has_run_hooks);
             }
             RequestState::RunningPostBuildHooks(runner, build_result) => {
                 let hooks_result = ready!(self.poll_scripts(request.context.id, runner));
@@ -119,12 +115,22 @@ impl Dispatcher {
                 self.reply(request);
             }
 
+            RequestState::WindingUp(_) => {
+                ready!(self.poll_winding_up(request));
+                self.stop_winding_up(request);
+            }
+
+            RequestState::WaitingForChanges => {
+                // Only for its notices.
+                let _ = self.poll_telemetry_calls(request);
+                return Poll::Pending;
+            }
+
             // These wait for the engine or for the client.
             RequestState::Queued { .. }
             | RequestState::RunningInClient
             | RequestState::Building(_)
             | RequestState::Ended(_)
-            | RequestState::WaitingForChanges
             | RequestState::Answered => return Poll::Pending,
         }
         Poll::Ready(())
@@ -176,7 +182,14 @@ impl Dispatcher {
                 if !is_announced && !matches!(resolved.task, Task::Help(_)) {
                     self.announce_start(request);
                 }
-                self.start_task(request, resolved);
+                // Each pass of a watch gives plugins whose process has failed another try.
+                if request.plugin_host.as_ref().is_some_and(PluginHost::has_failed) {
+                    request.forget_plugin_host();
+                }
+                match request.plugins_to_load(resolved.task.plugins()) {
+                    Some(setup) => self.load_plugins(request, setup, AfterPlugins::Task(Box::new(resolved))),
+                    None => self.start_task(request, resolved),
+                }
             }
         }
     }
@@ -207,7 +220,7 @@ impl Dispatcher {
             .send(request.context.id, |request_id| Message::RequestStarted { request_id });
     }
 
-    fn start_task(&mut self, request: &mut Request, resolved: Resolved) {
+    pub(super) fn start_task(&mut self, request: &mut Request, resolved: Resolved) {
         let id = request.context.id;
         let options = request.context.script_options(resolved.completion);
         match resolved.task {
@@ -219,8 +232,9 @@ impl Dispatcher {
                 request.state =
                     RequestState::RunningScripts(SequenceRunner::new(ScriptSequence::rushx(*rushx), options));
             }
-            Task::GlobalCommand(script, telemetry) if request.context.details.runs_scripts => {
-                request.global_telemetry = telemetry;
+            Task::GlobalCommand(global) if request.context.details.runs_scripts => {
+                request.global_telemetry = global.telemetry;
+                let script = global.script;
                 self.clients.send(id, |request_id| Message::RunScript {
                     request_id,
                     text: script.text,
@@ -229,10 +243,10 @@ impl Dispatcher {
                 });
                 request.state = RequestState::RunningInClient;
             }
-            Task::GlobalCommand(script, telemetry) => {
-                request.global_telemetry = telemetry;
+            Task::GlobalCommand(global) => {
+                request.global_telemetry = global.telemetry;
                 request.state =
-                    RequestState::RunningScripts(SequenceRunner::new(ScriptSequence::global(script), options));
+                    RequestState::RunningScripts(SequenceRunner::new(ScriptSequence::global(global.script), options));
             }
             Task::Build(build) => self.start_build_task(request, build),
         }
@@ -261,6 +275,19 @@ impl Dispatcher {
             self.end_watch_pass(request, response);
         } else {
             self.end_watch(request);
+            request.state = RequestState::WindingUp(response);
+            if self.poll_winding_up(request).is_ready() {
+                self.stop_winding_up(request);
+            }
+        }
+    }
+
+    fn poll_winding_up(&mut self, request: &mut Request) -> Poll<()> {
+        self.poll_telemetry_calls(request)
+    }
+
+    pub(super) fn stop_winding_up(&mut self, request: &mut Request) {
+        if let Some(response) = request.take_response() {
             self.send_response(request, response);
         }
     }

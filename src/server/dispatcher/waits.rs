@@ -67,6 +67,11 @@ impl Dispatcher {
     fn awaited_by(&self, request: &Request) -> Option<String> {
         match &request.state {
             RequestState::Resolving(_) => Some("node --version".to_owned()),
+            RequestState::LoadingPlugins(host, _) => Some(host.setup().code.describe()),
+            RequestState::WindingUp(_) => {
+                let plugins = request.plugin_host.as_ref()?.setup().code.describe();
+                Some(format!("{plugins} to take the telemetry"))
+            }
             RequestState::CheckingSupport(job)
             | RequestState::Planning { job, .. }
             | RequestState::CheckingForChanges(job) => Some(job.awaited(&self.tracker)),

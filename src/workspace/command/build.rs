@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::definition::{BuildCommand, CommandDefinition, Parameter};
 use super::flags::{FlagError, Flags};
+use super::plugin_code::PluginCode;
 use super::selection::Selection;
 use super::telemetry::TelemetryCommand;
 use crate::base::Environment;
@@ -29,6 +30,7 @@ pub struct BuildArguments {
     /// False until the caller knows better.
     pub is_later_watch_pass: bool,
     pub telemetry: Option<TelemetryCommand>,
+    pub plugin_code: PluginCode,
     pub(in crate::workspace) selection: Selection,
     /// Every custom parameter of the command, with the words that scripts get for it.
     pub(in crate::workspace) parameters: Vec<(Rc<Parameter>, Vec<String>)>,
@@ -74,6 +76,7 @@ impl BuildArguments {
             watch: command.always_watch || flags.has("--watch"),
             is_later_watch_pass: false,
             telemetry: TelemetryCommand::of_build(repository, definition, flags, environment),
+            plugin_code: PluginCode::default(),
             selection: Selection::of(flags),
             parameters: definition.parameters.iter().map(custom_words).collect(),
             include_phase_deps: flags.has("--include-phase-deps"),

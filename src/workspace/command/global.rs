@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::definition::CommandDefinition;
 use super::flags::Flags;
+use super::plugin_code::PluginCode;
 use super::registry::Commands;
 use super::telemetry::TelemetryCommand;
 use crate::base::{Environment, Result, bail};
@@ -17,6 +18,7 @@ pub struct GlobalCommand {
     pub name: String,
     pub takes_lock: bool,
     pub telemetry: Option<TelemetryCommand>,
+    pub plugin_code: PluginCode,
     text: String,
     /// Folders whose installed programs come first on `PATH`, in that order.
     package_folders: Vec<PathBuf>,
@@ -63,6 +65,7 @@ impl GlobalCommand {
             name: command.name.clone(),
             takes_lock: command.takes_lock,
             telemetry: TelemetryCommand::of_global(repository, command, &arguments, environment),
+            plugin_code: PluginCode::of(command, commands, repository)?,
             text,
             package_folders,
             node_versions,

@@ -7,6 +7,7 @@ pub mod flags;
 pub mod global;
 pub mod help;
 pub mod parse;
+pub mod plugin_code;
 pub mod registry;
 pub mod selection;
 pub mod telemetry;

@@ -7,6 +7,7 @@ use super::definition::{CommandDefinition, CommandKind, Parameter};
 use super::flags::{FlagError, FlagParser, Flags};
 use super::global::GlobalCommand;
 use super::help;
+use super::plugin_code::PluginCode;
 use super::registry::{BUILT_IN_ACTIONS, Commands, built_in_hand_over};
 use crate::base::Environment;
 use crate::workspace::config::repository::Repository;
@@ -86,10 +87,6 @@ impl Commands {
         if flags.has("--help") {
             return Ok(ParsedCommand::Help(help::page(command)));
         }
-        if let Some(plugin) = self.needed_plugin(&command.name, repository) {
-            let command = &command.name;
-            return Err(HandOverReason::PluginRunsCode { plugin, command }.into());
-        }
 
         match &command.kind {
             CommandKind::GlobalPlugin => Err(HandOverReason::PluginCommand { command: &command.name }.into()),
@@ -110,11 +107,12 @@ impl Commands {
                 Ok(ParsedCommand::Global(global))
             }
             CommandKind::Build(build_command) => {
-                let build = BuildArguments::new(repository, build_command, command, leading, &flags, environment)
+                let mut build = BuildArguments::new(repository, build_command, command, leading, &flags, environment)
                     .map_err(|error| {
-                        let may_be_right = !repository.rush_version(environment).is_known();
-                        refuse_flags(error, help::usage(command), may_be_right)
-                    })?;
+                    let may_be_right = !repository.rush_version(environment).is_known();
+                    refuse_flags(error, help::usage(command), may_be_right)
+                })?;
+                build.plugin_code = PluginCode::of(command, self, repository)?;
                 check_build_flags(repository, &build, &flags)?;
                 Ok(ParsedCommand::Build(build))
             }

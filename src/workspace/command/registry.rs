@@ -8,7 +8,7 @@ use super::definition::{CommandDefinition, CommandKind};
 use crate::base::{Context, Result, bail};
 use crate::workspace::config::command_line::CommandLineJson;
 use crate::workspace::config::json;
-use crate::workspace::config::plugins::{Plugin, installed_with_node};
+use crate::workspace::config::plugins::{AzureSignIn, Plugin, installed_with_node};
 use crate::workspace::config::repository::Repository;
 use crate::workspace::read_set::ReadSet;
 use crate::workspace::rush_version::{RushChange, RushVersion};
@@ -63,8 +63,9 @@ pub fn built_in_hand_over(name: &str) -> Option<HandOver> {
 pub struct Commands {
     /// Sorted by name.
     commands: Vec<CommandDefinition>,
-    plugins: Vec<Rc<Plugin>>,
-    /// The autoinstallers of global commands, each with its version of Node if it is installed and current.
+    pub(super) plugins: Vec<Rc<Plugin>>,
+    pub(super) azure_sign_in: AzureSignIn,
+    /// The autoinstallers of global commands and of plugins with code, each with its version of Node if it is installed and current.
     autoinstallers: HashMap<String, Option<String>>,
     /// Why the files could not be understood, in which case no command is known.
     not_understood: Option<HandOver>,
@@ -84,7 +85,10 @@ impl Commands {
 
     fn load_understood(repository: &Repository, read_set: &mut ReadSet) -> Result<Self, Refusal> {
         let version = &repository.pinned_version;
-        let mut loaded = Self::default();
+        let mut loaded = Self {
+            azure_sign_in: AzureSignIn::load(repository, read_set)?,
+            ..Self::default()
+        };
         for plugin in Plugin::load_all(repository, read_set)? {
             let plugin = Rc::new(plugin);
             let path = plugin.command_line_file(repository);
@@ -115,16 +119,18 @@ impl Commands {
     }
 
     fn load_autoinstallers(&mut self, repository: &Repository, read_set: &mut ReadSet) {
+        let with_code = self.plugins.iter().filter(|plugin| plugin.entry_point().is_some());
+        let mut names: Vec<_> = with_code.map(|plugin| &plugin.autoinstaller_name).collect();
         for command in &self.commands {
-            let CommandKind::Global { autoinstaller_name, .. } = &command.kind else {
-                continue;
-            };
-            let plugin_autoinstaller = command.plugin.as_ref().map(|plugin| &plugin.autoinstaller_name);
-            for name in plugin_autoinstaller.into_iter().chain(autoinstaller_name) {
-                if !self.autoinstallers.contains_key(name) {
-                    let node_version = installed_with_node(repository, name, read_set);
-                    self.autoinstallers.insert(name.clone(), node_version);
-                }
+            if let CommandKind::Global { autoinstaller_name, .. } = &command.kind {
+                names.extend(command.plugin.as_ref().map(|plugin| &plugin.autoinstaller_name));
+                names.extend(autoinstaller_name);
+            }
+        }
+        for name in names {
+            if !self.autoinstallers.contains_key(name) {
+                let node_version = installed_with_node(repository, name, read_set);
+                self.autoinstallers.insert(name.clone(), node_version);
             }
         }
     }
@@ -177,14 +183,5 @@ impl Commands {
     /// `None` if the autoinstaller must be installed first.
     pub(super) fn autoinstaller_node_version(&self, name: &str) -> Option<&str> {
         self.autoinstallers.get(name)?.as_deref()
-    }
-
-    /// The name of a plugin whose code Rush would run for this command.
-    pub fn needed_plugin(&self, command: &str, repository: &Repository) -> Option<&str> {
-        let plugin = self
-            .plugins
-            .iter()
-            .find(|plugin| plugin.is_needed_for(command, repository))?;
-        Some(&plugin.plugin_name)
     }
 }

@@ -8,14 +8,15 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::cache_entry_name::EntryNamePattern;
-use super::cobuild::CobuildConfiguration;
+use super::cobuild::{CobuildConfiguration, LockProvider};
 use super::json::{self, Dialect};
+use super::plugins::PluginProvider;
 use super::repository::Repository;
 use super::variables;
 use crate::base::{Context, Environment, Result, bail};
 use crate::workspace::paths;
 use crate::workspace::read_set::ReadSet;
-use crate::workspace::support::{HandOverReason, Refusal};
+use crate::workspace::support::Refusal;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CacheConfiguration {
@@ -41,6 +42,7 @@ pub enum CacheProvider {
     Http(HttpConfiguration),
     AmazonS3(S3Configuration),
     AzureBlobStorage(AzureConfiguration),
+    Plugin(PluginProvider),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -184,6 +186,20 @@ impl CacheConfiguration {
         repository.temp_folder(environment).join("build-cache")
     }
 
+    pub(in crate::workspace) fn plugin_provider(&self) -> Option<&PluginProvider> {
+        match &self.provider {
+            CacheProvider::Plugin(provider) => Some(provider),
+            _ => None,
+        }
+    }
+
+    pub(in crate::workspace) fn plugin_lock_provider(&self) -> Option<&PluginProvider> {
+        match &self.cobuild.as_ref()?.locks {
+            LockProvider::Plugin(provider) => Some(provider),
+            LockProvider::Redis(_) => None,
+        }
+    }
+
     /// Projects in a subspace with hotlinked packages do not use the cache.
     pub fn is_hotlinked(&self, subspace: &str) -> bool {
         self.hotlinked_subspaces.iter().any(|name| name == subspace)
@@ -205,7 +221,10 @@ impl CacheProvider {
             "azure-blob-storage" => {
                 Self::AzureBlobStorage(json::parse::<AzureBlock>(dialect, path, text)?.azure_blob_storage_configuration)
             }
-            _ => return Err(HandOverReason::PluginCacheProvider { name }.into()),
+            _ => Self::Plugin(PluginProvider {
+                name: name.to_owned(),
+                settings: json::parse(dialect, path, text)?,
+            }),
         };
         match &provider {
             Self::Http(http) if !matches!(http.upload_method.as_deref(), None | Some("PUT" | "POST" | "PATCH")) => {
@@ -224,6 +243,8 @@ impl CacheProvider {
             Self::Http(http) => http.is_cache_write_allowed,
             Self::AmazonS3(s3) => s3.is_cache_write_allowed,
             Self::AzureBlobStorage(azure) => azure.is_cache_write_allowed,
+            // Only the provider itself can say.
+            Self::Plugin(_) => true,
         }
     }
 }

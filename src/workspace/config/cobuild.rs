@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::json;
-use super::plugins::Plugin;
+use super::plugins::{Plugin, PluginProvider, options_file};
 use super::repository::Repository;
 use super::variables;
 use crate::base::{Context, Environment, Result, bail};
@@ -23,7 +23,13 @@ pub struct CobuildConfiguration {
     pub runner_id: Option<String>,
     /// Whether an uncacheable operation with no consumers takes part, under an id that holds for this context only.
     pub allows_log_only_leaves: bool,
-    pub redis: RedisServer,
+    pub locks: LockProvider,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LockProvider {
+    Redis(RedisServer),
+    Plugin(PluginProvider),
 }
 
 /// Its serialised form holds the password, and is only for a helper's stdin.
@@ -75,36 +81,49 @@ impl CobuildConfiguration {
             return Ok(None);
         };
 
-        let file: Option<CobuildJson> = json::load(&repository.configuration_file("cobuild.json"), read_set)?;
+        let path = repository.configuration_file("cobuild.json");
+        let file: Option<CobuildJson> = json::load(&path, read_set)?;
         let Some(file) = file.filter(|file| file.cobuild_feature_enabled) else {
             return Ok(None);
         };
 
-        let provider = file.cobuild_lock_provider;
+        let name = file.cobuild_lock_provider;
         let plugins = Plugin::load_all(repository, read_set)?;
-        let plugin = match plugins.iter().find(|plugin| plugin.is_redis_lock_provider()) {
-            Some(plugin) if provider == "redis" => plugin,
-            _ => return Err(HandOverReason::PluginLockProvider { name: &provider }.into()),
+        let locks = match plugins.iter().find(|plugin| plugin.is_redis_lock_provider()) {
+            Some(plugin) if name == "redis" => {
+                LockProvider::Redis(RedisServer::load(plugin, repository, environment, read_set)?)
+            }
+            _ => LockProvider::Plugin(PluginProvider {
+                name,
+                settings: json::load(&path, read_set)?.unwrap_or_default(),
+            }),
         };
-
-        let options_file = format!("common/config/rush-plugins/{}.json", plugin.plugin_name);
-        let path = repository.root.join(options_file);
-        let options: RedisOptionsJson = json::load(&path, read_set)?.unwrap_or_default();
-        let redis = RedisServer::new(options, environment).context(|| path.display())?;
-        if redis.is_secure && !cfg!(feature = "redis-tls") {
-            return Err(HandOverReason::RedisWithoutTls.into());
-        }
 
         Ok(Some(Self {
             context_id: context_id.to_owned(),
             runner_id: environment.non_empty("RUSH_COBUILD_RUNNER_ID").map(str::to_owned),
             allows_log_only_leaves: variables::is_on(environment, "RUSH_COBUILD_LEAF_PROJECT_LOG_ONLY_ALLOWED"),
-            redis,
+            locks,
         }))
     }
 }
 
 impl RedisServer {
+    fn load(
+        plugin: &Plugin,
+        repository: &Repository,
+        environment: &Environment,
+        read_set: &mut ReadSet,
+    ) -> Result<Self, Refusal> {
+        let path = options_file(repository, &plugin.plugin_name);
+        let options: RedisOptionsJson = json::load(&path, read_set)?.unwrap_or_default();
+        let server = Self::new(options, environment).context(|| path.display())?;
+        if server.is_secure && !cfg!(feature = "redis-tls") {
+            return Err(HandOverReason::RedisWithoutTls.into());
+        }
+        Ok(server)
+    }
+
     /// What the URL gives wins over the other options.
     fn new(options: RedisOptionsJson, environment: &Environment) -> Result<Self> {
         let password = match options.password_environment_variable {

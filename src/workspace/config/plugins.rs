@@ -26,12 +26,11 @@ pub struct Plugin {
 struct PluginManifest {
     plugin_name: String,
     entry_point: Option<String>,
+    options_schema: Option<String>,
     /// Absent means every command.
     associated_commands: Option<Vec<String>>,
     #[serde(default, rename = "description")]
     _description: IgnoredAny,
-    #[serde(default, rename = "optionsSchema")]
-    _options_schema: IgnoredAny,
     #[serde(default, rename = "commandLineJsonFilePath")]
     _command_line_file: IgnoredAny,
     #[serde(default, rename = "rushVersionRange")]
@@ -44,6 +43,30 @@ struct PluginList<T> {
     #[serde(default, rename = "$schema")]
     _schema: IgnoredAny,
     plugins: Vec<T>,
+}
+
+/// A provider of a build cache or of cobuild locks that is not built in here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PluginProvider {
+    pub name: String,
+    /// The whole file that names it.
+    pub(in crate::workspace) settings: Value,
+}
+
+/// The commands before which Rush's own plugin signs in to Azure.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AzureSignIn {
+    pub global_commands: Vec<String>,
+    pub phased_commands: Vec<String>,
+}
+
+impl AzureSignIn {
+    pub const PLUGIN_NAME: &str = "rush-azure-interactive-auth-plugin";
+
+    pub fn load(repository: &Repository, read_set: &mut ReadSet) -> Result<Self, Refusal> {
+        Ok(json::load(&options_file(repository, Self::PLUGIN_NAME), read_set)?.unwrap_or_default())
+    }
 }
 
 impl Plugin {
@@ -80,6 +103,20 @@ impl Plugin {
         self.manifest.entry_point.is_some() && is_associated && !is_compatible && !self.is_redis_lock_provider()
     }
 
+    /// Relative to its package's folder, like the next. `None` for a plugin without code.
+    pub fn entry_point(&self) -> Option<&str> {
+        self.manifest.entry_point.as_deref()
+    }
+
+    pub fn options_schema(&self) -> Option<&str> {
+        self.manifest.options_schema.as_deref()
+    }
+
+    /// Rush loads the others first.
+    pub fn names_its_commands(&self) -> bool {
+        self.manifest.associated_commands.is_some()
+    }
+
     /// All that this plugin does is built in here.
     pub fn is_redis_lock_provider(&self) -> bool {
         self.package_name == "@rushstack/rush-redis-cobuild-plugin"
@@ -103,6 +140,12 @@ impl Plugin {
             .join("rush-plugins")
             .join(&self.package_name)
     }
+}
+
+pub fn options_file(repository: &Repository, plugin_name: &str) -> PathBuf {
+    repository
+        .root
+        .join(format!("common/config/rush-plugins/{plugin_name}.json"))
 }
 
 pub fn autoinstaller_folder(repository: &Repository, name: &str) -> PathBuf {

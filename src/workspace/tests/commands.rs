@@ -172,7 +172,7 @@ fn definitions_decide_what_runs() {
 }
 
 #[test]
-fn a_plugin_causes_a_hand_over_only_where_its_code_would_run() {
+fn a_plugin_must_be_installed_only_where_its_code_would_run() {
     let fixture = WorkspaceFixture::new("a");
     let copied = "common/autoinstallers/tools/rush-plugins/@s/kit";
     fixture.write(
@@ -194,7 +194,7 @@ fn a_plugin_causes_a_hand_over_only_where_its_code_would_run() {
             "entryPoint: 'x.js'",
             "",
             "build",
-            "hand over: the plugin kit runs its own code for \"build\"",
+            "hand over: the plugin kit must be installed first",
         ),
         ("entryPoint: 'x.js'", "'kit'", "build", "make "),
         (

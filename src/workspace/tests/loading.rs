@@ -393,16 +393,7 @@ fn the_cache_follows_its_file_and_variables() {
         ),
         ("cacheEntryNamePattern: '../[hash]'", "", "…may hold only letters…"),
         ("cacheEntryNamePattern: '[projectName]'", "", "…must contain [hash]…"),
-        (
-            "cacheProvider: 'gcs'",
-            "",
-            "hand over: the cache provider \"gcs\" comes from a plugin",
-        ),
-        (
-            "",
-            "RUSH_COBUILD_CONTEXT_ID=1",
-            "hand over: the cobuild lock provider \"redis\" is not Rush's Redis plugin",
-        ),
+        ("cacheProvider: 'gcs'", "", "…local=true remote=true…"),
     ] {
         let text = format!("{{buildCacheEnabled: true, cacheProvider: 'local-only', {keys}}}");
         fixture.write("common/config/rush/build-cache.json", text);

@@ -8,11 +8,14 @@ use super::report::DoctorReport;
 use crate::base::{Environment, Result};
 use crate::client::foreground::script::node_version;
 use crate::workspace::{
-    Commands, OperationGraph, ParsedCommand, ProjectLoader, Projects, ReadSet, Refusal, Repository, TrackedOutput,
-    TrackedOutputRule, check_build, resolve_path,
+    Commands, OperationGraph, ParsedCommand, PluginSetup, ProjectLoader, Projects, ReadSet, Refusal, Repository,
+    TrackedOutput, TrackedOutputRule, check_build, resolve_path,
 };
 
 const NAME_COLUMNS_MAX: usize = 30;
+
+/// With the command's plugins, in words, if any has code. Only running that tells more, and it may sign in or write.
+type CommandSupport = Result<Option<String>, Refusal>;
 
 /// Returns the operations that it has met on the way.
 pub fn examine_commands(
@@ -31,7 +34,7 @@ pub fn examine_commands(
                 report,
                 vec![
                     ("(all)", Err(refusal)),
-                    ("rushx", repository.check_support(environment)),
+                    ("rushx", repository.check_support(environment).map(|()| None)),
                 ],
             );
             return Ok(operations);
@@ -56,20 +59,21 @@ pub fn examine_commands(
         // The commands are not understood, and asking for any of them gives the reason.
         results.push(("(all)", context.check_command(&[])));
     }
-    results.push(("rushx", repository.check_support(environment)));
+    results.push(("rushx", repository.check_support(environment).map(|()| None)));
 
     add_table(report, results);
     Ok(context.operations)
 }
 
-pub fn add_table(report: &mut DoctorReport, results: Vec<(&str, Result<(), Refusal>)>) {
+pub fn add_table(report: &mut DoctorReport, results: Vec<(&str, CommandSupport)>) {
     let longest_name = results.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
     let name_columns = longest_name.min(NAME_COLUMNS_MAX);
 
     report.add_line("\nCommands:");
     for (name, result) in results {
         let description = match result {
-            Ok(()) => "served".to_owned(),
+            Ok(None) => "served".to_owned(),
+            Ok(Some(plugins)) => format!("served, unless a run finds that {plugins} cannot be followed"),
             Err(Refusal::HandOver(hand_over)) => format!("handed over: {}", hand_over.reason),
             Err(problem) => {
                 report.add_problem(problem.into());
@@ -93,12 +97,14 @@ struct DoctorContext<'a> {
 
 impl DoctorContext<'_> {
     /// Makes the checks that the daemon makes before it runs a command for all projects.
-    fn check_command(&mut self, argv: &[String]) -> Result<(), Refusal> {
+    fn check_command(&mut self, argv: &[String]) -> CommandSupport {
         let repository = self.repository;
         let environment = self.environment;
         let root = &repository.root;
 
-        match self.commands.parse(repository, argv, environment)? {
+        let parsed = self.commands.parse(repository, argv, environment)?;
+        let plugins = PluginSetup::new(repository, &parsed, argv, root, environment)?;
+        match parsed {
             ParsedCommand::Help(_) => {}
             ParsedCommand::Global(command) => {
                 if command.needs_node_version() {
@@ -121,7 +127,7 @@ impl DoctorContext<'_> {
                 }
             }
         }
-        Ok(())
+        Ok(plugins.map(|setup| setup.code.describe()))
     }
 
     fn check_outputs_are_untracked(&self, graph: &OperationGraph, projects: &Projects) -> Result<()> {

@@ -163,6 +163,7 @@ fn describe_cache(cache: Option<&CacheConfiguration>) -> &'static str {
         CacheProvider::Http(_) => "local and HTTP",
         CacheProvider::AmazonS3(_) => "local and Amazon S3",
         CacheProvider::AzureBlobStorage(_) => "local and Azure Blob Storage",
+        CacheProvider::Plugin(_) => "local and a plugin's provider",
     }
 }
 
