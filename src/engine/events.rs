@@ -72,6 +72,10 @@ pub enum EngineEvent {
         changes: InputChanges,
         must_poll: bool,
     },
+    /// The operation's IPC worker has seen a change, so the next build that has the operation runs it.
+    RunRequested {
+        key: OperationKey,
+    },
     /// The watch makes no more passes.
     WatchEnded {
         request: RequestId,
@@ -347,6 +351,8 @@ pub struct RunOptions {
     pub repeats_warnings: bool,
     /// Whether to execute the operation's `:incremental` script.
     pub uses_incremental_script: bool,
+    /// Whether the outputs were changed behind our back, so that no IPC worker may build on what it remembers.
+    pub were_outputs_changed: bool,
     /// Whether to move the state of its last observation aside first.
     pub resets_state: bool,
     /// As in [`super::records::ObservationRecord`].

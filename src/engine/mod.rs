@@ -99,6 +99,7 @@ impl Engine {
                     watch.inputs_checked(now, WatchCheck { changes, must_poll }, running);
                 }
             }
+            EngineEvent::RunRequested { key } => self.scheduler.run_requested(key),
             EngineEvent::WatchEnded { request } => {
                 self.watches.remove(&request);
             }

@@ -10,12 +10,13 @@ use nix::sys::signal::Signal;
 use super::cache_save::RecordedOutputs;
 use super::cache_upkeep::{CacheActivity, CacheUpkeep};
 use super::events::RunEvent;
+use super::ipc::IpcWorkers;
 use super::observation_checks::ObservationChecks;
 use super::pnpm_sync::PnpmSyncQueue;
 use super::remote::RemoteSessions;
 use super::run::Run;
 use super::run_spec::RunSpec;
-use crate::engine::{BuildId, CachePolicy, Engine, Fingerprint, RequestId, RunId};
+use crate::engine::{BuildId, CachePolicy, Engine, Fingerprint, RunId};
 use crate::helpers::Helpers;
 use crate::history::History;
 use crate::inputs::Tracker;
@@ -28,6 +29,7 @@ pub struct Executor {
     pub remote: RemoteSessions,
     pub observation_checks: ObservationChecks,
     pub pnpm_syncs: PnpmSyncQueue,
+    pub ipc_workers: IpcWorkers,
     upkeep: CacheUpkeep,
     /// Archiving takes no slot, so it has a limit of its own.
     saves_max: usize,
@@ -40,27 +42,22 @@ impl Executor {
             remote: RemoteSessions::default(),
             observation_checks: ObservationChecks::default(),
             pnpm_syncs: PnpmSyncQueue::default(),
+            ipc_workers: IpcWorkers::default(),
             upkeep: CacheUpkeep::default(),
             saves_max: cores as usize,
         }
     }
 
     /// Nothing on disk is touched before [`Self::prepare_runs`].
-    pub fn add_run(&mut self, id: RunId, spec: RunSpec, request: RequestId, helpers: &mut Helpers) {
-        self.remote.open(spec.step.build, request, &spec.context, helpers);
+    pub fn add_run(&mut self, id: RunId, spec: RunSpec, helpers: &mut Helpers) {
+        self.remote.open(spec.step.build, spec.request, &spec.context, helpers);
+        self.ipc_workers.note_new_run(&spec);
         self.runs.insert(id, Run::new(spec));
     }
 
     /// Adds a run that only makes a cache entry, if the outputs are still as recorded.
-    pub fn add_save(
-        &mut self,
-        id: RunId,
-        spec: RunSpec,
-        outputs: RecordedOutputs,
-        request: RequestId,
-        helpers: &mut Helpers,
-    ) {
-        self.remote.open(spec.step.build, request, &spec.context, helpers);
+    pub fn add_save(&mut self, id: RunId, spec: RunSpec, outputs: RecordedOutputs, helpers: &mut Helpers) {
+        self.remote.open(spec.step.build, spec.request, &spec.context, helpers);
         let stored = CacheActivity {
             may_have_stored: true,
             ..CacheActivity::default()
@@ -89,6 +86,7 @@ impl Executor {
         for run in self.runs.values_mut() {
             run.look_up_and_start(self.remote.session(run.build()), tracker, helpers, spawner, turn);
             run.check_restore(tracker, helpers, turn);
+            run.advance_worker(&mut self.ipc_workers, spawner, turn);
             run.advance_runner(self.remote.session(run.build()), tracker, helpers, spawner, turn);
             run.advance_pnpm_sync(&mut self.pnpm_syncs, helpers, turn);
             run.advance_save(self.remote.session(run.build()), helpers, turn);
@@ -184,13 +182,15 @@ impl Executor {
     }
 
     pub fn owns(&self, child: ChildId) -> bool {
-        self.runs.values().any(|run| run.child() == Some(child))
+        self.runs.values().any(|run| run.child() == Some(child)) || self.ipc_workers.owns(child)
     }
 
     pub fn handle(&mut self, event: ChildEvent, turn: &Turn) {
         let child = Some(event.child());
         if let Some(run) = self.runs.values_mut().find(|run| run.child() == child) {
             run.handle(event, turn);
+        } else {
+            self.ipc_workers.handle(event);
         }
     }
 
@@ -219,6 +219,8 @@ impl Executor {
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let runs = self.runs.values().filter_map(|run| run.deadline(now));
-        runs.chain(self.remote.deadline()).min()
+        runs.chain(self.remote.deadline())
+            .chain(self.ipc_workers.deadline())
+            .min()
     }
 }

@@ -11,6 +11,7 @@ mod entry_check;
 mod events;
 mod executor;
 mod input_check;
+mod ipc;
 mod observation_checks;
 mod observed_lookup;
 mod overlap_check;

@@ -59,6 +59,7 @@ impl RunFixture {
 
     fn start(&mut self) {
         let spec = RunSpec {
+            request: RequestId(1),
             context: self.context.clone(),
             step: StepId {
                 build: BuildId(1),
@@ -67,7 +68,7 @@ impl RunFixture {
             options: RunOptions::default(),
             is_observed: false,
         };
-        self.executor.add_run(RUN, spec, RequestId(1), &mut self.plan.helpers);
+        self.executor.add_run(RUN, spec, &mut self.plan.helpers);
     }
 
     /// Takes turns until the output has `text`, or the run has ended.

@@ -149,7 +149,7 @@ fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, file
         StepKind::Unselected
     };
 
-    let (reuse, strategy_text) = match &parameters.strategy {
+    let (mut reuse, strategy_text) = match &parameters.strategy {
         IncrementalStrategy::SkipFiles if files.is_some() => (ReuseStrategy::SkipFile, "skip files".to_owned()),
         IncrementalStrategy::SkipFiles | IncrementalStrategy::AlwaysRun => (ReuseStrategy::Never, String::new()),
         strategy @ IncrementalStrategy::Cache(cache, _) => {
@@ -167,6 +167,12 @@ fn plan_step(graph: &BuildGraph, parameters: &HashParameters, index: usize, file
     let variables = parameters.variables_digest(operation).unwrap_or_default();
     let mut words = vec![command.as_bytes(), strategy_text.as_bytes(), variables.as_ref()];
     words.extend(operation.settings.output_folders().iter().map(String::as_bytes));
+    // A worker's success is no proof. With settings of its own, no other build takes its outputs or those built on them.
+    if let Some(ipc_command) = &operation.ipc_command {
+        reuse = ReuseStrategy::Never;
+        let later_command = operation.incremental_command.as_deref().unwrap_or_default();
+        words.extend([b"IPC", ipc_command.as_bytes(), later_command.as_bytes()]);
+    }
     let settings_hash = Fingerprint::from(Digest::of_parts(words));
     let files_digest = match files {
         Some(files) => files.digest(),

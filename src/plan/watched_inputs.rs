@@ -51,6 +51,14 @@ impl WatchChanges {
         self.add(&format!("/{path}"), state, description);
     }
 
+    /// For an IPC worker that has asked for a run. If it has seen the same change as we have, ours names it better.
+    pub fn add_run_request(&mut self, operation: &str, requestor: &str) {
+        if self.0.is_empty() {
+            let description = format!("{requestor} asked for a run of {operation}");
+            self.add(&format!("!{operation}"), Fingerprint::default(), description);
+        }
+    }
+
     pub fn describe(&self, input: Fingerprint) -> Option<&str> {
         Some(&self.0.get(&input)?.description)
     }

@@ -67,6 +67,7 @@ pub struct Child {
     kill_on_daemon_exit: Option<KillOnDaemonExit>,
     pub input: InputPipe,
     socket: Option<StdinSocket>,
+    awaits_reply: bool,
     /// By [`Stream::index`].
     output: [OutputPipe; 2],
     paused: bool,
@@ -80,15 +81,17 @@ pub struct Child {
 impl Child {
     pub fn spawn(id: ChildId, mut spawn: Spawn, registry: &Registry) -> io::Result<Self> {
         let mut socket = None;
+        let mut open_socket = |request| {
+            let token = EventSource::Child(id, ChildDescriptor::Stdin).into();
+            let (ours, childs) = StdinSocket::open(request, registry, token)?;
+            socket = Some(ours);
+            io::Result::Ok(Stdio::from(childs))
+        };
         let stdin = match &mut spawn.input {
             ChildInput::None => Stdio::null(),
             ChildInput::Bytes(_) | ChildInput::Open => Stdio::piped(),
-            ChildInput::Socket(request) => {
-                let token = EventSource::Child(id, ChildDescriptor::Stdin).into();
-                let (ours, childs) = StdinSocket::open(mem::take(request), registry, token)?;
-                socket = Some(ours);
-                childs.into()
-            }
+            ChildInput::Socket(request) => open_socket(mem::take(request))?,
+            ChildInput::Channel => open_socket(Vec::new())?,
         };
         let mut command = spawn.command;
         command
@@ -103,6 +106,7 @@ impl Child {
 
         let mut child = Self::adopt(id, process, spawn.completion, registry)?;
         child.socket = socket;
+        child.awaits_reply = matches!(spawn.input, ChildInput::Socket(_));
         if spawn.kill_on_daemon_exit {
             match KillOnDaemonExit::to_group(child.pid()) {
                 Ok(kill) => child.kill_on_daemon_exit = Some(kill),
@@ -133,6 +137,7 @@ impl Child {
             kill_on_daemon_exit: None,
             input: InputPipe::default(),
             socket: None,
+            awaits_reply: false,
             output: Default::default(),
             paused: false,
             completion,
@@ -199,6 +204,17 @@ impl Child {
             ChildDescriptor::Stderr => self.output[Stream::Stderr.index()].note_readable(),
             ChildDescriptor::ExitWatch => self.may_have_exited = true,
         }
+    }
+
+    pub fn write_input(&mut self, bytes: Vec<u8>) {
+        match &mut self.socket {
+            Some(socket) => socket.queue(bytes),
+            None => self.input.queue(bytes),
+        }
+    }
+
+    pub fn has_unread_output(&self) -> bool {
+        self.output.iter().any(|pipe| pipe.unread_bytes() > 0)
     }
 
     pub fn pause_output(&mut self) {
@@ -341,7 +357,9 @@ impl Child {
                 probe_at,
                 give_up_at,
             } if probe_at <= now => Some(self.probe_after_reaping(now, exit, give_up_at)),
-            ChildStage::AwaitingReply(exit) if self.socket.as_ref().is_none_or(StdinSocket::is_closed) => {
+            ChildStage::AwaitingReply(exit)
+                if !self.awaits_reply || self.socket.as_ref().is_none_or(StdinSocket::is_closed) =>
+            {
                 events.push(ChildEvent::Completed {
                     child: self.id,
                     pid: self.pid(),

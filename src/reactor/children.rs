@@ -95,10 +95,10 @@ impl Children {
         Some(id)
     }
 
-    /// Queues input. [`ChildEvent::InputWritten`] follows when none is left to write.
+    /// Queues input. [`ChildEvent::InputWritten`] follows when none is left to write to a pipe.
     pub fn write_input(&mut self, child: ChildId, bytes: Vec<u8>) {
         if let Some(child) = self.table.get_mut(child) {
-            child.input.queue(bytes);
+            child.write_input(bytes);
         }
     }
 
@@ -107,6 +107,11 @@ impl Children {
         if let Some(child) = self.table.get_mut(child) {
             child.input.close();
         }
+    }
+
+    /// Whether its pipes hold bytes that no event has brought yet.
+    pub fn has_unread_output(&self, child: ChildId) -> bool {
+        self.table.get(child).is_some_and(Child::has_unread_output)
     }
 
     /// Leaves the child's output in its pipes, which slows the child down to the pace of whoever reads it.

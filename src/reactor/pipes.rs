@@ -180,6 +180,14 @@ impl StdinSocket {
         self.is_ready = true;
     }
 
+    pub fn queue(&mut self, bytes: Vec<u8>) {
+        let sent_count = self.unsent.position() as usize;
+        self.unsent.get_mut().drain(..sent_count);
+        self.unsent.set_position(0);
+        self.unsent.get_mut().extend(bytes);
+        self.send();
+    }
+
     pub fn has_work(&self) -> bool {
         self.is_ready && !self.is_closed()
     }

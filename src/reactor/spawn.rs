@@ -38,6 +38,8 @@ pub enum ChildInput {
     /// A socket with these bytes in it. When the child is otherwise complete, we shut down our writing side, and it
     /// completes once the other end has closed.
     Socket(Vec<u8>),
+    /// A socket for [`super::Children::write_input`]. The child completes whoever else holds its end.
+    Channel,
 }
 
 /// When a child that exits by itself is complete. One that is cancelled always loses its group.
@@ -61,7 +63,7 @@ pub enum ChildEvent {
     },
     /// All input so far is in the pipe. A child that has closed its end is like one that never reads.
     InputWritten { child: ChildId },
-    /// What has come back through [`ChildInput::Socket`].
+    /// What has come back through [`ChildInput::Socket`] or [`ChildInput::Channel`].
     Reply { child: ChildId, bytes: Vec<u8> },
     /// The child has exited, but other processes hold its pipes open.
     HeldOpen { child: ChildId },

@@ -79,7 +79,7 @@ pub enum RequestState {
     /// The engine says when the response is sent.
     Ended(Response),
     AwaitingUploads(Response, Vec<Upload>),
-    /// Plugins have yet to take its telemetry.
+    /// Plugins have yet to take its telemetry, or its IPC workers to exit.
     WindingUp(Response),
 
     /// A watch between two passes, which holds no lock.

@@ -21,7 +21,7 @@ pub struct RushVersion(Version);
 pub enum RushChange {
     /// Only `shardOperationSettings` gave a shard its settings, and no entry named `<phase>:shard`.
     ShardEntry,
-    /// A watch ran no `<phase>:incremental` script.
+    /// A watch ran no `<phase>:incremental` or `<phase>:incremental:ipc` script.
     IncrementalScripts,
     /// A tracked file in an output folder only kept the operation out of the build cache.
     TrackedOutputIsChecked,
@@ -65,8 +65,10 @@ pub enum RushChange {
     LogNamesScriptKind,
     /// The first pass of a watch ran all the command's phases, as an ordinary build.
     FirstPassRunsWatchPhases,
-    /// A watch ran `<phase>:incremental` scripts even for a command that is not incremental.
+    /// A watch ran `<phase>:incremental` and IPC scripts even for a command that is not incremental.
     IncrementalScriptsNeedIncrementalCommand,
+    /// A first pass used IPC only with a `<phase>:ipc` script, which then started every worker of the operation.
+    EitherIpcScriptSuffices,
     /// `--parallelism` and a `weight` could be more than the cores.
     CoresCapParallelism,
     /// Telemetry had no `countAborted`.
@@ -100,6 +102,7 @@ impl RushChange {
             Self::LogNamesScriptKind => (5, 178, 0),
             Self::FirstPassRunsWatchPhases => (5, 178, 0),
             Self::IncrementalScriptsNeedIncrementalCommand => (5, 178, 0),
+            Self::EitherIpcScriptSuffices => (5, 178, 0),
             Self::CoresCapParallelism => (5, 178, 0),
             Self::TelemetryCountsAborted => (5, 178, 0),
         }

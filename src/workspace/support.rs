@@ -55,7 +55,6 @@ pub enum HandOverReason<'a> {
     AlwaysInstalls {
         command: &'a str,
     },
-    IpcWatch,
 
     // What another release of Rush may know.
     UnknownRelease {
@@ -144,7 +143,6 @@ impl Display for HandOverReason<'_> {
             Self::BuiltInAction { name } => write!(f, "\"{name}\" is built into Rush"),
             Self::NativeOnlyFlag { flag } => write!(f, "only Rush implements {flag}"),
             Self::AlwaysInstalls { command } => write!(f, "\"{command}\" installs before it builds"),
-            Self::IpcWatch => write!(f, "watching with IPC scripts needs Node.js; --no-ipc turns them off"),
 
             Self::UnknownRelease { version, error } => {
                 write!(f, "Rush {version} is unknown here, and may accept this: {error}")

@@ -18,6 +18,7 @@ mod differences;
 mod execution;
 mod folders;
 mod generated;
+mod ipc;
 mod lock;
 mod plugins;
 mod pnpm_sync;

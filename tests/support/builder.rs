@@ -127,6 +127,22 @@ impl Builder {
         }))
     }
 
+    /// Makes `build` a phased command that can watch, with a short debounce, and turns IPC scripts on.
+    pub fn watching_with_ipc(self) -> Self {
+        let command = json!({
+            "commandKind": "phased", "name": "build", "summary": "build", "phases": ["_phase:build"],
+            "enableParallelism": true, "incremental": true,
+            "watchOptions": { "alwaysWatch": false, "watchPhases": ["_phase:build"], "debounceMs": 20 },
+        });
+        let phase = json!({ "name": "_phase:build", "dependencies": { "upstream": ["_phase:build"] } });
+        self.phase_scripts("build")
+            .command_line(json!({ "commands": [command], "phases": [phase] }))
+            .json(
+                "common/config/rush/experiments.json",
+                json!({ "useIPCScriptsInWatchMode": true }),
+            )
+    }
+
     pub fn package_json(mut self, project: &str, change: impl FnOnce(&mut Value)) -> Self {
         change(&mut self.project(project).package_json);
         self

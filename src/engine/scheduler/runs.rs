@@ -270,6 +270,13 @@ impl Scheduler {
         }
     }
 
+    pub fn run_requested(&mut self, key: OperationKey) {
+        let record = &mut self.records.get_mut(key).record;
+        if record.state == RecordState::Reusable {
+            record.state = RecordState::OutOfDate;
+        }
+    }
+
     pub fn run_closed(&mut self, id: RunId) {
         self.runs.remove(&id);
     }
@@ -290,6 +297,10 @@ fn run_options(build: &ActiveBuild, index: usize, reason: DirtyReason, known: &R
         uses_incremental_script: planned.has_incremental_script
             && build.has_run_during_watch(known)
             && !repeats_warnings,
+        were_outputs_changed: matches!(
+            known.record.state,
+            RecordState::OutputsDamaged | RecordState::ChangedByNativeRush
+        ),
         resets_state: reason == DirtyReason::StateReset,
         unobserved_inputs: build.unobserved_inputs(index),
     }

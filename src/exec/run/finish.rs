@@ -6,6 +6,7 @@ use super::{Run, RunStage};
 use crate::base::{Error, Stream, now_ns, now_us};
 use crate::engine::{CacheRules, Engine, ResultOrigin, RunResult, StepStatus};
 use crate::exec::events::RunEvent;
+use crate::exec::ipc::IpcWorkers;
 use crate::exec::pnpm_sync::PnpmSyncQueue;
 use crate::exec::remote::RemoteSession;
 use crate::exec::runner::{Runner, RunnerResult};
@@ -20,6 +21,14 @@ impl Run {
     pub fn handle(&mut self, event: ChildEvent, turn: &Turn) {
         if let RunStage::Running(runner) = &mut self.stage {
             runner.handle(event, &mut self.events, turn.now());
+        }
+    }
+
+    pub fn advance_worker(&mut self, workers: &mut IpcWorkers, spawner: &mut Spawner<'_>, turn: &Turn) {
+        if let RunStage::Running(runner) = &mut self.stage
+            && let Runner::Ipc(ipc) = &mut **runner
+        {
+            ipc.advance(&self.spec, workers, spawner, &mut self.events, turn.now());
         }
     }
 

@@ -8,7 +8,7 @@ use crate::engine::ResultOrigin;
 use crate::exec::cache_lookup::ResultSource;
 use crate::exec::overlap_check::OverlapCheck;
 use crate::exec::remote::RemoteSession;
-use crate::exec::runner::{Replay, Runner, ShellRunner};
+use crate::exec::runner::{IpcRunner, Replay, Runner, ShellRunner};
 use crate::helpers::Helpers;
 use crate::history::{History, OperationPaths};
 use crate::inputs::Tracker;
@@ -137,10 +137,19 @@ impl Run {
         self.origin = ResultOrigin::Script;
         self.observation.forget_entry();
         let log = self.create_log(tracker);
-        match log.and_then(|log| ShellRunner::start(&self.spec, log, spawner, &mut self.events, turn.now())) {
-            Ok(shell) => self.set_runner(Runner::Shell(Box::new(shell))),
+        match log.and_then(|log| self.start_script(log, spawner, turn)) {
+            Ok(runner) => self.set_runner(runner),
             Err(error) => self.fail(&error),
         }
+    }
+
+    fn start_script(&mut self, log: OperationLog, spawner: &mut Spawner<'_>, turn: &Turn) -> Result<Runner> {
+        let operation = self.spec.context.graph().operation(self.spec.step.index);
+        if operation.ipc_command.is_some() {
+            return Ok(Runner::Ipc(Box::new(IpcRunner::new(log))));
+        }
+        let shell = ShellRunner::start(&self.spec, log, spawner, &mut self.events, turn.now())?;
+        Ok(Runner::Shell(Box::new(shell)))
     }
 
     fn create_log(&mut self, tracker: &Tracker) -> Result<OperationLog> {

@@ -1,8 +1,10 @@
 //! The ways in which a run produces its result.
 
 mod cache_restore;
+mod ipc;
 mod observed_script;
 mod replay;
+mod script_run;
 mod shell;
 
 use std::task::{Poll, ready};
@@ -11,6 +13,7 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 
 pub(super) use self::cache_restore::CacheRestore;
+pub(super) use self::ipc::IpcRunner;
 pub(super) use self::replay::Replay;
 pub(super) use self::shell::ShellRunner;
 use super::entry_check::EntryKind;
@@ -24,6 +27,8 @@ use crate::store::Spawner;
 pub(super) enum Runner {
     /// Executes the operation's script.
     Shell(Box<ShellRunner>),
+    /// Has a worker build it.
+    Ipc(Box<IpcRunner>),
     /// Unpacks a cache entry, and then becomes a `Replay` of its log.
     Restore(CacheRestore),
     /// Repeats the output and status of a run that happened earlier or elsewhere.
@@ -52,6 +57,7 @@ impl Runner {
     ) -> Poll<RunnerResult> {
         let (status, details) = match self {
             Self::Shell(shell) => ready!(shell.poll(spawner, events, turn.now())),
+            Self::Ipc(ipc) => ready!(ipc.poll()),
             Self::Replay(replay) => ready!(replay.poll(events, turn)),
             Self::Restore(restore) => match ready!(restore.poll(helpers)) {
                 Ok(Some(replay)) => {
@@ -69,6 +75,7 @@ impl Runner {
     pub fn stop(&mut self, signal: Signal, children: &mut Children, helpers: &mut Helpers) -> bool {
         match self {
             Self::Shell(shell) => shell.stop(signal, children),
+            Self::Ipc(ipc) => ipc.stop(signal),
             Self::Restore(restore) => restore.stop(signal, helpers),
             Self::Replay(_) => return false,
         }
@@ -78,13 +85,14 @@ impl Runner {
     pub fn child(&self) -> Option<ChildId> {
         match self {
             Self::Shell(shell) => shell.child(),
-            Self::Restore(_) | Self::Replay(_) => None,
+            Self::Ipc(_) | Self::Restore(_) | Self::Replay(_) => None,
         }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         match self {
             Self::Shell(shell) => shell.deadline(),
+            Self::Ipc(ipc) => ipc.deadline(),
             Self::Restore(_) | Self::Replay(_) => None,
         }
     }

@@ -1,28 +1,25 @@
 //! Executes an operation's script in a shell, and writes its log files.
 
+use std::mem;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
-use std::{fs, mem};
 
 use nix::sys::signal::Signal;
 
 use super::observed_script::ObservedScript;
-use crate::base::{Context, Exit, Result, Stream, Umask, error};
+use super::script_run::{LOG_FLUSH_DELAY, finish_log, opening_lines, script_of};
+use crate::base::{Exit, Result, Stream, Umask, error};
 use crate::engine::StepStatus;
 use crate::exec::events::{RunDetails, RunEvents};
 use crate::exec::run_spec::RunSpec;
 use crate::observer::{Hindrance, Observed, TraceResult};
-use crate::platform::umask::with_umask;
 use crate::reactor::{ChildEvent, ChildId, Children, Spawn};
 use crate::store::{OperationLog, Spawner};
 use crate::workspace::Script;
 
 /// How long an operation may be held open by its background processes before its clients are told.
 const HELD_OPEN_NOTICE_DELAY: Duration = Duration::from_secs(3);
-
-/// How far the log files may lag behind, for someone who follows them.
-const LOG_FLUSH_DELAY: Duration = Duration::from_millis(500);
 
 pub struct ShellRunner {
     name: Rc<str>,
@@ -58,25 +55,18 @@ impl ShellRunner {
         let context = &spec.context;
         let operation = context.graph().operation(spec.step.index);
 
-        let mut script = context.script(spec.step.index);
+        let mut command = None;
         let mut label = " (initial)";
-        if spec.options.uses_incremental_script
-            && let Some(command) = &operation.incremental_command
-        {
-            script.text = command.clone();
+        if spec.options.uses_incremental_script && operation.incremental_command.is_some() {
+            command = operation.incremental_command.as_ref();
             label = " (incremental)";
         }
         let rush_version = context.graph().repository.rush_version(context.environment());
         if !rush_version.labels_script_kind() {
             label = "";
         }
-        direct_node_diagnostics(spec, &mut script)?;
-
-        let mut opening = String::new();
-        if let Some(line) = &operation.ignored_parameters_line {
-            opening += &format!("{line}\n");
-        }
-        opening += &format!("Invoking{label}: {}\n", script.text);
+        let script = script_of(spec, command)?;
+        let opening = opening_lines(operation, label, &script);
 
         let mut runner = Self {
             name: context.graph().name(spec.step.index).clone(),
@@ -200,7 +190,7 @@ impl ShellRunner {
                     self.name
                 ));
             }
-            return Poll::Ready(self.finish(exit, log));
+            return Poll::Ready(finish_log(log, exit, self.started_at));
         }
 
         if self.flush_at.is_some_and(|time| time <= now) {
@@ -279,37 +269,6 @@ impl ShellRunner {
         Ok(())
     }
 
-    fn finish(&self, exit: Result<Exit>, mut log: OperationLog) -> (StepStatus, RunDetails) {
-        let mut details = RunDetails {
-            duration_ms: (self.started_at.elapsed().as_millis() as u32).max(1),
-            log_path: log.path().map(|path| path.to_string_lossy().into_owned()),
-            ..RunDetails::default()
-        };
-        if let Ok(exit) = exit
-            && !exit.is_success()
-        {
-            log.failure_line = Some(format!("{exit}\n"));
-        }
-        let (exit, summary) = match (exit, log.finish()) {
-            (Ok(exit), Ok(summary)) => (exit, summary),
-            (Err(error), _) | (_, Err(error)) => {
-                details.add_error(&error);
-                return (StepStatus::Failure, details);
-            }
-        };
-        details.excerpt = summary.excerpt;
-
-        let status = if !exit.is_success() {
-            details.error_message = Some(exit.to_string());
-            StepStatus::Failure
-        } else if summary.wrote_stderr {
-            StepStatus::SuccessWithWarnings
-        } else {
-            StepStatus::Success
-        };
-        (status, details)
-    }
-
     pub fn stop(&mut self, signal: Signal, children: &mut Children) {
         self.is_stopping = true;
         if let Some(observed_script) = &mut self.observed_script {
@@ -338,18 +297,4 @@ fn describe_failure(hindrance: &Hindrance) -> String {
         Hindrance::Traces { program } => format!("failed, and {program} cannot use ptrace while it is observed"),
         Hindrance::GainsRights { program } => format!("failed, and {program} cannot gain rights while it is observed"),
     }
-}
-
-/// For `--node-diagnostic-dir`. Some releases of Node.js expect the folder to exist.
-fn direct_node_diagnostics(spec: &RunSpec, script: &mut Script) -> Result<()> {
-    let context = &spec.context;
-    let Some(mut folder) = context.arguments().diagnostics_folder(&context.resolved.invocation.cwd) else {
-        return Ok(());
-    };
-    folder.push(&context.graph().project(spec.step.index).name);
-    folder.push(&context.graph().operation(spec.step.index).log_id);
-    with_umask(context.umask(), || fs::create_dir_all(&folder))
-        .context(|| format!("Cannot create {}", folder.display()))?;
-    script.direct_node_diagnostics_to(&folder);
-    Ok(())
 }

@@ -50,11 +50,12 @@ impl Dispatcher {
                     let is_hindered = self.history.is_hindered(build.context.graph().key(step.index));
                     let spec = RunSpec {
                         context: build.context.clone(),
+                        request: build.request,
                         step,
                         options,
                         is_observed: build.context.observes() && (options.resets_state || !is_hindered),
                     };
-                    self.start_run(run, spec, build.request);
+                    self.start_run(run, spec);
                 }
             }
             Action::ResumeRun { run } => self.executor.resume_run(run, &mut self.tracker),

@@ -132,6 +132,7 @@ impl Dispatcher {
         // First, so that a run whose script has just exited is checked in this same turn.
         self.advance_runs();
         self.check_files();
+        self.report_run_requests();
 
         // Every request is polled once. An action adds those that it lets go on.
         self.requests_to_poll = self.requests.keys().copied().collect();
@@ -150,6 +151,7 @@ impl Dispatcher {
             }
         }
 
+        self.end_unused_workers();
         self.advance_remote();
         self.executor.advance_upkeep(&mut self.helpers);
         self.advance_plugin_hosts();

@@ -283,6 +283,10 @@ impl Dispatcher {
     }
 
     fn poll_winding_up(&mut self, request: &mut Request) -> Poll<()> {
+        // The next command may need a worker's port.
+        if self.executor.ipc_workers.has_idle_worker_of(request.context.id) {
+            return Poll::Pending;
+        }
         self.poll_telemetry_calls(request)
     }
 

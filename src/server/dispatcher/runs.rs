@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use super::Dispatcher;
 use super::transcript::Transcript;
 use crate::base::Stream;
-use crate::engine::{BuildId, DirtyReason, EngineEvent, Fingerprint, RequestId, RunId, RunOptions, StepId, StepStatus};
+use crate::engine::{BuildId, DirtyReason, EngineEvent, Fingerprint, RunId, RunOptions, StepId, StepStatus};
 use crate::exec::{RecordedOutputs, RemovalCheck, RunDetails, RunEvent, RunSpec};
 use crate::protocol::FailedOperation;
 use crate::report::PredictedRun;
@@ -53,13 +53,13 @@ impl Dispatcher {
         }
     }
 
-    pub(super) fn start_run(&mut self, run: RunId, spec: RunSpec, request: RequestId) {
+    pub(super) fn start_run(&mut self, run: RunId, spec: RunSpec) {
         let graph = spec.context.graph();
         self.status.report.unseen_failures.remove(&graph.key(spec.step.index));
         let name = graph.name(spec.step.index).clone();
         let transcript = Transcript::new(name, spec.step.build, &self.lock.temp_folder);
         self.transcripts.insert(run, transcript);
-        self.executor.add_run(run, spec, request, &mut self.helpers);
+        self.executor.add_run(run, spec, &mut self.helpers);
     }
 
     pub(super) fn save_entry(&mut self, run: RunId, step: StepId) {
@@ -77,6 +77,7 @@ impl Dispatcher {
 
         let spec = RunSpec {
             context: build.context.clone(),
+            request: build.request,
             step,
             options: RunOptions::default(),
             is_observed: false,
@@ -90,8 +91,7 @@ impl Dispatcher {
             unobserved_inputs: record.observation.map(|observation| observation.unobserved_inputs),
             is_from_script: false,
         };
-        self.executor
-            .add_save(run, spec, outputs, build.request, &mut self.helpers);
+        self.executor.add_save(run, spec, outputs, &mut self.helpers);
     }
 
     /// With the signal that the client of `build` has asked for.

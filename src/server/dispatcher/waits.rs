@@ -68,7 +68,7 @@ impl Dispatcher {
         match &request.state {
             RequestState::Resolving(_) => Some("node --version".to_owned()),
             RequestState::LoadingPlugins(host, _) => Some(host.setup().code.describe()),
-            RequestState::WindingUp(_) => {
+            RequestState::WindingUp(_) if !request.telemetry_calls.is_empty() => {
                 let plugins = request.plugin_host.as_ref()?.setup().code.describe();
                 Some(format!("{plugins} to take the telemetry"))
             }

@@ -9,7 +9,7 @@ use crate::engine::{EngineEvent, Fingerprint, RequestId};
 use crate::helpers::NodeVersionQuery;
 use crate::observation::{Change, WatchedPathsCheck};
 use crate::plan::{BuildContext, PlanJob, WatchChanges, WatchedInputs};
-use crate::protocol::wording::elapsed;
+use crate::protocol::wording::{elapsed, printable};
 use crate::protocol::{Progress, WatchProgress};
 use crate::server::request::{Request, RequestState, Watch};
 use crate::server::request_clock::RequestClock;
@@ -119,6 +119,9 @@ impl Dispatcher {
             watch.changes = inputs.changes_since(last_pass);
         }
         watch.note_changed_paths(changed_paths);
+        if let Some((operation, requestor)) = self.executor.ipc_workers.first_request(request.context.id) {
+            watch.changes.add_run_request(operation, &printable(requestor));
+        }
         self.tell_engine(EngineEvent::WatchInputsChecked {
             request: request.context.id,
             changes: watch.changes.for_engine(),
@@ -135,11 +138,29 @@ impl Dispatcher {
         let cause = cause.unwrap_or_else(|| "files changed under the last build".to_owned());
         self.send_watch_progress(request.context.id, WatchProgress::PassStarted { cause: Some(cause) });
 
+        for key in self.executor.ipc_workers.take_requests(request.context.id) {
+            self.tell_engine(EngineEvent::RunRequested { key });
+        }
+
         // Not before now: the check for changes has compared the first pass with a plan of the same phases.
         Rc::make_mut(&mut request.context.invocation).is_later_watch_pass = true;
         let class = admission.class;
         request.clock = RequestClock::new(self.turn.now());
         self.submit(request, class, NodeVersionQuery::default());
+    }
+
+    /// A worker that asks for a run has the watches look for changes, which is where its request is found.
+    pub(super) fn report_run_requests(&mut self) {
+        if self.executor.ipc_workers.take_has_new_request() {
+            self.tell_engine(EngineEvent::FilesChanged);
+        }
+    }
+
+    pub(super) fn end_unused_workers(&mut self) {
+        let is_watching = |id| self.requests.get(&id).is_some_and(|request| request.watch.is_some());
+        self.executor
+            .ipc_workers
+            .end_unused(is_watching, &mut self.reactor.children, self.turn.now());
     }
 
     pub(super) fn warn_of_rebuild_loop(&mut self, id: RequestId, input: Fingerprint, pause: Option<Duration>) {

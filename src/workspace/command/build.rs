@@ -37,6 +37,7 @@ pub struct BuildArguments {
     pub(in crate::workspace) include_phase_deps: bool,
     /// Set by `RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD`.
     pub(in crate::workspace) allow_warnings: bool,
+    allows_ipc: bool,
     parallelism: CoreCount,
     node_diagnostic_dir: Option<String>,
 }
@@ -51,6 +52,7 @@ pub struct GraphKey {
     parameters: Vec<Vec<String>>,
     include_phase_deps: bool,
     is_ordinary_build: bool,
+    uses_ipc_scripts: bool,
     allow_warnings: bool,
 }
 
@@ -81,6 +83,7 @@ impl BuildArguments {
             parameters: definition.parameters.iter().map(custom_words).collect(),
             include_phase_deps: flags.has("--include-phase-deps"),
             allow_warnings: variables::is_on(environment, "RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD"),
+            allows_ipc: repository.experiments.use_ipc_scripts_in_watch_mode && !flags.has("--no-ipc"),
             parallelism: requested_parallelism(command, flags, environment)?,
             node_diagnostic_dir: node_diagnostic_dir.map(str::to_owned),
         })
@@ -97,11 +100,21 @@ impl BuildArguments {
 
     /// Whether an operation that runs again takes its `<phase>:incremental` script.
     pub(in crate::workspace) fn uses_incremental_scripts(&self) -> bool {
-        let version = &self.rush_version;
-        if self.is_ordinary_build() || !version.has(RushChange::IncrementalScripts) {
-            return false;
-        }
-        self.command.incremental || !version.has(RushChange::IncrementalScriptsNeedIncrementalCommand)
+        !self.is_ordinary_build()
+            && self.rush_version.has(RushChange::IncrementalScripts)
+            && self.may_build_on_last_pass()
+    }
+
+    /// Whether an operation with an IPC script runs in a worker.
+    pub(in crate::workspace) fn uses_ipc_scripts(&self) -> bool {
+        self.watch && self.allows_ipc && !self.command.watch_phases.is_empty() && self.may_build_on_last_pass()
+    }
+
+    fn may_build_on_last_pass(&self) -> bool {
+        self.command.incremental
+            || !self
+                .rush_version
+                .has(RushChange::IncrementalScriptsNeedIncrementalCommand)
     }
 
     /// For a fault in the configuration that this build reads.
@@ -137,6 +150,7 @@ impl BuildArguments {
             parameters: self.parameters.iter().map(|(_, words)| words.clone()).collect(),
             include_phase_deps: self.include_phase_deps,
             is_ordinary_build: self.is_ordinary_build(),
+            uses_ipc_scripts: self.uses_ipc_scripts(),
             allow_warnings: self.allow_warnings,
         }
     }

@@ -113,7 +113,7 @@ impl Commands {
                     refuse_flags(error, help::usage(command), may_be_right)
                 })?;
                 build.plugin_code = PluginCode::of(command, self, repository)?;
-                check_build_flags(repository, &build, &flags)?;
+                check_build_flags(&build, &flags)?;
                 Ok(ParsedCommand::Build(build))
             }
         }
@@ -158,20 +158,13 @@ fn parse_flags(
     })
 }
 
-fn check_build_flags(repository: &Repository, build: &BuildArguments, flags: &Flags) -> Result<(), Refusal> {
+fn check_build_flags(build: &BuildArguments, flags: &Flags) -> Result<(), Refusal> {
     let command = &build.command;
     if let Some(flag) = NATIVE_ONLY_FLAGS.into_iter().find(|flag| flags.has(flag)) {
         return Err(HandOverReason::NativeOnlyFlag { flag }.into());
     }
     if command.always_install == Some(true) {
         return Err(HandOverReason::AlwaysInstalls { command: &command.name }.into());
-    }
-
-    let uses_ipc = repository.experiments.use_ipc_scripts_in_watch_mode
-        && !command.watch_phases.is_empty()
-        && !flags.has("--no-ipc");
-    if build.watch && uses_ipc {
-        return Err(HandOverReason::IpcWatch.into());
     }
     Ok(())
 }

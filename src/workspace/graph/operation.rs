@@ -35,7 +35,9 @@ pub struct Operation {
     pub silent: bool,
     /// The shell command, which is also what Rush hashes. `None` for a no-op.
     pub command: Option<String>,
-    /// Replaces `command` when watch mode runs the operation again.
+    /// Replaces `command` in a watch, and starts a worker that stays from pass to pass.
+    pub ipc_command: Option<String>,
+    /// Replaces either when watch mode runs the operation again.
     pub incremental_command: Option<String>,
     pub allow_warnings: bool,
     /// Rush writes no cache entry for its consumers, whose ids would claim that it was built.

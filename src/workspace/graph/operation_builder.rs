@@ -60,15 +60,23 @@ impl OperationBuilder<'_> {
         let Self { phase, project, .. } = self;
         let script = phase.shell_command.as_deref().or_else(|| project.script(&phase.name));
         let is_complete = self.enabled || self.build.rush_version.has(RushChange::UnselectedOperationsAreComplete);
-        if is_complete && script.is_none() && phase.missing_script == MissingScript::Error {
+        let ipc_script = self.ipc_script();
+        if is_complete && script.or(ipc_script).is_none() && phase.missing_script == MissingScript::Error {
             return Err(self.missing_script_error(&phase.name));
         }
         if is_complete && let Some(sharding) = &self.settings.sharding {
             return self.append_sharded(operations, dependencies, sharding, script);
         }
 
-        let mut operation = self.operation(ShardRole::Unsharded, self.command(script, &[]), dependencies);
-        if operation.command.is_some() {
+        let ipc_command = self.command(ipc_script, &[]);
+        let command = self.command(script, &[]).or_else(|| ipc_command.clone());
+        let mut operation = self.operation(ShardRole::Unsharded, command, dependencies);
+        if ipc_command.is_some() {
+            operation.ipc_command = ipc_command;
+            if self.build.rush_version.has(RushChange::EitherIpcScriptSuffices) {
+                operation.incremental_command = self.command(self.script_ending_in("incremental:ipc"), &[]);
+            }
+        } else if operation.command.is_some() {
             operation.incremental_command = self.incremental_command();
         }
         operations.push(operation);
@@ -79,7 +87,30 @@ impl OperationBuilder<'_> {
         if !self.build.uses_incremental_scripts() || self.phase.shell_command.is_some() {
             return None;
         }
-        self.command(self.project.script(&format!("{}:incremental", self.phase.name)), &[])
+        self.command(self.script_ending_in("incremental"), &[])
+    }
+
+    /// The script that starts the operation's first worker.
+    fn ipc_script(&self) -> Option<&str> {
+        if !self.build.uses_ipc_scripts() || self.settings.sharding.is_some() {
+            return None;
+        }
+        if let Some(script) = self.script_ending_in("ipc") {
+            return Some(script);
+        }
+        let incremental = self.script_ending_in("incremental:ipc")?;
+        if self.build.rush_version.has(RushChange::EitherIpcScriptSuffices) {
+            self.project.script(&self.phase.name).or(Some(incremental))
+        } else if self.build.uses_incremental_scripts() {
+            Some(incremental)
+        } else {
+            None
+        }
+    }
+
+    fn script_ending_in(&self, suffix: &str) -> Option<&str> {
+        let script = self.project.script(&format!("{}:{suffix}", self.phase.name));
+        script.filter(|script| !script.is_empty())
     }
 
     /// A hidden operation waits for the dependencies, the shards wait for that, and the collator waits for the shards.
@@ -195,6 +226,7 @@ impl OperationBuilder<'_> {
             cacheable: command.is_some() && self.allows_build_cache(),
             is_cache_disabled: self.disables_build_cache(),
             command,
+            ipc_command: None,
             incremental_command: None,
             allow_warnings: phase.allow_warnings || self.build.allow_warnings,
             blocks_cache_writes: !self.enabled && counts_as_work,

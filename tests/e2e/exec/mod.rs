@@ -3,6 +3,7 @@
 mod concurrent_builds;
 mod early_failure;
 mod inheritance;
+mod ipc;
 mod pnpm_sync;
 mod removal;
 mod scripts;

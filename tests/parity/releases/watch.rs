@@ -46,9 +46,9 @@ fn check_passes(builder: Builder, first: &[&str], second: &[&str]) -> [Workspace
     ours.edit("a");
     watch.wait_for_stderr("rushd: building again, because a/src/main.txt changed.");
     watch.wait_for_stderr("rushd: waiting for changes");
+    assert_eq!(ours.take_ran(), second);
     watch.signal(Signal::SIGINT);
     watch.finish().exits(130);
-    assert_eq!(ours.take_ran(), second);
     [native, ours]
 }
 
@@ -84,5 +84,38 @@ fn incremental_scripts_of_a_command_that_is_not_incremental() {
             side.pick(&["generate", "build"], &["build"]),
             &[side.pick("incremental", "build")],
         );
+    }
+}
+
+fn with_ipc(builder: Builder, script: &str) -> Builder {
+    builder
+        .json(
+            "common/config/rush/experiments.json",
+            json!({ "useIPCScriptsInWatchMode": true }),
+        )
+        .scripts(script, "worker ipc")
+}
+
+#[test]
+#[ignore = "needs native Rush"]
+fn only_an_incremental_ipc_script() {
+    for side in both_sides_of("5.178.0") {
+        let builder = with_ipc(watched(&side.version, true), "_phase:build:incremental:ipc");
+        let first: &[&str] = side.pick(&["generate", "build"], &["build"]);
+        check_passes(builder, first, &["ipc:start", "ipc"]);
+    }
+}
+
+#[test]
+#[ignore = "needs native Rush"]
+fn an_ipc_script() {
+    for side in both_sides_of("5.178.0") {
+        let builder = with_ipc(watched(&side.version, true), "_phase:build:ipc");
+        let first: &[&str] = side.pick(&["generate", "ipc:start", "ipc"], &["ipc:start", "ipc"]);
+        check_passes(builder, first, &["ipc"]);
+
+        let builder = with_ipc(watched(&side.version, false), "_phase:build:ipc");
+        let first: &[&str] = side.pick(&["generate", "ipc:start", "ipc"], &["build"]);
+        check_passes(builder, first, &[side.pick("ipc", "build")]);
     }
 }
