@@ -1,7 +1,5 @@
 //! Compares what real Heft builds in a watch with IPC scripts.
 
-use std::fs;
-
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -15,15 +13,14 @@ const OUTPUTS: [&str; 4] = [
     "app/dist/index.d.ts",
 ];
 
-/// Each start of Heft is a step, and so is the end of each pass that succeeds.
+/// Each start of Heft is a step.
 fn heft_workspace() -> Workspace {
     let task = json!({ "taskPlugin": { "pluginPackage": "@rushstack/heft-typescript-plugin" } });
     let phase = json!({ "cleanFiles": [{ "includeGlobs": ["dist"] }], "tasksByName": { "typescript": task } });
     let options = json!({ "target": "es2019", "module": "commonjs", "lib": ["es5"], "types": [], "strict": true,
                           "declaration": true, "skipLibCheck": true, "rootDir": "src", "outDir": "dist" });
-    let mut builder = Workspace::builder("end -> app -> lib")
+    let mut builder = Workspace::builder("app -> lib")
         .watching_with_ipc()
-        .script("end", "_phase:build", "step end")
         .package_json("lib", |package| package["main"] = "dist/index.js".into())
         .file(LIB_SOURCE, "export const value = 1;\n")
         .file(
@@ -59,27 +56,23 @@ fn heft_workspace() -> Workspace {
 }
 
 /// Returns the outputs after the first pass, and after each of two edits.
-fn play(workspace: &Workspace, mut watch: Process) -> Vec<[String; 4]> {
-    let mut end = workspace.gate("end");
+fn play(workspace: &Workspace, mut watch: Process, wait_for_rest: fn(&mut Process)) -> Vec<[String; 4]> {
     let mut seen = Vec::new();
-    // A worker may ask for further passes, so this takes the first that has built `value`.
-    let mut wait_for = |value: &str| loop {
-        end.wait_for_arrival();
-        let outputs = OUTPUTS.map(|path| fs::read_to_string(workspace.path(path)).unwrap());
-        end.release_one();
-        if outputs[3].contains(&format!("[number, {value}]")) {
-            seen.push(outputs);
-            return;
+    for value in 1..=3 {
+        if value > 1 {
+            workspace.overwrite(LIB_SOURCE, &format!("export const value = {value};\n"));
         }
-    };
-
-    wait_for("1");
-    watch.wait_for_stdout("completed successfully:");
-    workspace.overwrite(LIB_SOURCE, "export const value = 2;\n");
-    wait_for("2");
-    workspace.overwrite(LIB_SOURCE, "export const value = 3;\n");
-    wait_for("3");
-
+        // A worker may ask for further passes, so this takes the first that has built `value`.
+        loop {
+            watch.wait_for_stdout("\"app (build)\" completed successfully");
+            wait_for_rest(&mut watch);
+            let outputs = OUTPUTS.map(|path| workspace.read(path));
+            if outputs[3].contains(&format!("[number, {value}]")) {
+                seen.push(outputs);
+                break;
+            }
+        }
+    }
     watch.signal_group(Signal::SIGTERM);
     watch.finish();
     seen
@@ -89,14 +82,14 @@ fn play(workspace: &Workspace, mut watch: Process) -> Vec<[String; 4]> {
 #[ignore = "needs native Rush and Heft"]
 fn heft() {
     let [native, ours] = [(); 2].map(|()| heft_workspace());
-    let expected = play(&native, native.native_rush("build --watch").start());
-    assert_eq!(play(&ours, ours.start("build --watch")), expected);
-
-    let [native_starts, our_starts] = [&native, &ours].map(|workspace| {
-        let mut labels = workspace.take_ran();
-        labels.retain(|label| label != "end");
-        labels
+    let expected = play(&native, native.native_rush("build --watch").start(), |watch| {
+        watch.wait_for_stdout("Waiting for changes");
     });
-    assert_eq!(native_starts, ["lib", "app"]);
-    assert_eq!(our_starts, native_starts);
+    let found = play(&ours, ours.start("build --watch"), |watch| {
+        watch.wait_for_stderr("rushd: waiting for changes");
+    });
+    assert_eq!(found, expected);
+
+    assert_eq!(native.take_ran(), ["lib", "app"]);
+    assert_eq!(ours.take_ran(), ["lib", "app"]);
 }
