@@ -37,6 +37,8 @@ pub enum RushChange {
     PluginMayDefineBuild,
     /// With the build cache off, an operation with a tracked file in an output folder ran every time.
     TrackedOutputIsFatal,
+    /// In a cobuild, the parts of the id of a log-only entry were joined by line breaks.
+    LogOnlyIdHasBars,
     /// A phase that the command does not list ran only where another operation needed it.
     ImpliedPhasesInEveryProject,
     /// Telemetry had `--changed-projects-only` as text, like any other flag.
@@ -87,6 +89,7 @@ impl RushChange {
             Self::TimelineForEveryCommand => (5, 149, 0),
             Self::PluginMayDefineBuild => (5, 151, 0),
             Self::TrackedOutputIsFatal => (5, 152, 0),
+            Self::LogOnlyIdHasBars => (5, 152, 0),
             Self::ImpliedPhasesInEveryProject => (5, 153, 0),
             Self::TelemetryHasBooleanFlag => (5, 153, 0),
             Self::TelemetryHasPerformanceEntries => (5, 156, 0),

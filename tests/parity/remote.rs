@@ -126,7 +126,7 @@ fn native_runner(cobuild: &Cobuild, workspace: &Workspace, arguments: &str) -> C
 
 /// Both tools leave the same keys and values in Redis, and then only `run_everywhere` is left for the other to run.
 #[track_caller]
-fn check_cobuild(builder: Builder, arguments: &str, exit_code: i32, run_everywhere: &[&str]) {
+pub fn check_cobuild(builder: Builder, arguments: &str, exit_code: i32, run_everywhere: &[&str]) {
     let states = [[true, false], [false, true]].map(|are_native| {
         let cobuild = Cobuild::new();
         let [(_, state), (ran_second, _)] = are_native.map(|is_native| {

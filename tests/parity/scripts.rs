@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::configuration::{every_parameter, global};
+use crate::support::tools::default_rush_is_at_least;
 use crate::support::{Builder, Workspace};
 use crate::twins::Twins;
 
@@ -21,12 +22,17 @@ fn with_scripts() -> Builder {
 #[ignore = "needs native Rush"]
 fn rushx_runs_a_script() {
     let twins = Twins::new(with_scripts());
+    let ran_with_semicolon = if default_rush_is_at_least("5.166.0") {
+        "second show"
+    } else {
+        "show"
+    };
     for (line, code, ran) in [
         ("cd a/src && umask 077 && NPM_CONFIG_A=1 rushx show", 0, "show"),
         (
             r#"cd a && rushx show -q --help -- 'two words' '' 'pack*' '$HOME' 'say "hi"' 'x;step' second"#,
             0,
-            "second show",
+            ran_with_semicolon,
         ),
         ("cd a && rushx -q build", 0, "a"),
         ("cd a && echo in | rushx --quiet streams", 0, ""),
@@ -100,7 +106,7 @@ fn global_commands() {
     let twins = Twins::new(with_scripts().command_line(json!({ "commands": commands, "parameters": parameters })));
     twins.expect("cd a && rush show", 0, "show");
     let native = twins.expect(
-        r#"rush show -x --word 'a "b"' --word 'c"' --text '$FROM_FILE'"#,
+        r#"GIVEN=1 rush show -x --word 'a "b"' --word 'c"' --text '$GIVEN'"#,
         0,
         "show",
     );

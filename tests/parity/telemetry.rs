@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::configuration::{every_parameter, global, phased};
+use crate::support::tools::default_rush_is_at_least;
 use crate::support::{Builder, Workspace};
 use crate::twins::Twins;
 
@@ -41,6 +42,10 @@ fn hide_measurements(value: &mut Value) {
 #[test]
 #[ignore = "needs native Rush"]
 fn the_results_of_operations() {
+    // Rush stopped skipping at the first no-op.
+    if !default_rush_is_at_least("5.141.0") {
+        return;
+    }
     let builder = with_telemetry("app -> mid -> lib, idle, loud");
     let twins = Twins::new(builder.script("idle", "build", ""));
     assert_eq!(check_entry(&twins, "rush build")["result"], "Succeeded");

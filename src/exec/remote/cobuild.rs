@@ -13,7 +13,7 @@ use crate::helpers::{CobuildHelper, Helpers};
 use crate::plan::BuildContext;
 use crate::platform;
 use crate::reactor::Turn;
-use crate::workspace::{CacheConfiguration, CobuildConfiguration, LockProvider, Operation};
+use crate::workspace::{CacheConfiguration, CobuildConfiguration, LockProvider, Operation, RushChange};
 
 pub struct Cobuild {
     pub context_id: String,
@@ -123,9 +123,11 @@ impl Cobuild {
             has_entry = false;
             context.hashed.cache_id(step)?
         } else if self.log_only_steps.contains(&step) {
+            let has_bars = context.arguments().rush_version.has(RushChange::LogOnlyIdHasBars);
+            let separator = if has_bars { '|' } else { '\n' };
             context.hashed.derived_cache_id(step, |state_hash| {
                 Digest::of(format!(
-                    "{state_hash}|cobuildContextId={}|logFilesOnly=1",
+                    "{state_hash}{separator}cobuildContextId={}{separator}logFilesOnly=1",
                     self.context_id
                 ))
             })?

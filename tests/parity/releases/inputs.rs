@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::both_sides_of;
+use crate::remote::check_cobuild;
 use crate::support::{Builder, Launch, Workspace};
 use crate::twins::Twins;
 
@@ -70,5 +71,15 @@ fn a_tracked_link() {
             });
             twins.expect("RUSHD_OBSERVE=0 rush build", 0, ran);
         }
+    }
+}
+
+#[test]
+#[ignore = "needs native Rush, Redis and nginx"]
+fn the_id_of_a_log_only_entry() {
+    for side in both_sides_of("5.152.0") {
+        let builder = Workspace::builder("leaf").rush_version(&side.version);
+        let uncached = json!({ "disableBuildCacheForProject": true });
+        check_cobuild(builder.rush_project("leaf", uncached), "rebuild", 0, &[]);
     }
 }
