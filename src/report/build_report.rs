@@ -247,7 +247,7 @@ impl BuildReport {
         telemetry_entry(&self.operations, time, result.exit_code)
     }
 
-    /// The same as [`Self::finish`], for a client that leaves once its build has failed, while the rest of the work goes on.
+    /// As [`Self::finish`], for a client that leaves once its build has failed, while the rest of the work goes on.
     pub fn finish_early(&mut self, time: Duration) -> RequestResult {
         let result = self.finish(time);
         let unfinished = self.unfinished_scripts();

@@ -195,10 +195,6 @@ impl RushVersion {
         Some(format!("{major}.{minor}.{patch}"))
     }
 
-    pub fn labels_script_kind(&self) -> bool {
-        self.has(RushChange::LogNamesScriptKind)
-    }
-
     pub fn cache_key_version(&self) -> CacheKeyVersion {
         if self.0.is_prerelease() || !self.0.build().is_empty() {
             return CacheKeyVersion::Private;

@@ -193,12 +193,8 @@ impl Display for HandOverReason<'_> {
                 )
             }
 
-            Self::PluginCacheProvider { name } => {
-                write!(f, "the cache provider {name:?} is of no plugin that is loaded")
-            }
-            Self::PluginLockProvider { name } => {
-                write!(f, "the cobuild lock provider {name:?} is of no plugin that is loaded")
-            }
+            Self::PluginCacheProvider { name } => write!(f, "no loaded plugin has the cache provider {name:?}"),
+            Self::PluginLockProvider { name } => write!(f, "no loaded plugin has the lock provider {name:?}"),
             Self::RedisWithoutTls => write!(f, "Redis needs TLS, and rushd was built without the feature redis-tls"),
         }
     }

@@ -7,6 +7,7 @@ use crate::support::plugin::{
     FOLDER_PLUGIN, applying, create_with_plugin, store_of, stored_names, using_store, with_folder_cache,
     with_folder_locks,
 };
+use crate::support::tools::default_rush_is_at_least;
 use crate::support::{Builder, Launch, Workspace};
 use crate::twins::Twins;
 
@@ -57,6 +58,10 @@ fn a_cache_provider_that_may_not_write() {
 #[test]
 #[ignore = "needs native Rush"]
 fn a_cache_provider_that_takes_files() {
+    // The experiment came with this release.
+    if !default_rush_is_at_least("5.178.0") {
+        return;
+    }
     let experiments = json!({ "useDirectFileTransfersForBuildCache": true });
     let builder = Workspace::builder("app -> lib").json("common/config/rush/experiments.json", experiments);
     let twins = twins_with(with_folder_cache(builder, true), FOLDER_PLUGIN);

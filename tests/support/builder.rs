@@ -51,7 +51,11 @@ impl Workspace {
     pub fn builder(graph: &str) -> Builder {
         let mut builder = Builder {
             projects: Vec::new(),
-            rush_json: json!({ "rushVersion": default_rush_version(), "pnpmVersion": "9.15.9", "suppressNodeLtsWarning": true }),
+            rush_json: json!({
+                "rushVersion": default_rush_version(),
+                "pnpmVersion": "9.15.9",
+                "suppressNodeLtsWarning": true,
+            }),
             files: Vec::new(),
             declares_outputs: false,
             has_git: true,

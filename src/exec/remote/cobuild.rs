@@ -32,7 +32,7 @@ pub struct Cobuild {
     replies: HashMap<QueryId, CobuildReply>,
 }
 
-/// Who has learned that the lock provider is lost. The build hears first, so that its runs are stopped and do not each fail.
+/// Who has learned that the lock provider is lost. The build hears first, so that its runs do not each fail.
 #[derive(PartialEq)]
 enum LossNotice {
     NotGiven,

@@ -16,7 +16,7 @@ use crate::exec::run_spec::RunSpec;
 use crate::observer::{Hindrance, Observed, TraceResult};
 use crate::reactor::{ChildEvent, ChildId, Children, Spawn};
 use crate::store::{OperationLog, Spawner};
-use crate::workspace::Script;
+use crate::workspace::{RushChange, Script};
 
 /// How long an operation may be held open by its background processes before its clients are told.
 const HELD_OPEN_NOTICE_DELAY: Duration = Duration::from_secs(3);
@@ -61,8 +61,7 @@ impl ShellRunner {
             command = operation.incremental_command.as_ref();
             label = " (incremental)";
         }
-        let rush_version = context.graph().repository.rush_version(context.environment());
-        if !rush_version.labels_script_kind() {
+        if !context.arguments().rush_version.has(RushChange::LogNamesScriptKind) {
             label = "";
         }
         let script = script_of(spec, command)?;

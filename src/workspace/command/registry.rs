@@ -65,7 +65,7 @@ pub struct Commands {
     commands: Vec<CommandDefinition>,
     pub(super) plugins: Vec<Rc<Plugin>>,
     pub(super) azure_sign_in: AzureSignIn,
-    /// The autoinstallers of global commands and of plugins with code, each with its version of Node if it is installed and current.
+    /// The autoinstallers of global commands and plugins, each with its version of Node if it is installed and current.
     autoinstallers: HashMap<String, Option<String>>,
     /// Why the files could not be understood, in which case no command is known.
     not_understood: Option<HandOver>,

@@ -98,7 +98,8 @@ fn a_worker_stays_after_a_failure_and_all_its_output_belongs_to_its_run() {
 fn a_worker_can_ask_for_a_run() {
     let workspace = with_worker("app -> lib").create();
     let messages = r#"'not JSON' '{"event":"novel"}' '{"event":"requestRun","requestor":"tsc"}'"#;
-    workspace.set_behaviour("ipc:start", &format!("(gate ask; printf '%s\\n' {messages} >&3) &"));
+    let ask = format!("head -c 3000000 /dev/zero; printf '\\n%s\\n' {messages}");
+    workspace.set_behaviour("ipc:start", &format!("(gate ask; ({ask}) >&3) &"));
     let mut gate = workspace.gate("ask");
     let mut watch = watching(&workspace, &["ipc:start", "ipc", "app:build"]);
     gate.wait_for_arrival();
@@ -132,6 +133,17 @@ fn a_script_that_never_connects_is_judged_by_its_exit() {
     workspace.edit("lib");
     watch.wait_for_stdout("FAILURE");
     check_pass(&workspace, &mut watch, &["plain"]);
+    interrupt(watch);
+}
+
+#[test]
+fn a_script_that_neither_connects_nor_ends_is_named() {
+    let workspace = with_worker("lib")
+        .script("lib", "_phase:build:ipc", "step endless")
+        .create();
+    let _gate = workspace.gate("endless");
+    let mut watch = workspace.start("build --watch");
+    watch.wait_for_stderr("the IPC script of lib (build) has not answered");
     interrupt(watch);
 }
 

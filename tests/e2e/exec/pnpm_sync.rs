@@ -30,6 +30,29 @@ fn a_build_with_nothing_to_do_starts_no_node() {
 
 #[test]
 #[ignore = "needs native Rush"]
+fn a_skip_follows_the_copies_and_their_list_as_a_cold_run_does() {
+    let workspace = installed(injecting());
+    workspace.check_build(&["app", "lib"]);
+    let list = workspace.read(SYNC_FILE);
+    for (index, line) in ["build", "--no-daemon build"].into_iter().enumerate() {
+        let check = |copy: &str| {
+            workspace.run(line).success();
+            assert!(!workspace.take_ran().contains(&"lib".to_owned()));
+            assert_eq!(workspace.read(format!("{copy}/dist/out")), "lib\n");
+        };
+        let other_copy = format!("{COPY}-{index}");
+        workspace.overwrite(SYNC_FILE, &list.replace(COPY, &other_copy));
+        check(&other_copy);
+        workspace.save(&format!("{other_copy}/dist/out"), "from an install");
+        check(&other_copy);
+        workspace.remove(COPY);
+        workspace.save(SYNC_FILE, &list);
+        check(COPY);
+    }
+}
+
+#[test]
+#[ignore = "needs native Rush"]
 fn phases_share_one_process_and_leave_each_other_up_to_date() {
     let workspace = installed(injecting().phased().cache(true));
     workspace.record_node_starts();

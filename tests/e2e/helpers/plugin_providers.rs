@@ -115,6 +115,44 @@ fn a_provider_that_no_plugin_has_is_left_to_rush() {
     let workspace = create_with_plugin(with_folder_cache(Workspace::builder("a"), true), &applying(""));
     let output = workspace.check_build(&["native-rush"]);
     output.stderr_has("none has the cache provider \"folder\"");
+
+    workspace.write("common/config/rushd.json", "{ compatiblePlugins: ['kit'] }");
+    let output = workspace.check_build(&["native-rush"]);
+    output.stderr_has("no loaded plugin has the cache provider \"folder\"");
+}
+
+#[test]
+#[ignore = "needs native Rush"]
+fn a_provider_that_may_no_longer_write_gets_no_upload() {
+    // The daemon cannot tell when the output of a program changes.
+    let asks_git = "String(execFileSync('git', ['branch', '--show-current'])) !== 'topic\\n'";
+    let source = FOLDER_PLUGIN.replace("options.mayWrite", asks_git);
+    let workspace = create_with_plugin(with_folder_cache(Workspace::builder("a"), true), &source);
+    workspace.check_ran(&mut build(&workspace, &workspace), &["a", "get", "set"]);
+
+    workspace.git("switch --create topic");
+    workspace.edit("a");
+    let output = workspace.check_ran(&mut build(&workspace, &workspace), &["a", "get"]);
+    output.lacks("cannot");
+}
+
+#[test]
+#[ignore = "needs native Rush"]
+fn a_watch_replaces_a_host_that_has_died_and_rests_without_the_lock() {
+    let workspace = cached("a");
+    workspace.set_behaviour("get", "kill -9 $PPID");
+    let mut watch = using_store(workspace.client("build --watch"), &workspace).start();
+    watch.wait_for_stderr("the process of the plugin kit has ended");
+    watch.wait_for_stderr("waiting for changes");
+    assert_eq!(workspace.take_ran(), ["get", "a"]);
+
+    workspace.set_behaviour("get", "");
+    workspace.edit("a");
+    watch.wait_for_stderr("waiting for changes");
+    assert_eq!(workspace.take_ran(), ["get", "a"]);
+    assert_eq!(workspace.status()["workspace"]["lock"]["held"], false);
+    watch.signal(Signal::SIGINT);
+    watch.finish().exits(130);
 }
 
 #[test]
@@ -147,6 +185,19 @@ fn a_runner_waits_for_the_one_that_holds_the_lock() {
     waiter.finish().success();
     assert!(!second.take_ran().contains(&"a".to_owned()));
     assert_eq!(second.read("a/dist/out"), "a\n");
+}
+
+#[test]
+#[ignore = "needs native Rush"]
+fn a_lock_provider_that_throws_fails_the_build() {
+    let source = FOLDER_PLUGIN.replace(
+        "renewLockAsync: async () => {}",
+        "renewLockAsync: () => Promise.reject('offline')",
+    );
+    let workspace = create_with_plugin(with_folder_locks(Workspace::builder("a")), &source);
+    let output = build(&workspace, &workspace).env("RUSH_COBUILD_CONTEXT_ID", "1").run();
+    output.exits(1).stderr_has("The cobuild cannot go on: offline");
+    assert!(!workspace.take_ran().contains(&"a".to_owned()));
 }
 
 #[test]

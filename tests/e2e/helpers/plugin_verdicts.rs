@@ -88,8 +88,50 @@ fn the_verdict_is_kept_until_something_that_the_plugin_sees_has_changed() {
         workspace.remove(path);
         workspace.check_build(&["hook", "node"]);
     }
-    rewrite(&workspace, ENTRY_POINT, &applying(TAPS_GRAPH));
-    workspace.check_build(&handed_over);
+}
+
+#[test]
+#[ignore = "needs native Rush"]
+fn a_kept_verdict_follows_the_code_as_a_cold_run_does() {
+    let workspace = with_plugin(PASSIVE);
+    workspace.check_build(&["a", "hook", "node"]);
+    let check = |expected: &[&str]| {
+        workspace.wait_until_settled();
+        workspace.check_build(expected);
+        workspace.check_ran(&mut workspace.client("--no-daemon build"), expected);
+    };
+    workspace.overwrite(ENTRY_POINT, &applying(TAPS_GRAPH));
+    check(&["native-rush", "node"]);
+    workspace.save(ENTRY_POINT, &applying(PASSIVE));
+    check(&["hook", "node"]);
+}
+
+#[test]
+#[ignore = "needs native Rush"]
+fn a_watch_whose_plugin_cannot_be_followed_rests_until_the_next_change() {
+    const SETTINGS: &str = "common/config/rushd.json";
+    const LEFT_OUT: &str = "{ compatiblePlugins: ['kit'] }";
+    let workspace = with_plugin(TAPS_GRAPH);
+    workspace.write(SETTINGS, LEFT_OUT);
+    let mut watch = workspace.start("build --watch");
+    watch.wait_for_stderr("waiting for changes");
+    let mut check_pass = |cause: &str, end: &str| {
+        let line = watch.wait_for_stderr("building again");
+        assert!(line.contains(cause), "{line}");
+        watch.wait_for_stderr(end);
+    };
+
+    let refusal = "This watch cannot build, because the plugin kit taps Rush's graph";
+    workspace.save(SETTINGS, "{}");
+    check_pass("the plugins changed", refusal);
+    workspace.edit("a");
+    check_pass("a/src/main.txt changed", refusal);
+    workspace.save(SETTINGS, LEFT_OUT);
+    check_pass("the plugins changed", "waiting for changes");
+    assert_eq!(workspace.read("a/dist/out"), "a\nedited\n");
+
+    watch.signal(Signal::SIGINT);
+    watch.finish().exits(130);
 }
 
 #[test]

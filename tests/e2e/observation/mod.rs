@@ -7,6 +7,7 @@ mod cache;
 mod doctor;
 mod injected_copies;
 mod inputs;
+mod ipc;
 mod opaque;
 mod outputs;
 mod report;
