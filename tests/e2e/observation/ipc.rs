@@ -10,8 +10,16 @@ fn a_consumer_of_a_worker_is_built_again_on_the_real_outputs() {
         let workspace = Workspace::builder("app -> lib")
             .watching_with_ipc()
             .script("lib", "_phase:build:ipc", "worker ipc")
-            .script("lib", "_phase:build", "mkdir -p dist-build && echo real >dist-build/out")
-            .script("app", "_phase:build", "mkdir -p dist-build && cp ../lib/dist-build/out dist-build")
+            .script(
+                "lib",
+                "_phase:build",
+                "mkdir -p dist-build && echo real >dist-build/out",
+            )
+            .script(
+                "app",
+                "_phase:build",
+                "mkdir -p dist-build && cp ../lib/dist-build/out dist-build",
+            )
             .cache(has_cache)
             .store_learned_outputs()
             .create();
