@@ -323,6 +323,10 @@ class Cache {
 
   /** @type {(id: string, file: string) => Promise<boolean>} */
   async upload(id, file) {
+    // The daemon goes by a kept verdict, which may be out of date.
+    if (!this.provider.isCacheWriteAllowed) {
+      return false;
+    }
     const isStored =
       this.prefersFiles && this.provider.tryUploadCacheEntryFromFileAsync
         ? await this.provider.tryUploadCacheEntryFromFileAsync(this.terminal, id, file)
