@@ -32,7 +32,12 @@ impl WatchedInputs {
     pub fn changes_since(&self, earlier: &Self) -> WatchChanges {
         let mut changes = WatchChanges::default();
         match (earlier, self) {
-            (Self::Planned(then), Self::Planned(now)) => changes.compare_graphs(&then.hashed, &now.hashed),
+            (Self::Planned(then), Self::Planned(now)) => {
+                changes.compare_graphs(&then.hashed, &now.hashed);
+                if then.arguments().plugin_code != now.arguments().plugin_code {
+                    changes.add("#plugins", Fingerprint::default(), "the plugins changed".to_owned());
+                }
+            }
             (Self::Unplanned(then), Self::Unplanned(now)) if then == now => {}
             (_, Self::Unplanned(reason)) => changes.add("", fingerprint(reason), "the workspace changed".to_owned()),
             (_, Self::Planned(_)) => changes.add("", fingerprint(""), "the workspace changed".to_owned()),

@@ -107,6 +107,10 @@ pub struct Watch {
     pub current_pass: Option<Rc<BuildContext>>,
     /// `None` during the first pass.
     pub last_pass: Option<WatchedInputs>,
+    /// What the latest check has found, until the pass that follows it has ended.
+    pub last_check: Option<WatchedInputs>,
+    /// Whether the pass that is under way has plugins that cannot be followed.
+    pub has_refused_plugins: bool,
     /// What the latest check has found to differ from the last pass.
     pub changes: WatchChanges,
     /// The observed paths that the latest check has found changed, with their present states.

@@ -56,6 +56,9 @@ impl Dispatcher {
             {
                 refusal = forbid_hand_over(refusal);
             }
+            if let Some(watch) = &mut request.watch {
+                watch.has_refused_plugins = true;
+            }
             self.end(request, refusal.into());
             return Poll::Ready(());
         }

@@ -49,6 +49,7 @@ impl Dispatcher {
             return;
         };
         let id = request.context.id;
+        let last_check = watch.last_check.take();
         if let Some(context) = watch.current_pass.take() {
             let progress = WatchProgress::PassEnded {
                 has_succeeded: matches!(&response, Response::Result(result) if result.exit_code == 0),
@@ -58,10 +59,15 @@ impl Dispatcher {
             watch.last_pass = Some(WatchedInputs::Planned(context));
         } else {
             let error = unplanned_reason(response);
-            watch.last_pass = Some(WatchedInputs::Unplanned(error.clone()));
+            watch.last_pass = match last_check {
+                // A check loads no plugin. It would find the workspace mended, and start pass after pass.
+                Some(inputs) if watch.has_refused_plugins => Some(inputs),
+                _ => Some(WatchedInputs::Unplanned(error.clone())),
+            };
             self.send_watch_progress(id, WatchProgress::PassUnplanned { error });
         }
         watch.changes = WatchChanges::default();
+        watch.has_refused_plugins = false;
 
         self.tell_engine(EngineEvent::WatchPassEnded {
             request: id,
@@ -118,6 +124,7 @@ impl Dispatcher {
         if let Some(last_pass) = &watch.last_pass {
             watch.changes = inputs.changes_since(last_pass);
         }
+        watch.last_check = Some(inputs);
         watch.note_changed_paths(changed_paths);
         if let Some((operation, requestor)) = self.executor.ipc_workers.first_request(request.context.id) {
             watch.changes.add_run_request(operation, &printable(requestor));
