@@ -47,3 +47,22 @@ fn learned_outputs_are_synced_when_they_are_restored() {
     assert_eq!(workspace.read(format!("{COPY}/dist/out")), "lib\n");
     assert_eq!(workspace.read("app/dist/out"), "lib\none\n");
 }
+
+/// A copy is a hard link, so such a change reaches it with no event in its folder.
+#[test]
+#[ignore = "needs native Rush"]
+fn a_file_that_is_rewritten_in_place_reaches_the_consumer() {
+    let script = "mkdir -p dist && cat src/main.txt >dist/out";
+    let workspace = installed(without_steps().script("lib", "build", script));
+    check_build(&workspace, &["app", "lib"]);
+    workspace.wait_until_settled();
+    check_build(&workspace, &[]);
+
+    workspace.edit("lib");
+    check_build(&workspace, &["app", "lib"]);
+    workspace.wait_until_settled();
+    check_build(&workspace, &[]);
+    workspace.overwrite("lib/assets/1", "two\n");
+    check_build(&workspace, &["app"]);
+    assert_eq!(workspace.read("app/dist/out"), "lib\nedited\ntwo\n");
+}
