@@ -52,7 +52,7 @@ impl CheckoutPathSearch {
     }
 
     /// Whether any of these files, which are named from `folder`, has the path in its name or its content.
-    pub fn is_in_files<'a>(mut self, folder: &Path, files: impl IntoIterator<Item = &'a PathBuf>) -> Result<bool> {
+    pub fn finds_in_files<'a>(mut self, folder: &Path, files: impl IntoIterator<Item = &'a PathBuf>) -> Result<bool> {
         for name in files {
             self.search_name(name);
             let path = folder.join(name);

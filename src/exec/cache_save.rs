@@ -150,7 +150,7 @@ impl CacheSave {
                     let upload = session.upload(Transfer::Upload(id.clone()));
                     if let Some(mut observed) = observed {
                         observed.needs_upload |= self.outputs.is_from_script;
-                        session.upload(Transfer::UploadObserved(observed));
+                        session.upload(Transfer::UploadObserved(*observed));
                     }
                     match upload {
                         Some(upload) if self.publication.is_some() => SaveStage::Uploading(upload),

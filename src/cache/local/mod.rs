@@ -65,7 +65,7 @@ pub enum RestoreResult {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum SaveResult {
     /// With its second name, if it can be found by observation too.
-    Stored(Option<ObservedArchive>),
+    Stored(Option<Box<ObservedArchive>>),
     OutputsChanged,
 }
 
@@ -270,7 +270,9 @@ pub fn save(
     pending.commit()?;
     entry.write_cache_log("Successfully set cache entry.");
     // The entry serves this checkout all the same.
-    Ok(SaveResult::Stored(entry.share(is_portable).unwrap_or_default()))
+    Ok(SaveResult::Stored(
+        entry.share(is_portable).unwrap_or_default().map(Box::new),
+    ))
 }
 
 fn fill_metadata_folder(entry: &CacheEntry, metadata: &OperationMetadata) -> Result<()> {

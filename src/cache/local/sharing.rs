@@ -92,7 +92,7 @@ impl CacheEntry {
         }
         let output_folders = self.output_folders.iter().filter_map(|name| files::inner_path(name));
         let outputs = list_members(folder, output_folders.collect())?;
-        CheckoutPathSearch::new(checkout)?.is_in_files(folder, &outputs.files)
+        CheckoutPathSearch::new(checkout)?.finds_in_files(folder, &outputs.files)
     }
 
     /// Whether the outputs that are being saved can serve other worktrees.

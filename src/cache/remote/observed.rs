@@ -95,9 +95,9 @@ fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> 
             let started = thread::Builder::new().spawn_scoped(scope, || work(item));
             threads.push(started.context(|| "cannot start a thread")?);
         }
-        let results = threads.into_iter().map(|thread| thread.join());
-        results
-            .map(|result| result.unwrap_or_else(|_| Err(error!("a thread has failed"))))
-            .collect()
+        for thread in threads {
+            thread.join().map_err(|_| error!("a thread has failed"))??;
+        }
+        Ok(())
     })
 }

@@ -280,7 +280,7 @@ impl Simulator {
             holds_cobuild_lock: false,
             rules: CacheRules {
                 may_write_cache: self.client(run.request).command.options.may_write_cache,
-                may_write_learned_entry: self.chaos.is_some() && id.0 % 3 != 0,
+                may_write_learned_entry: self.chaos.is_some() && !id.0.is_multiple_of(3),
                 ..CacheRules::default()
             },
             duration_ms: (self.now_ms - run.started_ms) as u32,
