@@ -41,6 +41,8 @@ pub enum RushChange {
     LogOnlyIdHasBars,
     /// A phase that the command does not list ran only where another operation needed it.
     ImpliedPhasesInEveryProject,
+    /// The shards of an unselected operation ran.
+    ShardsFollowSelection,
     /// Telemetry had `--changed-projects-only` as text, like any other flag.
     TelemetryHasBooleanFlag,
     /// Telemetry had no `performanceEntries`.
@@ -71,6 +73,8 @@ pub enum RushChange {
     IncrementalScriptsNeedIncrementalCommand,
     /// A first pass used IPC only with a `<phase>:ipc` script, which then started every worker of the operation.
     EitherIpcScriptSuffices,
+    /// Since [`Self::ShardsFollowSelection`], the shards of an unselected operation did not run.
+    UnselectedShardsRunAgain,
     /// `--parallelism` and a `weight` could be more than the cores.
     CoresCapParallelism,
     /// Telemetry had no `countAborted`.
@@ -91,6 +95,7 @@ impl RushChange {
             Self::TrackedOutputIsFatal => (5, 152, 0),
             Self::LogOnlyIdHasBars => (5, 152, 0),
             Self::ImpliedPhasesInEveryProject => (5, 153, 0),
+            Self::ShardsFollowSelection => (5, 153, 0),
             Self::TelemetryHasBooleanFlag => (5, 153, 0),
             Self::TelemetryHasPerformanceEntries => (5, 156, 0),
             Self::DotenvFiles => (5, 156, 0),
@@ -106,6 +111,7 @@ impl RushChange {
             Self::FirstPassRunsWatchPhases => (5, 178, 0),
             Self::IncrementalScriptsNeedIncrementalCommand => (5, 178, 0),
             Self::EitherIpcScriptSuffices => (5, 178, 0),
+            Self::UnselectedShardsRunAgain => (5, 178, 0),
             Self::CoresCapParallelism => (5, 178, 0),
             Self::TelemetryCountsAborted => (5, 178, 0),
         }

@@ -191,12 +191,9 @@ fn shards() {
             .rush_project("lib", settings(json!({ "count": 3 })))
             .rush_project("app", settings(custom)),
     );
-    let shards = "app:shard app:shard lib:build lib:shard lib:shard lib:shard";
-    twins.expect(
-        "rush build --only app",
-        0,
-        &format!("app:build {}", shards.replace("lib:build", "")),
-    );
-    twins.expect("rush rebuild", 0, &format!("app:build {shards}"));
+    // Whether those of `lib` run depends on the release.
+    twins.check("rush build --only app").output.success();
+    let all = "app:build app:shard app:shard lib:build lib:shard lib:shard lib:shard";
+    twins.expect("rush rebuild", 0, all);
     twins.expect("rush build", 0, "");
 }

@@ -130,11 +130,14 @@ impl OperationBuilder<'_> {
             Some(settings) if self.build.rush_version.has(RushChange::ShardEntry) => OperationSettings::clone(settings),
             _ => sharding.shard_operation_settings.clone().unwrap_or_default(),
         };
-        // Rush runs the shards even of a project that is not selected.
-        let enabled_builder = OperationBuilder { enabled: true, ..*self };
+        let version = &self.build.rush_version;
+        let runs_unselected_shards =
+            !version.has(RushChange::ShardsFollowSelection) || version.has(RushChange::UnselectedShardsRunAgain);
+        let enabled = self.enabled || runs_unselected_shards;
+        let shard_builder = OperationBuilder { enabled, ..*self };
 
         let pre_shard_index = operations.len() as u32;
-        let mut pre_shard = enabled_builder.operation(ShardRole::PreShard, None, dependencies);
+        let mut pre_shard = shard_builder.operation(ShardRole::PreShard, None, dependencies);
         pre_shard.silent = true;
         operations.push(pre_shard);
 
@@ -147,8 +150,7 @@ impl OperationBuilder<'_> {
                 with_index(&formats.output_argument),
             ];
             let command = self.command(Some(shard_script), &words);
-            let mut shard =
-                enabled_builder.operation(ShardRole::Shard { index, count }, command, vec![pre_shard_index]);
+            let mut shard = shard_builder.operation(ShardRole::Shard { index, count }, command, vec![pre_shard_index]);
             shard.settings = Rc::new(OperationSettings {
                 output_folder_names: Some(vec![with_index(&formats.output_folder)]),
                 ..shard_settings.clone()

@@ -93,6 +93,25 @@ fn an_unselected_operation_with_shards_or_without_a_script() {
 
 #[test]
 #[ignore = "needs native Rush"]
+fn the_shards_of_an_unselected_operation() {
+    const WITH: &str = "app:build lib:shard";
+    const WITHOUT: &str = "app:build";
+    for (first_release, before, since) in [("5.153.0", WITH, WITHOUT), ("5.178.0", WITHOUT, WITH)] {
+        for side in both_sides_of(first_release) {
+            let twins = Twins::new(
+                Workspace::builder("app -> lib")
+                    .rush_version(&side.version)
+                    .phased()
+                    .scripts("_phase:build:shard", "step {project}:shard")
+                    .rush_project("lib", build_settings(json!({ "sharding": { "count": 1 } }))),
+            );
+            twins.expect("rush rebuild --only app", 0, side.pick(before, since));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs native Rush"]
 fn cache_writes_after_an_unselected_no_op() {
     for side in both_sides_of("5.147.1") {
         let builder = Workspace::builder("app -> idle").rush_version(&side.version);
