@@ -2,12 +2,20 @@
 
 use serde_json::json;
 
+use crate::support::tools::default_rush_is_at_least;
 use crate::support::{Launch, Workspace};
 use crate::twins::Twins;
 
 /// `app` reads `lib` only through its copy. The script `release` fails after it has made an output.
 fn installed(has_cache: bool) -> Twins {
+    // The pnpm-sync of earlier releases knows only pnpm 8.
+    let pnpm_version = if default_rush_is_at_least("5.163.0") {
+        "9.15.9"
+    } else {
+        "8.15.9"
+    };
     let builder = Workspace::builder("app -> lib")
+        .rush_json("pnpmVersion", pnpm_version.into())
         .cache(has_cache)
         .json(
             "common/config/rush/experiments.json",

@@ -257,13 +257,15 @@ impl Workspace {
         symlink(launcher.ancestors().nth(3).unwrap(), link).unwrap();
     }
 
-    /// Puts pnpm where Rush would have installed it, so that `rush update` needs no registry.
+    /// Puts the pinned pnpm where Rush would have installed it, so that `rush update` needs no registry.
     #[track_caller]
     pub fn install_pnpm(&self) {
-        let pnpm = tools::find("pnpm", "pnpm").expect("pnpm is missing: run .ci/install-tools rush");
+        let rush_json: Value = serde_json::from_str(&self.read("rush.json")).unwrap();
+        let name = format!("pnpm-{}", rush_json["pnpmVersion"].as_str().unwrap());
+        let pnpm = tools::find(&name, "pnpm").expect("pnpm is missing: run .ci/install-tools rush");
         let folder = self
             .base
-            .join(format!("home/.rush/node-v{}/pnpm-9.15.9", self.node_version()));
+            .join(format!("home/.rush/node-v{}/{name}", self.node_version()));
         let flag = json!({ "node": self.node_version() });
         self.write(folder.join("last-install.flag"), flag.to_string());
         symlink(pnpm.ancestors().nth(2).unwrap(), folder.join("node_modules")).unwrap();
