@@ -18,14 +18,18 @@ mod render;
 
 pub use self::cli::arguments::ClientArguments;
 pub use self::cli::command::ClientCommand;
+use self::cli::shim::is_for_native_rush;
+use self::foreground::native_rush;
 use self::render::event_log::EventLog;
-use crate::base::{Result, now_us};
+use crate::base::{Environment, Result, now_us};
 use crate::platform::process::survive_file_size_limit;
 use crate::protocol::InvocationKind;
 
-/// Returns the exit code. Called through a link named `rushx` or `rushx-client`, the program stands in for `rushx`.
+/// Returns the exit code. Through a link, the program stands in for `rush`, `rushx` or `rushx-client`.
 pub fn main(program_name: Option<&str>) -> Result<u8> {
     survive_file_size_limit();
+    let environment = Environment::of_this_process();
+    let is_shim = matches!(program_name, Some("rush" | "rushx"));
     let is_rushx = matches!(program_name, Some("rushx" | "rushx-client"));
     let words: Vec<String> = std::env::args_os()
         .skip(1)
@@ -33,11 +37,32 @@ pub fn main(program_name: Option<&str>) -> Result<u8> {
         .collect();
     let asks_for_json = !is_rushx && words.iter().any(|word| word == "--json");
 
-    let parsed = if is_rushx {
-        ClientArguments::parse_rushx(words)
-    } else {
-        ClientArguments::parse(words)
+    let mut parsed = match program_name {
+        Some("rushx") => ClientArguments::parse_rushx_shim(words.clone()),
+        Some("rushx-client") => ClientArguments::parse_rushx(words.clone()),
+        _ => ClientArguments::parse(words.clone()),
     };
+    let has_come_back = native_rush::has_come_back(&environment);
+    if (is_shim || has_come_back) && !native_rush::is_probed(&environment) {
+        let kind = if is_rushx {
+            InvocationKind::Rushx
+        } else {
+            InvocationKind::Rush
+        };
+        match &parsed {
+            // The wrapper may have added options of ours.
+            Ok(ClientArguments {
+                command: ClientCommand::Run { kind, argv },
+                ..
+            }) if has_come_back => return Err(native_rush::execute(*kind, argv, &environment)),
+            _ if is_for_native_rush(&parsed, &words) => return Err(native_rush::execute(kind, &words, &environment)),
+            _ => {}
+        }
+    }
+    parsed = parsed.and_then(ClientArguments::with_late_options);
+    if let Ok(arguments) = &mut parsed {
+        arguments.options.is_shim = is_shim;
+    }
 
     let mut event_log = match &parsed {
         Ok(arguments) => begin_event_log(arguments),
@@ -46,7 +71,7 @@ pub fn main(program_name: Option<&str>) -> Result<u8> {
         Err(_) => EventLog::disabled(),
     };
 
-    let outcome = parsed.and_then(|arguments| commands::execute(arguments, &mut event_log));
+    let outcome = parsed.and_then(|arguments| commands::execute(arguments, environment, &mut event_log));
 
     event_log.set_time(now_us());
     let outcome = event_log.end(outcome);
@@ -66,7 +91,9 @@ fn begin_event_log(arguments: &ClientArguments) -> EventLog {
     }
 
     if arguments.options.json {
-        EventLog::begin_with_json(&command_line)
+        let mut event_log = EventLog::begin_with_json(&command_line);
+        event_log.hides_operations_without_run = arguments.options.quiet;
+        event_log
     } else if arguments.options.trace.is_some() {
         EventLog::begin_without_json(&command_line)
     } else {

@@ -76,6 +76,15 @@ pub enum EngineEvent {
     RunRequested {
         key: OperationKey,
     },
+    /// A paused watch starts only the passes that are asked for.
+    WatchPaused {
+        request: RequestId,
+        is_paused: bool,
+    },
+    /// The watch makes a pass as soon as it can, whether or not anything has changed.
+    WatchPassWanted {
+        request: RequestId,
+    },
     /// The watch makes no more passes.
     WatchEnded {
         request: RequestId,
@@ -462,6 +471,8 @@ pub enum DirtyReason {
     Dependency(Option<usize>),
     /// Rush's rule would skip it, but its observation does not hold.
     Observation,
+    /// The user of a watch has asked for all operations to run.
+    Invalidated,
     /// Its last run had warnings, and nothing that it used has changed.
     Warnings,
     /// The request resets the state of operations that have no complete observation.
@@ -477,6 +488,6 @@ impl DirtyReason {
     }
 
     pub fn allows_restore_by_observation(self) -> bool {
-        !matches!(self, Self::StateReset | Self::Warnings)
+        !matches!(self, Self::StateReset | Self::Warnings | Self::Invalidated)
     }
 }

@@ -100,6 +100,16 @@ impl Engine {
                 }
             }
             EngineEvent::RunRequested { key } => self.scheduler.run_requested(key),
+            EngineEvent::WatchPaused { request, is_paused } => {
+                if let Some(watch) = self.watches.get_mut(&request) {
+                    watch.is_paused = is_paused;
+                }
+            }
+            EngineEvent::WatchPassWanted { request } => {
+                if let Some(watch) = self.watches.get_mut(&request) {
+                    watch.is_pass_wanted = true;
+                }
+            }
             EngineEvent::WatchEnded { request } => {
                 self.watches.remove(&request);
             }
@@ -123,7 +133,10 @@ impl Engine {
             EngineEvent::ObservationChecked { key, result } => self.scheduler.observation_checked(key, result),
             EngineEvent::CopiesSynced { key, has_succeeded } => self.scheduler.copies_synced(key, has_succeeded),
 
-            EngineEvent::RunInputsChanged { run } => self.scheduler.run_inputs_changed(run),
+            EngineEvent::RunInputsChanged { run } => {
+                self.scheduler.run_inputs_changed(run);
+                self.scheduler.stop_void_run(run, &self.prompt_watches());
+            }
             EngineEvent::RunPaused { run } => self.scheduler.set_run_state(run, RunState::Paused),
             EngineEvent::RunWantsSlot { run } => self.scheduler.set_run_state(run, RunState::WantsSlot),
             EngineEvent::RunExited { run } => self.scheduler.set_run_state(run, RunState::Exited),
@@ -172,7 +185,16 @@ impl Engine {
                 watch.note_edit(now);
             }
         }
+        if has_seen_edit && result.status.lets_consumers_run() {
+            self.scheduler.abort_void_steps(id, &self.prompt_watches());
+        }
         self.scheduler.run_ended(id, result);
+    }
+
+    /// Those that will soon repeat whatever they build from inputs that have changed.
+    fn prompt_watches(&self) -> Vec<RequestId> {
+        let prompt = self.watches.iter().filter(|(_, watch)| watch.follows_edits_promptly());
+        prompt.map(|(&request, _)| request).collect()
     }
 
     /// What to do about the events so far, in order. Performing it may bring new events.

@@ -115,6 +115,8 @@ pub struct BuildOptions {
     pub resets_state: bool,
     /// Whether projects may have injected copies, which must be current before a step is skipped.
     pub uses_pnpm_sync: bool,
+    /// Whether every operation runs, in a pass of a watch whose user has asked for that.
+    pub is_invalidated: bool,
 }
 
 impl Plan {

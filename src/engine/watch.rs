@@ -45,6 +45,8 @@ pub(super) struct WatchState {
     streaks: BTreeMap<Fingerprint, u32>,
     /// The inputs that its client has been warned of since the last pass.
     warned_inputs: BTreeSet<Fingerprint>,
+    pub is_paused: bool,
+    pub is_pass_wanted: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -77,6 +79,8 @@ impl WatchState {
             has_seen_run: false,
             streaks: BTreeMap::new(),
             warned_inputs: BTreeSet::new(),
+            is_paused: false,
+            is_pass_wanted: false,
         }
     }
 
@@ -106,6 +110,11 @@ impl WatchState {
 
     pub fn includes(&self, key: OperationKey) -> bool {
         self.plan.as_ref().is_some_and(|plan| plan.step_of(key).is_some())
+    }
+
+    /// Whether an edit that comes now is sure to bring a pass soon. A build that changes its own inputs must get to its end.
+    pub fn follows_edits_promptly(&self) -> bool {
+        !self.is_paused && self.streaks.values().all(|&streak| streak < PROMPT_PASSES_MAX)
     }
 
     pub fn note_files_changed(&mut self, now: Instant) {
@@ -191,26 +200,30 @@ impl WatchState {
     pub fn decide(&mut self, now: Instant, request: RequestId) -> Option<Action> {
         let is_check_due = self.check_at.is_some_and(|time| time <= now);
         match self.stage {
-            WatchStage::Due => {
-                self.start_pass(now);
-                Some(Action::StartWatchPass { request })
+            WatchStage::Due if !self.is_paused => Some(self.start_pass(now, request)),
+            WatchStage::Due | WatchStage::Idle if self.is_pass_wanted => {
+                self.changes.clear();
+                Some(self.start_pass(now, request))
             }
+            WatchStage::Due | WatchStage::Idle if self.is_paused => None,
             WatchStage::Idle if is_check_due => {
                 self.start_check();
                 Some(Action::CheckWatchInputs { request })
             }
-            WatchStage::Idle => self.warn_of_rebuild_loop(request),
+            WatchStage::Due | WatchStage::Idle => self.warn_of_rebuild_loop(request),
             WatchStage::Building { .. } | WatchStage::CheckingInputs { .. } => None,
         }
     }
 
-    fn start_pass(&mut self, now: Instant) {
+    fn start_pass(&mut self, now: Instant, request: RequestId) -> Action {
         let changed_inputs = self.changes.keys();
         self.streaks = changed_inputs.map(|&input| (input, self.streak(input) + 1)).collect();
         self.changes.clear();
         self.warned_inputs.clear();
         self.has_seen_edit = false;
+        self.is_pass_wanted = false;
         self.stage = WatchStage::Building { since: now };
+        Action::StartWatchPass { request }
     }
 
     fn start_check(&mut self) {
@@ -234,7 +247,7 @@ impl WatchState {
 
     pub fn deadline(&self) -> Option<Instant> {
         match self.stage {
-            WatchStage::Idle => self.check_at,
+            WatchStage::Idle if !self.is_paused => self.check_at,
             _ => None,
         }
     }

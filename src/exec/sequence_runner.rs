@@ -5,6 +5,7 @@ use std::task::Poll;
 use nix::sys::signal::Signal;
 
 use crate::base::{Result, Stream, Umask};
+use crate::platform::script_limits::ScriptLimits;
 use crate::protocol::RequestResult;
 use crate::reactor::{ChildEvent, ChildId, ChildInput, Children, Completion, Spawn};
 use crate::store::Spawner;
@@ -22,9 +23,9 @@ pub struct SequenceRunner {
     events: Vec<ScriptEvent>,
 }
 
-#[derive(Clone, Copy)]
 pub struct ScriptOptions {
     pub umask: Umask,
+    pub limits: ScriptLimits,
     /// For the main script. A hook is complete when its output closes.
     pub completion: Completion,
     /// Whether the main script gets a pipe for [`SequenceRunner::write_input`].
@@ -102,6 +103,7 @@ impl SequenceRunner {
             input,
             completion,
             umask: Some(self.options.umask),
+            limits: self.options.limits.clone(),
             ..Spawn::new(script.command()?)
         })?;
         Ok(self.running.insert(RunningScript {

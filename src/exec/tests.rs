@@ -240,6 +240,7 @@ fn run_rushx(script: &str, input: &str) -> (RequestResult, String) {
         panic!("it is no script");
     };
     let options = ScriptOptions {
+        limits: Default::default(),
         umask: Umask::from_bits(0o027),
         completion: Completion::OnExit,
         has_input: true,

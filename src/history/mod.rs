@@ -3,6 +3,7 @@
 //! The engine decides from records. This module stores them, and tells the engine whether the disk still agrees.
 
 mod build_log;
+mod damage;
 mod disk_check;
 mod input_manifest;
 mod keys;
@@ -16,6 +17,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 pub use build_log::{BuildLog, OutputStamp};
+pub use damage::{Damage, find_damage};
 pub use disk_check::DiskCheckQueue;
 pub use input_manifest::{ContentChange, Difference, InputManifest, short_hash};
 pub use keys::OperationKeys;

@@ -103,9 +103,11 @@ impl BuildContext {
         let umask = self.umask().bits().to_le_bytes();
         let diagnostics_folder = self.arguments().diagnostics_folder(&self.resolved.invocation.cwd);
         let diagnostics_folder = diagnostics_folder.unwrap_or_default();
+        let limits = format!("{:?}", self.resolved.invocation.limits);
         Digest::of_parts([
             variables.as_ref(),
             &umask,
+            limits.as_bytes(),
             diagnostics_folder.as_os_str().as_encoded_bytes(),
         ])
         .into()

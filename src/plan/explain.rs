@@ -1,4 +1,4 @@
-//! Says why an operation runs, for `--explain` and `--dry-run`, in words that follow "because".
+//! Says why an operation runs, for `--explain`, `--dry-run` and the history of builds, in words that follow "because".
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -8,7 +8,7 @@ use super::build_context::BuildContext;
 use super::hash_parameters::IncrementalStrategy;
 use super::manifest::{input_manifest, nearest_dependencies};
 use crate::engine::{DirtyReason, RecordState, ReuseStrategy, StepKind};
-use crate::history::{History, InputManifest};
+use crate::history::{Damage, History, InputManifest, OperationPaths, find_damage};
 use crate::protocol::wording::printable;
 use crate::store::skip_file;
 
@@ -72,7 +72,8 @@ impl Explainer {
         plan.transitive_dependencies(step).find_map(certain_run_of)
     }
 
-    pub fn explain(&mut self, step: usize, reason: DirtyReason, history: &History) -> String {
+    /// `last_run_ns` is when the step's last result was made.
+    pub fn explain(&mut self, step: usize, reason: DirtyReason, last_run_ns: i64, history: &History) -> String {
         if let Some(words) = self.describe_observed_causes(step, reason) {
             return printable(&words).into_owned();
         }
@@ -81,6 +82,7 @@ impl Explainer {
             DirtyReason::Warnings => "its last run had warnings, which are only repeated".to_owned(),
             DirtyReason::StateReset => "it has no complete observation, and --reset-state is given".to_owned(),
             DirtyReason::MayBeAffected(_) => self.describe_possible_run(step, history),
+            DirtyReason::Invalidated => "the key i has invalidated all operations".to_owned(),
             DirtyReason::NotIncremental => "the command is not incremental".to_owned(),
             DirtyReason::NeverReused => self.describe_never_reused(),
             DirtyReason::Inputs => self
@@ -90,7 +92,7 @@ impl Explainer {
                 .describe_change(step, rebuilt, history)
                 .unwrap_or_else(|| "its dependencies changed".to_owned()),
             DirtyReason::Record(state) => {
-                let problem = self.describe_record(step, state, history);
+                let problem = self.describe_record(step, state, last_run_ns, history);
                 let follows_from_change = matches!(
                     state,
                     RecordState::NeverBuilt | RecordState::ChangedByNativeRush | RecordState::OutOfDate
@@ -106,9 +108,15 @@ impl Explainer {
     }
 
     /// For a step that another build is running. The start of that run has left the record unfinished.
-    pub fn explain_shared_run(&mut self, step: usize, reason: DirtyReason, history: &History) -> String {
+    pub fn explain_shared_run(
+        &mut self,
+        step: usize,
+        reason: DirtyReason,
+        last_run_ns: i64,
+        history: &History,
+    ) -> String {
         if reason != DirtyReason::Record(RecordState::Unfinished) {
-            return self.explain(step, reason, history);
+            return self.explain(step, reason, last_run_ns, history);
         }
         match self.describe_change(step, None, history) {
             Some(change) => printable(&change).into_owned(),
@@ -154,7 +162,7 @@ impl Explainer {
         }
     }
 
-    fn describe_record(&self, step: usize, state: RecordState, history: &History) -> String {
+    fn describe_record(&self, step: usize, state: RecordState, last_run_ns: i64, history: &History) -> String {
         let words = match state {
             RecordState::NeverBuilt | RecordState::Reusable => "there is no record of an earlier run",
             RecordState::Unfinished => "its last run failed, was cancelled, or had its inputs change",
@@ -162,21 +170,40 @@ impl Explainer {
             RecordState::Provisional => "its outputs come from an :incremental script of a watch",
             RecordState::OutOfDate => "a build that left it out found it out of date",
             RecordState::ChangedByNativeRush => "its skip file was changed or removed",
-            RecordState::OutputsDamaged => return self.describe_damaged_outputs(step, history),
+            RecordState::OutputsDamaged => return self.describe_damaged_outputs(step, last_run_ns, history),
         };
         words.to_owned()
     }
 
-    fn describe_damaged_outputs(&self, step: usize, history: &History) -> String {
+    fn describe_damaged_outputs(&self, step: usize, last_run_ns: i64, history: &History) -> String {
         let paths = self.context.operation_paths(step);
         let missing = match history.build_log.stamp(paths.key) {
             Some(stamp) => stamp.missing_folders(&paths.project_folder),
             None => Vec::new(),
         };
         match missing.as_slice() {
-            [] => format!("its outputs in {} were changed", paths.output_folders.join(" or ")),
+            [] => self.describe_damaged_file(step, &paths, last_run_ns, history),
             [folder] => format!("its output folder {folder} is missing"),
             folders => format!("its output folders {} are missing", folders.join(" and ")),
+        }
+    }
+
+    fn describe_damaged_file(
+        &self,
+        step: usize,
+        paths: &OperationPaths,
+        last_run_ns: i64,
+        history: &History,
+    ) -> String {
+        let graph = self.context.graph();
+        let shared_cache = self.context.shared_cache.as_ref();
+        let checkout = shared_cache.map_or(&graph.repository.root, |shared| &shared.checkout);
+        let project = &graph.project(step).folder;
+        match find_damage(paths, last_run_ns, checkout, history) {
+            Some(Damage::Missing(name)) => format!("its output {project}/{} is missing", name.display()),
+            Some(Damage::Changed(name)) => format!("its output {project}/{} was changed", name.display()),
+            Some(Damage::Folder(name)) => format!("its output folder {project}/{} was changed", name.display()),
+            None => format!("its outputs in {} were changed", paths.output_folders.join(" or ")),
         }
     }
 

@@ -14,7 +14,7 @@ pub struct Planner {
     /// selector, and the tracker would otherwise search and hash their additional files again.
     pub(super) last_graph: Option<Rc<BuildGraph>>,
     /// Weights and parallelism can be given as a share of this.
-    pub(super) cores: u32,
+    pub cores: u32,
 }
 
 impl Planner {

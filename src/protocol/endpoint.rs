@@ -72,9 +72,24 @@ impl Endpoint {
         let mut key = Digest::of_parts(parts.map(|part| part.as_os_str().as_bytes())).to_string();
         key.truncate(KEY_DIGITS);
         Self {
-            folder: runtime_folder.join(format!("rushd-{}", geteuid())),
+            folder: folder_of_this_user(runtime_folder),
             key,
         }
+    }
+
+    /// One for each socket of this user. Its daemon may be dead.
+    pub fn all(runtime_folder: &Path) -> Vec<Self> {
+        let folder = folder_of_this_user(runtime_folder);
+        let mut endpoints = Vec::new();
+        for file in fs::read_dir(&folder).into_iter().flatten().flatten() {
+            if let Some(key) = file.file_name().to_string_lossy().strip_suffix(".sock") {
+                endpoints.push(Self {
+                    folder: folder.clone(),
+                    key: key.to_owned(),
+                });
+            }
+        }
+        endpoints
     }
 
     pub fn socket_path(&self) -> PathBuf {
@@ -174,6 +189,10 @@ impl Endpoint {
         }
         Ok(Some(folder))
     }
+}
+
+fn folder_of_this_user(runtime_folder: &Path) -> PathBuf {
+    runtime_folder.join(format!("rushd-{}", geteuid()))
 }
 
 /// The peer's process id, or 0 in another PID namespace. Any other user is refused, root too.

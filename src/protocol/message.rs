@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{Frame, ProtocolError, to_json};
-use super::progress::Progress;
+use super::progress::{Progress, WatchCommand};
 use super::request::RequestStart;
 use super::result::{Rejection, RejectionCode, RequestResult};
 use super::status::{DaemonStatus, NameList};
@@ -73,7 +73,11 @@ pub enum Message {
         decision: String,
         reason: String,
     },
-    Shutdown {},
+    Shutdown {
+        /// Whether another daemon is to follow, to which the watches then move.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        has_successor: bool,
+    },
     ShutdownAck {
         active_requests: usize,
         /// Uploads to the remote cache, which get a moment to end.
@@ -101,6 +105,10 @@ pub enum Message {
         text: String,
         folder: String,
         environment: Environment,
+    },
+    ControlWatch {
+        request_id: String,
+        command: WatchCommand,
     },
     GetStatus {
         watch: bool,

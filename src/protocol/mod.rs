@@ -14,7 +14,9 @@ pub use endpoint::{BoundEndpoint, Endpoint, trusted_peer};
 pub use frame::{Frame, FrameDecoder, ProtocolError};
 pub use message::*;
 pub use plain_event::{PlainEvent, PlainEventEncoder};
-pub use progress::{FinishedOperation, OperationStatus, Prediction, Progress, UnaffectedTotal, WatchProgress};
+pub use progress::{
+    FinishedOperation, OperationStatus, Prediction, Progress, UnaffectedTotal, WatchCommand, WatchProgress,
+};
 pub use request::*;
 pub use result::*;
 pub use status::{DaemonStatus, FailedOperation, LockHolder, LockStatus, NameList, WorkspaceActivity, WorkspaceStatus};

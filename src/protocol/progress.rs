@@ -79,6 +79,9 @@ pub enum WatchProgress {
     PassEnded {
         has_succeeded: bool,
         project_count: usize,
+        /// Whether it has left work undone: for the pass that follows, or because the user asked.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        was_aborted: bool,
     },
     /// The pass had nothing that it could build, and the watch waits for changes.
     PassUnplanned {
@@ -87,6 +90,21 @@ pub enum WatchProgress {
     Notice {
         message: String,
     },
+}
+
+/// What a key does in a watch.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum WatchCommand {
+    AbortPass,
+    Build,
+    Invalidate,
+    CloseRunners,
+    TogglePause,
+    ToggleVerbose,
+    ToggleExplain,
+    RaiseParallelism,
+    LowerParallelism,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -104,6 +122,9 @@ pub struct FinishedOperation {
     pub blocked_by: Option<Rc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_file_path: Option<String>,
+    /// After a failure or a warning, whole lines of its output that the client does not print as they come.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub excerpt: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,6 +143,23 @@ pub enum OperationStatus {
     Aborted,
     Blocked,
     Failure,
+}
+
+impl OperationStatus {
+    /// As `--json` and the history of builds spell it.
+    pub fn json_name(self) -> &'static str {
+        match self {
+            Self::Skipped => "skipped",
+            Self::NoOp => "noOp",
+            Self::FromCache => "fromCache",
+            Self::Success => "success",
+            Self::SuccessWithWarnings => "successWithWarnings",
+            Self::Aborted => "aborted",
+            Self::Blocked => "blocked",
+            Self::Failure => "failure",
+            Self::Waiting | Self::Executing => "unfinished",
+        }
+    }
 }
 
 impl Display for OperationStatus {

@@ -99,6 +99,9 @@ pub struct ClientDetails {
     pub dry_run: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub reset_state: bool,
+    /// Unless the build is verbose, its report leaves out what needed no run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub wants_short_report: bool,
     /// Whether `clock` is to precede whatever the daemon sends.
     pub wants_clock: bool,
     /// The client prints an operation's stdout only in a verbose build, and need not get it in others.

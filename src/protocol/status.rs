@@ -10,6 +10,9 @@ pub struct DaemonStatus {
     pub state: String,
     pub pid: u32,
     pub socket_path: String,
+    /// The folder of `rush.json`.
+    #[serde(default)]
+    pub root: String,
     pub uptime_ms: u64,
     pub resident_memory_bytes: u64,
     #[serde(default, rename = "inotifyWatches")]

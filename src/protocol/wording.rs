@@ -122,6 +122,7 @@ impl FinishedOperation {
             error_message: None,
             blocked_by: None,
             log_file_path: None,
+            excerpt: String::new(),
         }
     }
 
@@ -165,7 +166,7 @@ impl WatchProgress {
         let notice = |text: &str| format!("rushd: {}\n", printable(text));
         let waiting_for = |awaited: &str| notice(&format!("waiting for {awaited}. Press Ctrl+C to stop."));
         match self {
-            Self::PassStarted { cause: None } => String::new(),
+            Self::PassStarted { cause: None } | Self::PassEnded { was_aborted: true, .. } => String::new(),
             Self::PassStarted { cause: Some(cause) } => notice(&format!("building again, because {cause}.")),
             Self::PassEnded { project_count, .. } => {
                 waiting_for(&format!("changes to {}", counted(*project_count, "project")))

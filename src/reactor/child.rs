@@ -99,6 +99,7 @@ impl Child {
             .stdin(stdin)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
+        spawn.limits.apply_to(&mut command);
         let process = match spawn.umask {
             Some(umask) => with_umask(umask, || command.spawn())?,
             None => command.spawn()?,

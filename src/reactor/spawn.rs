@@ -4,6 +4,7 @@ use std::process::Command;
 
 use super::event_source::ChildId;
 use crate::base::{Exit, Stream, Umask};
+use crate::platform::script_limits::ScriptLimits;
 
 pub struct Spawn {
     /// Its program must be an absolute path, as [`crate::base::Environment::command`] makes it.
@@ -12,6 +13,7 @@ pub struct Spawn {
     pub completion: Completion,
     /// `None` leaves the child the daemon's own.
     pub umask: Option<Umask>,
+    pub limits: ScriptLimits,
     /// Whether the kernel kills the child's group if the daemon dies before the child is complete.
     pub kill_on_daemon_exit: bool,
 }
@@ -24,6 +26,7 @@ impl Spawn {
             input: ChildInput::None,
             completion: Completion::OnClose,
             umask: None,
+            limits: ScriptLimits::default(),
             kill_on_daemon_exit: true,
         }
     }

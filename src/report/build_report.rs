@@ -6,9 +6,11 @@ use std::time::Duration;
 use super::dry_run::{DryRunCounts, PredictedRun};
 use super::estimate::{Outstanding, remaining_ms};
 use super::operations::ReportedOperations;
+use super::past_build::past_build;
 use super::summary::{last_line, summary, verdict};
 use super::telemetry::telemetry_entry;
 use super::timeline::timeline;
+use super::totals::{totals, without_runs};
 use crate::base::{Stream, now_us};
 use crate::engine::{Engine, StepStatus};
 use crate::exec::RunDetails;
@@ -16,11 +18,14 @@ use crate::plan::BuildContext;
 use crate::protocol::wording::{Palette, counted, printable};
 use crate::protocol::{FinishedOperation, NameList, OperationStatus, Progress, RequestOutcome, RequestResult};
 use crate::store::TelemetryEntry;
+use crate::store::build_history::PastBuild;
 
 /// Keeps one message far below the frame limit.
 const OPERATIONS_PER_MESSAGE_MAX: usize = 2000;
 
 const NAMES_SHOWN_MAX: usize = 3;
+
+pub const CANCELLED: &str = "cancelled";
 
 pub struct BuildReport {
     operations: ReportedOperations,
@@ -28,16 +33,20 @@ pub struct BuildReport {
     /// Operations that needed no run, kept to be sent in one message. All have the same status, and either all or
     /// none are unaffected.
     batch: Vec<usize>,
-    has_started_a_run: bool,
     dry_run_counts: DryRunCounts,
     messages: Vec<ReportMessage>,
 }
 
-/// What the client's terminal is like.
-#[derive(Clone, Copy)]
+/// What the client's terminal is like, and how much it wants to hear.
+#[derive(Clone, Copy, Default)]
 pub struct ReportOptions {
     pub palette: Palette,
     pub columns: Option<u32>,
+    pub parallelism: u32,
+    pub is_verbose: bool,
+    /// It gives way to `is_verbose`.
+    pub is_short: bool,
+    pub shows_causes: bool,
 }
 
 #[derive(Debug)]
@@ -52,12 +61,12 @@ pub enum ReportMessage {
 }
 
 impl BuildReport {
-    pub fn new(context: Rc<BuildContext>, options: ReportOptions) -> Self {
+    pub fn new(context: Rc<BuildContext>, mut options: ReportOptions, arrived_us: u64) -> Self {
+        options.is_short &= !options.is_verbose;
         let mut report = Self {
-            operations: ReportedOperations::new(context),
+            operations: ReportedOperations::new(context, arrived_us),
             options,
             batch: Vec::new(),
-            has_started_a_run: false,
             dry_run_counts: DryRunCounts::default(),
             messages: Vec::new(),
         };
@@ -66,8 +75,7 @@ impl BuildReport {
     }
 
     fn open(&mut self) {
-        let context = &self.operations.context;
-        let is_verbose = context.arguments().verbose;
+        let is_verbose = self.options.is_verbose;
         let visible = self.operations.visible().iter();
         let names: Vec<_> = visible.map(|&step| self.operations.name(step).clone()).collect();
 
@@ -79,8 +87,8 @@ impl BuildReport {
             }
             text.push('\n');
         }
-        if !names.is_empty() && !self.is_dry_run() {
-            let count = names.len().min(context.parallelism() as usize);
+        if !names.is_empty() && !self.is_dry_run() && !self.options.is_short {
+            let count = names.len().min(self.options.parallelism as usize);
             text += &format!("Executing a maximum of {count} simultaneous processes...\n");
         }
         self.messages.push(ReportMessage::Planned { names, is_verbose });
@@ -119,14 +127,17 @@ impl BuildReport {
         self.messages.push(ReportMessage::Text(stream, text));
     }
 
-    /// The step has started a run, or has joined one. `cause` says why, if the client has asked.
-    pub fn run_started(&mut self, step: usize, cause: Option<String>) {
-        self.has_started_a_run = true;
+    /// The step has started a run, or has joined one. `cause` says why.
+    pub fn run_started(&mut self, step: usize, cause: String) {
         self.operations.statuses[step] = OperationStatus::Executing;
         self.operations.run_details.remove(&step);
         self.operations.started_us.insert(step, now_us());
         let operation_id = self.operations.name(step).clone();
-        self.send(Progress::Started { operation_id, cause });
+        self.send(Progress::Started {
+            operation_id,
+            cause: self.options.shows_causes.then(|| cause.clone()),
+        });
+        self.operations.causes.insert(step, cause);
     }
 
     pub fn run_ended(&mut self, step: usize, details: RunDetails) {
@@ -153,6 +164,14 @@ impl BuildReport {
     /// Comes before the step is finished as skipped.
     pub fn operation_unaffected(&mut self, step: usize, last_duration_ms: u32) {
         self.operations.unaffected_ms.insert(step, last_duration_ms);
+    }
+
+    /// Comes before the step is finished as skipped. `finished_ns` is when its result was made.
+    pub fn operation_up_to_date(&mut self, step: usize, finished_ns: i64) {
+        let operations = &mut self.operations;
+        if finished_ns / 1000 > operations.arrived_us as i64 && !operations.unaffected_ms.contains_key(&step) {
+            operations.built_meanwhile_count += 1;
+        }
     }
 
     pub fn operation_finished(&mut self, step: usize, status: StepStatus) {
@@ -189,6 +208,7 @@ impl BuildReport {
             finished.exited_us = details.exited_us;
             finished.error_message = details.error_message.clone();
             finished.log_file_path = details.log_path.clone();
+            finished.excerpt = self.unseen_output(status, details);
         }
         if let StepStatus::Blocked { by } = status {
             let name = operations.name(by);
@@ -201,12 +221,24 @@ impl BuildReport {
         finished
     }
 
+    /// Of what a script writes, a short report prints nothing as it comes, and a usual one only stderr.
+    fn unseen_output(&self, status: StepStatus, details: &RunDetails) -> String {
+        match status {
+            StepStatus::Failure if self.options.is_short => details.stream_ends.concat(),
+            StepStatus::Failure if !self.options.is_verbose => details.stream_ends[Stream::Stdout.index()].clone(),
+            StepStatus::SuccessWithWarnings if self.options.is_short => details.excerpt.clone(),
+            _ => String::new(),
+        }
+    }
+
     pub fn log_path(&self, step: usize) -> Option<&str> {
         self.operations.run_details.get(&step)?.log_path.as_deref()
     }
 
     /// Prints the summary. `time` is how long the request has had the workspace.
-    pub fn finish(&mut self, time: Duration) -> RequestResult {
+    ///
+    /// `abort_reason` is the last line's remark if operations were aborted.
+    pub fn finish(&mut self, time: Duration, abort_reason: &str) -> RequestResult {
         let unaffected = self.operations.unaffected_total();
         self.send(Progress::AllFinished { unaffected });
         let result = self.result();
@@ -223,20 +255,32 @@ impl BuildReport {
                 timeline(&self.operations, self.options.columns, palette),
             );
         }
-        self.print(Stream::Stdout, summary(&self.operations, palette));
-        if let Some(verdict) = verdict(result.outcome, palette) {
-            self.print(Stream::Stderr, verdict);
+        if !self.options.is_short {
+            self.print(Stream::Stdout, summary(&self.operations, palette));
+            if let Some(verdict) = verdict(result.outcome, palette) {
+                self.print(Stream::Stderr, verdict);
+            }
         }
         let remark = if result.aborted {
-            ": cancelled"
-        } else if !self.has_started_a_run && result.exit_code == 0 {
-            ": nothing to do"
+            format!(": {abort_reason}")
+        } else if self.options.is_short {
+            format!(": {}", totals(&self.operations))
+        } else if self.operations.causes.is_empty() && result.exit_code == 0 {
+            format!(": {}", without_runs(&self.operations))
         } else {
-            ""
+            String::new()
         };
         let command = &self.operations.context.arguments().command.name;
-        self.print(Stream::Stdout, last_line(command, time, remark, &result, palette));
+        self.print(Stream::Stdout, last_line(command, time, &remark, &result, palette));
         result
+    }
+
+    /// `None` for a dry run.
+    pub fn past_build(&self, time: Duration, result: &RequestResult) -> Option<PastBuild> {
+        if self.is_dry_run() {
+            return None;
+        }
+        Some(past_build(&self.operations, time, result.exit_code))
     }
 
     /// `None` unless the repository keeps telemetry. Like Rush, it keeps none of a build that was only cancelled.
@@ -249,7 +293,7 @@ impl BuildReport {
 
     /// As [`Self::finish`], for a client that leaves once its build has failed, while the rest of the work goes on.
     pub fn finish_early(&mut self, time: Duration) -> RequestResult {
-        let result = self.finish(time);
+        let result = self.finish(time, CANCELLED);
         let unfinished = self.unfinished_scripts();
         let names = unfinished.list(usize::MAX);
         let names = printable(&names);

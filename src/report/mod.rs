@@ -4,6 +4,7 @@ mod build_report;
 mod dry_run;
 mod estimate;
 mod operations;
+mod past_build;
 mod plain_protocol;
 mod status;
 mod summary;
@@ -11,8 +12,9 @@ mod telemetry;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod totals;
 
-pub use build_report::{BuildReport, ReportMessage, ReportOptions};
+pub use build_report::{BuildReport, CANCELLED, ReportMessage, ReportOptions};
 pub use dry_run::PredictedRun;
 pub use plain_protocol::PlainReporter;
 pub use status::{StatusReport, WorkspaceView};

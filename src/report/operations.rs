@@ -15,16 +15,25 @@ pub struct ReportedOperations {
     pub run_details: HashMap<usize, RunDetails>,
     /// When each run began for this build. For a timeline or telemetry, also when a step was found to need none.
     pub started_us: HashMap<usize, u64>,
+    /// Why each run was needed.
+    pub causes: HashMap<usize, String>,
+    /// When the request came, or the pass of a watch fell due.
+    pub arrived_us: u64,
+    /// How many steps were skipped for a result that is newer than that.
+    pub built_meanwhile_count: usize,
     /// The steps that Rush would have run and we did not, with how long each took when it last ran.
     pub unaffected_ms: HashMap<usize, u32>,
 }
 
 impl ReportedOperations {
-    pub fn new(context: Rc<BuildContext>) -> Self {
+    pub fn new(context: Rc<BuildContext>, arrived_us: u64) -> Self {
         Self {
             statuses: vec![OperationStatus::Waiting; context.plan().steps.len()],
             run_details: HashMap::new(),
             started_us: HashMap::new(),
+            causes: HashMap::new(),
+            arrived_us,
+            built_meanwhile_count: 0,
             unaffected_ms: HashMap::new(),
             context,
         }

@@ -18,15 +18,18 @@ const TIME: Duration = Duration::from_millis(1500);
 
 /// The report of a build of `a`, `b` and `c`, where `b` depends on `a`.
 fn report_of(line: &str) -> BuildReport {
+    let context = PlanFixture::new("a b:a c").plan(line);
     let options = ReportOptions {
-        palette: Palette::default(),
         columns: Some(80),
+        parallelism: context.parallelism(),
+        is_verbose: context.arguments().verbose,
+        ..ReportOptions::default()
     };
-    BuildReport::new(PlanFixture::new("a b:a c").plan(line), options)
+    BuildReport::new(context, options, 0)
 }
 
 fn run(report: &mut BuildReport, step: usize, status: StepStatus, excerpt: &str) {
-    report.run_started(step, None);
+    report.run_started(step, String::new());
     let details = RunDetails {
         duration_ms: 250,
         excerpt: excerpt.to_owned(),
@@ -55,7 +58,7 @@ fn a_build_with_nothing_to_do_reports_all_its_operations_in_one_message() {
     for step in 0..3 {
         report.operation_finished(step, StepStatus::Skipped);
     }
-    assert_eq!(report.finish(TIME).exit_code, 0);
+    assert_eq!(report.finish(TIME, CANCELLED).exit_code, 0);
 
     let messages = report.take_messages();
     let mut batch_sizes = Vec::new();
@@ -74,7 +77,7 @@ fn the_summary_shows_a_failure_last_with_its_output() {
     run(&mut report, 0, StepStatus::Failure, "a.ts: type error\n");
     report.operation_finished(1, StepStatus::Blocked { by: 0 });
     run(&mut report, 2, StepStatus::Success, "not shown\n");
-    assert_eq!(report.finish(TIME).outcome, RequestOutcome::Failure);
+    assert_eq!(report.finish(TIME, CANCELLED).outcome, RequestOutcome::Failure);
 
     let messages = report.take_messages();
     let stdout = text_of(&messages, Stream::Stdout);
@@ -101,7 +104,7 @@ fn the_result_follows_the_worst_status() {
         let mut report = report_of("rush build --to b");
         run(&mut report, 0, StepStatus::Success, "");
         run(&mut report, 1, status, "");
-        let result = report.finish(TIME);
+        let result = report.finish(TIME, CANCELLED);
         assert_eq!(result.outcome, outcome);
         assert_eq!(result.exit_code, exit_code);
     }
@@ -110,7 +113,7 @@ fn the_result_follows_the_worst_status() {
 #[test]
 fn a_client_that_leaves_early_is_told_what_goes_on() {
     let mut report = report_of("rush build");
-    report.run_started(2, None);
+    report.run_started(2, String::new());
     run(&mut report, 0, StepStatus::Failure, "");
     report.operation_finished(1, StepStatus::Blocked { by: 0 });
     assert_eq!(report.finish_early(TIME).exit_code, 1);
@@ -132,7 +135,7 @@ fn a_dry_run_counts_its_predictions_and_has_no_summary() {
     };
     report.run_predicted(0, run);
     report.operation_finished(0, StepStatus::Success);
-    report.finish(TIME);
+    report.finish(TIME, CANCELLED);
     assert_eq!(
         text_of(&report.take_messages(), Stream::Stdout),
         "1 of 3 operations would run.\n"
@@ -145,7 +148,7 @@ fn a_timeline_has_a_line_of_full_width_for_each_operation_that_started() {
     run(&mut report, 0, StepStatus::Failure, "");
     report.operation_finished(1, StepStatus::Blocked { by: 0 });
     report.operation_finished(2, StepStatus::Skipped);
-    report.finish(TIME);
+    report.finish(TIME, CANCELLED);
 
     let stdout = text_of(&report.take_messages(), Stream::Stdout);
     let bars: Vec<_> = stdout

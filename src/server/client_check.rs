@@ -1,4 +1,5 @@
-//! Checks that this daemon would run a client's command as the client itself would: same program, same limits.
+//! Checks that this daemon would run a client's command as the client itself would: same program, same rights, and limits
+//! that the daemon can give to a script.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use super::options::DaemonMode;
 use crate::base::{FileStamp, Umask};
 use crate::platform::process_attributes::ProcessAttributes;
 use crate::platform::process_table::Process;
+use crate::platform::script_limits::ScriptLimits;
 use crate::platform::this_process;
 use crate::protocol::{ClientDetails, Executable};
 
@@ -19,6 +21,12 @@ pub struct ClientCheck {
     attributes: ProcessAttributes,
     /// A supervisor has chosen our executable and our limits.
     is_supervised: bool,
+}
+
+/// What a client's scripts get from it, and not from the daemon.
+pub struct Inherited {
+    pub umask: Umask,
+    pub limits: ScriptLimits,
 }
 
 pub struct ClientMismatch {
@@ -37,8 +45,7 @@ impl ClientCheck {
         })
     }
 
-    /// Returns the client's umask, which is the one attribute that the daemon can take on for it.
-    pub fn check(&self, pid: u32, details: Option<&ClientDetails>) -> Result<Umask, ClientMismatch> {
+    pub fn check(&self, pid: u32, details: Option<&ClientDetails>) -> Result<Inherited, ClientMismatch> {
         let executable = details.and_then(|details| details.executable.as_ref());
         if let Some(executable) = executable {
             self.check_executable(executable)?;
@@ -64,7 +71,10 @@ impl ClientCheck {
                 should_yield: difference.is_less_restricted && executable.is_some() && !self.is_supervised,
             });
         }
-        Ok(attributes.umask)
+        Ok(Inherited {
+            umask: attributes.umask,
+            limits: attributes.limits_unlike(&self.attributes),
+        })
     }
 
     fn check_executable(&self, client: &Executable) -> Result<(), ClientMismatch> {

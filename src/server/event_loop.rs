@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::client_check::ClientCheck;
+use super::client_check::{ClientCheck, Inherited};
 use super::clients::{ClientEvent, Peer};
 use super::dispatcher::Dispatcher;
 use super::listener::Listener;
@@ -21,6 +21,7 @@ use super::root_watch::RootWatch;
 use crate::base::{Error, Umask, error};
 use crate::engine::RequestId;
 use crate::platform::memory::{resident_memory_bytes, return_free_pages};
+use crate::platform::script_limits::ScriptLimits;
 use crate::protocol::{Fallback, Message, PROTOCOL_VERSION, RequestStart, TerminalRequirement};
 use crate::reactor::{ConnectionId, EventSource, Readiness, STOP_SIGNALS, Signals};
 
@@ -250,6 +251,7 @@ impl Server {
             ClientEvent::Input { request, bytes } => dispatcher.write_input(request, bytes),
             ClientEvent::InputEnd(request) => dispatcher.close_input(request),
             ClientEvent::Estimate(request) => dispatcher.send_estimate(request),
+            ClientEvent::ControlWatch(request, command) => dispatcher.control_watch(request, command),
             ClientEvent::Status {
                 connection,
                 wants_updates,
@@ -272,7 +274,15 @@ impl Server {
                 };
                 dispatcher.clients.answer(connection, &answer);
             }
-            ClientEvent::Shutdown(connection) => self.shut_down(connection),
+            ClientEvent::Shutdown {
+                connection,
+                has_successor,
+            } => {
+                if has_successor {
+                    dispatcher.send_watches_to_successor();
+                }
+                self.shut_down(connection);
+            }
         }
     }
 
@@ -290,8 +300,8 @@ impl Server {
     }
 
     fn start_request(&mut self, id: RequestId, peer: Peer, start: RequestStart, now: Instant) {
-        let umask = match self.check_client(peer, &start, now) {
-            Ok(umask) => umask,
+        let inherited = match self.check_client(peer, &start, now) {
+            Ok(inherited) => inherited,
             Err(rejection) => {
                 self.dispatcher
                     .clients
@@ -312,7 +322,7 @@ impl Server {
                 reason: "controllingTerminalRequired".to_owned(),
             });
         } else {
-            match RequestContext::new(id, peer, umask, start, dispatcher.root()) {
+            match RequestContext::new(id, peer, inherited, start, dispatcher.root()) {
                 Ok(context) => dispatcher.add_request(context),
                 Err(error) => dispatcher
                     .clients
@@ -321,17 +331,21 @@ impl Server {
         }
     }
 
-    /// Returns the client's umask, or the rejection that sends it to another daemon.
-    fn check_client(&mut self, peer: Peer, start: &RequestStart, now: Instant) -> Result<Umask, Response> {
+    /// Returns what the client's scripts inherit from it, or the rejection that sends it to another daemon.
+    fn check_client(&mut self, peer: Peer, start: &RequestStart, now: Instant) -> Result<Inherited, Response> {
         let mut checked = self.client_check.check(peer.pid, start.client.as_ref());
         if self.dispatcher.is_private && checked.is_err() {
             // There is no other daemon to go to.
-            checked = Ok(Umask::DEFAULT);
+            checked = Ok(Inherited {
+                umask: Umask::DEFAULT,
+                limits: ScriptLimits::default(),
+            });
         }
 
-        let is_idle = !self.dispatcher.has_work() && !self.dispatcher.clients.has_unsent_result();
+        let is_idle = self.dispatcher.has_only_resting_watches() && !self.dispatcher.clients.has_unsent_result();
         let should_yield = checked.as_ref().is_err_and(|mismatch| mismatch.should_yield);
         if should_yield && is_idle && !self.is_stopping {
+            self.dispatcher.send_watches_to_successor();
             self.stop(&error!("Making way for a client's own daemon."));
         }
         if let Some(watch) = &self.root_watch

@@ -117,6 +117,22 @@ pub struct Watch {
     pub changed_paths: HashMap<String, Fingerprint>,
     /// Those that a pass has already followed. They stay changed for an operation that the pass has not come to.
     pub answered_paths: HashMap<String, Fingerprint>,
+    pub choices: WatchChoices,
+    /// Whether a key has aborted the pass that is under way.
+    pub is_pass_cancelled: bool,
+}
+
+/// What the keys of a watch have set, for the passes to come. `None` leaves it to the command line.
+#[derive(Clone, Copy, Default)]
+pub struct WatchChoices {
+    pub is_paused: bool,
+    /// For one pass.
+    pub is_invalidated: bool,
+    /// For one pass.
+    pub is_pass_wanted: bool,
+    pub is_verbose: Option<bool>,
+    pub shows_causes: Option<bool>,
+    pub parallelism: Option<u32>,
 }
 
 impl Watch {
@@ -144,6 +160,8 @@ pub struct Cancellation {
     pub is_by_client: bool,
     /// Whether there was no report open, whose last line would have said so.
     pub needs_last_line: bool,
+    /// Whether it is a watch whose client is to go on with the next daemon.
+    pub moves_to_successor: bool,
 }
 
 impl Request {
@@ -164,6 +182,10 @@ impl Request {
             node_warning: None,
             cancellation: None,
         }
+    }
+
+    pub fn watch_choices(&self) -> WatchChoices {
+        self.watch.as_ref().map(|watch| watch.choices).unwrap_or_default()
     }
 
     pub fn is_later_watch_pass(&self) -> bool {
@@ -215,6 +237,11 @@ impl Request {
         !self.is_submitted && matches!(self.state, RequestState::RunningScripts(_))
     }
 
+    /// Only our own client knows to ask again.
+    pub fn can_move_to_successor(&self) -> bool {
+        self.watch.is_some() && self.context.details.executable.is_some()
+    }
+
     pub fn is_between_passes(&self) -> bool {
         matches!(
             self.state,
@@ -245,6 +272,7 @@ impl Default for Cancellation {
             error: None,
             is_by_client: false,
             needs_last_line: false,
+            moves_to_successor: false,
         }
     }
 }

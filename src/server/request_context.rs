@@ -4,29 +4,30 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::client_check::Inherited;
 use super::clients::Peer;
-use crate::base::{Context, Result, Umask, bail};
+use crate::base::{Context, Result, bail};
 use crate::engine::RequestId;
 use crate::exec::ScriptOptions;
 use crate::plan::Invocation;
 use crate::protocol::wording::Palette;
 use crate::protocol::{AdmissionOptions, ClientDetails, RequestStart};
 use crate::reactor::Completion;
-use crate::report::ReportOptions;
 
 pub struct RequestContext {
     pub id: RequestId,
     pub peer: Peer,
     pub invocation: Rc<Invocation>,
     pub wait_options: AdmissionOptions,
-    pub report_options: ReportOptions,
+    pub palette: Palette,
+    pub columns: Option<u32>,
     /// Whether the client wants its result as soon as its build has failed.
     pub fails_early: bool,
     pub details: ClientDetails,
 }
 
 impl RequestContext {
-    pub fn new(id: RequestId, peer: Peer, umask: Umask, start: RequestStart, root: &Path) -> Result<Self> {
+    pub fn new(id: RequestId, peer: Peer, inherited: Inherited, start: RequestStart, root: &Path) -> Result<Self> {
         let cwd = Path::new(&start.cwd)
             .canonicalize()
             .context(|| format!("The folder {} cannot be used", start.cwd))?;
@@ -40,7 +41,8 @@ impl RequestContext {
             cwd,
             environment: Rc::new(start.environment),
             fifo_variables: details.fifo_variables.clone(),
-            umask,
+            umask: inherited.umask,
+            limits: inherited.limits,
             is_dry_run: details.dry_run,
             resets_state: details.reset_state,
             is_later_watch_pass: false,
@@ -53,10 +55,8 @@ impl RequestContext {
             peer,
             invocation: Rc::new(invocation),
             wait_options: start.admission,
-            report_options: ReportOptions {
-                palette,
-                columns: start.terminal.columns,
-            },
+            palette,
+            columns: start.terminal.columns,
             fails_early: start.return_early_on_failure,
             details,
         })
@@ -73,6 +73,7 @@ impl RequestContext {
     pub fn script_options(&self, completion: Completion) -> ScriptOptions {
         ScriptOptions {
             umask: self.invocation.umask,
+            limits: self.invocation.limits.clone(),
             completion,
             has_input: self.peer.sends_input,
             merges_output: self.details.merges_output,

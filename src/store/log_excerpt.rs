@@ -1,4 +1,4 @@
-//! Keeps the first and last lines of an operation's output, for the summary of a build.
+//! Keeps a few lines of an operation's output: for the summary of a build, and to show at once why it has failed.
 
 use std::collections::VecDeque;
 
@@ -6,19 +6,28 @@ use crate::base::Stream;
 
 /// Rush shows this many lines from the start of the output, and as many from its end.
 const LINES_AT_EACH_END: usize = 10;
+const LINES_AT_STREAM_END: usize = 30;
 pub(super) const LINE_BYTES_MAX: usize = 4096;
 
 /// It holds stderr's lines if there are any, and otherwise stdout's.
 #[derive(Default)]
 pub struct LogExcerpt {
     has_stderr: bool,
-    first: Vec<String>,
-    last: VecDeque<String>,
+    first: LastLines<LINES_AT_EACH_END>,
+    last: LastLines<LINES_AT_EACH_END>,
+}
+
+/// The last lines of each stream.
+#[derive(Default)]
+pub struct StreamEnds([LastLines<LINES_AT_STREAM_END>; 2]);
+
+#[derive(Default)]
+struct LastLines<const COUNT_MAX: usize> {
+    lines: VecDeque<String>,
     omitted_count: u64,
 }
 
 impl LogExcerpt {
-    /// A line that is too long, or lacks its newline, is shown as cut off.
     pub fn add_line(&mut self, stream: Stream, line: &str) {
         match stream {
             Stream::Stdout if self.has_stderr => return,
@@ -31,16 +40,10 @@ impl LogExcerpt {
             Stream::Stdout | Stream::Stderr => {}
         }
 
-        let mut kept = self.make_room();
-        kept.push_str(&line[..line.floor_char_boundary(LINE_BYTES_MAX)]);
-        if !kept.ends_with('\n') {
-            kept.push_str("...\n");
-        }
-
-        if self.first.len() < LINES_AT_EACH_END {
-            self.first.push(kept);
+        if self.first.lines.len() < LINES_AT_EACH_END {
+            self.first.push(line);
         } else {
-            self.last.push_back(kept);
+            self.last.push(line);
         }
     }
 
@@ -51,25 +54,46 @@ impl LogExcerpt {
         }
     }
 
-    /// Omits a line if the excerpt is full. Returns an empty string, which reuses that line's allocation.
-    fn make_room(&mut self) -> String {
-        if self.last.len() < LINES_AT_EACH_END {
-            return String::new();
-        }
-        self.omitted_count += 1;
-        let mut omitted = self.last.pop_front().unwrap_or_default();
-        omitted.clear();
-        omitted
+    pub fn render(self) -> String {
+        self.first.render() + &self.last.render()
+    }
+}
+
+impl StreamEnds {
+    pub fn add_line(&mut self, stream: Stream, line: &str) {
+        self.0[stream.index()].push(line);
     }
 
-    pub fn render(self) -> String {
-        let mut text = self.first.concat();
-        match self.omitted_count {
-            0 => {}
-            1 => text += "  ...1 line omitted...\n",
-            count => text += &format!("  ...{count} lines omitted...\n"),
+    /// By [`Stream::index`].
+    pub fn render(self) -> [String; 2] {
+        self.0.map(LastLines::render)
+    }
+}
+
+impl<const COUNT_MAX: usize> LastLines<COUNT_MAX> {
+    /// A line that is too long, or lacks its newline, is shown as cut off.
+    fn push(&mut self, line: &str) {
+        let mut kept = String::new();
+        if self.lines.len() == COUNT_MAX {
+            self.omitted_count += 1;
+            // This reuses the allocation.
+            kept = self.lines.pop_front().unwrap_or_default();
+            kept.clear();
         }
-        text.extend(self.last);
+        kept.push_str(&line[..line.floor_char_boundary(LINE_BYTES_MAX)]);
+        if !kept.ends_with('\n') {
+            kept.push_str("...\n");
+        }
+        self.lines.push_back(kept);
+    }
+
+    fn render(self) -> String {
+        let mut text = match self.omitted_count {
+            0 => String::new(),
+            1 => "  ...1 line omitted...\n".to_owned(),
+            count => format!("  ...{count} lines omitted...\n"),
+        };
+        text.extend(self.lines);
         text
     }
 }

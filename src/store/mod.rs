@@ -1,6 +1,7 @@
 //! Reads and writes what Rush keeps on disk (the lock, skip files, logs and telemetry), and our own records beside it.
 
 mod alert_states;
+pub mod build_history;
 pub mod chunk_log;
 pub mod files;
 mod injected_copies;
@@ -21,7 +22,7 @@ pub use chunk_log::ChunkReader;
 pub use injected_copies::InjectedCopies;
 pub use journal::Journal;
 pub use lease::{Lease, LeaseError, LeaseHolder, LeaseHolderKind};
-pub use log_excerpt::LogExcerpt;
+pub use log_excerpt::{LogExcerpt, StreamEnds};
 pub use observation::{FileVersion, Observation, ObservationFile, ObservedPath, PathHash, PathState, Role};
 pub use observation_gap::Gap;
 pub use operation_log::{LogPaths, OperationLog};

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use super::log_excerpt::LogExcerpt;
+use super::log_excerpt::{LogExcerpt, StreamEnds};
 use super::{chunk_log, files};
 use crate::base::{ColorRemover, Context, Result, Stream, TextNormalizer, Umask};
 
@@ -42,6 +42,7 @@ pub struct OperationLog {
     line_is_continued: bool,
     wrote_stderr: bool,
     excerpt: LogExcerpt,
+    stream_ends: StreamEnds,
     /// Ends an excerpt of stdout, where it counts as one of the last lines. It is in none of the files.
     pub failure_line: Option<String>,
 }
@@ -53,11 +54,12 @@ struct StreamText {
     is_mid_line: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
 pub struct LogSummary {
     pub wrote_stderr: bool,
     /// Whole lines, with their colours: stderr's if there are any, and otherwise stdout's.
     pub excerpt: String,
+    /// By [`Stream::index`].
+    pub stream_ends: [String; 2],
 }
 
 impl OperationLog {
@@ -80,6 +82,7 @@ impl OperationLog {
             line_is_continued: false,
             wrote_stderr: false,
             excerpt: LogExcerpt::default(),
+            stream_ends: StreamEnds::default(),
             failure_line: None,
         }
     }
@@ -141,6 +144,7 @@ impl OperationLog {
         Ok(LogSummary {
             wrote_stderr: self.wrote_stderr,
             excerpt: self.excerpt.render(),
+            stream_ends: self.stream_ends.render(),
         })
     }
 
@@ -162,6 +166,7 @@ impl OperationLog {
             self.excerpt.add_continuation(self.line_stream, &self.line);
         } else {
             self.excerpt.add_line(self.line_stream, &self.line);
+            self.stream_ends.add_line(self.line_stream, &self.line);
         }
         if self.written.is_ok()
             && let Some(files) = &mut self.files
@@ -298,13 +303,8 @@ mod tests {
         for &(stream, bytes) in writes {
             log.write(stream, bytes);
         }
-        assert_eq!(
-            log.finish().unwrap(),
-            LogSummary {
-                wrote_stderr: errors.is_some(),
-                excerpt: excerpt.into()
-            }
-        );
+        let summary = log.finish().unwrap();
+        assert_eq!((summary.wrote_stderr, &*summary.excerpt), (errors.is_some(), excerpt));
         let paths = LogPaths::new(project.path(), "a.build");
         assert_eq!(fs::read_to_string(paths.text).unwrap(), text);
         assert_eq!(fs::read_to_string(paths.errors).ok().as_deref(), errors);

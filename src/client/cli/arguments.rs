@@ -33,27 +33,57 @@ pub struct ClientOptions {
     pub trace: Option<PathBuf>,
     /// About an option before the command that is not ours. It is in `argv`, since another release of Rush may have it.
     pub unknown_option: Option<Error>,
+    pub quiet: bool,
+    /// The global options that stood after the name of a script, which may have expected them.
+    pub taken_from_script: Vec<&'static str>,
+    /// Whether the program was called as `rush` or `rushx`.
+    pub is_shim: bool,
 }
 
 impl ClientArguments {
     /// Parses the arguments of `rushd-client`.
     pub fn parse(words: Vec<String>) -> Result<Self> {
         let mut options = ClientOptions::default();
-        let words = options.take_global_options(words)?;
+        let other_words = options.take_global_options(words.clone())?;
+        let mut arguments = Self::parse_rest(options, other_words)?;
+        if let ClientCommand::Run {
+            kind: InvocationKind::Rushx,
+            ..
+        } = arguments.command
+        {
+            let from_rushx: Vec<_> = words.into_iter().skip_while(|word| word != "rushx").collect();
+            arguments
+                .options
+                .note_taken_from_script(from_rushx.get(1..).unwrap_or_default());
+        }
+        Ok(arguments)
+    }
+
+    /// For `words` without the global options.
+    pub(super) fn parse_rest(mut options: ClientOptions, words: Vec<String>) -> Result<Self> {
         let mut command = options.parse_up_to_command(words).map_err(usage_error)?;
 
-        options.check_applies_to(&command)?;
-        if options.json
-            && let ClientCommand::Daemon(DaemonCommand::Status(status_options)) = &mut command
-        {
-            status_options.json = true;
+        if let Some(json) = json_option_of(&mut command) {
+            *json |= std::mem::take(&mut options.json);
         }
+        options.check_applies_to(&command)?;
         Ok(Self { options, command })
+    }
+
+    /// Parses the arguments of `rushx`, where all that follows the script's name is the script's.
+    pub fn parse_rushx_shim(mut words: Vec<String>) -> Result<Self> {
+        let script_and_arguments = words.split_off(script_index(&words));
+        let mut arguments = Self::parse_rushx(words)?;
+        if let ClientCommand::Run { argv, .. } = &mut arguments.command {
+            argv.extend(script_and_arguments);
+        }
+        Ok(arguments)
     }
 
     /// Parses the arguments of `rushx-client`, which has only the global options.
     pub fn parse_rushx(words: Vec<String>) -> Result<Self> {
         let mut options = ClientOptions::default();
+        options.note_taken_from_script(&words);
         let argv = options.take_global_options(words)?;
         let command = ClientCommand::Run {
             kind: InvocationKind::Rushx,
@@ -96,6 +126,16 @@ impl ClientOptions {
         Ok(other_words)
     }
 
+    /// `words` are those that follow `rushx`.
+    fn note_taken_from_script(&mut self, words: &[String]) {
+        let arguments = words.iter().skip(script_index(words)).take_while(|word| *word != "--");
+        for name in Self::GLOBAL_OPTIONS {
+            if arguments.clone().any(|word| word.split('=').next() == Some(name)) {
+                self.taken_from_script.push(name);
+            }
+        }
+    }
+
     fn set_wait_timeout(&mut self, seconds: &str) -> Result<()> {
         let timeout = parse_seconds("--wait-timeout", seconds)?;
         self.admission.wait_timeout_ms = Some(timeout.as_millis() as u32);
@@ -112,7 +152,10 @@ impl ClientOptions {
                 Short('h') | Long("help") => return Ok(ClientCommand::Help),
                 Short('V') | Long("version") => return Ok(ClientCommand::Version),
                 Short('C') => self.folder.push(parser.value()?),
-                Short('q') | Long("quiet") => argv.push("--quiet".to_owned()),
+                Short('q') | Long("quiet") => {
+                    self.quiet = true;
+                    argv.push("--quiet".to_owned());
+                }
                 Short('d') | Long("debug") => argv.push("--debug".to_owned()),
                 Long("native") => self.native = true,
                 Long("fail-early") => self.fail_early = Some(true),
@@ -147,7 +190,6 @@ impl ClientOptions {
     fn check_applies_to(&self, command: &ClientCommand) -> Result<()> {
         let is_run = matches!(command, ClientCommand::Run { .. });
         let is_rushx = matches!(command, ClientCommand::Run { kind, .. } if *kind == InvocationKind::Rushx);
-        let is_status = matches!(command, ClientCommand::Daemon(DaemonCommand::Status(_)));
 
         if self.dry_run && (self.native || is_rushx) {
             bail!("--dry-run is for builds that rushd runs itself");
@@ -158,8 +200,8 @@ impl ClientOptions {
         if self.trace.is_some() && !is_run {
             bail!("--trace is for Rush commands and rushx");
         }
-        if self.json && !is_run && !is_status {
-            bail!("--json is for Rush commands, rushx and daemon status");
+        if self.json && !is_run {
+            bail!("--json is for Rush commands, rushx, and daemon status, history, list and cache");
         }
         Ok(())
     }
@@ -167,6 +209,27 @@ impl ClientOptions {
 
 fn usage_error(error: lexopt::Error) -> Error {
     error!("{error}. See rushd-client --help.")
+}
+
+/// Where the script's name is in the `words` that follow `rushx`. Their count if there is none.
+fn script_index(words: &[String]) -> usize {
+    let mut index = 0;
+    while let Some(word) = words.get(index)
+        && (word.starts_with('-') || word.is_empty())
+    {
+        index += if word == "--wait-timeout" { 2 } else { 1 };
+    }
+    index.min(words.len())
+}
+
+/// `None` for a command that has no `--json` of its own.
+fn json_option_of(command: &mut ClientCommand) -> Option<&mut bool> {
+    match command {
+        ClientCommand::Daemon(DaemonCommand::Status(options)) => Some(&mut options.json),
+        ClientCommand::Daemon(DaemonCommand::History(options)) => Some(&mut options.json),
+        ClientCommand::Daemon(DaemonCommand::Cache { json }) | ClientCommand::ListDaemons { json } => Some(json),
+        _ => None,
+    }
 }
 
 /// Appends the rest of the line to `argv`, unparsed.

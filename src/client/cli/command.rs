@@ -1,5 +1,6 @@
 //! Lists the commands that the client has.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::protocol::InvocationKind;
@@ -14,6 +15,16 @@ pub enum ClientCommand {
         argv: Vec<String>,
     },
     Daemon(DaemonCommand),
+    /// `daemon list`
+    ListDaemons {
+        json: bool,
+    },
+    /// `daemon stop --all`
+    StopAllDaemons,
+    /// `daemon shim`
+    Shim {
+        folder: PathBuf,
+    },
     /// `daemon completion`
     CompletionScript {
         shell: String,
@@ -25,18 +36,34 @@ pub enum ClientCommand {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum DaemonCommand {
     Start,
     Stop,
     Restart,
     Cancel,
-    Doctor,
+    Doctor { selectors: Vec<String> },
+    History(HistoryOptions),
     Cache { json: bool },
     PruneCache(PruneExtent),
     Logs(LogsOptions),
     Status(StatusOptions),
     WaitIdle { timeout: Option<Duration> },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HistoryOptions {
+    /// Without one, it lists the builds.
+    pub build: Option<BuildChoice>,
+    pub json: bool,
+    pub trace: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BuildChoice {
+    /// The latest in which an operation ran or was restored.
+    Last,
+    Id(u64),
 }
 
 /// How much `daemon cache prune` leaves.

@@ -9,15 +9,18 @@ Runs Rush commands through a daemon that keeps the workspace warm.
 
 usage: rushd-client [OPTIONS] <rush command> [its arguments]
        rushd-client [OPTIONS] rushx [-q] <script> [its arguments]
-       rushd-client daemon start | stop | restart | cancel | logs [--follow]
+       rushd-client daemon start | stop [--all] | restart | cancel | logs [--follow]
        rushd-client daemon status [--json] [--watch]
        rushd-client daemon wait-idle [--timeout SECONDS]
        rushd-client daemon cache [--json]
        rushd-client daemon cache prune [--all | --megabytes N]
-       rushd-client daemon doctor
+       rushd-client daemon history [last | NUMBER] [--json] [--trace FILE]
+       rushd-client daemon list [--json]
+       rushd-client daemon doctor [SELECTORS]
+       rushd-client daemon shim DIR
        rushd-client daemon completion bash | fish | zsh
 
-Options, before the command:
+Options, before the command, or after one that has no such parameter:
   --no-daemon             Run this one command without leaving a daemon behind
   --no-wait               Fail instead of waiting for the workspace
   --wait-timeout SECONDS  Fail after waiting that long
@@ -29,21 +32,27 @@ Options, before the command:
   --json                  Print one JSON event per line instead of text
   --trace FILE            Write a Chrome trace of the command, for Perfetto
   --native                Hand the command to native Rush
-  -C DIR                  Start in DIR
-  -q, --quiet             Do not show a rushx script before running it
+  -C DIR                  Start in DIR (only before the command)
+  -q, --quiet             Report a build in short, and do not show a rushx script before running it
   -d, --debug             Show the output of event hooks
   -h, --help              Show this help, and the commands of the repository
   -V, --version           Show the version
 ";
 
 /// Each name with its description.
-pub const DAEMON_COMMANDS: [(&str, &str); 10] = [
+pub const DAEMON_COMMANDS: [(&str, &str); 13] = [
     ("cache", "Show the size and hit rate of the local caches, or prune them"),
     ("cancel", "End the work that continues without a client"),
     ("completion", "Print the completion script for a shell"),
     ("doctor", "Say which commands are served, and what is wrong"),
+    (
+        "history",
+        "List the recent builds, or say why each operation of one ran",
+    ),
+    ("list", "List the daemons of all your workspaces"),
     ("logs", "Print the daemon's log"),
     ("restart", "Stop the daemon and start a new one"),
+    ("shim", "Put a rush and a rushx that run rushd into a folder"),
     ("start", "Start the daemon"),
     ("status", "Say what the daemon is doing"),
     ("stop", "Stop the daemon and its work"),

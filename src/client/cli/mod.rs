@@ -5,3 +5,5 @@ pub mod command;
 pub mod completion;
 pub mod daemon_arguments;
 pub mod help;
+pub mod late_options;
+pub mod shim;

@@ -2,6 +2,7 @@
 
 mod daemon;
 mod run;
+mod shim;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -18,14 +19,13 @@ use crate::protocol::FifoVariables;
 use crate::workspace::{find_root, missing_root};
 
 /// Returns the exit code.
-pub fn execute(arguments: ClientArguments, event_log: &mut EventLog) -> Result<u8> {
+pub fn execute(arguments: ClientArguments, environment: Environment, event_log: &mut EventLog) -> Result<u8> {
     let ClientArguments { options, command } = arguments;
     let folder = Path::new(".").join(&options.folder);
     let cwd = folder
         .canonicalize()
         .context(|| format!("The folder {} cannot be used", folder.display()))?;
     let root = find_root(&cwd);
-    let environment = Environment::of_this_process();
 
     match command {
         ClientCommand::Run { kind, argv } => {
@@ -46,8 +46,11 @@ pub fn execute(arguments: ClientArguments, event_log: &mut EventLog) -> Result<u
         }
         ClientCommand::Daemon(command) => {
             let root = root.ok_or_else(|| missing_root(&cwd))?;
-            daemon::execute(command, &root, &environment)
+            daemon::execute(command, &root, &cwd, &environment)
         }
+        ClientCommand::ListDaemons { json } => daemon::list_all(json, &environment),
+        ClientCommand::StopAllDaemons => daemon::stop_all(&environment),
+        ClientCommand::Shim { folder } => print(&shim::install(&cwd.join(folder), &environment)?),
         ClientCommand::Version => print(concat!("rushd ", env!("CARGO_PKG_VERSION"), "\n")),
         ClientCommand::Help => print(&help_text(root.as_deref())),
         ClientCommand::CompletionScript { shell } => print(completion::script(&shell)?),

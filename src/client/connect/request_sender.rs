@@ -9,7 +9,7 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 
 use super::connection::{DaemonConnection, send_bytes};
-use crate::protocol::{Frame, Message};
+use crate::protocol::{Frame, Message, WatchCommand};
 use crate::reactor::{STOP_SIGNALS, Signals};
 
 /// The id of a connection's one request. No package can have this name, so it is never the id of an operation.
@@ -87,6 +87,13 @@ impl RequestSender {
     pub fn ask_for_estimate(&self) {
         self.send(&Message::GetEstimate {
             request_id: REQUEST_ID.into(),
+        });
+    }
+
+    pub fn control_watch(&self, command: WatchCommand) {
+        self.send(&Message::ControlWatch {
+            request_id: REQUEST_ID.into(),
+            command,
         });
     }
 

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::console::Console;
 use super::normalizers::StreamNormalizers;
+use super::short_report;
 use crate::base::Stream;
 use crate::protocol::wording::{Color, Palette, printable, status_color};
 use crate::protocol::{FinishedOperation, Frame, FrameDecoder, OperationStatus, Prediction, Progress};
@@ -12,6 +13,8 @@ use crate::reactor::SpillBuffer;
 
 pub struct Collator {
     palette: Palette,
+    /// Whether a build that is not verbose gets a short report, which has no blocks.
+    prefers_short: bool,
     is_verbose: bool,
     operation_count: usize,
     /// The last number given out: one for each header, and for each blocked or aborted operation, which gets none.
@@ -36,9 +39,10 @@ struct OutputBlock {
 }
 
 impl Collator {
-    pub fn new(palette: Palette) -> Self {
+    pub fn new(palette: Palette, prefers_short: bool) -> Self {
         Self {
             palette,
+            prefers_short,
             is_verbose: false,
             operation_count: 0,
             last_number: 0,
@@ -54,10 +58,19 @@ impl Collator {
                 is_verbose,
             } => {
                 // Each pass of a watch starts afresh.
-                *self = Self::new(self.palette);
+                *self = Self::new(self.palette, self.prefers_short);
                 self.operation_count = operation_count;
                 self.is_verbose = is_verbose;
             }
+            Progress::Started { operation_id, cause } if self.is_short() => {
+                if let Some(cause) = cause {
+                    short_report::print_cause(console, &operation_id, &cause);
+                }
+            }
+            Progress::Finished(finished) if self.is_short() => {
+                short_report::print_finished(console, &finished, self.palette);
+            }
+            Progress::FinishedWithoutRun { .. } if self.is_short() => {}
             Progress::Started { operation_id, cause } => {
                 self.add_block(operation_id.clone());
                 if let Some(cause) = cause {
@@ -84,6 +97,10 @@ impl Collator {
             Progress::Watch(progress) => console.print(Stream::Stderr, progress.lines(self.palette)),
         }
         Ok(())
+    }
+
+    fn is_short(&self) -> bool {
+        self.prefers_short && !self.is_verbose
     }
 
     /// As in Rush, an operation's stdout is shown only with `--verbose`.
@@ -220,6 +237,9 @@ impl Collator {
     }
 
     fn print_closing_line(&self, console: &mut Console, finished: &FinishedOperation) {
+        if !self.is_verbose {
+            short_report::print_excerpt(console, Stream::Stdout, finished, self.palette);
+        }
         let (stream, line) = finished.closing_line();
         console.print_line(stream, self.palette.paint(status_color(finished.status), line));
     }

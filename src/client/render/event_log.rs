@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::json_event::{FORMAT_VERSION, JsonEvent, status_name, stream_name};
+use super::json_event::{BuildSummary, FORMAT_VERSION, JsonEvent, stream_name};
 use super::normalizers::StreamNormalizers;
 use super::trace::{TraceFile, TraceSlice, TraceSliceKind};
 use crate::base::{Result, Stream, now_us};
@@ -14,6 +14,9 @@ use crate::protocol::{FinishedOperation, OperationStatus, Prediction, Progress, 
 
 pub struct EventLog {
     is_json: bool,
+    pub hides_operations_without_run: bool,
+    /// Set once there is a plan, with the time of that.
+    summary: Option<(BuildSummary, u64)>,
     trace: Option<TraceFile>,
     /// Says whether the output of scripts keeps its colours.
     palette: Palette,
@@ -46,6 +49,8 @@ impl EventLog {
     pub fn disabled() -> Self {
         Self {
             is_json: false,
+            hides_operations_without_run: false,
+            summary: None,
             trace: None,
             palette: Palette { has_color: false },
             time_us: 0,
@@ -157,6 +162,11 @@ impl EventLog {
             Progress::Planned { operation_count, .. } => {
                 let operation_count = *operation_count;
                 self.unfinished_count = operation_count;
+                let summary = BuildSummary {
+                    operation_count,
+                    ..BuildSummary::default()
+                };
+                self.summary = Some((summary, self.time_us));
                 self.add(&JsonEvent::Plan { operation_count });
             }
             Progress::Started { operation_id, cause } => {
@@ -192,6 +202,10 @@ impl EventLog {
                 // Read first, because those that still run count as unfinished.
                 let unfinished_count = self.unfinished_count;
                 self.end_running_operations();
+                if let Some((summary, planned_us)) = &mut self.summary {
+                    summary.duration_ms = self.time_us.saturating_sub(*planned_us) / 1000;
+                    summary.unaffected_count = unaffected.map_or(0, |total| total.count);
+                }
                 self.add(&JsonEvent::PlanEnd {
                     unfinished_count,
                     unaffected_count: unaffected.map(|total| total.count),
@@ -212,9 +226,15 @@ impl EventLog {
                     cause: cause.as_deref(),
                 });
             }
-            WatchProgress::PassEnded { has_succeeded, .. } => {
+            WatchProgress::PassEnded {
+                has_succeeded,
+                was_aborted,
+                ..
+            } => {
                 let status = if *has_succeeded {
                     OperationStatus::Success
+                } else if *was_aborted {
+                    OperationStatus::Aborted
                 } else {
                     OperationStatus::Failure
                 };
@@ -229,11 +249,16 @@ impl EventLog {
         }
     }
 
+    /// For a watch that goes on with another daemon.
+    pub fn abort_pass(&mut self) {
+        self.end_pass(OperationStatus::Aborted, None);
+    }
+
     fn end_pass(&mut self, status: OperationStatus, error: Option<&str>) {
         if let Some(start_us) = self.pass_start_us.take() {
             self.add(&JsonEvent::PassEnd {
                 pass: self.pass_count,
-                status: status_name(status),
+                status: status.json_name(),
                 duration_ms: self.milliseconds_since(start_us),
                 error,
             });
@@ -251,13 +276,30 @@ impl EventLog {
     /// Only an unaffected operation has `saved_ms`.
     fn end_operation(&mut self, finished: &FinishedOperation, saved_ms: Option<u32>) {
         let operation = &*finished.operation_id;
-        let status = status_name(finished.status);
+        let status = finished.status.json_name();
         self.end_output(Some(operation));
         self.unfinished_count = self.unfinished_count.saturating_sub(1);
 
-        let start_us = self.running.remove(operation).unwrap_or(self.time_us);
+        if let Some((summary, _)) = &mut self.summary {
+            *summary.counts.entry(status).or_default() += 1;
+            if finished.status == OperationStatus::Failure {
+                summary.failed.push(finished.operation_id.clone());
+            }
+        }
+
+        let run_start_us = self.running.remove(operation);
+        let start_us = run_start_us.unwrap_or(self.time_us);
         let end_us = finished.exited_us.unwrap_or(self.time_us).max(start_us);
-        self.add_slice(operation, TraceSliceKind::Operation { status }, start_us..end_us);
+        self.add_slice(
+            operation,
+            TraceSliceKind::Operation {
+                status: status.to_owned(),
+            },
+            start_us..end_us,
+        );
+        if run_start_us.is_none() && self.hides_operations_without_run {
+            return;
+        }
         self.add(&JsonEvent::OperationEnd {
             operation,
             status,
@@ -308,7 +350,7 @@ impl EventLog {
         self.end_wait();
         self.end_running_operations();
         self.end_output(None);
-        self.end_pass(OperationStatus::Aborted, None);
+        self.abort_pass();
         self.add_slice(&command.name, TraceSliceKind::Command, command.start_us..self.time_us);
 
         if let Some(trace) = self.trace.take() {
@@ -330,7 +372,11 @@ impl EventLog {
             }
             Err(error) => return Err(error),
         };
-        self.add(&JsonEvent::End { exit_code });
+        let summary = self.summary.take();
+        self.add(&JsonEvent::End {
+            exit_code,
+            summary: summary.as_ref().map(|(summary, _)| summary),
+        });
         Ok(exit_code)
     }
 

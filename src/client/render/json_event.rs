@@ -1,11 +1,12 @@
 //! Defines the lines of `--json`. docs/formats.md promises these names, so they do not follow changes to the wire.
 
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 
 use crate::base::Stream;
-use crate::protocol::OperationStatus;
 
 /// Goes up when an event or a field is removed or changes its meaning.
 pub const FORMAT_VERSION: u32 = 1;
@@ -94,7 +95,21 @@ pub enum JsonEvent<'a> {
     },
     End {
         exit_code: u8,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        summary: Option<&'a BuildSummary>,
     },
+}
+
+/// Of a build, or of the last pass of a watch.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BuildSummary {
+    pub duration_ms: u64,
+    pub operation_count: usize,
+    /// How many operations have ended with each status.
+    pub counts: BTreeMap<&'static str, usize>,
+    pub unaffected_count: usize,
+    pub failed: Vec<Rc<str>>,
 }
 
 #[derive(Serialize)]
@@ -115,20 +130,6 @@ impl JsonEvent<'_> {
         // Writing to a vector cannot fail.
         let _ = serde_json::to_writer(&mut *output, &line);
         output.push(b'\n');
-    }
-}
-
-pub fn status_name(status: OperationStatus) -> &'static str {
-    match status {
-        OperationStatus::Skipped => "skipped",
-        OperationStatus::NoOp => "noOp",
-        OperationStatus::FromCache => "fromCache",
-        OperationStatus::Success => "success",
-        OperationStatus::SuccessWithWarnings => "successWithWarnings",
-        OperationStatus::Aborted => "aborted",
-        OperationStatus::Blocked => "blocked",
-        OperationStatus::Failure => "failure",
-        OperationStatus::Waiting | OperationStatus::Executing => "unfinished",
     }
 }
 

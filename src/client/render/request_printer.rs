@@ -34,7 +34,7 @@ impl<'a> RequestPrinter<'a> {
     pub fn new(sender: RequestSender, style: OutputStyle, event_log: &'a mut EventLog) -> Self {
         Self {
             console: Console::new(sender),
-            collator: Collator::new(style.palette),
+            collator: Collator::new(style.palette, style.is_short),
             event_log,
             style,
             panel: None,
@@ -82,6 +82,11 @@ impl<'a> RequestPrinter<'a> {
         self.collator
             .add_progress(&mut self.console, progress)
             .context(|| CANNOT_COLLATE)
+    }
+
+    /// A line of the client's own.
+    pub fn print_notice(&mut self, text: &str) {
+        self.print_request_output(Stream::Stderr, format!("rushd: {text}\n").as_bytes());
     }
 
     pub fn print_result(&mut self, result: &RequestResult) {

@@ -32,6 +32,21 @@ pub fn daemon_lines(status: &DaemonStatus) -> String {
     format!("Daemon: ready | pid {pid} | up {uptime} | {memory_mib:.1} MiB\nSocket: {socket_path}")
 }
 
+/// For `daemon list`.
+pub fn list_line(status: &DaemonStatus) -> String {
+    let mut activity = describe_activity(&status.workspace, Duration::ZERO);
+    if status.workspace.resting_watches > 0 {
+        activity += ", watching";
+    }
+    let uptime = format_duration(status.uptime_ms);
+    let memory_mib = status.resident_memory_bytes as f64 / 1024.0 / 1024.0;
+    format!(
+        "{} | {activity} | pid {} | up {uptime} | {memory_mib:.1} MiB",
+        printable(&status.root),
+        status.pid
+    )
+}
+
 /// `age` is the time since the daemon sent `workspace`. Lines are wrapped or shortened to fit `columns`.
 pub fn workspace_lines(workspace: &WorkspaceStatus, age: Duration, columns: usize) -> Vec<String> {
     let activity = format!("Workspace: {}", describe_activity(workspace, age));
@@ -154,7 +169,7 @@ fn wrap(line: &str, columns: usize) -> Vec<String> {
 }
 
 /// `01:05`, or `2:01:05` from an hour on.
-fn format_duration(milliseconds: u64) -> String {
+pub fn format_duration(milliseconds: u64) -> String {
     let total_seconds = milliseconds / 1000;
     let hours = total_seconds / 3600;
     let minutes = total_seconds / 60 % 60;

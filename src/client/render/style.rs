@@ -1,4 +1,4 @@
-//! Decides from the terminal and the environment whether output has colours and live progress.
+//! Decides from the terminal and the environment whether output has colours and live progress, and how long it is.
 
 use std::io::{self, IsTerminal};
 
@@ -11,6 +11,9 @@ pub struct OutputStyle {
     pub palette: Palette,
     /// Set for text whose two streams both go to a terminal that can move its cursor.
     pub shows_panel: bool,
+    pub is_short: bool,
+    /// Whether a watch takes keys from stdin, if that is a terminal.
+    pub takes_keys: bool,
 }
 
 impl OutputStyle {
@@ -26,6 +29,8 @@ impl OutputStyle {
         Self {
             palette: Palette { has_color },
             shows_panel: is_text_on_terminal,
+            is_short: options.quiet || (!options.json && io::stdout().is_terminal()),
+            takes_keys: !options.json,
         }
     }
 }

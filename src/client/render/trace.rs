@@ -28,11 +28,10 @@ pub struct TraceSlice {
     pub span_us: Range<u64>,
 }
 
-#[derive(Clone, Copy)]
 pub enum TraceSliceKind {
     Command,
     Wait,
-    Operation { status: &'static str },
+    Operation { status: String },
 }
 
 impl TraceFile {
@@ -96,7 +95,7 @@ fn trace_events(slices: &[TraceSlice]) -> Vec<Value> {
 
 /// What the format calls a complete event.
 fn slice_event(slice: &TraceSlice, track: usize, origin_us: u64) -> Value {
-    let (category, details) = match slice.kind {
+    let (category, details) = match &slice.kind {
         TraceSliceKind::Command => ("command", json!({})),
         TraceSliceKind::Wait => ("wait", json!({})),
         TraceSliceKind::Operation { status } => ("operation", json!({ "status": status })),

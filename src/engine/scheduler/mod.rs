@@ -8,6 +8,7 @@ mod examine;
 mod observations;
 mod runs;
 mod slots;
+mod void_work;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

@@ -46,6 +46,7 @@ impl SimCommand {
                 uses_observations: false,
                 resets_state: false,
                 uses_pnpm_sync: false,
+                is_invalidated: false,
                 environment_hash: Fingerprint(0),
                 parallelism,
                 allows_oversubscription: true,

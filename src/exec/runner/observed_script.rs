@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::base::{Context, Result, Umask};
 use crate::observer::{Launch, TraceReader, TraceResult};
+use crate::platform::script_limits::ScriptLimits;
 use crate::reactor::{ChildId, Children, GRACE_PERIOD, Spawn};
 use crate::store::Spawner;
 use crate::workspace::Script;
@@ -20,7 +21,7 @@ pub struct ObservedScript {
 }
 
 impl ObservedScript {
-    pub fn spawn(script: &Script, umask: Umask, spawner: &mut Spawner<'_>) -> Result<ChildId> {
+    pub fn spawn(script: &Script, umask: Umask, limits: ScriptLimits, spawner: &mut Spawner<'_>) -> Result<ChildId> {
         let launch = Launch {
             program: script.command()?.get_program().into(),
             arguments: script.arguments().map(str::to_owned).into(),
@@ -31,6 +32,7 @@ impl ObservedScript {
             .context(|| "cannot start the observer")?;
         spawner.spawn(Spawn {
             umask: Some(umask),
+            limits,
             ..spawn
         })
     }

@@ -6,7 +6,7 @@ use std::task::Poll;
 use crate::engine::StepStatus;
 use crate::exec::events::{RunDetails, RunEvents};
 use crate::reactor::Turn;
-use crate::store::{ChunkReader, LogExcerpt, LogPaths};
+use crate::store::{ChunkReader, LogExcerpt, LogPaths, StreamEnds};
 
 const CHUNKS_PER_TURN: usize = 500;
 
@@ -15,6 +15,7 @@ pub struct Replay {
     duration_ms: u32,
     chunks: Option<ChunkReader>,
     excerpt: LogExcerpt,
+    stream_ends: StreamEnds,
     log_path: Option<String>,
     is_from_other_cobuild_runner: bool,
 }
@@ -27,6 +28,7 @@ impl Replay {
             duration_ms,
             chunks: chunk_log.and_then(|path| ChunkReader::open(path).ok()),
             excerpt: LogExcerpt::default(),
+            stream_ends: StreamEnds::default(),
             log_path: None,
             is_from_other_cobuild_runner: status != StepStatus::FromCache,
         }
@@ -53,6 +55,7 @@ impl Replay {
             events.output(chunk.stream, chunk.text.as_bytes());
             for line in chunk.text.split_inclusive('\n') {
                 self.excerpt.add_line(chunk.stream, line);
+                self.stream_ends.add_line(chunk.stream, line);
             }
         }
         turn.request_another();
@@ -68,6 +71,7 @@ impl Replay {
             ..RunDetails::default()
         };
         if self.status == StepStatus::Failure {
+            details.stream_ends = std::mem::take(&mut self.stream_ends).render();
             details.add_error(&"It has failed on a runner of the cobuild");
         }
         details

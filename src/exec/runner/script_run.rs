@@ -69,6 +69,7 @@ pub fn finish_log(mut log: OperationLog, exit: Result<Exit>, started_at: Instant
 
     let status = if !exit.is_success() {
         details.error_message = Some(exit.to_string());
+        details.stream_ends = summary.stream_ends;
         StepStatus::Failure
     } else if summary.wrote_stderr {
         StepStatus::SuccessWithWarnings

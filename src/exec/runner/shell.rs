@@ -14,6 +14,7 @@ use crate::engine::StepStatus;
 use crate::exec::events::{RunDetails, RunEvents};
 use crate::exec::run_spec::RunSpec;
 use crate::observer::{Hindrance, Observed, TraceResult};
+use crate::platform::script_limits::ScriptLimits;
 use crate::reactor::{ChildEvent, ChildId, Children, Spawn};
 use crate::store::{OperationLog, Spawner};
 use crate::workspace::{RushChange, Script};
@@ -25,6 +26,7 @@ pub struct ShellRunner {
     name: Rc<str>,
     script: Script,
     umask: Umask,
+    limits: ScriptLimits,
     /// The name of its log files, and their first lines.
     log_base: String,
     opening: String,
@@ -71,6 +73,7 @@ impl ShellRunner {
             name: context.graph().name(spec.step.index).clone(),
             script,
             umask: context.umask(),
+            limits: context.resolved.invocation.limits.clone(),
             log_base: operation.log_base.clone(),
             opening,
             child: None,
@@ -103,7 +106,7 @@ impl ShellRunner {
     }
 
     fn spawn_observed(&mut self, spawner: &mut Spawner<'_>) {
-        match ObservedScript::spawn(&self.script, self.umask, spawner) {
+        match ObservedScript::spawn(&self.script, self.umask, self.limits.clone(), spawner) {
             Ok(child) => {
                 self.child = Some(child);
                 self.observed_script = Some(ObservedScript::default());
@@ -122,6 +125,7 @@ impl ShellRunner {
         let child = self.script.command().and_then(|command| {
             spawner.spawn(Spawn {
                 umask: Some(self.umask),
+                limits: self.limits.clone(),
                 ..Spawn::new(command)
             })
         });

@@ -14,7 +14,7 @@ use nix::sys::signal::Signal;
 pub use self::environment::{GitIdentity, command};
 use super::release::{ReleaseOnDrop, ReleaseQueue};
 use crate::base::{Context, Environment, Error, Exit, Result, Stream, error};
-use crate::reactor::{ChildEvent, ChildId, ChildInput, Children, Completion, Spawn};
+use crate::reactor::{ChildEvent, ChildId, ChildInput, Children, Spawn};
 
 /// Enough for git's reason, while a git that lives through a long build cannot pile up warnings.
 const STDERR_BYTES_MAX: usize = 4096;
@@ -57,11 +57,9 @@ impl Git {
         let mut command = command(&self.environment, folder)?;
         command.args(arguments.split(' '));
         let spawn = Spawn {
-            command,
             input,
-            completion: Completion::OnClose,
-            umask: None,
             kill_on_daemon_exit: false,
+            ..Spawn::new(command)
         };
         let child = children.spawn(spawn).context(|| format!("cannot start git {name}"))?;
         log::debug!("started git {name}");

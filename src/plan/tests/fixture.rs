@@ -207,6 +207,7 @@ impl PlanFixture {
             environment: Rc::new(self.environment.clone()),
             umask: Umask::DEFAULT,
             fifo_variables: Default::default(),
+            limits: Default::default(),
             is_dry_run: arguments.starts_with("--dry-run"),
             resets_state: false,
         };

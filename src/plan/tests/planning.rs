@@ -125,7 +125,7 @@ fn an_explanation_names_the_file_and_then_the_dependency() {
 
     fixture.write("a/build.sh", "true");
     let mut explainer = Explainer::new(fixture.plan("rush build"));
-    let mut explain = |step, reason| explainer.explain(step, reason, &fixture.history);
+    let mut explain = |step, reason| explainer.explain(step, reason, 0, &fixture.history);
     assert_eq!(explain(0, DirtyReason::Inputs), "a/build.sh changed");
     assert_eq!(explain(1, DirtyReason::Dependency(None)), "its dependency a changed");
     assert_eq!(

@@ -12,6 +12,7 @@ pub mod process;
 pub mod process_attributes;
 pub mod process_table;
 pub mod random;
+pub mod script_limits;
 pub mod this_process;
 pub mod tracing;
 pub mod umask;

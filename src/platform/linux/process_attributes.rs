@@ -8,6 +8,7 @@ use nix::libc;
 use nix::sys::resource::Resource;
 
 use super::process_table::{read_proc_file, status_field};
+use super::script_limits::{ResourceLimit, ScriptLimits};
 use crate::base::Umask;
 
 const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
@@ -31,6 +32,9 @@ pub struct ProcessAttributes {
     pub umask: Umask,
     /// The process that traces it, if any.
     pub tracer: Option<u32>,
+    niceness: i32,
+    /// In the order of [`LIMITS`].
+    limits: Vec<ResourceLimit>,
     ranked: Vec<RankedAttribute>,
     unranked: Vec<UnrankedAttribute>,
     /// The text of `/proc/<pid>/cgroup`.
@@ -43,6 +47,8 @@ struct RankedAttribute {
     name: &'static str,
     /// A greater number restricts a process less.
     rank: u64,
+    /// Whether the daemon can give a script any lower rank than its own.
+    can_be_lowered: bool,
 }
 
 /// An attribute whose values are only equal or not.
@@ -62,10 +68,18 @@ impl ProcessAttributes {
     pub fn of(pid: u32) -> io::Result<Self> {
         let folder = PathBuf::from(format!("/proc/{pid}"));
         let status = read_proc_file(&folder.join("status"))?;
+        // SAFETY: The call takes two integers and touches no memory.
+        let niceness = unsafe { libc::getpriority(libc::PRIO_PROCESS, pid) };
+        let mut limits = Vec::new();
+        for (resource, _) in LIMITS {
+            limits.push(resource_limit(pid, resource)?);
+        }
         Ok(Self {
             umask: Umask::from_bits(status_number(&status, "Umask", 8) as u32),
             tracer: Some(status_number(&status, "TracerPid", 10) as u32).filter(|&pid| pid != 0),
-            ranked: ranked_attributes(pid, &status)?,
+            ranked: ranked_attributes(&status, niceness, &limits),
+            niceness,
+            limits,
             unranked: unranked_attributes(&folder, &status),
             cgroups: read_proc_file(&folder.join("cgroup")).unwrap_or_default(),
         })
@@ -80,13 +94,25 @@ impl ProcessAttributes {
         }
     }
 
-    /// What a child of this process would have unlike a child of `other`. The umask can be set, so it does not count.
+    /// What a child of `daemon` must be given, to be like a child of this process.
+    pub fn limits_unlike(&self, daemon: &Self) -> ScriptLimits {
+        let mut limits = self.limits.clone();
+        limits.retain(|limit| !daemon.limits.contains(limit));
+        ScriptLimits {
+            limits,
+            niceness: Some(self.niceness).filter(|&niceness| niceness != daemon.niceness),
+        }
+    }
+
+    /// What a child of this process would have, and a child of `other` cannot be given.
     pub fn difference_from(&self, other: &Self) -> Option<AttributeDifference> {
+        let mut is_more_restricted = false;
         for (own, others) in self.ranked.iter().zip(&other.ranked) {
-            if own.rank != others.rank {
+            is_more_restricted |= own.rank < others.rank;
+            if own.rank > others.rank || (own.rank < others.rank && !own.can_be_lowered) {
                 return Some(AttributeDifference {
                     name: own.name,
-                    is_less_restricted: own.rank > others.rank,
+                    is_less_restricted: !is_more_restricted,
                 });
             }
         }
@@ -98,7 +124,7 @@ impl ProcessAttributes {
             if own != others {
                 return Some(AttributeDifference {
                     name: "cgroup limit",
-                    is_less_restricted: own > others,
+                    is_less_restricted: own > others && !is_more_restricted,
                 });
             }
         }
@@ -115,28 +141,31 @@ impl ProcessAttributes {
     }
 }
 
-fn ranked_attributes(pid: u32, status: &str) -> io::Result<Vec<RankedAttribute>> {
-    // SAFETY: The call takes two integers and touches no memory.
-    let niceness = unsafe { libc::getpriority(libc::PRIO_PROCESS, pid) };
-
-    let mut attributes = Vec::new();
-    let mut add = |name, rank| attributes.push(RankedAttribute { name, rank });
-    add(CONFINEMENT, u64::MAX - status_number(status, "NoNewPrivs", 10));
-    add(SECCOMP_FILTER, u64::MAX - status_number(status, "Seccomp_filters", 10));
-    add("set of capabilities", status_number(status, "CapEff", 16));
-    add("set of capabilities", status_number(status, "CapBnd", 16));
-    add("niceness", niceness.abs_diff(i32::MAX).into());
-    add("CPU affinity", allowed_cpu_count(status).into());
-
-    for (resource, name) in LIMITS {
-        let limit = resource_limit(pid, resource)?;
-        add(name, limit.rlim_max);
-        // Node raises the soft limit on open files as far as it can, and so does the daemon.
-        if resource != Resource::RLIMIT_NOFILE {
-            add(name, limit.rlim_cur);
+fn ranked_attributes(status: &str, niceness: i32, limits: &[ResourceLimit]) -> Vec<RankedAttribute> {
+    let fixed = [
+        (CONFINEMENT, u64::MAX - status_number(status, "NoNewPrivs", 10)),
+        (SECCOMP_FILTER, u64::MAX - status_number(status, "Seccomp_filters", 10)),
+        ("set of capabilities", status_number(status, "CapEff", 16)),
+        ("set of capabilities", status_number(status, "CapBnd", 16)),
+        ("CPU affinity", allowed_cpu_count(status).into()),
+    ];
+    let mut lowerable = vec![("niceness", niceness.abs_diff(i32::MAX).into())];
+    for (limit, (resource, name)) in limits.iter().zip(LIMITS) {
+        lowerable.push((name, limit.hard));
+        // The other soft limits bind the daemon's own work too, such as its logs and its git.
+        if !matches!(resource, Resource::RLIMIT_CORE | Resource::RLIMIT_STACK) {
+            lowerable.push((name, limit.soft));
         }
     }
-    Ok(attributes)
+
+    let attribute = |(name, rank), can_be_lowered| RankedAttribute {
+        name,
+        rank,
+        can_be_lowered,
+    };
+    let mut attributes = Vec::from(fixed.map(|pair| attribute(pair, false)));
+    attributes.extend(lowerable.into_iter().map(|pair| attribute(pair, true)));
+    attributes
 }
 
 fn unranked_attributes(folder: &Path, status: &str) -> Vec<UnrankedAttribute> {
@@ -172,14 +201,22 @@ fn allowed_cpu_count(status: &str) -> u32 {
     digits.map(u32::count_ones).sum()
 }
 
-fn resource_limit(pid: u32, resource: Resource) -> io::Result<libc::rlimit> {
+fn resource_limit(pid: u32, resource: Resource) -> io::Result<ResourceLimit> {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
         rlim_max: 0,
     };
     // SAFETY: `prlimit` sets nothing and writes one `rlimit`, which `limit` is.
     Errno::result(unsafe { libc::prlimit(pid as i32, resource as _, std::ptr::null(), &raw mut limit) })?;
-    Ok(limit)
+    // Node raises the soft limit on open files as far as it can, and so does the daemon.
+    if resource == Resource::RLIMIT_NOFILE {
+        limit.rlim_cur = limit.rlim_max;
+    }
+    Ok(ResourceLimit {
+        resource,
+        soft: limit.rlim_cur,
+        hard: limit.rlim_max,
+    })
 }
 
 /// The tightest limits of a process's cgroups and their ancestors. `u64::MAX` stands for no limit.

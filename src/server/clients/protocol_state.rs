@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use crate::engine::RequestId;
 use crate::protocol::{
     EXTENSION, Frame, InvocationKind, Message, PROTOCOL_VERSION, ProtocolError, ProtocolVersion, RequestStart,
-    Subscription,
+    Subscription, WatchCommand,
 };
 use crate::reactor::{ConnectionId, STOP_SIGNALS};
 
@@ -34,6 +34,7 @@ pub enum ClientEvent {
     },
     InputEnd(RequestId),
     Estimate(RequestId),
+    ControlWatch(RequestId, WatchCommand),
     Ping(ConnectionId),
     Status {
         connection: ConnectionId,
@@ -41,7 +42,10 @@ pub enum ClientEvent {
     },
     /// Stop the builds whose clients have left.
     CancelContinuing(ConnectionId),
-    Shutdown(ConnectionId),
+    Shutdown {
+        connection: ConnectionId,
+        has_successor: bool,
+    },
 }
 
 /// The process at the other end.
@@ -166,7 +170,13 @@ impl ProtocolState {
                 self.event_for(&request_id, ClientEvent::InputEnd)
             }
             Message::Ping {} => Ok(FrameEffect::Event(ClientEvent::Ping(connection))),
-            Message::Shutdown {} => Ok(FrameEffect::Event(ClientEvent::Shutdown(connection))),
+            Message::Shutdown { has_successor } => Ok(FrameEffect::Event(ClientEvent::Shutdown {
+                connection,
+                has_successor,
+            })),
+            Message::ControlWatch { request_id, command } if self.is_extended() => {
+                self.event_for(&request_id, |request| ClientEvent::ControlWatch(request, command))
+            }
             Message::GetEstimate { request_id } if self.is_extended() => {
                 self.event_for(&request_id, ClientEvent::Estimate)
             }

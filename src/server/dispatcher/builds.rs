@@ -7,13 +7,13 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 
 use super::Dispatcher;
-use crate::base::{Stream, error};
+use crate::base::{Stream, error, now_us};
 use crate::engine::{BuildId, BuildOptions, EngineEvent, RequestId};
 use crate::exec::SequenceRunner;
 use crate::plan::{BuildContext, Explainer, PlanJob, ResolvedBuild};
 use crate::protocol::{Message, RequestResult};
 use crate::reactor::Completion;
-use crate::report::BuildReport;
+use crate::report::{BuildReport, CANCELLED, ReportOptions};
 use crate::server::request::{AfterPlugins, Request, RequestState};
 use crate::workspace::{HookEvent, Refusal, phantom_folders};
 
@@ -22,8 +22,7 @@ pub(super) struct ClientBuild {
     pub request: RequestId,
     pub context: Rc<BuildContext>,
     pub report: BuildReport,
-    /// Only for a client that has asked why operations run.
-    pub explainer: Option<Explainer>,
+    pub explainer: Explainer,
 }
 
 /// `None` if no project is selected.
@@ -130,17 +129,21 @@ impl Dispatcher {
         let id = request.context.id;
         self.build_count += 1;
         let build_id = BuildId(self.build_count);
+        let options = build_options(request, &build_context);
+        let report_options = report_options(request, &build_context, &options);
         self.tell_engine(EngineEvent::Planned {
             request: id,
             build: build_id,
             plan: build_context.plan().clone(),
-            options: build_options(request, &build_context),
+            options,
         });
         request.state = RequestState::Building(build_id);
         request.resolved_build = Some(build_context.resolved.clone());
         self.note_watch_pass_planned(request, &build_context);
 
-        let mut report = BuildReport::new(build_context.clone(), request.context.report_options);
+        let waited = request.clock.since_arrival(Instant::now());
+        let arrived_us = now_us().saturating_sub(waited.as_micros() as u64);
+        let mut report = BuildReport::new(build_context.clone(), report_options, arrived_us);
         self.clients.send_report(id, report.take_messages());
         for notice in self.take_planning_notices(&build_context) {
             log::info!("{notice}");
@@ -152,10 +155,9 @@ impl Dispatcher {
             let notice = "--reset-state does nothing, because this command is not observed";
             self.clients.notify(id, notice);
         }
-        let is_asked_why = details.explain || details.dry_run;
         let active = ClientBuild {
             request: id,
-            explainer: is_asked_why.then(|| Explainer::new(build_context.clone())),
+            explainer: Explainer::new(build_context.clone()),
             context: build_context,
             report,
         };
@@ -230,7 +232,12 @@ impl Dispatcher {
         };
         self.update_request(build.request, |dispatcher, request| {
             let time = request.clock.since_start(Instant::now());
-            let result = build.report.finish(time);
+            let result = build.report.finish(time, abort_reason(request));
+            if let Some(past_build) = build.report.past_build(time, &result)
+                && let Err(error) = past_build.add_to(&dispatcher.lock.temp_folder, build.context.umask())
+            {
+                log::info!("{error}");
+            }
             dispatcher
                 .clients
                 .send_report(build.request, build.report.take_messages());
@@ -270,9 +277,11 @@ fn build_options(request: &Request, build_context: &BuildContext) -> BuildOption
     let arguments = build_context.arguments();
     // The hooks come after the last operation, and their output needs the client.
     let has_post_build_hooks = build_context.resolved.runs_hooks(HookEvent::PostRushBuild);
+    let choices = request.watch_choices();
     BuildOptions {
         environment_hash: build_context.environment_hash(),
-        parallelism: build_context.parallelism(),
+        parallelism: choices.parallelism.unwrap_or(build_context.parallelism()),
+        is_invalidated: choices.is_invalidated,
         allows_oversubscription: arguments.command.allow_oversubscription,
         is_incremental: arguments.command.incremental,
         fails_early: request.context.fails_early && !has_post_build_hooks && !arguments.watch,
@@ -281,6 +290,27 @@ fn build_options(request: &Request, build_context: &BuildContext) -> BuildOption
         uses_observations: build_context.observes(),
         resets_state: request.context.details.reset_state && !request.is_later_watch_pass(),
         uses_pnpm_sync: build_context.graph().repository.uses_pnpm_sync(),
+    }
+}
+
+fn report_options(request: &Request, build_context: &BuildContext, options: &BuildOptions) -> ReportOptions {
+    let choices = request.watch_choices();
+    let context = &request.context;
+    ReportOptions {
+        palette: context.palette,
+        columns: context.columns,
+        parallelism: options.parallelism,
+        is_verbose: choices.is_verbose.unwrap_or(build_context.arguments().verbose),
+        is_short: context.details.wants_short_report,
+        shows_causes: choices.shows_causes.unwrap_or(context.details.explain),
+    }
+}
+
+/// Unless somebody has asked for it, only a watch aborts operations, when their inputs have changed again.
+fn abort_reason(request: &Request) -> &'static str {
+    match &request.watch {
+        Some(watch) if !watch.is_pass_cancelled => "stopped, because its inputs have changed again",
+        _ => CANCELLED,
     }
 }
 

@@ -29,6 +29,15 @@ impl Dispatcher {
         });
     }
 
+    /// Comes before [`Self::abort_all`].
+    pub fn send_watches_to_successor(&mut self) {
+        for request in self.requests.values_mut() {
+            if request.can_move_to_successor() {
+                request.cancellation.get_or_insert_default().moves_to_successor = true;
+            }
+        }
+    }
+
     pub fn abort_all(&mut self, reason: &Error) {
         self.limit_uploads_before_exit();
         let ids: Vec<_> = self.requests.keys().copied().collect();

@@ -18,6 +18,7 @@ mod telemetry;
 mod transcript;
 mod uploads;
 mod waits;
+mod watch_commands;
 mod watches;
 
 use std::collections::{BTreeMap, HashMap};
@@ -303,6 +304,14 @@ impl Dispatcher {
 
     pub fn has_work(&self) -> bool {
         !self.requests.is_empty() || self.executor.has_work()
+    }
+
+    /// Whether nobody would lose any work if this daemon gave way to another.
+    pub fn has_only_resting_watches(&self) -> bool {
+        self.requests
+            .values()
+            .all(|request| request.is_between_passes() && request.can_move_to_successor())
+            && !self.executor.has_work()
     }
 
     pub fn wants_another_turn(&self) -> bool {

@@ -24,10 +24,8 @@ impl Dispatcher {
                 result,
                 changes,
             } = checked;
-            if let Some(build) = self.builds.get_mut(&step.build)
-                && let Some(explainer) = &mut build.explainer
-            {
-                explainer.note_observed_causes(step.index, causes_of(changes));
+            if let Some(build) = self.builds.get_mut(&step.build) {
+                build.explainer.note_observed_causes(step.index, causes_of(changes));
             }
             self.tell_engine(EngineEvent::ObservationChecked { key, result });
         }

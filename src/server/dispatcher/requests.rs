@@ -297,7 +297,13 @@ impl Dispatcher {
     }
 
     pub(super) fn send_response(&mut self, request: &Request, mut response: Response) {
-        if let Response::Result(result) = &mut response {
+        if request
+            .cancellation
+            .as_ref()
+            .is_some_and(|cancellation| cancellation.moves_to_successor)
+        {
+            response = Response::Declined(Fallback::NextDaemon, "the daemon is being replaced".to_owned());
+        } else if let Response::Result(result) = &mut response {
             self.complete_result(request, result);
         }
         self.clients

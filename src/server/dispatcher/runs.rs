@@ -116,12 +116,12 @@ impl Dispatcher {
             return;
         };
 
-        let cause = match &mut build.explainer {
-            Some(explainer) if transcript.started_by == step.build => {
-                Some(explainer.explain(step.index, reason, &self.history))
-            }
-            Some(explainer) => Some(explainer.explain_shared_run(step.index, reason, &self.history)),
-            None => None,
+        let explainer = &mut build.explainer;
+        let last_run_ns = self.engine.record(build.context.graph().key(step.index)).finished_ns;
+        let cause = if transcript.started_by == step.build {
+            explainer.explain(step.index, reason, last_run_ns, &self.history)
+        } else {
+            explainer.explain_shared_run(step.index, reason, last_run_ns, &self.history)
         };
         if build.report.has_run_ended(step.index) {
             let name = build.context.graph().name(step.index);
@@ -139,15 +139,15 @@ impl Dispatcher {
     }
 
     pub(super) fn predict(&mut self, step: StepId, reason: DirtyReason) {
-        if let Some(build) = self.builds.get_mut(&step.build)
-            && let Some(explainer) = &mut build.explainer
-        {
+        if let Some(build) = self.builds.get_mut(&step.build) {
+            let explainer = &mut build.explainer;
             let key = build.context.graph().key(step.index);
+            let last_run_ns = self.engine.record(key).finished_ns;
             let depending_on = explainer.note_predicted(step.index, reason);
             let cause = if self.engine.running().any(|running| running == key) {
-                explainer.explain_shared_run(step.index, reason, &self.history)
+                explainer.explain_shared_run(step.index, reason, last_run_ns, &self.history)
             } else {
-                explainer.explain(step.index, reason, &self.history)
+                explainer.explain(step.index, reason, last_run_ns, &self.history)
             };
             let may_restore = match reason {
                 // If its cache id is still that of its record, only its observation can make it run.
@@ -171,6 +171,10 @@ impl Dispatcher {
         let Some(build) = self.builds.get_mut(&step.build) else {
             return;
         };
+        if status == StepStatus::Skipped {
+            let record = self.engine.record(build.context.graph().key(step.index));
+            build.report.operation_up_to_date(step.index, record.finished_ns);
+        }
         build.report.operation_finished(step.index, status);
         self.clients.send_report(build.request, build.report.take_messages());
 

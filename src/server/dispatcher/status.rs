@@ -119,6 +119,7 @@ impl Dispatcher {
             state: "ready".to_owned(),
             pid: std::process::id(),
             socket_path: self.status.socket_path.to_string_lossy().into_owned(),
+            root: self.root().to_string_lossy().into_owned(),
             uptime_ms: self.uptime_ms(),
             resident_memory_bytes: resident_memory_bytes(),
             folder_watches: self.tracker.watch_count(),

@@ -38,6 +38,7 @@ impl Dispatcher {
     pub(super) fn note_watch_pass_planned(&mut self, request: &mut Request, context: &Rc<BuildContext>) {
         let Some(watch) = &mut request.watch else { return };
         watch.current_pass = Some(context.clone());
+        watch.choices.is_invalidated = false;
         // Only a plan makes a watch certain. A later pass is announced as soon as it is due.
         if watch.last_pass.is_none() {
             self.send_watch_progress(request.context.id, WatchProgress::PassStarted { cause: None });
@@ -54,6 +55,7 @@ impl Dispatcher {
             let progress = WatchProgress::PassEnded {
                 has_succeeded: matches!(&response, Response::Result(result) if result.exit_code == 0),
                 project_count: context.graph().selected_project_count,
+                was_aborted: matches!(&response, Response::Result(result) if result.aborted),
             };
             self.send_watch_progress(id, progress);
             watch.last_pass = Some(WatchedInputs::Planned(context));
@@ -68,6 +70,7 @@ impl Dispatcher {
         }
         watch.changes = WatchChanges::default();
         watch.has_refused_plugins = false;
+        watch.is_pass_cancelled = false;
 
         self.tell_engine(EngineEvent::WatchPassEnded {
             request: id,
@@ -141,7 +144,10 @@ impl Dispatcher {
             return;
         };
         watch.answered_paths = std::mem::take(&mut watch.changed_paths);
-        let cause = watch.changes.describe_all();
+        let mut cause = watch.changes.describe_all();
+        if std::mem::take(&mut watch.choices.is_pass_wanted) {
+            cause.get_or_insert("you asked for it".to_owned());
+        }
         let cause = cause.unwrap_or_else(|| "files changed under the last build".to_owned());
         self.send_watch_progress(request.context.id, WatchProgress::PassStarted { cause: Some(cause) });
 
@@ -185,7 +191,7 @@ impl Dispatcher {
         self.send_watch_progress(id, WatchProgress::Notice { message });
     }
 
-    fn send_watch_progress(&mut self, request: RequestId, progress: WatchProgress) {
+    pub(super) fn send_watch_progress(&mut self, request: RequestId, progress: WatchProgress) {
         self.clients.send_progress(request, Progress::Watch(progress));
     }
 }

@@ -159,6 +159,18 @@ impl Parameter {
 }
 
 impl CommandDefinition {
+    /// Whether it is a bulk or a phased command.
+    pub fn is_build(&self) -> bool {
+        matches!(self.kind, CommandKind::Build(_))
+    }
+
+    /// Whether `name` is that of one of its parameters, in full or shortened.
+    pub fn has_parameter(&self, name: &str) -> bool {
+        let built_in = self.built_in_parameters();
+        let mut parameters = built_in.iter().chain(&self.parameters);
+        parameters.any(|parameter| parameter.is_named(name) || parameter.long_name.starts_with(name))
+    }
+
     /// The parameters that Rush itself gives this command.
     pub fn built_in_parameters(&self) -> Vec<Rc<Parameter>> {
         let help = Parameter::built_in("-h --help", None, "Show this help.");

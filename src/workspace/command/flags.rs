@@ -5,18 +5,6 @@ use std::rc::Rc;
 use super::definition::{Parameter, ParameterKind};
 use crate::workspace::suggestion::suggestion;
 
-/// The client takes these only before the command, since a repository may define parameters of the same names.
-const CLIENT_OPTIONS: [&str; 8] = [
-    "--dry-run",
-    "--explain",
-    "--fail-early",
-    "--json",
-    "--native",
-    "--no-fail-early",
-    "--reset-state",
-    "--trace",
-];
-
 #[derive(Debug)]
 pub struct FlagError {
     pub message: String,
@@ -186,12 +174,8 @@ impl FlagParser {
     }
 
     fn unknown_parameter(&self, name: &str) -> FlagError {
-        let advice = if CLIENT_OPTIONS.contains(&name) {
-            " As an option of rushd-client, it must come before the command.".to_owned()
-        } else {
-            let parameters = self.parameters.iter().chain(&self.exact_only);
-            suggestion(name, parameters.map(|parameter| parameter.long_name.as_str()))
-        };
+        let parameters = self.parameters.iter().chain(&self.exact_only);
+        let advice = suggestion(name, parameters.map(|parameter| parameter.long_name.as_str()));
         FlagError {
             is_unknown: true,
             ..FlagError::malformed(format!("Unknown parameter {name:?}.{advice}"))

@@ -15,6 +15,17 @@ use crate::workspace::suggestion::suggestion;
 use crate::workspace::support::{HandOverReason, Refusal, UsageError};
 
 const NATIVE_ONLY_FLAGS: [&str; 3] = ["--install", "--log-cobuild-plan", "--debug-build-cache-ids"];
+/// Those of the client's that people type without `daemon`.
+const DAEMON_COMMANDS: [&str; 8] = [
+    "cache",
+    "doctor",
+    "history",
+    "logs",
+    "restart",
+    "status",
+    "stop",
+    "wait-idle",
+];
 
 #[derive(Clone, Debug)]
 pub enum ParsedCommand {
@@ -66,9 +77,14 @@ impl Commands {
             return HandOverReason::UnknownCommand { name }.into();
         }
         let names = self.iter().map(|command| command.name.as_str()).chain(BUILT_IN_ACTIONS);
+        let advice = if DAEMON_COMMANDS.contains(&name) {
+            format!(" Did you mean \"daemon {name}\"?")
+        } else {
+            suggestion(name, names)
+        };
         Refusal::Usage(UsageError {
             usage: help::USAGE.to_owned(),
-            message: format!("Unknown command {name:?}.{}", suggestion(name, names)),
+            message: format!("Unknown command {name:?}.{advice}"),
             exit_code: 2,
         })
     }

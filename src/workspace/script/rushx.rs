@@ -76,6 +76,10 @@ impl RushxArguments {
         rushx
     }
 
+    pub fn has_help_or_unknown_flag(&self) -> bool {
+        self.help || !self.unknown_flags.is_empty()
+    }
+
     /// `cwd` is a real path. Only the nearest package.json is read.
     pub fn resolve(
         &self,

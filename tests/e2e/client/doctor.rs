@@ -84,3 +84,58 @@ fn help_starts_no_daemon() {
     }
     assert_eq!(workspace.status()["state"], "notRunning");
 }
+
+#[test]
+fn it_examines_what_is_installed_or_what_is_selected() {
+    let builder = Workspace::builder("app -> lib, other");
+    let workspace = builder
+        .json("other/config/rig.json", json!({ "rigPackageName": "absent" }))
+        .create();
+    workspace.run("daemon doctor").exits(1);
+    workspace.run("daemon doctor --to app").success();
+    workspace
+        .run("-C lib daemon doctor --to . --only git:HEAD --only name:nobody")
+        .exits(1)
+        .stdout_has("nobody");
+    workspace.run("daemon doctor --bogus").exits(1).stdout_has("--bogus");
+
+    let flag = json!({ "selectedProjectNames": ["app", "lib"] });
+    workspace.write("common/temp/last-install.flag", flag.to_string());
+    workspace
+        .run("daemon doctor")
+        .success()
+        .stdout_has("of 2 of the 3 projects");
+    workspace.run("build --to app").success();
+    workspace.run("daemon doctor --to other").exits(1);
+    workspace.run("build --to other").exits(1);
+}
+
+#[test]
+fn it_notices_a_missing_install_with_subspaces_on() {
+    let subspaces = json!({ "subspacesEnabled": true, "subspaceNames": ["tools"] });
+    let builder = Workspace::builder("lib, tool").project_entry("tool", "subspaceName", json!("tools"));
+    let workspace = builder.json("common/config/rush/subspaces.json", subspaces).create();
+    workspace
+        .run("daemon doctor")
+        .exits(1)
+        .stdout_has("No subspace is installed");
+    workspace.write("common/temp/default/last-install.flag", "{}");
+    workspace
+        .run("daemon doctor")
+        .success()
+        .stdout_has("of 1 of the 2 projects");
+    workspace
+        .run("daemon doctor --to tool")
+        .exits(1)
+        .stdout_has("tool is not installed");
+}
+
+#[test]
+fn it_notices_a_missing_project_where_build_is_handed_over() {
+    let workspace = Workspace::builder("app -> lib")
+        .command_line(json!({ "novelty": 1 }))
+        .create();
+    workspace.run("daemon doctor").success().stdout_has("handed over");
+    workspace.remove("lib");
+    workspace.run("daemon doctor").exits(1).stdout_has("lib/package.json");
+}

@@ -2,5 +2,7 @@
 
 mod alerts;
 mod events;
+mod history;
+mod short;
 mod status_watch;
 mod telemetry;

@@ -11,5 +11,6 @@ mod restricted_hosts;
 pub mod security;
 mod upgrades;
 mod watch;
+mod watch_control;
 mod wiped_temp;
 mod wire;

@@ -117,3 +117,26 @@ fn a_newer_version_replaces_the_daemon_once_however_the_two_take_turns() {
         assert_eq!(workspace.daemon_pid(), second);
     }
 }
+
+#[test]
+fn a_resting_watch_lets_an_upgrade_through_and_goes_on() {
+    for (arguments, resting_watches) in [("build --watch", 1), ("--trace ../trace build --watch", 0)] {
+        let workspace = Workspace::new("lib");
+        install(&workspace, "client", "old");
+        let mut watch = client(&workspace, "client", arguments).start();
+        watch.wait_for_stderr("waiting for changes");
+        let old = workspace.daemon_pid();
+
+        install(&workspace, "client", "new");
+        client(&workspace, "client", "build")
+            .run()
+            .success()
+            .lacks("without the daemon");
+        wait_for_death(old);
+        watch.wait_for_stderr("waiting for changes");
+        assert_eq!(workspace.status()["workspace"]["restingWatches"], resting_watches);
+        workspace.edit("lib");
+        watch.wait_for_stderr("waiting for changes");
+        assert_eq!(workspace.take_ran(), ["lib", "lib"]);
+    }
+}

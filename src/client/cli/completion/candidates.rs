@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::words::TypedWords;
 use crate::client::cli::arguments::ClientOptions;
 use crate::client::cli::help::{DAEMON_COMMANDS, HELP, load_commands};
+use crate::client::cli::late_options::LATE_OPTIONS;
 use crate::workspace::{CompletionCandidate, find_root, script_candidates};
 
 /// The finished words of a line, split at its command.
@@ -97,6 +98,9 @@ fn after_daemon(arguments: &[&str]) -> Vec<CompletionCandidate> {
             .map(|(name, description)| CompletionCandidate::new(name, description))
             .collect(),
         ["completion"] => without_descriptions(&["bash", "fish", "zsh"]),
+        ["history", ..] => without_descriptions(&["last", "--json", "--trace"]),
+        ["list"] => without_descriptions(&["--json"]),
+        ["stop"] => without_descriptions(&["--all"]),
         ["logs"] => without_descriptions(&["--follow"]),
         ["status", ..] => without_descriptions(&["--json", "--watch"]),
         ["cache"] => without_descriptions(&["prune", "--json"]),
@@ -138,11 +142,14 @@ fn after_rush_command(name: &str, typed: &TypedCommand<'_>, current_word: &str) 
         return Some(values);
     }
 
-    let mut global_options = client_options();
-    global_options.retain(|option| ClientOptions::GLOBAL_OPTIONS.contains(&option.word.as_str()));
+    let mut own_options = client_options();
+    own_options.retain(|option| {
+        let name = option.word.as_str();
+        ClientOptions::GLOBAL_OPTIONS.contains(&name) || (LATE_OPTIONS.contains(&name) && !command.has_parameter(name))
+    });
 
     let mut parameters = command.parameter_candidates();
-    parameters.extend(global_options);
+    parameters.extend(own_options);
     Some(parameters)
 }
 

@@ -1,27 +1,28 @@
-//! Carries out the `daemon` commands: start, stop, restart, cancel, cache, doctor, logs, status and wait-idle.
+//! Carries out the `daemon` commands that concern a workspace or its daemon.
 
+mod all_daemons;
 mod cache;
 mod doctor;
+mod history;
 mod status;
+mod stop;
 
 use std::io::{self, Seek, Write};
-use std::os::fd::AsFd;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
+pub use self::all_daemons::{list_all, stop_all};
+use self::stop::stop;
 use crate::base::{Context, Environment, Error, Result, bail, regular_file};
 use crate::client::cli::command::{DaemonCommand, LogsOptions, StatusOptions};
-use crate::client::connect::connection::{DaemonConnection, Received};
 use crate::client::connect::launch::connect_or_launch;
 use crate::client::connect::query;
 use crate::client::exit_code;
-use crate::client::poll::{WaitFor, wait_for};
 use crate::client::render::status_text::NOT_RUNNING;
-use crate::platform::process::ProcessExitWatch;
 use crate::protocol::wording::counted;
-use crate::protocol::{Endpoint, Message, WorkspaceActivity, trusted_peer};
+use crate::protocol::{Endpoint, Message, WorkspaceActivity};
 
 /// For what sends no event: a daemon that has not started, a lock with no daemon to watch it, a growing log.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -57,7 +58,7 @@ impl From<io::Error> for DaemonCommandError {
 type DaemonCommandResult = Result<u8, DaemonCommandError>;
 
 /// Returns the exit code.
-pub fn execute(command: DaemonCommand, root: &Path, environment: &Environment) -> Result<u8> {
+pub fn execute(command: DaemonCommand, root: &Path, cwd: &Path, environment: &Environment) -> Result<u8> {
     let context = DaemonCommandContext {
         root,
         endpoint: Endpoint::new(Endpoint::runtime_folder(environment), root),
@@ -66,10 +67,11 @@ pub fn execute(command: DaemonCommand, root: &Path, environment: &Environment) -
 
     let result = match command {
         DaemonCommand::Start => context.start(),
-        DaemonCommand::Stop => context.stop(),
+        DaemonCommand::Stop => stop(&context.endpoint, false),
         DaemonCommand::Restart => context.restart(),
         DaemonCommand::Cancel => context.cancel(),
-        DaemonCommand::Doctor => context.doctor(),
+        DaemonCommand::Doctor { selectors } => context.doctor(&selectors, cwd),
+        DaemonCommand::History(options) => context.show_history(options, cwd),
         DaemonCommand::Cache { json } => context.show_cache(json),
         DaemonCommand::PruneCache(extent) => context.prune_cache(extent),
         DaemonCommand::Logs(options) => context.logs(options),
@@ -77,7 +79,10 @@ pub fn execute(command: DaemonCommand, root: &Path, environment: &Environment) -
         DaemonCommand::Status(options) => context.print_status(options),
         DaemonCommand::WaitIdle { timeout } => context.wait_idle(timeout),
     };
+    exit_code_of(result)
+}
 
+fn exit_code_of(result: DaemonCommandResult) -> Result<u8> {
     match result {
         Ok(exit_code) => Ok(exit_code),
         Err(DaemonCommandError::BrokenPipe) => Ok(exit_code::for_signal(Signal::SIGPIPE)),
@@ -92,53 +97,8 @@ impl DaemonCommandContext<'_> {
     }
 
     fn restart(&self) -> DaemonCommandResult {
-        self.stop()?;
+        stop(&self.endpoint, true)?;
         self.start()
-    }
-
-    fn stop(&self) -> DaemonCommandResult {
-        let Some((connection, answer)) = query::ask(&self.endpoint, &Message::Shutdown {})? else {
-            return print_not_running();
-        };
-        let Message::ShutdownAck {
-            active_requests,
-            active_uploads,
-        } = answer
-        else {
-            return print_not_running();
-        };
-
-        let deadline = Instant::now() + query::ANSWER_TIME_MAX;
-        if let Some(count) = active_uploads {
-            let uploads = counted(count.get(), "upload");
-            print_line(&format!(
-                "Waiting a moment for {uploads} to the remote cache; \"daemon logs\" tells of any that are lost."
-            ))?;
-        }
-        self.wait_for_exit(connection, deadline)?;
-
-        if active_requests == 0 {
-            print_line("The daemon has stopped.")?;
-        } else {
-            let requests = counted(active_requests, "request");
-            print_line(&format!("The daemon has stopped, and cancelled {requests}."))?;
-        }
-        Ok(0)
-    }
-
-    fn wait_for_exit(&self, mut connection: DaemonConnection, deadline: Instant) -> Result<()> {
-        let exit_watch = trusted_peer(&connection).and_then(ProcessExitWatch::open);
-
-        let received = connection.receive_message(Some(deadline))?;
-        if !matches!(received, Received::Closed) {
-            return Err(query::no_answer_error(&self.endpoint, &connection));
-        }
-
-        // The socket closes a moment before the process is gone.
-        if let Ok(exit_watch) = exit_watch {
-            wait_for(WaitFor::Readable(exit_watch.as_fd()), Some(deadline));
-        }
-        Ok(())
     }
 
     fn cancel(&self) -> DaemonCommandResult {
@@ -162,8 +122,13 @@ impl DaemonCommandContext<'_> {
         Ok(0)
     }
 
-    fn doctor(&self) -> DaemonCommandResult {
-        let report = doctor::examine(self.root, self.environment, &self.endpoint);
+    fn doctor(&self, selectors: &[String], cwd: &Path) -> DaemonCommandResult {
+        let report = doctor::examine(
+            self.root,
+            self.environment,
+            &self.endpoint,
+            doctor::Selection { selectors, cwd },
+        );
         print_line(report.to_text().trim_end())?;
         Ok(if report.has_problems() { 1 } else { 0 })
     }

@@ -5,8 +5,10 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::sys::signal::Signal;
 
 use super::alerts::{AlertOutcome, alert_text};
+use super::watch_keys::{KEYS_HELP, Key, WatchKeys};
 use crate::base::{Context, Result, Stream, bail};
 use crate::client::connect::connection::{DaemonConnection, SocketState, decode_message};
 use crate::client::connect::request_sender::{REQUEST_ID, RequestSender};
@@ -16,7 +18,7 @@ use crate::client::render::event_log::EventLog;
 use crate::client::render::request_printer::RequestPrinter;
 use crate::client::render::style::OutputStyle;
 use crate::protocol::wording::{Palette, printable};
-use crate::protocol::{Frame, Message, Rejection, RequestResult};
+use crate::protocol::{Frame, Message, Progress, Rejection, RequestResult};
 use crate::workspace::Script;
 
 /// What the protocol allows after one `stdinReady`.
@@ -30,6 +32,11 @@ pub struct RequestExchange<'a> {
     printer: RequestPrinter<'a>,
     /// Whether the daemon has asked for the next chunk of stdin.
     may_send_stdin: bool,
+    takes_keys: bool,
+    /// Whether the request has turned out to be a watch.
+    pub is_watch: bool,
+    keys: Option<WatchKeys>,
+    has_user_quit: bool,
 }
 
 /// A point at which the caller must act.
@@ -57,6 +64,10 @@ impl<'a> RequestExchange<'a> {
             connection,
             printer,
             may_send_stdin: false,
+            takes_keys: style.takes_keys,
+            is_watch: false,
+            keys: None,
+            has_user_quit: false,
         })
     }
 
@@ -74,7 +85,9 @@ impl<'a> RequestExchange<'a> {
             };
             // Whatever came of a request that the user has cancelled, nothing more is to be run or tried.
             let has_ended = !matches!(event, ExchangeEvent::Started | ExchangeEvent::RunScript(_));
-            if has_ended {
+            if has_ended && self.has_user_quit {
+                return Ok(ExchangeEvent::Finished { exit_code: 0 });
+            } else if has_ended {
                 let exit_code = exit_code::for_signal(cancellation.signal);
                 return Ok(ExchangeEvent::Finished { exit_code });
             }
@@ -98,8 +111,7 @@ impl<'a> RequestExchange<'a> {
                 1
             }
             AlertOutcome::Fault { message, .. } => {
-                let line = format!("rushd: {}\n", printable(&message));
-                self.printer.print_request_output(Stream::Stderr, line.as_bytes());
+                self.printer.print_notice(&printable(&message));
                 0
             }
             AlertOutcome::Interrupted { exit_code } => exit_code,
@@ -144,7 +156,8 @@ impl<'a> RequestExchange<'a> {
     /// Sleeps until there is something to do. Then it forwards signals and stdin, and reads from the daemon.
     fn wait_for_activity(&mut self, give_up_at: Option<Instant>) -> SocketState {
         let stdin = io::stdin();
-        let stdin_source = if self.may_send_stdin {
+        let reads_stdin = self.keys.as_ref().map_or(self.may_send_stdin, WatchKeys::can_read);
+        let stdin_source = if reads_stdin {
             Some(WaitFor::Readable(stdin.as_fd()))
         } else {
             None
@@ -154,9 +167,12 @@ impl<'a> RequestExchange<'a> {
             Some(WaitFor::Readable(self.connection.as_fd())),
             stdin_source,
             self.printer.suspend_descriptor().map(WaitFor::Readable),
+            self.keys
+                .as_ref()
+                .map(|keys| WaitFor::Readable(keys.continue_descriptor())),
         ];
         let deadline = [give_up_at, self.printer.refresh_at()].into_iter().flatten().min();
-        let [has_signal, has_frames, has_stdin, wants_suspend] = wait_for_any(sources, deadline);
+        let [has_signal, has_frames, has_stdin, wants_suspend, has_continued] = wait_for_any(sources, deadline);
 
         if wants_suspend {
             self.printer.allow_suspend();
@@ -164,13 +180,38 @@ impl<'a> RequestExchange<'a> {
         if has_signal {
             self.printer.sender_mut().forward_signals();
         }
-        if has_stdin {
-            self.forward_stdin();
+        match &mut self.keys {
+            Some(keys) if has_continued => keys.take_terminal(),
+            Some(_) if has_stdin => self.forward_keys(),
+            None if has_stdin => self.forward_stdin(),
+            _ => {}
         }
         if has_frames {
             return self.connection.read_available();
         }
         SocketState::Open
+    }
+
+    fn begin_watch(&mut self) {
+        self.is_watch = true;
+        if self.takes_keys {
+            self.keys = WatchKeys::start();
+        }
+        if self.keys.is_some() {
+            self.printer.print_notice(KEYS_HELP);
+        }
+    }
+
+    fn forward_keys(&mut self) {
+        for key in self.keys.as_mut().map(WatchKeys::read).unwrap_or_default() {
+            match key {
+                Key::Command(command) => self.printer.sender().control_watch(command),
+                Key::Quit => {
+                    self.has_user_quit = true;
+                    self.printer.sender_mut().cancel(Signal::SIGINT);
+                }
+            }
+        }
     }
 
     fn forward_stdin(&mut self) {
@@ -220,7 +261,12 @@ impl<'a> RequestExchange<'a> {
             Message::Estimate { remaining_ms, .. } => self.printer.set_estimate(remaining_ms),
             Message::QueuePosition(position) => self.printer.update_wait(position.explanation),
             Message::StdinReady { .. } => self.may_send_stdin = true,
-            Message::Progress(progress) => self.printer.print_progress(progress)?,
+            Message::Progress(progress) => {
+                if matches!(progress, Progress::Watch(_)) && !self.is_watch {
+                    self.begin_watch();
+                }
+                self.printer.print_progress(progress)?;
+            }
             Message::RequestStarted { .. } => return Ok(Some(ExchangeEvent::Started)),
             Message::RunScript {
                 text,

@@ -1,7 +1,6 @@
 //! Hands a command over to native Rush. If it needs the repository lock, it first waits for the daemon's builds.
 
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use super::RushInvocation;
@@ -10,7 +9,7 @@ use super::request::RequestPurpose;
 use crate::base::{Error, Result, bail};
 use crate::client::connect::connection::DaemonConnection;
 use crate::client::foreground::child::run_in_foreground;
-use crate::client::foreground::native_rush::native_command;
+use crate::client::foreground::native_rush::{native_command, replace_process};
 use crate::client::render::json_event::JsonEvent;
 use crate::workspace::{HandOver, HandOverReason, ReadSet, Refusal, Repository, built_in_hand_over};
 
@@ -32,8 +31,12 @@ impl RushInvocation<'_> {
         if self.options.reset_state {
             bail!("--reset-state cannot be used, because native Rush would run this: {reason}");
         }
-        let text = format!("handing over to native Rush: {reason}");
-        self.print_notice(&text, &JsonEvent::HandOver { reason });
+        let event = JsonEvent::HandOver { reason };
+        if self.options.is_shim && self.built_in_hand_over().is_some() {
+            self.event_log.print_now(&event);
+        } else {
+            self.print_notice(&format!("handing over to native Rush: {reason}"), &event);
+        }
         self.run_native_rush(&hand_over)
     }
 
@@ -95,9 +98,7 @@ impl RushInvocation<'_> {
             return run_as_child(command);
         }
 
-        // This replaces the client with Rush, and returns only if that fails.
-        let error = command.exec();
-        bail!("cannot run {}: {error}", command.get_program().display())
+        Err(replace_process(command))
     }
 
     /// `None` if no daemon can be reached. None is started for this.

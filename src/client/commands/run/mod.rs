@@ -5,6 +5,8 @@ mod dotenv_fifo;
 mod exchange;
 mod hand_over;
 mod request;
+mod successor;
+mod watch_keys;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -17,6 +19,7 @@ use crate::base::{Context, Environment, Error, Result, bail, error};
 use crate::client::cli::arguments::ClientOptions;
 use crate::client::connect::connection::DaemonConnection;
 use crate::client::connect::launch::{connect_or_launch, launch_private_daemon};
+use crate::client::foreground::native_rush::is_called_by_rush;
 use crate::client::foreground::script::{resolve_rushx, run_scripts};
 use crate::client::render::event_log::EventLog;
 use crate::client::render::json_event::JsonEvent;
@@ -54,6 +57,10 @@ enum AttemptResult {
         fallback: Fallback,
         reason: String,
     },
+    /// It is a watch, and the daemon with this pid gives way to another.
+    Moved {
+        daemon_pid: u32,
+    },
 }
 
 impl RushInvocation<'_> {
@@ -61,6 +68,7 @@ impl RushInvocation<'_> {
     pub fn run(&mut self) -> Result<u8> {
         self.event_log.set_palette(self.style().palette);
 
+        self.mention_options_taken_from_script();
         if self.options.native {
             return self.hand_over_as_asked();
         }
@@ -94,6 +102,15 @@ impl RushInvocation<'_> {
         }
     }
 
+    /// Not within a build, where a line on stderr would count as a warning.
+    fn mention_options_taken_from_script(&mut self) {
+        if !self.options.taken_from_script.is_empty() && !is_called_by_rush(&self.environment) {
+            let names = self.options.taken_from_script.join(" and ");
+            let message = format!("{names} went to rushd, and not to the script. What follows -- reaches the script.");
+            self.print_notice(&message, &JsonEvent::Notice { message: &message });
+        }
+    }
+
     fn wants_daemon(&self) -> bool {
         if self.options.no_daemon || self.environment.is_on("RUSHD_NO_DAEMON") {
             return false;
@@ -117,11 +134,16 @@ impl RushInvocation<'_> {
     }
 
     fn run_in_daemon(&mut self, endpoint: &Endpoint) -> Result<u8> {
-        let started_at = Instant::now();
+        let mut started_at = Instant::now();
         loop {
             let (fallback, reason) = match self.try_daemon(endpoint)? {
                 AttemptResult::Finished { exit_code } => return Ok(exit_code),
                 AttemptResult::Declined { fallback, reason } => (fallback, reason),
+                AttemptResult::Moved { daemon_pid } => {
+                    self.await_successor(endpoint, daemon_pid);
+                    started_at = Instant::now();
+                    continue;
+                }
             };
 
             match fallback {
@@ -171,6 +193,7 @@ impl RushInvocation<'_> {
 
         match self.wait_for_result(connection, error_if_lost)? {
             AttemptResult::Finished { exit_code } => Ok(exit_code),
+            AttemptResult::Moved { .. } => bail!("the build engine has stopped"),
             AttemptResult::Declined { fallback, reason } => match fallback {
                 Fallback::NativeRush | Fallback::NativeRushWithLock => {
                     let takes_lock = fallback == Fallback::NativeRushWithLock;
@@ -187,6 +210,7 @@ impl RushInvocation<'_> {
     fn wait_for_result(&mut self, connection: DaemonConnection, error_if_lost: Error) -> Result<AttemptResult> {
         let style = self.style();
         let may_have_alert = self.may_have_alert();
+        let daemon_pid = connection.daemon_pid();
         let mut exchange = RequestExchange::new(connection, style, self.event_log)?;
         let mut has_started = false;
         loop {
@@ -195,6 +219,7 @@ impl RushInvocation<'_> {
                 ExchangeEvent::Finished { mut exit_code } => {
                     if exit_code == 0
                         && may_have_alert
+                        && !exchange.is_watch
                         && let Some(root) = &self.root
                     {
                         let outcome = next_alert(root, &self.environment, &self.fifo_variables);
@@ -207,6 +232,11 @@ impl RushInvocation<'_> {
                     let outcome = run_scripts(ScriptSequence::global(script));
                     exchange.release_admission(outcome.as_ref().ok().copied());
                     return Ok(AttemptResult::Finished { exit_code: outcome? });
+                }
+                ExchangeEvent::Rejected(rejection)
+                    if exchange.is_watch && rejection.fallback == Some(Fallback::NextDaemon) =>
+                {
+                    return Ok(AttemptResult::Moved { daemon_pid });
                 }
                 ExchangeEvent::Rejected(rejection) => {
                     let reason = rejection.message;

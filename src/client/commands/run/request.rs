@@ -75,6 +75,7 @@ impl RushInvocation<'_> {
             explain: self.options.explain,
             dry_run: self.options.dry_run,
             reset_state: self.options.reset_state,
+            wants_short_report: self.style().is_short,
             wants_clock: self.event_log.is_enabled(),
             hides_quiet_stdout: !self.options.json,
             fifo_variables: self.fifo_variables.clone(),

@@ -1,14 +1,16 @@
 //! Finds out for `daemon doctor` whether each command of the repository would be served, handed over or fail.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 
 use super::checkout_files::CheckoutFiles;
+use super::install::installed_projects;
 use super::observation_gaps::KnownOperations;
 use super::report::DoctorReport;
-use crate::base::{Environment, Result};
+use crate::base::{Environment, Result, bail, error};
 use crate::client::foreground::script::node_version;
 use crate::workspace::{
-    Commands, OperationGraph, ParsedCommand, PluginSetup, ProjectLoader, Projects, ReadSet, Refusal, Repository,
+    Commands, OperationGraph, ParsedCommand, PluginSetup, ProjectId, ProjectLoader, Projects, ReadSet, Refusal, Repository,
     TrackedOutput, TrackedOutputRule, check_build, resolve_path,
 };
 
@@ -17,13 +19,40 @@ const NAME_COLUMNS_MAX: usize = 30;
 /// With the command's plugins, in words, if any has code. Only running that tells more, and it may sign in or write.
 type CommandSupport = Result<Option<String>, Refusal>;
 
+/// Which projects the builds are examined for. With no selectors, that is all that are installed.
+#[derive(Clone, Copy)]
+pub struct Selection<'a> {
+    pub selectors: &'a [String],
+    /// What `.` stands for.
+    pub cwd: &'a Path,
+}
+
 /// Returns the operations that it has met on the way.
 pub fn examine_commands(
     report: &mut DoctorReport,
     repository: &Repository,
     environment: &Environment,
+    selection: Selection<'_>,
 ) -> Result<KnownOperations> {
     let mut read_set = ReadSet::default();
+    let projects = ProjectLoader::new(repository).advance(repository, usize::MAX, &mut read_set);
+    let projects = projects.map(Option::unwrap_or_default);
+    let mut installed = BTreeSet::new();
+    let mut selectors = selection.selectors.to_vec();
+    match &projects {
+        Ok(projects) => {
+            installed = installed_projects(repository, projects, environment);
+            let is_partial = examine_install(report, installed.len(), projects.iter().count());
+            if is_partial && selectors.is_empty() {
+                selectors.extend(installed.iter().map(|name| format!("--only=name:{name}")));
+            }
+        }
+        // Native Rush may know more than we do, as in a release that is unknown here.
+        Err(_) if !repository.rush_version(environment).is_known() => {}
+        // It fails a build that is handed over too.
+        Err(problem) => report.add_problem(problem.clone()),
+    }
+
     let operations = KnownOperations::new(&repository.temp_folder(environment));
     let loaded = Commands::load(repository, &mut read_set);
     let commands = match loaded.map_err(|error| Refusal::from(error).for_release(&repository.rush_version(environment)))
@@ -41,11 +70,12 @@ pub fn examine_commands(
         }
         Err(refusal) => return Err(refusal.into()),
     };
-    let projects = ProjectLoader::new(repository).advance(repository, usize::MAX, &mut read_set);
     let mut context = DoctorContext {
         repository,
         commands: &commands,
-        projects: projects.map(Option::unwrap_or_default),
+        projects,
+        installed,
+        cwd: selection.cwd,
         environment,
         files: CheckoutFiles::list(&repository.root, environment),
         operations,
@@ -53,7 +83,11 @@ pub fn examine_commands(
 
     let mut results = Vec::new();
     for command in commands.iter() {
-        results.push((command.name.as_str(), context.check_command(&command.minimal_argv())));
+        let mut argv = command.minimal_argv();
+        if command.is_build() {
+            argv.extend(selectors.iter().cloned());
+        }
+        results.push((command.name.as_str(), context.check_command(&argv)));
     }
     if results.is_empty() {
         // The commands are not understood, and asking for any of them gives the reason.
@@ -63,6 +97,20 @@ pub fn examine_commands(
 
     add_table(report, results);
     Ok(context.operations)
+}
+
+/// Returns whether some projects are installed, and others are not.
+fn examine_install(report: &mut DoctorReport, installed_count: usize, project_count: usize) -> bool {
+    if installed_count == project_count {
+        return false;
+    }
+    if installed_count == 0 {
+        report.add_problem(error!("No subspace is installed. Run \"rush install\"."));
+        return false;
+    }
+    let finding = format!("of {installed_count} of the {project_count} projects; a build of the others needs another");
+    report.add_finding("Install", &finding);
+    true
 }
 
 pub fn add_table(report: &mut DoctorReport, results: Vec<(&str, CommandSupport)>) {
@@ -90,13 +138,15 @@ struct DoctorContext<'a> {
     commands: &'a Commands,
     /// An error here fails only the commands that build projects.
     projects: Result<Projects>,
+    installed: BTreeSet<String>,
+    cwd: &'a Path,
     environment: &'a Environment,
     files: CheckoutFiles,
     operations: KnownOperations,
 }
 
 impl DoctorContext<'_> {
-    /// Makes the checks that the daemon makes before it runs a command for all projects.
+    /// Makes the checks that the daemon makes before it runs a command.
     fn check_command(&mut self, argv: &[String]) -> CommandSupport {
         let repository = self.repository;
         let environment = self.environment;
@@ -118,7 +168,13 @@ impl DoctorContext<'_> {
                     .projects
                     .as_ref()
                     .map_err(|error| build.refuse_configuration(error.clone()))?;
-                let graph = OperationGraph::new(repository, projects, &build, root, &HashMap::new())?;
+                // Any project may have changed by the time of a build.
+                let mut changed = HashMap::new();
+                for reference in build.git_references() {
+                    changed.insert(reference.to_owned(), self.installed_ids(projects));
+                }
+                let graph = OperationGraph::new(repository, projects, &build, self.cwd, &changed)?;
+                self.check_is_installed(&graph, projects)?;
                 self.operations.add(&build, &graph, projects);
                 let mut read_set = ReadSet::default();
                 let cache = check_build(repository, projects, &build, &graph, environment, &mut read_set)?;
@@ -128,6 +184,24 @@ impl DoctorContext<'_> {
             }
         }
         Ok(plugins.map(|setup| setup.code.describe()))
+    }
+
+    fn installed_ids(&self, projects: &Projects) -> Vec<ProjectId> {
+        projects
+            .ids()
+            .filter(|&id| self.installed.contains(&*projects[id].name))
+            .collect()
+    }
+
+    fn check_is_installed(&self, graph: &OperationGraph, projects: &Projects) -> Result<()> {
+        for operation in graph.operations.iter().filter(|operation| operation.enabled) {
+            let name = &projects[operation.project].name;
+            // No install at all has been reported already.
+            if !self.installed.is_empty() && !self.installed.contains(&**name) {
+                bail!("{name} is not installed. Run \"rush install --to {name}\".");
+            }
+        }
+        Ok(())
     }
 
     fn check_outputs_are_untracked(&self, graph: &OperationGraph, projects: &Projects) -> Result<()> {

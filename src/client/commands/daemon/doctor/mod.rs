@@ -2,22 +2,24 @@
 
 mod checkout_files;
 mod commands;
+mod install;
 mod observation_gaps;
 mod report;
 
 use std::path::Path;
 
+pub use self::commands::Selection;
 use self::report::DoctorReport;
 use crate::base::{Context, Environment, Result, bail, error};
 use crate::client::connect::query;
-use crate::client::foreground::native_rush::native_command;
+use crate::client::foreground::native_rush::NativeRushSearch;
 use crate::client::foreground::script::node_version;
 use crate::inputs::git_command;
 use crate::observer::check_observation;
 use crate::platform::FileEvents;
 use crate::protocol::FifoVariables;
 use crate::protocol::wording::counted;
-use crate::protocol::{DaemonStatus, Endpoint, InvocationKind};
+use crate::protocol::{DaemonStatus, Endpoint};
 use crate::workspace::{
     CacheConfiguration, CacheProvider, ReadSet, Refusal, Repository, RushVersion, dotenv_fifos, request_environment,
 };
@@ -26,7 +28,7 @@ use crate::workspace::{
 const WATCHES_SPARE_PERCENT_MIN: usize = 10;
 
 /// It starts no daemon, and changes nothing on disk.
-pub fn examine(root: &Path, environment: &Environment, endpoint: &Endpoint) -> DoctorReport {
+pub fn examine(root: &Path, environment: &Environment, endpoint: &Endpoint, selection: Selection<'_>) -> DoctorReport {
     let mut report = DoctorReport::default();
     report.add_finding("Workspace", &root.to_string_lossy());
 
@@ -38,11 +40,11 @@ pub fn examine(root: &Path, environment: &Environment, endpoint: &Endpoint) -> D
         Err(problem) => report.add_problem(problem),
     }
 
-    report.add_finding("Native Rush", &describe_native_rush(root, environment));
+    examine_native_rush(&mut report, root, environment);
     if let Err(problem) = check_git(root, environment) {
         report.add_problem(problem);
     }
-    if let Err(problem) = examine_repository(&mut report, root, environment) {
+    if let Err(problem) = examine_repository(&mut report, root, environment, selection) {
         report.add_problem(problem);
     }
     report
@@ -78,16 +80,27 @@ fn examine_watches(report: &mut DoctorReport, status: Option<&DaemonStatus>) {
     }
 }
 
-/// The path of native Rush, or why there is none.
-fn describe_native_rush(root: &Path, environment: &Environment) -> String {
-    match native_command(InvocationKind::Rush, &[], Some(root), root, environment) {
+fn examine_native_rush(report: &mut DoctorReport, root: &Path, environment: &Environment) {
+    let mut search = NativeRushSearch::new(Some(root), root, environment);
+    let found = search.find_by_probing();
+    let mut finding = match &found {
         Ok(command) => {
             // Where Node runs `install-run-rush.js`, that script is the only argument.
             let script = command.get_args().next();
             script.unwrap_or(command.get_program()).to_string_lossy().into_owned()
         }
         Err(error) => error.to_string(),
+    };
+    for program in &search.passed_over {
+        if found.is_ok() {
+            finding += &format!("; {program} leads back to rushd, and is passed over");
+        } else {
+            report.add_problem(error!(
+                "{program} leads back to rushd, so no command can be handed over."
+            ));
+        }
     }
+    report.add_finding("Native Rush", &finding);
 }
 
 fn check_git(root: &Path, environment: &Environment) -> Result<()> {
@@ -105,7 +118,12 @@ fn check_git(root: &Path, environment: &Environment) -> Result<()> {
 }
 
 /// An error means that nothing further can be examined.
-fn examine_repository(report: &mut DoctorReport, root: &Path, environment: &Environment) -> Result<()> {
+fn examine_repository(
+    report: &mut DoctorReport,
+    root: &Path,
+    environment: &Environment,
+    selection: Selection<'_>,
+) -> Result<()> {
     let mut read_set = ReadSet::default();
     let repository = match Repository::load(root, &mut read_set) {
         Ok(repository) => repository,
@@ -147,7 +165,7 @@ fn examine_repository(report: &mut DoctorReport, root: &Path, environment: &Envi
         report.add_problem(problem);
     }
 
-    let operations = commands::examine_commands(report, &repository, &environment)?;
+    let operations = commands::examine_commands(report, &repository, &environment, selection)?;
     if repository.settings.observes(&environment) {
         operations.report_gaps(report);
     }

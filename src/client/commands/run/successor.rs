@@ -1,0 +1,48 @@
+//! Takes a watch on to the next daemon, after `daemon restart` or an upgrade.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use super::{RETRY_DELAY, RushInvocation};
+use crate::client::connect::query;
+use crate::client::foreground::native_rush::is_this_executable;
+use crate::client::render::json_event::JsonEvent;
+use crate::protocol::Endpoint;
+
+/// Whoever has stopped the daemon is about to start the next, from their executable and with their limits.
+const SUCCESSOR_WAIT: Duration = Duration::from_secs(5);
+
+impl RushInvocation<'_> {
+    /// Returns once the command is to be sent again, unless a newer executable takes it over.
+    pub(super) fn await_successor(&mut self, endpoint: &Endpoint, old_pid: u32) {
+        let message = "the daemon is being replaced, and this watch goes on with the next";
+        self.event_log.abort_pass();
+        self.print_notice(message, &JsonEvent::Notice { message });
+        self.options.reset_state = false;
+
+        let started_at = Instant::now();
+        while started_at.elapsed() < SUCCESSOR_WAIT
+            && !query::get_status(endpoint).is_ok_and(|status| status.is_some_and(|status| status.pid != old_pid))
+        {
+            std::thread::sleep(RETRY_DELAY);
+        }
+
+        // A stream of events or a trace cannot begin again. That watch goes on in an engine of its own.
+        if !self.event_log.is_enabled()
+            && let Some(executable) = replaced_executable()
+        {
+            let mut words = std::env::args_os();
+            let name = words.next().unwrap_or_default();
+            let _ = Command::new(executable).arg0(name).args(words).exec();
+        }
+    }
+}
+
+/// The file that has taken the place of ours. The kernel marks the path of one that is removed.
+fn replaced_executable() -> Option<PathBuf> {
+    let path = std::env::current_exe().ok()?;
+    let path = PathBuf::from(path.to_str()?.strip_suffix(" (deleted)")?);
+    if is_this_executable(&path) { None } else { Some(path) }
+}
