@@ -14,6 +14,7 @@ use crate::engine::{Fingerprint, Plan, ReuseStrategy};
 use crate::helpers::PluginHost;
 use crate::history::{OperationPaths, SkipFileContent};
 use crate::inputs::{GitView, Tracker};
+use crate::platform::script_limits::ScriptLimits;
 use crate::platform::tracing;
 use crate::store::InjectedCopies;
 use crate::workspace::{BuildArguments, LearnedCacheConfiguration, Operation, Script};
@@ -85,6 +86,10 @@ impl BuildContext {
         self.resolved.invocation.umask
     }
 
+    pub fn limits(&self) -> ScriptLimits {
+        self.resolved.invocation.limits.clone()
+    }
+
     pub fn parallelism(&self) -> u32 {
         self.arguments().parallelism(self.hashed.parameters.cores)
     }
@@ -103,7 +108,7 @@ impl BuildContext {
         let umask = self.umask().bits().to_le_bytes();
         let diagnostics_folder = self.arguments().diagnostics_folder(&self.resolved.invocation.cwd);
         let diagnostics_folder = diagnostics_folder.unwrap_or_default();
-        let limits = format!("{:?}", self.resolved.invocation.limits);
+        let limits = format!("{:?}", self.limits());
         Digest::of_parts([
             variables.as_ref(),
             &umask,

@@ -99,7 +99,7 @@ pub enum WatchCommand {
     AbortPass,
     Build,
     Invalidate,
-    CloseRunners,
+    EndIpcWorkers,
     TogglePause,
     ToggleVerbose,
     ToggleExplain,

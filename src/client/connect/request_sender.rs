@@ -121,3 +121,8 @@ fn catch_stop_signals() -> io::Result<MutexGuard<'static, Signals>> {
         Err(error) => Err(io::Error::other(error.to_string())),
     }
 }
+
+/// One that has come between two requests.
+pub fn take_stop_signal() -> Option<Signal> {
+    catch_stop_signals().ok()?.take().first().copied()
+}

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::json_event::{BuildSummary, FORMAT_VERSION, JsonEvent, stream_name};
+use super::json_event::{BuildSummary, FORMAT_VERSION, JsonEvent, PassStatus, stream_name};
 use super::normalizers::StreamNormalizers;
 use super::trace::{TraceFile, TraceSlice, TraceSliceKind};
 use crate::base::{Result, Stream, now_us};
@@ -232,17 +232,17 @@ impl EventLog {
                 ..
             } => {
                 let status = if *has_succeeded {
-                    OperationStatus::Success
+                    PassStatus::Success
                 } else if *was_aborted {
-                    OperationStatus::Aborted
+                    PassStatus::Stopped
                 } else {
-                    OperationStatus::Failure
+                    PassStatus::Failure
                 };
                 self.end_pass(status, None);
                 self.add(&JsonEvent::WatchRest);
             }
             WatchProgress::PassUnplanned { error } => {
-                self.end_pass(OperationStatus::Failure, Some(error));
+                self.end_pass(PassStatus::Failure, Some(error));
                 self.add(&JsonEvent::WatchRest);
             }
             WatchProgress::Notice { message } => self.add(&JsonEvent::Notice { message }),
@@ -250,15 +250,15 @@ impl EventLog {
     }
 
     /// For a watch that goes on with another daemon.
-    pub fn abort_pass(&mut self) {
-        self.end_pass(OperationStatus::Aborted, None);
+    pub fn stop_pass(&mut self) {
+        self.end_pass(PassStatus::Stopped, None);
     }
 
-    fn end_pass(&mut self, status: OperationStatus, error: Option<&str>) {
+    fn end_pass(&mut self, status: PassStatus, error: Option<&str>) {
         if let Some(start_us) = self.pass_start_us.take() {
             self.add(&JsonEvent::PassEnd {
                 pass: self.pass_count,
-                status: status.json_name(),
+                status,
                 duration_ms: self.milliseconds_since(start_us),
                 error,
             });
@@ -350,7 +350,7 @@ impl EventLog {
         self.end_wait();
         self.end_running_operations();
         self.end_output(None);
-        self.abort_pass();
+        self.end_pass(PassStatus::Aborted, None);
         self.add_slice(&command.name, TraceSliceKind::Command, command.start_us..self.time_us);
 
         if let Some(trace) = self.trace.take() {

@@ -72,7 +72,7 @@ pub enum JsonEvent<'a> {
     },
     PassEnd {
         pass: u64,
-        status: &'static str,
+        status: PassStatus,
         duration_ms: u64,
         #[serde(skip_serializing_if = "Option::is_none")]
         error: Option<&'a str>,
@@ -98,6 +98,17 @@ pub enum JsonEvent<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         summary: Option<&'a BuildSummary>,
     },
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PassStatus {
+    Success,
+    Failure,
+    /// It has left work undone, and the watch goes on.
+    Stopped,
+    /// The watch has ended.
+    Aborted,
 }
 
 /// Of a build, or of the last pass of a watch.

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::base::{Exit, Result, Stream, Umask};
+use crate::platform::script_limits::ScriptLimits;
 use crate::reactor::{ChildEvent, ChildId, ChildInput, Children, Completion, GRACE_PERIOD, Spawn};
 use crate::store::Spawner;
 use crate::workspace::Script;
@@ -56,7 +57,7 @@ enum WorkerMessage {
 }
 
 impl IpcWorker {
-    pub fn start(mut script: Script, umask: Umask, spawner: &mut Spawner<'_>) -> Result<Self> {
+    pub fn start(mut script: Script, umask: Umask, limits: ScriptLimits, spawner: &mut Spawner<'_>) -> Result<Self> {
         script.text.insert_str(0, CHANNEL_SETUP);
         script.environment.set("NODE_CHANNEL_FD", "3");
         script.environment.set("NODE_CHANNEL_SERIALIZATION_MODE", "json");
@@ -64,6 +65,7 @@ impl IpcWorker {
             input: ChildInput::Channel,
             completion: Completion::OnExit,
             umask: Some(umask),
+            limits,
             ..Spawn::new(script.command()?)
         })?;
         Ok(Self {

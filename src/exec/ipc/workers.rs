@@ -91,6 +91,18 @@ impl IpcWorkers {
         }
     }
 
+    /// Returns how many this watch had. [`Self::end_unused`] ends them.
+    pub fn retire_all_of(&mut self, watch: RequestId) -> usize {
+        let mut count = 0;
+        for entry in self.entries.values_mut() {
+            if entry.watch == watch && !entry.is_retired {
+                entry.is_retired = true;
+                count += 1;
+            }
+        }
+        count
+    }
+
     /// Whether a worker of this watch is still to exit.
     pub fn has_idle_worker_of(&self, watch: RequestId) -> bool {
         let mut entries = self.entries.values();

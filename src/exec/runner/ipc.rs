@@ -126,7 +126,7 @@ impl IpcRunner {
             for line in opening_lines(operation, "", &script).split_inclusive('\n') {
                 self.write(Stream::Stdout, line.as_bytes(), events, now);
             }
-            let mut worker = IpcWorker::start(script, spec.context.umask(), spawner)?;
+            let mut worker = IpcWorker::start(script, spec.context.umask(), spec.context.limits(), spawner)?;
             worker.begin_run();
             workers.insert(spec, worker);
         }

@@ -73,7 +73,7 @@ impl ShellRunner {
             name: context.graph().name(spec.step.index).clone(),
             script,
             umask: context.umask(),
-            limits: context.resolved.invocation.limits.clone(),
+            limits: context.limits(),
             log_base: operation.log_base.clone(),
             opening,
             child: None,

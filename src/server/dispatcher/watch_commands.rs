@@ -2,6 +2,7 @@
 
 use super::Dispatcher;
 use crate::engine::{EngineEvent, RequestId};
+use crate::protocol::wording::counted;
 use crate::protocol::{WatchCommand, WatchProgress};
 use crate::server::request::{Request, RequestState};
 
@@ -41,7 +42,10 @@ impl Dispatcher {
                 choices.is_invalidated = true;
                 "the next pass runs every operation. Press b to start it.".to_owned()
             }
-            WatchCommand::CloseRunners => "this watch has no IPC scripts to end.".to_owned(),
+            WatchCommand::EndIpcWorkers => match self.executor.ipc_workers.retire_all_of(id) {
+                0 => "this watch has no IPC worker to end.".to_owned(),
+                count => format!("ending {}. The next run starts another.", counted(count, "IPC worker")),
+            },
             WatchCommand::TogglePause => {
                 choices.is_paused = !choices.is_paused;
                 let is_paused = choices.is_paused;

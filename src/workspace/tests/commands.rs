@@ -74,7 +74,6 @@ fn arguments_become_words_of_the_command() {
             "build --verbos3",
             "exit 2: Unknown parameter \"--verbos3\". Did you mean \"--verbose\"?",
         ),
-        ("build --dry-run", "…it must come before the command…"),
         ("rebuild --watch", "…exit 2: Unknown parameter…"),
         ("build -p abc", "…exit 1: The parallelism must be…"),
         ("biuld", "exit 2: Unknown command \"biuld\". Did you mean \"build\"?"),

@@ -129,11 +129,12 @@ fn a_script_gets_its_clients_umask_limits_and_confinement() {
     let cases = [
         ("umask 077;", None),
         ("ulimit -Sn 100;", None),
-        ("nice -n 1", Some("niceness")),
-        ("ulimit -n 200;", Some("open-file limit")),
-        ("ulimit -Sv 4000000;", Some("address-space limit")),
-        ("ulimit -St 1000;", Some("CPU-time limit")),
-        ("ulimit -Ss 4000;", Some("stack limit")),
+        ("nice -n 1", None),
+        ("ulimit -n 200;", None),
+        ("ulimit -Sv 4000000;", None),
+        ("ulimit -St 1000;", None),
+        ("ulimit -Ss 4000;", None),
+        ("ulimit -Sc $(ulimit -Hc);", None),
         (
             "setpriv --no-new-privs",
             if status_field(daemon, "NoNewPrivs") == "0" {
@@ -170,9 +171,24 @@ fn a_daemon_that_a_restricted_client_started_is_replaced_once() {
     let restricted = workspace.daemon_pid();
     workspace.run("build").success().lacks("without the daemon");
     let free = workspace.daemon_pid();
-    after(&workspace, "nice -n 1", "build")
-        .run()
-        .success()
-        .stderr_has("another niceness");
+    let output = after(&workspace, "nice -n 1", "build").run();
+    output.success().lacks("without the daemon");
     assert!(restricted != free && workspace.daemon_pid() == free);
+}
+
+#[test]
+fn a_client_with_other_soft_limits_takes_the_daemon_from_nobody() {
+    let workspace = Workspace::builder("lib").scripts("build", "ulimit -Sc; ulimit -Ss; nice").create();
+    let raised = "ulimit -Sc $(ulimit -Hc); ulimit -Ss $(ulimit -Hs);";
+    let lowered = "ulimit -Sc 0; ulimit -Ss 4000; nice -n 1";
+    after(&workspace, raised, "--dry-run build").run().success();
+    let daemon = workspace.daemon_pid();
+
+    for prefix in ["", raised, lowered, ""] {
+        let mut direct = workspace.command("sh");
+        direct.args(["-c", &format!("{prefix} sh -c 'ulimit -Sc; ulimit -Ss; nice'")]);
+        let output = after(&workspace, prefix, "rebuild --verbose").run().success();
+        output.lacks("without the daemon").stdout_has(&direct.run().stdout);
+    }
+    assert_eq!(workspace.daemon_pid(), daemon);
 }

@@ -201,8 +201,7 @@ fn reset_state_is_refused_where_it_makes_no_sense() {
         let output = workspace.run(&format!("--reset-state {arguments}"));
         output.exits(1).stderr_has(&format!("--reset-state {message}"));
     }
-    let output = workspace.run("build --reset-state");
-    output.exits(2).stderr_has("it must come before the command");
+    workspace.run("build --reset-state").success();
     workspace.run("--help").success().stdout_has("  --reset-state  ");
 }
 

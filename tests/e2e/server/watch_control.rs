@@ -47,7 +47,7 @@ fn a_save_to_what_has_been_built_stops_the_consumers_that_follow() {
             .wait_for_stdout("\"operationEnd\",\"operation\":\"app (build)\"")
             .contains("aborted")
     );
-    assert!(watch.wait_for_stdout("passEnd").contains("aborted"));
+    assert!(watch.wait_for_stdout("passEnd").contains("stopped"));
     assert!(watch.wait_for_stdout("passEnd").contains("success"));
     assert!(workspace.read("app/dist-build/out").contains("second"));
 }
@@ -101,6 +101,24 @@ fn the_keys_are_rushs() {
     terminal.press("b");
     terminal.wait_for("nothing to do");
 
+    terminal.press("q");
+    terminal.finish().success();
+}
+
+#[test]
+fn the_key_x_ends_the_ipc_workers() {
+    let builder = Workspace::builder("lib").watching_with_ipc();
+    let workspace = builder.script("lib", "_phase:build:ipc", "worker ipc").create();
+    let mut exit = workspace.gate("ipc:exit");
+    let mut terminal = Terminal::start(&workspace.client("build --watch"));
+    terminal.wait_for(RESTING);
+    terminal.press("x");
+    terminal.wait_for("ending 1 IPC worker");
+    exit.wait_for_arrival();
+    exit.release();
+    workspace.edit("lib");
+    terminal.wait_for(RESTING);
+    assert_eq!(workspace.take_ran(), ["ipc:start", "ipc", "ipc:exit", "ipc:start", "ipc"]);
     terminal.press("q");
     terminal.finish().success();
 }

@@ -19,6 +19,7 @@ use crate::base::{Context, Environment, Error, Result, bail, error};
 use crate::client::cli::arguments::ClientOptions;
 use crate::client::connect::connection::DaemonConnection;
 use crate::client::connect::launch::{connect_or_launch, launch_private_daemon};
+use crate::client::exit_code;
 use crate::client::foreground::native_rush::is_called_by_rush;
 use crate::client::foreground::script::{resolve_rushx, run_scripts};
 use crate::client::render::event_log::EventLog;
@@ -140,7 +141,9 @@ impl RushInvocation<'_> {
                 AttemptResult::Finished { exit_code } => return Ok(exit_code),
                 AttemptResult::Declined { fallback, reason } => (fallback, reason),
                 AttemptResult::Moved { daemon_pid } => {
-                    self.await_successor(endpoint, daemon_pid);
+                    if let Some(signal) = self.await_successor(endpoint, daemon_pid) {
+                        return Ok(exit_code::for_signal(signal));
+                    }
                     started_at = Instant::now();
                     continue;
                 }

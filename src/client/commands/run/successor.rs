@@ -5,8 +5,11 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
+
 use super::{RETRY_DELAY, RushInvocation};
 use crate::client::connect::query;
+use crate::client::connect::request_sender::take_stop_signal;
 use crate::client::foreground::native_rush::is_this_executable;
 use crate::client::render::json_event::JsonEvent;
 use crate::protocol::Endpoint;
@@ -16,16 +19,23 @@ const SUCCESSOR_WAIT: Duration = Duration::from_secs(5);
 
 impl RushInvocation<'_> {
     /// Returns once the command is to be sent again, unless a newer executable takes it over.
-    pub(super) fn await_successor(&mut self, endpoint: &Endpoint, old_pid: u32) {
+    ///
+    /// With a signal, the user has ended the watch meanwhile.
+    pub(super) fn await_successor(&mut self, endpoint: &Endpoint, old_pid: u32) -> Option<Signal> {
         let message = "the daemon is being replaced, and this watch goes on with the next";
-        self.event_log.abort_pass();
+        self.event_log.stop_pass();
         self.print_notice(message, &JsonEvent::Notice { message });
         self.options.reset_state = false;
 
         let started_at = Instant::now();
-        while started_at.elapsed() < SUCCESSOR_WAIT
-            && !query::get_status(endpoint).is_ok_and(|status| status.is_some_and(|status| status.pid != old_pid))
-        {
+        loop {
+            let has_successor = matches!(query::get_status(endpoint), Ok(Some(status)) if status.pid != old_pid);
+            if let Some(signal) = take_stop_signal() {
+                return Some(signal);
+            }
+            if has_successor || started_at.elapsed() >= SUCCESSOR_WAIT {
+                break;
+            }
             std::thread::sleep(RETRY_DELAY);
         }
 
@@ -37,6 +47,7 @@ impl RushInvocation<'_> {
             let name = words.next().unwrap_or_default();
             let _ = Command::new(executable).arg0(name).args(words).exec();
         }
+        None
     }
 }
 

@@ -11,7 +11,7 @@ use nix::unistd::{getpgrp, read, tcgetpgrp};
 
 use crate::protocol::WatchCommand;
 
-pub const KEYS_HELP: &str = "keys: q quit, w pause, b build, a abort, i invalidate, x end IPC scripts, v verbose, d explain, \
+pub const KEYS_HELP: &str = "keys: q quit, w pause, b build, a abort, i invalidate, x end IPC workers, v verbose, d explain, \
                              + and - parallelism";
 
 pub enum Key {
@@ -109,7 +109,7 @@ fn key_of(byte: &u8) -> Option<Key> {
         b'i' => WatchCommand::Invalidate,
         b'v' => WatchCommand::ToggleVerbose,
         b'w' => WatchCommand::TogglePause,
-        b'x' => WatchCommand::CloseRunners,
+        b'x' => WatchCommand::EndIpcWorkers,
         b'+' | b'=' => WatchCommand::RaiseParallelism,
         b'-' => WatchCommand::LowerParallelism,
         _ => return None,
