@@ -1,7 +1,8 @@
 //! Runs 32 clients that mix builds, scripts, edits, cancels and kills, and checks that nothing goes wrong or piles up.
 //!
 //! `cargo bench --bench soak -- [SECONDS]`. The daemon is killed throughout the first half. The second half belongs to
-//! one daemon, so that its memory can be compared.
+//! one daemon, so that its memory can be compared. Scripts are observed, worktrees come and go, and the cache that they
+//! share is so small that entries are evicted all the time.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -13,11 +14,14 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use nix::sys::signal::{Signal, kill};
+use serde_json::{Value, json};
 use support::inspection::{self, eventually, wait_for_death};
 use support::{Launch, Output, Random, Workspace};
 
 const CLIENT_COUNT: u64 = 32;
 const DEFAULT_SECONDS: u64 = 600;
+/// Room for some twenty entries.
+const CACHE_MEGABYTES_MAX: u64 = 1;
 const MEMORY_SAMPLE_COUNT: u32 = 100;
 const MEMORY_GROWTH_PERCENT_MAX: u64 = 10;
 
@@ -56,6 +60,7 @@ fn main() {
             let soak = &soak;
             scope.spawn(move || soak.run_client(Random::new(seed)));
         }
+        scope.spawn(|| soak.use_worktrees());
         let _end_on_drop = EndOnDrop(&soak.is_over);
         let half = Duration::from_secs(seconds) / 2;
         soak.kill_daemons(half);
@@ -86,12 +91,15 @@ impl Soak {
             .join(",");
         let mut builder = Workspace::builder(&graph)
             .declare_outputs()
+            .store_learned_outputs()
+            .json("common/config/rushd.json", json!({ "cacheMegabytesMax": CACHE_MEGABYTES_MAX }))
             .scripts("echo", "cat; exit 3");
         for (name, dependencies) in PROJECTS {
             let inputs: String = dependencies.iter().map(|name| format!(" ../{name}/dist/out")).collect();
             // The lock fails a run that overlaps another of the same project.
             let compile = format!("cat src/main.txt{inputs} >dist/new && sleep 0.02 && mv dist/new dist/out");
-            let script = format!("mkdir -p dist && flock -n .rush/running -c '{compile}'");
+            let compile = format!("{compile} && head -c 50000 /dev/zero >dist/padding");
+            let script = format!("mkdir -p dist && flock -n package.json -c '{compile}'");
             builder = builder
                 .script(name, "build", &script)
                 .file(&format!("{name}/src/main.txt"), &format!("{name} 0\n"));
@@ -124,6 +132,29 @@ impl Soak {
                 _ => self.interrupt(&format!("-C {project} rushx serve"), &mut random),
             }
             pause(&mut random, 1000);
+        }
+    }
+
+    /// Each is of the sources as they are at that moment, some of which another checkout has built.
+    fn use_worktrees(&self) {
+        let _end_on_drop = EndOnDrop(&self.is_over);
+        while !self.is_over.load(SeqCst) {
+            let versions = self.versions.lock().unwrap().clone();
+            let worktree = self.workspace.add_worktree("HEAD");
+            for (project, version) in &versions {
+                worktree.write(format!("{project}/src/main.txt"), format!("{project} {version}\n"));
+            }
+            let output = worktree.run("build").success();
+            for (project, _) in PROJECTS {
+                let lines = sources_in_output(project).into_iter().map(|name| format!("{name} {}\n", versions[name]));
+                assert_eq!(worktree.read(format!("{project}/dist/out")), lines.collect::<String>(), "{output}");
+            }
+            self.count("worktrees");
+            if output.stdout.contains("FROM CACHE") {
+                self.count("worktrees that restored something");
+            }
+            drop(worktree);
+            self.workspace.git("worktree prune");
         }
     }
 
@@ -255,6 +286,10 @@ impl Soak {
         eventually("no descriptor is leaked", || {
             self.descriptors_when_idle().len() <= idle_descriptors.len()
         });
+        let cache: Value = serde_json::from_str(&self.workspace.run("daemon cache --json").success().stdout).unwrap();
+        let hits = &cache["learnedOutputs"]["hits"];
+        println!("The cache holds {} bytes, and has had {hits} hits.", cache["limitedBytes"]);
+        assert!(cache["limitedBytes"].as_u64() <= cache["bytesMax"].as_u64() && hits.as_u64() > Some(0));
         assert_eq!(inspection::lock_files(self.workspace.root()), [""; 0]);
         self.workspace.run("daemon stop").success();
         assert_eq!(inspection::engines(self.workspace.base()), []);

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::base::{Environment, Result};
+use crate::cache;
 use crate::client::{ClientArguments, ClientCommand};
 use crate::protocol::{Frame, FrameDecoder, InvocationKind, Message};
 use crate::workspace::{
@@ -51,6 +52,10 @@ impl Fuzzer {
             "configuration" => self.configuration(input),
             "arguments" => self.seed.resolve(String::from_utf8_lossy(input).lines()).is_ok(),
             "dotenv" => self.dotenv(input),
+            "observations" => cache::fuzzing::observation(&self.seed.repository.root, input),
+            "path-lists" => cache::fuzzing::path_list(input),
+            "entries" => cache::fuzzing::learned_entry(&self.seed.repository.root, input),
+            "logs" => cache::fuzzing::chunk_log(&self.seed.repository.root, input),
             _ => panic!("there is no target {target:?}"),
         }
     }
@@ -227,14 +232,15 @@ mod tests {
 
     use super::*;
 
+    /// Has a folder for each target.
+    const SEEDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/seeds");
+
     /// Every seed is accepted, and the reader survives having parts of it replaced.
     fn check(target: &str) {
         let scratch = tempfile::tempdir().unwrap();
         let fuzzer = Fuzzer::new(&scratch.path().canonicalize().unwrap());
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("tests/fuzz/seeds")
-            .join(target);
-        let mut seeds: Vec<_> = folder
+        let mut seeds: Vec<_> = Path::new(SEEDS)
+            .join(target)
             .read_dir()
             .unwrap()
             .map(|seed| fs::read(seed.unwrap().path()).unwrap())
@@ -261,8 +267,8 @@ mod tests {
 
     #[test]
     fn every_reader_survives_damaged_input() {
-        for target in ["frames", "messages", "configuration", "arguments", "dotenv"] {
-            check(target);
+        for folder in Path::new(SEEDS).read_dir().unwrap() {
+            check(folder.unwrap().file_name().to_str().unwrap());
         }
     }
 }

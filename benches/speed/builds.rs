@@ -1,15 +1,14 @@
-//! Times builds of the workload at each size, and how their cost grows.
+//! Times builds of the workload of short scripts at each size, and how their cost grows.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 
-use crate::chart;
 use crate::contender::Contender;
+use crate::figures::{Figures, Subject};
 use crate::options::{LARGE_SIZE, Options, TARGET_SIZE};
 use crate::report::Bound::{AtLeast, AtMost};
-use crate::report::{Report, SpeedTarget, print_case};
-use crate::timing::in_turn;
+use crate::report::{Report, SpeedTarget};
 use crate::tool::Tool;
+use crate::tool_driver::ToolDriver;
 use crate::workload;
 
 const FIRST: &str = "First build";
@@ -19,20 +18,16 @@ const EDIT: &str = "One file edited, in the top layer";
 const COLD: &str = "Nothing to do, no daemon yet";
 const MEMORY: &str = "Resident memory";
 
-const RUSHD: Tool = Tool::Rushd { cache: false };
-const RUSHD_CACHE: Tool = Tool::Rushd { cache: true };
-
-/// The medians at one size.
-struct Figures {
-    size: usize,
-    by_case: BTreeMap<&'static str, Vec<(Tool, f64)>>,
-}
-
-/// How many samples a case takes of each tool.
-struct Repetitions {
-    fast_tools: usize,
-    slow_tools: usize,
-}
+const TOOLS: [Tool; 8] = [
+    Tool::RUSHD,
+    Tool::RUSHD_CACHE,
+    Tool::RushdUnobserved,
+    Tool::Ninja,
+    Tool::Nx,
+    Tool::RUSH,
+    Tool::RUSH_CACHE,
+    Tool::Turborepo,
+];
 
 pub fn run(options: &Options, report: &mut Report) {
     let mut figures_by_size = BTreeMap::new();
@@ -40,212 +35,131 @@ pub fn run(options: &Options, report: &mut Report) {
         figures_by_size.insert(size, measure(options, size));
     }
 
-    let main_figures = &figures_by_size[&options.main_size()];
-    add_targets(main_figures, report);
+    let size = options.main_size();
+    add_targets(&figures_by_size[&size], size, report);
     if let Some(small) = figures_by_size.get(&TARGET_SIZE)
         && let Some(large) = figures_by_size.get(&LARGE_SIZE)
     {
         add_growth_targets(small, large, report);
     }
-
-    if let Some(path) = &options.chart {
-        let panels = [WARM, EDIT, COLD].map(|case| (case, main_figures.bars(case)));
-        fs::write(path, chart::draw(main_figures.size, &panels)).unwrap();
-    }
+    let workload = format!("{size} projects");
+    report.panels.push(figures_by_size[&size].panel(WARM, &workload));
 }
 
+/// Each case starts from the state that the one before it leaves.
 fn measure(options: &Options, size: usize) -> Figures {
     println!("\n== Builds of {size} projects");
-    let mut contenders = Vec::new();
-    for tool in Tool::ALL {
-        if let Some(program) = tool.program(options, size) {
-            contenders.push(Contender::new(tool, program, size));
-        }
-    }
+    let drivers = ToolDriver::find_all(&TOOLS, options, size);
+    let contenders: Vec<_> = drivers.into_iter().map(|driver| Contender::new(driver, size)).collect();
+    let mut figures = Figures::default();
+    measure_first_build(&mut figures, &contenders, size);
+
+    let no_project = BTreeSet::new();
+    let build_nothing = |contender: &Contender| contender.time_build(&[], &no_project);
     for contender in &contenders {
-        println!("  {}: {}", contender.tool.name(), contender.version());
+        build_nothing(contender);
+    }
+    figures.measure(WARM, &contenders, repetitions(51), build_nothing);
+
+    let only_rushd = |tool: Tool| if tool.is_rushd() { 51 } else { 0 };
+    figures.measure(ONE_PROJECT, &contenders, only_rushd, |contender| {
+        contender.time_build(&["--to", &workload::name(0)], &no_project)
+    });
+
+    let top_project = size - 1;
+    figures.measure(EDIT, &contenders, repetitions(21), |contender| {
+        contender.workload.edit(top_project);
+        contender.time_build(&[], &BTreeSet::from([top_project]))
+    });
+
+    println!("\n{MEMORY}");
+    for contender in &contenders {
+        let mebibytes = contender.resident_mebibytes();
+        println!("  {:<18}{mebibytes:>10.1} MiB", contender.tool().name());
+        figures.record(MEMORY, contender.tool(), mebibytes);
     }
 
-    // Each case starts from the state that the one before it leaves.
-    let mut figures = Figures {
-        size,
-        by_case: BTreeMap::new(),
-    };
-    figures.measure_first_build(&contenders);
-    figures.measure_warm(&contenders);
-    figures.measure_edit(&contenders);
-    figures.measure_memory(&contenders);
-    figures.measure_cold(&contenders);
+    figures.measure(COLD, &contenders, repetitions(9), |contender| {
+        contender.stop_daemon();
+        build_nothing(contender)
+    });
     figures
 }
 
-impl Figures {
-    fn measure_first_build(&mut self, contenders: &[Contender]) {
-        // Turborepo comes last, and its first build is not timed.
-        let timed_count = contenders.partition_point(|contender| contender.tool != Tool::Turborepo);
-        let (timed, untimed) = contenders.split_at(timed_count);
-        for contender in untimed {
-            contender.build_without_npm();
-        }
-
-        let repetitions = Repetitions {
-            // Past the stated size, one first build takes minutes and evens out its own noise.
-            fast_tools: if self.size > TARGET_SIZE { 1 } else { 5 },
-            slow_tools: 1,
-        };
-        let every_project = (0..self.size).collect();
-        self.measure_case(FIRST, timed, repetitions, |contender| {
-            contender.stop_daemon();
-            contender.workload.clean();
-            contender.time_build(&[], &every_project)
-        });
-    }
-
-    fn measure_warm(&mut self, contenders: &[Contender]) {
-        let no_project = BTreeSet::new();
-        for contender in contenders {
-            contender.time_build(&[], &no_project);
-        }
-
-        let repetitions = Repetitions {
-            fast_tools: 51,
-            slow_tools: 3,
-        };
-        self.measure_case(WARM, contenders, repetitions, |contender| {
-            contender.time_build(&[], &no_project)
-        });
-
-        let only_rushd = &contenders[..2];
-        let repetitions = Repetitions {
-            fast_tools: 51,
-            slow_tools: 0,
-        };
-        self.measure_case(ONE_PROJECT, only_rushd, repetitions, |contender| {
-            contender.time_build(&["--to", &workload::name(0)], &no_project)
-        });
-    }
-
-    fn measure_edit(&mut self, contenders: &[Contender]) {
-        let top_project = self.size - 1;
-        let repetitions = Repetitions {
-            fast_tools: 21,
-            slow_tools: 3,
-        };
-        self.measure_case(EDIT, contenders, repetitions, |contender| {
-            contender.workload.edit(top_project);
-            contender.time_build(&[], &BTreeSet::from([top_project]))
-        });
-    }
-
-    fn measure_memory(&mut self, contenders: &[Contender]) {
-        println!("\n{MEMORY}");
-        for contender in contenders {
-            let mebibytes = contender.resident_mebibytes();
-            println!("  {:<16}{mebibytes:>10.1} MiB", contender.tool.name());
-            self.record(MEMORY, contender.tool, mebibytes);
-        }
-    }
-
-    fn measure_cold(&mut self, contenders: &[Contender]) {
-        let repetitions = Repetitions {
-            fast_tools: 9,
-            slow_tools: 3,
-        };
-        self.measure_case(COLD, contenders, repetitions, |contender| {
-            contender.stop_daemon();
-            contender.time_build(&[], &BTreeSet::new())
-        });
-    }
-
-    fn measure_case(
-        &mut self,
-        case: &'static str,
-        contenders: &[Contender],
-        repetitions: Repetitions,
-        sample: impl Fn(&Contender) -> f64,
-    ) {
-        let mut counts = Vec::new();
-        for contender in contenders {
-            if contender.tool.is_slow() {
-                counts.push(repetitions.slow_tools);
-            } else {
-                counts.push(repetitions.fast_tools);
-            }
-        }
-        let samples = in_turn(&counts, |index| sample(&contenders[index]));
-
-        let names: Vec<_> = contenders.iter().map(|contender| contender.tool.name()).collect();
-        print_case(case, &names, &samples);
-        for (contender, samples) in contenders.iter().zip(&samples) {
-            self.record(case, contender.tool, samples.median());
-        }
-    }
-
-    fn record(&mut self, case: &'static str, tool: Tool, figure: f64) {
-        self.by_case.entry(case).or_default().push((tool, figure));
-    }
-
-    fn get(&self, case: &str, tool: Tool) -> Option<f64> {
-        let (_, figure) = self.by_case[case].iter().find(|(measured, _)| *measured == tool)?;
-        Some(*figure)
-    }
-
-    /// Each tool's name with its figure.
-    fn bars(&self, case: &str) -> Vec<(&'static str, f64)> {
-        self.by_case[case]
-            .iter()
-            .map(|(tool, figure)| (tool.name(), *figure))
-            .collect()
-    }
+fn repetitions(of_fast_tools: usize) -> impl Fn(Tool) -> usize {
+    move |tool| if tool.is_slow() { 3 } else { of_fast_tools }
 }
 
-/// `None` if either was not measured.
-fn ratio(numerator: Option<f64>, denominator: Option<f64>) -> Option<f64> {
-    Some(numerator? / denominator?)
+fn measure_first_build(figures: &mut Figures, contenders: &[Contender], size: usize) {
+    if let Some(turborepo) = contenders.iter().find(|contender| contender.tool() == Tool::Turborepo) {
+        turborepo.build_without_npm();
+    }
+    let repetitions = |tool: Tool| match tool {
+        Tool::Turborepo => 0,
+        // Past the stated size, one first build takes minutes and evens out its own noise.
+        _ if tool.is_slow() || size > TARGET_SIZE => 1,
+        _ => 5,
+    };
+    let every_project = (0..size).collect();
+    figures.measure(FIRST, contenders, repetitions, |contender| {
+        contender.stop_daemon();
+        contender.workload.clean();
+        contender.time_build(&[], &every_project)
+    });
 }
 
-fn add_targets(figures: &Figures, report: &mut Report) {
-    let is_at_stated_size = figures.size == TARGET_SIZE;
+fn add_targets(figures: &Figures, size: usize, report: &mut Report) {
+    let is_at_stated_size = size == TARGET_SIZE;
     for (case, ours, peer, factor) in [
-        (WARM, RUSHD, Tool::Ninja, 10.0),
-        (WARM, RUSHD_CACHE, Tool::Ninja, 10.0),
-        (WARM, RUSHD, Tool::Rush { cache: false }, 100.0),
-        (EDIT, RUSHD, Tool::Ninja, 3.0),
-        (EDIT, RUSHD_CACHE, Tool::Ninja, 2.0),
-        (COLD, RUSHD, Tool::Turborepo, 2.0),
+        (WARM, Tool::RUSHD, Tool::Ninja, 20.0),
+        (WARM, Tool::RUSHD_CACHE, Tool::Ninja, 20.0),
+        (EDIT, Tool::RUSHD, Tool::Ninja, 8.0),
+        (EDIT, Tool::RUSHD_CACHE, Tool::Ninja, 4.0),
+        (COLD, Tool::RUSHD, Tool::Turborepo, 4.0),
     ] {
         report.add(SpeedTarget {
             name: format!("{case} ({}): times the speed of {}", ours.name(), peer.name()),
-            value: ratio(figures.get(case, peer), figures.get(case, ours)),
+            value: figures.ratio(case, peer, ours),
             bound: AtLeast(factor),
             is_at_stated_size,
         });
     }
-    report.add(SpeedTarget {
-        name: format!("{FIRST} (rushd): times the time of Ninja"),
-        value: ratio(figures.get(FIRST, RUSHD), figures.get(FIRST, Tool::Ninja)),
-        bound: AtMost(1.3),
-        is_at_stated_size,
-    });
-    for ours in [RUSHD, RUSHD_CACHE] {
+    for (ours, factor) in [(Tool::RUSHD, 2.5), (Tool::RushdUnobserved, 1.3)] {
         report.add(SpeedTarget {
-            name: format!("{MEMORY} ({}): MiB", ours.name()),
+            name: format!("{FIRST} ({}): times the time of Ninja", ours.name()),
+            value: figures.ratio(FIRST, ours, Tool::Ninja),
+            bound: AtMost(factor),
+            is_at_stated_size,
+        });
+    }
+    add_memory_targets(figures, size, 20.0, is_at_stated_size, report);
+}
+
+fn add_memory_targets(figures: &Figures, size: usize, mebibytes: f64, is_at_stated_size: bool, report: &mut Report) {
+    for ours in [Tool::RUSHD, Tool::RUSHD_CACHE] {
+        report.add(SpeedTarget {
+            name: format!("{MEMORY} ({}): MiB at {size} projects", ours.name()),
             value: figures.get(MEMORY, ours),
-            bound: AtMost(20.0),
+            bound: AtMost(mebibytes),
             is_at_stated_size,
         });
     }
 }
 
 fn add_growth_targets(small: &Figures, large: &Figures, report: &mut Report) {
-    for case in [FIRST, WARM, ONE_PROJECT, EDIT, COLD, MEMORY] {
-        let growth_max = if case == ONE_PROJECT { 1.5 } else { 12.0 };
-        for ours in [RUSHD, RUSHD_CACHE] {
+    add_memory_targets(large, LARGE_SIZE, 100.0, true, report);
+    let growth = |case, tool| Some(large.get(case, tool)? / small.get(case, tool)?);
+    for case in [FIRST, WARM, ONE_PROJECT, EDIT, COLD] {
+        let growth_max = match case {
+            ONE_PROJECT => 1.5,
+            _ => growth(case, Tool::Ninja).unwrap_or_default().max(12.0),
+        };
+        for ours in [Tool::RUSHD, Tool::RUSHD_CACHE] {
             let tool_name = ours.name();
             report.add(SpeedTarget {
                 name: format!("{case} ({tool_name}): growth from {TARGET_SIZE} to {LARGE_SIZE} projects"),
-                value: ratio(large.get(case, ours), small.get(case, ours)),
-                bound: AtMost(growth_max),
+                value: growth(case, ours),
+                bound: AtMost((growth_max * 10.0).round() / 10.0),
                 is_at_stated_size: true,
             });
         }

@@ -5,13 +5,18 @@ const LABEL_WIDTH: usize = 130;
 const BAR_WIDTH_MAX: f64 = 490.0;
 const ROW_HEIGHT: usize = 22;
 
-/// A panel is a title, and each tool's name and milliseconds.
-pub fn draw(size: usize, panels: &[(&str, Vec<(&str, f64)>)]) -> String {
+pub struct Panel {
+    pub title: String,
+    /// Each tool's name and milliseconds.
+    pub bars: Vec<(&'static str, f64)>,
+}
+
+pub fn draw(panels: &[Panel]) -> String {
     let mut shapes = String::new();
     let mut y = 0;
-    for (title, bars) in panels {
+    for Panel { title, bars } in panels {
         y += ROW_HEIGHT + 10;
-        shapes += &format!("<text x='12' y='{y}' font-weight='bold'>{title} ({size} projects)</text>\n");
+        shapes += &format!("<text x='12' y='{y}' font-weight='bold'>{title}</text>\n");
         let longest = bars.iter().map(|(_, milliseconds)| *milliseconds).fold(0.0, f64::max);
         for (name, milliseconds) in bars {
             y += ROW_HEIGHT;
@@ -21,14 +26,18 @@ pub fn draw(size: usize, panels: &[(&str, Vec<(&str, f64)>)]) -> String {
             } else {
                 "#afb8c1"
             };
-            let decimals = if *milliseconds < 100.0 { 1 } else { 0 };
+            let time = match *milliseconds {
+                ..100.0 => format!("{milliseconds:.1} ms"),
+                ..1000.0 => format!("{milliseconds:.0} ms"),
+                _ => format!("{:.1} s", milliseconds / 1000.0),
+            };
             let top = y - 13;
             let label_end = LABEL_WIDTH - 8;
             let value_start = LABEL_WIDTH as f64 + width + 6.0;
             shapes += &format!(
                 "<text x='{label_end}' y='{y}' text-anchor='end'>{name}</text>\
                  <rect x='{LABEL_WIDTH}' y='{top}' width='{width:.1}' height='16' fill='{colour}'/>\
-                 <text x='{value_start:.1}' y='{y}'>{milliseconds:.decimals$} ms</text>\n"
+                 <text x='{value_start:.1}' y='{y}'>{time}</text>\n"
             );
         }
     }

@@ -5,11 +5,13 @@ mod support;
 
 mod chart;
 mod contender;
+mod figures;
 mod options;
 mod peer_configuration;
 mod report;
 mod timing;
 mod tool;
+mod tool_driver;
 mod workload;
 
 mod builds;
@@ -18,6 +20,7 @@ mod overlap;
 mod schedule;
 mod scripts;
 mod status;
+mod typescript;
 
 use std::process::ExitCode;
 
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
     let mut report = Report::default();
     for section in &options.sections {
         match section.as_str() {
+            "typescript" => typescript::run(&options, &mut report),
             "builds" => builds::run(&options, &mut report),
             "scripts" => scripts::run(&options, &mut report),
             "latency" => scripts::run_latency(&options),
@@ -54,5 +58,8 @@ fn main() -> ExitCode {
         }
     }
     report.print();
+    if let Some(path) = &options.chart {
+        std::fs::write(path, chart::draw(&report.panels)).unwrap();
+    }
     ExitCode::SUCCESS
 }

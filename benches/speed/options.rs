@@ -8,6 +8,7 @@ pub const USAGE: &str = "\
 cargo bench --bench speed -- [OPTIONS] [SECTION...]
 
 Sections, all by default:
+  typescript Edits, branches and worktrees in 41 projects that tsc builds
   builds     First build, nothing to do, one edit and memory, at each size; how they grow
   scripts    rushx of `true`, of 64 sleeps at once, and of 1 GiB of output
   latency    rushx at 1, 8, 64 and 256 clients, idle and during a build
@@ -18,12 +19,12 @@ Sections, all by default:
 
 Options:
   --sizes N,N            Numbers of projects, multiples of 10 from 30 up [100,1000,10000]
-  --peers NAME,NAME      [ninja,turbo,nx,rush,rush-cache]
+  --peers NAME,NAME      [ninja,tsc,turbo,nx,rush,rush-cache]
   --slow-peers-up-to N   The largest size for Turborepo, Nx and Rush [1000]
   --quick                Leave those three out
   --chart FILE           Draw the builds as SVG
 
-Ninja is found on PATH. `.ci/install-tools rush peers` puts the others in the folder that RUSHD_TEST_TOOLS names.
+Ninja is found on PATH. `.ci/install-tools rush builders peers` puts the others in the folder that RUSHD_TEST_TOOLS names.
 ";
 
 /// The number of projects for which the targets are stated.
@@ -31,10 +32,10 @@ pub const TARGET_SIZE: usize = 1_000;
 /// The number of projects for which the rules of growth are stated.
 pub const LARGE_SIZE: usize = 10_000;
 
-const SECTIONS: [&str; 7] = [
-    "builds", "scripts", "latency", "overlap", "status", "schedule", "cobuild",
+const SECTIONS: [&str; 8] = [
+    "typescript", "builds", "scripts", "latency", "overlap", "status", "schedule", "cobuild",
 ];
-const PEERS: [&str; 5] = ["ninja", "turbo", "nx", "rush", "rush-cache"];
+const PEERS: [&str; 6] = ["ninja", "tsc", "turbo", "nx", "rush", "rush-cache"];
 
 pub struct Options {
     pub sections: Vec<String>,

@@ -1,11 +1,14 @@
-//! Writes the best ordinary configuration of Ninja, Turborepo and Nx into a copy of the workload.
+//! Writes the best ordinary configuration of Ninja, Turborepo, Nx and `tsc -b` into a copy of a workload.
 
-use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::support::Workspace;
 use crate::workload::{self, SCRIPT, Workload};
+
+/// Each project's name, which is also its folder's, with those of its dependencies.
+pub type Graph = [(String, Vec<String>)];
 
 pub fn configure_ninja(workload: &Workload) {
     let mut text = format!("rule script\n  command = cd $project && {SCRIPT}\n  description = $project\n");
@@ -23,15 +26,14 @@ pub fn configure_ninja(workload: &Workload) {
     workload.workspace.write("build.ninja", text);
 }
 
-pub fn configure_turborepo(workload: &Workload) {
-    let workspace = &workload.workspace;
+pub fn configure_turborepo(workspace: &Workspace, graph: &Graph) {
     let root = json!({ "name": "root", "private": true, "packageManager": "npm@10.0.0", "workspaces": ["p*"] });
     let mut packages = json!({ "": root });
-    for name in (0..workload.size()).map(workload::name) {
+    for (name, _) in graph {
         packages[format!("node_modules/{name}")] = json!({ "resolved": name, "link": true });
         packages[name] = json!({ "version": "1.0.0" });
     }
-    let tasks = json!({ "build": { "dependsOn": ["^build"], "outputs": ["lib/**"] } });
+    let build = json!({ "dependsOn": ["^build"], "inputs": ["$TURBO_DEFAULT$", "!README.md"], "outputs": ["lib/**"] });
     workspace.write("package.json", root.to_string());
     workspace.write(
         "package-lock.json",
@@ -39,27 +41,47 @@ pub fn configure_turborepo(workload: &Workload) {
     );
     workspace.write(
         "turbo.json",
-        json!({ "noUpdateNotifier": true, "tasks": tasks }).to_string(),
+        json!({ "noUpdateNotifier": true, "tasks": { "build": build } }).to_string(),
     );
     workspace.write("../home/.npmrc", "update-notifier=false\n");
 }
 
 /// A `command` target runs the script with no package manager in between.
-pub fn configure_nx(workload: &Workload, node_modules: &Path) {
-    let workspace = &workload.workspace;
-    for (project, below) in workload.dependencies.iter().enumerate() {
-        let name = workload::name(project);
-        let build = json!({ "command": SCRIPT, "options": { "cwd": name }, "dependsOn": ["^build"], "cache": true,
-                            "outputs": ["{projectRoot}/lib"] });
-        let below: Value = below.iter().copied().map(workload::name).collect();
+///
+/// A dependency counts by its declaration files if the script is `tsc`, as with Nx's own TypeScript plugin.
+pub fn configure_nx(workspace: &Workspace, graph: &Graph, script: &str, node_modules: &Path) {
+    let of_dependencies = if script == "tsc" {
+        json!({ "dependentTasksOutputFiles": "**/*.d.ts", "transitive": true })
+    } else {
+        json!("^production")
+    };
+    for (name, below) in graph {
+        let build = json!({ "command": script, "options": { "cwd": name }, "dependsOn": ["^build"], "cache": true,
+                            "inputs": ["production", of_dependencies], "outputs": ["{projectRoot}/lib"] });
         let content = json!({ "name": name, "implicitDependencies": below, "targets": { "build": build } });
         workspace.write(format!("{name}/project.json"), content.to_string());
-        workspace.remove(format!("{name}/package.json"));
+        workspace.edit_json(&format!("{name}/package.json"), |package| package["scripts"] = json!({}));
     }
+    let inputs = json!({ "production": ["{projectRoot}/**/*", "!{projectRoot}/**/*.md"] });
     workspace.write("package.json", json!({ "name": "root", "private": true }).to_string());
     workspace.write(
         "nx.json",
-        json!({ "neverConnectToCloud": true, "analytics": false }).to_string(),
+        json!({ "neverConnectToCloud": true, "analytics": false, "namedInputs": inputs }).to_string(),
     );
-    symlink(node_modules, workspace.path("node_modules")).unwrap();
+    workspace.link("node_modules", node_modules);
+}
+
+/// Project references, under a tsconfig.json at the root that only lists them.
+pub fn configure_tsc_build(workspace: &Workspace, graph: &Graph) {
+    let mut all = Vec::new();
+    for (name, below) in graph {
+        all.push(json!({ "path": name }));
+        let references: Value = below.iter().map(|name| json!({ "path": format!("../{name}") })).collect();
+        workspace.edit_json(&format!("{name}/tsconfig.json"), |tsconfig| {
+            tsconfig["references"] = references;
+            tsconfig["compilerOptions"]["composite"] = true.into();
+            tsconfig["compilerOptions"]["tsBuildInfoFile"] = "lib/.tsbuildinfo".into();
+        });
+    }
+    workspace.write("tsconfig.json", json!({ "files": [], "references": all }).to_string());
 }

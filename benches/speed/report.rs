@@ -1,5 +1,6 @@
 //! Prints measurements as they are made, and the targets at the end.
 
+use crate::chart::Panel;
 use crate::timing::Samples;
 
 pub enum Bound {
@@ -36,6 +37,8 @@ pub struct SpeedTarget {
 #[derive(Default)]
 pub struct Report {
     lines: Vec<String>,
+    /// For the chart.
+    pub panels: Vec<Panel>,
 }
 
 impl Report {
@@ -66,6 +69,6 @@ impl Report {
 pub fn print_case(title: &str, names: &[&str], samples: &[Samples]) {
     println!("\n{title}");
     for (name, row) in names.iter().zip(samples) {
-        println!("  {name:<16}{row}  {:>8.2}x", row.median() / samples[0].median());
+        println!("  {name:<18}{row}  {:>8.2}x", row.median() / samples[0].median());
     }
 }

@@ -9,48 +9,56 @@ use crate::support::{CLIENT, tools};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tool {
     Rushd { cache: bool },
+    RushdUnobserved,
     Ninja,
+    TscBuild,
     Turborepo,
     Nx,
     Rush { cache: bool },
 }
 
 impl Tool {
-    pub const ALL: [Self; 7] = [
-        Self::Rushd { cache: false },
-        Self::Rushd { cache: true },
-        Self::Ninja,
-        Self::Nx,
-        Self::Rush { cache: false },
-        Self::Rush { cache: true },
-        Self::Turborepo,
-    ];
+    pub const RUSHD: Self = Self::Rushd { cache: false };
+    pub const RUSHD_CACHE: Self = Self::Rushd { cache: true };
+    pub const RUSH: Self = Self::Rush { cache: false };
+    pub const RUSH_CACHE: Self = Self::Rush { cache: true };
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Rushd { cache: false } => "rushd",
-            Self::Rushd { cache: true } => "rushd, cache on",
+            Self::RUSHD => "rushd",
+            Self::RUSHD_CACHE => "rushd, cache on",
+            Self::RushdUnobserved => "rushd, unobserved",
             Self::Ninja => "Ninja",
+            Self::TscBuild => "tsc -b",
             Self::Turborepo => "Turborepo",
             Self::Nx => "Nx",
-            Self::Rush { cache: false } => "Rush",
-            Self::Rush { cache: true } => "Rush, cache on",
+            Self::RUSH => "Rush",
+            Self::RUSH_CACHE => "Rush, cache on",
         }
     }
 
+    pub fn is_rushd(self) -> bool {
+        matches!(self, Self::Rushd { .. } | Self::RushdUnobserved)
+    }
+
     pub fn is_slow(self) -> bool {
-        !matches!(self, Self::Rushd { .. } | Self::Ninja)
+        matches!(self, Self::Turborepo | Self::Nx | Self::Rush { .. })
+    }
+
+    pub fn uses_rushs_cache(self) -> bool {
+        matches!(self, Self::RUSHD_CACHE | Self::RUSH_CACHE)
     }
 
     /// Says why, if the tool cannot take part at this size.
     pub fn program(self, options: &Options, size: usize) -> Option<PathBuf> {
         let (peer_name, program) = match self {
-            Self::Rushd { .. } => return Some(CLIENT.into()),
+            Self::Rushd { .. } | Self::RushdUnobserved => return Some(CLIENT.into()),
             Self::Ninja => ("ninja", on_path("ninja")),
+            Self::TscBuild => ("tsc", tools::find("builders", "tsc")),
             Self::Turborepo => ("turbo", turbo_binary()),
             Self::Nx => ("nx", tools::find("peers", "nx")),
-            Self::Rush { cache: false } => ("rush", rush_program()),
-            Self::Rush { cache: true } => ("rush-cache", rush_program()),
+            Self::RUSH => ("rush", rush_program()),
+            Self::RUSH_CACHE => ("rush-cache", rush_program()),
         };
 
         let is_chosen = options.peers.iter().any(|name| name == peer_name);

@@ -13,7 +13,7 @@ use crate::support::{Builder, Random, Workspace};
 pub const SCRIPT: &str = "mkdir -p lib && cat src/*/* > lib/out";
 pub const LAYERS: usize = 10;
 
-const GIT_IGNORE: &str = "common/temp/\n.rush/\nrush-logs/\nlib/\nnode_modules\n.turbo/\n.nx/\n.ninja_*\n";
+pub const GIT_IGNORE: &str = "common/temp/\n.rush/\nrush-logs/\nlib/\nnode_modules\n.turbo/\n.nx/\n.ninja_*\n";
 
 pub struct Workload {
     pub workspace: Workspace,
@@ -76,6 +76,7 @@ impl Workload {
     /// Removes all that a build has left.
     pub fn clean(&self) {
         self.git("clean -qfdx -e last-link.flag -e shrinkwrap-deps.json -e node_modules");
+        let _ = std::fs::remove_dir_all(self.workspace.path(".git/rushd-cache"));
     }
 
     /// Without the fixture's deadline, which the largest size can outlast.
@@ -91,6 +92,13 @@ impl Workload {
 
     pub fn size(&self) -> usize {
         self.dependencies.len()
+    }
+
+    /// Each project's name, with those of its dependencies.
+    pub fn graph(&self) -> Vec<(String, Vec<String>)> {
+        let names = |projects: &[usize]| projects.iter().copied().map(name).collect();
+        let projects = self.dependencies.iter().enumerate();
+        projects.map(|(project, below)| (name(project), names(below))).collect()
     }
 
     pub fn layer(&self, layer: usize) -> Range<usize> {

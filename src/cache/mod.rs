@@ -8,6 +8,8 @@ mod archive;
 mod checkout_path;
 pub mod cobuild;
 pub mod eviction;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod key;
 pub mod learned;
 pub mod local;

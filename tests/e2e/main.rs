@@ -15,5 +15,6 @@ mod observation;
 #[cfg(target_arch = "x86_64")]
 mod observer;
 mod plan;
+mod released;
 mod report;
 mod server;

@@ -54,6 +54,14 @@ fn version_numbers(version: &str) -> Vec<u32> {
     version.split('.').map(|number| number.parse().unwrap()).collect()
 }
 
+/// `rushd-client` as it was released.
+#[track_caller]
+pub fn released_client() -> PathBuf {
+    let tools = env::var_os("RUSHD_TEST_TOOLS").unwrap_or_default();
+    let program = PathBuf::from(tools).join("released/bin/rushd-client").canonicalize();
+    program.expect("the release is missing: set RUSHD_TEST_TOOLS to a folder, and run .ci/install-tools released")
+}
+
 /// The `node_modules` that holds TypeScript, Heft, esbuild, webpack, ESLint, Jest and Vitest.
 #[track_caller]
 pub fn builders() -> PathBuf {
