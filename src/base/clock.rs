@@ -4,10 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 /// Microseconds since the Unix epoch. The clock can be set back, so differences must saturate.
 pub fn now_us() -> u64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_micros() as u64
+    now_ns() as u64 / 1000
 }
 
 /// Nanoseconds since the Unix epoch, to be compared with the times of files.

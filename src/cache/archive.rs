@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use super::tool;
-use crate::base::{Context, Environment, Result, Umask, bail};
+use crate::base::{Context, Environment, Result, Umask, bail, regular_file};
 use crate::platform::umask::with_umask;
 
 /// Archives `members`, which are files and folders named from `folder`. A link is archived as what it leads to.
@@ -36,7 +36,8 @@ pub fn extract(archive: File, folder: &Path, environment: &Environment, umask: U
 }
 
 /// Reads the whole archive, which checks its structure and gzip's checksum.
-pub fn verify(archive: File, folder: &Path, environment: &Environment) -> Result<()> {
+pub fn verify(path: &Path, folder: &Path, environment: &Environment) -> Result<()> {
+    let archive = regular_file::open(path).context(|| path.display())?;
     let mut tar = command(folder, environment)?;
     let listing = tool::memory_file(b"")?;
     tar.arg("-t").stdin(archive);

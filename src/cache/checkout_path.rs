@@ -4,19 +4,13 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use aho_corasick::AhoCorasick;
-use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use percent_encoding::{AsciiSet, percent_encode};
 
+use super::remote::ESCAPED_IN_PATH;
 use crate::base::{Context, Result, regular_file};
 
 /// What Node.js escapes in a `file:` URL, beside all that is not ASCII.
-const ESCAPED_IN_URL: &AsciiSet = &CONTROLS
-    .add(b' ')
-    .add(b'"')
-    .add(b'#')
-    .add(b'%')
-    .add(b'?')
-    .add(b'<')
-    .add(b'>');
+const ESCAPED_IN_URL: &AsciiSet = &ESCAPED_IN_PATH.add(b'%');
 const BASE64_DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
 /// Searches all that is written to it.

@@ -154,7 +154,11 @@ impl LocalCaches {
 
         let mut by_inode = HashMap::new();
         for (folder, kind) in folders {
-            for (path, metadata) in files_with_hash_in_name(&folder) {
+            for (path, metadata) in files_below(&folder) {
+                // Only Rush's folders may hold files of other kinds.
+                if kind == FileKind::Archive && !is_id(path.strip_prefix(&folder).unwrap_or(&path)) {
+                    continue;
+                }
                 let file = by_inode
                     .entry((metadata.dev(), metadata.ino()))
                     .or_insert_with(|| StoredFile::new(kind, &metadata));
@@ -202,8 +206,8 @@ fn is_gzip(path: &Path) -> bool {
     read.is_ok() && start == GZIP_MAGIC
 }
 
-/// Every id has a hash in it. Links are not followed.
-fn files_with_hash_in_name(cache_folder: &Path) -> Vec<(PathBuf, Metadata)> {
+/// Links are not followed.
+fn files_below(cache_folder: &Path) -> Vec<(PathBuf, Metadata)> {
     let mut found = Vec::new();
     let mut folders = vec![cache_folder.to_owned()];
     while let Some(folder) = folders.pop() {
@@ -211,9 +215,7 @@ fn files_with_hash_in_name(cache_folder: &Path) -> Vec<(PathBuf, Metadata)> {
             let path = child.path();
             match child.metadata() {
                 Ok(metadata) if metadata.is_dir() && child.file_name() != UNFINISHED_FOLDER => folders.push(path),
-                Ok(metadata) if metadata.is_file() && is_id(path.strip_prefix(cache_folder).unwrap_or(&path)) => {
-                    found.push((path, metadata));
-                }
+                Ok(metadata) if metadata.is_file() => found.push((path, metadata)),
                 _ => {}
             }
         }
@@ -221,7 +223,7 @@ fn files_with_hash_in_name(cache_folder: &Path) -> Vec<(PathBuf, Metadata)> {
     found
 }
 
-/// An id has no extension, unlike `release-<commit>.tgz` or the `.temp` file that native Rush writes first.
+/// An id has a hash in it and no extension, unlike `release-<commit>.tgz` or the `.temp` file that native Rush writes first.
 fn is_id(name: &Path) -> bool {
     let bytes = name.as_os_str().as_encoded_bytes();
     let after_last_dot = bytes.rsplit(|&byte| byte == b'.').next().unwrap_or_default();

@@ -8,8 +8,8 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::learned::{self, LearnedEntry, LearnedRestore};
-use super::local::{RestoreResult, tree};
-use super::{EntryFormat, ObservedKey, PathList, SharedCache};
+use super::local::RestoreResult;
+use super::{EntryFormat, ObservedKey, PathList, SharedCache, tree};
 use crate::base::{Digest, Umask};
 use crate::store::{ChunkReader, Observation, ObservationFile};
 

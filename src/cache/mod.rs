@@ -21,6 +21,7 @@ mod remote;
 mod shared;
 mod statistics;
 mod tool;
+mod tree;
 
 pub use key::local_hash;
 pub use observed_key::{EntryFormat, ObservedKey};
@@ -30,3 +31,6 @@ pub use plugin_download::PluginDownload;
 pub use remote::{RemoteCache, RemoteCacheError};
 pub use shared::SharedCache;
 pub use statistics::{HitCounts, Statistics};
+
+/// The name of the [`SharedCache`] in git's folder.
+const SHARED_FOLDER: &str = "rushd-cache";

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::archive;
 use super::pending_entry::PendingEntry;
-use crate::base::{Context, Environment, Result, Umask, regular_file};
+use crate::base::{Context, Environment, Result, Umask};
 
 #[derive(Serialize, Deserialize)]
 pub struct PluginDownload {
@@ -26,8 +26,7 @@ impl PluginDownload {
             return Ok(false);
         }
         let attempt = || format!("what the provider gave for {} is not a usable cache entry", self.id);
-        let file = regular_file::open(&pending.path).context(attempt)?;
-        archive::verify(file, &self.cache_folder, &self.environment).context(attempt)?;
+        archive::verify(&pending.path, &self.cache_folder, &self.environment).context(attempt)?;
         pending.commit()?;
         Ok(true)
     }

@@ -13,8 +13,6 @@ use super::pending_entry::{PendingEntry, entry_path};
 use crate::base::{Result, Umask, regular_file};
 use crate::store::files;
 
-const FOLDER: &str = "rushd-cache";
-
 /// Its folders: entries in Rush's format, entries of learned outputs, and the path lists of each operation.
 pub(super) const ARCHIVES: &str = "archives";
 pub(super) const LEARNED: &str = "learned";
@@ -45,7 +43,7 @@ impl SharedCache {
     }
 
     pub fn folder(&self) -> PathBuf {
-        self.git_folder.join(FOLDER)
+        self.git_folder.join(super::SHARED_FOLDER)
     }
 
     /// A container may have git's folder mounted read-only.

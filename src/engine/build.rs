@@ -58,7 +58,8 @@ pub(super) enum StepState {
     },
     /// Its dependencies have passed, and it is about to be examined.
     Ready,
-    CheckingDisk,
+    /// It waits for the answer to a `CheckDisk`, a `CheckObservation` or a `SyncCopies`.
+    Checking,
     /// It must run, and waits for a slot.
     Queued(DirtyReason),
     /// It will be examined afresh once the conflict has gone.
@@ -71,7 +72,7 @@ pub(super) enum StepState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Conflict {
     Run(RunId),
-    DiskCheck(OperationKey),
+    Check(OperationKey),
     /// A newer build is about to replace outputs that this step reads or writes.
     NewerStep(StepId),
     /// An older build still relies on this step of its own, which it runs with other settings.
@@ -209,7 +210,7 @@ impl ActiveBuild {
             StepState::Queued(_) => self.queue.push((self.remaining_paths[index], Reverse(index))),
             StepState::Deferred(_) => self.deferred.push(index),
             StepState::Finished => self.count_as_finished(index),
-            StepState::Waiting { .. } | StepState::CheckingDisk | StepState::Attached(_) => {}
+            StepState::Waiting { .. } | StepState::Checking | StepState::Attached(_) => {}
         }
     }
 

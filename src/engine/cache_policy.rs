@@ -101,8 +101,7 @@ fn record_state(result: &RunResult, conditions: RunConditions) -> RecordState {
         return RecordState::Warned;
     }
     // Rush writes the usual skip file after an `:incremental` script, but no cache entry.
-    let is_from_clean_build = result.status == StepStatus::FromCache && result.origin == ResultOrigin::CacheId;
-    if conditions.is_provisional && conditions.reuse != ReuseStrategy::SkipFile && !is_from_clean_build {
+    if conditions.is_provisional && conditions.reuse != ReuseStrategy::SkipFile && !result.is_from_clean_build() {
         return RecordState::Provisional;
     }
     RecordState::Reusable

@@ -97,7 +97,7 @@ pub(super) fn rush_dirty_reason(build: &ActiveBuild, index: usize, known: &Recor
     let step = &build.plan.steps[index];
     let record = &known.record;
 
-    if build.options.is_invalidated && known.run_number <= build.run_count_at_plan {
+    if build.options.is_invalidated && step.kind == StepKind::Script && known.run_number <= build.run_count_at_plan {
         return Some(DirtyReason::Invalidated);
     }
     // As in Rush, a watch repeats only what has changed, even where a build would run everything.

@@ -405,6 +405,13 @@ pub struct RunResult {
     pub duration_ms: u32,
 }
 
+impl RunResult {
+    /// A cache entry was made from clean dependencies, whatever those here are.
+    pub(super) fn is_from_clean_build(&self) -> bool {
+        self.status == StepStatus::FromCache && self.origin == ResultOrigin::CacheId
+    }
+}
+
 /// What the configuration says about keeping the results of one step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CacheRules {

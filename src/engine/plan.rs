@@ -60,7 +60,7 @@ pub struct Step {
     pub is_target: bool,
     /// Whether it has another script for the later passes of a watch.
     pub has_incremental_script: bool,
-    /// Whether any of its dependencies, direct or not, is [`StepKind::Unselected`].
+    /// Whether Rush would write no cache entry for it, because a dependency, direct or not, is not selected.
     pub depends_on_unselected: bool,
 }
 

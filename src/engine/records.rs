@@ -73,7 +73,7 @@ pub enum RecordState {
     /// An `:incremental` script made the outputs, or some that went into them, and they have no skip file.
     /// As in Rush, they serve only the later passes of a watch.
     Provisional,
-    /// A build that left it out found it out of date.
+    /// A build that left it out found it out of date, or its IPC worker has asked for a run.
     #[serde(rename = "revoked")]
     OutOfDate,
     OutputsDamaged,

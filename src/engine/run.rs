@@ -83,6 +83,9 @@ impl ActiveRun {
         if self.options.repeats_warnings {
             return false;
         }
+        if build.options.resets_state && !self.options.resets_state {
+            return false;
+        }
         if self.is_provisional && !build.is_later_watch_pass() {
             return false;
         }

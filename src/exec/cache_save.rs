@@ -47,7 +47,7 @@ enum SaveStage {
 }
 
 impl CacheSave {
-    /// It does nothing without [`Self::store_as`] or [`Self::publish`], of which it may get both.
+    /// It does nothing without [`Self::store_as`], [`Self::store_learned_outputs`] or [`Self::publish`].
     pub fn new(context: Rc<BuildContext>, step: usize, outputs: RecordedOutputs) -> Self {
         Self {
             context,

@@ -63,8 +63,12 @@ impl CacheUpkeep {
         if self.is_eviction_due && !has_uploads {
             self.is_eviction_due = false;
             self.has_stored = false;
-            if let Some(caches) = self.context.take().and_then(|context| context.local_caches()) {
+            if let Some(caches) = self.context.as_ref().and_then(|context| context.local_caches()) {
                 self.eviction = Some(helpers.evict(caches));
+            }
+            // Another build may have hits that are still to be written.
+            if self.statistics == Statistics::default() {
+                self.context = None;
             }
         }
     }

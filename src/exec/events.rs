@@ -33,7 +33,7 @@ pub struct RunDetails {
     pub error_message: Option<String>,
     /// The part of its output that the summary repeats.
     pub excerpt: String,
-    /// After a failure, the last lines of each stream, by [`Stream::index`].
+    /// The last lines of each stream, by [`Stream::index`].
     pub stream_ends: [String; 2],
     pub log_path: Option<String>,
     pub is_from_other_cobuild_runner: bool,

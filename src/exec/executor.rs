@@ -86,7 +86,7 @@ impl Executor {
         for run in self.runs.values_mut() {
             run.look_up_and_start(self.remote.session(run.build()), tracker, helpers, spawner, turn);
             run.check_restore(tracker, helpers, turn);
-            run.advance_worker(&mut self.ipc_workers, spawner, turn);
+            run.advance_ipc_runner(&mut self.ipc_workers, spawner, turn);
             run.advance_runner(self.remote.session(run.build()), tracker, helpers, spawner, turn);
             run.advance_pnpm_sync(&mut self.pnpm_syncs, helpers, turn);
             run.advance_save(self.remote.session(run.build()), helpers, turn);
@@ -115,12 +115,10 @@ impl Executor {
     pub fn finish_checks(&mut self, engine: &Engine, history: &History, tracker: &mut Tracker, turn: &Turn) {
         for run in self.runs.values_mut() {
             run.finish_check(engine, history, tracker, turn);
-            let mut disk = Disk::new(
-                history,
-                tracker,
-                self.observation_checks.contents(),
-                TimeBudget::start(),
-            );
+        }
+        let contents = self.observation_checks.contents();
+        let mut disk = Disk::new(history, tracker, contents, TimeBudget::start());
+        for run in self.runs.values_mut() {
             run.advance_observed_lookup(self.remote.session(run.build()), history, &mut disk);
             run.advance_observation(history, &mut disk, turn);
         }

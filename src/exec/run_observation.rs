@@ -5,6 +5,7 @@ use std::task::{Poll, ready};
 
 use super::entry_check::{EntryCheck, EntryKind};
 use super::events::RunEvents;
+use super::runner::Observed;
 use crate::base::{Result, bail};
 use crate::engine::{Coverage, OperationKey};
 use crate::history::History;
@@ -13,7 +14,7 @@ use crate::observation::{
     ChangeKind, Comparison, ComparisonMode, Disk, MovedState, Recording, RunOutcome, Scope, check_outputs_are_ignored,
     observation_after_learned_restore, observation_after_restore,
 };
-use crate::observer::{Hindrance, Observed, Trace};
+use crate::observer::{Hindrance, Trace};
 use crate::plan::{BuildContext, list_causes};
 use crate::store::{Observation, ObservationFile};
 
@@ -85,7 +86,7 @@ impl RunObservation {
             return Ok(());
         };
         let mut moved = MovedState::new(&self.context, self.step);
-        let result = moved.move_aside(&previous, &scope, tracker);
+        let result = moved.move_aside(&previous, &scope, &history.build_log.observations, tracker);
         if !moved.is_empty() {
             let mut notice = format!("the state of {} is moved to {}", self.name(), moved.folder.display());
             let unknown: Vec<_> = moved.unknown_files.iter().map(|file| file.display()).collect();
@@ -210,11 +211,7 @@ impl RunObservation {
         self.stage = match observed {
             Observed::Yes(trace) => Stage::Traced(trace, outcome),
             Observed::Hindered(hindrance) => Stage::Hindered(hindrance),
-            Observed::Unavailable(reason) => {
-                log::debug!("{} was not observed: {reason}", self.name());
-                Stage::Nothing
-            }
-            Observed::No | Observed::ObserverDied => Stage::Nothing,
+            Observed::No => Stage::Nothing,
         };
     }
 

@@ -2,12 +2,11 @@
 
 use std::task::{Poll, ready};
 
-use super::job::{Job, json_line, parse_reply, worker_command};
+use super::job::{Job, json_line, parse_reply};
 use super::plugin_host::{PluginCobuild, PluginHost};
 use super::table::{HelperId, Helpers};
 use crate::base::{Context, Result, error};
 use crate::cache::cobuild::{CobuildOperation, CobuildQuery, CobuildReply, CobuildRunner};
-use crate::reactor::ChildInput;
 
 pub struct CobuildHelper(LockKeeper);
 
@@ -18,11 +17,8 @@ enum LockKeeper {
 }
 
 impl CobuildHelper {
-    pub fn start(helpers: &mut Helpers, runner: CobuildRunner) -> Result<Self> {
-        let job = json_line(&Job::Cobuild(runner))?;
-        let helper = helpers.start(worker_command(), ChildInput::Open);
-        helpers.send(helper, job);
-        Ok(Self(LockKeeper::Redis(helper)))
+    pub fn start(helpers: &mut Helpers, runner: CobuildRunner) -> Self {
+        Self(LockKeeper::Redis(helpers.start_open_job(&Job::Cobuild(runner))))
     }
 
     pub fn of_plugin(host: PluginHost, context_id: String, runner_id: String) -> Self {

@@ -88,12 +88,23 @@ impl Helpers {
     }
 
     fn start_restore(&mut self, job: &Job) -> PendingJob<RestoreResult> {
-        let helper = self.start(worker_command(), ChildInput::Open);
-        self.send_message(helper, job);
         PendingJob {
-            helper,
+            helper: self.start_open_job(job),
             reply: PhantomData,
         }
+    }
+
+    /// Its worker can be sent further messages.
+    pub(super) fn start_open_job(&mut self, job: &Job) -> HelperId {
+        let helper = self.start(worker_command(), ChildInput::Open);
+        self.send_message(helper, job);
+        helper
+    }
+
+    /// What a worker has written last, once it has exited.
+    pub(super) fn poll_last_reply<T: DeserializeOwned>(&mut self, worker: HelperId) -> Poll<Result<T>> {
+        let output = ready!(self.poll_output(worker)).context(|| "a worker process failed")?;
+        Poll::Ready(parse_reply(&output))
     }
 
     /// Consumers run meanwhile, so the entry is dropped unless the output folders still have the digest `outputs`.
@@ -172,8 +183,7 @@ impl PendingJob<RestoreResult> {
 
 impl<T: DeserializeOwned> PendingJob<T> {
     pub fn poll_reply(&self, helpers: &mut Helpers) -> Poll<Result<T>> {
-        let output = ready!(helpers.poll_output(self.helper)).context(|| "a worker process failed")?;
-        Poll::Ready(parse_reply(&output))
+        helpers.poll_last_reply(self.helper)
     }
 
     /// Asks the worker to stop. [`Self::poll_reply`] then tells when it has.
@@ -186,7 +196,7 @@ impl<T: DeserializeOwned> PendingJob<T> {
     }
 }
 
-pub(super) fn worker_command() -> Command {
+fn worker_command() -> Command {
     let mut command = Command::new(this_process::executable());
     command.arg0("rushd").arg("--worker").env_clear();
     command

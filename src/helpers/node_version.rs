@@ -31,7 +31,7 @@ enum QueryState {
 }
 
 impl NodeVersionQuery {
-    /// `None` if there is no Node.js. Later calls give the same answer.
+    /// `None` if there is no Node.js. Later calls give the same answer, but none may follow an error.
     pub fn poll(
         &mut self,
         environment: &Environment,

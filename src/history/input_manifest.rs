@@ -6,10 +6,8 @@ use std::fmt::{self, Display};
 use serde::{Deserialize, Serialize};
 
 use crate::base::Digest;
+use crate::inputs::last_digits;
 use crate::store::skip_file::SkipFile;
-
-/// The length of a SHA-1 in hexadecimal.
-const DIGEST_DIGITS: usize = 40;
 
 /// Content is kept as a [`short_hash`]. That is enough to name a change, and no reuse is decided by it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,8 +51,7 @@ impl InputManifest {
         self.command = skip_file.arguments;
         self.files.clear();
         for (path, id) in skip_file.files {
-            let digits = id.get(id.len().saturating_sub(DIGEST_DIGITS)..).unwrap_or_default();
-            self.files.insert(path, digits.parse().map_or(0, short_hash));
+            self.files.insert(path, last_digits(id.as_bytes()).map_or(0, short_hash));
         }
     }
 

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::paths::{bytes_of, resolve};
+use super::paths::{bytes_of};
+use crate::workspace::resolve_path;
 use crate::base::{Digest, FileStamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +36,7 @@ pub struct OutputWalk {
 
 impl OutputWalk {
     pub fn new(project_folder: &Path, folders: &[String]) -> Self {
-        let project_folder = resolve(project_folder, "");
+        let project_folder = resolve_path(project_folder, "");
         let mut walk = Self {
             stat: OutputStat::default(),
             project_folder,
@@ -44,7 +45,7 @@ impl OutputWalk {
         };
         for folder in folders {
             // An output folder may itself be a link to a folder.
-            let path = resolve(&walk.project_folder, folder);
+            let path = resolve_path(&walk.project_folder, folder);
             let metadata = path.metadata();
             walk.stat.present.push(metadata.is_ok());
             if let Ok(metadata) = metadata {

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use super::folder_watcher::{FileEvent, FolderWatch, FolderWatcher, WatchAttempt};
 use super::output_stat::{OutputStat, OutputWalk};
 use super::path_map::PathMap;
-use super::paths::resolve;
+use crate::workspace::resolve_path;
 use crate::base::FileStamp;
 use crate::reactor::TimeBudget;
 
@@ -103,7 +103,7 @@ impl PathWatches {
     pub fn watch_outputs(&mut self, project_folder: PathBuf, folders: Vec<String>) -> PathWatchId {
         let targets = folders
             .iter()
-            .map(|folder| WatchTarget::new(&resolve(&project_folder, folder), None))
+            .map(|folder| WatchTarget::new(&resolve_path(&project_folder, folder), None))
             .collect();
         let outputs = WatchedOutputs {
             project_folder,

@@ -1,9 +1,9 @@
-//! Converts, orders and joins paths as git and Node do.
+//! Converts and orders paths as git and Node do.
 
 use std::cmp::Ordering;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 pub fn bytes_of(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
@@ -21,19 +21,4 @@ pub fn js_order(left: &str, right: &str) -> Ordering {
         Some((left, right)) => rank(left).cmp(&rank(right)),
         None => left.len().cmp(&right.len()),
     }
-}
-
-/// Joins as Node's `path.resolve` does: `..` removes a name without looking at the disk.
-pub fn resolve(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
-    let mut resolved = PathBuf::new();
-    for component in folder.join(path).components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir => {
-                resolved.pop();
-            }
-            component => resolved.push(component),
-        }
-    }
-    resolved
 }

@@ -42,7 +42,7 @@ pub struct Comparison {
     pub has_new_dependency_output: bool,
     reader: PathReader,
     compared_count: usize,
-    unlisted_count: usize,
+    hashed_count: usize,
 }
 
 pub struct Change {
@@ -73,7 +73,7 @@ impl Comparison {
             has_new_dependency_output: false,
             reader: PathReader::default(),
             compared_count: 0,
-            unlisted_count: 0,
+            hashed_count: 0,
         }
     }
 
@@ -160,10 +160,9 @@ impl Comparison {
             ComparisonMode::Restored => matches!(entry.role, Role::Input | Role::Output | Role::ScratchOutput),
             ComparisonMode::CacheEntry => entry.role == Role::Input,
             ComparisonMode::InputsUnknownToRush => {
-                let is_unknown_to_rush = match self.scope.step_for_project_of(path) {
-                    Some(step) => step == self.scope.step && !self.scope.is_in_git(path, disk.tracker),
-                    None => true,
-                };
+                let is_in_project = self.scope.step_for_project_of(path).is_some();
+                let is_unknown_to_rush = !is_in_project
+                    || !(self.scope.is_in_git(path, disk.tracker) || self.scope.is_dependency_output(path, disk.index));
                 entry.role == Role::Input && !entry.state.is_listing() && is_unknown_to_rush
             }
         }
@@ -176,7 +175,7 @@ impl Comparison {
         }
         let left_out = read_listing(path, &self.scope, disk).left_out;
         left_out.iter().any(|name| {
-            self.observation.unlisted.binary_search(name).is_err() && disk.index.writers(*name).next().is_none()
+            self.observation.hashed_paths.binary_search(name).is_err() && disk.index.writers(*name).next().is_none()
         })
     }
 
@@ -230,11 +229,11 @@ impl Comparison {
 
     /// Had a dependency written one of these paths before the run, it would be an input.
     fn look_for_new_dependency_outputs(&mut self, disk: &Disk) -> Poll<()> {
-        for paths in self.observation.unlisted[self.unlisted_count..].chunks(HASHES_PER_CLOCK_READ) {
+        for paths in self.observation.hashed_paths[self.hashed_count..].chunks(HASHES_PER_CLOCK_READ) {
             if disk.budget.is_spent() {
                 return Poll::Pending;
             }
-            self.unlisted_count += paths.len();
+            self.hashed_count += paths.len();
             self.has_new_dependency_output |= paths
                 .iter()
                 .any(|&path| self.scope.is_written_by_dependency(path, disk.index));

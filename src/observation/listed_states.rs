@@ -1,11 +1,10 @@
 //! Reads the present state of the paths in a cache's lists, as a run would find them after a restore.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 use std::task::{Poll, ready};
 
 use super::path_reader::{Disk, PathReader, read_listing};
-use super::scope::Scope;
+use super::scope::{Scope, insert_with_ancestors};
 use crate::cache::learned::PreviousOutputs;
 use crate::cache::{ListedPath, PathList};
 use crate::store::{Observation, ObservedPath, PathState};
@@ -30,11 +29,7 @@ impl ListedStates {
     pub fn new(scope: Scope, last: Observation, replaced: &PreviousOutputs) -> Self {
         let mut own_outputs = HashSet::new();
         for name in replaced.files.keys().chain(&replaced.folders) {
-            for ancestor in Path::new(name).ancestors() {
-                if !own_outputs.insert(ancestor.to_string_lossy().into_owned()) {
-                    break;
-                }
-            }
+            insert_with_ancestors(&mut own_outputs, name);
         }
         let with_stamps = last.paths.into_iter().filter(|observed| observed.version.is_some());
         Self {

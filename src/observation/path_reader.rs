@@ -65,6 +65,11 @@ pub(super) struct PathReader {
     unfinished: Option<Hashing>,
 }
 
+enum Started {
+    Read(Reading),
+    Hashing(Hashing),
+}
+
 struct Hashing {
     metadata: Metadata,
     version: FileVersion,
@@ -75,13 +80,12 @@ struct Hashing {
 impl PathReader {
     /// After `Pending`, call it again with the same path. `known` may spare it the reading.
     pub fn poll(&mut self, path: &Path, known: Option<&ObservedPath>, scope: &Scope, disk: &mut Disk) -> Poll<Reading> {
-        if self.unfinished.is_none()
-            && let Some(reading) = self.start(path, known, scope, disk)
-        {
-            return Poll::Ready(reading);
-        }
-        let Some(mut hashing) = self.unfinished.take() else {
-            return Poll::Ready(Reading::without_stamp(PathState::Unknown));
+        let mut hashing = match self.unfinished.take() {
+            Some(hashing) => hashing,
+            None => match Self::start(path, known, scope, disk) {
+                Started::Read(reading) => return Poll::Ready(reading),
+                Started::Hashing(hashing) => hashing,
+            },
         };
         let Poll::Ready(hashed) = hashing.poll(disk.budget) else {
             self.unfinished = Some(hashing);
@@ -96,18 +100,17 @@ impl PathReader {
         Poll::Ready(Reading::of_file(content, &hashing.metadata, hashing.version))
     }
 
-    /// `None` if a file must be hashed.
-    fn start(&mut self, path: &Path, known: Option<&ObservedPath>, scope: &Scope, disk: &Disk) -> Option<Reading> {
+    fn start(path: &Path, known: Option<&ObservedPath>, scope: &Scope, disk: &Disk) -> Started {
         let now = SystemTime::now();
         let metadata = match path.symlink_metadata() {
             Ok(metadata) => metadata,
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                return Some(Reading::without_stamp(PathState::Absent));
+                return Started::Read(Reading::without_stamp(PathState::Absent));
             }
-            Err(_) => return Some(Reading::without_stamp(PathState::Other)),
+            Err(_) => return Started::Read(Reading::without_stamp(PathState::Other)),
         };
         if !metadata.is_file() {
-            return Some(Reading::of_other(state_of_other(path, &metadata), &metadata));
+            return Started::Read(Reading::of_other(state_of_other(path, &metadata), &metadata));
         }
 
         let stamp = FileStamp::from(&metadata);
@@ -119,20 +122,19 @@ impl PathReader {
         };
         let known_content = known.and_then(|known| content_if_same(known, version));
         if let Some(content) = known_content.or_else(|| disk.contents.0.get(&version).copied()) {
-            return Some(Reading::of_file(content, &metadata, version));
+            return Started::Read(Reading::of_file(content, &metadata, version));
         }
 
         let Ok(file) = regular_file::open(path) else {
-            return Some(Reading::of_other(PathState::Other, &metadata));
+            return Started::Read(Reading::of_other(PathState::Other, &metadata));
         };
-        self.unfinished = Some(Hashing {
+        Started::Hashing(Hashing {
             // Somebody may be appending to it faster than we read.
             file: file.take(stamp.size),
             metadata,
             version,
             hasher: Sha1::new(),
-        });
-        None
+        })
     }
 }
 

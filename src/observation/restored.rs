@@ -36,7 +36,7 @@ pub fn observation_after_restore(scope: &Scope, entry: Observation, previous: Op
     }
     Observation {
         paths,
-        unlisted: entry.unlisted,
+        hashed_paths: entry.hashed_paths,
         gap: entry.gap,
         has_doubtful_outputs: entry.has_doubtful_outputs,
         has_written_source: entry.has_written_source,

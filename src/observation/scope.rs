@@ -164,3 +164,11 @@ impl Scope {
         index.writers(path).filter(move |&key| key != own_key)
     }
 }
+
+pub(super) fn insert_with_ancestors(names: &mut HashSet<String>, name: &str) {
+    for ancestor in Path::new(name).ancestors() {
+        if !names.insert(ancestor.to_string_lossy().into_owned()) {
+            break;
+        }
+    }
+}

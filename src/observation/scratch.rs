@@ -14,6 +14,7 @@ const VARIABLES: [&str; 2] = ["XDG_CACHE_HOME", "npm_config_cache"];
 pub(super) struct ScratchPlaces {
     folders: Vec<PathBuf>,
     npm_caches: Vec<PathBuf>,
+    checkout_root: PathBuf,
     temp_folder: PathBuf,
     node_compile_cache: Option<PathBuf>,
 }
@@ -47,6 +48,7 @@ impl ScratchPlaces {
         Self {
             folders,
             npm_caches,
+            checkout_root: checkout_root.to_owned(),
             temp_folder: variable_path("TMPDIR").unwrap_or_else(|| real_path(Path::new("/tmp"))),
             node_compile_cache: variable_path("NODE_COMPILE_CACHE"),
         }
@@ -91,8 +93,13 @@ impl ScratchPlaces {
             .is_some_and(|folder| folder == "jest" || folder.starts_with("jest_"))
     }
 
+    /// `None` for the folder that holds the checkout, whatever it is called.
     fn name_in_temp_folder<'a>(&self, path: &'a Path) -> Option<&'a str> {
-        path.strip_prefix(&self.temp_folder).ok()?.iter().next()?.to_str()
+        let name = path.strip_prefix(&self.temp_folder).ok()?.iter().next()?;
+        if self.checkout_root.starts_with(self.temp_folder.join(name)) {
+            return None;
+        }
+        name.to_str()
     }
 }
 

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::scope::Scope;
 use crate::base::{Context, Result, Umask, now_us};
+use crate::history::ObservationIndex;
 use crate::inputs::{RemovalKind, Tracker};
 use crate::plan::BuildContext;
 use crate::store::{Observation, files};
@@ -44,7 +45,7 @@ impl MovedState {
     }
 
     /// Moves the ignored files of the project that `previous` has read as state, or has written.
-    pub fn move_aside(&mut self, previous: &Observation, scope: &Scope, tracker: &Tracker) -> Result<()> {
+    pub fn move_aside(&mut self, previous: &Observation, scope: &Scope, index: &ObservationIndex, tracker: &Tracker) -> Result<()> {
         let context = &scope.context;
         let mut written = BTreeSet::new();
         for observed in &previous.paths {
@@ -60,7 +61,7 @@ impl MovedState {
                 continue;
             };
             let is_file = path.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir());
-            if !is_file || context.is_named_as_input(scope.step, &path, Path::new(name)) {
+            if !is_file || scope.is_dependency_output(&path, index) || context.is_named_as_input(scope.step, &path, Path::new(name)) {
                 continue;
             }
             if tracker

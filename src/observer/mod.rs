@@ -16,6 +16,6 @@ mod tracer;
 
 pub use launcher::launcher_main;
 pub use message::Launch;
-pub use probe::check_observation;
+pub use probe::check_tracing_works;
 pub use reader::{TraceReader, TraceResult};
-pub use trace::{FileKind, Hindrance, Observed, Trace, TraceGap, TracedPath};
+pub use trace::{FileKind, Hindrance, Trace, TraceGap, TracedPath};

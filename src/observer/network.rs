@@ -6,7 +6,7 @@ use std::path::Path;
 
 use nix::errno::Errno;
 
-use super::path_table::Target;
+use super::path_table::ResolvedPath;
 use crate::platform::tracing::{SocketId, Tracee, sockets_at_port};
 
 /// Where the C library asks for users and groups. `/var/run` is a link to `/run` on most systems.
@@ -96,7 +96,7 @@ impl Network {
     }
 }
 
-pub fn is_user_database(socket: &Target) -> bool {
+pub fn is_user_database(socket: &ResolvedPath) -> bool {
     let is_in = |folder| socket.path.starts_with(Path::new(folder));
     USER_DATABASES.into_iter().any(is_in)
 }
@@ -107,7 +107,7 @@ mod tests {
 
     #[test]
     fn only_the_sockets_of_user_databases_are_exempt() {
-        let is_exempt = |path: &str| is_user_database(&Target::at(path.into()));
+        let is_exempt = |path: &str| is_user_database(&ResolvedPath::at(path.into()));
         assert!(is_exempt("/run/nscd/socket"));
         assert!(is_exempt("/run/systemd/userdb/io.systemd.DynamicUser"));
         assert!(!is_exempt("/run/nscd-proxy.sock"));

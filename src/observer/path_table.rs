@@ -16,13 +16,13 @@ use crate::platform::tracing::is_kernel_path;
 pub const PATHS_MAX: usize = 500_000;
 
 /// A resolved path, and what was there just before a call.
-pub struct Target {
+pub struct ResolvedPath {
     pub path: PathBuf,
     /// `None` if it is absent or out of reach.
     pub metadata: Option<Metadata>,
 }
 
-impl Target {
+impl ResolvedPath {
     pub fn at(path: PathBuf) -> Self {
         let metadata = path.symlink_metadata().ok();
         Self { path, metadata }
@@ -105,63 +105,72 @@ impl PathTable {
     }
 
     /// Notes what is there before a call changes it, in case another thread touches it before we see that call end.
-    pub fn note_found(&mut self, target: &Target) {
-        self.update(target, |_| {});
+    pub fn note_found(&mut self, resolved: &ResolvedPath) {
+        self.update(resolved, |_| {});
     }
 
-    pub fn look_at(&mut self, target: &Target) {
-        self.update(target, |entry| entry.looked_at = true);
+    pub fn look_at(&mut self, resolved: &ResolvedPath) {
+        self.update(resolved, |entry| entry.looked_at = true);
     }
 
-    pub fn open(&mut self, target: &Target) {
-        self.update(target, |entry| entry.opened = true);
+    pub fn open(&mut self, resolved: &ResolvedPath) {
+        self.update(resolved, |entry| entry.opened = true);
     }
 
-    pub fn keep_content(&mut self, target: &Target) {
-        self.update(target, |entry| entry.keeps_content = true);
+    pub fn keep_content(&mut self, resolved: &ResolvedPath) {
+        self.update(resolved, |entry| entry.keeps_content = true);
     }
 
-    pub fn append(&mut self, target: &Target) {
-        self.update(target, |entry| entry.appended = true);
+    pub fn append(&mut self, resolved: &ResolvedPath) {
+        self.update(resolved, |entry| entry.appended = true);
     }
 
-    pub fn list(&mut self, target: &Target) {
-        self.update(target, |entry| entry.listed = true);
+    pub fn list(&mut self, resolved: &ResolvedPath) {
+        self.update(resolved, |entry| entry.listed = true);
     }
 
-    pub fn change(&mut self, target: &Target) {
-        self.update(target, |entry| entry.changed = true);
+    pub fn change(&mut self, resolved: &ResolvedPath) {
+        self.update(resolved, |entry| entry.changed = true);
     }
 
-    pub fn set_times(&mut self, target: &Target) {
-        self.update(target, |entry| entry.times_set = true);
+    pub fn set_times(&mut self, resolved: &ResolvedPath) {
+        self.update(resolved, |entry| entry.times_set = true);
     }
 
-    pub fn replace(&mut self, target: &Target) {
-        self.update(target, |entry| {
+    pub fn create_to_append(&mut self, resolved: &ResolvedPath) {
+        self.update(resolved, |entry| {
+            entry.appended = true;
+            entry.changed = true;
+            entry.is_replaced = true;
+        });
+    }
+
+    pub fn replace(&mut self, resolved: &ResolvedPath) {
+        // What is written anew is no log, even if the run has made it as one.
+        if let Some(entry) = self.entries.get_mut(resolved.path.as_os_str()) {
+            entry.appended = false;
+        }
+        self.update(resolved, |entry| {
             entry.changed = true;
             entry.is_replaced = true;
         });
     }
 
     /// Node's `copyFile` opens its destination without truncation, and then empties it.
-    pub fn empty(&mut self, target: &Target) {
-        self.update(target, |entry| {
-            entry.keeps_content = false;
-            entry.appended = false;
-        });
-        self.replace(target);
+    pub fn empty(&mut self, resolved: &ResolvedPath) {
+        self.update(resolved, |entry| entry.keeps_content = false);
+        self.replace(resolved);
     }
 
-    pub fn is_replaced(&self, target: &Target) -> bool {
-        let entry = self.entries.get(target.path.as_os_str());
+    pub fn is_replaced(&self, resolved: &ResolvedPath) -> bool {
+        let entry = self.entries.get(resolved.path.as_os_str());
         entry.is_some_and(|entry| entry.is_replaced)
     }
 
     /// Nothing that happens to a path after it was replaced counts.
-    fn update(&mut self, target: &Target, update: impl FnOnce(&mut Entry)) {
-        let path = target.path.as_os_str();
-        if !target.is_recorded() {
+    fn update(&mut self, resolved: &ResolvedPath, update: impl FnOnce(&mut Entry)) {
+        let path = resolved.path.as_os_str();
+        if !resolved.is_recorded() {
             return;
         }
         if let Some(entry) = self.entries.get_mut(path) {
@@ -177,7 +186,7 @@ impl PathTable {
         } else {
             let mut entry = Entry {
                 order: self.entries.len(),
-                found: target.found(),
+                found: resolved.found(),
                 ..Entry::default()
             };
             update(&mut entry);
@@ -218,7 +227,7 @@ mod tests {
     #[test]
     fn a_full_table_says_so_and_still_follows_the_paths_that_it_has() {
         let folder = tempfile::tempdir().unwrap();
-        let [first, second] = ["first", "second"].map(|name| Target::at(folder.path().join(name)));
+        let [first, second] = ["first", "second"].map(|name| ResolvedPath::at(folder.path().join(name)));
         let mut table = PathTable::new(1);
         table.look_at(&first);
         assert_eq!(table.gap, None);

@@ -9,7 +9,7 @@ use crate::base::{Context, Environment, Result, bail};
 use crate::reactor::{ChildEvent, Reactor};
 
 /// It blocks. The error says why scripts would run unobserved.
-pub fn check_observation() -> Result<()> {
+pub fn check_tracing_works() -> Result<()> {
     match observe_empty_script().context(|| "the observer cannot be started")? {
         TraceResult::Complete(_) => Ok(()),
         TraceResult::NotStarted(reason) => bail!("{reason}"),

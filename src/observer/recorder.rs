@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use nix::errno::Errno;
 
 use super::network::{Network, is_user_database};
-use super::path_table::{PATHS_MAX, PathTable, Target};
+use super::path_table::{PATHS_MAX, PathTable, ResolvedPath};
 use super::resolver::Resolver;
 use super::trace::{Hindrance, Trace, TraceGap};
 use crate::base::regular_file;
@@ -35,7 +35,7 @@ pub struct Recorder {
 /// What a call means if it succeeds.
 enum UnfinishedCall {
     /// If it fails, it has looked at these paths.
-    Files(Vec<(Target, Effect)>),
+    Files(Vec<(ResolvedPath, Effect)>),
     BindAbstract(Vec<u8>),
     ConnectOutside(SocketId, String),
     GetSocketError {
@@ -80,8 +80,8 @@ impl Recorder {
             return false;
         };
         if let UnfinishedCall::Files(effects) = &unfinished {
-            for (target, _) in effects {
-                self.table.note_found(target);
+            for (resolved, _) in effects {
+                self.table.note_found(resolved);
             }
         }
         self.unfinished.insert(tracee, unfinished);
@@ -93,12 +93,12 @@ impl Recorder {
             Call::Harmless => {}
             _ if self.may_serve_file_system && !matches!(call, Call::Trace) => {}
             Call::Look(path) => {
-                let target = self.resolve(tracee, path);
-                self.table.look_at(&target);
+                let resolved = self.resolve(tracee, path);
+                self.table.look_at(&resolved);
             }
             Call::List(path) => {
-                let target = self.resolve(tracee, path);
-                self.table.list(&target);
+                let resolved = self.resolve(tracee, path);
+                self.table.list(&resolved);
             }
             Call::Execute(path) => self.execute(tracee, path),
             Call::Open(path, flags) => return self.open(tracee, path, flags),
@@ -141,9 +141,6 @@ impl Recorder {
             Call::Trace => {
                 let program = tracee.program();
                 self.trace.hindered.get_or_insert(Hindrance::Traces { program });
-                // A process that it has started untraced cannot use files, and may carry on regardless.
-                let name = "ptrace".to_owned();
-                self.note_gap(TraceGap::UnknownCall { name });
             }
             Call::Unknown(name) => return Some(UnfinishedCall::Gap(TraceGap::UnknownCall { name })),
             Call::Unreadable(call) => {
@@ -158,46 +155,46 @@ impl Recorder {
         None
     }
 
-    fn resolve(&mut self, tracee: Tracee, path: CallPath) -> Target {
+    fn resolve(&mut self, tracee: Tracee, path: CallPath) -> ResolvedPath {
         self.resolver.resolve(tracee, path, &mut self.table)
     }
 
     fn open(&mut self, tracee: Tracee, path: CallPath, flags: OpenFlags) -> Option<UnfinishedCall> {
-        let target = self.resolve(tracee, path);
-        if target.path.as_os_str() == "/dev/tty" && !flags.is_terminal_probe() {
+        let resolved = self.resolve(tracee, path);
+        if resolved.path.as_os_str() == "/dev/tty" && !flags.is_terminal_probe() {
             self.trace.opened_terminal = true;
         }
-        if target.path.as_os_str() == "/dev/fuse" {
+        if resolved.path.as_os_str() == "/dev/fuse" {
             self.may_serve_file_system = true;
             let name = "a FUSE mount".to_owned();
             self.note_gap(TraceGap::UnknownCall { name });
         }
-        if !target.is_recorded() {
+        if !resolved.is_recorded() {
             return None;
         }
 
-        if !target.exists() && flags.may_create() && !flags.only_looks() {
+        if !resolved.exists() && flags.may_create() && !flags.only_looks() {
             let effect = if flags.only_appends() {
                 Effect::CreateToAppend
             } else {
                 Effect::Replace
             };
-            return Some(UnfinishedCall::Files(vec![(target, effect)]));
+            return Some(UnfinishedCall::Files(vec![(resolved, effect)]));
         }
         let opens_content = !flags.only_looks() && !flags.must_create();
-        if opens_content && target.is_fifo() && !self.table.is_replaced(&target) {
-            let address = target.path.to_string_lossy().into_owned();
+        if opens_content && resolved.is_fifo() && !self.table.is_replaced(&resolved) {
+            let address = resolved.path.to_string_lossy().into_owned();
             self.note_gap(TraceGap::OutsideProcess { address });
         }
-        if !opens_content || !target.is_file() {
-            self.table.look_at(&target);
+        if !opens_content || !resolved.is_file() {
+            self.table.look_at(&resolved);
             return None;
         }
 
         let effect = if flags.truncates() {
             Effect::Empty
         } else if !flags.writes() {
-            self.table.open(&target);
+            self.table.open(&resolved);
             return None;
         } else if flags.reads() {
             Effect::OpenAndChange
@@ -206,7 +203,7 @@ impl Recorder {
         } else {
             Effect::KeepAndChange
         };
-        Some(UnfinishedCall::Files(vec![(target, effect)]))
+        Some(UnfinishedCall::Files(vec![(resolved, effect)]))
     }
 
     /// The kernel opens the interpreter of a `#!` line itself, without a call.
@@ -226,7 +223,7 @@ impl Recorder {
         }
     }
 
-    fn check_rights(&mut self, tracee: Tracee, program: &Target) {
+    fn check_rights(&mut self, tracee: Tracee, program: &ResolvedPath) {
         if self.may_gain_rights
             && let Some(file) = &program.metadata
             && tracing::gains_rights(tracee, &program.path, file)
@@ -239,25 +236,25 @@ impl Recorder {
 
     fn create(&mut self, tracee: Tracee, mut path: CallPath) -> Option<UnfinishedCall> {
         path.follows_link = false;
-        let target = self.resolve(tracee, path);
-        if target.exists() {
-            self.table.look_at(&target);
+        let resolved = self.resolve(tracee, path);
+        if resolved.exists() {
+            self.table.look_at(&resolved);
             return None;
         }
-        Some(UnfinishedCall::Files(vec![(target, Effect::Replace)]))
+        Some(UnfinishedCall::Files(vec![(resolved, Effect::Replace)]))
     }
 
     fn change_existing(&mut self, tracee: Tracee, path: CallPath, effect: Effect) -> Option<UnfinishedCall> {
-        let target = self.resolve(tracee, path);
-        if !target.exists() {
-            self.table.look_at(&target);
+        let resolved = self.resolve(tracee, path);
+        if !resolved.exists() {
+            self.table.look_at(&resolved);
             return None;
         }
         // Nothing more is recorded of the run's own file. The resolver must still hear of folders and links.
-        if target.is_file() && self.table.is_replaced(&target) {
+        if resolved.is_file() && self.table.is_replaced(&resolved) {
             return None;
         }
-        Some(UnfinishedCall::Files(vec![(target, effect)]))
+        Some(UnfinishedCall::Files(vec![(resolved, effect)]))
     }
 
     /// `None` if it leads to the tree itself, or to nobody.
@@ -265,12 +262,12 @@ impl Recorder {
         match address {
             SocketAddress::Nobody => None,
             SocketAddress::Path(path) => {
-                let target = self.resolve(tracee, path);
-                if self.table.is_replaced(&target) || is_user_database(&target) {
+                let resolved = self.resolve(tracee, path);
+                if self.table.is_replaced(&resolved) || is_user_database(&resolved) {
                     return None;
                 }
-                self.table.look_at(&target);
-                Some(target.path.to_string_lossy().into_owned())
+                self.table.look_at(&resolved);
+                Some(resolved.path.to_string_lossy().into_owned())
             }
             SocketAddress::Abstract(name) if self.network.is_own_abstract_name(&name) => None,
             // Such a name is all that guards some sockets.
@@ -290,13 +287,13 @@ impl Recorder {
         };
         match (call, result.unwrap_or(Ok(()))) {
             (UnfinishedCall::Files(effects), Ok(())) => {
-                for (target, effect) in effects {
-                    self.apply(&target, effect);
+                for (resolved, effect) in effects {
+                    self.apply(&resolved, effect);
                 }
             }
             (UnfinishedCall::Files(effects), Err(_)) => {
-                for (target, _) in effects {
-                    self.table.look_at(&target);
+                for (resolved, _) in effects {
+                    self.table.look_at(&resolved);
                 }
             }
             (UnfinishedCall::ConnectOutside(socket, address), result) => {
@@ -316,38 +313,35 @@ impl Recorder {
         }
     }
 
-    fn apply(&mut self, target: &Target, effect: Effect) {
+    fn apply(&mut self, resolved: &ResolvedPath, effect: Effect) {
         match effect {
-            Effect::Open => self.table.open(target),
-            Effect::Change => self.table.change(target),
-            Effect::SetTimes => self.table.set_times(target),
+            Effect::Open => self.table.open(resolved),
+            Effect::Change => self.table.change(resolved),
+            Effect::SetTimes => self.table.set_times(resolved),
             Effect::OpenAndChange => {
-                self.table.open(target);
-                self.table.change(target);
+                self.table.open(resolved);
+                self.table.change(resolved);
             }
             Effect::KeepAndChange => {
-                self.table.keep_content(target);
-                self.table.change(target);
+                self.table.keep_content(resolved);
+                self.table.change(resolved);
             }
             Effect::Append => {
-                self.table.append(target);
-                self.apply(target, Effect::KeepAndChange);
+                self.table.append(resolved);
+                self.apply(resolved, Effect::KeepAndChange);
             }
-            Effect::CreateToAppend => {
-                self.table.append(target);
-                self.apply(target, Effect::Replace);
-            }
-            Effect::Empty => self.table.empty(target),
+            Effect::CreateToAppend => self.table.create_to_append(resolved),
+            Effect::Empty => self.table.empty(resolved),
             Effect::Replace => {
-                self.table.replace(target);
-                self.resolver.forget(&target.path);
+                self.table.replace(resolved);
+                self.resolver.forget(&resolved.path);
             }
             Effect::MoveAway => {
-                self.table.open(target);
-                if target.is_folder() {
-                    self.table.list(target);
+                self.table.open(resolved);
+                if resolved.is_folder() {
+                    self.table.list(resolved);
                 }
-                self.apply(target, Effect::Replace);
+                self.apply(resolved, Effect::Replace);
             }
         }
     }
@@ -381,7 +375,7 @@ fn is_connect_failure(error: Errno) -> bool {
 }
 
 /// All that moves away comes first, since the same paths are replaced in an exchange.
-fn rename_effects(from: Target, to: Target, is_exchange: bool) -> Vec<(Target, Effect)> {
+fn rename_effects(from: ResolvedPath, to: ResolvedPath, is_exchange: bool) -> Vec<(ResolvedPath, Effect)> {
     let mut sources = Vec::new();
     let mut destinations = Vec::new();
     let mut moves = vec![(from.path.clone(), to.path.clone())];
@@ -391,21 +385,21 @@ fn rename_effects(from: Target, to: Target, is_exchange: bool) -> Vec<(Target, E
     while let Some((from, to)) = moves.pop()
         && sources.len() <= PATHS_MAX
     {
-        let source = Target::at(from);
+        let source = ResolvedPath::at(from);
         if source.is_folder() {
             for entry in source.path.read_dir().into_iter().flatten().flatten() {
                 moves.push((entry.path(), to.join(entry.file_name())));
             }
         }
         sources.push((source, Effect::MoveAway));
-        destinations.push((Target::at(to), Effect::Replace));
+        destinations.push((ResolvedPath::at(to), Effect::Replace));
     }
     sources.append(&mut destinations);
     sources
 }
 
 /// The path in the `#!` line of an executable file.
-fn interpreter_of(program: &Target) -> Option<Vec<u8>> {
+fn interpreter_of(program: &ResolvedPath) -> Option<Vec<u8>> {
     if program.metadata.as_ref()?.mode() & 0o111 == 0 {
         return None;
     }

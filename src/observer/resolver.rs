@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::path_table::{PATHS_MAX, PathTable, Target};
+use super::path_table::{PATHS_MAX, PathTable, ResolvedPath};
 use crate::platform::tracing::{CallPath, Tracee, is_kernel_path, read_link_as};
 
 /// After that many, the kernel gives up too.
@@ -26,7 +26,7 @@ enum Passage {
 }
 
 impl Resolver {
-    pub fn resolve(&mut self, tracee: Tracee, path: CallPath, table: &mut PathTable) -> Target {
+    pub fn resolve(&mut self, tracee: Tracee, path: CallPath, table: &mut PathTable) -> ResolvedPath {
         let mut resolved = PathBuf::from("/");
         let mut unresolved = path.path.into_os_string().into_vec();
         let mut start = 0;
@@ -46,12 +46,12 @@ impl Resolver {
             }
 
             let passage = if after_name.is_empty() {
-                let target = Target::at(resolved);
-                if !path.follows_link || !target.is_link() {
-                    return target;
+                let reached = ResolvedPath::at(resolved);
+                if !path.follows_link || !reached.is_link() {
+                    return reached;
                 }
-                let passage = follow(tracee, &target, table);
-                resolved = target.path;
+                let passage = follow(tracee, &reached, table);
+                resolved = reached.path;
                 passage
             } else {
                 self.pass_through(tracee, &resolved, table)
@@ -74,23 +74,23 @@ impl Resolver {
                 }
             }
         }
-        Target::at(resolved)
+        ResolvedPath::at(resolved)
     }
 
     fn pass_through(&mut self, tracee: Tracee, path: &Path, table: &mut PathTable) -> Passage {
         if let Some(passage) = self.known.get(path.as_os_str()) {
             return passage.clone();
         }
-        let target = Target::at(path.to_owned());
-        let passage = if target.is_folder() {
+        let reached = ResolvedPath::at(path.to_owned());
+        let passage = if reached.is_folder() {
             Passage::Folder
-        } else if target.is_link() {
-            follow(tracee, &target, table)
+        } else if reached.is_link() {
+            follow(tracee, &reached, table)
         } else {
             Passage::DeadEnd
         };
         if !matches!(passage, Passage::DeadEnd) && !is_kernel_path(path) && self.known.len() < PATHS_MAX {
-            self.known.insert(target.path.into(), passage.clone());
+            self.known.insert(reached.path.into(), passage.clone());
         }
         passage
     }
@@ -101,7 +101,7 @@ impl Resolver {
     }
 }
 
-fn follow(tracee: Tracee, link: &Target, table: &mut PathTable) -> Passage {
+fn follow(tracee: Tracee, link: &ResolvedPath, table: &mut PathTable) -> Passage {
     table.look_at(link);
     match read_link_as(tracee, &link.path) {
         Ok(Some(destination)) => Passage::Link(destination),

@@ -85,21 +85,6 @@ pub enum Hindrance {
     GainsRights { program: String },
 }
 
-/// What came of observing a script.
-#[derive(Debug, Default)]
-pub enum Observed {
-    /// Nobody asked for it.
-    #[default]
-    No,
-    /// The script ran unobserved, for this reason.
-    Unavailable(String),
-    /// The script failed while it was observed, and ran again unobserved.
-    Hindered(Hindrance),
-    /// The script ran again unobserved, unless it was cancelled.
-    ObserverDied,
-    Yes(Trace),
-}
-
 /// serde refuses a path that is not UTF-8. This writes such a one as a list of bytes.
 pub(super) mod any_path {
     use std::ffi::OsString;

@@ -20,9 +20,9 @@ const EXIT_WAIT: Duration = Duration::from_millis(100);
 const SEND_BUFFER_BYTES: usize = 64 * 1024;
 
 /// `None` once the trace is sent.
-type SharedRecording = Mutex<Option<Recording>>;
+type SharedTracer = Mutex<Option<Tracer>>;
 
-struct Recording {
+struct Tracer {
     daemon: UnixStream,
     recorder: Recorder,
     threads: BTreeSet<Tracee>,
@@ -54,8 +54,8 @@ pub fn tracer_main(launcher_pid: u32, mut launcher: UnixStream, daemon: &UnixStr
 }
 
 /// The wait for a stop cannot watch a socket too, so a second thread does.
-fn start_recording(daemon: &UnixStream) -> io::Result<Arc<SharedRecording>> {
-    let shared = Arc::new(Mutex::new(Some(Recording {
+fn start_recording(daemon: &UnixStream) -> io::Result<Arc<SharedTracer>> {
+    let shared = Arc::new(Mutex::new(Some(Tracer {
         daemon: daemon.try_clone()?,
         recorder: Recorder::new(),
         threads: BTreeSet::new(),
@@ -72,7 +72,7 @@ fn start_recording(daemon: &UnixStream) -> io::Result<Arc<SharedRecording>> {
     Ok(shared)
 }
 
-fn send_trace(shared: &SharedRecording) {
+fn send_trace(shared: &SharedTracer) {
     // The lock keeps the other thread from ending the process meanwhile.
     let mut locked = lock(shared);
     if let Some(recording) = locked.take() {
@@ -80,11 +80,11 @@ fn send_trace(shared: &SharedRecording) {
     }
 }
 
-fn lock(shared: &SharedRecording) -> MutexGuard<'_, Option<Recording>> {
+fn lock(shared: &SharedTracer) -> MutexGuard<'_, Option<Tracer>> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Recording {
+impl Tracer {
     fn serve(&mut self, tracee: Tracee, stop: Stop) -> Result<()> {
         match stop {
             Stop::CallStart => {

@@ -83,7 +83,7 @@ impl BuildGraph {
             git_ignored_inputs: IgnoredGlobs::new(&repository.settings.git_ignored_inputs, "gitIgnoredInputs")?,
             repository,
             projects,
-            selected_project_count: graph.selected_projects,
+            selected_project_count: graph.selected_project_count,
             graph,
             operation_infos,
             visible,

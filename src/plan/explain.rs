@@ -84,7 +84,7 @@ impl Explainer {
             DirtyReason::MayBeAffected(_) => self.describe_possible_run(step, history),
             DirtyReason::Invalidated => "the key i has invalidated all operations".to_owned(),
             DirtyReason::NotIncremental => "the command is not incremental".to_owned(),
-            DirtyReason::NeverReused => self.describe_never_reused(),
+            DirtyReason::NeverReused => self.describe_never_reused(step),
             DirtyReason::Inputs => self
                 .describe_change(step, None, history)
                 .unwrap_or_else(|| "its inputs changed".to_owned()),
@@ -151,12 +151,18 @@ impl Explainer {
         }
     }
 
-    fn describe_never_reused(&self) -> String {
+    fn describe_never_reused(&self, step: usize) -> String {
         let hashed = &self.context.hashed;
         if hashed.parameters.strategy == IncrementalStrategy::AlwaysRun {
             "the command sets disableBuildCache".to_owned()
         } else if let Err(reason) = &hashed.files {
             format!("its inputs are unknown: {reason}")
+        } else if hashed.graph.operation(step).ipc_command.is_some() {
+            "it runs in an IPC worker".to_owned()
+        } else if let Some(tracked) = hashed.tracked_outputs.get(&step) {
+            format!("its output folder {} holds the tracked file {}", tracked.folder, tracked.file)
+        } else if hashed.graph.operation(step).cacheable {
+            "its subspace has hotlinked packages".to_owned()
         } else {
             "the build cache is on, but not configured for it".to_owned()
         }
@@ -168,6 +174,7 @@ impl Explainer {
             RecordState::Unfinished => "its last run failed, was cancelled, or had its inputs change",
             RecordState::Warned => "its last run had warnings",
             RecordState::Provisional => "its outputs come from an :incremental script of a watch",
+            RecordState::OutOfDate if self.context.graph().operation(step).ipc_command.is_some() => "its IPC worker asked for a run",
             RecordState::OutOfDate => "a build that left it out found it out of date",
             RecordState::ChangedByNativeRush => "its skip file was changed or removed",
             RecordState::OutputsDamaged => return self.describe_damaged_outputs(step, last_run_ns, history),

@@ -22,7 +22,7 @@ pub struct HashedGraph {
     pub(super) inputs_generation: u64,
     cache_ids: CacheIds,
     /// By step, for those that are never reused because of it.
-    tracked_outputs: BTreeMap<usize, TrackedOutput>,
+    pub(super) tracked_outputs: BTreeMap<usize, TrackedOutput>,
 }
 
 impl HashedGraph {

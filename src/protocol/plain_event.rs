@@ -81,7 +81,7 @@ impl PlainEventEncoder {
         let pid = std::process::id();
         let high = (connection_number >> 12) as u16;
         let low = connection_number & 0xfff;
-        let milliseconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        let milliseconds = crate::base::now_us() / 1000;
         let session_id = format!("{pid:08x}-{high:04x}-8{low:03x}-8000-{milliseconds:012x}");
         Self { session_id, count: 0 }
     }

@@ -105,7 +105,7 @@ impl Child {
             None => command.spawn()?,
         };
 
-        let mut child = Self::adopt(id, process, spawn.completion, registry)?;
+        let mut child = Self::follow(id, process, spawn.completion, registry)?;
         child.socket = socket;
         child.awaits_reply = matches!(spawn.input, ChildInput::Socket(_));
         if spawn.kill_on_daemon_exit {
@@ -122,7 +122,7 @@ impl Child {
     }
 
     /// Takes over a process that leads its own group, with whichever pipes it has.
-    pub fn adopt(
+    pub fn follow(
         id: ChildId,
         process: process::Child,
         completion: Completion,

@@ -199,7 +199,7 @@ impl Children {
             .stdin(OwnedFd::from(pipe))
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        let id = self.insert(|id, registry| Child::adopt(id, cat.spawn()?, Completion::OnClose, registry))?;
+        let id = self.insert(|id, registry| Child::follow(id, cat.spawn()?, Completion::OnClose, registry))?;
         self.discarders.push(id);
         Ok(())
     }

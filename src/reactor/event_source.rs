@@ -46,7 +46,7 @@ pub enum EventSource {
     FileEvents,
     /// The exit of a process that is not our child.
     ForeignExit,
-    /// SIGCHLD.
+    /// SIGCHLD, or the exit watch of an adopted child. Neither says which child has exited.
     ChildSignal,
     Connection(ConnectionId),
     Child(ChildId, ChildDescriptor),

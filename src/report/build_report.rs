@@ -18,7 +18,7 @@ use crate::plan::BuildContext;
 use crate::protocol::wording::{Palette, counted, printable};
 use crate::protocol::{FinishedOperation, NameList, OperationStatus, Progress, RequestOutcome, RequestResult};
 use crate::store::TelemetryEntry;
-use crate::store::build_history::PastBuild;
+use crate::store::past_build::PastBuild;
 
 /// Keeps one message far below the frame limit.
 const OPERATIONS_PER_MESSAGE_MAX: usize = 2000;
@@ -227,6 +227,7 @@ impl BuildReport {
             StepStatus::Failure if self.options.is_short => details.stream_ends.concat(),
             StepStatus::Failure if !self.options.is_verbose => details.stream_ends[Stream::Stdout.index()].clone(),
             StepStatus::SuccessWithWarnings if self.options.is_short => details.excerpt.clone(),
+            StepStatus::Aborted if self.options.is_short => details.stream_ends[Stream::Stderr.index()].clone(),
             _ => String::new(),
         }
     }

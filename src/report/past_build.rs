@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::operations::ReportedOperations;
 use super::totals::totals;
 use crate::base::now_us;
-use crate::store::build_history::{PastBuild, PastOperation, VERSION};
+use crate::store::past_build::{PastBuild, PastOperation, VERSION};
 
 /// For a build that ends now, after `time`.
 pub fn past_build(operations: &ReportedOperations, time: Duration, exit_code: u8) -> PastBuild {

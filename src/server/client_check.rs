@@ -21,6 +21,8 @@ pub struct ClientCheck {
     attributes: ProcessAttributes,
     /// A supervisor has chosen our executable and our limits.
     is_supervised: bool,
+    /// Whether the last client was turned away for what it has.
+    has_just_refused: bool,
 }
 
 /// What a client's scripts get from it, and not from the daemon.
@@ -42,10 +44,11 @@ impl ClientCheck {
             installed_at: std::env::current_exe()?,
             attributes: ProcessAttributes::of(std::process::id())?,
             is_supervised: mode == DaemonMode::Foreground,
+            has_just_refused: false,
         })
     }
 
-    pub fn check(&self, pid: u32, details: Option<&ClientDetails>) -> Result<Inherited, ClientMismatch> {
+    pub fn check(&mut self, pid: u32, details: Option<&ClientDetails>) -> Result<Inherited, ClientMismatch> {
         let executable = details.and_then(|details| details.executable.as_ref());
         if let Some(executable) = executable {
             self.check_executable(executable)?;
@@ -66,11 +69,15 @@ impl ClientCheck {
         }
         let runs_native_rush = details.is_some_and(|details| details.runs_native_rush);
         if !runs_native_rush && let Some(difference) = attributes.difference_from(&self.attributes) {
+            // Where neither is freer, the daemon goes to whoever comes twice in a row.
+            let has_priority = difference.is_less_restricted.unwrap_or(self.has_just_refused);
+            self.has_just_refused = true;
             return Err(ClientMismatch {
                 reason: format!("this process has another {} than the daemon", difference.name),
-                should_yield: difference.is_less_restricted && executable.is_some() && !self.is_supervised,
+                should_yield: has_priority && executable.is_some() && !self.is_supervised,
             });
         }
+        self.has_just_refused = false;
         Ok(Inherited {
             umask: attributes.umask,
             limits: attributes.limits_unlike(&self.attributes),

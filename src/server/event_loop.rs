@@ -322,7 +322,7 @@ impl Server {
                 reason: "controllingTerminalRequired".to_owned(),
             });
         } else {
-            match RequestContext::new(id, peer, inherited, start, dispatcher.root()) {
+            match RequestContext::new(id, peer, inherited, start) {
                 Ok(context) => dispatcher.add_request(context),
                 Err(error) => dispatcher
                     .clients

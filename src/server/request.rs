@@ -189,7 +189,7 @@ impl Request {
     }
 
     pub fn is_later_watch_pass(&self) -> bool {
-        self.watch.as_ref().is_some_and(|watch| watch.last_pass.is_some())
+        self.context.invocation.is_later_watch_pass
     }
 
     pub fn sequence_runner(&self) -> Option<&SequenceRunner> {

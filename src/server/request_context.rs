@@ -1,4 +1,4 @@
-//! What a client has asked for, and how it wants to be served. It stays the same for the whole request.
+//! What a client has asked for, and how it wants to be served. Only `is_later_watch_pass` changes during the request.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::client_check::Inherited;
 use super::clients::Peer;
-use crate::base::{Context, Result, bail};
+use crate::base::{Context, Result};
 use crate::engine::RequestId;
 use crate::exec::ScriptOptions;
 use crate::plan::Invocation;
@@ -27,13 +27,10 @@ pub struct RequestContext {
 }
 
 impl RequestContext {
-    pub fn new(id: RequestId, peer: Peer, inherited: Inherited, start: RequestStart, root: &Path) -> Result<Self> {
+    pub fn new(id: RequestId, peer: Peer, inherited: Inherited, start: RequestStart) -> Result<Self> {
         let cwd = Path::new(&start.cwd)
             .canonicalize()
             .context(|| format!("The folder {} cannot be used", start.cwd))?;
-        if !cwd.starts_with(root) {
-            bail!("{} is outside the workspace {}", cwd.display(), root.display());
-        }
         let details = start.client.unwrap_or_default();
         let invocation = Invocation {
             kind: start.invocation_kind,

@@ -12,6 +12,9 @@ use crate::base::{Context, Result, Stream, regular_file};
 /// Native Rush logs a line of any length as one chunk. Replay leaves out those beyond this.
 const LINE_BYTES_MAX: u64 = 16 << 20;
 
+/// Past this, the rest is not read. The daemon does that within a turn.
+const DAMAGED_BYTES_MAX: u64 = 4 * LINE_BYTES_MAX;
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct LogChunk {
     pub stream: Stream,
@@ -43,6 +46,7 @@ pub fn write_chunk(writer: &mut impl Write, stream: Stream, text: &str) -> io::R
 pub struct ChunkReader {
     reader: BufReader<File>,
     line: Vec<u8>,
+    damaged_bytes: u64,
 }
 
 impl ChunkReader {
@@ -51,6 +55,7 @@ impl ChunkReader {
         Ok(Self {
             reader: BufReader::new(file),
             line: Vec::new(),
+            damaged_bytes: 0,
         })
     }
 }
@@ -59,7 +64,7 @@ impl Iterator for ChunkReader {
     type Item = LogChunk;
 
     fn next(&mut self) -> Option<LogChunk> {
-        loop {
+        while self.damaged_bytes <= DAMAGED_BYTES_MAX {
             self.line.clear();
             let mut bounded = self.reader.by_ref().take(LINE_BYTES_MAX);
             let length = bounded.read_until(b'\n', &mut self.line).ok()?;
@@ -74,6 +79,8 @@ impl Iterator for ChunkReader {
                     text: text.into_owned(),
                 });
             }
+            self.damaged_bytes += length as u64;
         }
+        None
     }
 }

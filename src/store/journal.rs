@@ -1,4 +1,4 @@
-//! Keeps our own records in a file of changes, which outlives the daemon and which other daemons can follow.
+//! The build log's file: a list of changes to our records, which outlives the daemon and which other daemons can follow.
 //!
 //! Each line is `[version, key, record]`. Only the holder of the lease writes.
 
@@ -26,6 +26,8 @@ const DAMAGED_BYTES_MAX: usize = 1 << 20;
 const BYTES_PER_READ_MAX: u64 = 1 << 20;
 /// Below this many dead lines a rewrite costs more than reading them.
 const DEAD_LINES_MIN: usize = 1000;
+/// A line can hold the hashes of thousands of outputs, and the next daemon parses them all.
+const LARGE_FILE_BYTES: u64 = 8 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Journal<T> {
@@ -102,7 +104,8 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
             return false;
         };
         let dead_count = opened.line_count.saturating_sub(live_count);
-        opened.is_ruined() || dead_count > live_count.max(DEAD_LINES_MIN)
+        let dead_lines_min = if opened.offset > LARGE_FILE_BYTES { 0 } else { DEAD_LINES_MIN };
+        opened.is_ruined() || dead_count > live_count.max(dead_lines_min)
     }
 
     /// Replaces the whole file at once.

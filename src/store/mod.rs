@@ -1,7 +1,7 @@
 //! Reads and writes what Rush keeps on disk (the lock, skip files, logs and telemetry), and our own records beside it.
 
 mod alert_states;
-pub mod build_history;
+pub mod past_build;
 pub mod chunk_log;
 pub mod files;
 mod injected_copies;
@@ -16,6 +16,7 @@ mod run_marker;
 pub mod skip_file;
 mod spawner;
 mod telemetry;
+mod versioned_file;
 
 pub use alert_states::{AlertState, AlertStates};
 pub use chunk_log::ChunkReader;

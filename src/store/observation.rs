@@ -25,7 +25,8 @@ pub struct Observation {
     /// A path can have several entries, such as one for a folder and one for the names in it.
     pub paths: Vec<ObservedPath>,
     /// What the run touched that counts only if a dependency ever writes it, such as the files of installed packages.
-    pub unlisted: Vec<PathHash>,
+    #[serde(rename = "unlisted")]
+    pub hashed_paths: Vec<PathHash>,
     /// The ignored files of its own project that it read, and that are no inputs.
     pub state_files: Vec<String>,
     /// The learned outputs that were damaged, and that it has left as they were.

@@ -1,7 +1,8 @@
 //! Reads Rush's configuration into plain data: projects, commands, selection, the operation graph and scripts.
 //!
 //! It starts no process and never looks at the environment of its own process. Every file that it reads is noted in
-//! the caller's [`ReadSet`]. Only the searches for the root and for installed programs are not, as nobody keeps them.
+//! the caller's [`ReadSet`]. What a function
+//! without that parameter finds on disk is not noted, and must not be kept in a `Config`.
 
 mod build_check;
 mod command;

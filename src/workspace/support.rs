@@ -244,12 +244,6 @@ impl From<Error> for Refusal {
     }
 }
 
-impl From<UsageError> for Refusal {
-    fn from(error: UsageError) -> Self {
-        Self::Usage(error)
-    }
-}
-
 /// For callers that have nobody to hand over to.
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {

@@ -11,7 +11,7 @@ use super::LearnedEntry;
 use super::disk_state::{DiskState, MODE_BITS, has_content};
 use super::entry_file::Member;
 use crate::base::{Context, FileStamp, Result, bail};
-use crate::cache::local::tree;
+use crate::cache::tree;
 use crate::store::{Observation, PathState, Role, files};
 
 /// What the operation's last run or restore in this checkout has left.

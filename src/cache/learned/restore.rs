@@ -16,7 +16,8 @@ use super::disk_state::MODE_BITS;
 use super::entry_file::{Header, Member, copy_and_hash, read_header};
 use super::replacement::{PreviousOutputs, Replacement};
 use crate::base::{Context, Digest, Result, bail, regular_file};
-use crate::cache::local::{RestoreResult, staging_folder, tree};
+use crate::cache::local::{RestoreResult, staging_folder};
+use crate::cache::tree;
 use crate::cache::shared::mark_used;
 use crate::store::{ChunkReader, LogPaths, ObservationFile, OperationLog, PathState, files};
 

@@ -4,7 +4,6 @@ mod destination;
 mod sharing;
 #[cfg(test)]
 mod tests;
-pub(super) mod tree;
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -15,13 +14,13 @@ use serde::{Deserialize, Serialize};
 
 use self::destination::Destination;
 pub use self::sharing::{ArchiveSharing, ArchiveSource, ObservedArchive};
-use super::archive;
+use super::{archive, tree};
 use super::pending_entry::{PendingEntry, entry_path};
 use super::shared::mark_used;
 use crate::base::{Context, Digest, Environment, Error, Result, Stream, Umask, bail, error, regular_file};
 use crate::store::{ChunkReader, LogPaths, ObservationFile, files};
 
-const RUSH_TEMP_FOLDER: &str = ".rush/temp";
+const PROJECT_TEMP_FOLDER: &str = ".rush/temp";
 /// Holds a folder for each log id, with the logs and the duration of the run that made an entry.
 const METADATA_FOLDER: &str = ".rush/temp/operation";
 const STATE_FILE: &str = "state.json";
@@ -94,7 +93,7 @@ pub fn state_paths(project_folder: &Path, log_id: &str, log_base: &str) -> [Path
 }
 
 pub fn staging_folder(project_folder: &Path, log_id: &str) -> PathBuf {
-    project_folder.join(format!("{RUSH_TEMP_FOLDER}/rushd-restore_{log_id}"))
+    project_folder.join(format!("{PROJECT_TEMP_FOLDER}/rushd-restore_{log_id}"))
 }
 
 fn cache_log(project_folder: &Path, log_base: &str) -> PathBuf {
@@ -392,7 +391,7 @@ impl CacheEntry {
         for name in self.output_folders.iter().chain([&self.metadata_folder()]) {
             let folder = files::inner_path(name)
                 .ok_or_else(|| error!("the output folder {name:?} cannot be cached: it is not inside the project"))?;
-            if Path::new(RUSH_TEMP_FOLDER).starts_with(&folder) {
+            if Path::new(PROJECT_TEMP_FOLDER).starts_with(&folder) {
                 bail!("the output folder {name:?} cannot be cached: it holds Rush's own state");
             }
             folders.push(folder);

@@ -135,7 +135,7 @@ fn a_bad_entry_changes_nothing() {
         fixture.shell(&format!("entry=$PWD/common/temp/build-cache/a/1; cd made; {script}"));
         assert!(matches!(restore(&fixture.entry), RestoreResult::Failed(_)), "{script}");
         fixture.assert_unharmed();
-        let temp_folder = fixture.entry.project_folder.join(RUSH_TEMP_FOLDER);
+        let temp_folder = fixture.entry.project_folder.join(PROJECT_TEMP_FOLDER);
         assert_eq!(temp_folder.read_dir().unwrap().count(), 0);
     }
 }

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use serde::Deserialize;
 
-use crate::base::{Context, Environment, Error, Result, error, regular_file};
+use crate::base::{now_us, Context, Environment, Error, Result, error, regular_file};
 
 pub const HOW_TO_PROVIDE: &str = "set RUSH_BUILD_CACHE_CREDENTIAL, or run \"rush update-cloud-credentials\"";
 
@@ -27,7 +26,7 @@ struct StoredCredential {
 
 impl StoredCredential {
     fn has_expired(&self) -> bool {
-        let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as f64;
+        let now_ms = (now_us() / 1000) as f64;
         self.expires != 0.0 && self.expires <= now_ms
     }
 }

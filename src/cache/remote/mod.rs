@@ -17,12 +17,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::url::ESCAPED_IN_PATH;
 use self::curl::{HttpRequest, HttpResponse};
 use self::provider::{KEEP_BLOB_HEADER, ProviderKind, RemoteProvider};
 use self::url::Url;
 use super::pending_entry::{PendingEntry, entry_path};
 use super::{archive, tool};
-use crate::base::{Context, Environment, Error, Result, Umask, error, regular_file};
+use crate::base::{Context, Environment, Error, Result, Umask, error};
 use crate::workspace::{CacheConfiguration, CacheProvider};
 
 /// The waits between attempts are short because running the script is always an alternative.
@@ -96,7 +97,7 @@ impl RemoteCache {
         if !self.get(id, &pending.file)? {
             return Ok(false);
         }
-        self.verify_download(&pending.path, cache_folder)
+        archive::verify(&pending.path, cache_folder, &self.environment)
             .context(|| format!("{} is not a usable cache entry", self.provider.address(id)))
             .map_err(RemoteCacheError::Entry)?;
         Ok(true)
@@ -129,11 +130,6 @@ impl RemoteCache {
             }
             _ => Err(self.error_of(id, &response)),
         }
-    }
-
-    fn verify_download(&self, path: &Path, cache_folder: &Path) -> Result<()> {
-        let archive = regular_file::open(path).context(|| path.display())?;
-        archive::verify(archive, cache_folder, &self.environment)
     }
 
     /// Copies a local entry to the remote cache.
@@ -224,7 +220,7 @@ impl RemoteCache {
                 "{answer}; to provide a credential, {}",
                 credentials::HOW_TO_PROVIDE
             )),
-            (409 | 413 | 414, None) | (400, Some("EntityTooLarge" | "XAmzContentSHA256Mismatch")) | (413, _) => {
+            (409 | 414, None) | (400, Some("EntityTooLarge" | "XAmzContentSHA256Mismatch")) | (413, _) => {
                 RemoteCacheError::Entry(Error::new(answer))
             }
             _ => RemoteCacheError::Unavailable(Error::new(answer)),

@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::thread;
 
-use super::{IfPresent, RemoteCache, RemoteCacheError};
+use super::{IfPresent, RemoteCache};
 use crate::base::{Context, Digest, Result, Umask, error, regular_file};
 use crate::cache::local::ObservedArchive;
 use crate::cache::observed_key::{ListSlot, ObservedKey};
@@ -68,7 +68,7 @@ impl RemoteCache {
         let attempt = || "a path list";
         let list = PathList::read(path)?;
         let slots = key.remote_slots();
-        let mut refusal: Option<RemoteCacheError> = None;
+        let mut was_refused = false;
         for slot in &slots {
             match self.download_list(key, slot, umask) {
                 Ok(Some(taken)) if PathList::read(&taken.path).is_ok_and(|taken| taken == list) => return Ok(()),
@@ -76,8 +76,8 @@ impl RemoteCache {
                 // S3 may refuse to say that a slot is free, and another machine may take one just now.
                 Ok(None) | Err(_) => match self.put(&slot.id, path, IfPresent::AsInRush) {
                     Ok(()) => return Ok(()),
-                    Err(error) if refusal.is_some() => return Err(error).context(attempt),
-                    Err(error) => refusal = Some(error),
+                    Err(error) if was_refused => return Err(error).context(attempt),
+                    Err(_) => was_refused = true,
                 },
             }
         }

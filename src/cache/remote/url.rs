@@ -4,7 +4,13 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use crate::base::{Result, bail};
+
+/// Beside all that is not ASCII.
+pub const ESCAPED_IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'?').add(b'`').add(b'{').add(b'}');
+const ESCAPED_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 /// An HTTP or HTTPS URL. It is displayed without the parts that can be secrets.
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,22 +88,10 @@ impl Display for Url {
 
 /// For text that is a piece of a URL already, so that its own escapes stay.
 pub fn encode_path(path: &str) -> String {
-    percent_encode(path, |byte| byte.is_ascii_graphic() && !b"\"#<>?`{}".contains(&byte))
+    utf8_percent_encode(path, ESCAPED_IN_PATH).to_string()
 }
 
 /// For the name of an object, in the one form that S3 accepts in a signature.
 pub fn encode_name(name: &str) -> String {
-    percent_encode(name, |byte| byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte))
-}
-
-fn percent_encode(text: &str, is_plain: impl Fn(u8) -> bool) -> String {
-    let mut encoded = String::new();
-    for byte in text.bytes() {
-        if is_plain(byte) {
-            encoded.push(byte.into());
-        } else {
-            encoded += &format!("%{byte:02X}");
-        }
-    }
-    encoded
+    utf8_percent_encode(name, ESCAPED_IN_NAME).to_string()
 }

@@ -71,7 +71,10 @@ impl ClientArguments {
     }
 }
 
-/// Without any `=VALUE`.
+/// Without any `=VALUE`. As in Rush, a word with a space is the value of a parameter, whatever it starts with.
 fn name_of(word: &str) -> &str {
-    word.split_once('=').map_or(word, |(name, _)| name)
+    match word.split_once('=') {
+        Some((name, value)) if !value.contains(' ') => name,
+        _ => word,
+    }
 }

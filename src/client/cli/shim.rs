@@ -20,6 +20,7 @@ pub fn is_for_native_rush(parsed: &Result<ClientArguments>, words: &[String]) ->
     }
 
     let Ok(ClientArguments { options, command }) = parsed else {
+        // Only a mistake in an option of ours is for us to report.
         return !words.iter().any(|word| word.starts_with("--wait-timeout"));
     };
     match command {

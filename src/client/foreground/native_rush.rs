@@ -2,12 +2,13 @@
 //!
 //! What it finds may be a wrapper that calls rushd again. That call knows the wrapper from a variable, and looks further.
 
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::base::{Context, Environment, Error, Result, bail, error};
+use crate::base::{Context, Environment, Error, Result, bail, error, regular_file};
 use crate::platform::this_process;
 use crate::protocol::InvocationKind;
 use crate::workspace::find_root;
@@ -18,6 +19,7 @@ const TRIED_VARIABLE: &str = "RUSHD_HANDED_TO";
 const SET_BY_RUSH: &str = "RUSH_INVOKED_FOLDER";
 /// Has rushd answer `--version` itself, under any name.
 const PROBE_VARIABLE: &str = "RUSHD_PROBE";
+const WRAPPER_BYTES_MAX: u64 = 16 << 10;
 
 /// Whether this process was started by a hand-over that was meant for native Rush.
 pub fn has_come_back(environment: &Environment) -> bool {
@@ -103,7 +105,7 @@ impl<'a> NativeRushSearch<'a> {
         }
     }
 
-    fn find(&self, kind: InvocationKind) -> Result<Command> {
+    fn find(&mut self, kind: InvocationKind) -> Result<Command> {
         // The variable names `rush`. Its `rushx` is expected beside it, but need not be there.
         if let Some(rush) = self.environment.non_empty("RUSHD_NATIVE_RUSH") {
             let program = match kind {
@@ -141,12 +143,26 @@ impl<'a> NativeRushSearch<'a> {
     }
 
     /// Skips this executable, which may be installed under the name `rush` or `rushx`.
-    fn find_program(&self, program: &str) -> Option<PathBuf> {
-        self.environment.programs(program, self.cwd).find(|candidate| {
+    fn find_program(&mut self, program: &str) -> Option<PathBuf> {
+        for candidate in self.environment.programs(program, self.cwd) {
             let name = candidate.to_string_lossy();
-            !is_this_executable(candidate) && !self.passed_over.iter().any(|passed| *passed == name)
-        })
+            if is_this_executable(&candidate) || self.passed_over.iter().any(|passed| *passed == name) {
+                continue;
+            }
+            if !names_our_client(&candidate) {
+                return Some(candidate);
+            }
+            self.pass_over(&candidate);
+        }
+        None
     }
+}
+
+/// Such a wrapper is not even tried, since it may clear the variable by which we would know it again.
+fn names_our_client(program: &Path) -> bool {
+    let mut script = String::new();
+    let read = regular_file::open(program).and_then(|file| file.take(WRAPPER_BYTES_MAX).read_to_string(&mut script));
+    read.is_ok() && (script.contains("rushd-client") || script.contains("rushx-client"))
 }
 
 /// It is asked outside any repository, where Rush itself would install nothing.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::status_text::format_duration;
 use crate::base::now_us;
 use crate::protocol::wording::{elapsed, printable};
-use crate::store::build_history::{PastBuild, PastOperation};
+use crate::store::past_build::{PastBuild, PastOperation};
 
 const SLOWEST_COUNT: usize = 5;
 

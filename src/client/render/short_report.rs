@@ -21,6 +21,7 @@ pub fn print_finished(console: &mut Console, finished: &FinishedOperation, palet
         OperationStatus::Success => (Stream::Stdout, "ran in"),
         OperationStatus::SuccessWithWarnings => (Stream::Stderr, "ran with warnings in"),
         OperationStatus::Failure => (Stream::Stderr, "failed after"),
+        OperationStatus::Aborted if !finished.excerpt.is_empty() => (Stream::Stderr, "was stopped after"),
         _ => {
             if let Some(message) = &finished.error_message {
                 console.print_line(Stream::Stderr, printable(message));
@@ -40,12 +41,13 @@ pub fn print_finished(console: &mut Console, finished: &FinishedOperation, palet
 
 /// With the log that has the rest.
 pub fn print_excerpt(console: &mut Console, stream: Stream, finished: &FinishedOperation, palette: Palette) {
+    if finished.excerpt.is_empty() && finished.status != OperationStatus::Failure {
+        return;
+    }
     let mut text = String::new();
     palette.text_normalizer().push(finished.excerpt.as_bytes(), &mut text);
     console.print(stream, text);
-    if finished.status == OperationStatus::Failure
-        && let Some(path) = &finished.log_file_path
-    {
+    if let Some(path) = &finished.log_file_path {
         console.print_line(stream, format_args!("The log is in {}", printable(path)));
     }
 }

@@ -15,8 +15,8 @@ impl Scheduler {
         }
 
         let key = build.plan.steps[index].key;
-        if self.disk_checks.contains_key(&key) {
-            return Some(Conflict::DiskCheck(key));
+        if self.checks.contains_key(&key) {
+            return Some(Conflict::Check(key));
         }
 
         self.newer_step_conflict(build, index)
@@ -96,7 +96,7 @@ impl Scheduler {
     fn still_conflicts(&self, conflict: Conflict) -> bool {
         match conflict {
             Conflict::Run(run) => self.runs.contains_key(&run),
-            Conflict::DiskCheck(key) => self.disk_checks.contains_key(&key),
+            Conflict::Check(key) => self.checks.contains_key(&key),
             Conflict::NewerStep(step) => self.is_about_to_run(step),
             Conflict::OlderStep(step) => {
                 let older = self.builds.get(&step.build);

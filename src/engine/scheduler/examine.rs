@@ -50,8 +50,8 @@ impl Scheduler {
             }
         }
 
-        if self.disk_checks.contains_key(&key) {
-            self.defer(step, Conflict::DiskCheck(key));
+        if self.checks.contains_key(&key) {
+            self.defer(step, Conflict::Check(key));
         } else if self.needs_disk_check(&build.plan.steps[step.index], &known, reason) {
             self.start_check(step, key, Action::CheckDisk { step });
         } else {
@@ -78,19 +78,19 @@ impl Scheduler {
 
     /// Nobody else examines or starts the operation until the daemon has answered `check`.
     pub(super) fn start_check(&mut self, step: StepId, key: OperationKey, check: Action) {
-        self.disk_checks.insert(key, step);
+        self.checks.insert(key, step);
         self.note_record_may_change(key);
         self.build_mut(step.build)
-            .set_state(step.index, StepState::CheckingDisk);
+            .set_state(step.index, StepState::Checking);
         self.actions.push(check);
     }
 
     pub fn disk_checked(&mut self, key: OperationKey, result: DiskCheck) {
-        let Some(step) = self.disk_checks.remove(&key) else {
+        let Some(step) = self.checks.remove(&key) else {
             return;
         };
         let build = self.builds.get(&step.build);
-        let is_step_waiting = build.is_some_and(|build| build.state(step.index) == StepState::CheckingDisk);
+        let is_step_waiting = build.is_some_and(|build| build.state(step.index) == StepState::Checking);
 
         match result {
             DiskCheck::Intact => self.records.get_mut(key).is_verified = true,
@@ -197,13 +197,13 @@ impl Scheduler {
     }
 
     pub fn copies_synced(&mut self, key: OperationKey, has_succeeded: bool) {
-        let Some(step) = self.disk_checks.remove(&key) else {
+        let Some(step) = self.checks.remove(&key) else {
             return;
         };
         let Some(build) = self.builds.get_mut(&step.build) else {
             return;
         };
-        if build.state(step.index) != StepState::CheckingDisk {
+        if build.state(step.index) != StepState::Checking {
             return;
         }
         if has_succeeded {

@@ -25,7 +25,7 @@ pub(super) struct Scheduler {
     builds: BTreeMap<BuildId, ActiveBuild>,
     runs: BTreeMap<RunId, ActiveRun>,
     /// The step that asked for each check under way. Its build may have finished since.
-    disk_checks: HashMap<OperationKey, StepId>,
+    checks: HashMap<OperationKey, StepId>,
     /// The steps that have been queued for each operation. Some may have moved on, but their builds have not finished.
     queued: HashMap<OperationKey, Vec<StepId>>,
     slot_count: u32,
@@ -40,7 +40,7 @@ impl Scheduler {
             actions: Vec::new(),
             builds: BTreeMap::new(),
             runs: BTreeMap::new(),
-            disk_checks: HashMap::new(),
+            checks: HashMap::new(),
             queued: HashMap::new(),
             slot_count,
             build_count: 0,
@@ -166,7 +166,7 @@ impl Scheduler {
 
     /// Whether a run or a check of the disk is under way. Either can outlast the build that asked for it.
     pub fn is_using_disk(&self) -> bool {
-        !self.runs.is_empty() || !self.disk_checks.is_empty()
+        !self.runs.is_empty() || !self.checks.is_empty()
     }
 
     pub fn unstarted_operations(&self) -> BTreeSet<OperationKey> {

@@ -16,7 +16,7 @@ impl Scheduler {
     }
 
     pub fn observation_checked(&mut self, key: OperationKey, mut result: ObservationCheck) {
-        let Some(step) = self.disk_checks.remove(&key) else {
+        let Some(step) = self.checks.remove(&key) else {
             return;
         };
         if !matches!(result, ObservationCheck::Holds { .. }) {
@@ -25,7 +25,7 @@ impl Scheduler {
         let Some(build) = self.builds.get_mut(&step.build) else {
             return;
         };
-        if build.state(step.index) != StepState::CheckingDisk {
+        if build.state(step.index) != StepState::Checking {
             return;
         }
 

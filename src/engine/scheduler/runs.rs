@@ -236,9 +236,8 @@ impl Scheduler {
                 unobserved_inputs: run.options.unobserved_inputs,
                 can_repeat_warnings: result.can_repeat_warnings && !run.is_provisional,
             });
-            // A cache entry was made from clean dependencies, whatever those here are.
             record.dependencies_hash =
-                if result.status == StepStatus::FromCache && result.origin == ResultOrigin::CacheId {
+                if result.is_from_clean_build() {
                     run.expected().dependencies_hash
                 } else {
                     run.dependencies_hash
@@ -272,7 +271,7 @@ impl Scheduler {
 
     pub fn run_requested(&mut self, key: OperationKey) {
         let record = &mut self.records.get_mut(key).record;
-        if record.state == RecordState::Reusable {
+        if matches!(record.state, RecordState::Reusable | RecordState::Provisional) {
             record.state = RecordState::OutOfDate;
         }
     }

@@ -103,7 +103,7 @@ impl Scheduler {
                 imminent.extend(build.next_consumers(step.index));
             }
         }
-        let checked = self.disk_checks.values().filter(|step| step.build == build.id);
+        let checked = self.checks.values().filter(|step| step.build == build.id);
 
         let mut reserved: u32 = 0;
         for index in imminent.into_iter().chain(checked.map(|step| step.index)) {

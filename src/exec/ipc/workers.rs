@@ -106,7 +106,7 @@ impl IpcWorkers {
     /// Whether a worker of this watch is still to exit.
     pub fn has_idle_worker_of(&self, watch: RequestId) -> bool {
         let mut entries = self.entries.values();
-        entries.any(|entry| entry.watch == watch && !entry.worker.is_busy())
+        entries.any(|entry| entry.watch == watch && !entry.worker.is_busy() && !entry.worker.is_gone())
     }
 
     /// Whether a worker has asked for a run since the last call.

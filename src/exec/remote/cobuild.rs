@@ -81,7 +81,7 @@ impl Cobuild {
                         server: server.clone(),
                         environment: context.environment().clone(),
                     };
-                    CobuildHelper::start(helpers, runner)
+                    Ok(CobuildHelper::start(helpers, runner))
                 }
                 (LockProvider::Plugin(_), Some(host)) => Ok(CobuildHelper::of_plugin(host.clone(), context_id, id)),
                 (LockProvider::Plugin(provider), None) => bail!("no plugin has the lock provider {:?}", provider.name),

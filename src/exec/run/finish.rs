@@ -24,7 +24,7 @@ impl Run {
         }
     }
 
-    pub fn advance_worker(&mut self, workers: &mut IpcWorkers, spawner: &mut Spawner<'_>, turn: &Turn) {
+    pub fn advance_ipc_runner(&mut self, workers: &mut IpcWorkers, spawner: &mut Spawner<'_>, turn: &Turn) {
         if let RunStage::Running(runner) = &mut self.stage
             && let Runner::Ipc(ipc) = &mut **runner
         {

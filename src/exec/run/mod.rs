@@ -42,6 +42,8 @@ pub(super) struct Run {
     is_stopping: bool,
     /// When a run that was stopped after its exit ceases to be checked or saved.
     give_up_at: Option<Instant>,
+    /// The turn in which it was prepared with changed inputs. It starts in the next, unless the engine stops it.
+    held_in_turn: Option<Instant>,
     /// Filled in as the run goes.
     details: RunDetails,
     events: RunEvents,
@@ -84,6 +86,7 @@ impl Run {
             miss_reason: None,
             is_stopping: false,
             give_up_at: None,
+            held_in_turn: None,
             details: RunDetails::default(),
             events: RunEvents::default(),
             spec,
@@ -108,7 +111,13 @@ impl Run {
             RunStage::New | RunStage::LookingUp | RunStage::LookingUpByObservation(_) | RunStage::AboutToExecute => {
                 self.end(StepStatus::Aborted, None);
             }
-            RunStage::Running(runner) => self.is_stopping |= runner.stop(signal, children, helpers),
+            RunStage::Running(runner) => {
+                if runner.stop(signal, children, helpers) {
+                    self.is_stopping = true;
+                } else {
+                    self.give_up_at.get_or_insert(turn.now() + GRACE_PERIOD);
+                }
+            }
             RunStage::AboutToSync(_)
             | RunStage::Syncing(_)
             | RunStage::Exited(_)

@@ -60,6 +60,10 @@ impl Run {
         {
             self.lookup.join_cobuild(session);
         }
+        if !self.input_check.are_inputs_unchanged() {
+            self.held_in_turn = Some(turn.now());
+            turn.request_another();
+        }
         self.lookup.start(session, turn.now());
         self.stage = RunStage::LookingUp;
     }
@@ -91,6 +95,9 @@ impl Run {
         spawner: &mut Spawner<'_>,
         turn: &Turn,
     ) {
+        if self.held_in_turn == Some(turn.now()) {
+            return;
+        }
         if matches!(self.stage, RunStage::AboutToExecute) {
             self.execute(tracker, spawner, turn);
         }
@@ -146,7 +153,8 @@ impl Run {
     fn start_script(&mut self, log: OperationLog, spawner: &mut Spawner<'_>, turn: &Turn) -> Result<Runner> {
         let operation = self.spec.context.graph().operation(self.spec.step.index);
         if operation.ipc_command.is_some() {
-            return Ok(Runner::Ipc(Box::new(IpcRunner::new(log))));
+            let name = self.spec.context.graph().name(self.spec.step.index).clone();
+            return Ok(Runner::Ipc(Box::new(IpcRunner::new(name, log))));
         }
         let shell = ShellRunner::start(&self.spec, log, spawner, &mut self.events, turn.now())?;
         Ok(Runner::Shell(Box::new(shell)))

@@ -1,12 +1,14 @@
 //! Has an operation's IPC worker build once, starting one if there is none, and writes the log files.
 
+use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::script_run::{LOG_FLUSH_DELAY, finish_log, opening_lines, script_of};
-use crate::base::{Exit, Result, Stream, error};
+use super::script_output::ScriptOutput;
+use super::script_run::{opening_lines, script_of};
+use crate::base::{Exit, Result, error};
 use crate::engine::StepStatus;
 use crate::exec::events::{RunDetails, RunEvents};
 use crate::exec::ipc::{IpcWorker, IpcWorkers, WorkerEvent};
@@ -21,13 +23,13 @@ const SILENCE_NOTICE_DELAY: Duration = Duration::from_secs(10);
 const DRAIN_TIME_MAX: Duration = Duration::from_millis(250);
 
 pub struct IpcRunner {
+    name: Rc<str>,
     stage: IpcStage,
     /// `None` once it is finished.
-    log: Option<OperationLog>,
+    output: Option<ScriptOutput>,
     started_at: Instant,
     unsent_signal: Option<Signal>,
     is_stopping: bool,
-    flush_at: Option<Instant>,
     result: Option<(StepStatus, RunDetails)>,
 }
 
@@ -47,14 +49,14 @@ enum IpcStage {
 }
 
 impl IpcRunner {
-    pub fn new(log: OperationLog) -> Self {
+    pub fn new(name: Rc<str>, log: OperationLog) -> Self {
         Self {
+            name,
             stage: IpcStage::NeedsWorker,
-            log: Some(log),
+            output: Some(ScriptOutput::new(log)),
             started_at: Instant::now(),
             unsent_signal: None,
             is_stopping: false,
-            flush_at: None,
             result: None,
         }
     }
@@ -70,11 +72,11 @@ impl IpcRunner {
         let key = spec.context.graph().key(spec.step.index);
         if let IpcStage::NeedsWorker = self.stage {
             if self.is_stopping {
-                self.finish(Err(error!("The script was cancelled")));
+                self.finish(Err(error!("The script was cancelled")), events);
             } else if !workers.is_retiring(key)
                 && let Err(error) = self.take_worker(spec, workers, spawner, events, now)
             {
-                self.finish(Err(error));
+                self.finish(Err(error), events);
             }
         }
         if !matches!(self.stage, IpcStage::NeedsWorker | IpcStage::Finished)
@@ -93,14 +95,11 @@ impl IpcRunner {
             events.notice(format!(
                 "the IPC script of {} has not answered on its channel, which does not pass through `npm run`; \
                  if it never ends, use --no-ipc",
-                spec.context.graph().name(spec.step.index)
+                self.name
             ));
         }
-        if self.flush_at.is_some_and(|time| time <= now) {
-            self.flush_at = None;
-            if let Some(log) = &mut self.log {
-                log.flush();
-            }
+        if let Some(output) = &mut self.output {
+            output.flush_if_due(now);
         }
     }
 
@@ -115,7 +114,7 @@ impl IpcRunner {
         let operation = spec.context.graph().operation(spec.step.index);
         if let Some(worker) = workers.get(spec.context.graph().key(spec.step.index)) {
             worker.begin_run();
-            self.write(Stream::Stdout, b"Using the worker of an earlier pass.\n", events, now);
+            self.write_lines("Using the worker of an earlier pass.\n", events, now);
         } else {
             let builds_on_outputs = spec.options.uses_incremental_script && !spec.options.were_outputs_changed;
             let command = match &operation.incremental_command {
@@ -123,9 +122,7 @@ impl IpcRunner {
                 _ => operation.ipc_command.as_ref(),
             };
             let script = script_of(spec, command)?;
-            for line in opening_lines(operation, "", &script).split_inclusive('\n') {
-                self.write(Stream::Stdout, line.as_bytes(), events, now);
-            }
+            self.write_lines(&opening_lines(operation, "", &script), events, now);
             let mut worker = IpcWorker::start(script, spec.context.umask(), spec.context.limits(), spawner)?;
             worker.begin_run();
             workers.insert(spec, worker);
@@ -142,7 +139,11 @@ impl IpcRunner {
         let mut exit = None;
         for event in worker.take_events() {
             match event {
-                WorkerEvent::Output(stream, bytes) => self.write(stream, &bytes, events, now),
+                WorkerEvent::Output(stream, bytes) => {
+                    if let Some(output) = &mut self.output {
+                        output.write(stream, &bytes, events, now);
+                    }
+                }
                 WorkerEvent::Answered(status) if matches!(self.stage, IpcStage::Building) => {
                     let until = now + DRAIN_TIME_MAX;
                     self.stage = IpcStage::Draining { status, until };
@@ -158,9 +159,9 @@ impl IpcRunner {
             (IpcStage::Draining { status, until }, _)
                 if *until <= now || !children.has_unread_output(worker.child()) =>
             {
-                self.finish_as_answered(&status.clone());
+                self.finish_as_answered(&status.clone(), events);
             }
-            (_, Some(exit)) => self.finish(Ok(exit)),
+            (_, Some(exit)) => self.finish(Ok(exit), events),
             (IpcStage::Connecting { .. }, None) if worker.is_connected() => {
                 worker.send_run(children);
                 self.stage = IpcStage::Building;
@@ -169,16 +170,14 @@ impl IpcRunner {
         }
     }
 
-    fn write(&mut self, stream: Stream, bytes: &[u8], events: &mut RunEvents, now: Instant) {
-        if let Some(log) = &mut self.log {
-            log.write(stream, bytes);
+    fn write_lines(&mut self, text: &str, events: &mut RunEvents, now: Instant) {
+        if let Some(output) = &mut self.output {
+            output.write_lines(text, events, now);
         }
-        events.output(stream, bytes);
-        self.flush_at.get_or_insert(now + LOG_FLUSH_DELAY);
     }
 
-    fn finish_as_answered(&mut self, answer: &str) {
-        self.finish(Ok(Exit::Code(0)));
+    fn finish_as_answered(&mut self, answer: &str, events: &mut RunEvents) {
+        self.finish(Ok(Exit::Code(0)), events);
         let Some((status, details)) = &mut self.result else {
             return;
         };
@@ -195,10 +194,10 @@ impl IpcRunner {
         }
     }
 
-    fn finish(&mut self, exit: Result<Exit>) {
+    fn finish(&mut self, exit: Result<Exit>, events: &mut RunEvents) {
         self.stage = IpcStage::Finished;
-        if let Some(log) = self.log.take() {
-            self.result = Some(finish_log(log, exit, self.started_at));
+        if let Some(output) = self.output.take() {
+            self.result = Some(output.finish(&self.name, exit, self.started_at, events));
         }
     }
 
@@ -218,6 +217,7 @@ impl IpcRunner {
             IpcStage::Draining { until, .. } => Some(until),
             IpcStage::NeedsWorker | IpcStage::Building | IpcStage::Finished => None,
         };
-        stage_deadline.into_iter().chain(self.flush_at).min()
+        let flush_at = self.output.as_ref().and_then(|output| output.flush_at);
+        stage_deadline.into_iter().chain(flush_at).min()
     }
 }

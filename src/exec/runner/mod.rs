@@ -4,6 +4,7 @@ mod cache_restore;
 mod ipc;
 mod observed_script;
 mod replay;
+mod script_output;
 mod script_run;
 mod shell;
 
@@ -14,6 +15,7 @@ use nix::sys::signal::Signal;
 
 pub(super) use self::cache_restore::CacheRestore;
 pub(super) use self::ipc::IpcRunner;
+pub(super) use self::observed_script::Observed;
 pub(super) use self::replay::Replay;
 pub(super) use self::shell::ShellRunner;
 use super::entry_check::EntryKind;
@@ -27,7 +29,7 @@ use crate::store::Spawner;
 pub(super) enum Runner {
     /// Executes the operation's script.
     Shell(Box<ShellRunner>),
-    /// Has a worker build it.
+    /// Has an IPC worker build it.
     Ipc(Box<IpcRunner>),
     /// Unpacks a cache entry, and then becomes a `Replay` of its log.
     Restore(CacheRestore),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::base::{Context, Result, Umask};
-use crate::observer::{Launch, TraceReader, TraceResult};
+use crate::observer::{Hindrance, Launch, Trace, TraceReader, TraceResult};
 use crate::platform::script_limits::ScriptLimits;
 use crate::reactor::{ChildId, Children, GRACE_PERIOD, Spawn};
 use crate::store::Spawner;
@@ -11,6 +11,17 @@ use crate::workspace::Script;
 
 /// How long a tracer may take once its script is killed. While it is stopped or stuck, the script cannot end.
 const TRACER_WAIT_MAX: Duration = Duration::from_secs(1);
+
+/// What came of observing a script.
+#[derive(Default)]
+pub enum Observed {
+    /// It ran unobserved.
+    #[default]
+    No,
+    /// It failed while it was observed, and ran again unobserved.
+    Hindered(Hindrance),
+    Yes(Trace),
+}
 
 #[derive(Default)]
 pub struct ObservedScript {

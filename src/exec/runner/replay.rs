@@ -5,10 +5,8 @@ use std::task::Poll;
 
 use crate::engine::StepStatus;
 use crate::exec::events::{RunDetails, RunEvents};
-use crate::reactor::Turn;
+use crate::reactor::{TimeBudget, Turn};
 use crate::store::{ChunkReader, LogExcerpt, LogPaths, StreamEnds};
-
-const CHUNKS_PER_TURN: usize = 500;
 
 pub struct Replay {
     status: StepStatus,
@@ -48,7 +46,8 @@ impl Replay {
     }
 
     pub fn poll(&mut self, events: &mut RunEvents, turn: &Turn) -> Poll<(StepStatus, RunDetails)> {
-        for _ in 0..CHUNKS_PER_TURN {
+        let budget = TimeBudget::start();
+        while !budget.is_spent() {
             let Some(chunk) = self.chunks.as_mut().and_then(Iterator::next) else {
                 return Poll::Ready((self.status, self.details()));
             };

@@ -1,18 +1,11 @@
-//! What the runners that start a script have in common: the script, how its log opens, and the result that it gives.
+//! What the runners that start a script have in common: the script, and how its log opens.
 
 use std::fs;
-use std::time::{Duration, Instant};
 
-use crate::base::{Context, Exit, Result};
-use crate::engine::StepStatus;
-use crate::exec::events::RunDetails;
+use crate::base::{Context, Result};
 use crate::exec::run_spec::RunSpec;
 use crate::platform::umask::with_umask;
-use crate::store::OperationLog;
 use crate::workspace::{Operation, Script};
-
-/// How far the log files may lag behind, for someone who follows them.
-pub const LOG_FLUSH_DELAY: Duration = Duration::from_millis(500);
 
 /// With `command` in place of the operation's usual one, if it is given.
 pub fn script_of(spec: &RunSpec, command: Option<&String>) -> Result<Script> {
@@ -44,37 +37,4 @@ pub fn opening_lines(operation: &Operation, label: &str, script: &Script) -> Str
         opening += &format!("{line}\n");
     }
     opening + &format!("Invoking{label}: {}\n", script.text)
-}
-
-/// An error says why the script could not be started.
-pub fn finish_log(mut log: OperationLog, exit: Result<Exit>, started_at: Instant) -> (StepStatus, RunDetails) {
-    let mut details = RunDetails {
-        duration_ms: (started_at.elapsed().as_millis() as u32).max(1),
-        log_path: log.path().map(|path| path.to_string_lossy().into_owned()),
-        ..RunDetails::default()
-    };
-    if let Ok(exit) = exit
-        && !exit.is_success()
-    {
-        log.failure_line = Some(format!("{exit}\n"));
-    }
-    let (exit, summary) = match (exit, log.finish()) {
-        (Ok(exit), Ok(summary)) => (exit, summary),
-        (Err(error), _) | (_, Err(error)) => {
-            details.add_error(&error);
-            return (StepStatus::Failure, details);
-        }
-    };
-    details.excerpt = summary.excerpt;
-
-    let status = if !exit.is_success() {
-        details.error_message = Some(exit.to_string());
-        details.stream_ends = summary.stream_ends;
-        StepStatus::Failure
-    } else if summary.wrote_stderr {
-        StepStatus::SuccessWithWarnings
-    } else {
-        StepStatus::Success
-    };
-    (status, details)
 }

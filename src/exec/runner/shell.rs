@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::observed_script::ObservedScript;
-use super::script_run::{LOG_FLUSH_DELAY, finish_log, opening_lines, script_of};
-use crate::base::{Exit, Result, Stream, Umask, error};
+use super::observed_script::{Observed, ObservedScript};
+use super::script_output::ScriptOutput;
+use super::script_run::{opening_lines, script_of};
+use crate::base::{Exit, Result, Umask, error};
 use crate::engine::StepStatus;
 use crate::exec::events::{RunDetails, RunEvents};
 use crate::exec::run_spec::RunSpec;
-use crate::observer::{Hindrance, Observed, TraceResult};
+use crate::observer::{Hindrance, TraceResult};
 use crate::platform::script_limits::ScriptLimits;
 use crate::reactor::{ChildEvent, ChildId, Children, Spawn};
 use crate::store::{OperationLog, Spawner};
@@ -33,7 +34,7 @@ pub struct ShellRunner {
     /// `None` if it could not be started.
     child: Option<ChildId>,
     /// `None` once it is finished.
-    log: Option<OperationLog>,
+    output: Option<ScriptOutput>,
     started_at: Instant,
     /// The error says why it could not be started.
     exit: Option<Result<Exit>>,
@@ -42,7 +43,6 @@ pub struct ShellRunner {
     outcome: Observed,
     opened_terminal: bool,
     is_stopping: bool,
-    flush_at: Option<Instant>,
     held_open_notice_at: Option<Instant>,
 }
 
@@ -69,6 +69,9 @@ impl ShellRunner {
         let script = script_of(spec, command)?;
         let opening = opening_lines(operation, label, &script);
 
+        let mut output = ScriptOutput::new(log);
+        output.write_lines(&opening, events, now);
+
         let mut runner = Self {
             name: context.graph().name(spec.step.index).clone(),
             script,
@@ -77,32 +80,21 @@ impl ShellRunner {
             log_base: operation.log_base.clone(),
             opening,
             child: None,
-            log: Some(log),
+            output: Some(output),
             started_at: Instant::now(),
             exit: None,
             observed_script: None,
             outcome: Observed::No,
             opened_terminal: false,
             is_stopping: false,
-            flush_at: Some(now + LOG_FLUSH_DELAY),
             held_open_notice_at: None,
         };
-        runner.write_opening(events);
         if spec.is_observed {
             runner.spawn_observed(spawner);
         } else {
             runner.spawn_unobserved(spawner);
         }
         Ok(runner)
-    }
-
-    fn write_opening(&mut self, events: &mut RunEvents) {
-        if let Some(log) = &mut self.log {
-            for line in self.opening.split_inclusive('\n') {
-                log.write(Stream::Stdout, line.as_bytes());
-            }
-        }
-        events.output(Stream::Stdout, self.opening.as_bytes());
     }
 
     fn spawn_observed(&mut self, spawner: &mut Spawner<'_>) {
@@ -113,7 +105,7 @@ impl ShellRunner {
             }
             // If the script itself is at fault, as with a missing folder, this gives the error in its own words.
             Err(error) => {
-                self.outcome = Observed::Unavailable(error.to_string());
+                log::debug!("{} is not observed: {error}", self.name);
                 self.spawn_unobserved(spawner);
             }
         }
@@ -140,11 +132,9 @@ impl ShellRunner {
     pub fn handle(&mut self, event: ChildEvent, events: &mut RunEvents, now: Instant) {
         match event {
             ChildEvent::Output { stream, bytes, .. } => {
-                if let Some(log) = &mut self.log {
-                    log.write(stream, &bytes);
+                if let Some(output) = &mut self.output {
+                    output.write(stream, &bytes, events, now);
                 }
-                events.output(stream, &bytes);
-                self.flush_at.get_or_insert(now + LOG_FLUSH_DELAY);
             }
             ChildEvent::HeldOpen { .. } => self.held_open_notice_at = Some(now + HELD_OPEN_NOTICE_DELAY),
             ChildEvent::Completed { exit, .. } => self.exit = Some(Ok(exit)),
@@ -178,29 +168,19 @@ impl ShellRunner {
         }
 
         if let Some(exit) = self.exit.take()
-            && let Some(mut log) = self.log.take()
+            && let Some(output) = self.output.take()
         {
-            log.flush();
-            if log.is_cut_off() {
-                let name = &self.name;
-                events.notice(format!(
-                    "the logs of {name} are cut off by the file-size limit (ulimit -f)"
-                ));
-            }
             if self.opened_terminal && !self.is_stopping && !is_success(&exit) {
                 events.notice(format!(
                     "the script of {} tried to open /dev/tty, but has no terminal here; --native gives it one",
                     self.name
                 ));
             }
-            return Poll::Ready(finish_log(log, exit, self.started_at));
+            return Poll::Ready(output.finish(&self.name, exit, self.started_at, events));
         }
 
-        if self.flush_at.is_some_and(|time| time <= now) {
-            self.flush_at = None;
-            if let Some(log) = &mut self.log {
-                log.flush();
-            }
+        if let Some(output) = &mut self.output {
+            output.flush_if_due(now);
         }
         if self.held_open_notice_at.is_some_and(|time| time <= now) {
             self.held_open_notice_at = None;
@@ -219,13 +199,9 @@ impl ShellRunner {
         let cause = match result {
             TraceResult::NotStarted(reason) => {
                 log::debug!("{} is not observed: {reason}", self.name);
-                self.outcome = Observed::Unavailable(reason);
                 None
             }
-            TraceResult::Lost => {
-                self.outcome = Observed::ObserverDied;
-                Some("lost its observer".to_owned())
-            }
+            TraceResult::Lost => Some("lost its observer".to_owned()),
             TraceResult::Complete(trace) => {
                 self.opened_terminal = trace.opened_terminal;
                 let has_failed = !self.is_stopping && !self.exit.as_ref().is_some_and(is_success);
@@ -253,22 +229,22 @@ impl ShellRunner {
                 "the script of {} {cause}; running it again unobserved",
                 self.name
             ));
-            if let Err(error) = self.replace_log() {
+            if let Err(error) = self.replace_log(events) {
                 self.exit = Some(Err(error));
                 return;
             }
-            self.write_opening(events);
         }
         self.spawn_unobserved(spawner);
     }
 
-    fn replace_log(&mut self) -> Result<()> {
+    fn replace_log(&mut self, events: &mut RunEvents) -> Result<()> {
         // The old one writes what it has buffered as it is dropped, so that must come first.
-        let old = self.log.replace(OperationLog::without_files());
-        let has_files = old.is_some_and(|old| old.path().is_some());
+        let has_files = self.output.take().is_some_and(|old| old.has_files());
+        let output = self.output.insert(ScriptOutput::new(OperationLog::without_files()));
         if has_files {
-            self.log = Some(OperationLog::create(&self.script.folder, &self.log_base, self.umask)?);
+            *output = ScriptOutput::new(OperationLog::create(&self.script.folder, &self.log_base, self.umask)?);
         }
+        output.write_lines(&self.opening, events, Instant::now());
         Ok(())
     }
 
@@ -283,8 +259,9 @@ impl ShellRunner {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
+        let flush_at = self.output.as_ref().and_then(|output| output.flush_at);
         let observer_deadline = self.observed_script.as_ref().and_then(ObservedScript::deadline);
-        [self.flush_at, self.held_open_notice_at, observer_deadline]
+        [flush_at, self.held_open_notice_at, observer_deadline]
             .into_iter()
             .flatten()
             .min()

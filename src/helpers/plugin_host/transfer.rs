@@ -7,11 +7,10 @@ use serde_json::json;
 
 use super::conversation::PluginCall;
 use super::host::PluginHost;
-use crate::base::{Context, Result};
+use crate::base::Result;
 use crate::cache::{PluginDownload, RemoteCacheError};
-use crate::helpers::job::{Job, parse_reply, worker_command};
+use crate::helpers::job::{Job, parse_reply};
 use crate::helpers::table::{HelperId, Helpers};
-use crate::reactor::ChildInput;
 
 /// It must be polled until it is ready, or cancelled.
 pub struct PluginTransfer {
@@ -30,8 +29,7 @@ enum TransferStage {
 impl PluginTransfer {
     pub fn download(host: PluginHost, download: PluginDownload, helpers: &mut Helpers) -> Self {
         let id = download.id.clone();
-        let worker = helpers.start(worker_command(), ChildInput::Open);
-        helpers.send_message(worker, &Job::PluginDownload(download));
+        let worker = helpers.start_open_job(&Job::PluginDownload(download));
         let stage = TransferStage::AwaitingPath { worker, id };
         Self { host, stage }
     }
@@ -59,7 +57,7 @@ impl PluginTransfer {
             self.stage = match self.stage {
                 TransferStage::AwaitingPath { worker, ref id } => {
                     if helpers.has_exited(worker) {
-                        return poll_worker(worker, helpers);
+                        return helpers.poll_last_reply(worker);
                     }
                     let Some(line) = helpers.take_line(worker) else {
                         return Poll::Pending;
@@ -76,7 +74,7 @@ impl PluginTransfer {
                     helpers.send_message(worker, &answer);
                     TransferStage::Checking(worker)
                 }
-                TransferStage::Checking(worker) => return poll_worker(worker, helpers),
+                TransferStage::Checking(worker) => return helpers.poll_last_reply(worker),
                 TransferStage::Uploading(call) => return self.host.poll_reply(call),
             };
         }
@@ -92,9 +90,4 @@ impl PluginTransfer {
             TransferStage::Uploading(call) => self.host.abandon(call),
         }
     }
-}
-
-fn poll_worker(worker: HelperId, helpers: &mut Helpers) -> Poll<Result<bool>> {
-    let output = ready!(helpers.poll_output(worker)).context(|| "a worker process failed")?;
-    Poll::Ready(parse_reply(&output))
 }

@@ -65,7 +65,6 @@ impl PluginVerdicts {
 
     /// The host has read the files at some time after `started_at`.
     pub(super) fn keep(&mut self, key: Digest, reply: LoadReply, started_at: SystemTime) {
-        self.forget(key);
         let files = PathStamps::take(reply.files_read);
         if files.were_settled(started_at) {
             let verdict = reply.verdict;

@@ -15,7 +15,8 @@ use self::lockfile::{Lockfile, importer_key};
 use crate::base::{Context, Environment, Result, bail, regular_file};
 use crate::inputs::git;
 use crate::inputs::input_sets::ignored_globs::IgnoredGlobs;
-use crate::inputs::paths::{path_of, resolve};
+use crate::inputs::paths::{path_of};
+use crate::workspace::resolve_path;
 
 const DEPENDENCY_KINDS: [&str; 4] = [
     "dependencies",
@@ -100,7 +101,7 @@ type Catalogs = BTreeMap<String, BTreeMap<String, Value>>;
 impl<'a> IndexDiff<'a> {
     fn new(request: &'a ChangeRequest) -> Result<Self> {
         let git_root = run_git(request, &["rev-parse", "--show-toplevel"])?;
-        let git_root = path_of(git_root.trim_ascii_end()).to_owned();
+        let git_root = path_of(git_root.strip_suffix(b"\n").unwrap_or(&git_root)).to_owned();
         let base = base_commit(request)?;
 
         let arguments = [
@@ -134,7 +135,7 @@ impl<'a> IndexDiff<'a> {
     }
 
     fn absolute(&self, path: &Path) -> PathBuf {
-        resolve(&self.request.rush_root, path)
+        resolve_path(&self.request.rush_root, path)
     }
 
     fn members_of(&self, subspace: usize) -> Vec<SubspaceMember> {

@@ -55,10 +55,7 @@ impl BlobId {
 
     /// Whether this is the blob that the index knows by `indexed`.
     pub(in crate::inputs) fn matches_indexed(&self, indexed: Digest) -> bool {
-        match self {
-            Self::Short(id) => *id == indexed,
-            Self::Long(digits) => digits.as_bytes().ends_with(&indexed.hex()),
-        }
+        self.short_digest() == Some(indexed)
     }
 
     pub fn feed(&self, hasher: &mut Sha1) {

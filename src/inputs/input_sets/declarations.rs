@@ -10,7 +10,7 @@ use super::ignored_globs::IgnoredGlobs;
 use super::spec::{InputRules, InputSpec, InstalledDependencies};
 use crate::base::{Result, bail, error};
 use crate::inputs::path_map::PathMap;
-use crate::inputs::paths::resolve;
+use crate::workspace::resolve_path;
 use crate::inputs::release::{ReleaseOnDrop, ReleaseQueue};
 use crate::workspace::{Glob, GlobPattern};
 
@@ -112,7 +112,7 @@ impl Declarations {
     pub fn layout(&mut self, folders: Vec<PathBuf>, rules: InputRules) -> ProjectLayout {
         let folders: Vec<Rc<Path>> = folders
             .into_iter()
-            .map(|folder| resolve(&self.rush_root, folder).into())
+            .map(|folder| resolve_path(&self.rush_root, folder).into())
             .collect();
 
         for (&id, layout) in &mut self.layouts {
@@ -132,7 +132,7 @@ impl Declarations {
 
     fn new_layout(&mut self, folders: Vec<Rc<Path>>, rules: InputRules) -> DeclaredLayout {
         let lockfile = match &rules.installed_dependencies {
-            InstalledDependencies::Lockfile(path) => Some(resolve(&self.rush_root, path)),
+            InstalledDependencies::Lockfile(path) => Some(resolve_path(&self.rush_root, path)),
             InstalledDependencies::ShrinkwrapDeps | InstalledDependencies::ShrinkwrapDepsIfPresent => None,
         };
         let patterns = patterns_of(Glob::parse(SHRINKWRAP_DEPS).as_slice());

@@ -11,7 +11,8 @@ use sha1::{Digest as _, Sha1};
 use super::declarations::SHRINKWRAP_DEPS;
 use crate::base::Digest;
 use crate::inputs::git::blob::BlobId;
-use crate::inputs::paths::{bytes_of, resolve};
+use crate::inputs::paths::{bytes_of};
+use crate::workspace::resolve_path;
 
 /// A path and the id of its content.
 pub type FileEntry = (Rc<Path>, BlobId);
@@ -90,7 +91,7 @@ impl FileList {
         let own_files = self.entries.iter().skip(self.additional_count);
         digest_of(own_files.filter(|(path, _)| {
             bytes_of(path).ends_with(SHRINKWRAP_DEPS.as_bytes())
-                || !bytes_of(path).starts_with(bytes_of(&self.project_folder))
+                || !self.is_in_project(path)
         }))
     }
 
@@ -127,7 +128,7 @@ impl FileList {
     }
 
     fn first_of<'a>(&self, paths: impl Iterator<Item = &'a Rc<Path>>, folder: &Path) -> Option<String> {
-        let folder = resolve(&self.project_folder, folder);
+        let folder = resolve_path(&self.project_folder, folder);
         // Comparing the bytes first is only quicker.
         let first = paths
             .filter(|path| bytes_of(path).starts_with(bytes_of(&folder)) && path.starts_with(&folder))

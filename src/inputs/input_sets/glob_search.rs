@@ -5,7 +5,8 @@ use std::fs::{DirEntry, Metadata, ReadDir};
 use std::path::{Path, PathBuf};
 
 use crate::base::{Context, Result, bail};
-use crate::inputs::paths::{bytes_of, resolve};
+use crate::inputs::paths::{bytes_of};
+use crate::workspace::resolve_path;
 use crate::workspace::{GlobPattern, GlobSegment};
 
 /// `**` follows links, so through `node_modules` it may practically never end.
@@ -113,7 +114,7 @@ impl GlobSearch {
     }
 
     fn visit(&mut self, position: SearchPosition, stat: impl FnOnce(&Path) -> Option<Metadata>) -> Result<()> {
-        let path = resolve(&self.project_folder, &position.spelled);
+        let path = resolve_path(&self.project_folder, &position.spelled);
         match position.next_segment() {
             Some(GlobSegment::Literal(name)) => self.unvisited.push(position.enter(name).past_segment()),
             Some(segment) => {

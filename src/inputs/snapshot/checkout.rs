@@ -31,7 +31,7 @@ pub struct Checkout {
     /// Folders beneath which only a scan can tell what a change means.
     pub scan_only_folders: HashSet<PathBuf>,
     /// git's own state and configuration. There are few of them, so they are checked by `stat` and not watched.
-    pub git_files: BTreeMap<PathBuf, Option<FileStamp>>,
+    pub git_state_files: BTreeMap<PathBuf, Option<FileStamp>>,
     /// git changes one of these when it checks out, resets, merges or rebases. A stash comes and goes in `refs`.
     pub head_files: Vec<PathBuf>,
     /// The git folder that all its worktrees have in common.
@@ -80,7 +80,7 @@ impl Checkout {
     }
 
     pub fn has_git_state_changed(&self) -> bool {
-        self.git_files.iter().any(|(path, stamp)| FileStamp::at(path) != *stamp)
+        self.git_state_files.iter().any(|(path, stamp)| FileStamp::at(path) != *stamp)
     }
 
     pub fn is_scan_only(&self, path: &Path) -> bool {
@@ -95,16 +95,16 @@ impl Checkout {
     }
 
     /// Notes a file that git has yet to read, and returns the stamp that it had when it was first noted.
-    pub fn note_git_file(&mut self, path: PathBuf) -> Option<FileStamp> {
+    pub fn note_git_state_file(&mut self, path: PathBuf) -> Option<FileStamp> {
         *self
-            .git_files
+            .git_state_files
             .entry(path)
             .or_insert_with_key(|path| FileStamp::at(path))
     }
 
     /// Notes a file that git has read at some time after `since`.
-    pub fn note_git_file_read_since(&mut self, path: PathBuf, since: SystemTime) {
-        let stamp = self.note_git_file(path);
+    pub fn note_git_state_file_read_since(&mut self, path: PathBuf, since: SystemTime) {
+        let stamp = self.note_git_state_file(path);
         if stamp.is_some_and(|stamp| !stamp.was_settled(since)) {
             self.may_miss_changes = true;
         }
@@ -140,7 +140,7 @@ impl Checkout {
         self.ignored.extend(submodule.ignored);
         self.rule_files.merge(submodule.rule_files, identity);
         self.scan_only_folders.insert(submodule.hash_settings.root);
-        self.git_files.extend(submodule.git_files);
+        self.git_state_files.extend(submodule.git_state_files);
         self.may_miss_changes |= submodule.may_miss_changes;
     }
 }

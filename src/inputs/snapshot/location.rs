@@ -77,7 +77,7 @@ impl LocationQuery {
             common_git_folder: folders.common.to_owned(),
             ..Checkout::default()
         };
-        checkout.note_git_file(path_of(index).to_owned());
+        checkout.note_git_state_file(path_of(index).to_owned());
         note_head(&folders, &mut checkout);
         self.note_configuration(&folders, environment, &mut checkout)?;
         Ok(Some(checkout))
@@ -89,7 +89,7 @@ impl LocationQuery {
         environment: &Environment,
         checkout: &mut Checkout,
     ) -> Result<()> {
-        let mut files = GitFiles::standard(folders, environment);
+        let mut files = GitSettingsFiles::standard(folders, environment);
         let records = self.configuration.records(0)?;
         for entry in records.chunks(2) {
             let [origin, setting] = entry else {
@@ -106,13 +106,13 @@ impl LocationQuery {
             });
         }
         for path in files.configuration {
-            checkout.note_git_file_read_since(path, self.started_at);
+            checkout.note_git_state_file_read_since(path, self.started_at);
         }
         for path in files.ignores {
-            checkout.note_git_file(path);
+            checkout.note_git_state_file(path);
         }
         for path in files.attributes {
-            checkout.note_git_file(path.clone());
+            checkout.note_git_state_file(path.clone());
             checkout.hash_settings.note_attributes(&path);
         }
         Ok(())
@@ -139,7 +139,7 @@ fn join_broken_paths(mut lines: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
 
 /// Notes the files that say which commit is checked out.
 fn note_head(folders: &GitFolders, checkout: &mut Checkout) {
-    checkout.note_git_file(folders.own.join("HEAD"));
+    checkout.note_git_state_file(folders.own.join("HEAD"));
     let head = regular_file::read(&folders.own.join("HEAD")).unwrap_or_default();
     let Some(branch) = head.trim_ascii_end().strip_prefix(b"ref: ") else {
         return;
@@ -147,21 +147,21 @@ fn note_head(folders: &GitFolders, checkout: &mut Checkout) {
 
     // That name is a placeholder in repositories that keep their references in tables.
     if branch == b"refs/heads/.invalid" {
-        checkout.note_git_file(folders.own.join("reftable/tables.list"));
-        checkout.note_git_file(folders.common.join("reftable/tables.list"));
+        checkout.note_git_state_file(folders.own.join("reftable/tables.list"));
+        checkout.note_git_state_file(folders.common.join("reftable/tables.list"));
     } else {
-        checkout.note_git_file(folders.common.join(path_of(branch)));
+        checkout.note_git_state_file(folders.common.join(path_of(branch)));
     }
 }
 
 /// Files that git reads, or would read if they existed.
-struct GitFiles {
+struct GitSettingsFiles {
     configuration: Vec<PathBuf>,
     ignores: Vec<PathBuf>,
     attributes: Vec<PathBuf>,
 }
 
-impl GitFiles {
+impl GitSettingsFiles {
     fn standard(folders: &GitFolders, environment: &Environment) -> Self {
         let variable = |name| environment.non_empty(name).map(PathBuf::from);
         let in_home = |name| variable("HOME").map(|home| home.join(name));

@@ -243,7 +243,7 @@ impl RepositoryScan {
             if folder.join(".git").exists() && checkout.root().join(".gitmodules").exists() {
                 self.submodules.push(folder);
             } else {
-                checkout.note_git_file(folder.join(".git"));
+                checkout.note_git_state_file(folder.join(".git"));
             }
         } else if entry.path.file_name().is_some_and(is_rule_file) {
             // For a missing file, `git status` falls back on the indexed rules, which an update's commands do not read.
@@ -297,7 +297,7 @@ impl RepositoryScan {
 
         // It is kept out of the walk, so its `.git` is looked at here.
         let folder = checkout.root().join(path);
-        let stamp = checkout.note_git_file(folder.join(".git"));
+        let stamp = checkout.note_git_state_file(folder.join(".git"));
         if stamp.is_none() {
             checkout.may_miss_changes = true;
         }

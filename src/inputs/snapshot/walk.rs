@@ -98,8 +98,8 @@ impl WatchWalk {
         if name == ".git" {
             if path.parent() != Some(checkout.root()) {
                 // Whether this makes its folder a repository depends on what is inside.
-                checkout.note_git_file_read_since(path.join("HEAD"), self.since);
-                checkout.note_git_file_read_since(path, self.since);
+                checkout.note_git_state_file_read_since(path.join("HEAD"), self.since);
+                checkout.note_git_state_file_read_since(path, self.since);
             }
         } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             if checkout.table.holds_tracked(checkout.relative(&path)) {

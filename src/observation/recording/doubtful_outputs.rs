@@ -64,7 +64,7 @@ impl Recording {
         let Touched { traced, name, .. } = *touched;
         if traced.found.is_some_and(|found| found.kind == FileKind::Folder)
             && touched.place == Place::OwnProject
-            && self.previous_paths.contains(name)
+            && self.previously_changed.contains(name)
             && !self.changed.contains(name)
             && !self.scope.is_in_git(&traced.path, disk.tracker)
         {

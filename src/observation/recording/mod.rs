@@ -12,7 +12,7 @@ use std::task::{Poll, ready};
 
 use super::path_reader::{Disk, PathReader, Reading, watch_parent};
 use super::place::{Place, Places};
-use super::scope::Scope;
+use super::scope::{Scope, insert_with_ancestors};
 use crate::engine::Coverage;
 use crate::inputs::Tracker;
 use crate::observer::{Trace, TraceGap, TracedPath};
@@ -40,7 +40,7 @@ pub struct Recording {
     /// The index in `previous` of each path that it wrote.
     previous_writes: HashMap<String, usize>,
     /// Those paths, and the folders above them.
-    previous_paths: HashSet<String>,
+    previously_changed: HashSet<String>,
     reader: PathReader,
     stage: Stage,
     /// Within the stage.
@@ -103,17 +103,17 @@ struct Touched<'a> {
 impl Recording {
     pub fn new(scope: Scope, trace: Trace, outcome: RunOutcome, previous: Observation, tracker: &Tracker) -> Self {
         let mut previous_writes = HashMap::new();
-        let mut previous_paths = HashSet::new();
+        let mut previously_changed = HashSet::new();
         for (index, entry) in previous.paths.iter().enumerate() {
             if entry.role.is_write() {
                 previous_writes.insert(entry.path.clone(), index);
-                insert_with_ancestors(&mut previous_paths, &entry.path);
+                insert_with_ancestors(&mut previously_changed, &entry.path);
             }
         }
 
         let observation = Observation {
             // Such a script has carried on without something that it would have had.
-            gap: trace.opaque.map(Gap::Untraced).or(trace.hindered.map(Gap::Hindered)),
+            gap: trace.hindered.map(Gap::Hindered).or(trace.opaque.map(Gap::Untraced)),
             ..Observation::default()
         };
         Self {
@@ -123,7 +123,7 @@ impl Recording {
             traced: trace.paths,
             previous,
             previous_writes,
-            previous_paths,
+            previously_changed,
             reader: PathReader::default(),
             stage: Stage::Writes,
             done_count: 0,
@@ -268,12 +268,12 @@ impl Recording {
 
         let mut observation = std::mem::take(&mut self.observation);
         observation.state_files = std::mem::take(&mut self.state.files).into_iter().collect();
-        observation.unlisted.sort_unstable();
-        observation.unlisted.dedup();
+        observation.hashed_paths.sort_unstable();
+        observation.hashed_paths.dedup();
         observation.read_before_written.sort_unstable();
         observation.read_before_written.dedup();
         let write_count = observation.paths.iter().filter(|entry| entry.role.is_write()).count();
-        if write_count > WRITES_MAX || observation.paths.len() + observation.unlisted.len() > ENTRIES_MAX {
+        if write_count > WRITES_MAX || observation.paths.len() + observation.hashed_paths.len() > ENTRIES_MAX {
             observation = Observation {
                 gap: Some(Gap::Untraced(TraceGap::TooManyPaths)),
                 ..Observation::default()
@@ -294,15 +294,7 @@ impl Recording {
         }
     }
 
-    fn add_unlisted(&mut self, name: &str) {
-        self.observation.unlisted.push(PathHash::of(name));
-    }
-}
-
-fn insert_with_ancestors(names: &mut HashSet<String>, name: &str) {
-    for ancestor in Path::new(name).ancestors() {
-        if !names.insert(ancestor.to_string_lossy().into_owned()) {
-            break;
-        }
+    fn add_hashed_path(&mut self, name: &str) {
+        self.observation.hashed_paths.push(PathHash::of(name));
     }
 }

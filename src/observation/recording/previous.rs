@@ -93,10 +93,10 @@ impl Recording {
     }
 
     pub(super) fn add_rest_of_previous(&mut self, disk: &Disk) {
-        for &path in &self.previous.unlisted {
+        for &path in &self.previous.hashed_paths {
             // If a dependency has written it since, this run has had its chance to use it.
             if !self.scope.is_written_by_dependency(path, disk.index) {
-                self.observation.unlisted.push(path);
+                self.observation.hashed_paths.push(path);
             }
         }
         self.observation.unrepaired.sort_unstable();

@@ -41,7 +41,7 @@ impl Recording {
         };
         match role {
             Some(role) => ready!(self.record_input(touched, role, disk)),
-            None if !is_dependency_output && matters_if_dependency_writes(touched) => self.add_unlisted(name),
+            None if !is_dependency_output && matters_if_dependency_writes(touched) => self.add_hashed_path(name),
             None => {}
         }
         if traced.listed {
@@ -61,7 +61,7 @@ impl Recording {
         }
         let is_in_project = matches!(place, Place::OwnProject | Place::DependencyProject);
         let is_temporary = traced.changed && traced.found.is_none();
-        if is_temporary || (!is_in_git && self.previous_paths.contains(name)) {
+        if is_temporary || (!is_in_git && self.previously_changed.contains(name)) {
             // The script may do otherwise once somebody else puts a file there.
             let was_probed = traced.looked_at && traced.found.is_none();
             return if was_probed && is_in_project {
@@ -108,8 +108,13 @@ impl Recording {
     }
 
     fn record_input(&mut self, touched: &Touched, role: Role, disk: &mut Disk) -> Poll<()> {
+        let reading = ready!(self.read(&touched.traced.path, role, None, disk));
+        self.add_input(touched, role, reading, disk);
+        Poll::Ready(())
+    }
+
+    fn add_input(&mut self, touched: &Touched, role: Role, mut reading: Reading, disk: &mut Disk) {
         let Touched { traced, name, .. } = *touched;
-        let mut reading = ready!(self.read(&traced.path, role, None, disk));
         let is_own_change = traced.changed
             || reading
                 .stamp
@@ -119,7 +124,6 @@ impl Recording {
             disk.tracker.note_observed_path_changed(self.scope.key());
         }
         self.add(name, role, reading);
-        Poll::Ready(())
     }
 
     fn record_listing(&mut self, touched: &Touched, is_dependency_output: bool, disk: &mut Disk) {
@@ -136,9 +140,13 @@ impl Recording {
         let listing = read_listing(folder, &self.scope, disk);
         if role == Role::Input {
             // A dependency may yet remove one of them.
-            self.observation.unlisted.extend(listing.left_out);
+            self.observation.hashed_paths.extend(listing.left_out);
         }
-        self.add(touched.name, role, Reading::without_stamp(listing.state));
+        // In a project, the check of its sources notices a name that came after the script had looked.
+        let modified_then = touched.traced.found.map(|found| found.stamp.modified_ns);
+        let has_changed = touched.place == Place::Checkout && FileStamp::at(folder).map(|now| now.modified_ns) != modified_then;
+        let state = if has_changed { PathState::Unknown } else { listing.state };
+        self.add(touched.name, role, Reading::without_stamp(state));
     }
 
     /// Whether an ignored file is, or may be, something that the script left for itself.
@@ -170,7 +178,7 @@ impl Recording {
                 let reading = ready!(self.read(&traced.path, Role::Input, None, disk));
                 is_known = written.as_ref().is_some_and(|written| written.state == reading.state);
                 if !is_known {
-                    self.add(name, Role::Input, reading);
+                    self.add_input(touched, Role::Input, reading, disk);
                 }
             }
             if !is_known && !self.scope.has_other_writer(&traced.path, disk.index) {
@@ -184,14 +192,12 @@ impl Recording {
         }
 
         if traced.opened && place != Place::OwnProject {
-            self.add_unlisted(name);
+            self.add_hashed_path(name);
         }
-        if written.is_some() || place == Place::OwnProject {
             self.state.has_read_any = true;
             self.state.has_read_output_state |=
                 place != Place::Scratch || self.places.scratch.may_hold_output_state(&traced.path);
             self.state.files.insert(name.to_owned());
-        }
         Poll::Ready(())
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use nix::libc;
 
-use super::process_table::{read_proc_file, status_field};
+use super::process_table::{read_proc_file, status_kibibytes};
 
 /// As Node's `os.arch()` spells it.
 pub fn architecture() -> &'static str {
@@ -49,12 +49,8 @@ pub struct MachineMemory {
 
 pub fn memory() -> MachineMemory {
     let text = read_proc_file(Path::new("/proc/meminfo")).unwrap_or_default();
-    let kibibytes = |name| {
-        let size = status_field(&text, name).unwrap_or_default();
-        size.trim_end_matches(" kB").parse().unwrap_or_default()
-    };
     MachineMemory {
-        total_kibibytes: kibibytes("MemTotal"),
-        available_kibibytes: kibibytes("MemAvailable"),
+        total_kibibytes: status_kibibytes(&text, "MemTotal"),
+        available_kibibytes: status_kibibytes(&text, "MemAvailable"),
     }
 }

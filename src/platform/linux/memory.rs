@@ -2,14 +2,12 @@
 
 use std::path::Path;
 
-use super::process_table::{read_proc_file, status_field};
+use super::process_table::{read_proc_file, status_kibibytes};
 
 /// 0 if it cannot be told.
 pub fn resident_memory_bytes() -> u64 {
     let status = read_proc_file(Path::new("/proc/self/status")).unwrap_or_default();
-    let size = status_field(&status, "VmRSS").unwrap_or_default();
-    let kibibytes: u64 = size.trim_end_matches(" kB").parse().unwrap_or_default();
-    kibibytes * 1024
+    status_kibibytes(&status, "VmRSS") * 1024
 }
 
 /// glibc keeps freed pages in the middle of its heap until it is asked.

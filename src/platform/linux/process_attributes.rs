@@ -60,7 +60,8 @@ struct UnrankedAttribute {
 pub struct AttributeDifference {
     pub name: &'static str,
     /// This is a strict order, so it is never true in both directions.
-    pub is_less_restricted: bool,
+    /// `None` for an attribute that has no order, such as the groups.
+    pub is_less_restricted: Option<bool>,
 }
 
 impl ProcessAttributes {
@@ -112,7 +113,7 @@ impl ProcessAttributes {
             if own.rank > others.rank || (own.rank < others.rank && !own.can_be_lowered) {
                 return Some(AttributeDifference {
                     name: own.name,
-                    is_less_restricted: !is_more_restricted,
+                    is_less_restricted: Some(!is_more_restricted),
                 });
             }
         }
@@ -124,7 +125,7 @@ impl ProcessAttributes {
             if own != others {
                 return Some(AttributeDifference {
                     name: "cgroup limit",
-                    is_less_restricted: own > others && !is_more_restricted,
+                    is_less_restricted: Some(own > others && !is_more_restricted),
                 });
             }
         }
@@ -133,7 +134,7 @@ impl ProcessAttributes {
             if own.value != others.value {
                 return Some(AttributeDifference {
                     name: own.name,
-                    is_less_restricted: false,
+                    is_less_restricted: None,
                 });
             }
         }

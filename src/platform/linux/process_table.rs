@@ -161,6 +161,12 @@ pub(super) fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     Some(value.trim_ascii())
 }
 
+/// 0 if the field is missing.
+pub(super) fn status_kibibytes(status: &str, name: &str) -> u64 {
+    let size = status_field(status, name).unwrap_or_default();
+    size.trim_end_matches(" kB").parse().unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,8 +1,9 @@
 //! Takes a build through its hooks and its planning, gives it to the engine, and reports its end.
 
+use std::path::Path;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
@@ -23,6 +24,20 @@ pub(super) struct ClientBuild {
     pub context: Rc<BuildContext>,
     pub report: BuildReport,
     pub explainer: Explainer,
+    /// Set once `daemon history` has it, which after an early failure is before its end.
+    past_build_id: Option<u64>,
+}
+
+impl ClientBuild {
+    fn add_to_history(&mut self, temp_folder: &Path, time: Duration, result: &RequestResult) {
+        let Some(past_build) = self.report.past_build(time, result) else {
+            return;
+        };
+        match past_build.add_to(temp_folder, self.past_build_id, self.context.umask()) {
+            Ok(id) => self.past_build_id = Some(id),
+            Err(error) => log::info!("{error}"),
+        }
+    }
 }
 
 /// `None` if no project is selected.
@@ -158,6 +173,7 @@ impl Dispatcher {
         let active = ClientBuild {
             request: id,
             explainer: Explainer::new(build_context.clone()),
+            past_build_id: None,
             context: build_context,
             report,
         };
@@ -215,7 +231,9 @@ impl Dispatcher {
                 // Nothing may stay behind a private daemon's client.
                 dispatcher.cancel(request, Signal::SIGTERM);
             } else if let Some(build) = dispatcher.builds.get_mut(&id) {
-                let result = build.report.finish_early(request.clock.since_start(Instant::now()));
+                let time = request.clock.since_start(Instant::now());
+                let result = build.report.finish_early(time);
+                build.add_to_history(&dispatcher.lock.temp_folder, time, &result);
                 dispatcher
                     .clients
                     .send_report(build.request, build.report.take_messages());
@@ -225,7 +243,8 @@ impl Dispatcher {
     }
 
     pub(super) fn finish_build(&mut self, id: BuildId) {
-        self.cancel_syncs_of_skipped_steps(id);
+        self.cancel_pnpm_syncs(id);
+        self.cancel_observation_checks(id);
         self.executor.finish_build(id);
         let Some(mut build) = self.builds.remove(&id) else {
             return;
@@ -233,11 +252,7 @@ impl Dispatcher {
         self.update_request(build.request, |dispatcher, request| {
             let time = request.clock.since_start(Instant::now());
             let result = build.report.finish(time, abort_reason(request));
-            if let Some(past_build) = build.report.past_build(time, &result)
-                && let Err(error) = past_build.add_to(&dispatcher.lock.temp_folder, build.context.umask())
-            {
-                log::info!("{error}");
-            }
+            build.add_to_history(&dispatcher.lock.temp_folder, time, &result);
             dispatcher
                 .clients
                 .send_report(build.request, build.report.take_messages());

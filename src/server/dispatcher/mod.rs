@@ -68,7 +68,7 @@ pub struct Dispatcher {
     build_count: u64,
     transcripts: HashMap<RunId, Transcript>,
     /// The steps that are skipped once pnpm-sync has run for them.
-    syncing_steps: BTreeMap<OperationKey, StepId>,
+    steps_in_pnpm_sync: BTreeMap<OperationKey, StepId>,
     status: StatusPublisher,
     uploads: UploadState,
     waits: Waits,
@@ -109,7 +109,7 @@ impl Dispatcher {
             builds: BTreeMap::new(),
             build_count: 0,
             transcripts: HashMap::new(),
-            syncing_steps: BTreeMap::new(),
+            steps_in_pnpm_sync: BTreeMap::new(),
             status: StatusPublisher::new(),
             uploads: UploadState::default(),
             waits: Waits::default(),
@@ -139,7 +139,7 @@ impl Dispatcher {
         self.requests_to_poll = self.requests.keys().copied().collect();
         loop {
             self.advance_runs();
-            self.poll_syncs_of_skipped_steps();
+            self.poll_pnpm_syncs();
             self.poll_requests();
             // Planning syncs the tracker, which may have read further events.
             self.report_file_changes();
@@ -152,7 +152,7 @@ impl Dispatcher {
             }
         }
 
-        self.end_unused_workers();
+        self.end_unused_ipc_workers();
         self.advance_remote();
         self.executor.advance_upkeep(&mut self.helpers);
         self.advance_plugin_hosts();

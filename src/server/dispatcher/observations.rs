@@ -1,7 +1,7 @@
 //! Passes the engine's checks of observations to the executor, and keeps what an unaffected operation gets.
 
 use super::Dispatcher;
-use crate::engine::{CachePolicy, CheckPurpose, EngineEvent, Fingerprint, StepId};
+use crate::engine::{BuildId, ObservationCheck, CachePolicy, CheckPurpose, EngineEvent, Fingerprint, StepId};
 use crate::exec::{CheckedObservation, RemovalCheck};
 use crate::observation::Change;
 use crate::plan::{ObservedCause, input_manifest};
@@ -11,6 +11,16 @@ impl Dispatcher {
         if let Some(build) = self.builds.get(&step.build) {
             let checks = &mut self.executor.observation_checks;
             checks.push(build.context.clone(), step, purpose, &self.turn);
+        }
+    }
+
+    /// A cancelled build may leave some, which would keep git running and the lease held.
+    pub(super) fn cancel_observation_checks(&mut self, build: BuildId) {
+        for key in self.executor.observation_checks.cancel(build) {
+            let result = ObservationCheck::Doubtful;
+            self.tell_engine(EngineEvent::ObservationChecked { key, result });
+            // The next check may have stood behind it.
+            self.turn.request_another();
         }
     }
 

@@ -85,6 +85,11 @@ impl Dispatcher {
                 host.close(&mut self.helpers, self.turn.now());
             }
             host.advance(verdicts, &mut self.helpers, &self.turn);
+            // In the plain protocol no output may come before a hand-over. Only a sign-in must be seen that early.
+            let has_no_verdict = self.requests.get(id).is_some_and(|request| request.plugin_host.is_none());
+            if has_no_verdict && !host.setup().code.signs_in_to_azure {
+                continue;
+            }
             for (stream, bytes) in host.take_output() {
                 self.clients.print(*id, stream, bytes);
             }

@@ -90,6 +90,11 @@ impl Dispatcher {
             }
             RequestState::RunningPostBuildHooks(runner, build_result) => {
                 let hooks_result = ready!(self.poll_scripts(request.context.id, runner));
+                if let Some(error) = &hooks_result.error_message
+                    && !hooks_result.aborted
+                {
+                    self.clients.notify(request.context.id, &format!("a postRushBuild hook did not run: {error}"));
+                }
                 let result = if hooks_result.aborted {
                     hooks_result
                 } else {

@@ -62,7 +62,7 @@ impl Dispatcher {
     /// Holds the response back for a client whose machine or daemon may go away as soon as it has it.
     pub(super) fn reply_or_await_uploads(&mut self, request: &mut Request) {
         let is_cancelled_by_client = request.cancellation.as_ref().is_some_and(|cancel| cancel.is_by_client);
-        let may_go_away = self.is_private || request.environment.is_ci();
+        let may_go_away = request.watch.is_none() && (self.is_private || request.environment.is_ci());
         // The build may have joined runs of others, whose uploads count too.
         let uploads = self.executor.remote.unfinished_uploads();
         if uploads.is_empty() || is_cancelled_by_client || !may_go_away {

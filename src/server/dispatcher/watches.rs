@@ -162,14 +162,14 @@ impl Dispatcher {
         self.submit(request, class, NodeVersionQuery::default());
     }
 
-    /// A worker that asks for a run has the watches look for changes, which is where its request is found.
+    /// An IPC worker that asks for a run has the watches look for changes, which is where its request is found.
     pub(super) fn report_run_requests(&mut self) {
         if self.executor.ipc_workers.take_has_new_request() {
             self.tell_engine(EngineEvent::FilesChanged);
         }
     }
 
-    pub(super) fn end_unused_workers(&mut self) {
+    pub(super) fn end_unused_ipc_workers(&mut self) {
         let is_watching = |id| self.requests.get(&id).is_some_and(|request| request.watch.is_some());
         self.executor
             .ipc_workers

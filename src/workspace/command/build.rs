@@ -82,7 +82,7 @@ impl BuildArguments {
             selection: Selection::of(flags),
             parameters: definition.parameters.iter().map(custom_words).collect(),
             include_phase_deps: flags.has("--include-phase-deps"),
-            allow_warnings: variables::is_on(environment, "RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD"),
+            allow_warnings: variables::is_switched_on(environment, "RUSH_ALLOW_WARNINGS_IN_SUCCESSFUL_BUILD"),
             allows_ipc: repository.experiments.use_ipc_scripts_in_watch_mode && !flags.has("--no-ipc"),
             parallelism: requested_parallelism(command, flags, environment)?,
             node_diagnostic_dir: node_diagnostic_dir.map(str::to_owned),

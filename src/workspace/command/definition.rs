@@ -168,7 +168,9 @@ impl CommandDefinition {
     pub fn has_parameter(&self, name: &str) -> bool {
         let built_in = self.built_in_parameters();
         let mut parameters = built_in.iter().chain(&self.parameters);
-        parameters.any(|parameter| parameter.is_named(name) || parameter.long_name.starts_with(name))
+        // Rush's own options shorten nothing.
+        let may_be_shortened = !matches!(name, "--debug" | "--quiet");
+        parameters.any(|parameter| parameter.is_named(name) || (may_be_shortened && parameter.long_name.starts_with(name)))
     }
 
     /// The parameters that Rush itself gives this command.

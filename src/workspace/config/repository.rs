@@ -363,7 +363,7 @@ impl Repository {
         if let Some(instructions) = &requirement.instructions {
             message += &format!("\n\n{instructions}");
         }
-        if !variables::is_on(environment, "RUSH_ALLOW_UNSUPPORTED_NODEJS") {
+        if !variables::is_switched_on(environment, "RUSH_ALLOW_UNSUPPORTED_NODEJS") {
             bail!("{message}");
         }
         Ok(Some(message))

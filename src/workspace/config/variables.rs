@@ -43,7 +43,7 @@ pub fn switch(environment: &Environment, name: &str) -> Option<bool> {
     }
 }
 
-pub fn is_on(environment: &Environment, name: &str) -> bool {
+pub fn is_switched_on(environment: &Environment, name: &str) -> bool {
     switch(environment, name) == Some(true)
 }
 

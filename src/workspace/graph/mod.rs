@@ -24,7 +24,7 @@ use crate::workspace::support::{HandOverReason, Refusal};
 pub struct OperationGraph {
     /// Dependencies come before their consumers.
     pub operations: Vec<Operation>,
-    pub selected_projects: usize,
+    pub selected_project_count: usize,
 }
 
 impl OperationGraph {
@@ -64,7 +64,7 @@ impl OperationGraph {
         check_output_folders(&operations, projects).map_err(|error| build.refuse_configuration(error))?;
         Ok(Self {
             operations,
-            selected_projects: selected_projects.len(),
+            selected_project_count: selected_projects.len(),
         })
     }
 }

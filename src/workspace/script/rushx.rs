@@ -124,7 +124,7 @@ impl RushxArguments {
             run.post_hooks.clear();
             return Ok(run);
         };
-        if !self.quiet && !variables::is_on(environment, "RUSH_QUIET_MODE") {
+        if !self.quiet && !variables::is_switched_on(environment, "RUSH_QUIET_MODE") {
             let mut words = vec![body];
             words.extend(arguments.iter().map(String::as_str));
             run.stdout += &format!("> {}\n\n", printable(&json!(words.join(" ")).to_string()));

@@ -69,7 +69,7 @@ fn unselected_operations_stay_between_selected_ones() {
         .iter()
         .map(|operation| (operation.enabled, operation.dependencies.as_slice()));
     assert!(rows.eq([(true, [].as_slice()), (false, &[0]), (true, &[1])]));
-    assert_eq!(graph.selected_projects, 2);
+    assert_eq!(graph.selected_project_count, 2);
 }
 
 #[test]

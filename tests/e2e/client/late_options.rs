@@ -18,6 +18,7 @@ fn an_option_after_the_command_is_ours() {
         .stdout_has("app cannot be skipped, because there is no record")
         .lacks("==[");
     assert!(workspace.read("../trace.json").contains("\"app\""));
+    workspace.run("build --debug --quiet").success().lacks("==[");
     workspace.run("build --json").success().stdout_has("\"type\":\"end\"");
     workspace
         .run("build --trace")

@@ -192,3 +192,17 @@ fn a_client_with_other_soft_limits_takes_the_daemon_from_nobody() {
     }
     assert_eq!(workspace.daemon_pid(), daemon);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_daemon_with_other_groups_gives_way_at_the_second_command_in_a_row() {
+    let workspace = Workspace::new("lib");
+    let in_group = || after(&workspace, "setpriv --groups 54321", "build").run().success();
+    in_group();
+    let first = workspace.daemon_pid();
+    workspace.run("build").success().stderr_has("without the daemon");
+    in_group().lacks("without the daemon");
+    workspace.run("build").success().stderr_has("without the daemon");
+    workspace.run("build").success().lacks("without the daemon");
+    assert_ne!(workspace.daemon_pid(), first);
+}

@@ -144,3 +144,15 @@ fn a_reset_loses_no_file() {
         assert_eq!(workspace.read("app/dist-keys/key"), "secret");
     }
 }
+
+#[test]
+fn a_reset_leaves_the_output_of_an_earlier_phase_in_place() {
+    let workspace = Workspace::builder("a")
+        .phased()
+        .script("a", "_phase:build", "mkdir -p dist; cat src/main.txt >dist/out")
+        .script("a", "_phase:test", "echo more >>dist/out; echo opaque >../../report")
+        .create();
+    check(&workspace, "test", &["a (build)", "a (test)"]);
+    check(&workspace, "--reset-state test", &["a (test)"]);
+    assert_eq!(workspace.read("a/dist/out"), "a\nmore\nmore\n");
+}

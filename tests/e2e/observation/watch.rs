@@ -28,3 +28,14 @@ fn a_watch_leaves_a_consumer_alone_and_follows_a_shared_file() {
         assert_eq!(workspace.read("app/dist/shared"), text);
     }
 }
+
+#[test]
+fn a_watch_follows_an_ignored_file_of_a_dependency() {
+    let workspace = with_app_script("mkdir -p dist; cat ../lib/dist-local/env >dist/env").create();
+    workspace.write("lib/dist-local/env", "old");
+    let mut watch = workspace.start("--json build --watch");
+    watch.wait_for_stdout("watchRest");
+    workspace.save("lib/dist-local/env", "new");
+    watch.wait_for_stdout("watchRest");
+    assert_eq!(workspace.read("app/dist/env"), "new");
+}

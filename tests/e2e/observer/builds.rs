@@ -174,6 +174,9 @@ fn a_failure_after_tracing_runs_again_and_only_that_run_counts() {
         let workspace = with_script(&format!("{NOTE_TRACER}; {trace_me}; {ending}"));
         workspace.run("build").exits(code);
         assert_eq!(take_observed(&workspace), runs);
+        workspace.edit("lib");
+        workspace.run("build").exits(code);
+        assert_eq!(take_observed(&workspace), [false]);
     }
 }
 

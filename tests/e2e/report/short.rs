@@ -104,9 +104,10 @@ fn a_warning_is_shown_in_a_short_report() {
     let workspace = Workspace::new("lib");
     workspace.set_behaviour("lib", "echo chatter; echo careful >&2");
     let output = workspace.run("-q build").exits(1).lacks("chatter");
+    let log = format!("The log is in {}", workspace.path("lib/rush-logs/lib.build.log").display());
     assert_eq!(
         lines_of(&output.stderr),
-        ["lib ran with warnings in T seconds.", "careful"]
+        ["lib ran with warnings in T seconds.", "careful", &log]
     );
     output.stdout_has("1 with warnings");
 }
@@ -156,4 +157,24 @@ fn a_build_that_has_waited_for_anothers_run_says_so() {
         output.stdout_has("waited while another command built 1 operation");
         workspace.run(second).success().stdout_has("nothing to do");
     }
+}
+
+#[test]
+fn a_failed_ipc_build_shows_its_error() {
+    let builder = Workspace::builder("lib").watching_with_ipc();
+    let workspace = builder.script("lib", "_phase:build:ipc", "worker ipc").create();
+    workspace.set_behaviour("ipc", FAILURE);
+    let mut terminal = Terminal::start(&workspace.client("build --watch"));
+    assert!(terminal.wait_for("The log is in").contains("error TS2304"));
+}
+
+#[test]
+fn a_cancelled_script_has_its_stderr_shown() {
+    let workspace = Workspace::new("lib");
+    workspace.set_behaviour("lib", "echo stuck >&2; gate stuck");
+    let mut gate = workspace.gate("stuck");
+    let mut terminal = Terminal::start(&workspace.client("build"));
+    gate.wait_for_arrival();
+    terminal.press("\x03");
+    terminal.finish().exits(130).stdout_has("was stopped after").stdout_has("stuck");
 }

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Builder, CLIENT, Launch, Terminal, Workspace};
+use crate::support::{Builder, CLIENT, Terminal, Workspace};
 
 const RESTING: &str = "waiting for changes";
 
@@ -50,6 +50,7 @@ fn a_save_to_what_has_been_built_stops_the_consumers_that_follow() {
     assert!(watch.wait_for_stdout("passEnd").contains("stopped"));
     assert!(watch.wait_for_stdout("passEnd").contains("success"));
     assert!(workspace.read("app/dist-build/out").contains("second"));
+    assert_eq!(workspace.take_ran().iter().filter(|label| *label == "app:build").count(), 1);
 }
 
 #[test]
@@ -133,7 +134,8 @@ fn the_terminal_is_as_it_was_after_a_watch_and_the_keys_survive_ctrl_z() {
     terminal.wait_for(RESTING);
     terminal.press("\x1a");
     terminal.wait_for("Stopped");
-    terminal.press("fg\n");
+    terminal.press("bg; fg; echo ended\n");
+    terminal.wait_for("--watch &");
     terminal.wait_for("--watch");
     terminal.press("w");
     terminal.wait_for("paused");
@@ -176,4 +178,18 @@ fn ctrl_c_ends_a_watch_between_two_daemons() {
     watch.signal(Signal::SIGINT);
     restart.finish().success();
     assert_eq!(watch.finish().code(), 130);
+}
+
+#[test]
+fn the_key_i_leaves_what_is_not_selected_alone() {
+    let workspace = quick("app -> lib").create();
+    workspace.check_build(&["app:build", "lib:build"]);
+    let mut terminal = Terminal::start(&workspace.client("build --watch --only app"));
+    terminal.wait_for(RESTING);
+    terminal.press("ib");
+    terminal.wait_for(RESTING);
+    assert_eq!(workspace.take_ran(), ["app:build"]);
+    terminal.press("q");
+    terminal.finish().success();
+    workspace.check_build(&[]);
 }

@@ -26,7 +26,7 @@ pub fn list_all(as_json: bool, environment: &Environment) -> Result<u8> {
 pub fn stop_all(environment: &Environment) -> Result<u8> {
     exit_code_of(for_each_daemon(environment, true, |endpoint, status| {
         write!(io::stdout(), "{}: ", printable(&status.root))?;
-        stop(endpoint, false)
+        stop(endpoint)
     }))
 }
 

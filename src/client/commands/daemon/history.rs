@@ -7,7 +7,7 @@ use crate::base::{Context, Result, error};
 use crate::client::cli::command::{BuildChoice, HistoryOptions};
 use crate::client::render::history_text::{describe_build, list_builds};
 use crate::client::render::trace::{TraceFile, TraceSlice, TraceSliceKind};
-use crate::store::build_history::PastBuild;
+use crate::store::past_build::PastBuild;
 use crate::workspace::temp_folder;
 
 impl DaemonCommandContext<'_> {

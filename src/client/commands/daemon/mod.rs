@@ -14,7 +14,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 pub use self::all_daemons::{list_all, stop_all};
-use self::stop::stop;
+use self::stop::{stop, stop_for_successor};
 use crate::base::{Context, Environment, Error, Result, bail, regular_file};
 use crate::client::cli::command::{DaemonCommand, LogsOptions, StatusOptions};
 use crate::client::connect::launch::connect_or_launch;
@@ -67,7 +67,7 @@ pub fn execute(command: DaemonCommand, root: &Path, cwd: &Path, environment: &En
 
     let result = match command {
         DaemonCommand::Start => context.start(),
-        DaemonCommand::Stop => stop(&context.endpoint, false),
+        DaemonCommand::Stop => stop(&context.endpoint),
         DaemonCommand::Restart => context.restart(),
         DaemonCommand::Cancel => context.cancel(),
         DaemonCommand::Doctor { selectors } => context.doctor(&selectors, cwd),
@@ -97,7 +97,7 @@ impl DaemonCommandContext<'_> {
     }
 
     fn restart(&self) -> DaemonCommandResult {
-        stop(&self.endpoint, true)?;
+        stop_for_successor(&self.endpoint)?;
         self.start()
     }
 

@@ -12,7 +12,16 @@ use crate::platform::process::ProcessExitWatch;
 use crate::protocol::wording::counted;
 use crate::protocol::{Endpoint, Message, trusted_peer};
 
-pub(super) fn stop(endpoint: &Endpoint, has_successor: bool) -> DaemonCommandResult {
+pub(super) fn stop(endpoint: &Endpoint) -> DaemonCommandResult {
+    shut_down(endpoint, false)
+}
+
+/// Its watches go on with the next daemon.
+pub(super) fn stop_for_successor(endpoint: &Endpoint) -> DaemonCommandResult {
+    shut_down(endpoint, true)
+}
+
+fn shut_down(endpoint: &Endpoint, has_successor: bool) -> DaemonCommandResult {
     let Some((connection, answer)) = query::ask(endpoint, &Message::Shutdown { has_successor })? else {
         return print_not_running();
     };

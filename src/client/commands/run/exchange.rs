@@ -171,7 +171,8 @@ impl<'a> RequestExchange<'a> {
                 .as_ref()
                 .map(|keys| WaitFor::Readable(keys.continue_descriptor())),
         ];
-        let deadline = [give_up_at, self.printer.refresh_at()].into_iter().flatten().min();
+        let keys_deadline = self.keys.as_ref().and_then(WatchKeys::deadline);
+        let deadline = [give_up_at, self.printer.refresh_at(), keys_deadline].into_iter().flatten().min();
         let [has_signal, has_frames, has_stdin, wants_suspend, has_continued] = wait_for_any(sources, deadline);
 
         if wants_suspend {
@@ -181,7 +182,7 @@ impl<'a> RequestExchange<'a> {
             self.printer.sender_mut().forward_signals();
         }
         match &mut self.keys {
-            Some(keys) if has_continued => keys.take_terminal(),
+            Some(keys) if has_continued || !reads_stdin => keys.take_terminal(),
             Some(_) if has_stdin => self.forward_keys(),
             None if has_stdin => self.forward_stdin(),
             _ => {}

@@ -108,8 +108,12 @@ impl RushInvocation<'_> {
         if !self.options.taken_from_script.is_empty() && !is_called_by_rush(&self.environment) {
             let names = self.options.taken_from_script.join(" and ");
             let message = format!("{names} went to rushd, and not to the script. What follows -- reaches the script.");
-            self.print_notice(&message, &JsonEvent::Notice { message: &message });
+            self.notify(&message);
         }
+    }
+
+    fn notify(&mut self, message: &str) {
+        self.print_notice(message, &JsonEvent::Notice { message });
     }
 
     fn wants_daemon(&self) -> bool {
@@ -160,7 +164,7 @@ impl RushInvocation<'_> {
                 Fallback::NextDaemon if started_at.elapsed() < RETRY_TIME_MAX => std::thread::sleep(RETRY_DELAY),
                 Fallback::NextDaemon | Fallback::PrivateDaemonWithNotice => {
                     let message = format!("running without the daemon: {reason}");
-                    self.print_notice(&message, &JsonEvent::Notice { message: &message });
+                    self.notify(&message);
                     return self.run_in_private_daemon();
                 }
             }

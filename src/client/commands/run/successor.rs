@@ -11,7 +11,6 @@ use super::{RETRY_DELAY, RushInvocation};
 use crate::client::connect::query;
 use crate::client::connect::request_sender::take_stop_signal;
 use crate::client::foreground::native_rush::is_this_executable;
-use crate::client::render::json_event::JsonEvent;
 use crate::protocol::Endpoint;
 
 /// Whoever has stopped the daemon is about to start the next, from their executable and with their limits.
@@ -24,8 +23,9 @@ impl RushInvocation<'_> {
     pub(super) fn await_successor(&mut self, endpoint: &Endpoint, old_pid: u32) -> Option<Signal> {
         let message = "the daemon is being replaced, and this watch goes on with the next";
         self.event_log.stop_pass();
-        self.print_notice(message, &JsonEvent::Notice { message });
-        self.options.reset_state = false;
+        self.notify(message);
+        // It is for the first pass only.
+        let has_reset_state = std::mem::take(&mut self.options.reset_state);
 
         let started_at = Instant::now();
         loop {
@@ -45,6 +45,7 @@ impl RushInvocation<'_> {
         {
             let mut words = std::env::args_os();
             let name = words.next().unwrap_or_default();
+            let words = words.filter(|word| !has_reset_state || word != "--reset-state");
             let _ = Command::new(executable).arg0(name).args(words).exec();
         }
         None

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
@@ -13,6 +14,8 @@ use crate::protocol::WatchCommand;
 
 pub const KEYS_HELP: &str = "keys: q quit, w pause, b build, a abort, i invalidate, x end IPC workers, v verbose, d explain, \
                              + and - parallelism";
+
+const BACKGROUND_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub enum Key {
     Quit,
@@ -68,9 +71,14 @@ impl WatchKeys {
         !self.has_hung_up && tcgetpgrp(io::stdin()) == Ok(getpgrp())
     }
 
+    /// When to try [`Self::take_terminal`] again. A shell sends no signal to a running job that it brings to the foreground.
+    pub fn deadline(&self) -> Option<Instant> {
+        let is_in_background = !self.has_hung_up && !self.can_read();
+        is_in_background.then(|| Instant::now() + BACKGROUND_POLL_INTERVAL)
+    }
+
     /// For when stdin is readable.
     pub fn read(&mut self) -> Vec<Key> {
-        // A shell sends no signal to a running job that it brings to the foreground.
         self.take_terminal();
         let mut bytes = [0; 64];
         match read(io::stdin(), &mut bytes) {

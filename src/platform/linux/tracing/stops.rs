@@ -85,7 +85,7 @@ pub fn wait_for_stop() -> Option<(Tracee, Stop)> {
 
 impl Tracee {
     /// Traces the process and all that it starts. If we die they are killed, since their calls would fail.
-    pub fn seize(pid: u32) -> io::Result<Self> {
+    pub fn seize(pid: u32) -> io::Result<()> {
         let options = libc::PTRACE_O_TRACESECCOMP
             | libc::PTRACE_O_TRACESYSGOOD
             | libc::PTRACE_O_TRACEFORK
@@ -93,9 +93,7 @@ impl Tracee {
             | libc::PTRACE_O_TRACECLONE
             | libc::PTRACE_O_TRACEEXEC
             | libc::PTRACE_O_EXITKILL;
-        let tracee = Self(pid as i32);
-        tracee.request(PTRACE_SEIZE, options)?;
-        Ok(tracee)
+        Ok(Self(pid as i32).request(PTRACE_SEIZE, options)?)
     }
 
     /// Lets it go on from `stop` as it would have without us.

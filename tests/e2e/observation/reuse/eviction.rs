@@ -122,3 +122,28 @@ fn only_entries_are_removed_from_a_folder_that_the_user_has_chosen() {
     workspace.run("daemon cache prune --all").success();
     assert_eq!(files_below(&folder), own_files);
 }
+
+#[test]
+fn a_chosen_folder_is_made_with_its_parents() {
+    let workspace = large_outputs().cache(true).create();
+    let folder = workspace.base().join("home/.cache/rush/builds");
+    workspace.write("../home/.rush-user/settings.json", json!({ "buildCacheFolder": folder }).to_string());
+    build_version(&workspace, 1, "lib");
+    assert_eq!(files_below(&folder).len(), 1);
+}
+
+#[test]
+fn an_entry_with_a_dot_in_its_name_is_pruned_from_the_shared_folder() {
+    let cache = json!({ "buildCacheEnabled": true, "cacheProvider": "local-only", "cacheEntryNamePattern": "[hash]-[projectName]" });
+    let workspace = Workspace::builder("chart.js")
+        .script("chart.js", "build", LIB)
+        .declare_outputs()
+        .json("common/config/rush/build-cache.json", cache)
+        .create();
+    let worktree = workspace.add_worktree("HEAD");
+    check(&worktree, "--no-daemon build", &["chart.js"]);
+    let archives = workspace.path(".git/rushd-cache/archives");
+    assert_eq!(files_below(&archives).len(), 2);
+    workspace.run("daemon cache prune --all").success();
+    assert_eq!(files_below(&archives).len(), 0);
+}

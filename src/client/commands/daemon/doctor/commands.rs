@@ -48,7 +48,7 @@ pub fn examine_commands(
             }
         }
         // Native Rush may know more than we do, as in a release that is unknown here.
-        Err(_) if !repository.rush_version(environment).is_known() => {}
+        Err(_) if !repository.rush_version(environment).is_known() && !has_missing_project(repository) => {}
         // It fails a build that is handed over too.
         Err(problem) => report.add_problem(problem.clone()),
     }
@@ -97,6 +97,11 @@ pub fn examine_commands(
 
     add_table(report, results);
     Ok(context.operations)
+}
+
+fn has_missing_project(repository: &Repository) -> bool {
+    let mut folders = repository.projects.iter().map(|entry| resolve_path(&repository.root, &entry.folder));
+    folders.any(|folder| !folder.join("package.json").exists())
 }
 
 /// Returns whether some projects are installed, and others are not.

@@ -15,7 +15,7 @@ use crate::client::connect::query;
 use crate::client::foreground::native_rush::NativeRushSearch;
 use crate::client::foreground::script::node_version;
 use crate::inputs::git_command;
-use crate::observer::check_observation;
+use crate::observer::check_tracing_works;
 use crate::platform::FileEvents;
 use crate::protocol::FifoVariables;
 use crate::protocol::wording::counted;
@@ -198,7 +198,7 @@ fn describe_observation(repository: &Repository, environment: &Environment) -> S
     if !repository.settings.observes(environment) {
         return "turned off".to_owned();
     }
-    match check_observation() {
+    match check_tracing_works() {
         Ok(()) => "works".to_owned(),
         Err(reason) => format!("scripts run unobserved, because {reason}"),
     }

@@ -62,20 +62,24 @@ struct StoredBuild {
 }
 
 impl PastBuild {
-    /// Removes the oldest builds that are then too many.
-    pub fn add_to(mut self, temp_folder: &Path, umask: Umask) -> Result<()> {
+    /// Returns its id. It removes the oldest builds that are then too many.
+    ///
+    /// `earlier_id` is that of an entry which this build has got before it was finished.
+    pub fn add_to(mut self, temp_folder: &Path, earlier_id: Option<u64>, umask: Umask) -> Result<u64> {
         let attempt = || format!("cannot write to {}", temp_folder.join(FOLDER).display());
-        let stored = stored_builds(temp_folder);
+        let mut stored = stored_builds(temp_folder);
+        self.id = earlier_id.unwrap_or(stored.first().map_or(1, |newest| newest.id.wrapping_add(1)));
+        for earlier in stored.extract_if(.., |build| Some(build.id) == earlier_id) {
+            files::remove_file(&earlier.path)?;
+        }
         let is_empty = self.operations.is_empty();
         let extension = if is_empty { EXTENSION_IF_EMPTY } else { EXTENSION };
 
-        self.id = stored.first().map_or(0, |newest| newest.id);
         let mut file = loop {
-            self.id = self.id.wrapping_add(1);
             let path = temp_folder.join(format!("{FOLDER}/{}{extension}", self.id));
             match files::open_below(temp_folder, &path, File::options().write(true).create_new(true), umask) {
                 // A command that takes no lock has just ended too.
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => self.id = self.id.wrapping_add(1),
                 opened => break opened.context(attempt)?,
             }
         };
@@ -92,7 +96,7 @@ impl PastBuild {
                 files::remove_file(&older.path)?;
             }
         }
-        Ok(())
+        Ok(self.id)
     }
 
     /// The newest first. A file that is damaged, or is being written, is left out.

@@ -65,7 +65,9 @@ pub fn move_file_to(from: &Path, to: &Path) -> Result<()> {
         beside.push(".rushd-restore");
         match from.read_link() {
             Ok(target) => symlink(target, to),
-            Err(_) => regular_file::copy(from, beside.as_ref()).and_then(|()| fs::rename(&beside, to)),
+            Err(_) => regular_file::copy(from, beside.as_ref())
+                .and_then(|()| fs::rename(&beside, to))
+                .inspect_err(|_| drop(fs::remove_file(&beside))),
         }
     });
     moved.context(|| format!("cannot create {}", to.display()))
