@@ -92,7 +92,10 @@ impl Soak {
         let mut builder = Workspace::builder(&graph)
             .declare_outputs()
             .store_learned_outputs()
-            .json("common/config/rushd.json", json!({ "cacheMegabytesMax": CACHE_MEGABYTES_MAX }))
+            .json(
+                "common/config/rushd.json",
+                json!({ "cacheMegabytesMax": CACHE_MEGABYTES_MAX }),
+            )
             .scripts("echo", "cat; exit 3");
         for (name, dependencies) in PROJECTS {
             let inputs: String = dependencies.iter().map(|name| format!(" ../{name}/dist/out")).collect();
@@ -146,8 +149,14 @@ impl Soak {
             }
             let output = worktree.run("build").success();
             for (project, _) in PROJECTS {
-                let lines = sources_in_output(project).into_iter().map(|name| format!("{name} {}\n", versions[name]));
-                assert_eq!(worktree.read(format!("{project}/dist/out")), lines.collect::<String>(), "{output}");
+                let lines = sources_in_output(project)
+                    .into_iter()
+                    .map(|name| format!("{name} {}\n", versions[name]));
+                assert_eq!(
+                    worktree.read(format!("{project}/dist/out")),
+                    lines.collect::<String>(),
+                    "{output}"
+                );
             }
             self.count("worktrees");
             if output.stdout.contains("FROM CACHE") {
@@ -288,7 +297,10 @@ impl Soak {
         });
         let cache: Value = serde_json::from_str(&self.workspace.run("daemon cache --json").success().stdout).unwrap();
         let hits = &cache["learnedOutputs"]["hits"];
-        println!("The cache holds {} bytes, and has had {hits} hits.", cache["limitedBytes"]);
+        println!(
+            "The cache holds {} bytes, and has had {hits} hits.",
+            cache["limitedBytes"]
+        );
         assert!(cache["limitedBytes"].as_u64() <= cache["bytesMax"].as_u64() && hits.as_u64() > Some(0));
         assert_eq!(inspection::lock_files(self.workspace.root()), [""; 0]);
         self.workspace.run("daemon stop").success();

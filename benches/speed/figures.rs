@@ -24,7 +24,10 @@ impl Figures {
         repetitions: impl Fn(Tool) -> usize,
         sample: impl Fn(&S) -> f64,
     ) {
-        let subjects: Vec<_> = subjects.iter().filter(|subject| repetitions(subject.tool()) > 0).collect();
+        let subjects: Vec<_> = subjects
+            .iter()
+            .filter(|subject| repetitions(subject.tool()) > 0)
+            .collect();
         let counts: Vec<_> = subjects.iter().map(|subject| repetitions(subject.tool())).collect();
         let samples = in_turn(&counts, |index| sample(subjects[index]));
 

@@ -33,7 +33,14 @@ pub const TARGET_SIZE: usize = 1_000;
 pub const LARGE_SIZE: usize = 10_000;
 
 const SECTIONS: [&str; 8] = [
-    "typescript", "builds", "scripts", "latency", "overlap", "status", "schedule", "cobuild",
+    "typescript",
+    "builds",
+    "scripts",
+    "latency",
+    "overlap",
+    "status",
+    "schedule",
+    "cobuild",
 ];
 const PEERS: [&str; 6] = ["ninja", "tsc", "turbo", "nx", "rush", "rush-cache"];
 

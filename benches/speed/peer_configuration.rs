@@ -60,7 +60,9 @@ pub fn configure_nx(workspace: &Workspace, graph: &Graph, script: &str, node_mod
                             "inputs": ["production", of_dependencies], "outputs": ["{projectRoot}/lib"] });
         let content = json!({ "name": name, "implicitDependencies": below, "targets": { "build": build } });
         workspace.write(format!("{name}/project.json"), content.to_string());
-        workspace.edit_json(&format!("{name}/package.json"), |package| package["scripts"] = json!({}));
+        workspace.edit_json(&format!("{name}/package.json"), |package| {
+            package["scripts"] = json!({})
+        });
     }
     let inputs = json!({ "production": ["{projectRoot}/**/*", "!{projectRoot}/**/*.md"] });
     workspace.write("package.json", json!({ "name": "root", "private": true }).to_string());
@@ -76,7 +78,10 @@ pub fn configure_tsc_build(workspace: &Workspace, graph: &Graph) {
     let mut all = Vec::new();
     for (name, below) in graph {
         all.push(json!({ "path": name }));
-        let references: Value = below.iter().map(|name| json!({ "path": format!("../{name}") })).collect();
+        let references: Value = below
+            .iter()
+            .map(|name| json!({ "path": format!("../{name}") }))
+            .collect();
         workspace.edit_json(&format!("{name}/tsconfig.json"), |tsconfig| {
             tsconfig["references"] = references;
             tsconfig["compilerOptions"]["composite"] = true.into();

@@ -67,7 +67,13 @@ impl ToolDriver {
             Tool::Ninja => &[],
             Tool::TscBuild => &["--build"],
             Tool::Turborepo => &["run", "build", "--output-logs=errors-only"],
-            Tool::Nx => &["run-many", "--target=build", "--output-style=static", "--parallel", &cores],
+            Tool::Nx => &[
+                "run-many",
+                "--target=build",
+                "--output-style=static",
+                "--parallel",
+                &cores,
+            ],
         };
         self.command(workspace, arguments)
     }

@@ -22,7 +22,11 @@ pub fn observation(scratch: &Path, input: &[u8]) -> bool {
         path: scratch.join("observation"),
         id: Digest::of("id"),
     };
-    let header = format!(r#"{{"version":2,"id":"{}","checksum":"{}"}}"#, file.id, Digest::of(input));
+    let header = format!(
+        r#"{{"version":2,"id":"{}","checksum":"{}"}}"#,
+        file.id,
+        Digest::of(input)
+    );
     fs::write(&file.path, [header.as_bytes(), b"\n", input].concat()).unwrap();
     let Ok(Some(observation)) = file.read() else {
         return false;

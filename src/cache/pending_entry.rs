@@ -78,7 +78,11 @@ fn open_or_create_folder(folder: &Path, umask: Umask) -> io::Result<File> {
     }
     // As in Rush, a folder that the user has chosen is made with its parents. A deleted workspace stays deleted.
     let is_in_workspace = folder.ends_with(super::SHARED_FOLDER) || folder.with_file_name("").ends_with("common/temp");
-    let base = if is_in_workspace { files::base_of(folder) } else { Path::new("/") };
+    let base = if is_in_workspace {
+        files::base_of(folder)
+    } else {
+        Path::new("/")
+    };
     files::create_folder_below(base, folder, umask)?;
     regular_file::open_folder(folder)
 }

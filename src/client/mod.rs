@@ -18,7 +18,7 @@ mod render;
 
 pub use self::cli::arguments::ClientArguments;
 pub use self::cli::command::ClientCommand;
-use self::cli::shim::is_for_native_rush;
+use self::cli::shim::{is_for_native_rush, returned_hand_over};
 use self::foreground::native_rush;
 use self::render::event_log::EventLog;
 use crate::base::{Environment, Result, now_us};
@@ -37,29 +37,26 @@ pub fn main(program_name: Option<&str>) -> Result<u8> {
         .collect();
     let asks_for_json = !is_rushx && words.iter().any(|word| word == "--json");
 
-    let mut parsed = match program_name {
+    let parsed = match program_name {
         Some("rushx") => ClientArguments::parse_rushx_shim(words.clone()),
         Some("rushx-client") => ClientArguments::parse_rushx(words.clone()),
         _ => ClientArguments::parse(words.clone()),
     };
-    let has_come_back = native_rush::has_come_back(&environment);
-    if (is_shim || has_come_back) && !native_rush::is_probed(&environment) {
-        let kind = if is_rushx {
-            InvocationKind::Rushx
-        } else {
-            InvocationKind::Rush
-        };
-        match &parsed {
-            // The wrapper may have added options of ours.
-            Ok(ClientArguments {
-                command: ClientCommand::Run { kind, argv },
-                ..
-            }) if has_come_back => return Err(native_rush::execute(*kind, argv, &environment)),
-            _ if is_for_native_rush(&parsed, &words) => return Err(native_rush::execute(kind, &words, &environment)),
-            _ => {}
+    let kind = if is_rushx {
+        InvocationKind::Rushx
+    } else {
+        InvocationKind::Rush
+    };
+    if !native_rush::is_probed(&environment) {
+        if native_rush::has_come_back(&environment) {
+            if let Some((kind, argv)) = returned_hand_over(kind, &parsed, &words) {
+                return Err(native_rush::execute(kind, &argv, &environment));
+            }
+        } else if is_shim && is_for_native_rush(&parsed, &words) {
+            return Err(native_rush::execute(kind, &words, &environment));
         }
     }
-    parsed = parsed.and_then(ClientArguments::with_late_options);
+    let mut parsed = parsed.and_then(ClientArguments::with_late_options);
     if let Ok(arguments) = &mut parsed {
         arguments.options.is_shim = is_shim;
     }

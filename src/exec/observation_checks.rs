@@ -101,8 +101,14 @@ impl ObservationChecks {
 
     /// Returns the operations whose checks the engine still waits for.
     pub fn cancel(&mut self, build: BuildId) -> Vec<OperationKey> {
-        let checks = self.comparing.iter().chain(self.confirming.iter().map(|(check, _)| check));
-        let keys = checks.filter(|check| check.step.build == build).map(Check::key).collect();
+        let checks = self
+            .comparing
+            .iter()
+            .chain(self.confirming.iter().map(|(check, _)| check));
+        let keys = checks
+            .filter(|check| check.step.build == build)
+            .map(Check::key)
+            .collect();
         self.comparing.retain(|check| check.step.build != build);
         self.confirming.retain(|(check, _)| check.step.build != build);
         keys

@@ -33,7 +33,11 @@ pub fn find_damage(operation: &OperationPaths, made_ns: i64, checkout: &Path, hi
         let is_changed = metadata.ctime() * 1_000_000_000 + metadata.ctime_nsec() > made_ns;
         if metadata.is_dir() {
             let children = fs::read_dir(&path).into_iter().flatten().flatten();
-            paths.extend(children.take(PATHS_MAX.saturating_sub(paths.len())).map(|child| name.join(child.file_name())));
+            paths.extend(
+                children
+                    .take(PATHS_MAX.saturating_sub(paths.len()))
+                    .map(|child| name.join(child.file_name())),
+            );
             if is_changed {
                 changed_folder = Some(name);
             }

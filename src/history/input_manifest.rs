@@ -51,7 +51,8 @@ impl InputManifest {
         self.command = skip_file.arguments;
         self.files.clear();
         for (path, id) in skip_file.files {
-            self.files.insert(path, last_digits(id.as_bytes()).map_or(0, short_hash));
+            self.files
+                .insert(path, last_digits(id.as_bytes()).map_or(0, short_hash));
         }
     }
 

@@ -27,9 +27,9 @@ mod undone_edits;
 mod view;
 mod write_log;
 
-pub use git::blob::last_digits;
 pub use changed_projects::{ChangeRequest, ChangeRequestProject, ChangeRequestSubspace, changed_projects};
 pub use content_check::ContentCheck;
+pub use git::blob::last_digits;
 pub use git::command as git_command;
 pub use input_sets::declarations::{InputSet, ProjectLayout};
 pub use input_sets::file_list::FileList;

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::paths::{bytes_of};
-use crate::workspace::resolve_path;
+use super::paths::bytes_of;
 use crate::base::{Digest, FileStamp};
+use crate::workspace::resolve_path;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutputStat {

@@ -12,9 +12,9 @@ use std::time::SystemTime;
 use super::folder_watcher::{FileEvent, FolderWatch, FolderWatcher, WatchAttempt};
 use super::output_stat::{OutputStat, OutputWalk};
 use super::path_map::PathMap;
-use crate::workspace::resolve_path;
 use crate::base::FileStamp;
 use crate::reactor::TimeBudget;
+use crate::workspace::resolve_path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PathWatchId(u64);

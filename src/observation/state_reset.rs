@@ -45,7 +45,13 @@ impl MovedState {
     }
 
     /// Moves the ignored files of the project that `previous` has read as state, or has written.
-    pub fn move_aside(&mut self, previous: &Observation, scope: &Scope, index: &ObservationIndex, tracker: &Tracker) -> Result<()> {
+    pub fn move_aside(
+        &mut self,
+        previous: &Observation,
+        scope: &Scope,
+        index: &ObservationIndex,
+        tracker: &Tracker,
+    ) -> Result<()> {
         let context = &scope.context;
         let mut written = BTreeSet::new();
         for observed in &previous.paths {
@@ -61,7 +67,10 @@ impl MovedState {
                 continue;
             };
             let is_file = path.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir());
-            if !is_file || scope.is_dependency_output(&path, index) || context.is_named_as_input(scope.step, &path, Path::new(name)) {
+            if !is_file
+                || scope.is_dependency_output(&path, index)
+                || context.is_named_as_input(scope.step, &path, Path::new(name))
+            {
                 continue;
             }
             if tracker

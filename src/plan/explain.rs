@@ -160,7 +160,10 @@ impl Explainer {
         } else if hashed.graph.operation(step).ipc_command.is_some() {
             "it runs in an IPC worker".to_owned()
         } else if let Some(tracked) = hashed.tracked_outputs.get(&step) {
-            format!("its output folder {} holds the tracked file {}", tracked.folder, tracked.file)
+            format!(
+                "its output folder {} holds the tracked file {}",
+                tracked.folder, tracked.file
+            )
         } else if hashed.graph.operation(step).cacheable {
             "its subspace has hotlinked packages".to_owned()
         } else {
@@ -174,7 +177,9 @@ impl Explainer {
             RecordState::Unfinished => "its last run failed, was cancelled, or had its inputs change",
             RecordState::Warned => "its last run had warnings",
             RecordState::Provisional => "its outputs come from an :incremental script of a watch",
-            RecordState::OutOfDate if self.context.graph().operation(step).ipc_command.is_some() => "its IPC worker asked for a run",
+            RecordState::OutOfDate if self.context.graph().operation(step).ipc_command.is_some() => {
+                "its IPC worker asked for a run"
+            }
             RecordState::OutOfDate => "a build that left it out found it out of date",
             RecordState::ChangedByNativeRush => "its skip file was changed or removed",
             RecordState::OutputsDamaged => return self.describe_damaged_outputs(step, last_run_ns, history),

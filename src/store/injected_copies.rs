@@ -32,7 +32,13 @@ impl InjectedCopies {
     /// `folders` are all those in the copies.
     pub fn note_sync(&self, mut folders: Vec<PathBuf>, umask: Umask) -> Result<()> {
         folders.push(self.sync_file.clone());
-        versioned_file::write(&self.temp_folder, &self.note_path(), VERSION, &PathStamps::take(folders), umask)
+        versioned_file::write(
+            &self.temp_folder,
+            &self.note_path(),
+            VERSION,
+            &PathStamps::take(folders),
+            umask,
+        )
     }
 
     fn note_path(&self) -> PathBuf {

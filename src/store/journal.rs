@@ -104,7 +104,11 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
             return false;
         };
         let dead_count = opened.line_count.saturating_sub(live_count);
-        let dead_lines_min = if opened.offset > LARGE_FILE_BYTES { 0 } else { DEAD_LINES_MIN };
+        let dead_lines_min = if opened.offset > LARGE_FILE_BYTES {
+            0
+        } else {
+            DEAD_LINES_MIN
+        };
         opened.is_ruined() || dead_count > live_count.max(dead_lines_min)
     }
 

@@ -1,7 +1,6 @@
 //! Reads and writes what Rush keeps on disk (the lock, skip files, logs and telemetry), and our own records beside it.
 
 mod alert_states;
-pub mod past_build;
 pub mod chunk_log;
 pub mod files;
 mod injected_copies;
@@ -12,6 +11,7 @@ mod log_excerpt;
 mod observation;
 mod observation_gap;
 mod operation_log;
+pub mod past_build;
 mod run_marker;
 pub mod skip_file;
 mod spawner;

@@ -63,13 +63,18 @@ impl<'a> Checkout<'a> {
     /// The base project's script, with no build tool around it.
     pub fn time_script(&self) -> f64 {
         let mut shell = silent(self.workspace.command("sh"));
-        time_success(shell.args(["-c", "node_modules/.bin/tsc"]).current_dir(self.workspace.path(BASE)))
+        time_success(
+            shell
+                .args(["-c", "node_modules/.bin/tsc"])
+                .current_dir(self.workspace.path(BASE)),
+        )
     }
 
     /// Removes all that a build has left, and any daemon.
     pub fn clean(&self) {
         self.driver.stop_daemon(&self.workspace);
-        self.workspace.git("clean -qfdx -e last-link.flag -e shrinkwrap-deps.json -e node_modules");
+        self.workspace
+            .git("clean -qfdx -e last-link.flag -e shrinkwrap-deps.json -e node_modules");
         let _ = std::fs::remove_dir_all(self.workspace.path(".git/rushd-cache"));
     }
 

@@ -41,11 +41,16 @@ pub fn run(options: &Options, report: &mut Report) {
     println!("\n== {PROJECT_COUNT} TypeScript projects");
     let reference = Reference::new();
     let drivers = ToolDriver::find_all(&TOOLS, options, PROJECT_COUNT);
-    let checkouts: Vec<_> = drivers.into_iter().map(|driver| Checkout::new(driver, &reference)).collect();
+    let checkouts: Vec<_> = drivers
+        .into_iter()
+        .map(|driver| Checkout::new(driver, &reference))
+        .collect();
     let figures = measure(&checkouts);
     add_targets(&figures, report);
     let workload = format!("{PROJECT_COUNT} TypeScript projects");
-    report.panels.extend([BODY, BRANCH].map(|case| figures.panel(case, &workload)));
+    report
+        .panels
+        .extend([BODY, BRANCH].map(|case| figures.panel(case, &workload)));
 }
 
 /// Each case starts from the state that the one before it leaves.
@@ -54,21 +59,38 @@ fn measure(checkouts: &[Checkout<'_>]) -> Figures {
     let all_ran = format!("{PROJECT_COUNT} ran");
     let all_restored = format!("{PROJECT_COUNT} restored");
 
-    let compared = |tool| if matches!(tool, Tool::RUSHD | Tool::RushdUnobserved) { 3 } else { 1 };
+    let compared = |tool| {
+        if matches!(tool, Tool::RUSHD | Tool::RushdUnobserved) {
+            3
+        } else {
+            1
+        }
+    };
     figures.measure(FIRST, checkouts, compared, |checkout| {
         checkout.clean();
         checkout.time_build(&all_ran)
     });
-    figures.measure(NOTHING, checkouts, repetitions(21, 3), |checkout| checkout.time_build("nothing to do"));
+    figures.measure(NOTHING, checkouts, repetitions(21, 3), |checkout| {
+        checkout.time_build("nothing to do")
+    });
     figures.measure(README, checkouts, repetitions(21, 1), |checkout| {
         checkout.edit_readme();
         checkout.time_build(&format!("{PROJECT_COUNT} up to date"))
     });
 
     // The checkout that does not observe has no other use from here on.
-    let spare = checkouts.iter().find(|checkout| checkout.tool() == Tool::RushdUnobserved).unwrap();
+    let spare = checkouts
+        .iter()
+        .find(|checkout| checkout.tool() == Tool::RushdUnobserved)
+        .unwrap();
     let script_times = RefCell::new(Vec::new());
-    let with_tsc = |tool| if tool == Tool::TscBuild { 9 } else { repetitions(9, 3)(tool) };
+    let with_tsc = |tool| {
+        if tool == Tool::TscBuild {
+            9
+        } else {
+            repetitions(9, 3)(tool)
+        }
+    };
     figures.measure(BODY, checkouts, with_tsc, |checkout| {
         if checkout.tool() == Tool::RUSHD {
             script_times.borrow_mut().push(spare.time_script());
@@ -88,7 +110,9 @@ fn measure(checkouts: &[Checkout<'_>]) -> Figures {
         checkout.switch_branch();
         checkout.time_build(&all_restored)
     });
-    figures.measure(WORKTREE, checkouts, repetitions(5, 1), |checkout| checkout.time_new_worktree(&all_restored));
+    figures.measure(WORKTREE, checkouts, repetitions(5, 1), |checkout| {
+        checkout.time_new_worktree(&all_restored)
+    });
     figures
 }
 
@@ -112,7 +136,11 @@ fn add_targets(figures: &Figures, report: &mut Report) {
     for (case, other_case, factor) in [(BODY, SCRIPT, 1.15), (README, NOTHING, 2.0)] {
         let times = figures.get(case, Tool::RUSHD).zip(figures.get(other_case, Tool::RUSHD));
         let value = times.map(|(time, other_time)| time / other_time);
-        add(format!("{case}: times the time of \"{other_case}\""), value, AtMost(factor));
+        add(
+            format!("{case}: times the time of \"{other_case}\""),
+            value,
+            AtMost(factor),
+        );
     }
     for (case, peer, factor) in [
         (BODY, Tool::RUSH, 15.0),
@@ -125,8 +153,16 @@ fn add_targets(figures: &Figures, report: &mut Report) {
         (WORKTREE, Tool::RUSH_CACHE, 3.0),
     ] {
         let value = figures.ratio(case, peer, Tool::RUSHD);
-        add(format!("{case}: times the speed of {}", peer.name()), value, AtLeast(factor));
+        add(
+            format!("{case}: times the speed of {}", peer.name()),
+            value,
+            AtLeast(factor),
+        );
     }
     let value = figures.ratio(FIRST, Tool::RUSHD, Tool::RushdUnobserved);
-    add(format!("{FIRST}, TypeScript: times the time unobserved"), value, AtMost(1.08));
+    add(
+        format!("{FIRST}, TypeScript: times the time unobserved"),
+        value,
+        AtMost(1.08),
+    );
 }

@@ -32,6 +32,9 @@ impl Reference {
             time_success(tsc.args(["--build", "--force"]));
             sources::outputs(&self.workspace)
         });
-        assert!(sources::outputs(workspace) == *expected, "the outputs of {tool_name} are wrong");
+        assert!(
+            sources::outputs(workspace) == *expected,
+            "the outputs of {tool_name} are wrong"
+        );
     }
 }

@@ -44,7 +44,10 @@ pub fn graph() -> Vec<(String, Vec<String>)> {
 
 /// Installed, and not yet committed.
 pub fn create(uses_rushs_cache: bool) -> Workspace {
-    let edges: Vec<_> = graph().iter().map(|(name, below)| format!("{name} -> {}", below.join(" "))).collect();
+    let edges: Vec<_> = graph()
+        .iter()
+        .map(|(name, below)| format!("{name} -> {}", below.join(" ")))
+        .collect();
     let builder = Workspace::builder(&edges.join(",")).scripts("build", "tsc");
     let builder = if uses_rushs_cache { builder.cache(true) } else { builder };
     let workspace = builder.file(".gitignore", GIT_IGNORE).create();
@@ -56,7 +59,9 @@ pub fn create(uses_rushs_cache: bool) -> Workspace {
         workspace.write(format!("{name}/README.md"), format!("# {name}\n"));
         let tsconfig = json!({ "compilerOptions": options, "include": ["src"] });
         workspace.write(format!("{name}/tsconfig.json"), tsconfig.to_string());
-        workspace.edit_json(&format!("{name}/package.json"), |package| package["main"] = "lib/index.js".into());
+        workspace.edit_json(&format!("{name}/package.json"), |package| {
+            package["main"] = "lib/index.js".into()
+        });
         if uses_rushs_cache {
             let settings = json!({ "operationSettings": [{ "operationName": "build", "outputFolderNames": ["lib"] }] });
             workspace.write(format!("{name}/config/rush-project.json"), settings.to_string());
@@ -71,9 +76,15 @@ pub fn create(uses_rushs_cache: bool) -> Workspace {
 /// Makes the links that pnpm would.
 pub fn install(workspace: &Workspace) {
     for (name, below) in graph() {
-        workspace.link(&format!("{name}/node_modules/.bin/tsc"), tools::builders().join(".bin/tsc"));
+        workspace.link(
+            &format!("{name}/node_modules/.bin/tsc"),
+            tools::builders().join(".bin/tsc"),
+        );
         for dependency in below {
-            workspace.link(&format!("{name}/node_modules/{dependency}"), format!("../../{dependency}"));
+            workspace.link(
+                &format!("{name}/node_modules/{dependency}"),
+                format!("../../{dependency}"),
+            );
         }
     }
 }

@@ -17,8 +17,8 @@ use super::entry_file::{Header, Member, copy_and_hash, read_header};
 use super::replacement::{PreviousOutputs, Replacement};
 use crate::base::{Context, Digest, Result, bail, regular_file};
 use crate::cache::local::{RestoreResult, staging_folder};
-use crate::cache::tree;
 use crate::cache::shared::mark_used;
+use crate::cache::tree;
 use crate::store::{ChunkReader, LogPaths, ObservationFile, OperationLog, PathState, files};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

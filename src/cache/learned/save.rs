@@ -50,7 +50,11 @@ pub fn save(entry: &LearnedEntry, observation: &ObservationFile, duration_ms: u3
     let pending = PendingEntry::create(&key.shared.folder(), &portable_name, entry.umask)?;
     let attempt = || format!("cannot write {}", pending.path.display());
     // Others may read the entry only if they may read all that is in it.
-    let modes = header.members.iter().map(|member| member.mode).chain(header.folder_modes.values().copied());
+    let modes = header
+        .members
+        .iter()
+        .map(|member| member.mode)
+        .chain(header.folder_modes.values().copied());
     let mode = modes.fold(0o666 & !entry.umask.bits(), |mode, member| mode & (member | 0o622));
     let permissions = Permissions::from_mode(mode);
     pending.file.set_permissions(permissions).context(attempt)?;

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use self::destination::Destination;
 pub use self::sharing::{ArchiveSharing, ArchiveSource, ObservedArchive};
-use super::{archive, tree};
 use super::pending_entry::{PendingEntry, entry_path};
 use super::shared::mark_used;
+use super::{archive, tree};
 use crate::base::{Context, Digest, Environment, Error, Result, Stream, Umask, bail, error, regular_file};
 use crate::store::{ChunkReader, LogPaths, ObservationFile, files};
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use crate::base::{now_us, Context, Environment, Error, Result, error, regular_file};
+use crate::base::{Context, Environment, Error, Result, error, now_us, regular_file};
 
 pub const HOW_TO_PROVIDE: &str = "set RUSH_BUILD_CACHE_CREDENTIAL, or run \"rush update-cloud-credentials\"";
 

@@ -17,9 +17,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::url::ESCAPED_IN_PATH;
 use self::curl::{HttpRequest, HttpResponse};
 use self::provider::{KEEP_BLOB_HEADER, ProviderKind, RemoteProvider};
+pub(super) use self::url::ESCAPED_IN_PATH;
 use self::url::Url;
 use super::pending_entry::{PendingEntry, entry_path};
 use super::{archive, tool};

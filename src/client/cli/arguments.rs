@@ -98,7 +98,7 @@ impl ClientOptions {
     pub const GLOBAL_OPTIONS: [&str; 3] = ["--no-daemon", "--no-wait", "--wait-timeout"];
 
     /// Sets the [`Self::GLOBAL_OPTIONS`] that are among `words`, and returns the other words.
-    fn take_global_options(&mut self, words: Vec<String>) -> Result<Vec<String>> {
+    pub(super) fn take_global_options(&mut self, words: Vec<String>) -> Result<Vec<String>> {
         let mut words = words.into_iter();
         let mut other_words = Vec::new();
         while let Some(word) = words.next() {

@@ -2,12 +2,27 @@
 
 use std::path::Path;
 
-use super::arguments::ClientArguments;
+use super::arguments::{ClientArguments, ClientOptions};
 use super::command::ClientCommand;
 use super::help::load_commands;
 use crate::base::Result;
 use crate::protocol::{InvocationKind, RequestStart};
 use crate::workspace::{RushxArguments, find_root};
+
+/// For a hand-over that a wrapper has brought back to us: what it was, without the options that the wrapper has added.
+pub fn returned_hand_over(
+    kind: InvocationKind,
+    parsed: &Result<ClientArguments>,
+    words: &[String],
+) -> Option<(InvocationKind, Vec<String>)> {
+    if let Ok(arguments) = parsed
+        && let ClientCommand::Run { kind, argv } = &arguments.command
+    {
+        return Some((*kind, argv.clone()));
+    }
+    let argv = ClientOptions::default().take_global_options(words.to_vec()).ok()?;
+    is_for_native_rush(parsed, words).then_some((kind, argv))
+}
 
 /// For a program that was called as `rush` or `rushx`, with `words`.
 pub fn is_for_native_rush(parsed: &Result<ClientArguments>, words: &[String]) -> bool {
@@ -31,7 +46,9 @@ pub fn is_for_native_rush(parsed: &Result<ClientArguments>, words: &[String]) ->
         } => RushxArguments::parse(argv).has_help_or_unknown_flag(),
         ClientCommand::Run { argv, .. } => {
             let is_outside_repository = options.folder.as_os_str().is_empty() && root().is_none();
-            is_outside_repository || argv.iter().any(|word| word == "-h" || word == "--help")
+            is_outside_repository
+                || options.unknown_option.is_some()
+                || argv.iter().any(|word| word == "-h" || word == "--help")
         }
         _ => false,
     }

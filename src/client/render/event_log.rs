@@ -205,7 +205,9 @@ impl EventLog {
                 if let Some((summary, planned_us)) = &mut self.summary {
                     summary.duration_ms = self.time_us.saturating_sub(*planned_us) / 1000;
                     if unfinished_count > 0 {
-                        summary.counts.insert(OperationStatus::Waiting.json_name(), unfinished_count);
+                        summary
+                            .counts
+                            .insert(OperationStatus::Waiting.json_name(), unfinished_count);
                     }
                     summary.unaffected_count = unaffected.map_or(0, |total| total.count);
                 }

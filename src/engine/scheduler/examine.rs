@@ -80,8 +80,7 @@ impl Scheduler {
     pub(super) fn start_check(&mut self, step: StepId, key: OperationKey, check: Action) {
         self.checks.insert(key, step);
         self.note_record_may_change(key);
-        self.build_mut(step.build)
-            .set_state(step.index, StepState::Checking);
+        self.build_mut(step.build).set_state(step.index, StepState::Checking);
         self.actions.push(check);
     }
 

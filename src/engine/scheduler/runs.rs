@@ -236,12 +236,11 @@ impl Scheduler {
                 unobserved_inputs: run.options.unobserved_inputs,
                 can_repeat_warnings: result.can_repeat_warnings && !run.is_provisional,
             });
-            record.dependencies_hash =
-                if result.is_from_clean_build() {
-                    run.expected().dependencies_hash
-                } else {
-                    run.dependencies_hash
-                };
+            record.dependencies_hash = if result.is_from_clean_build() {
+                run.expected().dependencies_hash
+            } else {
+                run.dependencies_hash
+            };
         }
         self.records.set(key, record, id.0);
 

@@ -44,11 +44,19 @@ impl ScriptOutput {
     }
 
     /// An error says why the script could not be started.
-    pub fn finish(self, name: &str, exit: Result<Exit>, started_at: Instant, events: &mut RunEvents) -> (StepStatus, RunDetails) {
+    pub fn finish(
+        self,
+        name: &str,
+        exit: Result<Exit>,
+        started_at: Instant,
+        events: &mut RunEvents,
+    ) -> (StepStatus, RunDetails) {
         let mut log = self.log;
         log.flush();
         if log.is_cut_off() {
-            events.notice(format!("the logs of {name} are cut off by the file-size limit (ulimit -f)"));
+            events.notice(format!(
+                "the logs of {name} are cut off by the file-size limit (ulimit -f)"
+            ));
         }
         let mut details = RunDetails {
             duration_ms: (started_at.elapsed().as_millis() as u32).max(1),

@@ -15,7 +15,7 @@ use self::lockfile::{Lockfile, importer_key};
 use crate::base::{Context, Environment, Result, bail, regular_file};
 use crate::inputs::git;
 use crate::inputs::input_sets::ignored_globs::IgnoredGlobs;
-use crate::inputs::paths::{path_of};
+use crate::inputs::paths::path_of;
 use crate::workspace::resolve_path;
 
 const DEPENDENCY_KINDS: [&str; 4] = [

@@ -10,8 +10,8 @@ use super::ignored_globs::IgnoredGlobs;
 use super::spec::{InputRules, InputSpec, InstalledDependencies};
 use crate::base::{Result, bail, error};
 use crate::inputs::path_map::PathMap;
-use crate::workspace::resolve_path;
 use crate::inputs::release::{ReleaseOnDrop, ReleaseQueue};
+use crate::workspace::resolve_path;
 use crate::workspace::{Glob, GlobPattern};
 
 pub const SHRINKWRAP_DEPS: &str = ".rush/temp/shrinkwrap-deps.json";

@@ -11,7 +11,7 @@ use sha1::{Digest as _, Sha1};
 use super::declarations::SHRINKWRAP_DEPS;
 use crate::base::Digest;
 use crate::inputs::git::blob::BlobId;
-use crate::inputs::paths::{bytes_of};
+use crate::inputs::paths::bytes_of;
 use crate::workspace::resolve_path;
 
 /// A path and the id of its content.
@@ -89,10 +89,10 @@ impl FileList {
     /// Of `shrinkwrap-deps.json` or the lockfile, which stands for the installed packages.
     pub fn installed_digest(&self) -> Digest {
         let own_files = self.entries.iter().skip(self.additional_count);
-        digest_of(own_files.filter(|(path, _)| {
-            bytes_of(path).ends_with(SHRINKWRAP_DEPS.as_bytes())
-                || !self.is_in_project(path)
-        }))
+        digest_of(
+            own_files
+                .filter(|(path, _)| bytes_of(path).ends_with(SHRINKWRAP_DEPS.as_bytes()) || !self.is_in_project(path)),
+        )
     }
 
     pub(super) fn has_same_entries(&self, other: &Self) -> bool {

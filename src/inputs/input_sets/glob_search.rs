@@ -5,7 +5,7 @@ use std::fs::{DirEntry, Metadata, ReadDir};
 use std::path::{Path, PathBuf};
 
 use crate::base::{Context, Result, bail};
-use crate::inputs::paths::{bytes_of};
+use crate::inputs::paths::bytes_of;
 use crate::workspace::resolve_path;
 use crate::workspace::{GlobPattern, GlobSegment};
 

@@ -80,7 +80,9 @@ impl Checkout {
     }
 
     pub fn has_git_state_changed(&self) -> bool {
-        self.git_state_files.iter().any(|(path, stamp)| FileStamp::at(path) != *stamp)
+        self.git_state_files
+            .iter()
+            .any(|(path, stamp)| FileStamp::at(path) != *stamp)
     }
 
     pub fn is_scan_only(&self, path: &Path) -> bool {

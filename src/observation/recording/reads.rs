@@ -144,7 +144,8 @@ impl Recording {
         }
         // In a project, the check of its sources notices a name that came after the script had looked.
         let modified_then = touched.traced.found.map(|found| found.stamp.modified_ns);
-        let has_changed = touched.place == Place::Checkout && FileStamp::at(folder).map(|now| now.modified_ns) != modified_then;
+        let has_changed =
+            touched.place == Place::Checkout && FileStamp::at(folder).map(|now| now.modified_ns) != modified_then;
         let state = if has_changed { PathState::Unknown } else { listing.state };
         self.add(touched.name, role, Reading::without_stamp(state));
     }
@@ -194,10 +195,10 @@ impl Recording {
         if traced.opened && place != Place::OwnProject {
             self.add_hashed_path(name);
         }
-            self.state.has_read_any = true;
-            self.state.has_read_output_state |=
-                place != Place::Scratch || self.places.scratch.may_hold_output_state(&traced.path);
-            self.state.files.insert(name.to_owned());
+        self.state.has_read_any = true;
+        self.state.has_read_output_state |=
+            place != Place::Scratch || self.places.scratch.may_hold_output_state(&traced.path);
+        self.state.files.insert(name.to_owned());
         Poll::Ready(())
     }
 }

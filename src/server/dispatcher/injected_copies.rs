@@ -37,7 +37,9 @@ impl Dispatcher {
         if let Some(build) = self.builds.get_mut(&step.build) {
             let mut details = RunDetails::default();
             details.add_error(error);
-            build.report.run_started(step.index, "its injected copies had to be synced".to_owned());
+            build
+                .report
+                .run_started(step.index, "its injected copies had to be synced".to_owned());
             build.report.run_ended(step.index, details);
         }
     }

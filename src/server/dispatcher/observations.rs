@@ -1,7 +1,7 @@
 //! Passes the engine's checks of observations to the executor, and keeps what an unaffected operation gets.
 
 use super::Dispatcher;
-use crate::engine::{BuildId, ObservationCheck, CachePolicy, CheckPurpose, EngineEvent, Fingerprint, StepId};
+use crate::engine::{BuildId, CachePolicy, CheckPurpose, EngineEvent, Fingerprint, ObservationCheck, StepId};
 use crate::exec::{CheckedObservation, RemovalCheck};
 use crate::observation::Change;
 use crate::plan::{ObservedCause, input_manifest};

@@ -86,7 +86,10 @@ impl Dispatcher {
             }
             host.advance(verdicts, &mut self.helpers, &self.turn);
             // In the plain protocol no output may come before a hand-over. Only a sign-in must be seen that early.
-            let has_no_verdict = self.requests.get(id).is_some_and(|request| request.plugin_host.is_none());
+            let has_no_verdict = self
+                .requests
+                .get(id)
+                .is_some_and(|request| request.plugin_host.is_none());
             if has_no_verdict && !host.setup().code.signs_in_to_azure {
                 continue;
             }

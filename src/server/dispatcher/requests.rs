@@ -93,7 +93,10 @@ impl Dispatcher {
                 if let Some(error) = &hooks_result.error_message
                     && !hooks_result.aborted
                 {
-                    self.clients.notify(request.context.id, &format!("a postRushBuild hook did not run: {error}"));
+                    self.clients.notify(
+                        request.context.id,
+                        &format!("a postRushBuild hook did not run: {error}"),
+                    );
                 }
                 let result = if hooks_result.aborted {
                     hooks_result

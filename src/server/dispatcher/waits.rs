@@ -75,7 +75,10 @@ impl Dispatcher {
             RequestState::CheckingSupport(job)
             | RequestState::Planning { job, .. }
             | RequestState::CheckingForChanges(job) => Some(job.awaited(&self.tracker)),
-            RequestState::Building(build) => self.executor.awaited_by(*build).or_else(|| self.awaited_pnpm_sync(*build)),
+            RequestState::Building(build) => self
+                .executor
+                .awaited_by(*build)
+                .or_else(|| self.awaited_pnpm_sync(*build)),
             _ => None,
         }
     }

@@ -170,7 +170,8 @@ impl CommandDefinition {
         let mut parameters = built_in.iter().chain(&self.parameters);
         // Rush's own options shorten nothing.
         let may_be_shortened = !matches!(name, "--debug" | "--quiet");
-        parameters.any(|parameter| parameter.is_named(name) || (may_be_shortened && parameter.long_name.starts_with(name)))
+        parameters
+            .any(|parameter| parameter.is_named(name) || (may_be_shortened && parameter.long_name.starts_with(name)))
     }
 
     /// The parameters that Rush itself gives this command.

@@ -102,7 +102,10 @@ impl CobuildConfiguration {
         Ok(Some(Self {
             context_id: context_id.to_owned(),
             runner_id: environment.non_empty("RUSH_COBUILD_RUNNER_ID").map(str::to_owned),
-            allows_log_only_leaves: variables::is_switched_on(environment, "RUSH_COBUILD_LEAF_PROJECT_LOG_ONLY_ALLOWED"),
+            allows_log_only_leaves: variables::is_switched_on(
+                environment,
+                "RUSH_COBUILD_LEAF_PROJECT_LOG_ONLY_ALLOWED",
+            ),
             locks,
         }))
     }

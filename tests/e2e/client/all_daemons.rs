@@ -18,7 +18,8 @@ fn all_daemons_are_listed_and_stopped_from_anywhere() {
         .start();
     gate.wait_for_arrival();
     anywhere("daemon list")
-        .stdout_has(&format!("{} | idle | pid {}", one.root().display(), one.daemon_pid()))
+        .stdout_has(&format!("{} | idle", one.root().display()))
+        .stdout_has(&format!("| pid {} |", one.daemon_pid()))
         .stdout_has(&format!("{} | executing", two.root().display()));
     let listed = anywhere("daemon list --json").stdout;
     let statuses: Vec<Value> = listed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

@@ -34,7 +34,7 @@ fn candidates_come_from_the_repository_and_start_no_daemon() {
         ("rushd-client daemon sta", "start status"),
         ("rushd-client daemon completion ", "bash fish zsh"),
         ("rushd-client build --loc", "--locale"),
-        ("rushd-client build --no-", "--no-daemon --no-wait"),
+        ("rushd-client build --no-", "--no-daemon --no-fail-early --no-wait"),
         ("rushd-client build -l ", "en-us fr-fr"),
         ("rushd-client build --locale=f", "--locale=fr-fr"),
         ("rushd-client build --to ", "@scope/app app lib tag:frontend"),

@@ -116,11 +116,11 @@ fn a_shim_replaces_only_a_shim() {
     assert!(workspace.read("../bin/rush").contains("native rush"));
 }
 
-/// Two wrappers and a copy of the client stand between the shim and native Rush.
+/// Two wrappers, of which one clears the environment and one hides what it runs, and a copy of the client stand between the shim and native Rush.
 fn behind_wrappers(workspace: &Workspace, line: &str) -> Command {
     let script = format!(
-        "cd ..; mkdir -p one two copy; echo '#!/bin/sh\nexec {CLIENT} \"$@\"' >one/rush; \
-         echo '#!/bin/sh\n{CLIENT} --no-wait \"$@\"' >two/rush; chmod +x one/rush two/rush; cp -n {CLIENT} copy/rush"
+        "cd ..; mkdir -p one two copy; echo '#!/bin/sh\nexec env -i PATH=$PATH RUSHD_RUNTIME_DIR=$RUSHD_RUNTIME_DIR RUSHD_NATIVE_RUSH=$RUSHD_NATIVE_RUSH {CLIENT} \"$@\"' >one/rush; \
+         ln -sf {CLIENT} two/tool; echo '#!/bin/sh\n${{0%/*}}/tool --no-wait \"$@\"' >two/rush; chmod +x one/rush two/rush; cp -n {CLIENT} copy/rush"
     );
     shell(workspace, &script).run().success();
     let base = workspace.base().display();

@@ -178,7 +178,9 @@ fn a_daemon_that_a_restricted_client_started_is_replaced_once() {
 
 #[test]
 fn a_client_with_other_soft_limits_takes_the_daemon_from_nobody() {
-    let workspace = Workspace::builder("lib").scripts("build", "ulimit -Sc; ulimit -Ss; nice").create();
+    let workspace = Workspace::builder("lib")
+        .scripts("build", "ulimit -Sc; ulimit -Ss; nice")
+        .create();
     let raised = "ulimit -Sc $(ulimit -Hc); ulimit -Ss $(ulimit -Hs);";
     let lowered = "ulimit -Sc 0; ulimit -Ss 4000; nice -n 1";
     after(&workspace, raised, "--dry-run build").run().success();

@@ -331,9 +331,11 @@ fn a_project_inside_another_is_not_part_of_it() {
 
 /// Makes `change` while the script of `app` waits, after `script`. Unlike a gate, that wait makes no run opaque.
 fn change_after(script: &str, prepare: impl FnOnce(&Workspace), change: impl FnOnce(&Workspace)) -> Workspace {
-    let workspace = with_app_script(&format!("{script}; echo has''-looked; until [ -f ../../go ]; do sleep 0.01; done"))
-        .file("shared/first", "")
-        .create();
+    let workspace = with_app_script(&format!(
+        "{script}; echo has''-looked; until [ -f ../../go ]; do sleep 0.01; done"
+    ))
+    .file("shared/first", "")
+    .create();
     prepare(&workspace);
     let mut build = workspace.start("--json build");
     build.wait_for_stdout("has-looked");
@@ -345,7 +347,9 @@ fn change_after(script: &str, prepare: impl FnOnce(&Workspace), change: impl FnO
 
 #[test]
 fn a_name_that_comes_during_the_run_is_not_taken_for_seen() {
-    let workspace = change_after("ls ../shared", Workspace::wait_until_settled, |workspace| workspace.write("shared/second", ""));
+    let workspace = change_after("ls ../shared", Workspace::wait_until_settled, |workspace| {
+        workspace.write("shared/second", "")
+    });
     check_app_follows_rush(&workspace);
     check_app_is_left_alone(&workspace);
 }

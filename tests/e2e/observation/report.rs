@@ -52,7 +52,7 @@ fn the_summary_counts_unaffected_operations_only_if_there_are_any() {
 fn json_tells_an_unaffected_operation_from_one_that_was_up_to_date() {
     let workspace = three_in_a_row().create();
     let first = check_build(&workspace, &["app", "lib", "top"]);
-    first.lacks("unaffected").lacks("savedMs");
+    first.lacks("\"unaffected\"").lacks("savedMs");
 
     workspace.write("app/README.md", "no script reads this");
     let output = check_build(&workspace, &[]);

@@ -34,7 +34,8 @@ struct Pair {
 
 impl Pair {
     fn new() -> Self {
-        let greet = json!({ "commandKind": "global", "name": "greet", "summary": "greet", "shellCommand": "step greet" });
+        let greet =
+            json!({ "commandKind": "global", "name": "greet", "summary": "greet", "shellCommand": "step greet" });
         let builder = Workspace::builder("app -> lib")
             .cache(true)
             .script("lib", "fail", "echo out; exit 7")
@@ -73,7 +74,11 @@ impl Pair {
 
 /// Without the text of the report, which is for people.
 fn events(output: &Output) -> Vec<Value> {
-    let mut events: Vec<Value> = output.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let mut events: Vec<Value> = output
+        .stdout
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     let is_build = events.iter().any(|event| event["type"] == "plan");
     events.retain(|event| !is_build || event["type"] != "output");
     events
@@ -144,6 +149,8 @@ fn scripts_and_mistakes_keep_their_exit_codes_and_events() {
 #[ignore = "needs a build of the last release"]
 fn the_daemon_commands_keep_their_exit_codes_and_fields() {
     let pair = Pair::new();
+    // The doctor may ask it for its version.
+    pair.change(|workspace| drop(workspace.install_program("native-rush", "echo 5.179.0")));
     for (arguments, exit_code) in [
         ("daemon status --json", 1),
         ("daemon status", 1),

@@ -139,9 +139,15 @@ fn a_build_that_fails_early_is_there_at_once_and_only_once() {
     workspace.set_behaviour("broken", "exit 1");
     let slow = workspace.gate("slow");
     workspace.run("build").exits(1);
-    assert_eq!(builds(&workspace, "last")[0]["totals"], "1 failed, 1 blocked, 1 unfinished");
+    assert_eq!(
+        builds(&workspace, "last")[0]["totals"],
+        "1 failed, 1 blocked, 1 unfinished"
+    );
     slow.release();
     workspace.run("daemon wait-idle").success();
     let all = builds(&workspace, "");
-    assert_eq!((all.len(), &all[0]["totals"]), (1, &json!("1 failed, 1 blocked, 1 ran")));
+    assert_eq!(
+        (all.len(), &all[0]["totals"]),
+        (1, &json!("1 failed, 1 blocked, 1 ran"))
+    );
 }

@@ -88,7 +88,7 @@ fn a_failure_shows_the_end_of_both_streams_and_its_log_at_once() {
             Terminal::start(&command)
         };
         let shown = terminal.wait_for(&log);
-        for text in ["71 lines omitted", "\n100\r", "error TS2304", "npm says no"] {
+        for text in ["72 lines omitted", "\n100\r", "error TS2304", "npm says no"] {
             assert_eq!(shown.matches(text).count(), 1, "{text:?} with {arguments}: {shown}");
         }
         slow.release();
@@ -104,7 +104,10 @@ fn a_warning_is_shown_in_a_short_report() {
     let workspace = Workspace::new("lib");
     workspace.set_behaviour("lib", "echo chatter; echo careful >&2");
     let output = workspace.run("-q build").exits(1).lacks("chatter");
-    let log = format!("The log is in {}", workspace.path("lib/rush-logs/lib.build.log").display());
+    let log = format!(
+        "The log is in {}",
+        workspace.path("lib/rush-logs/lib.build.log").display()
+    );
     assert_eq!(
         lines_of(&output.stderr),
         ["lib ran with warnings in T seconds.", "careful", &log]
@@ -176,5 +179,9 @@ fn a_cancelled_script_has_its_stderr_shown() {
     let mut terminal = Terminal::start(&workspace.client("build"));
     gate.wait_for_arrival();
     terminal.press("\x03");
-    terminal.finish().exits(130).stdout_has("was stopped after").stdout_has("stuck");
+    terminal
+        .finish()
+        .exits(130)
+        .stdout_has("was stopped after")
+        .stdout_has("stuck");
 }

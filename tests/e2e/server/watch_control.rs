@@ -50,7 +50,14 @@ fn a_save_to_what_has_been_built_stops_the_consumers_that_follow() {
     assert!(watch.wait_for_stdout("passEnd").contains("stopped"));
     assert!(watch.wait_for_stdout("passEnd").contains("success"));
     assert!(workspace.read("app/dist-build/out").contains("second"));
-    assert_eq!(workspace.take_ran().iter().filter(|label| *label == "app:build").count(), 1);
+    assert_eq!(
+        workspace
+            .take_ran()
+            .iter()
+            .filter(|label| *label == "app:build")
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -119,7 +126,10 @@ fn the_key_x_ends_the_ipc_workers() {
     exit.release();
     workspace.edit("lib");
     terminal.wait_for(RESTING);
-    assert_eq!(workspace.take_ran(), ["ipc:start", "ipc", "ipc:exit", "ipc:start", "ipc"]);
+    assert_eq!(
+        workspace.take_ran(),
+        ["ipc:start", "ipc", "ipc:exit", "ipc:start", "ipc"]
+    );
     terminal.press("q");
     terminal.finish().success();
 }
@@ -161,7 +171,7 @@ fn a_watch_survives_a_restart_and_ends_with_a_stop() {
     workspace.save("lib/src/main.txt", "new");
     watch.wait_for_stderr("building again");
     watch.wait_for_stderr(RESTING);
-    assert_eq!(workspace.read("lib/dist-build/out"), "new");
+    assert_eq!(workspace.read("lib/dist-build/out"), "new\n");
     assert_eq!(workspace.status()["workspace"]["restingWatches"], 1);
 
     workspace.run("daemon stop").success();

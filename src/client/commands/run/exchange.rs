@@ -172,7 +172,10 @@ impl<'a> RequestExchange<'a> {
                 .map(|keys| WaitFor::Readable(keys.continue_descriptor())),
         ];
         let keys_deadline = self.keys.as_ref().and_then(WatchKeys::deadline);
-        let deadline = [give_up_at, self.printer.refresh_at(), keys_deadline].into_iter().flatten().min();
+        let deadline = [give_up_at, self.printer.refresh_at(), keys_deadline]
+            .into_iter()
+            .flatten()
+            .min();
         let [has_signal, has_frames, has_stdin, wants_suspend, has_continued] = wait_for_any(sources, deadline);
 
         if wants_suspend {

@@ -139,13 +139,15 @@ impl RushInvocation<'_> {
     }
 
     fn run_in_daemon(&mut self, endpoint: &Endpoint) -> Result<u8> {
+        // An upgrade may move this file away.
+        let installed_at = std::env::current_exe().unwrap_or_default();
         let mut started_at = Instant::now();
         loop {
             let (fallback, reason) = match self.try_daemon(endpoint)? {
                 AttemptResult::Finished { exit_code } => return Ok(exit_code),
                 AttemptResult::Declined { fallback, reason } => (fallback, reason),
                 AttemptResult::Moved { daemon_pid } => {
-                    if let Some(signal) = self.await_successor(endpoint, daemon_pid) {
+                    if let Some(signal) = self.await_successor(endpoint, daemon_pid, &installed_at) {
                         return Ok(exit_code::for_signal(signal));
                     }
                     started_at = Instant::now();

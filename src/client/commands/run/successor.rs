@@ -1,7 +1,7 @@
 //! Takes a watch on to the next daemon, after `daemon restart` or an upgrade.
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -17,10 +17,10 @@ use crate::protocol::Endpoint;
 const SUCCESSOR_WAIT: Duration = Duration::from_secs(5);
 
 impl RushInvocation<'_> {
-    /// Returns once the command is to be sent again, unless a newer executable takes it over.
+    /// Returns once the command is to be sent again, unless a newer executable at `installed_at` takes it over.
     ///
     /// With a signal, the user has ended the watch meanwhile.
-    pub(super) fn await_successor(&mut self, endpoint: &Endpoint, old_pid: u32) -> Option<Signal> {
+    pub(super) fn await_successor(&mut self, endpoint: &Endpoint, old_pid: u32, installed_at: &Path) -> Option<Signal> {
         let message = "the daemon is being replaced, and this watch goes on with the next";
         self.event_log.stop_pass();
         self.notify(message);
@@ -40,21 +40,12 @@ impl RushInvocation<'_> {
         }
 
         // A stream of events or a trace cannot begin again. That watch goes on in an engine of its own.
-        if !self.event_log.is_enabled()
-            && let Some(executable) = replaced_executable()
-        {
+        if !self.event_log.is_enabled() && !is_this_executable(installed_at) {
             let mut words = std::env::args_os();
             let name = words.next().unwrap_or_default();
             let words = words.filter(|word| !has_reset_state || word != "--reset-state");
-            let _ = Command::new(executable).arg0(name).args(words).exec();
+            let _ = Command::new(installed_at).arg0(name).args(words).exec();
         }
         None
     }
-}
-
-/// The file that has taken the place of ours. The kernel marks the path of one that is removed.
-fn replaced_executable() -> Option<PathBuf> {
-    let path = std::env::current_exe().ok()?;
-    let path = PathBuf::from(path.to_str()?.strip_suffix(" (deleted)")?);
-    if is_this_executable(&path) { None } else { Some(path) }
 }

@@ -127,7 +127,10 @@ fn only_entries_are_removed_from_a_folder_that_the_user_has_chosen() {
 fn a_chosen_folder_is_made_with_its_parents() {
     let workspace = large_outputs().cache(true).create();
     let folder = workspace.base().join("home/.cache/rush/builds");
-    workspace.write("../home/.rush-user/settings.json", json!({ "buildCacheFolder": folder }).to_string());
+    workspace.write(
+        "../home/.rush-user/settings.json",
+        json!({ "buildCacheFolder": folder }).to_string(),
+    );
     build_version(&workspace, 1, "lib");
     assert_eq!(files_below(&folder).len(), 1);
 }

@@ -10,8 +10,8 @@ use super::report::DoctorReport;
 use crate::base::{Environment, Result, bail, error};
 use crate::client::foreground::script::node_version;
 use crate::workspace::{
-    Commands, OperationGraph, ParsedCommand, PluginSetup, ProjectId, ProjectLoader, Projects, ReadSet, Refusal, Repository,
-    TrackedOutput, TrackedOutputRule, check_build, resolve_path,
+    Commands, OperationGraph, ParsedCommand, PluginSetup, ProjectId, ProjectLoader, Projects, ReadSet, Refusal,
+    Repository, TrackedOutput, TrackedOutputRule, check_build, resolve_path,
 };
 
 const NAME_COLUMNS_MAX: usize = 30;
@@ -100,7 +100,10 @@ pub fn examine_commands(
 }
 
 fn has_missing_project(repository: &Repository) -> bool {
-    let mut folders = repository.projects.iter().map(|entry| resolve_path(&repository.root, &entry.folder));
+    let mut folders = repository
+        .projects
+        .iter()
+        .map(|entry| resolve_path(&repository.root, &entry.folder));
     folders.any(|folder| !folder.join("package.json").exists())
 }
 
