@@ -145,7 +145,7 @@ impl Scheduler {
     }
 
     /// The steps for the operation that have passed, and whose consumers have yet to read its outputs.
-    fn passed_steps_relying_on(&self, key: OperationKey) -> Vec<StepId> {
+    pub(super) fn passed_steps_relying_on(&self, key: OperationKey) -> Vec<StepId> {
         let mut steps = Vec::new();
         for build in self.builds.values() {
             if !build.options.is_dry_run

@@ -4,10 +4,15 @@ use super::Scheduler;
 use crate::engine::events::{Action, RequestId, RunId, StepId, StepStatus};
 
 impl Scheduler {
-    /// For a run that has just started on other inputs than planned. It goes on if any other build waits for it.
+    /// For a run that has just started on other inputs than planned. It goes on if any other build waits for it, or
+    /// would be left with half-written outputs.
     pub fn stop_void_run(&mut self, id: RunId, watches: &[RequestId]) {
         let void_steps = self.subscribers_among(id, watches);
+        let is_relied_on = self
+            .run(id)
+            .is_some_and(|run| !self.passed_steps_relying_on(run.step().key).is_empty());
         if let Some(run) = self.runs.get_mut(&id)
+            && !is_relied_on
             && let Some(first) = void_steps.first()
             && void_steps.len() == run.subscribers.len()
             && !run.is_stopping

@@ -202,11 +202,11 @@ impl Simulator {
     }
 
     fn check_stop(&self, run: RunId, build: BuildId) {
-        assert!(self.client_of(build).is_cancelled, "stopped a run with no cancel");
+        assert!(self.client_of(build).may_drop_work(), "stopped a run with no cancel");
         for client in self.clients_in(ClientStage::Planned) {
             let is_attached = client.attached.values().any(|&(attached, _)| attached == run);
             assert!(
-                client.is_cancelled || !is_attached,
+                client.may_drop_work() || !is_attached,
                 "stopped a run that a live client needs"
             );
         }
@@ -266,7 +266,7 @@ impl Simulator {
         );
 
         match status {
-            StepStatus::Aborted => assert!(client.is_cancelled, "aborted by somebody else's cancel"),
+            StepStatus::Aborted => assert!(client.may_drop_work(), "aborted by somebody else's cancel"),
             StepStatus::Blocked { by } => {
                 let is_dependency = self.disk.graph.depends_on(operation, client.step(by).key.0);
                 assert!(is_dependency, "blocked by an unrelated operation");
@@ -334,7 +334,10 @@ impl Simulator {
         assert_eq!(client.stage, ClientStage::Planned, "a build finished twice");
         assert_eq!(client.unfinished_steps().count(), 0, "a build finished with steps left");
         let has_open_run = client.attached.values().any(|(run, _)| self.runs.contains_key(run));
-        assert!(client.is_cancelled || !has_open_run, "result before its records");
+        assert!(
+            client.is_cancelled || client.has_dropped_work() || !has_open_run,
+            "result before its records"
+        );
     }
 
     pub fn check_cache_entry(&self, run: &SimRun) {

@@ -50,6 +50,15 @@ pub enum ClientStage {
 }
 
 impl SimClient {
+    /// A watch does so with what its next pass would repeat. That it makes that pass is checked when all has come to rest.
+    pub fn may_drop_work(&self) -> bool {
+        self.is_cancelled || self.command.watches
+    }
+
+    pub fn has_dropped_work(&self) -> bool {
+        self.finished.values().any(|&status| status == StepStatus::Aborted)
+    }
+
     pub fn new(command: SimCommand, submitted_ms: u64, submission_number: usize) -> Self {
         Self {
             command,

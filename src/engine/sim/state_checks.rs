@@ -77,6 +77,10 @@ impl Simulator {
         }
 
         for client in self.clients_in(ClientStage::WatchIdle) {
+            assert!(
+                !client.has_dropped_work(),
+                "a watch rests with work that it has dropped"
+            );
             if !client.has_stopped_rebuild_loop {
                 self.check_idle_watch(client);
             }
