@@ -62,12 +62,12 @@ pub(super) struct Reading {
 
 #[derive(Default)]
 pub(super) struct PathReader {
-    unfinished: Option<Hashing>,
+    unfinished: Option<Box<Hashing>>,
 }
 
 enum Started {
     Read(Reading),
-    Hashing(Hashing),
+    Hashing(Box<Hashing>),
 }
 
 struct Hashing {
@@ -128,13 +128,13 @@ impl PathReader {
         let Ok(file) = regular_file::open(path) else {
             return Started::Read(Reading::of_other(PathState::Other, &metadata));
         };
-        Started::Hashing(Hashing {
+        Started::Hashing(Box::new(Hashing {
             // Somebody may be appending to it faster than we read.
             file: file.take(stamp.size),
             metadata,
             version,
             hasher: Sha1::new(),
-        })
+        }))
     }
 }
 
