@@ -9,6 +9,7 @@ use crate::client::foreground::native_rush::is_this_executable;
 use crate::protocol::wording::printable;
 use crate::store::files;
 
+const CLIENT_NAME: &str = "rushd-client";
 const NAMES: [&str; 2] = ["rush", "rushx"];
 
 /// Returns what the user is to be told.
@@ -31,6 +32,14 @@ pub fn install(folder: &Path, environment: &Environment) -> Result<String> {
         symlink(&executable, link).context(|| format!("cannot create {}", link.display()))?;
     }
 
+    // Our messages name it, and an installation from npm does not put it on `PATH`.
+    let client = folder.join(CLIENT_NAME);
+    let is_missing = environment.programs(CLIENT_NAME, &folder).next().is_none() && client.symlink_metadata().is_err();
+    if is_missing || is_shim(&client) {
+        files::remove_file(&client)?;
+        symlink(&executable, &client).context(|| format!("cannot create {}", client.display()))?;
+    }
+
     let mut text = format!("rush and rushx in {} now run rushd.\n", folder.display());
     let first = environment.programs("rush", &folder).next();
     if !first.is_some_and(|rush| is_this_executable(&rush)) {
@@ -42,5 +51,5 @@ pub fn install(folder: &Path, environment: &Environment) -> Result<String> {
 /// Also that of another installation, even one that has gone.
 fn is_shim(link: &Path) -> bool {
     link.read_link()
-        .is_ok_and(|target| target.ends_with("rushd-client") || is_this_executable(link))
+        .is_ok_and(|target| target.ends_with(CLIENT_NAME) || is_this_executable(link))
 }

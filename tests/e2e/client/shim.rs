@@ -35,10 +35,9 @@ fn rush_builds_on_a_terminal_and_keeps_our_options_and_commands() {
         .run()
         .success()
         .stdout_has("0 of 2 operations would run");
-    shell(&workspace, "rush daemon status")
-        .run()
-        .success()
-        .stdout_has("Daemon: ready");
+    for line in ["rush daemon status", "rushd-client daemon status"] {
+        shell(&workspace, line).run().success().stdout_has("Daemon: ready");
+    }
 }
 
 #[test]

@@ -201,10 +201,12 @@ pub fn is_executable(path: &Path) -> bool {
     path.metadata().unwrap().permissions().mode() & 0o100 != 0
 }
 
+/// As the shell's `*` finds them.
 fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten();
     let mut names: Vec<_> = entries
         .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .filter(|name| !name.starts_with('.'))
         .collect();
     names.sort();
     names
