@@ -16,6 +16,7 @@ const WARM: &str = "Nothing to do, warm";
 const ONE_PROJECT: &str = "Nothing to do, --to a bottom-layer project";
 const EDIT: &str = "One file edited, in the top layer";
 const COLD: &str = "Nothing to do, no daemon yet";
+const ONE_SHOT: &str = "Nothing to do, --no-daemon";
 const MEMORY: &str = "Resident memory";
 
 const TOOLS: [Tool; 8] = [
@@ -82,6 +83,11 @@ fn measure(options: &Options, size: usize) -> Figures {
     figures.measure(COLD, &contenders, repetitions(9), |contender| {
         contender.stop_daemon();
         build_nothing(contender)
+    });
+    let only_rushd = |tool: Tool| if tool.is_rushd() { 9 } else { 0 };
+    figures.measure(ONE_SHOT, &contenders, only_rushd, |contender| {
+        contender.stop_daemon();
+        contender.time_build(&["--no-daemon"], &no_project)
     });
     figures
 }

@@ -1,17 +1,31 @@
-//! Makes and reads gzipped archives with the system's `tar`.
+//! Makes and reads gzipped archives with the system's `tar`. Only a small one is made without it.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 use super::tool;
 use crate::base::{Context, Environment, Result, Umask, bail, regular_file};
 use crate::platform::umask::with_umask;
 
+/// Below both, starting `tar` and `gzip` takes longer than their work.
+const SMALL_MEMBERS_MAX: usize = 500;
+const SMALL_BYTES_MAX: u64 = 1 << 20;
+
+const TAR_VARIABLE: &str = "RUSH_TAR_BINARY_PATH";
+
 /// Archives `members`, which are files and folders named from `folder`. A link is archived as what it leads to.
 pub fn create(archive: &File, folder: &Path, members: &[PathBuf], environment: &Environment) -> Result<()> {
+    if environment.non_empty(TAR_VARIABLE).is_none() && is_small(folder, members) {
+        return create_small(archive, folder, members).context(|| "cannot make the archive");
+    }
+
     let mut names = Vec::new();
     for member in members {
         names.extend(member.as_os_str().as_bytes());
@@ -24,6 +38,38 @@ pub fn create(archive: &File, folder: &Path, members: &[PathBuf], environment: &
     tar.stdin(tool::memory_file(&names)?);
     tar.stdout(archive.try_clone().context(|| "cannot run tar")?);
     wait_for(tar.spawn())
+}
+
+/// Hard links are left to `tar`, which keeps them.
+fn is_small(folder: &Path, members: &[PathBuf]) -> bool {
+    if members.len() > SMALL_MEMBERS_MAX {
+        return false;
+    }
+    let mut bytes = 0;
+    for member in members {
+        match folder.join(member).metadata() {
+            Ok(metadata) if metadata.is_dir() => {}
+            Ok(metadata) if metadata.nlink() == 1 => bytes += metadata.len(),
+            _ => return false,
+        }
+    }
+    bytes <= SMALL_BYTES_MAX
+}
+
+fn create_small(archive: &File, folder: &Path, members: &[PathBuf]) -> io::Result<()> {
+    let mut builder = tar::Builder::new(Vec::new());
+    builder.sparse(false);
+    for member in members {
+        let path = folder.join(member);
+        if path.is_dir() {
+            builder.append_dir(member, &path)?;
+        } else {
+            builder.append_file(member, &mut regular_file::open(&path)?)?;
+        }
+    }
+    let mut gzip = GzEncoder::new(archive, Compression::default());
+    gzip.write_all(&builder.into_inner()?)?;
+    gzip.try_finish()
 }
 
 /// Unpacks into an empty `folder`, where no member can meet a link that leads out. Files get the present time.
@@ -52,7 +98,7 @@ pub fn verify(path: &Path, folder: &Path, environment: &Environment) -> Result<(
 }
 
 fn command(folder: &Path, environment: &Environment) -> Result<Command> {
-    let program = environment.non_empty("RUSH_TAR_BINARY_PATH").unwrap_or("tar");
+    let program = environment.non_empty(TAR_VARIABLE).unwrap_or("tar");
     let mut tar = environment.command(program, folder)?;
     // These add options, which could leave files out or let them escape.
     tar.env_remove("TAR_OPTIONS").env_remove("GZIP");

@@ -30,6 +30,8 @@ pub struct FolderWatcher {
     pub events_per_read_max: usize,
     /// A limit below the kernel's, if there is one.
     pub watches_max: usize,
+    /// Whether no later build will come, so that a folder is watched only once this one has a use for that.
+    pub is_for_one_build: bool,
 }
 
 #[derive(PartialEq)]
@@ -87,6 +89,7 @@ impl FolderWatcher {
             has_given_notice: false,
             events_per_read_max: EVENTS_PER_READ_MAX,
             watches_max: usize::MAX,
+            is_for_one_build: false,
         };
         match FileEvents::new() {
             Ok(events) => watcher.table = Some(Rc::new(WatchTable::new(events))),

@@ -97,6 +97,11 @@ impl Tracker {
         }
     }
 
+    /// If so, it leaves out the watches that would serve only a later build.
+    pub fn set_is_for_one_build(&mut self, is_for_one_build: bool) {
+        self.watcher.is_for_one_build = is_for_one_build;
+    }
+
     /// `folders` are relative to the Rush root, and their order gives the project numbers.
     ///
     /// Equal arguments give equal handles. Other layouts and their input sets are not affected.
@@ -330,6 +335,8 @@ impl Tracker {
             has_more |= view.state.advance_sync(&self.declarations, children, &mut self.watcher);
             if self.is_idle {
                 view.state.drop_git_processes();
+            }
+            if self.is_idle && !self.watcher.is_for_one_build {
                 has_more |= view.state.advance_walk(children, &mut self.watcher);
             }
             view.state.git.end_abandoned(children);
@@ -453,7 +460,9 @@ impl Tracker {
     }
 
     pub fn watch_observed_folder(&mut self, key: OperationKey, folder: &Path) {
-        self.observed_folders.add(key, folder, &mut self.watcher);
+        if !self.watcher.is_for_one_build {
+            self.observed_folders.add(key, folder, &mut self.watcher);
+        }
     }
 
     pub fn note_observed_path_changed(&mut self, key: OperationKey) {

@@ -4,6 +4,8 @@
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -47,7 +49,11 @@ impl Scope {
     }
 
     pub(super) fn name_of<'a>(&self, path: &'a Path) -> &'a Path {
-        path.strip_prefix(&self.root).unwrap_or(path)
+        // Both are spelled in one way, and `strip_prefix` would parse them for every path that a run has used.
+        match path.as_os_str().as_bytes().strip_prefix(self.root.as_os_str().as_bytes()) {
+            Some([b'/', name @ ..]) => Path::new(OsStr::from_bytes(name)),
+            _ => path.strip_prefix(&self.root).unwrap_or(path),
+        }
     }
 
     pub(super) fn path_of(&self, name: &str) -> PathBuf {

@@ -75,6 +75,7 @@ impl Server {
     pub fn private(folder: PathBuf, client_check: ClientCheck, stream: UnixStream) -> io::Result<Self> {
         let mut server = Self::new(folder, client_check)?;
         server.dispatcher.is_private = true;
+        server.dispatcher.tracker.set_is_for_one_build(true);
         server.dispatcher.add_client(stream)?;
         Ok(server)
     }
@@ -110,6 +111,7 @@ impl Server {
         } else {
             log::info!("exiting after the idle timeout");
         }
+        self.dispatcher.close();
         Ok(())
     }
 

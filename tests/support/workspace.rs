@@ -223,6 +223,10 @@ impl Workspace {
         let milliseconds_min = if self.stores_learned_outputs { 0 } else { u32::MAX };
         command.env("RUSHD_CACHE_MILLISECONDS_MIN", milliseconds_min.to_string());
         command.env("RUSHD_NATIVE_RUSH", self.base.join("bin/native-rush"));
+        // Without this, a small entry is made with no tar at all.
+        if self.base.join("bin/tar").exists() {
+            command.env("RUSH_TAR_BINARY_PATH", self.base.join("bin/tar"));
+        }
         command
     }
 

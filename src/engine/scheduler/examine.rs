@@ -9,10 +9,16 @@ use crate::engine::plan::{Fingerprint, OperationKey, ReuseStrategy, Step, StepKi
 use crate::engine::records::{ObservationRecord, Record, RecordEntry, RecordState};
 use crate::engine::run::{ActiveRun, RunState};
 
+/// A dry run waits for no script, so it would have all its steps explained at once. The rest follow at the next decision.
+const DRY_RUN_ACTIONS_MAX: usize = 100;
+
 impl Scheduler {
     pub(super) fn examine_ready_steps(&mut self) {
         for build in self.build_ids() {
-            while let Some(index) = self.build_mut(build).take_ready() {
+            let is_dry_run = self.builds[&build].options.is_dry_run;
+            while (!is_dry_run || self.actions.len() < DRY_RUN_ACTIONS_MAX)
+                && let Some(index) = self.build_mut(build).take_ready()
+            {
                 self.examine(StepId { build, index });
             }
         }

@@ -161,8 +161,11 @@ impl RepositoryScan {
         if let Some(walk) = &mut self.walk {
             walk.knows_ignored = self.status.is_none();
             // A checkout with submodules is never left half watched.
-            let leaves_walk = walk.knows_ignored && self.may_leave_walk && self.submodules.is_empty();
-            if !leaves_walk {
+            let may_leave_walk = self.may_leave_walk && self.submodules.is_empty();
+            if may_leave_walk && !walk.knows_ignored && context.watcher.is_for_one_build {
+                return Ok(false);
+            }
+            if !may_leave_walk || !walk.knows_ignored {
                 if !walk.advance(&mut self.checkout, dirty, context) {
                     return Ok(false);
                 }

@@ -25,7 +25,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Duration, Instant, SystemTime};
 
 use self::builds::ClientBuild;
 use self::plugins::PluginHosts;
@@ -45,6 +45,9 @@ use crate::inputs::Tracker;
 use crate::plan::Planner;
 use crate::reactor::{ChildEvent, ChildId, Reactor, Turn};
 use crate::store::Spawner;
+
+/// After this, what the engine has left to do waits for the next turn.
+const DECIDING_TIME_MAX: Duration = Duration::from_millis(20);
 
 pub struct Dispatcher {
     /// Whether this process serves one client and then exits.
@@ -117,6 +120,11 @@ impl Dispatcher {
         })
     }
 
+    /// For a process that is about to exit. The kernel frees memory and watches at once, and we would do it one by one.
+    pub fn close(self) {
+        std::mem::forget((self.tracker, self.planner, self.history));
+    }
+
     /// Returns the time of the new turn.
     pub fn start_turn(&mut self) -> Instant {
         self.turn = Turn::start();
@@ -149,6 +157,10 @@ impl Dispatcher {
             }
             for action in actions {
                 self.perform(action);
+            }
+            if self.turn.now().elapsed() > DECIDING_TIME_MAX {
+                self.turn.request_another();
+                break;
             }
         }
 

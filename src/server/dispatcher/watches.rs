@@ -22,6 +22,7 @@ impl Dispatcher {
     pub(super) fn start_watch(&mut self, request: &mut Request) {
         if request.watch.is_none() {
             request.watch = Some(Watch::default());
+            self.tracker.set_is_for_one_build(false);
             let request = request.context.id;
             self.tell_engine(EngineEvent::WatchStarted { request });
         }
