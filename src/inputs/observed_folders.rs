@@ -13,7 +13,8 @@ use crate::engine::OperationKey;
 #[derive(Default)]
 pub struct ObservedFolders {
     operations: HashMap<OperationKey, OperationFolders>,
-    by_folder: PathMap<BTreeSet<OperationKey>>,
+    /// Sorted. Most folders have one operation, for which a set would take several times the room.
+    by_folder: PathMap<Vec<OperationKey>>,
     newly_changed: BTreeSet<OperationKey>,
 }
 
@@ -31,7 +32,9 @@ impl ObservedFolders {
         let old = self.operations.insert(key, OperationFolders::default());
         for watch in old.map(|old| old.watches).unwrap_or_default() {
             if let Some(keys) = self.by_folder.get_mut(&watch.path) {
-                keys.remove(&key);
+                if let Ok(index) = keys.binary_search(&key) {
+                    keys.remove(index);
+                }
                 if keys.is_empty() {
                     self.by_folder.remove(&watch.path);
                 }
@@ -51,8 +54,9 @@ impl ObservedFolders {
             self.note_changed(key);
             return;
         };
-        let keys = self.by_folder.get_or_insert_with(watch.path.clone(), BTreeSet::new);
-        if keys.insert(key) {
+        let keys = self.by_folder.get_or_insert_with(watch.path.clone(), || Vec::with_capacity(1));
+        if let Err(index) = keys.binary_search(&key) {
+            keys.insert(index, key);
             self.operations.entry(key).or_default().watches.push(watch);
         }
     }

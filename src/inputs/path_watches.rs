@@ -71,7 +71,7 @@ enum ChangeDetection {
 struct WatchedOutputs {
     project_folder: PathBuf,
     folders: Vec<String>,
-    walk: Option<OutputWalk>,
+    walk: Option<Box<OutputWalk>>,
     stat: Option<OutputStat>,
     folder_watches: Vec<Rc<FolderWatch>>,
 }
@@ -368,6 +368,7 @@ impl PathWatches {
         });
         if !has_more {
             outputs.stat = outputs.walk.take().map(|walk| walk.stat);
+            outputs.folder_watches.shrink_to_fit();
         }
         has_more
     }
@@ -381,7 +382,7 @@ impl PathWatches {
         if let Some(watch) = self.watches.get_mut(&id)
             && let Some(outputs) = &mut watch.outputs
         {
-            outputs.walk = Some(OutputWalk::new(&outputs.project_folder, &outputs.folders));
+            outputs.walk = Some(Box::new(OutputWalk::new(&outputs.project_folder, &outputs.folders)));
         }
     }
 }
