@@ -16,7 +16,7 @@ pub struct RushVersion(Version);
 
 /// A change in what Rush does. Each comment says what it did before.
 ///
-/// Bugs that a later release has fixed are not followed, and are not here. `docs/compatibility.md` lists them.
+/// Bugs that a later release has fixed are not followed, and are not here. `docs/releases.md` lists them.
 #[derive(Clone, Copy, Debug)]
 pub enum RushChange {
     /// Only `shardOperationSettings` gave a shard its settings, and no entry named `<phase>:shard`.
