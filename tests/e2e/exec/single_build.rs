@@ -6,14 +6,19 @@ use serde_json::json;
 use crate::support::{Launch, Terminal, Workspace, is_alive, require_two_cores};
 
 #[test]
-fn the_example_builds_and_then_has_nothing_to_do() {
+fn the_example_builds_and_then_leaves_a_consumer_alone() {
     let workspace = Workspace::new("a");
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hello/.");
     workspace.remove("a");
     workspace.command("cp").args(["-R", example, "."]).run().success();
     workspace.run("rebuild").success().stdout_has("SUCCESS: 4 operations");
     workspace.run("build").success().stdout_has("nothing to do");
-    workspace.run("-C apps/app rushx start").success();
+
+    let words = "libraries/words/src/words.sh";
+    workspace.write(words, workspace.read(words).replace("Hello", "Hi"));
+    let output = workspace.run("-q build").success();
+    output.stdout_has("2 ran, 2 up to date (Rush would have run 1 of them)");
+    workspace.run("-C apps/app rushx start").success().stdout_has("Hi, world!");
 }
 
 #[test]
