@@ -54,7 +54,9 @@ impl ObservedFolders {
             self.note_changed(key);
             return;
         };
-        let keys = self.by_folder.get_or_insert_with(watch.path.clone(), || Vec::with_capacity(1));
+        let keys = self
+            .by_folder
+            .get_or_insert_with(watch.path.clone(), || Vec::with_capacity(1));
         if let Err(index) = keys.binary_search(&key) {
             keys.insert(index, key);
             self.operations.entry(key).or_default().watches.push(watch);

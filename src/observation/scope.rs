@@ -50,7 +50,11 @@ impl Scope {
 
     pub(super) fn name_of<'a>(&self, path: &'a Path) -> &'a Path {
         // Both are spelled in one way, and `strip_prefix` would parse them for every path that a run has used.
-        match path.as_os_str().as_bytes().strip_prefix(self.root.as_os_str().as_bytes()) {
+        match path
+            .as_os_str()
+            .as_bytes()
+            .strip_prefix(self.root.as_os_str().as_bytes())
+        {
             Some([b'/', name @ ..]) => Path::new(OsStr::from_bytes(name)),
             _ => path.strip_prefix(&self.root).unwrap_or(path),
         }

@@ -25,7 +25,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Duration, Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use self::builds::ClientBuild;
 use self::plugins::PluginHosts;

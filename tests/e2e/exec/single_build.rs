@@ -18,7 +18,10 @@ fn the_example_builds_and_then_leaves_a_consumer_alone() {
     workspace.write(words, workspace.read(words).replace("Hello", "Hi"));
     let output = workspace.run("-q build").success();
     output.stdout_has("2 ran, 2 up to date (Rush would have run 1 of them)");
-    workspace.run("-C apps/app rushx start").success().stdout_has("Hi, world!");
+    workspace
+        .run("-C apps/app rushx start")
+        .success()
+        .stdout_has("Hi, world!");
 }
 
 #[test]
