@@ -67,7 +67,8 @@ fn a_late_arrival_gets_the_output_so_far_at_its_own_verbosity() {
         .exits(1)
         .stdout_has("early\nlate\n")
         .stderr_has("warning");
-    quiet.finish().exits(1).lacks("Invoking");
+    let quiet = quiet.finish().exits(1);
+    assert!(quiet.stdout.contains("late\nThe log is in"), "{quiet}");
     assert_eq!(workspace.take_ran(), ["a"]);
 }
 

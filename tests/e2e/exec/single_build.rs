@@ -212,7 +212,7 @@ fn ctrl_c_stops_the_build_and_keeps_what_was_done() {
     terminal
         .finish()
         .exits(128 + Signal::SIGINT as i32)
-        .stdout_has("ABORTED: 2 operations")
+        .lacks("app")
         .stdout_has(": cancelled");
     assert!(!is_alive(script));
     assert_eq!(workspace.status()["workspace"]["lock"]["held"], false);

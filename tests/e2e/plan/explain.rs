@@ -52,7 +52,7 @@ fn files_dependencies_and_outputs_are_named() {
         workspace.remove("app/dist");
         check(&workspace, "build", &["its output folder dist is missing"]);
         workspace.write("app/dist/out", "damaged");
-        check(&workspace, "build", &["its outputs in dist were changed"]);
+        check(&workspace, "build", &["its output app/dist/out was changed"]);
 
         for number in 1..=5 {
             workspace.write(format!("app/{number}"), "");

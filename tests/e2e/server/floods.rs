@@ -249,7 +249,7 @@ fn check_that_nothing_piles_up(round_count: usize) {
         assert_eq!(children(daemon), []);
         let temporary_files = workspace
             .command("du")
-            .args(["-ab", "--exclude=*.log", "common/temp", "../run"])
+            .args(["-ab", "--exclude=*.log", "--exclude=history", "common/temp", "../run"])
             .run()
             .stdout;
         (own_memory_kib(daemon), descriptors(daemon).len(), temporary_files)

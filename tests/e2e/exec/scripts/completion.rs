@@ -22,8 +22,11 @@ fn scripts_overlap_while_an_exclusive_command_holds_the_workspace() {
         let mut both = workspace.gate("both");
         let holder = exclusive(workspace, "gate holding").start();
         holding.wait_for_arrival();
-        let scripts = ["rushx eval --no-wait", "rushd-client --wait-timeout 0 rushx eval"]
-            .map(|line| shell(workspace, line, "gate both").start());
+        let scripts = [
+            "rushd-client --no-wait rushx eval",
+            "rushd-client --wait-timeout 0 rushx eval",
+        ]
+        .map(|line| shell(workspace, line, "gate both").start());
         both.wait_for_arrival();
         both.wait_for_arrival();
         let status = &workspace.status()["workspace"];

@@ -53,7 +53,7 @@ fn arguments_are_pasted_as_rush_pastes_them() {
         ("'pack*' '$UNSET' 'x;printf' y", "[package.json][x]y"),
         (
             "-q --no-wait --help -- --no-wait --no-daemon",
-            "[-q][--help][--][--no-wait][--no-daemon]",
+            "[-q][--no-wait][--help][--][--no-wait][--no-daemon]",
         ),
         (r"$(printf 'a\377')", "[a\u{fffd}]"),
     ] {
@@ -71,7 +71,7 @@ fn scripts_are_listed_and_mistakes_are_named() {
     let workspace = workspace();
     let listing = "Project commands for a:\n  build: \"compile a dist --\"\n  eval:  ";
     check(&workspace, "rushx", 0, listing, &[]);
-    check(&workspace, "rushx -h build", 0, listing, &[]);
+    check(&workspace, "rushx-client -h build", 0, listing, &[]);
     check(
         &workspace,
         "rushx --bogus build",
