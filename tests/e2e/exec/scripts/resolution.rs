@@ -74,7 +74,7 @@ fn scripts_are_listed_and_mistakes_are_named() {
     check(&workspace, "rushx-client -h build", 0, listing, &[]);
     check(
         &workspace,
-        "rushx --bogus build",
+        "rushx-client --bogus build",
         0,
         "Unknown arguments: \"--bogus\"",
         &[],
