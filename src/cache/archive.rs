@@ -1,7 +1,7 @@
 //! Makes and reads gzipped archives with the system's `tar`. Only a small one is made without it.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ const TAR_VARIABLE: &str = "RUSH_TAR_BINARY_PATH";
 /// Archives `members`, which are files and folders named from `folder`. A link is archived as what it leads to.
 pub fn create(archive: &File, folder: &Path, members: &[PathBuf], environment: &Environment) -> Result<()> {
     if environment.non_empty(TAR_VARIABLE).is_none() && is_small(folder, members) {
-        return create_small(archive, folder, members).context(|| "cannot make the archive");
+        return create_small(archive, folder, members);
     }
 
     let mut names = Vec::new();
@@ -40,7 +40,7 @@ pub fn create(archive: &File, folder: &Path, members: &[PathBuf], environment: &
     wait_for(tar.spawn())
 }
 
-/// Hard links are left to `tar`, which keeps them.
+/// Hard links and times before 1970 are left to the system's `tar`, since the crate loses the first and garbles the second.
 fn is_small(folder: &Path, members: &[PathBuf]) -> bool {
     if members.len() > SMALL_MEMBERS_MAX {
         return false;
@@ -48,6 +48,7 @@ fn is_small(folder: &Path, members: &[PathBuf]) -> bool {
     let mut bytes = 0;
     for member in members {
         match folder.join(member).metadata() {
+            Ok(metadata) if metadata.mtime() < 0 => return false,
             Ok(metadata) if metadata.is_dir() => {}
             Ok(metadata) if metadata.nlink() == 1 => bytes += metadata.len(),
             _ => return false,
@@ -56,17 +57,33 @@ fn is_small(folder: &Path, members: &[PathBuf]) -> bool {
     bytes <= SMALL_BYTES_MAX
 }
 
-fn create_small(archive: &File, folder: &Path, members: &[PathBuf]) -> io::Result<()> {
+fn create_small(archive: &File, folder: &Path, members: &[PathBuf]) -> Result<()> {
     let mut builder = tar::Builder::new(Vec::new());
-    builder.sparse(false);
     for member in members {
         let path = folder.join(member);
-        if path.is_dir() {
-            builder.append_dir(member, &path)?;
-        } else {
-            builder.append_file(member, &mut regular_file::open(&path)?)?;
-        }
+        append(&mut builder, member, &path).context(|| format!("cannot archive {}", path.display()))?;
     }
+    compress(builder, archive).context(|| "cannot write the archive")
+}
+
+fn append(builder: &mut tar::Builder<Vec<u8>>, member: &Path, path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return builder.append_dir(member, path);
+    }
+    // The crate would not notice a file that changes its size while it is read.
+    let file = regular_file::open(path)?;
+    let metadata = file.metadata()?;
+    let mut content = Vec::new();
+    file.take(SMALL_BYTES_MAX + 1).read_to_end(&mut content)?;
+    if content.len() as u64 != metadata.len() {
+        return Err(io::Error::other("it changed while it was read"));
+    }
+    let mut header = tar::Header::new_gnu();
+    header.set_metadata(&metadata);
+    builder.append_data(&mut header, member, content.as_slice())
+}
+
+fn compress(builder: tar::Builder<Vec<u8>>, archive: &File) -> io::Result<()> {
     let mut gzip = GzEncoder::new(archive, Compression::default());
     gzip.write_all(&builder.into_inner()?)?;
     gzip.try_finish()

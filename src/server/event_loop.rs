@@ -111,6 +111,7 @@ impl Server {
         } else {
             log::info!("exiting after the idle timeout");
         }
+        drop(self.listener);
         self.dispatcher.close();
         Ok(())
     }

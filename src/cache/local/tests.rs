@@ -58,7 +58,27 @@ impl CachedProject {
 
 #[test]
 fn restores_outputs_logs_and_duration() {
+    check_round_trip("");
+}
+
+#[test]
+fn restores_the_same_from_an_entry_that_the_systems_tar_has_made() {
+    check_round_trip("tar");
+}
+
+#[test]
+fn restores_an_output_from_before_1970() {
+    let fixture = CachedProject::new(&["lib"]);
+    fixture.shell("touch -d @-3600 a/lib/old");
+    save(&fixture.entry, &OperationMetadata::default(), || true).unwrap();
+    fixture.shell("rm -r a/lib");
+    assert!(matches!(restore(&fixture.entry), RestoreResult::Hit { .. }));
+    fixture.assert_unharmed();
+}
+
+fn check_round_trip(tar_program: &str) {
     let mut fixture = CachedProject::new(&["./lib/", "lib/deep", "-C", "never/made"]);
+    fixture.entry.environment.set("RUSH_TAR_BINARY_PATH", tar_program);
     fixture.entry.environment.set("TAR_OPTIONS", "--exclude=old");
     let CachedProject { entry, .. } = &fixture;
     let project = &entry.project_folder;

@@ -37,7 +37,7 @@ use super::clients::Clients;
 use super::repository_lock::RepositoryLock;
 use super::request::{Request, RequestState};
 use crate::base::Digest;
-use crate::engine::{BuildId, Engine, EngineEvent, OperationKey, RequestId, RunId, StepId};
+use crate::engine::{Action, BuildId, Engine, EngineEvent, OperationKey, RequestId, RunId, StepId};
 use crate::exec::Executor;
 use crate::helpers::Helpers;
 use crate::history::{DiskCheckQueue, History};
@@ -155,10 +155,14 @@ impl Dispatcher {
             if actions.is_empty() {
                 break;
             }
+            // A request that is left between the lease and its admission would be told that it has to wait.
+            let is_admitting = actions
+                .iter()
+                .any(|action| matches!(action, Action::TakeLease | Action::ProbeLock | Action::ReleaseLease));
             for action in actions {
                 self.perform(action);
             }
-            if self.turn.now().elapsed() > DECIDING_TIME_MAX {
+            if !is_admitting && self.turn.now().elapsed() > DECIDING_TIME_MAX {
                 self.turn.request_another();
                 break;
             }
