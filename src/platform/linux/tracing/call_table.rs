@@ -68,7 +68,7 @@ impl Row {
     }
 }
 
-/// The most frequent come first, because both the filter and [`interpret`] go through them in order.
+/// The most frequent come first, because [`interpret`] goes through them in order.
 #[rustfmt::skip]
 pub const ROWS: &[Row] = &[
     row(332, "statx", |call| call.path_at(0).map(call.flags(2)).map(Call::Look))

@@ -3,7 +3,7 @@
 use std::io;
 
 use nix::errno::Errno;
-use nix::libc::{self, BPF_JEQ, BPF_JGT, BPF_JSET, sock_filter};
+use nix::libc::{self, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JSET, sock_filter};
 
 use super::call_table::{ARCHITECTURE, IO_URING_NUMBERS, LAST_KNOWN_NUMBER, PROBE_NUMBER, ROWS, Stops};
 
@@ -14,6 +14,8 @@ const ARGUMENTS_OFFSET: u32 = 16;
 
 const ALLOW: sock_filter = answer(libc::SECCOMP_RET_ALLOW);
 const STOP: sock_filter = answer(libc::SECCOMP_RET_TRACE);
+
+const BLOCKS_IN_A_ROW_MAX: usize = 8;
 
 /// No scheduling policy has this number, so the kernel itself would answer `EINVAL`.
 const PROBE_ARGUMENT: u32 = u32::from_be_bytes(*b"rush");
@@ -57,20 +59,43 @@ fn instructions() -> Vec<sock_filter> {
         jump(BPF_JGT, LAST_KNOWN_NUMBER, 0, 1),
         STOP,
     ];
-    // Every way through a block ends in an answer, so the number is still loaded for the next comparison.
-    let mut add = |number, block: &[sock_filter]| {
-        program.push(jump(BPF_JEQ, number, 0, block.len() as u8));
-        program.extend(block);
-    };
+    let mut blocks = Vec::new();
     for row in ROWS {
-        add(row.number, &block(row.stops));
+        blocks.push((row.number, block(row.stops)));
     }
     for number in IO_URING_NUMBERS {
-        add(number, &[fail(Errno::ENOSYS)]);
+        blocks.push((number, vec![fail(Errno::ENOSYS)]));
     }
     let is_probe = jump(BPF_JEQ, PROBE_ARGUMENT, 0, 1);
-    add(PROBE_NUMBER, &[load_low_half(0), is_probe, fail(PROBE_ANSWER), ALLOW]);
-    program.push(ALLOW);
+    blocks.push((
+        PROBE_NUMBER,
+        vec![load_low_half(0), is_probe, fail(PROBE_ANSWER), ALLOW],
+    ));
+    blocks.sort_unstable_by_key(|(number, _)| *number);
+    program.extend(search(&blocks));
+    program
+}
+
+/// Leads from the loaded number to its block, and allows a call that has none.
+///
+/// It is a binary search, because installing a filter makes the kernel try it on every number, to cache the answers.
+fn search(blocks: &[(u32, Vec<sock_filter>)]) -> Vec<sock_filter> {
+    let mut program = Vec::new();
+    if blocks.len() > BLOCKS_IN_A_ROW_MAX {
+        let (lower, upper) = blocks.split_at(blocks.len() / 2);
+        let lower = search(lower);
+        let lower_length = u8::try_from(lower.len()).expect("half of the table is within the reach of a jump");
+        program.push(jump(BPF_JGE, upper[0].0, lower_length, 0));
+        program.extend(lower);
+        program.extend(search(upper));
+    } else {
+        // Every way through a block ends in an answer, so the number is still loaded for the next comparison.
+        for (number, block) in blocks {
+            program.push(jump(BPF_JEQ, *number, 0, block.len() as u8));
+            program.extend(block);
+        }
+        program.push(ALLOW);
+    }
     program
 }
 
