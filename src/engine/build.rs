@@ -329,15 +329,16 @@ impl ActiveBuild {
 
     /// Covers the dependencies of the step, which have all passed.
     pub fn dependency_summary(&self, index: usize) -> DependencySummary {
-        let dependencies = self.plan.steps[index].dependencies.iter();
-        let summaries = dependencies.map(|&dependency| self.summary_with_self(dependency));
-        DependencySummary {
-            made_from: summaries.clone().map(|summary| summary.made_from).sum(),
-            finished_ns: summaries.clone().map(|summary| summary.finished_ns).max().unwrap_or(0),
-            run_number: summaries.clone().map(|summary| summary.run_number).max().unwrap_or(0),
-            is_provisional: summaries.clone().any(|summary| summary.is_provisional),
-            unobserved: summaries.clone().map(|summary| summary.unobserved).sum(),
+        let mut all = DependencySummary::default();
+        for &dependency in &self.plan.steps[index].dependencies {
+            let one = self.summary_with_self(dependency);
+            all.made_from += one.made_from;
+            all.finished_ns = all.finished_ns.max(one.finished_ns);
+            all.run_number = all.run_number.max(one.run_number);
+            all.is_provisional |= one.is_provisional;
+            all.unobserved += one.unobserved;
         }
+        all
     }
 
     /// As in [`super::records::ObservationRecord`], for a step whose dependencies have all passed.
@@ -409,7 +410,7 @@ impl ActiveBuild {
     fn summarize(&self, index: usize, outputs: StepOutputs) -> DependencySummary {
         let mut summary = self.dependency_summary(index);
         summary.made_from = self.made_from(index, outputs, summary.made_from);
-        summary.unobserved = summary.unobserved.combine(self.plan.steps[index].inherited_inputs);
+        summary.unobserved = self.plan.unobserved_with_self(index, summary.unobserved);
 
         if let StepOutputs::Existing(known) | StepOutputs::MadeBy(_, known) = outputs {
             summary.finished_ns = summary.finished_ns.max(known.record.finished_ns);

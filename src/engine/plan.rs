@@ -1,6 +1,7 @@
 //! The plan of one build: its operations, with their inputs as they were when it was planned.
 
-use std::iter::Sum;
+use std::cell::Cell;
+use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,9 +28,9 @@ impl From<Digest> for Fingerprint {
 }
 
 /// Joins a set, whose order must not matter, without hashing.
-impl Sum for Fingerprint {
-    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        Self(parts.fold(0, |sum, part| sum.wrapping_add(part.0)))
+impl AddAssign for Fingerprint {
+    fn add_assign(&mut self, other: Self) {
+        self.0 = self.0.wrapping_add(other.0);
     }
 }
 
@@ -87,6 +88,8 @@ pub struct Plan {
     expected: Vec<ExpectedHashes>,
     /// The index of each operation's step, by its key.
     indexes: Vec<Option<usize>>,
+    /// For each step, the last argument and result of [`Self::unobserved_with_self`].
+    last_unobserved: Vec<Cell<Option<(Fingerprint, Fingerprint)>>>,
 }
 
 /// The fingerprints that a step has when it and all its dependencies are built from the plan's inputs.
@@ -128,12 +131,11 @@ impl Plan {
 
         for (index, step) in steps.iter().enumerate() {
             indexes[step.key.0] = Some(index);
+            let mut dependencies_hash = Fingerprint::default();
             for &dependency in &step.dependencies {
                 consumers[dependency].push(index);
+                dependencies_hash += expected[dependency].made_from;
             }
-
-            let dependencies = step.dependencies.iter();
-            let dependencies_hash = dependencies.map(|&dependency| expected[dependency].made_from).sum();
             expected.push(ExpectedHashes {
                 dependencies_hash,
                 made_from: step.inputs.combine(dependencies_hash),
@@ -141,6 +143,7 @@ impl Plan {
         }
 
         Self {
+            last_unobserved: vec![Cell::new(None); steps.len()],
             steps,
             consumers,
             expected,
@@ -159,6 +162,18 @@ impl Plan {
 
     pub(super) fn expected(&self, step: usize) -> ExpectedHashes {
         self.expected[step]
+    }
+
+    /// Adds the step's inherited inputs to what its dependencies pass on. A build with nothing to do hashes none of it.
+    pub(super) fn unobserved_with_self(&self, step: usize, of_dependencies: Fingerprint) -> Fingerprint {
+        if let Some((argument, result)) = self.last_unobserved[step].get()
+            && argument == of_dependencies
+        {
+            return result;
+        }
+        let result = of_dependencies.combine(self.steps[step].inherited_inputs);
+        self.last_unobserved[step].set(Some((of_dependencies, result)));
+        result
     }
 
     pub fn step_of(&self, key: OperationKey) -> Option<usize> {

@@ -86,7 +86,10 @@ impl WatchChanges {
     fn compare_graphs(&mut self, then: &HashedGraph, now: &HashedGraph) {
         let steps = 0..now.plan.steps.len();
         if !have_same_shape(&then.plan, &now.plan) {
-            let state = steps.map(|step| now.plan.transitive_inputs(step)).sum();
+            let mut state = Fingerprint::default();
+            for step in steps {
+                state += now.plan.transitive_inputs(step);
+            }
             self.add("", state, "the graph of operations changed".to_owned());
             return;
         }
