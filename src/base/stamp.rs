@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// File times come from a clock that ticks at least every 10 ms.
 const TIME_RESOLUTION: Duration = Duration::from_millis(20);
@@ -27,6 +27,11 @@ impl FileStamp {
     pub fn at(path: &Path) -> Option<Self> {
         let metadata = path.metadata().ok()?;
         Some(Self::from(&metadata))
+    }
+
+    /// For lists of thousands, where the names of the fields would take most of the time. Either form can be read.
+    pub fn serialize_without_names<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.inode, self.size, self.modified_ns, self.changed_ns).serialize(serializer)
     }
 
     /// Whether the file last changed clearly before `time`. Only then is its next change sure to give it another stamp.

@@ -130,3 +130,43 @@ fn wait_for(tar: io::Result<Child>) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn an_archive_is_the_same_on_both_sides_of_each_limit() {
+        let largest = SMALL_BYTES_MAX as usize;
+        for (count, bytes, is_made_here) in [
+            (SMALL_MEMBERS_MAX, 1, true),
+            (SMALL_MEMBERS_MAX + 1, 1, false),
+            (1, largest, true),
+            (1, largest + 1, false),
+        ] {
+            let [source, destination] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+            let members: Vec<PathBuf> = (0..count).map(|number| number.to_string().into()).collect();
+            let content = vec![b'x'; bytes];
+            for member in &members {
+                fs::write(source.path().join(member), &content).unwrap();
+            }
+            assert_eq!(is_small(source.path(), &members), is_made_here);
+
+            let environment = Environment::of_this_process();
+            let archive = tempfile::NamedTempFile::new().unwrap();
+            create(archive.as_file(), source.path(), &members, &environment).unwrap();
+            extract(
+                archive.reopen().unwrap(),
+                destination.path(),
+                &environment,
+                Umask::DEFAULT,
+            )
+            .unwrap();
+            for member in &members {
+                assert!(fs::read(destination.path().join(member)).unwrap() == content);
+            }
+        }
+    }
+}

@@ -45,7 +45,7 @@ pub struct OutputStamp {
     /// Of the `stat` data of all that is in the output folders.
     pub outputs: Digest,
     /// The output folders that existed.
-    folders: Vec<String>,
+    folders: Box<[String]>,
     /// The end of the inputs' fingerprint, which a record loses when a run starts. It only explains.
     inputs: Option<u32>,
 }
@@ -61,7 +61,7 @@ impl OutputStamp {
         Self {
             skip_file,
             outputs: outputs.digest,
-            folders,
+            folders: folders.into(),
             inputs: Some(operation.inputs.0 as u32),
         }
     }

@@ -20,7 +20,7 @@ pub struct ObservationSummary {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gap: Option<Gap>,
     /// What the operation wrote, and the folders above that.
-    written: Vec<PathHash>,
+    written: Box<[PathHash]>,
 }
 
 impl ObservationSummary {

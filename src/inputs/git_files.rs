@@ -28,7 +28,7 @@ impl<'a> GitFiles<'a> {
     /// Whether git tracks or would add this file, or one in this folder.
     pub fn contains(self, path: &Path) -> bool {
         let table = &self.0.table;
-        table.indexed_within(path).next().is_some() || table.changed_within(path).next().is_some()
+        table.indexed(path).is_some() || table.holds_tracked(path) || table.changed_within(path).next().is_some()
     }
 
     pub fn id(self, file: &Path) -> Option<Digest> {

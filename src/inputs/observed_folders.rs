@@ -6,6 +6,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::folder_watcher::{FileEvent, FolderWatch, FolderWatcher, WatchAttempt};
 use super::path_map::PathMap;
 use crate::engine::OperationKey;
@@ -14,7 +16,7 @@ use crate::engine::OperationKey;
 pub struct ObservedFolders {
     operations: HashMap<OperationKey, OperationFolders>,
     /// Sorted. Most folders have one operation, for which a set would take several times the room.
-    by_folder: PathMap<Vec<OperationKey>>,
+    by_folder: PathMap<SmallVec<[OperationKey; 2]>>,
     newly_changed: BTreeSet<OperationKey>,
 }
 
@@ -54,9 +56,7 @@ impl ObservedFolders {
             self.note_changed(key);
             return;
         };
-        let keys = self
-            .by_folder
-            .get_or_insert_with(watch.path.clone(), || Vec::with_capacity(1));
+        let keys = self.by_folder.get_or_default(watch.path.clone());
         if let Err(index) = keys.binary_search(&key) {
             keys.insert(index, key);
             self.operations.entry(key).or_default().watches.push(watch);

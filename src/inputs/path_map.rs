@@ -57,8 +57,11 @@ impl<V> PathMap<V> {
         self.0.get_mut(path.as_os_str())
     }
 
-    pub fn get_or_insert_with(&mut self, path: Rc<Path>, value: impl FnOnce() -> V) -> &mut V {
-        self.0.entry(PathKey(path)).or_insert_with(value)
+    pub fn get_or_default(&mut self, path: Rc<Path>) -> &mut V
+    where
+        V: Default,
+    {
+        self.0.entry(PathKey(path)).or_default()
     }
 
     pub fn insert(&mut self, path: impl Into<Rc<Path>>, value: V) {

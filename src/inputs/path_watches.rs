@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
+use smallvec::SmallVec;
+
 use super::folder_watcher::{FileEvent, FolderWatch, FolderWatcher, WatchAttempt};
 use super::output_stat::{OutputStat, OutputWalk};
 use super::path_map::PathMap;
@@ -30,7 +32,7 @@ pub struct PathWatches {
     watches: HashMap<PathWatchId, PathWatch>,
     created_count: u64,
     /// The targets that events are matched against.
-    active: PathMap<Vec<TargetId>>,
+    active: PathMap<SmallVec<[TargetId; 1]>>,
     /// Targets that no folder watch covers. They are checked again at each sync.
     polled: BTreeSet<TargetId>,
     /// Targets to watch, and to compare with their stamps.
@@ -127,6 +129,10 @@ impl PathWatches {
             watch: id,
             index: watch.targets.len(),
         };
+        if watch.targets.is_empty() {
+            // Most stay with one.
+            watch.targets.reserve_exact(1);
+        }
         watch.targets.push(WatchTarget::new(path, None));
 
         let metadata = self.activate(target_id, watcher);
@@ -211,7 +217,7 @@ impl PathWatches {
     fn note_change_beneath(&mut self, path: &Path, is_structural: bool) {
         let mut beneath: Vec<TargetId> = Vec::new();
         for (_, targets) in self.active.within(path) {
-            beneath.extend(targets);
+            beneath.extend_from_slice(targets);
         }
         for id in beneath {
             if self.is_on_outputs(id.watch) {
@@ -331,7 +337,7 @@ impl PathWatches {
         target.detection = detection;
 
         if !was_active {
-            self.active.get_or_insert_with(path, || Vec::with_capacity(1)).push(id);
+            self.active.get_or_default(path).push(id);
         }
         if !is_watched {
             self.polled.insert(id);

@@ -356,7 +356,7 @@ impl Tracker {
         for view in self.views.values_mut() {
             view.state.drop_git_processes();
             view.state.git.end_abandoned(children);
-            if !self.is_idle && view.state.has_unfinished_walk() {
+            if !self.is_idle && !self.watcher.is_for_one_build && view.state.has_unfinished_walk() {
                 turn.request_another();
             }
         }

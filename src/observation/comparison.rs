@@ -118,23 +118,23 @@ impl Comparison {
                 ComparisonMode::ReasonsToRun | ComparisonMode::Everything | ComparisonMode::Restored
             );
 
-        let (now, version) = if let PathState::Listing { .. } = entry.state {
+        let reading = if let PathState::Listing { .. } = entry.state {
             if is_watched {
                 disk.tracker.watch_observed_folder(self.scope.key(), &path);
             }
-            (read_listing(&path, &self.scope, disk).state, None)
+            read_listing(&path, Some(entry), &self.scope, disk).reading()
         } else {
             if is_watched {
                 watch_parent(&path, &self.scope, disk);
             }
-            let reading = ready!(self.reader.poll(&path, Some(entry), &self.scope, disk));
-            (reading.state, reading.version)
+            ready!(self.reader.poll(&path, Some(entry), &self.scope, disk))
         };
 
+        let now = reading.state;
         if self.is_same(entry.state, now) {
             let entry = &mut self.observation.paths[self.compared_count];
-            self.is_refreshed |= entry.version != version;
-            entry.version = version;
+            self.is_refreshed |= entry.version != reading.version;
+            entry.version = reading.version;
             entry.state = now;
         } else {
             self.changes.push(Change {
@@ -173,7 +173,7 @@ impl Comparison {
         if !entry.state.is_listing() || entry.role != Role::Input || !self.scope.is_in_git(path, disk.tracker) {
             return false;
         }
-        let left_out = read_listing(path, &self.scope, disk).left_out;
+        let left_out = read_listing(path, None, &self.scope, disk).left_out;
         left_out.iter().any(|name| {
             self.observation.hashed_paths.binary_search(name).is_err() && disk.index.writers(*name).next().is_none()
         })

@@ -72,7 +72,7 @@ impl ListedStates {
             return Poll::Ready(None);
         }
         if listed.is_listing {
-            return Poll::Ready(Some(read_listing(&path, &self.scope, disk).state));
+            return Poll::Ready(Some(read_listing(&path, None, &self.scope, disk).state));
         }
 
         let is_own_output = self.own_outputs.contains(&listed.name)

@@ -15,6 +15,7 @@ use super::scope::Scope;
 use crate::base::{Digest, FileStamp, regular_file};
 use crate::history::{History, ObservationIndex};
 use crate::inputs::Tracker;
+use crate::platform::FileEvents;
 use crate::reactor::TimeBudget;
 use crate::store::{FileVersion, ObservedPath, PathHash, PathState};
 
@@ -54,9 +55,9 @@ pub struct ContentCache(HashMap<FileVersion, Digest>);
 #[derive(Clone, Copy)]
 pub(super) struct Reading {
     pub state: PathState,
-    /// `None` if it is absent.
+    /// `None` if it is absent, and for a listing.
     pub stamp: Option<FileStamp>,
-    /// Only for a file.
+    /// Only for a file or a listing.
     pub version: Option<FileVersion>,
 }
 
@@ -206,18 +207,48 @@ pub(super) struct Listing {
     /// Of the names that count for the operation.
     pub state: PathState,
     pub left_out: Vec<PathHash>,
+    /// Only if every name counts. One that is left out can come to count while the folder stays as it is.
+    version: Option<FileVersion>,
 }
 
-pub(super) fn read_listing(folder: &Path, scope: &Scope, disk: &Disk) -> Listing {
+impl Listing {
+    pub fn reading(&self) -> Reading {
+        Reading {
+            version: self.version,
+            ..Reading::without_stamp(self.state)
+        }
+    }
+}
+
+/// `known` may spare it the reading.
+pub(super) fn read_listing(folder: &Path, known: Option<&ObservedPath>, scope: &Scope, disk: &Disk) -> Listing {
+    let mut version = settled_version_of_folder(folder);
+    if let Some(known) = known
+        && version.is_some()
+        && known.version == version
+    {
+        return Listing {
+            state: known.state,
+            left_out: Vec::new(),
+            version,
+        };
+    }
+
     let mut names = Vec::new();
     let mut undeclared_outputs = Vec::new();
     let mut left_out = Vec::new();
     // git ignores all of it, and no script is seen to write it.
     let is_injected_copy = is_injected(scope.name_of(folder));
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    // On a network or FUSE file system, a folder may get a name and keep its stamp.
+    if entries.is_err() || !FileEvents::are_reliable_in(folder).unwrap_or(false) {
+        version = None;
+    }
+    for entry in entries.unwrap_or_default() {
         let path = entry.path();
         let is_source = scope.is_in_git(&path, disk.tracker) && !scope.is_ignored_by_glob(&path, disk.tracker);
         if !is_source && TOOL_FOLDERS.iter().any(|name| path.ends_with(name)) {
+            version = None;
             continue;
         }
 
@@ -233,6 +264,7 @@ pub(super) fn read_listing(folder: &Path, scope: &Scope, disk: &Disk) -> Listing
         } else if scope.is_dependency_output(&path, disk.index) {
             undeclared_outputs.push(name);
         } else {
+            version = None;
             left_out.push(PathHash::of(scope.name_of(&path)));
         }
     }
@@ -243,7 +275,21 @@ pub(super) fn read_listing(folder: &Path, scope: &Scope, disk: &Disk) -> Listing
         names: Digest::of_parts(names),
         undeclared_outputs: Digest::of_parts(undeclared_outputs),
     };
-    Listing { state, left_out }
+    Listing {
+        state,
+        left_out,
+        version,
+    }
+}
+
+fn settled_version_of_folder(folder: &Path) -> Option<FileVersion> {
+    let now = SystemTime::now();
+    let stamp = FileStamp::at(folder)?;
+    stamp.was_settled(now).then_some(FileVersion {
+        stamp,
+        git_id: None,
+        is_settled: true,
+    })
 }
 
 /// Has the tracker report any change to the path from now on. Call it before the path is read.

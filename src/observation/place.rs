@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::scope::Scope;
 use super::scratch::ScratchPlaces;
+use crate::base::is_within;
 use crate::inputs::Tracker;
 use crate::observer::TracedPath;
 
@@ -45,7 +46,7 @@ impl Places {
     pub fn of(&self, traced: &TracedPath, scope: &Scope, tracker: &Tracker) -> Place {
         let path = &traced.path;
         let name = scope.name_of(path);
-        if has_part(name, ".git") || self.git_folders.iter().any(|folder| path.starts_with(folder)) {
+        if has_part(name, ".git") || self.git_folders.iter().any(|folder| is_within(path, folder)) {
             return Place::Git;
         }
 
@@ -90,7 +91,9 @@ impl Places {
 }
 
 fn has_part(name: &Path, wanted: &str) -> bool {
-    name.iter().any(|part| part == wanted)
+    // Quicker than `Path::components`.
+    let mut parts = name.as_os_str().as_encoded_bytes().split(|&byte| byte == b'/');
+    parts.any(|part| part == wanted.as_bytes())
 }
 
 fn is_in_rush_temp_of_project(name: &Path) -> bool {

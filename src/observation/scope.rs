@@ -3,13 +3,11 @@
 //! A *name* is a path as an observation spells it: relative to the checkout, or absolute outside it.
 
 use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use crate::base::FileStamp;
+use crate::base::{FileStamp, relative_to};
 use crate::engine::OperationKey;
 use crate::history::ObservationIndex;
 use crate::inputs::Tracker;
@@ -22,15 +20,8 @@ pub struct Scope {
     pub(super) step: usize,
     /// Of the git checkout.
     pub(super) root: PathBuf,
-    /// Most comparisons do without.
-    dependencies: OnceCell<Dependencies>,
-}
-
-/// Direct or not.
-#[derive(Default)]
-struct Dependencies {
-    keys: HashSet<OperationKey>,
-    steps_by_project: HashMap<ProjectId, Vec<usize>>,
+    /// For each step, whether it is a dependency, direct or not. Most comparisons do without.
+    dependencies: OnceCell<Vec<bool>>,
 }
 
 impl Scope {
@@ -49,15 +40,7 @@ impl Scope {
     }
 
     pub(super) fn name_of<'a>(&self, path: &'a Path) -> &'a Path {
-        // Both are spelled in one way, and `strip_prefix` would parse them for every path that a run has used.
-        match path
-            .as_os_str()
-            .as_bytes()
-            .strip_prefix(self.root.as_os_str().as_bytes())
-        {
-            Some([b'/', name @ ..]) => Path::new(OsStr::from_bytes(name)),
-            _ => path.strip_prefix(&self.root).unwrap_or(path),
-        }
+        relative_to(path, &self.root).unwrap_or(path)
     }
 
     pub(super) fn path_of(&self, name: &str) -> PathBuf {
@@ -77,20 +60,31 @@ impl Scope {
             .into()
     }
 
-    fn dependencies(&self) -> &Dependencies {
-        self.dependencies.get_or_init(|| {
-            let graph = self.context.graph();
-            let mut dependencies = Dependencies::default();
-            for step in self.context.plan().transitive_dependencies(self.step) {
-                dependencies.keys.insert(graph.key(step));
-                let project = graph.operation(step).project;
-                dependencies.steps_by_project.entry(project).or_default().push(step);
+    fn is_dependency(&self, step: usize) -> bool {
+        // A step comes after its dependencies.
+        if step >= self.step {
+            return false;
+        }
+        let dependencies = self.dependencies.get_or_init(|| {
+            let mut dependencies = vec![false; self.step];
+            for dependency in self.context.plan().transitive_dependencies(self.step) {
+                dependencies[dependency] = true;
             }
             dependencies
-        })
+        });
+        dependencies[step]
+    }
+
+    fn dependencies_in(&self, project: ProjectId) -> impl Iterator<Item = usize> {
+        let steps = self.context.graph().steps_of(project);
+        steps.filter(|&step| self.is_dependency(step))
     }
 
     pub(super) fn project_of(&self, path: &Path) -> Option<ProjectId> {
+        // Many paths of a trace are the system's, and no project lies outside the checkout.
+        if self.name_of(path).is_absolute() {
+            return None;
+        }
         self.context.graph().repository.owner_of(path)
     }
 
@@ -104,7 +98,7 @@ impl Scope {
         if project == self.context.graph().operation(self.step).project {
             return Some(self.step);
         }
-        self.dependencies().steps_by_project.get(&project)?.first().copied()
+        self.dependencies_in(project).next()
     }
 
     /// Whether git tracks or would add the file, or one in the folder.
@@ -133,17 +127,17 @@ impl Scope {
 
     /// Whether it lies in or above an output folder of a dependency, within that one's project.
     pub(super) fn is_declared_by_dependency(&self, path: &Path) -> bool {
-        let project = self.project_of(path);
-        let Some(steps) = project.and_then(|project| self.dependencies().steps_by_project.get(&project)) else {
+        let Some(project) = self.project_of(path) else {
             return false;
         };
-        let mut folders = steps.iter().flat_map(|&step| self.output_folders(step));
+        let mut folders = self.dependencies_in(project).flat_map(|step| self.output_folders(step));
         folders.any(|folder| path.starts_with(&folder) || folder.starts_with(path))
     }
 
     pub(super) fn is_written_by_dependency(&self, path: PathHash, index: &ObservationIndex) -> bool {
-        self.other_writers(path, index)
-            .any(|key| self.dependencies().keys.contains(&key))
+        let plan = self.context.plan();
+        let mut writers = index.writers(path).filter_map(|key| plan.step_of(key));
+        writers.any(|step| self.is_dependency(step))
     }
 
     /// Whether a dependency has written it, or has declared that it does.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::base::{is_within, relative_to};
 use crate::plan::BuildContext;
 
 const IN_HOME: [&str; 2] = [".npm", ".cache"];
@@ -56,7 +57,7 @@ impl ScratchPlaces {
 
     /// `name` is `path` as an observation spells it.
     pub fn contains(&self, path: &Path, name: &Path) -> bool {
-        if self.folders.iter().any(|folder| path.starts_with(folder)) || self.is_jest_cache(path) {
+        if self.folders.iter().any(|folder| is_within(path, folder)) || self.is_jest_cache(path) {
             return true;
         }
         let mut pairs = name.iter().zip(name.iter().skip(1));
@@ -95,7 +96,7 @@ impl ScratchPlaces {
 
     /// `None` for the folder that holds the checkout, whatever it is called.
     fn name_in_temp_folder<'a>(&self, path: &'a Path) -> Option<&'a str> {
-        let name = path.strip_prefix(&self.temp_folder).ok()?.iter().next()?;
+        let name = relative_to(path, &self.temp_folder)?.iter().next()?;
         if self.checkout_root.starts_with(self.temp_folder.join(name)) {
             return None;
         }

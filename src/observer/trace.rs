@@ -1,5 +1,6 @@
 //! What the observer has learned of one run, as plain data.
 
+use std::ops::Not;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -28,25 +29,33 @@ pub struct TracedPath {
     /// What `lstat` gave when the run first touched it. `None` if it was absent.
     pub found: Option<Found>,
     /// By `stat`, `access`, `readlink`, `chdir` or opening a folder; or it was a link on the way, or was found absent.
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub looked_at: bool,
     /// It was opened for reading, or for writing without truncation; or executed, hard-linked or renamed away.
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub opened: bool,
     /// The names in this folder were read.
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub listed: bool,
     /// It was created, opened for writing, truncated, removed, or renamed from or to, alone or with a folder above it;
     /// or its mode, owner or times were set. A call that could change nothing only looks.
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub changed: bool,
     /// It is `changed`, and none of its old content is left.
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub replaced: bool,
     /// It is `changed`, but in nothing except its times.
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub only_times_set: bool,
     /// It is `changed` as a log is: opened to append to, and not to be read.
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub only_appended: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Found {
     pub kind: FileKind,
+    #[serde(serialize_with = "FileStamp::serialize_without_names")]
     pub stamp: FileStamp,
 }
 

@@ -23,6 +23,8 @@ pub struct BuildGraph {
     pub selected_project_count: usize,
     /// The operations that a report shows, in the order of their names.
     pub visible: Vec<usize>,
+    /// All operations, in the order of their projects.
+    by_project: Vec<usize>,
     /// Every name in a `dependsOnEnvVars`.
     pub(super) variable_names: BTreeSet<String>,
     pub(super) needs_node_version: bool,
@@ -79,6 +81,8 @@ impl BuildGraph {
             .filter(|&index| !operations[index].silent)
             .collect();
         visible.sort_unstable_by_key(|&index| &operations[index].name);
+        let mut by_project: Vec<_> = (0..operations.len()).collect();
+        by_project.sort_by_key(|&index| operations[index].project);
         Ok(Self {
             git_ignored_inputs: IgnoredGlobs::new(&repository.settings.git_ignored_inputs, "gitIgnoredInputs")?,
             repository,
@@ -87,6 +91,7 @@ impl BuildGraph {
             graph,
             operation_infos,
             visible,
+            by_project,
             variable_names,
             needs_node_version,
         })
@@ -129,6 +134,14 @@ impl BuildGraph {
 
     pub fn project(&self, step: usize) -> &Project {
         &self.projects[self.operation(step).project]
+    }
+
+    pub fn steps_of(&self, project: ProjectId) -> impl Iterator<Item = usize> {
+        let start = self
+            .by_project
+            .partition_point(|&step| self.operation(step).project < project);
+        let onwards = self.by_project[start..].iter().copied();
+        onwards.take_while(move |&step| self.operation(step).project == project)
     }
 
     pub fn project_folder(&self, step: usize) -> PathBuf {

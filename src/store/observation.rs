@@ -82,7 +82,7 @@ pub struct ObservedPath {
     pub path: String,
     pub role: Role,
     pub state: PathState,
-    /// By which the content of a file is known again without reading it.
+    /// By which the content of a file, or the names in a folder, are known again without reading them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<FileVersion>,
 }
@@ -157,6 +157,7 @@ impl PathState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FileVersion {
+    #[serde(serialize_with = "FileStamp::serialize_without_names")]
     pub stamp: FileStamp,
     /// A write through a memory map can keep the stamp, and the tracker may have noticed it all the same.
     pub git_id: Option<Digest>,
@@ -243,7 +244,8 @@ impl ObservationFile {
         if Digest::of(&body) != header.checksum {
             bail!("{}: it is damaged", attempt());
         }
-        serde_json::from_slice(&body).context(attempt)
+        // Checking all the text at once is quicker than checking each string.
+        serde_json::from_str(str::from_utf8(&body).context(attempt)?).context(attempt)
     }
 }
 

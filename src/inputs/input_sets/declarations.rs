@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::ignored_globs::IgnoredGlobs;
 use super::spec::{InputRules, InputSpec, InstalledDependencies};
 use crate::base::{Result, bail, error};
@@ -66,7 +68,7 @@ pub struct DeclaredLayout {
 pub struct DeclaredProject {
     pub folder: Rc<Path>,
     pub shrinkwrap_deps: Option<ExtraInputId>,
-    pub input_sets: Vec<InputSetId>,
+    pub input_sets: SmallVec<[InputSetId; 2]>,
 }
 
 pub struct DeclaredInputSet {
@@ -87,7 +89,7 @@ pub struct ExtraInputSpec {
 #[derive(Default)]
 struct DeclaredExtraInputs {
     entries: BTreeMap<ExtraInputId, DeclaredExtraInput>,
-    by_project_folder: PathMap<Vec<ExtraInputId>>,
+    by_project_folder: PathMap<SmallVec<[ExtraInputId; 2]>>,
     created_count: u64,
 }
 
@@ -148,7 +150,7 @@ impl Declarations {
             projects.push(DeclaredProject {
                 folder,
                 shrinkwrap_deps,
-                input_sets: Vec::new(),
+                input_sets: SmallVec::new(),
             });
         }
 
@@ -229,7 +231,7 @@ impl Declarations {
         let layout_id = input_set.layout;
         if let Some(layout) = self.layouts.get_mut(&layout_id) {
             let project = &mut layout.projects[input_set.spec.project];
-            project.input_sets.retain(|&other| other != id);
+            project.input_sets.retain(|other| *other != id);
         }
         self.input_sets.remove(&id);
         self.version += 1;
@@ -313,9 +315,7 @@ fn patterns_of(globs: &[Glob]) -> Vec<GlobPattern> {
 impl DeclaredExtraInputs {
     /// Each call needs one of [`Self::release`].
     fn acquire(&mut self, project_folder: &Rc<Path>, patterns: Vec<GlobPattern>) -> ExtraInputId {
-        let in_folder = self
-            .by_project_folder
-            .get_or_insert_with(project_folder.clone(), || Vec::with_capacity(1));
+        let in_folder = self.by_project_folder.get_or_default(project_folder.clone());
         for &id in in_folder.iter() {
             if let Some(known) = self.entries.get_mut(&id)
                 && known.spec.patterns == patterns
@@ -348,7 +348,7 @@ impl DeclaredExtraInputs {
 
         let project_folder = &entry.spec.project_folder;
         if let Some(in_folder) = self.by_project_folder.get_mut(project_folder) {
-            in_folder.retain(|&other| other != id);
+            in_folder.retain(|other| *other != id);
             if in_folder.is_empty() {
                 self.by_project_folder.remove(project_folder);
             }

@@ -124,7 +124,11 @@ impl FileList {
 
     /// The same among the excluded files alone, which can change while the digest stays the same.
     pub fn first_excluded_under(&self, folder: impl AsRef<Path>) -> Option<String> {
-        self.first_of(self.excluded.borrow().iter(), folder.as_ref())
+        let excluded = self.excluded.borrow();
+        if excluded.is_empty() {
+            return None;
+        }
+        self.first_of(excluded.iter(), folder.as_ref())
     }
 
     fn first_of<'a>(&self, paths: impl Iterator<Item = &'a Rc<Path>>, folder: &Path) -> Option<String> {

@@ -9,11 +9,10 @@ use std::rc::Rc;
 use std::time::{Instant, SystemTime};
 
 use super::file_table::FileTable;
-use crate::base::{Error, FileStamp};
+use crate::base::{Error, FileStamp, relative_to};
 use crate::inputs::folder_watcher::{FolderWatch, FolderWatcher, WatchAttempt};
 use crate::inputs::hasher::HashSettings;
 use crate::inputs::path_map::PathMap;
-use crate::inputs::paths::{bytes_of, path_of};
 
 /// Paths are absolute, except in the table.
 #[derive(Default)]
@@ -68,11 +67,7 @@ impl Checkout {
     }
 
     pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
-        // Comparing bytes is several times quicker than comparing components.
-        match bytes_of(path).strip_prefix(bytes_of(self.root())) {
-            Some([b'/', rest @ ..]) => path_of(rest),
-            _ => path.strip_prefix(self.root()).unwrap_or(path),
-        }
+        relative_to(path, self.root()).unwrap_or(path)
     }
 
     pub fn needs_scan(&self) -> bool {

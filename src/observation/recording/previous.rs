@@ -6,7 +6,7 @@ use std::path::Path;
 use std::task::{Poll, ready};
 
 use super::{Recording, RunOutcome};
-use crate::observation::path_reader::{Disk, Reading, read_listing};
+use crate::observation::path_reader::{Disk, read_listing};
 use crate::store::{Gap, ObservedPath, PathState, Role};
 
 impl Recording {
@@ -35,7 +35,7 @@ impl Recording {
             if entry.role == Role::Input {
                 disk.tracker.watch_observed_folder(self.scope.key(), path);
             }
-            Reading::without_stamp(read_listing(path, &self.scope, disk).state)
+            read_listing(path, Some(entry), &self.scope, disk).reading()
         } else {
             ready!(self.read(path, entry.role, Some(entry), disk))
         };

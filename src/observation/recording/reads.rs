@@ -137,17 +137,21 @@ impl Recording {
         if role == Role::Input {
             disk.tracker.watch_observed_folder(self.scope.key(), folder);
         }
-        let listing = read_listing(folder, &self.scope, disk);
+        let listing = read_listing(folder, None, &self.scope, disk);
         if role == Role::Input {
             // A dependency may yet remove one of them.
-            self.observation.hashed_paths.extend(listing.left_out);
+            self.observation.hashed_paths.extend(&listing.left_out);
         }
         // In a project, the check of its sources notices a name that came after the script had looked.
         let modified_then = touched.traced.found.map(|found| found.stamp.modified_ns);
         let has_changed =
             touched.place == Place::Checkout && FileStamp::at(folder).map(|now| now.modified_ns) != modified_then;
-        let state = if has_changed { PathState::Unknown } else { listing.state };
-        self.add(touched.name, role, Reading::without_stamp(state));
+        let reading = if has_changed {
+            Reading::without_stamp(PathState::Unknown)
+        } else {
+            listing.reading()
+        };
+        self.add(touched.name, role, reading);
     }
 
     /// Whether an ignored file is, or may be, something that the script left for itself.

@@ -39,7 +39,8 @@ pub struct Repository {
     pub(in crate::workspace) event_hooks: BTreeMap<String, Vec<String>>,
     node_requirement: Option<NodeRequirement>,
     by_name: HashMap<String, ProjectId>,
-    by_folder: HashMap<PathBuf, ProjectId>,
+    /// A `Path` would be parsed for each hash and comparison.
+    by_folder: HashMap<OsString, ProjectId>,
     /// The hand-over for a key or file that only the unknown release of this repository can know.
     not_understood: Option<Refusal>,
 }
@@ -213,7 +214,8 @@ impl Repository {
             if self.by_name.insert(entry.name.clone(), id).is_some() {
                 bail!("{}: the project {:?} is listed twice", location_of(entry), entry.name);
             }
-            self.by_folder.insert(paths::resolve(&self.root, &entry.folder), id);
+            self.by_folder
+                .insert(paths::resolve(&self.root, &entry.folder).into(), id);
         }
         Ok(())
     }
@@ -249,8 +251,9 @@ impl Repository {
         path.ancestors().find_map(|folder| self.project_at(folder))
     }
 
+    /// `folder` must be normalized too.
     pub(in crate::workspace) fn project_at(&self, folder: &Path) -> Option<ProjectId> {
-        self.by_folder.get(folder).copied()
+        self.by_folder.get(folder.as_os_str()).copied()
     }
 
     pub(in crate::workspace) fn subspace_of<'a>(&self, entry: &'a ProjectEntry) -> &'a str {

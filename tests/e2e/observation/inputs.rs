@@ -97,6 +97,32 @@ fn each_kind_of_use_is_followed() {
 }
 
 #[test]
+fn a_listing_is_followed_in_a_folder_old_enough_to_be_known_by_its_stamp() {
+    let swap = "cp -a lib/src copy; touch copy/new; touch -r lib/src copy; rm -r lib/src; mv copy lib/src";
+    let cases = [
+        ("true", "touch lib/src/new"),
+        ("true", "mv lib/src/other lib/src/renamed"),
+        ("true", swap),
+        ("mkdir lib/src/dist; touch lib/src/dist/x", "git add --force lib/src"),
+    ];
+    for (preparation, change) in cases {
+        for build in ["build", "--no-daemon build"] {
+            println!("{build}: {change}");
+            let workspace = with_app_script("ls ../lib/src").file("lib/src/other", "").create();
+            shell(&workspace, preparation);
+            workspace.wait_until_settled();
+            check(&workspace, build, &["app", "lib"]);
+            edit_body(&workspace);
+            check(&workspace, build, &["lib"]);
+
+            shell(&workspace, change);
+            check(&workspace, build, &["app"]);
+            check(&workspace, build, &[]);
+        }
+    }
+}
+
+#[test]
 fn an_ignored_name_counts_only_among_the_outputs_of_dependencies() {
     let builder =
         with_app_script("ls . ../lib ../lib/dist").script("lib", "build", &format!("{LIB} && cp -r src/. dist"));

@@ -266,8 +266,7 @@ fn found_is_the_stamp_from_before_the_first_touch() {
         .iter()
         .find(|entry| entry["path"] == json!(folder.path.join("file")));
     let stamp = &entry.unwrap()["found"]["stamp"];
-    assert_eq!(stamp["inode"], before.ino());
-    assert_eq!(stamp["size"], before.size());
+    assert_eq!([&stamp[0], &stamp[1]], [before.ino(), before.size()]);
 }
 
 #[test]

@@ -170,6 +170,15 @@ fn a_dry_run_reports_cache_hits_and_changes_nothing() {
 }
 
 #[test]
+fn a_dry_run_that_takes_several_turns_names_every_operation() {
+    let names: Vec<_> = (0..250).map(|number| format!("p{number}")).collect();
+    let workspace = Workspace::new(&format!("{} -> base", names.join(" ")));
+    let output = workspace.run("--dry-run build").success();
+    assert_eq!(output.stdout.matches(" would run because ").count(), 251, "{output}");
+    output.stdout_has("251 of 251 operations would run.");
+}
+
+#[test]
 fn a_dry_run_does_not_wait_for_an_exclusive_command() {
     let workspace = Workspace::new("app -> lib");
     let mut gate = workspace.gate("lib");

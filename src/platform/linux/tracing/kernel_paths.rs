@@ -6,22 +6,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::tracee::Tracee;
+use crate::base::is_within;
 
 /// Whether a resolved path is in `/proc`, `/sys` or `/dev`. `/dev/shm` holds ordinary files.
 pub fn is_kernel_path(path: &Path) -> bool {
-    let is_in = |folder| is_in(path, folder);
+    let is_in = |folder| is_within(path, folder);
     is_in("/proc") || is_in("/sys") || (is_in("/dev") && !is_in("/dev/shm"))
-}
-
-/// Quicker than `Path::starts_with`, which parses both.
-fn is_in(path: &Path, folder: &str) -> bool {
-    let rest = path.as_os_str().as_bytes().strip_prefix(folder.as_bytes());
-    matches!(rest, Some([] | [b'/', ..]))
 }
 
 /// Where `link` leads for that tracee. `None` for what has no path, such as a pipe or a file that was removed.
 pub fn read_link_as(tracee: Tracee, link: &Path) -> io::Result<Option<PathBuf>> {
-    if !is_in(link, "/proc") {
+    if !is_within(link, "/proc") {
         return link.read_link().map(Some);
     }
     if link.as_os_str() == "/proc/self" || link.as_os_str() == "/proc/thread-self" {
