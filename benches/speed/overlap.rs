@@ -62,9 +62,9 @@ fn with_dependencies(workload: &Workload, selection: &[usize]) -> BTreeSet<usize
     projects
 }
 
-/// Edits the whole bottom layer, and then starts one client for each selection.
+/// Edits each expected project, and then starts one client for each selection.
 fn time_builds(workload: &Workload, selections: &[Vec<usize>], expected: &BTreeSet<usize>) -> f64 {
-    for project in workload.layer(0) {
+    for &project in expected {
         workload.edit(project);
     }
 

@@ -1,4 +1,4 @@
-//! Writes the best ordinary configuration of Ninja, Turborepo, Nx and `tsc -b` into a copy of a workload.
+//! Writes the best ordinary configuration of each peer into a copy of a workload.
 
 use std::path::Path;
 
@@ -71,6 +71,17 @@ pub fn configure_nx(workspace: &Workspace, graph: &Graph, script: &str, node_mod
         json!({ "neverConnectToCloud": true, "analytics": false, "namedInputs": inputs }).to_string(),
     );
     workspace.link("node_modules", node_modules);
+}
+
+/// Like Turborepo and Nx, it ignores a README and shares its cache between worktrees. rushd gets neither setting.
+pub fn configure_rush(workspace: &Workspace, graph: &Graph, home: &Path) {
+    let outputs = json!({ "operationName": "build", "outputFolderNames": ["lib"] });
+    let settings = json!({ "incrementalBuildIgnoredGlobs": ["*.md"], "operationSettings": [outputs] });
+    for (name, _) in graph {
+        workspace.write(format!("{name}/config/rush-project.json"), settings.to_string());
+    }
+    let user_settings = json!({ "buildCacheFolder": home.join("build-cache") });
+    workspace.write(home.join(".rush-user/settings.json"), user_settings.to_string());
 }
 
 /// Project references, under a tsconfig.json at the root that only lists them.

@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 
+use tempfile::TempDir;
+
 use super::reference::Reference;
 use super::sources::{self, BASE, BaseVersion};
 use crate::figures::Subject;
-use crate::peer_configuration::{configure_nx, configure_tsc_build, configure_turborepo};
+use crate::peer_configuration::{configure_nx, configure_rush, configure_tsc_build, configure_turborepo};
 use crate::support::Workspace;
 use crate::timing::{silent, time_success};
 use crate::tool::Tool;
@@ -16,6 +18,8 @@ pub struct Checkout<'a> {
     workspace: Workspace,
     version: Cell<BaseVersion>,
     reference: &'a Reference,
+    /// Nx shares its cache between worktrees only if the home folder is outside `/tmp`.
+    home: TempDir,
 }
 
 impl Subject for Checkout<'_> {
@@ -27,10 +31,22 @@ impl Subject for Checkout<'_> {
 impl<'a> Checkout<'a> {
     pub fn new(driver: ToolDriver, reference: &'a Reference) -> Self {
         let workspace = sources::create(driver.tool.uses_rushs_cache());
+        let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let git_configuration = workspace.read("../home/.gitconfig");
+        workspace.remove("../home");
+        workspace.link("../home", home.path());
+        workspace.write("../home/.gitconfig", git_configuration);
         match driver.tool {
             Tool::TscBuild => configure_tsc_build(&workspace, &sources::graph()),
             Tool::Turborepo => configure_turborepo(&workspace, &sources::graph()),
-            Tool::Nx => configure_nx(&workspace, &sources::graph(), "tsc", driver.node_modules()),
+            Tool::Nx => {
+                assert!(
+                    !home.path().starts_with("/tmp"),
+                    "Nx needs a target folder outside /tmp"
+                );
+                configure_nx(&workspace, &sources::graph(), "tsc", driver.node_modules());
+            }
+            Tool::Rush { .. } => configure_rush(&workspace, &sources::graph(), home.path()),
             _ => {}
         }
         workspace.commit();
@@ -40,6 +56,7 @@ impl<'a> Checkout<'a> {
             workspace,
             version: Cell::default(),
             reference,
+            home,
         }
     }
 
@@ -51,7 +68,7 @@ impl<'a> Checkout<'a> {
     fn time_build_in(&self, workspace: &Workspace, totals: &str) -> f64 {
         let mut command = self.driver.build_command(workspace);
         // A worktree belongs to the same user.
-        command.env("HOME", self.workspace.base().join("home"));
+        command.env("HOME", self.home.path());
         let (milliseconds, output) = time_in(workspace, &mut command);
         self.reference.check(workspace, self.version.get(), self.tool().name());
         if matches!(self.tool(), Tool::Rushd { .. }) {

@@ -96,7 +96,7 @@ fn measure(checkouts: &[Checkout<'_>]) -> Figures {
             script_times.borrow_mut().push(spare.time_script());
         }
         checkout.edit_body();
-        checkout.time_build("1 ran")
+        checkout.time_build(&format!("1 ran, {} up to date", PROJECT_COUNT - 1))
     });
     let script_samples = Samples::new(script_times.into_inner());
     figures.record(SCRIPT, Tool::RUSHD, script_samples.median());
