@@ -1,6 +1,7 @@
 //! Times builds of the workload of short scripts at each size, and how their cost grows.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 
 use crate::contender::Contender;
 use crate::figures::{Figures, Subject};
@@ -18,6 +19,8 @@ const EDIT: &str = "One file edited, in the top layer";
 const COLD: &str = "Nothing to do, no daemon yet";
 const ONE_SHOT: &str = "Nothing to do, --no-daemon";
 const MEMORY: &str = "Resident memory";
+
+const WATCHES_PER_PROJECT_MAX: usize = 11;
 
 const TOOLS: [Tool; 8] = [
     Tool::RUSHD,
@@ -51,6 +54,7 @@ pub fn run(options: &Options, report: &mut Report) {
 fn measure(options: &Options, size: usize) -> Figures {
     println!("\n== Builds of {size} projects");
     let drivers = ToolDriver::find_all(&TOOLS, options, size);
+    check_watch_limit(size * drivers.iter().filter(|driver| driver.tool.is_rushd()).count());
     let contenders: Vec<_> = drivers.into_iter().map(|driver| Contender::new(driver, size)).collect();
     let mut figures = Figures::default();
     measure_first_build(&mut figures, &contenders, size);
@@ -90,6 +94,16 @@ fn measure(options: &Options, size: usize) -> Figures {
         contender.time_build(&["--no-daemon"], &no_project)
     });
     figures
+}
+
+/// A daemon past the limit scans the checkout after every script, which is not what is to be measured.
+fn check_watch_limit(project_count: usize) {
+    let needed = project_count * WATCHES_PER_PROJECT_MAX;
+    let limit = fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap();
+    assert!(
+        limit.trim().parse::<usize>().unwrap() >= needed,
+        "this size needs fs.inotify.max_user_watches of at least {needed}"
+    );
 }
 
 fn repetitions(of_fast_tools: usize) -> impl Fn(Tool) -> usize {
