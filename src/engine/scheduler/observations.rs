@@ -10,9 +10,28 @@ use crate::engine::run::RunState;
 
 impl Scheduler {
     pub(super) fn start_observation_check(&mut self, step: StepId, key: OperationKey, purpose: CheckPurpose) {
+        if purpose == CheckPurpose::ProveUnaffected && self.has_other_build_found_change(step, key) {
+            let known = self.records.get(key);
+            self.build_mut(step.build)
+                .note_observation_check(step.index, &known, ObservationCheck::Changed);
+            self.skip_or_queue(step);
+            return;
+        }
         // Set now, so that a change during the check clears it again.
         self.records.get_mut(key).is_observation_verified = true;
         self.start_check(step, key, Action::CheckObservation { step, purpose });
+    }
+
+    /// Whether a build with the same inputs has queued the operation for that, so that this one can share its run.
+    fn has_other_build_found_change(&self, step: StepId, key: OperationKey) -> bool {
+        let known = self.records.get(key);
+        let inputs = self.builds[&step.build].plan.transitive_inputs(step.index);
+        self.queued.get(&key).into_iter().flatten().any(|other| {
+            let build = &self.builds[&other.build];
+            matches!(build.state(other.index), StepState::Queued(_))
+                && build.plan.transitive_inputs(other.index) == inputs
+                && build.observation_check(other.index, &known) == Some(ObservationCheck::Changed)
+        })
     }
 
     pub fn observation_checked(&mut self, key: OperationKey, mut result: ObservationCheck) {

@@ -54,6 +54,19 @@ fn merged_builds_both_leave_the_consumers_alone() {
 }
 
 #[test]
+fn a_build_does_not_look_again_for_a_change_that_another_has_queued() {
+    let mut sim = workspace(1, "first, second");
+    sim.run(BUILD);
+    sim.save("first", EDITED);
+    sim.save("second", EDITED);
+    let earlier = sim.request(BUILD);
+    sim.advance(5);
+    check(&mut sim, BUILD, "first:Success second:Success");
+    assert_eq!(sim.results(earlier), "first:Success second:Success");
+    assert_eq!(sim.count("ProveUnaffected"), 2);
+}
+
+#[test]
 fn an_opaque_run_is_repeated_and_one_with_unknown_writes_repeats_its_consumers() {
     for (coverage, results) in [
         (Some(Coverage::AllWrites), "lib:Success mid:Success app:Skipped"),
