@@ -22,7 +22,8 @@ mod scripts;
 mod status;
 mod typescript;
 
-use std::process::ExitCode;
+use std::path::Path;
+use std::process::{Command, ExitCode};
 
 use options::Options;
 use report::Report;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
+    build_as_installed();
     println!(
         "{} cores. Times are whole processes: the median, then the quartiles.",
         timing::cores()
@@ -62,4 +64,13 @@ fn main() -> ExitCode {
         std::fs::write(path, chart::draw(&report.panels)).unwrap();
     }
     ExitCode::SUCCESS
+}
+
+/// Replaces the programs that `cargo bench` has built. Those have every feature that a dev-dependency asks of a crate,
+/// such as tables of Unicode, which take memory and time to load.
+fn build_as_installed() {
+    let target_folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--release", "--target-dir"]).arg(target_folder);
+    assert!(cargo.status().unwrap().success());
 }
