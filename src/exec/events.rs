@@ -5,6 +5,9 @@ use std::fmt::Display;
 use crate::base::{Stream, TextNormalizer};
 use crate::engine::RunResult;
 
+/// A replayed log has a chunk for each line, and each event can cost a write. So output is joined up to this size.
+const JOINED_BYTES_MAX: usize = 64 * 1024;
+
 pub enum RunEvent {
     /// Text of its script, or of the log in its cache entry. It ends between characters.
     Output(Stream, String),
@@ -90,8 +93,53 @@ impl RunEvents {
     }
 
     fn push_text(&mut self, stream: Stream, text: String) {
-        if !text.is_empty() {
+        if text.is_empty() {
+            return;
+        }
+        if let Some(RunEvent::Output(last_stream, last_text)) = self.events.last_mut()
+            && *last_stream == stream
+            && last_text.len() + text.len() <= JOINED_BYTES_MAX
+        {
+            last_text.push_str(&text);
+        } else {
             self.push(RunEvent::Output(stream, text));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn texts(mut events: RunEvents) -> Vec<String> {
+        let texts = events.take().into_iter().filter_map(|event| match event {
+            RunEvent::Output(_, text) | RunEvent::Notice(text) => Some(text),
+            _ => None,
+        });
+        texts.collect()
+    }
+
+    #[test]
+    fn only_adjacent_output_of_one_stream_is_joined() {
+        let mut events = RunEvents::default();
+        events.output(Stream::Stdout, b"a\n");
+        events.output(Stream::Stdout, b"b\n");
+        events.output(Stream::Stderr, b"c\n");
+        events.output(Stream::Stdout, b"d\n");
+        events.notice("e".into());
+        events.output(Stream::Stdout, b"f\n");
+
+        assert_eq!(texts(events), ["a\nb\n", "c\n", "d\n", "e", "f\n"]);
+    }
+
+    #[test]
+    fn joined_output_has_a_bounded_size() {
+        let mut events = RunEvents::default();
+        for _ in 0..=JOINED_BYTES_MAX {
+            events.output(Stream::Stdout, b"\n");
+        }
+
+        let lengths: Vec<usize> = texts(events).iter().map(String::len).collect();
+        assert_eq!(lengths, [JOINED_BYTES_MAX, 1]);
     }
 }
