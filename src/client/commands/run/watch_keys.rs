@@ -28,6 +28,8 @@ pub struct WatchKeys {
     original_settings: Option<Termios>,
     /// SIGCONT, after which the shell may have changed the settings, or have kept the terminal.
     continued: SignalFd,
+    /// As [`Self::take_terminal`] last found it. A fresh look could find the foreground with the shell's settings still in place.
+    has_terminal: bool,
     has_hung_up: bool,
 }
 
@@ -43,6 +45,7 @@ impl WatchKeys {
         let mut keys = Self {
             original_settings: None,
             continued,
+            has_terminal: false,
             has_hung_up: false,
         };
         keys.take_terminal();
@@ -56,6 +59,7 @@ impl WatchKeys {
 
     pub fn take_terminal(&mut self) {
         let _ = self.continued.read_signal();
+        self.has_terminal = is_in_foreground();
         if self.can_read()
             && let Ok(mut settings) = tcgetattr(io::stdin())
         {
@@ -66,20 +70,22 @@ impl WatchKeys {
         }
     }
 
-    /// A job in the background is stopped if it reads the terminal, or changes its settings.
     pub fn can_read(&self) -> bool {
-        !self.has_hung_up && tcgetpgrp(io::stdin()) == Ok(getpgrp())
+        !self.has_hung_up && self.has_terminal
     }
 
     /// When to try [`Self::take_terminal`] again. A shell sends no signal to a running job that it brings to the foreground.
     pub fn deadline(&self) -> Option<Instant> {
-        let is_in_background = !self.has_hung_up && !self.can_read();
+        let is_in_background = !self.has_hung_up && !self.has_terminal;
         is_in_background.then(|| Instant::now() + BACKGROUND_POLL_INTERVAL)
     }
 
     /// For when stdin is readable.
     pub fn read(&mut self) -> Vec<Key> {
         self.take_terminal();
+        if !self.can_read() {
+            return Vec::new();
+        }
         let mut bytes = [0; 64];
         match read(io::stdin(), &mut bytes) {
             Err(Errno::EAGAIN | Errno::EINTR) => Vec::new(),
@@ -99,13 +105,18 @@ impl WatchKeys {
 
 impl Drop for WatchKeys {
     fn drop(&mut self) {
-        if self.can_read()
+        if is_in_foreground()
             && let Some(settings) = &self.original_settings
         {
             let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, settings);
         }
         let _ = SigSet::from(Signal::SIGCONT).thread_unblock();
     }
+}
+
+/// A job in the background is stopped if it reads the terminal, or changes its settings.
+fn is_in_foreground() -> bool {
+    tcgetpgrp(io::stdin()) == Ok(getpgrp())
 }
 
 fn key_of(byte: &u8) -> Option<Key> {
