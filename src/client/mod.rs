@@ -13,6 +13,7 @@ mod commands;
 mod connect;
 mod exit_code;
 mod foreground;
+mod job_control;
 mod poll;
 mod render;
 

@@ -9,10 +9,11 @@ use nix::libc::SI_KERNEL;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
-use nix::unistd::{Pid, getpgrp, tcgetpgrp};
+use nix::unistd::{Pid, getpgrp};
 
 use crate::base::{Context, Exit, Result};
 use crate::client::exit_code;
+use crate::client::job_control::is_in_foreground;
 use crate::client::poll::{WaitFor, wait_for};
 use crate::platform::process::set_signal_mask;
 use crate::platform::process_table::{self, Process};
@@ -57,8 +58,7 @@ pub fn run_in_foreground(mut command: Command) -> Result<ForegroundExit> {
 /// `None` while we are in the background, where the settings are another job's and changing them would stop us.
 fn terminal_settings() -> Option<Termios> {
     let settings = tcgetattr(io::stdin()).ok()?;
-    let is_in_foreground = tcgetpgrp(io::stdin()) == Ok(getpgrp());
-    if is_in_foreground { Some(settings) } else { None }
+    is_in_foreground(io::stdin()).then_some(settings)
 }
 
 fn run_with_signals_caught(command: &mut Command) -> io::Result<ForegroundExit> {

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::collator::Collator;
 use super::console::Console;
+use crate::client::job_control::is_in_foreground;
 use crate::platform::descriptor::terminal_size;
 use crate::protocol::wording::{Color, Palette, printable};
 use crate::protocol::{OperationStatus, Progress};
@@ -135,8 +135,7 @@ impl ProgressPanel {
         self.draw_at = now + REDRAW_INTERVAL;
 
         // A job in the background would draw over the prompt.
-        let is_in_foreground = tcgetpgrp(io::stdout()) == Ok(getpgrp());
-        if is_in_foreground && !collator.has_open_line() {
+        if is_in_foreground(io::stdout()) && !collator.has_open_line() {
             self.draw(console, now);
         }
     }

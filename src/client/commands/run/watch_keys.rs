@@ -8,8 +8,9 @@ use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::termios::{LocalFlags, SetArg, SpecialCharacterIndices, Termios, tcgetattr, tcsetattr};
-use nix::unistd::{getpgrp, read, tcgetpgrp};
+use nix::unistd::read;
 
+use crate::client::job_control::is_in_foreground;
 use crate::protocol::WatchCommand;
 
 pub const KEYS_HELP: &str = "keys: q quit, w pause, b build, a abort, i invalidate, x end IPC workers, v verbose, d explain, \
@@ -59,7 +60,7 @@ impl WatchKeys {
 
     pub fn take_terminal(&mut self) {
         let _ = self.continued.read_signal();
-        self.has_terminal = is_in_foreground();
+        self.has_terminal = is_in_foreground(io::stdin());
         if self.can_read()
             && let Ok(mut settings) = tcgetattr(io::stdin())
         {
@@ -105,18 +106,13 @@ impl WatchKeys {
 
 impl Drop for WatchKeys {
     fn drop(&mut self) {
-        if is_in_foreground()
+        if is_in_foreground(io::stdin())
             && let Some(settings) = &self.original_settings
         {
             let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, settings);
         }
         let _ = SigSet::from(Signal::SIGCONT).thread_unblock();
     }
-}
-
-/// A job in the background is stopped if it reads the terminal, or changes its settings.
-fn is_in_foreground() -> bool {
-    tcgetpgrp(io::stdin()) == Ok(getpgrp())
 }
 
 fn key_of(byte: &u8) -> Option<Key> {
