@@ -31,10 +31,11 @@ struct Tracer {
 
 /// An error means that the script has not started. Our exit then ends the launcher.
 pub fn tracer_main(launcher_pid: u32, mut launcher: UnixStream, daemon: &UnixStream) -> Result<()> {
+    // Until the launcher has reported our pid, the daemon can find us only in the script's group.
+    launcher.read_exact(&mut [0]).context(|| "the launcher has ended")?;
     tracing::detach(c"rushd-observer").context(|| "the tracer cannot detach")?;
     let shared = start_recording(daemon).context(|| "the tracer cannot be set up")?;
 
-    launcher.read_exact(&mut [0]).context(|| "the launcher has ended")?;
     if let Err(error) = Tracee::seize(launcher_pid) {
         // Before the launcher hears of it, and gives a vaguer reason.
         ObserverMessage::Unavailable(format!("ptrace is not allowed: {error}")).send(daemon);

@@ -9,6 +9,7 @@ use std::{io, mem};
 use mio::unix::{SourceFd, pipe};
 use mio::{Interest, Registry, Token};
 use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use super::drain::Drain;
@@ -446,6 +447,9 @@ impl Child {
             };
         }
 
+        if self.killed {
+            self.reap_group();
+        }
         // Whatever is left of the group is meant to live on, even after the daemon.
         if let Some(kill) = self.kill_on_daemon_exit.take() {
             kill.release();
@@ -454,6 +458,12 @@ impl Child {
             socket.end_request();
         }
         ChildStage::AwaitingReply(exit)
+    }
+
+    /// The leader may have started a child of ours, and have been killed before it could tell us.
+    fn reap_group(&self) {
+        let any_in_group = Pid::from_raw(-self.group().as_raw());
+        while waitpid(any_in_group, Some(WaitPidFlag::WNOHANG)).is_ok_and(|status| status != WaitStatus::StillAlive) {}
     }
 
     fn is_output_closed(&self) -> bool {

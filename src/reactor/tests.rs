@@ -1,8 +1,10 @@
 //! Tests of starting and cancelling, with real children and a clock that the test sets.
 
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Instant;
 
+use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
@@ -90,6 +92,19 @@ fn a_kept_group_that_is_cancelled_while_it_drains_gets_the_grace_period() {
     while test.exit.is_none() {
         test.turn(Instant::now() + GRACE_PERIOD);
     }
+}
+
+#[test]
+fn another_child_in_a_cancelled_group_is_reaped() {
+    let mut test = TestChild::start("exec sleep 120", Completion::OnExit);
+    let group = test.reactor.children.pid(test.child).unwrap() as i32;
+    let mut sibling = shell("exec sleep 120").process_group(group).spawn().unwrap();
+
+    test.reactor.children.cancel(test.child, Signal::SIGTERM);
+    while test.exit.is_none() {
+        test.turn(Instant::now());
+    }
+    assert_eq!(sibling.wait().unwrap_err().raw_os_error(), Some(Errno::ECHILD as i32));
 }
 
 #[test]
